@@ -1,0 +1,1 @@
+"""The BUGS language: grammar, syntax tree and printer."""

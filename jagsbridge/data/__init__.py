@@ -1,0 +1,1 @@
+"""Users' tables and files, turned into labelled numbers."""

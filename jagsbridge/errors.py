@@ -1,0 +1,56 @@
+"""The errors and warnings that jagsbridge raises, and the phrases that their messages share."""
+
+import difflib
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+
+class JagsBridgeError(Exception):
+    """Base of every error about a model, its data or its sampling."""
+
+
+class ModelError(JagsBridgeError):
+    """The model text, or what was asked of it, is wrong."""
+
+
+class DataError(JagsBridgeError):
+    """The data, the initial values or a file do not suit the model or cannot be read."""
+
+
+class SamplingError(JagsBridgeError):
+    """JAGS failed while it ran. `fit` holds the draws made before that, if there are any."""
+
+    fit: Any = None
+
+
+class JagsBridgeWarning(UserWarning):
+    """Something is legal but probably not what was meant."""
+
+
+class ConvergenceWarning(JagsBridgeWarning):
+    """The chains mixed too poorly for the summaries to be trusted."""
+
+
+def warn(message: str, category: type[Warning] = JagsBridgeWarning) -> None:
+    """Warn from the user's own line, however deep in the package the cause was found."""
+    warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def near_matches(name: str, known: Iterable[str]) -> list[str]:
+    """The known names that `name` may be a slip for, best first."""
+    by_lower = {other.lower(): other for other in sorted(known) if other != name}
+    return [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.7)]
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, with its leading space; empty when nothing is close."""
+    matches = near_matches(name, known)
+    return f" Did you mean `{matches[0]}`?" if matches else ""
+
+
+def listing(items: Sequence[object], most: int = 5, total: int | None = None) -> str:
+    """The first few items, and a count of the rest."""
+    hidden = (len(items) if total is None else total) - min(most, len(items))
+    return ", ".join(map(str, items[:most])) + (f" and {hidden:,} more" if hidden else "")

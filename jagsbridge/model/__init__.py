@@ -1,0 +1,1 @@
+"""A syntax tree bound to data: shapes, labels, evaluation, checks and starting values."""

@@ -1,0 +1,1 @@
+"""What follows from the draws: labelled arrays, likelihoods and predictions."""
