@@ -1,0 +1,76 @@
+"""The distinct values of a factor, and their order. `wide()` and factor coding both take it from here."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from jagsbridge.arrays import FloatArray, IntArray
+from jagsbridge.errors import DataError
+
+# xarray has no categorical type of every rank, so a DataArray keeps a Categorical's levels in this attribute.
+LEVELS_ATTRIBUTE = "levels"
+
+_DIGITS = re.compile(r"([0-9]+)")
+_NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf(?:inity)?)", re.I)
+
+
+def factorize(name: str, cells: pd.Series) -> tuple[IntArray, pd.Index]:
+    """Each cell's position among the ordered levels (-1 where missing or blank), and those levels."""
+    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    if declared:
+        codes, levels = cells.cat.codes.to_numpy(np.intp), cells.cat.categories
+    else:
+        codes, levels = pd.factorize(cells)
+        levels = levels.infer_objects()
+    if levels.dtype.kind in "biufmM" or not any(isinstance(level, str) for level in levels):
+        return (codes, levels) if declared else _reorder(codes, levels, levels.argsort())
+
+    originals = levels.tolist()
+    texts = [str(level).strip() for level in originals]
+    # Case can be meant (genotypes AA, Aa, aa), and a Categorical is the way to say so.
+    keys = texts if declared else [text.casefold() for text in texts]
+    _refuse_twins(name, originals, keys)
+    order = np.arange(len(texts)) if declared else _natural_order(keys)
+    if "" in texts:
+        order = order[np.array([text != "" for text in texts])[order]]
+    return _reorder(codes, pd.Index(texts), order)
+
+
+def as_numbers(texts: Sequence[str]) -> FloatArray:
+    """The number that each text spells, or NaN."""
+    return np.array([float(text) if _NUMBER.fullmatch(text) else np.nan for text in texts])
+
+
+def _reorder(codes: IntArray, levels: pd.Index, order: IntArray) -> tuple[IntArray, pd.Index]:
+    # The spare last entry is what a code of -1 picks.
+    position = np.full(len(levels) + 1, -1)
+    position[order] = np.arange(len(order))
+    return position[codes], levels.take(order)
+
+
+def _natural_order(texts: list[str]) -> IntArray:
+    """ID2 before ID10, and numbers written as text by their value."""
+    if all(_NUMBER.fullmatch(text) for text in texts if text):
+        return np.lexsort((np.array(texts), as_numbers(texts)))
+    # One split of the joined text is several times faster than one for each level.
+    parts = _DIGITS.split("\0".join(text.replace("\0", "") for text in texts))
+    width = max(map(len, parts[1::2]), default=0)
+    parts[1::2] = [digits.zfill(width) for digits in parts[1::2]]
+    keys = list(zip("".join(parts).split("\0"), texts, strict=True))
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def _refuse_twins(name: str, levels: list[object], keys: list[str]) -> None:
+    if len(set(keys)) == len(keys):
+        return
+    seen: dict[str, object] = {}
+    for level, key in zip(levels, keys, strict=True):
+        if key and key in seen:
+            raise DataError(
+                f"`{name}` has the levels {seen[key]!r} and {level!r}, which differ only in case or outer "
+                "spaces. Spell them alike, for example with .str.strip().str.lower(). "
+                "If the case does tell two levels apart, make the column Categorical."
+            )
+        seen[key] = level

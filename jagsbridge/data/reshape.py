@@ -1,0 +1,147 @@
+"""Long tables to labelled arrays."""
+
+import math
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jagsbridge.arrays import BoolArray, IntArray
+from jagsbridge.data.coding import DATE_TEXT, to_pandas, to_variable
+from jagsbridge.data.levels import LEVELS_ATTRIBUTE, factorize
+from jagsbridge.errors import DataError, did_you_mean, listing
+
+# 8 GB of floats. A larger grid is all but surely a measurement mistaken for a key.
+_MOST_CELLS = 10**9
+_YEAR_FIRST = re.compile(r"\d{4}|\d{1,2}:")
+
+
+def wide(
+    frame: pd.DataFrame, index: str, columns: str | Sequence[str] | None = None, values: str | None = None
+) -> xr.DataArray:
+    """Reshape a long table into a labelled array, with one row for each individual.
+
+    `index` names the column that identifies individuals, and `columns` one or more columns that each add
+    an axis. Combinations with no row are missing. With no `columns`, the result has one value for each
+    individual, which must be the same in all of that individual's rows. `values` may be left out when only
+    one other column remains.
+    """
+    if not isinstance(frame, pd.DataFrame):
+        frame = to_pandas(frame) if hasattr(frame, "to_pandas") else pd.DataFrame(frame)
+    keys = [index, *([] if columns is None else [columns] if np.isscalar(columns) else columns)]
+    if values is None:
+        values = _only_other_column(frame, keys)
+    if not all(map(np.isscalar, [*keys, values])) or len({*keys, values}) <= len(keys):
+        raise ValueError(
+            "wide() needs one column as `index`, one as `values`, and others as `columns`; "
+            f"got index={index!r}, columns={columns!r}, values={values!r}."
+        )
+    if not len(frame):
+        raise DataError("The table given to wide() is empty. Check any filter that produced it.")
+
+    codes, axes = zip(*(_key(_column(frame, key)) for key in keys), strict=True)
+    shape = tuple(axis.size for axis in axes)
+    if math.prod(shape) > _MOST_CELLS:
+        sizes = " x ".join(f"{size:,} {key}" for size, key in zip(shape, keys, strict=True))
+        raise DataError(f"wide() would make {sizes} cells. Check the keys, or keep the table long.")
+    cells = np.ravel_multi_index(codes, shape)
+    column = _column(frame, values)
+    variable = to_variable(str(values), column)
+    grid = np.full(math.prod(shape), np.nan)
+    if len(keys) > 1:
+        _refuse_duplicates(frame, keys, cells, grid.size)
+        grid[cells] = variable.values
+    else:
+        # A covariate is often written in an individual's first row only.
+        known = ~np.isnan(variable.values)
+        grid[cells[known]] = variable.values[known]
+        _refuse_variation(column, axes[0], cells, known & (grid[cells] != variable.values))
+
+    attributes = {}
+    if variable.levels is not None:
+        attributes[LEVELS_ATTRIBUTE] = variable.levels.tolist()
+        grid = np.array([None, *variable.levels], dtype=object)[np.nan_to_num(grid).astype(np.intp)]
+    coordinates = dict(zip(keys, axes, strict=True))
+    return xr.DataArray(grid.reshape(shape), coordinates, keys, name=values, attrs=attributes)
+
+
+def _only_other_column(frame: pd.DataFrame, keys: list[Any]) -> str:
+    others = [name for name in frame.columns if name not in keys]
+    if len(others) != 1:
+        raise ValueError(
+            f"Tell wide() which column holds the values, with values=. It has: {listing(others)}."
+        )
+    return others[0]
+
+
+def _column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
+    if name in frame.columns:
+        column = frame[name]
+        if isinstance(column, pd.DataFrame):
+            raise DataError(f"The table has more than one column named `{name}`. Drop or rename one.")
+        return column
+    if name in frame.index.names:
+        return pd.Series(frame.index.get_level_values(name), index=frame.index)
+    known = [str(other) for other in (*frame.columns, *frame.index.names) if other is not None]
+    raise DataError(
+        f"The table has no column `{name}`; it has {listing(known, 12)}.{did_you_mean(str(name), known)}"
+    )
+
+
+def _key(column: pd.Series) -> tuple[IntArray, xr.Variable]:
+    """Each row's position along the key's axis, and the labels of that axis."""
+    codes, levels = factorize(str(column.name), column)
+    if (missing := codes < 0).any():
+        raise DataError(
+            f"`{column.name}` is missing in {_rows(column.index, missing)}, so wide() cannot place the "
+            "values there. Fill it in or drop those rows."
+        )
+    attributes = {}
+    if isinstance(levels[0], str):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            attributes[LEVELS_ATTRIBUTE] = levels.tolist()
+        elif all(map(DATE_TEXT.fullmatch, levels)) and not all(map(_YEAR_FIRST.match, levels)):
+            raise DataError(
+                f"`{column.name}` holds dates as text, such as {levels[0]!r}, which do not sort by time. "
+                "Convert them with pd.to_datetime(..., format=...)."
+            )
+    # Plain NumPy labels: nullable and Arrow indexes do not survive much of xarray.
+    return codes, xr.Variable((column.name,), levels.to_numpy(), attributes)
+
+
+def _refuse_duplicates(frame: pd.DataFrame, keys: list[Any], cells: IntArray, size: int) -> None:
+    filled = np.zeros(size, dtype=bool)
+    filled[cells] = True
+    if np.count_nonzero(filled) == len(cells):
+        return
+    repeats = np.flatnonzero(pd.Index(cells).duplicated())
+    first = repeats[0]
+    cell = ", ".join(f"{key} {_column(frame, key).iloc[first]}" for key in keys)
+    others = len(np.unique(cells[repeats])) - 1
+    raise DataError(
+        f"{cell} occurs more than once, in {_rows(frame.index, cells == cells[first])}"
+        + (f" (so do {others:,} more combinations)" if others else "")
+        + ". A cell holds one value: drop or average the repeats, or add the column that tells them apart "
+        "to `columns`."
+    )
+
+
+def _refuse_variation(column: pd.Series, axis: xr.Variable, cells: IntArray, differs: BoolArray) -> None:
+    if not differs.any():
+        return
+    individual = cells[differs.argmax()]
+    distinct = column[cells == individual].dropna().drop_duplicates()
+    seen = [f"{value!r} in row {row!r}" for row, value in distinct.items()]
+    raise DataError(
+        f"`{column.name}` varies within {axis.dims[0]} {axis.values[individual]}: {listing(seen)}. With no "
+        "`columns`, wide() needs one value for each individual. Correct the rows, or pass `columns`."
+    )
+
+
+def _rows(index: pd.Index, marked: BoolArray) -> str:
+    labels = index[marked]
+    shown = listing([repr(label) for label in labels[:5].tolist()], total=len(labels))
+    return f"row {shown}" if len(labels) == 1 else f"rows {shown}"
