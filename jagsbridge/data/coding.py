@@ -25,7 +25,7 @@ _NUMERIC_KINDS = "biuf"
 _PLAIN_TYPES = {float, int, bool, str, type(None), np.float64, np.int64}
 _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64, pd.Period)
 # Numbers as people dress them: 1,5 or 1 200 or <0.1 or 12% or $3 or (4.5).
-_DRESSED_NUMBER = re.compile(
+DRESSED_NUMBER = re.compile(
     r"[-+\u2212\u2013<>=~$€£¥('\s]*[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-%$€£¥)*]*"
 )
 DATE_TEXT = re.compile(
@@ -64,7 +64,7 @@ def to_variable(name: str, value: object) -> Variable:
     if isinstance(value, Variable):
         return value
     if isinstance(value, Unusable):
-        raise DataError(f"`{name}` cannot be used as data: {value.reason}")
+        _refuse_unusable(name, value)
     cells, shape, axes, title = _unpack(name, value)
     if 0 in shape:
         raise DataError(f"`{name}` is empty (shape {shape}). Check any filter that produced it.")
@@ -207,6 +207,8 @@ def _from_one(codes: IntArray, levels: pd.Index) -> Coded:
 def _holds_text(cells: np.ndarray, layout: _Layout) -> bool:
     """Whether any of these Python objects is text. All the others must be real numbers."""
     kinds = set(map(type, cells[~pd.isna(cells)]))
+    if Unusable in kinds:
+        _refuse_unusable(layout.name, next(cell for cell in cells if isinstance(cell, Unusable)))
     for kind in sorted(kinds, key=str):
         if issubclass(kind, _TIME_TYPES):
             _refuse_times(layout.name)
@@ -235,7 +237,7 @@ def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
         return np.append(values, np.nan)[codes], None
     if mostly(np.array([bool(DATE_TEXT.fullmatch(text)) for text in texts])):
         _refuse_times(layout.name)
-    if mostly(~np.isnan(values) | [bool(_DRESSED_NUMBER.fullmatch(text)) for text in texts]):
+    if mostly(~np.isnan(values) | [bool(DRESSED_NUMBER.fullmatch(text)) for text in texts]):
         where = _cells_where(np.append(stray, False)[codes], layout, cells)
         raise DataError(
             f"`{layout.name}` looks like numbers, but has text that is not a plain number in {where}. "
@@ -249,6 +251,10 @@ def _cells_where(marked: BoolArray, layout: _Layout, cells: pd.Series | None = N
     positions = np.flatnonzero(marked)
     shown = [layout.cell(at) + ("" if cells is None else f" ({cells.iloc[at]!r})") for at in positions[:5]]
     return listing(shown, total=len(positions))
+
+
+def _refuse_unusable(name: str, value: Unusable) -> NoReturn:
+    raise DataError(f"`{name}` cannot be used as data: {value.reason}")
 
 
 def _refuse_times(name: str) -> NoReturn:

@@ -1,6 +1,7 @@
 """The distinct values of a factor, and their order. `wide()` and factor coding both take it from here."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from jagsbridge.errors import DataError
 # xarray has no categorical type of every rank, so a DataArray keeps a Categorical's levels in this attribute.
 LEVELS_ATTRIBUTE = "levels"
 
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DIGITS = re.compile(r"([0-9]+)")
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf(?:inity)?)", re.I)
 
@@ -30,7 +32,7 @@ def factorize(name: str, cells: pd.Series) -> tuple[IntArray, pd.Index]:
     originals = levels.tolist()
     texts = [str(level).strip() for level in originals]
     # Case can be meant (genotypes AA, Aa, aa), and a Categorical is the way to say so.
-    keys = texts if declared else [text.casefold() for text in texts]
+    keys = texts if declared else [_fold(text) for text in texts]
     _refuse_twins(name, originals, keys)
     order = np.arange(len(texts)) if declared else _natural_order(keys)
     if "" in texts:
@@ -41,6 +43,13 @@ def factorize(name: str, cells: pd.Series) -> tuple[IntArray, pd.Index]:
 def as_numbers(texts: Sequence[str]) -> FloatArray:
     """The number that each text spells, or NaN."""
     return np.array([float(text) if _NUMBER.fullmatch(text) else np.nan for text in texts])
+
+
+def _fold(text: str) -> str:
+    """The text without the differences that a reader would not see or not count."""
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))
+    return text.casefold().removesuffix(".") or text
 
 
 def _reorder(codes: IntArray, levels: pd.Index, order: IntArray) -> tuple[IntArray, pd.Index]:
@@ -69,8 +78,8 @@ def _refuse_twins(name: str, levels: list[object], keys: list[str]) -> None:
     for level, key in zip(levels, keys, strict=True):
         if key and key in seen:
             raise DataError(
-                f"`{name}` has the levels {seen[key]!r} and {level!r}, which differ only in case or outer "
-                "spaces. Spell them alike, for example with .str.strip().str.lower(). "
+                f"`{name}` has the levels {seen[key]!r} and {level!r}, which differ only in case, outer "
+                "spaces or the like. Spell them alike, for example with .str.strip().str.lower(). "
                 "If the case does tell two levels apart, make the column Categorical."
             )
         seen[key] = level

@@ -58,7 +58,13 @@ def _offers(source: Any, origin: str) -> Iterator[tuple[object, Offer]]:
         # The readers load lark, which data held in memory do not need.
         from jagsbridge.data.files import read_data
 
-        yield from _offers(read_data(source), os.fspath(source))
+        contents = read_data(source)
+        yield from _offers(contents, os.fspath(source))
+        # An R file that holds just one data frame offers its columns too.
+        if isinstance(contents, dict) and len(contents) == 1:
+            ((name, only),) = contents.items()
+            if isinstance(only, pd.DataFrame):
+                yield from _columns(only.drop(columns=name, errors="ignore"), os.fspath(source))
     elif isinstance(source, pd.DataFrame):
         yield from _columns(source, origin)
     elif isinstance(source, Mapping):

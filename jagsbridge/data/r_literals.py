@@ -1,0 +1,65 @@
+"""Numbers and strings as R and WinBUGS spell them."""
+
+import re
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.errors import DataError
+
+COMMENT = re.compile(r"#[^\n]*")
+CONSTANTS = {
+    **dict.fromkeys(["NA", "NA_real_", "NA_integer_", "NA_character_", "NaN"], np.nan),
+    **{"TRUE": 1.0, "T": 1.0, "FALSE": 0.0, "F": 0.0, "Inf": np.inf},
+}
+
+_STRING_OR_NA = re.compile(r'"(?:[^"\\]|\\.)*+"|NA')
+_ESCAPE = re.compile(r"\\(?:u\{?([0-9a-fA-F]{1,4})\}?|U\{?(000[0-9a-fA-F]{5})\}?|(.))")
+_CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
+
+
+def numbers(text: str, separator: str | None, where: str, line: int) -> FloatArray:
+    """The numbers in `text`, which starts on `line`. A separator of None means white space."""
+    plain = COMMENT.sub("", text)
+    if not plain.strip():
+        return np.empty(0)
+    # Python's float() would take 1_000 too; no other underscore is left once the constants are replaced.
+    ready = plain.replace("NA_real_", "NA").replace("NA_integer_", "NA").replace("_", "?")
+    ready = ready.replace("NA", "nan").replace("TRUE", "1 ").replace("FALSE", "0 ").replace("L", " ")
+    items = ready.split(separator)
+    try:
+        return np.fromiter(map(float, items), np.float64, len(items))
+    except ValueError:
+        pass
+    position = next(at for at, item in enumerate(items) if not _is_float(item))
+    found = list(re.finditer(r"\S+" if separator is None else r"(?:^|(?<=,))[^,]*", plain))
+    bad = found[min(position, len(found) - 1)]
+    line += plain.count("\n", 0, bad.end() - len(bad[0].lstrip()))
+    hint = "Look for a missing or extra comma" if separator else "Correct it"
+    raise DataError(
+        f"{where}, line {line}: {bad[0].strip()[:40]!r} is not a number. {hint}, and write NA for a "
+        "missing value."
+    )
+
+
+def strings(text: str) -> np.ndarray:
+    return np.array([None if item == "NA" else unquote(item) for item in _STRING_OR_NA.findall(text)], object)
+
+
+def unquote(text: str) -> str:
+    if text[0] not in "\"'`":
+        return text
+    return _ESCAPE.sub(_unescape, text[1:-1]) if "\\" in text else text[1:-1]
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1] or match[2]
+    return chr(int(code, 16)) if code else _CONTROLS.get(match[3], match[3])
+
+
+def _is_float(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,266 @@
+"""R dumps and WinBUGS data files. They are parsed, never evaluated."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+from lark import Lark, Token, Tree, UnexpectedInput
+
+from jagsbridge.data.coding import Unusable
+from jagsbridge.data.r_literals import CONSTANTS, numbers, strings, unquote
+from jagsbridge.data.r_objects import RObject, RVector, dimensions, to_python
+from jagsbridge.data.rectangular import read_rectangular
+from jagsbridge.errors import DataError, warn
+
+type Arguments = list[tuple[str, RObject]]
+
+_OLD_SPELLINGS = {".Dim": "dim", ".Dimnames": "dimnames", ".Names": "names", ".Label": "levels"}
+_EMPTY_VECTORS = {"numeric", "double", "integer", "logical", "character"}
+_AS_NUMBERS = {"as.integer", "as.numeric", "as.double"}
+_LONGEST_RANGE = 10**8
+_SECTION = re.compile(r"\b(?:(inits?\d*|initial values?|starting values?)|data)\b", re.I)
+# What word processors and PDFs put in place of a minus sign, and the invisible marks that they leave.
+_TYPOGRAPHY = {"\u2212": "-", "\ufeff": "", "\u200b": "", "\r\n": "\n", "\r": "\n"}
+
+
+class Block(dict[str, object]):
+    """One list or rectangular block. `inits` says that the heading or comment above calls it initial values."""
+
+    inits = False
+
+
+@dataclass(frozen=True)
+class _Context:
+    where: str
+    first_line: int
+    # "list" is a bare list(...); "dump" an R assignment; "dump list" a list inside one.
+    inside: Literal["list", "dump", "dump list"]
+
+    def line(self, token: Token) -> int:
+        return (token.line or 1) + self.first_line - 1
+
+    def place(self, token: Token) -> str:
+        return f"{self.where}, line {self.line(token)}"
+
+
+def parse_dump(text: str, where: str) -> dict[str, object]:
+    """The assignments of an R dump, whose arrays are column-major."""
+    context = _Context(where, 1, "dump")
+    found: dict[str, object] = {}
+    for assignment in _parse(_plain(text), "dump", context).children:
+        target, expression = assignment.children
+        name = _name(target)
+        value = _read(name, expression.children, target, context)
+        twice = Unusable(f"{context.place(target)} assigns it a second time. Keep one assignment.")
+        found[name] = twice if name in found else value
+    return found
+
+
+def parse_bugs_data(text: str, where: str, first_line: int = 1) -> list[dict[str, object]]:
+    """One dict for each list(...) or rectangular block, in order. Headings between them are skipped."""
+    context = _Context(where, first_line, "list")
+    text = _plain(text)
+    blocks: list[dict[str, object]] = []
+    end, inits = 0, False
+    for node in _parse(text, "bugs", context).children:
+        if isinstance(node, Token):
+            first = last = node
+            block = Block(read_rectangular(str(node), where, context.line(node)))
+        else:
+            first, *arguments, last = node.children
+            block = _block(arguments, first, context)
+        if sections := _SECTION.findall(text, end, first.start_pos or 0):
+            inits = bool(sections[-1])
+        block.inits, end = inits, last.end_pos or 0
+        blocks.append(block)
+    return blocks
+
+
+def _plain(text: str) -> str:
+    for fancy, plain in _TYPOGRAPHY.items():
+        text = text.replace(fancy, plain)
+    return text
+
+
+@cache
+def _parser() -> Lark:
+    return Lark.open("r_text.lark", rel_to=__file__, parser="lalr", start=["dump", "bugs"])
+
+
+def _parse(text: str, start: str, context: _Context) -> Any:
+    try:
+        return _parser().parse(text, start=start)
+    except UnexpectedInput as error:
+        if getattr(getattr(error, "token", None), "type", None) == "$END":
+            raise DataError(
+                f"{context.where} ends in the middle of a value. Look for an unclosed bracket, or a file "
+                "that was cut short."
+            ) from None
+        form = "R's dump(), `name <- value`" if start == "dump" else "WinBUGS, `list(name = value, ...)`"
+        raise DataError(
+            f"{context.where}, line {error.line + context.first_line - 1}: cannot read this.\n"
+            f"{error.get_context(text)}Look for a missing comma, quote or bracket. Data files are not run "
+            f"as code; they must hold plain values in the form of {form}."
+        ) from None
+
+
+def _block(arguments: list[Tree], opening: Token, context: _Context) -> Block:
+    block = Block()
+    for key, terms in filter(any, map(_split, arguments)):
+        if key is None:
+            raise DataError(
+                f"{context.place(opening)}: this list has a value with no name. Write each entry as "
+                "name = value, a vector as c(1, 2), and a list for each chain on its own."
+            )
+        if _name(key) in block:
+            raise DataError(f"{context.place(key)}: `{_name(key)}` is in this list twice. Drop one.")
+        block[_name(key)] = _read(_name(key), terms, key, context)
+    return block
+
+
+def _read(name: str, terms: list[Any], start: Token, context: _Context) -> object:
+    try:
+        value = _value(terms, start, context)
+    except RecursionError:
+        raise DataError(f"{context.place(start)}: `{name}` is nested too deeply to be data.") from None
+    try:
+        return to_python(name, value)
+    except DataError as error:
+        raise DataError(f"{context.place(start)}: {error}") from None
+
+
+def _name(token: Token) -> str:
+    return unquote(token.removesuffix("=").removesuffix("<-").removesuffix("<").strip())
+
+
+def _split(argument: Tree) -> tuple[Token | None, list[Any]]:
+    terms = argument.children
+    if terms and isinstance(terms[0], Token) and terms[0].type == "KEY":
+        return terms[0], terms[1:]
+    return None, terms
+
+
+def _not_a_value(near: Token, context: _Context) -> Unusable:
+    return Unusable(
+        f"{context.place(near)} gives it as R code or with a stray word, near `{near[:40].strip()}`. Data "
+        "files are not run; write out the values, or have R do so with dump()."
+    )
+
+
+def _value(terms: list[Any], near: Token, context: _Context) -> RObject:
+    if len(terms) != 1:
+        return _not_a_value(next((term for term in terms[1:] if isinstance(term, Token)), near), context)
+    (term,) = terms
+    if isinstance(term, Token):
+        return _literal(term, context)
+    return (
+        _call(term.children[0], term.children[1:], context)
+        if term.data == "call"
+        else _not_a_value(near, context)
+    )
+
+
+def _literal(token: Token, context: _Context) -> RObject:
+    match token.type:
+        case "NUMBERS":
+            inner = token[token.index("(") + 1 : -1]
+            return RVector(numbers(inner, ",", context.where, context.line(token)), r_integer="L" in inner)
+        case "NUMBER":
+            return RVector(np.array(float(token.removesuffix("L"))), r_integer="L" in token)
+        case "STRINGS":
+            return RVector(strings(token))
+        case "STRING" if not token.startswith("`"):
+            return RVector(np.array(unquote(str(token)), dtype=object))
+        case "RANGE":
+            first, last = map(float, token.replace("L", "").split(":"))
+            if max(abs(first), abs(last)) < _LONGEST_RANGE:
+                step = 1 if last >= first else -1
+                return RVector(np.arange(first, last + step, step), r_integer=True)
+        case "NAME" if token in CONSTANTS:
+            return RVector(np.array(CONSTANTS[token]))
+        case "NAME" if token == "NULL":
+            return None
+    return _not_a_value(token, context)
+
+
+def _call(callee: Token, nodes: list[Tree], context: _Context) -> RObject:
+    function = callee.removesuffix("(").strip()
+    if function not in {"c", "list", "structure", *_EMPTY_VECTORS, *_AS_NUMBERS}:
+        return _not_a_value(callee, context)
+    if function == "list" and context.inside == "dump":
+        context = replace(context, inside="dump list")
+    pairs = [_split(node) for node in nodes] if len(nodes) > 1 or nodes[0].children else []
+    arguments = [(_name(key) if key else "", _value(terms, callee, context)) for key, terms in pairs]
+    if function == "list":
+        return RVector([value for _, value in arguments], _names(arguments))
+    if function == "c":
+        return _concatenate(arguments) or _not_a_value(callee, context)
+    if function == "structure":
+        return _structure(arguments, callee, context)
+    match arguments:
+        case [(_, RVector(cells=np.ndarray() as cells))] if cells.dtype == np.float64:
+            if function in _AS_NUMBERS:
+                whole = function == "as.integer"
+                return RVector(np.asarray(np.trunc(cells)) if whole else cells, r_integer=whole)
+            if cells.tolist() == 0:
+                return RVector(np.empty(0))
+    return _not_a_value(callee, context)
+
+
+def _names(arguments: Arguments) -> dict[str, RObject]:
+    names = [name for name, _ in arguments]
+    return {"names": RVector(np.array(names, dtype=object))} if any(names) else {}
+
+
+def _concatenate(arguments: Arguments) -> RObject:
+    parts, r_integer = [], False
+    for _, value in arguments:
+        if not isinstance(value, RVector) or isinstance(value.cells, list) or value.attributes:
+            return value if isinstance(value, Unusable) else None
+        parts.append(value.cells.ravel())
+        r_integer |= value.r_integer
+    cells = np.concatenate(parts) if parts else np.empty(0)
+    if cells.dtype == object:
+        cells[:] = [cell if isinstance(cell, str | None) else _as_text(cell) for cell in cells]
+    return RVector(cells, _names(arguments), r_integer=r_integer)
+
+
+def _as_text(number: float) -> str | None:
+    return None if np.isnan(number) else f"{number:.15g}"
+
+
+def _structure(arguments: Arguments, callee: Token, context: _Context) -> RObject:
+    given = dict(arguments)
+    data = given.get(".Data", given.get(""))
+    if not isinstance(data, RVector) or len(given) < len(arguments) or {"", ".Data"} <= given.keys():
+        return data if isinstance(data, Unusable) else _not_a_value(callee, context)
+    attributes = {_OLD_SPELLINGS.get(key, key): value for key, value in arguments if key not in ("", ".Data")}
+    if "dim" not in attributes and any(key.lower() in (".dim", "dim") for key in attributes):
+        return Unusable(f"{context.place(callee)} misspells `.Dim`.")
+    order_matters = sum(size > 1 for size in dimensions(attributes.get("dim")) or ()) > 1
+    order = _order(given, context.place(callee), context) if order_matters else data.order
+    return RVector(data.cells, data.attributes | attributes, order)
+
+
+def _order(given: dict[str, RObject], place: str, context: _Context) -> Literal["C", "F"]:
+    """WinBUGS fills an array by rows and R by columns, in nearly the same words."""
+    # R never writes `.Data =`, and WinBUGS never writes `dim =` or 2L.
+    winbugs_spelling = ".Data" in given
+    r_spelling = "dim" in given or getattr(given.get(".Dim"), "r_integer", False)
+    if context.inside == "list":
+        if winbugs_spelling or r_spelling:
+            return "C" if winbugs_spelling else "F"
+    elif not winbugs_spelling or r_spelling:
+        return "F"
+    advice = (
+        "For WinBUGS's order (by rows), write list(Y = structure(.Data = c(...), .Dim = ...)) with no `<-`. "
+        "For R's order (by columns), write structure(c(...), dim = ...)."
+    )
+    if context.inside != "dump":
+        raise DataError(
+            f"{place}: this array mixes WinBUGS's and R's spellings, so its order is unclear. {advice}"
+        )
+    warn(f"{place}: this array is spelled as in WinBUGS, but is read by columns, as R and JAGS do. {advice}")
+    return "F"
