@@ -195,8 +195,15 @@ def _code(cells: Any, layout: _Layout) -> Coded:
     if not isinstance(cells.dtype, pd.StringDtype):
         cells = np.asarray(cells, dtype=object)
         if infer_dtype(cells) != "string" and not _holds_text(cells, layout):
-            return np.where(pd.isna(cells), np.nan, cells).astype(np.float64), None
+            return _floats(layout.name, cells), None
     return _code_text(pd.Series(cells, dtype=cells.dtype), layout)
+
+
+def _floats(name: str, cells: np.ndarray) -> FloatArray:
+    try:
+        return np.where(pd.isna(cells), np.nan, cells).astype(np.float64)
+    except OverflowError:
+        raise DataError(f"`{name}` holds a number too large for JAGS. Rescale it.") from None
 
 
 def _from_one(codes: IntArray, levels: pd.Index) -> Coded:
@@ -249,7 +256,9 @@ def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
 
 def _cells_where(marked: BoolArray, layout: _Layout, cells: pd.Series | None = None) -> str:
     positions = np.flatnonzero(marked)
-    shown = [layout.cell(at) + ("" if cells is None else f" ({cells.iloc[at]!r})") for at in positions[:5]]
+    shown = [
+        layout.cell(at) + ("" if cells is None else f" ({cells.iloc[at]!r})") for at in positions[:5].tolist()
+    ]
     return listing(shown, total=len(positions))
 
 

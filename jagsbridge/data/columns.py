@@ -1,6 +1,7 @@
 """The text cells of a table's columns, as numbers, booleans, dates or text."""
 
 import re
+import unicodedata
 from contextlib import suppress
 
 import numpy as np
@@ -17,11 +18,16 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 
 
+def clean(text: str) -> str:
+    """Without outer spaces, with one spelling for each accent, and with a plain minus sign."""
+    return unicodedata.normalize("NFC", text).strip().replace("\u2212", "-")
+
+
 def typed_columns(cells: pd.DataFrame, where: str, separator: str | None) -> pd.DataFrame:
     """A column that is neither plainly numbers nor plainly text stays text, and is refused if it is used."""
     # Each distinct text is looked at once.
     coded = [pd.factorize(column) for _, column in cells.items()]
-    texts = [[text.strip().replace("\u2212", "-") for text in found.tolist()] for _, found in coded]
+    texts = [list(map(clean, found.tolist())) for _, found in coded]
     commas = [text for column in texts for text in column if "," in text and _COMMA_NUMBER.fullmatch(text)]
     # 1,234 alone could be either a thousand or one; 1,5 settles it for the whole file.
     decimal_comma = not all(map(_GROUPED.fullmatch, commas))
@@ -40,8 +46,8 @@ def _refuse_grouping_points(texts: list[list[str]], names: pd.Index, where: str,
         column and not doubt for column, doubt in zip(pointed, grouped, strict=True)
     ):
         return
-    for name, column, with_point, doubt in zip(names, texts, pointed, grouped, strict=True):
-        if doubt and (decimal_comma or any(map(str.isdigit, column))):
+    for name, with_point, doubt in zip(names, pointed, grouped, strict=True):
+        if doubt:
             raise DataError(
                 f"{where}: {with_point[0]} in column `{name}` could have a decimal point or a thousands "
                 "separator. Save the file without thousands separators, or read it with "

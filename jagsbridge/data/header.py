@@ -28,7 +28,8 @@ def find_header(rows: Rows, where: str) -> int:
     lines = list(rows)
     # The later half is data, however long the title.
     columns = list(zip_longest(*(rows[line] for line in lines[len(lines) // 2 :]), fillvalue=""))
-    used = [at for at, column in enumerate(columns) if any(column)]
+    # A column that is mostly empty may be notes, and need have no name.
+    used = [at for at, column in enumerate(columns) if 2 * sum(map(bool, column)) > len(column)]
     numeric = [at for at in used if _mostly_numbers(columns[at])]
 
     def cells(line: int, positions: list[int]) -> list[str]:
@@ -44,13 +45,16 @@ def find_header(rows: Rows, where: str) -> int:
         above_numbers = cells(line, numeric)
         return not has_number(above_numbers) and not set(above_numbers) <= MISSING_NUMBER
 
+    def is_note(line: int) -> bool:
+        return rows[line][0].startswith("#") or filled_width(rows[line]) > len(columns)
+
     candidates = [line for line in lines if spans_the_table(line)] or lines
-    # Notes as wide as the table ("Exported,2024") are told from the header by a gap or a # sign.
+    # Notes that span the table ("Exported,2024") are told from the header by a gap, a # or their length.
     opening = [line for line in candidates[:12] if line != lines[-1] and is_words(line)]
     header = candidates[0]
     for line in opening:
         above = [other for other in candidates if other < line]
-        set_apart = line - 1 not in rows or all(rows[other][0].startswith("#") for other in above)
+        set_apart = line - 1 not in rows or all(map(is_note, above))
         if set_apart and not any(_all_numbers(cells(other, numeric)) for other in above):
             header = line
 

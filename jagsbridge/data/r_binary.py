@@ -40,7 +40,8 @@ def _resolved(node: Any) -> Any:
 
 
 def _text(node: Any) -> str | None:
-    return convert_char(node, default_encoding="utf-8")
+    text = convert_char(node, default_encoding="utf-8")
+    return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
 
 
 def _pairs(node: Any) -> Iterator[tuple[str, RObject]]:

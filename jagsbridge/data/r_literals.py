@@ -10,7 +10,8 @@ from jagsbridge.errors import DataError
 COMMENT = re.compile(r"#[^\n]*")
 CONSTANTS = {
     **dict.fromkeys(["NA", "NA_real_", "NA_integer_", "NA_character_", "NaN"], np.nan),
-    **{"TRUE": 1.0, "T": 1.0, "FALSE": 0.0, "F": 0.0, "Inf": np.inf},
+    # T and F are left out: in BUGS data they are more often variables than truth values.
+    **{"TRUE": 1.0, "FALSE": 0.0, "Inf": np.inf},
 }
 
 _STRING_OR_NA = re.compile(r'"(?:[^"\\]|\\.)*+"|NA')
@@ -54,7 +55,10 @@ def unquote(text: str) -> str:
 
 def _unescape(match: re.Match[str]) -> str:
     code = match[1] or match[2]
-    return chr(int(code, 16)) if code else _CONTROLS.get(match[3], match[3])
+    if not code:
+        return _CONTROLS.get(match[3], match[3])
+    # Half of a surrogate pair is no character, and pandas cannot store it.
+    return match[0] if 0xD800 <= int(code, 16) <= 0xDFFF else chr(int(code, 16))
 
 
 def _is_float(text: str) -> bool:

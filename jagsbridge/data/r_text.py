@@ -26,7 +26,7 @@ _TYPOGRAPHY = {"\u2212": "-", "\ufeff": "", "\u200b": "", "\r\n": "\n", "\r": "\
 
 
 class Block(dict[str, object]):
-    """One list or rectangular block. `inits` says that the heading or comment above calls it initial values."""
+    """One list or rectangular block. `inits` says that a heading above calls it initial values."""
 
     inits = False
 

@@ -66,5 +66,5 @@ def _assemble(what: str, part: dict[tuple[int, ...], FloatArray], rows: int) -> 
         raise DataError(f"{what} would have the shape {shape}. Check the subscripts in its headings.")
     array = np.full(shape, np.nan)
     for subscripts, column in part.items():
-        array[:, *subscripts] = column
+        array.T[subscripts[::-1]] = column
     return array

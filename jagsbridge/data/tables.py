@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterator
 from itertools import islice
@@ -11,7 +10,7 @@ from statistics import mode
 
 import pandas as pd
 
-from jagsbridge.data.columns import typed_columns
+from jagsbridge.data.columns import clean, typed_columns
 from jagsbridge.data.header import SAMPLE_ROWS, Rows, filled_width, find_header, has_number
 from jagsbridge.errors import DataError, listing
 
@@ -24,10 +23,7 @@ _SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum:?|mean:?|average:?", re.I)
 
 
 def read_text_table(text: str, where: str) -> pd.DataFrame:
-    lines = unicodedata.normalize("NFC", text).split("\n")
-    # Excel's own way to state the separator.
-    if re.fullmatch(r"sep=.", lines[0]):
-        lines[0] = ""
+    lines = text.split("\n")
     errors = []
     for separator in _likely_separators(lines, text):
         try:
@@ -67,11 +63,11 @@ def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame
 
 
 def _likely_separators(lines: list[str], text: str) -> list[str]:
-    sample = [line for line in islice(filter(str.strip, lines), SAMPLE_ROWS)]
+    sample = list(islice(filter(str.strip, lines), SAMPLE_ROWS))
     unquoted = [re.sub(r'"[^"]*"', "x", line) for line in sample[len(sample) // 2 :]]
 
     def splits(separator: str) -> bool:
-        return 2 * sum(separator in line for line in _prepared(unquoted, separator)) > len(unquoted)
+        return 2 * sum(separator in line for line in _prepared(unquoted, separator)) >= len(unquoted)
 
     by_spaces = [" "] if splits(" ") else []
     match next(filter(splits, _SEPARATORS), None):
@@ -164,7 +160,8 @@ def _frame(names: list[str], cells: pd.DataFrame, where: str, separator: str | N
     filled = cells.map(str.strip).to_numpy() != ""
     kept_rows = filled.any(axis=1)
     kept = [at for at, name in enumerate(names) if name or filled[:, at].any()]
-    gaps = cells.index[: kept_rows.nonzero()[0][-1]][~kept_rows[: kept_rows.nonzero()[0][-1]]]
+    last = kept_rows.nonzero()[0][-1]
+    gaps = cells.index[:last][~kept_rows[:last]]
     if len(kept) == 1 and len(gaps):
         raise DataError(
             f"{where}, line {gaps[0]} is empty. In a table of one column that may be a missing value or "
@@ -172,7 +169,7 @@ def _frame(names: list[str], cells: pd.DataFrame, where: str, separator: str | N
         )
     cells = cells.iloc[kept_rows, kept]
     _refuse_summary_row(cells, where)
-    headings = [names[at] or f"column {at + 1}" for at in kept]
+    headings = [clean(names[at]) or f"column {at + 1}" for at in kept]
     frame = typed_columns(cells.set_axis(headings, axis="columns"), where, separator)
     if names[kept[0]] or len(kept) == 1 or not frame.iloc[:, 0].is_unique:
         return frame

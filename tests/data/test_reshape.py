@@ -1,0 +1,117 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+
+from jagsbridge.data.reshape import wide
+from jagsbridge.data.sources import gather
+from jagsbridge.errors import DataError
+
+
+@pytest.fixture
+def roots():
+    return pd.DataFrame(
+        {
+            "plant": ["ID10", "ID2", "ID2", "ID10", "ID1"],
+            "week": [4, 10, 4, 10, 10],
+            "root": [1.0, 2.0, 3.0, 4.0, 5.0],
+            "feed": ["low", "high", "high", None, "low"],
+        }
+    )
+
+
+def test_an_unbalanced_table_gives_the_same_matrix_in_any_row_order(roots):
+    for table in (
+        roots,
+        roots[::-1],
+        roots.set_index("plant"),
+        pl.from_pandas(roots),
+        roots.convert_dtypes(),
+    ):
+        matrix = wide(table, "plant", "week", "root")
+        assert_array_equal(matrix, [[np.nan, 5], [3, 2], [1, 4]])
+        assert matrix["plant"].values.tolist() == ["ID1", "ID2", "ID10"]
+
+
+def test_the_axes_work_as_data_and_agree_with_factor_coding(roots):
+    matrix = wide(roots, "plant", "week", "root")
+    inputs = gather([roots, {"Y": matrix, "x": matrix["week"]}])
+    assert inputs["x"].values.tolist() == [4, 10]
+    assert inputs["Y"].axes[0].tolist() == inputs["plant"].levels.tolist()
+
+
+def test_several_columns_give_several_axes():
+    cube = np.arange(12.0).reshape(2, 3, 2)
+    table = pd.DataFrame([(*at, cube[at]) for at in np.ndindex(cube.shape)], columns=["s", "v", "t", "y"])
+    result = wide(table.sample(frac=1, random_state=1), "s", ["v", "t"])
+    assert result.dims == ("s", "v", "t")
+    assert_array_equal(result, cube)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.to_datetime(["2024-02-01", "2023-12-31"]),
+        pd.to_datetime(["2024-02-01", "2023-12-31"], utc=True),
+        pd.PeriodIndex(["2024-02", "2023-12"], freq="M"),
+        pd.to_datetime(["2024-02-01", "2023-12-31"]).date,
+        ["2024-02-01", "2023-12-31"],
+        ["0.5", "0.25"],
+        pd.cut([7, 2], [0, 5, 10]),
+    ],
+)
+def test_occasions_are_put_in_order_of_time(times):
+    assert wide(pd.DataFrame({"id": 1, "t": times, "y": [2, 1]}), "id", "t").values.tolist() == [[1, 2]]
+
+
+def test_a_text_covariate_becomes_a_factor(roots):
+    feed = gather({"f": wide(roots, "plant", values="feed")})["f"]
+    assert (feed.values.tolist(), feed.levels.tolist()) == ([2, 1, 2], ["high", "low"])
+    assert (feed.levels.name, feed.axes[0].name) == ("feed", "plant")
+
+
+@pytest.mark.parametrize("levels", [["low", "none", "high"], [30, 20, 10]])
+def test_a_categorical_covariate_keeps_its_order(roots, levels):
+    roots["feed"] = pd.Categorical.from_codes([0, 2, 2, 0, 0], levels)
+    feed = gather({"f": wide(roots, "plant", values="feed")})["f"]
+    assert (feed.values.tolist(), feed.levels.tolist()) == ([1, 3, 1], levels)
+
+
+def test_a_categorical_key_keeps_its_order_and_unused_levels(roots):
+    roots["plant"] = pd.Categorical(roots["plant"], ["ID10", "ID7", "ID2", "ID1"])
+    matrix = wide(roots, "plant", "week", "root")
+    assert_array_equal(matrix[:, 1], [4, np.nan, 2, 5])
+    assert gather({"p": matrix["plant"]})["p"].values.tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"week": [4, 10, 10, 10, 10]}, "plant ID2, week 10 occurs more than once, in rows 1, 2"),
+        ({"week": [4, 10, None, 10, 10]}, "`week` is missing in row 2"),
+        ({"plant": ["a", "b", "b", " ", "c"]}, "`plant` is missing in row 3"),
+        ({"plant": ["a", "b", "B", "a", "c"]}, "'b' and 'B'"),
+        ({"root": [1, 2, "3?", 4, 5]}, r"row 2 \('3\?'\)"),
+        ({"week": ["01/02/2024", "02/01/2024"] * 2 + ["02/01/2024"]}, "pd.to_datetime"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_rows(roots, change, message):
+    with pytest.raises(DataError, match=message):
+        wide(roots.assign(**change), "plant", "week", "root")
+
+
+def test_a_covariate_that_varies_is_refused_with_its_rows(roots):
+    with pytest.raises(DataError, match=r"within plant ID10: 1.0 in row 0, 4.0 in row 3"):
+        wide(roots, "plant", values="root")
+
+
+def test_wrong_arguments_say_what_is_on_offer(roots):
+    with pytest.raises(DataError, match="Did you mean `week`"):
+        wide(roots, "plant", "Week", "root")
+    with pytest.raises(ValueError, match="root, feed"):
+        wide(roots, "plant", "week")
+    with pytest.raises(ValueError, match="one column as `index`"):
+        wide(roots, ["plant", "feed"], "week", "root")
+    with pytest.raises(DataError, match="empty"):
+        wide(roots[:0], "plant", "week", "root")
