@@ -4,6 +4,7 @@ Each function's defaults are the true values, named as the nodes of its model.
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,8 @@ def survival(
 
 
 def main(folder: Path) -> None:
-    for seed, simulate in enumerate([growth, occupancy, capture_recapture, survival], start=1):
+    simulators: list[Callable[..., pd.DataFrame]] = [growth, occupancy, capture_recapture, survival]
+    for seed, simulate in enumerate(simulators, start=1):
         frame = simulate(np.random.default_rng(seed))
         frame.to_csv(folder / f"{simulate.__name__}.csv", index=False, lineterminator="\n")
 
