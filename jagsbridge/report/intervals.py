@@ -1,0 +1,97 @@
+"""Rows of intervals, one colour per series: chains, methods or priors."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from arviz_plots.backend import matplotlib as arviz_draw
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.report.figures import (
+    PLAIN,
+    add_caption,
+    add_legend,
+    colours,
+    fair_share,
+    new_figure,
+    shorten,
+    tidy,
+)
+
+MOST_ROWS = 60
+_AXIS_INCHES = 0.35
+_COLUMN_INCHES = 9.0
+
+
+def draw_intervals(names: Sequence[str], series: Mapping[str, FloatArray], *caption: str) -> Figure:
+    """Each variable gets a panel with a scale of its own, and each of its nodes a row.
+
+    A series has one row per name: a point, then the two ends of each interval from the widest inwards.
+    """
+    if not names:
+        raise ValueError("There are no nodes to plot.")
+    variables = [name.partition("[")[0] for name in names]
+    shown, left_out = fair_share(variables, MOST_ROWS)
+    row_inches = min(0.6, max(0.22, 0.08 * len(series) + 0.04))
+    runs = [
+        part.tolist()
+        for run in (list(run) for _, run in itertools.groupby(shown, variables.__getitem__))
+        for part in np.array_split(run, math.ceil(len(run) * row_inches / _COLUMN_INCHES))
+    ]
+    columns = _in_columns(runs, row_inches)
+    heights = [[len(run) * row_inches for run in column] for column in columns]
+    tallest = max(sum(column) + _AXIS_INCHES * len(column) for column in heights)
+    figure = new_figure(2.5 + 4 * len(columns), tallest + 1.2)
+    grid = figure.add_gridspec(1, len(columns))
+    scales: dict[str, Axes] = {}
+    for place, (column, ratios) in enumerate(zip(columns, heights, strict=True)):
+        # A short column ends in a blank cell, so that its rows are not stretched.
+        spare = tallest - sum(ratios) - _AXIS_INCHES * len(ratios)
+        ratios += [spare] * bool(spare > _AXIS_INCHES)
+        cells = grid[place].subgridspec(len(ratios), 1, height_ratios=ratios, hspace=0)
+        for cell, run in enumerate(column):
+            panel = figure.add_subplot(cells[cell], sharex=scales.get(variables[run[0]]))
+            scales[variables[run[0]]] = panel
+            _draw_rows(panel, [names[i] for i in run], [values[run] for values in series.values()])
+    add_legend(figure, list(series))
+    add_caption(figure, *caption, left_out)
+    return figure
+
+
+def draw_tables(tables: Mapping[str, pd.DataFrame], caption: str) -> Figure:
+    """The same for tables of (point, low, high) by node. A node may be absent from some of them."""
+    names = list(dict.fromkeys(name for table in tables.values() for name in table.index))
+    series = {label: table.reindex(names).to_numpy(dtype=float) for label, table in tables.items()}
+    return draw_intervals(names, series, caption)
+
+
+def _in_columns(runs: list[list[int]], row_inches: float) -> list[list[list[int]]]:
+    inches = np.array([len(run) * row_inches + _AXIS_INCHES for run in runs])
+    count = min(3, math.ceil(inches.sum() / _COLUMN_INCHES))
+    places = ((inches.cumsum() - inches / 2) / inches.sum() * count).astype(int)
+    return [[runs[i] for i in np.flatnonzero(places == place)] for place in np.unique(places)]
+
+
+def _draw_rows(panel: Axes, names: list[str], series: list[FloatArray]) -> None:
+    rows = np.arange(len(names))
+    shifts = (np.arange(len(series)) - (len(series) - 1) / 2) * 0.75 / len(series)
+    for values, shift, colour in zip(series, shifts, colours(len(series)), strict=True):
+        values = np.where(np.isfinite(values), values, np.nan)
+        for level in range(values.shape[1] // 2):
+            # One line for all rows, broken by NaN, draws far faster than a line for each.
+            ends = np.column_stack([values[:, 1 + 2 * level : 3 + 2 * level], np.full(len(rows), np.nan)])
+            heights = np.repeat(rows + shift, 3)
+            arviz_draw.line(ends.ravel(), heights, panel, color=colour, width=1.1 + 1.5 * level)
+        arviz_draw.scatter(
+            values[:, 0], rows + shift, panel, color=colour, facecolor="white", size=14, zorder=3
+        )
+    tidy(panel)
+    low, high = panel.get_xlim()
+    if low < 0 < high:
+        panel.axvline(0, color="0.7", linewidth=0.8, zorder=1)
+    panel.set_yticks(rows, [shorten(name) for name in names], fontsize=9, **PLAIN)
+    panel.set_ylim(len(names) - 0.5, -0.5)
