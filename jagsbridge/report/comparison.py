@@ -1,0 +1,213 @@
+"""A posterior beside the estimates of a classical fit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jagsbridge.errors import did_you_mean, listing
+from jagsbridge.report.tables import as_html, as_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_POSTERIOR = ["mean", "sd", "2.5%", "97.5%"]
+_CLASSICAL = ["estimate", "se", "ci_low", "ci_high"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Posterior summaries beside a statsmodels fit, one row of `table` per node."""
+
+    table: pd.DataFrame
+    reference: Any
+    terms: dict[str, str]
+    mean_deviance: float | None
+    reference_deviance: float | None  # -2 log-likelihood; None if the reference has no comparable one
+    notes: tuple[str, ...]
+
+    def plot(self) -> "Figure":
+        """Each node's credible interval beside its confidence interval."""
+        from jagsbridge.report.intervals import draw_tables
+
+        tables = {
+            "JAGS": self.table[["mean", "2.5%", "97.5%"]],
+            _describe(self.reference): self.table[["estimate", "ci_low", "ci_high"]],
+        }
+        return draw_tables(
+            tables, "Means with 95% credible intervals; estimates with 95% confidence intervals."
+        )
+
+    def __repr__(self) -> str:
+        return as_text(*self._parts())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._parts())
+
+    def _parts(self) -> tuple[str, pd.DataFrame, tuple[str, ...]]:
+        renamed = [f"{node} = {term}" for node, term in self.terms.items() if node != term]
+        key = (f"Terms: {listing(renamed, 12)}.",) if renamed else ()
+        title = f"JAGS (mean to 97.5%) beside {_describe(self.reference)} (estimate to ci_high)"
+        return title, self.table, key + self.notes
+
+
+def compare_with_reference(
+    summary: pd.DataFrame,
+    reference: Any,
+    terms: Mapping[str, str] | None,
+    deviance: np.ndarray | None,
+    notes: Sequence[str] = (),
+) -> Comparison:
+    """Set rows of `summary` beside the terms of a statsmodels result.
+
+    `terms` maps node names to term names; by default, equal names are matched. `deviance` holds JAGS's draws.
+    """
+    estimates = _estimates(reference)
+    matched = _match(list(summary.index), list(estimates.index), terms)
+    table = summary.loc[list(matched), _POSTERIOR]
+    table[_CLASSICAL] = estimates.loc[list(matched.values())].to_numpy()
+    mean_deviance = float(np.mean(deviance)) if deviance is not None and np.size(deviance) else None
+    reference_deviance, remark = _likelihood(reference)
+    on_deviance = _deviance_note(mean_deviance, reference_deviance, remark)
+    return Comparison(table, reference, matched, mean_deviance, reference_deviance, (on_deviance, *notes))
+
+
+def coding_note(factors: Mapping[str, Sequence[object]]) -> str:
+    """Why a model that multiplies by factor codes has other coefficients than a treatment-coded fit."""
+    if not factors:
+        return ""
+    codings = "; ".join(
+        f"{name}: {listing([f'{level} = {code}' for code, level in enumerate(levels, start=1)])}"
+        for name, levels in factors.items()
+    )
+    return (
+        f"JAGS was given factors as codes that start at 1 ({codings}), whereas treatment coding uses "
+        "0 and 1. So the model's intercept belongs to a code of 0, which no row has, and differs from the "
+        "reference's. So do the main effects of factors that interact: then only the highest interaction is "
+        "comparable. With no interaction, the slopes are comparable. To compare every term, subtract 1 from "
+        "each code."
+    )
+
+
+def _estimates(reference: Any) -> pd.DataFrame:
+    if not (hasattr(reference, "params") and hasattr(reference, "model")):
+        hint = " Call its fit() first." if hasattr(reference, "fit") else ""
+        raise ValueError(
+            "`reference` must be a fitted statsmodels result, such as lm() and glm() return, "
+            f"not a {type(reference).__name__}.{hint}"
+        )
+    if hasattr(reference, "fe_mean"):  # BayesMixedGLM, which has no bse or conf_int
+        point, se = reference.fe_mean, reference.fe_sd
+        values = np.column_stack([point, se, point - 1.959964 * se, point + 1.959964 * se])
+        return pd.DataFrame(values, reference.model.fep_names, _CLASSICAL)
+    values = np.full((np.size(reference.params), 4), np.nan)
+    values[:, 0] = np.ravel(reference.params, order="F")
+    if hasattr(reference, "conf_int"):  # penalised fits have estimates only
+        # A mixed model's variance on the boundary has no standard error.
+        with np.errstate(invalid="ignore"):
+            values[:, 1] = np.ravel(reference.bse, order="F")
+            values[:, 2:] = np.reshape(np.asarray(reference.conf_int(alpha=0.05)), (-1, 2))
+    # A mixed model lists its variances last, as ratios to the residual variance, which no node matches.
+    count = len(reference.fe_params) if hasattr(reference, "fe_params") else len(values)
+    return pd.DataFrame(values[:count], _term_names(reference)[:count], _CLASSICAL)
+
+
+def _term_names(reference: Any) -> list[str]:
+    params = reference.params
+    if isinstance(params, pd.Series):
+        return list(map(str, params.index))
+    given = (
+        getattr(reference.model, "param_names", None) or getattr(reference.model, "exog_names", None) or []
+    )
+    names = [*map(str, given), *(f"param{i + 1}" for i in range(len(given), len(params)))][: len(params)]
+    if np.ndim(params) == 2:  # one column per equation, as in a multinomial fit
+        return [f"{name}[{equation}]" for equation in range(np.shape(params)[1]) for name in names]
+    return names
+
+
+def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | None) -> dict[str, str]:
+    choices = f"The nodes are: {listing(nodes, 20)}. The reference's terms are: {listing(available, 20)}."
+    if terms is None:
+        terms = {node: node for node in set(nodes) & set(available)}
+    if not terms:
+        raise ValueError(
+            f"No node is paired with a term of the reference. {choices} "
+            "Say which belong together with terms={node: term, ...}."
+        )
+    known_nodes = set(nodes)
+    for node, term in terms.items():
+        if node not in known_nodes:
+            hint = " Nodes are its keys, and terms its values." if node in available else ""
+            raise ValueError(
+                f"`terms` names the node `{node}`, which the fit does not have."
+                f"{hint or did_you_mean(str(node), nodes[:2000])} {choices}"
+            )
+        if available.count(term) != 1:
+            raise ValueError(
+                f"`terms` pairs `{node}` with `{term}`, which is not a single coefficient of the reference."
+                f"{did_you_mean(str(term), available)} {choices}"
+            )
+    return {node: terms[node] for node in nodes if node in terms}
+
+
+def _is_a(thing: object, *class_names: str) -> bool:
+    """By name, which spares importing every corner of statsmodels."""
+    return any(cls.__name__ in class_names for cls in type(thing).__mro__)
+
+
+def _is_quasi(reference: Any) -> bool:
+    model = reference.model
+    fixed_dispersion = _is_a(getattr(model, "family", None), "Binomial", "Poisson", "NegativeBinomial")
+    return _is_a(model, "GLM") and fixed_dispersion and float(getattr(reference, "scale", 1)) != 1
+
+
+def _describe(reference: Any) -> str:
+    name = type(reference.model).__name__
+    if name != "GLM":
+        return name
+    return f"{'quasi' * _is_quasi(reference)}{type(reference.model.family).__name__.lower()} GLM"
+
+
+def _likelihood(reference: Any) -> tuple[float | None, str]:
+    """The reference's -2 log-likelihood, or else why it has none that compares with JAGS's deviance."""
+    model = reference.model
+    if _is_quasi(reference) or _is_a(model, "GEE"):
+        return None, "The reference is a quasi-likelihood fit, so it has no log-likelihood to compare."
+    try:
+        value = -2 * float(reference.llf)
+    except (AttributeError, NotImplementedError, TypeError):
+        value = np.nan
+    if not np.isfinite(value):
+        return None, "The reference has no log-likelihood to compare."
+    if _is_a(model, "MixedLM"):
+        kind = "restricted (REML)" if getattr(reference, "reml", False) else "marginal"
+        return None, (
+            f"The reference's {kind} -2 log-likelihood, {value:.2f}, is not comparable: it averages over the "
+            "random effects, whereas JAGS's deviance is conditional on them."
+        )
+    if _is_a(model, "PHReg", "_ConditionalModel"):
+        return (
+            None,
+            f"The reference's -2 log-likelihood, {value:.2f}, is a partial one and is not comparable.",
+        )
+    return value, ""
+
+
+def _deviance_note(mean_deviance: float | None, reference_deviance: float | None, remark: str) -> str:
+    ours = "" if mean_deviance is None else f"Mean deviance in JAGS: {mean_deviance:.2f}. "
+    if reference_deviance is None:
+        return ours + remark
+    both = f"{ours}-2 log-likelihood of the reference: {reference_deviance:.2f}."
+    if mean_deviance is None:
+        return both
+    if mean_deviance < reference_deviance:
+        return (
+            f"{both} JAGS's figure can be the lower only if the models or data differ, as when random "
+            "effects give it more parameters, so the two are not directly comparable."
+        )
+    return (
+        f"{both} This, not the residual deviance or sum of squares, is on JAGS's scale. For the same model "
+        "with vague priors, JAGS's figure is higher by about the number of parameters."
+    )

@@ -1,0 +1,59 @@
+"""How far each answer moves under other priors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jagsbridge.report.tables import as_html, as_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """Summaries by prior and node. `shift` in `table` is the move of the mean, in original posterior sds."""
+
+    table: pd.DataFrame
+
+    def plot(self) -> "Figure":
+        """Each node's interval under each prior."""
+        from jagsbridge.report.intervals import draw_tables
+
+        by_prior = self.table[["mean", "2.5%", "97.5%"]].groupby(level="prior", sort=False)
+        tables = {str(prior): rows.droplevel("prior") for prior, rows in by_prior}
+        return draw_tables(tables, "Means with 95% credible intervals, under each prior.")
+
+    def __repr__(self) -> str:
+        return as_text(*self._parts())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._parts())
+
+    def _parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+        notes = ["shift is the move of the mean from the original fit, in that fit's posterior sds."]
+        moves = self.table["shift"].abs()
+        if moves.max() > 0:
+            prior, node = moves.idxmax()
+            notes.append(f"{node} moves most: by {moves.max():.2f} sd under {prior}.")
+        return "Sensitivity to the priors", self.table, notes
+
+
+def sensitivity_report(summaries: Mapping[str, pd.DataFrame]) -> Sensitivity:
+    """Compare summaries, indexed by node, of fits under several priors. The first is the original fit's."""
+    if not summaries:
+        raise ValueError("There are no fits to compare. Give the original fit's summary first.")
+    original = next(iter(summaries.values()))
+    tables = {}
+    for prior, summary in summaries.items():
+        base = original.reindex(summary.index)
+        move = summary["mean"] - base["mean"]
+        # A constant node that stays put has moved by 0 sds, not by 0/0 or by rounding error over 0.
+        still = np.isclose(summary["mean"], base["mean"], rtol=1e-12, atol=0)
+        tables[prior] = summary[["mean", "sd", "2.5%", "97.5%"]].assign(
+            shift=(move / base["sd"]).mask(still, 0.0)
+        )
+    return Sensitivity(pd.concat(tables, names=["prior", "node"]))
