@@ -13,7 +13,7 @@ from statsmodels.regression.linear_model import OLS
 from statsmodels.tools.sm_exceptions import DomainWarning
 
 from jagsbridge.errors import DataError, did_you_mean, listing
-from jagsbridge.formula import FUNCTIONS, Design, bind, quote, unquote, unreadable
+from jagsbridge.formula import NAMESPACE, Design, bind, quote, unquote, unreadable, unshadow
 
 
 @dataclass(frozen=True)
@@ -149,27 +149,44 @@ def _model(kind: Any, formula: str, design: Design, response: pd.DataFrame, **op
     rows = design.rows.assign(**{name: column.to_numpy() for name, column in response.items()})[keep]
     if design.offset is not None:
         options["offset"] = design.offset[keep]
-    code = f"{' + '.join(map(quote, response.columns))} ~ {design.predictors}"
+    columns = list(rows.columns)
+    predictors = unshadow(design.predictors, columns)
+    left = unshadow(" + ".join(map(quote, response.columns)), columns)
     try:
-        model = kind.from_formula(code, rows, eval_env=FUNCTIONS, **options)
+        with np.errstate(divide="ignore"):
+            terms = patsy.dmatrix(
+                predictors, rows, patsy.EvalEnvironment([NAMESPACE]), return_type="dataframe"
+            )
     except patsy.PatsyError as error:
         raise unreadable(formula, error) from error
-    model.data.xnames = [unquote(term, list(design.rows.columns)) for term in model.exog_names]
+    terms.columns = [unquote(term, columns) for term in terms.columns]
+    _require_finite(terms)
+    _require_full_rank(terms)
+    model = kind.from_formula(f"{left} ~ {predictors}", rows, eval_env=NAMESPACE, **options)
+    model.data.xnames = [unquote(term, columns) for term in model.exog_names]
     model.data.ynames = design.response_name
-    _require_full_rank(model)
     return model
 
 
-def _require_full_rank(model: Any) -> None:
+def _require_finite(terms: pd.DataFrame) -> None:
+    rows, columns = np.nonzero(np.isinf(terms.to_numpy()))
+    if rows.size:
+        raise DataError(
+            f"The term `{terms.columns[columns[0]]}` is infinite in row {terms.index.tolist()[rows[0]]!r}. "
+            "Drop such rows, or change the term."
+        )
+
+
+def _require_full_rank(terms: pd.DataFrame) -> None:
     """Where R reports NA, statsmodels would silently share one effect among the redundant terms."""
-    exog = model.exog
+    exog = terms.to_numpy()
     # The part of each column that earlier columns leave unexplained; R's tolerance.
     own = np.zeros(exog.shape[1])
     own[: min(exog.shape)] = np.abs(np.diag(np.linalg.qr(exog, mode="r")))
     redundant = np.flatnonzero(own <= 1e-7 * np.linalg.norm(exog, axis=0))
     if redundant.size:
         raise DataError(
-            f"The term `{model.exog_names[redundant[0]]}` cannot be estimated: in these {len(exog)} rows it "
+            f"The term `{terms.columns[redundant[0]]}` cannot be estimated: in these {len(exog)} rows it "
             "is a combination of the other terms. Remove it, or merge levels that have no data."
         )
 

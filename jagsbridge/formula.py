@@ -61,6 +61,11 @@ class _Poly(_Remembered):
         return (np.linalg.solve(r.T, powers(x).T).T * np.sign(np.diag(r)))[:, 1:]
 
 
+def _factor(x: Any, *contrast: Any, **options: Any) -> Any:
+    whole = isinstance(x, pd.Series) and x.dtype == float and (x % 1 == 0).all()
+    return patsy.builtins.C(x.astype("int64") if whole else x, *contrast, **options)
+
+
 FUNCTIONS: dict[str, Any] = {
     **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
     **{name: getattr(np, name) for name in ["log2", "log10", "log1p", "exp", "sqrt", "abs", "floor"]},
@@ -68,13 +73,17 @@ FUNCTIONS: dict[str, Any] = {
     "np": np,
     "log": lambda x, base=np.e: np.log(x) / np.log(base),
     "ifelse": np.where,
-    "factor": patsy.builtins.C,
-    "relevel": lambda x, ref: patsy.builtins.C(x, patsy.builtins.Treatment(ref)),
+    "C": _factor,
+    "factor": _factor,
+    "relevel": lambda x, ref: _factor(x, patsy.builtins.Treatment(ref)),
     "scale": patsy.stateful_transform(_Scale),
     "poly": patsy.stateful_transform(_Poly),
     "cbind": lambda *columns: np.column_stack(np.broadcast_arrays(*columns)),
     "offset": lambda x: x,
 }
+# R keeps functions and columns apart; in patsy a column named `Q` or `log` would hide the function.
+_ALIAS = "r_function_"
+NAMESPACE = FUNCTIONS | {_ALIAS + name: function for name, function in FUNCTIONS.items()}
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,7 @@ class Design:
 
 def bind(formula: str, frame: Any) -> Design:
     """Read `formula` as R would against `frame`."""
-    frame = pd.DataFrame(frame).rename(columns=str)
+    frame = pd.DataFrame(frame.to_pandas() if hasattr(frame, "to_pandas") else frame).rename(columns=str)
     sides = list(_split(formula, "~"))
     if len(sides) != 2 or not all(side.strip() for side in sides):
         raise ValueError(f"A formula reads `response ~ terms`, as in `growth ~ tannin`, not {formula!r}.")
@@ -122,7 +131,18 @@ def quote(column: str) -> str:
     return column if plain else f"Q({column!r})"
 
 
+def unshadow(code: str, columns: Sequence[str]) -> str:
+    """Call by its alias each function that shares its name with a column."""
+
+    def spell(token: re.Match[str]) -> str:
+        hidden = token["role"] == "(" and token["name"] in columns and token["name"] in FUNCTIONS
+        return _ALIAS * hidden + token[0]
+
+    return _TOKEN.sub(spell, code)
+
+
 def unquote(term: str, columns: Sequence[str]) -> str:
+    term = term.replace(_ALIAS, "")
     for column in columns:
         term = term.replace(quote(column), column)
     return term
@@ -198,7 +218,7 @@ def _without_offsets(predictors: str) -> tuple[str, list[str]]:
 
 
 def _evaluate(code: str, rows: pd.DataFrame) -> Any:
-    return patsy.EvalEnvironment([dict(rows.items()), FUNCTIONS]).eval(code)
+    return patsy.EvalEnvironment([dict(rows.items()), NAMESPACE]).eval(unshadow(code, list(rows.columns)))
 
 
 def _complete_rows(frame: pd.DataFrame, used: list[str]) -> pd.DataFrame:
@@ -215,8 +235,7 @@ def _as_in_r(column: pd.Series) -> pd.Series:
     if pd.api.types.is_bool_dtype(column):
         return column.astype(bool)
     if pd.api.types.is_numeric_dtype(column):
-        # Wide enough that `I(x^2)` cannot overflow; whole numbers stay whole for the names of factor levels.
-        return column.astype("int64" if pd.api.types.is_integer_dtype(column) else float)
+        return column.astype(float)  # integers would overflow in `I(x^3)`, and refuse `I(x^-1)`
     if column.dtype.kind in "mM":
         raise DataError(f"`{column.name}` holds times. Turn it into a number, such as days since a start.")
     # R sorts levels as a dictionary does (a, A, b, B); Python would put every capital first.

@@ -128,6 +128,18 @@ def test_any_column_name_stays_a_name(tannin, name, spelling):
     assert fit.params[name] == approx(-1.21666667)
 
 
+@pytest.mark.parametrize("name", ["Q", "I", "exp"])
+def test_a_column_may_share_its_name_with_a_function(tannin, name):
+    fit = lm(f"log(exp(growth)) ~ I({name}^1)", tannin.rename(columns={"tannin": name}))
+    assert fit.params[f"I({name} ** 1)"] == approx(-1.21666667)
+
+
+def test_small_integers_do_not_overflow_and_name_their_levels(tannin):
+    tannin = tannin.assign(tannin=(tannin["tannin"] * 10).astype("int8"), block=[1, 2, 3] * 3)
+    assert lm("growth ~ tannin + I(tannin^2)", tannin).params.iloc[2] == approx(0.00541125541 / 100)
+    assert lm("growth ~ factor(block)", tannin).params["factor(block)[T.3]"] == approx(6 - 25 / 3)
+
+
 def test_the_callers_table_is_left_alone(seeds):
     glm(SEEDS, seeds, "binomial")
     pd.testing.assert_frame_equal(seeds, example_data("germination"))
@@ -138,6 +150,7 @@ def test_the_callers_table_is_left_alone(seeds):
     [
         ("count ~ Extract", "poisson", DataError, "Did you mean `extract`"),
         ("count ~ extract", "poison", ValueError, "Did you mean `poisson`"),
+        ("sample ~ log(count)", "poisson", DataError, "infinite"),
         ("count", "poisson", ValueError, "response ~ terms"),
         ("count ~ sample +", "poisson", ValueError, "cannot be worked out"),
         ("count ~ lg(sample)", "poisson", ValueError, "no function `lg`"),
