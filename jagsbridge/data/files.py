@@ -134,6 +134,9 @@ def _read_json(text: str, where: str) -> Contents:
 
     try:
         parsed = json.loads(text, object_pairs_hook=without_repeats)
+        # JSON can escape half of a surrogate pair, which pandas cannot store.
+        if re.search(r"\\u[dD]", text):
+            json.dumps(parsed, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise DataError(f"{where} is not valid JSON: {error}. Write a missing value as null.") from None
     if isinstance(parsed, dict):

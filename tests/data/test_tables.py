@@ -157,7 +157,13 @@ def test_json_holds_arrays_by_row_or_records(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"y": 1, "y": 2}', "`y` twice"), ('{"y": [NA]}', "line 1"), ("[1]", "no names")]
+    ("text", "message"),
+    [
+        ('{"y": 1, "y": 2}', "`y` twice"),
+        ('{"y": [NA]}', "line 1"),
+        ("[1]", "no names"),
+        (r'{"g": ["\ud800"]}', "not valid"),
+    ],
 )
 def test_faulty_json_is_refused(read, text, message):
     with pytest.raises(DataError, match=message):
