@@ -1,0 +1,171 @@
+"""Model text to syntax tree."""
+
+import math
+import re
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, v_args
+
+from jagsbridge.bugs.source import Source
+from jagsbridge.bugs.tree import (
+    Call,
+    Deterministic,
+    Expression,
+    Loop,
+    Name,
+    Number,
+    Program,
+    Statement,
+    Stochastic,
+    children_of,
+    inputs_of,
+    relations_in,
+)
+from jagsbridge.errors import ModelError
+
+# Every pass recurses over the tree, and Python's stack is finite.
+MAX_NESTING = 100
+
+_HINTS = (
+    (r"\bif\s*\(", "BUGS has no `if` statement. Use ifelse(condition, a, b), or split the loop."),
+    (r"!(?!=)", "JAGS 4 has no `!`. Write `1 - x`, or `x == 0`."),
+    (r"\(\s*[\w.]+\s*=[^=]", "Arguments go by position in BUGS. Remove their names."),
+    (r"\bfunction\b", "This is an R function. Put its body in `model { ... }`."),
+    (r"\)\s*~", "Only a variable can stand before `~`. Transform the data beforehand, or in a data block."),
+    (r"\$", "Name each column by itself, without `table$`."),
+    ("\0|\ufffd", "Save the file as plain UTF-8 text."),
+)
+
+
+@v_args(inline=True)
+class _Build(Transformer[Token, Program]):
+    def program(self, declarations: Any, data: Any, model: tuple[Statement, ...]) -> Program:
+        return Program(model, data or (), declarations or ())
+
+    def data(self, body: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        return body
+
+    def body(self, *parts: Any) -> tuple[Any, ...]:
+        return parts
+
+    declarations = arguments = bounds = body
+
+    def loop(self, keyword: Token, counter: Token, values: Expression, body: Any) -> Loop:
+        return Loop(str(counter), values, body, keyword.line or 0)
+
+    def deterministic(self, target: Name, arrow: Token, expression: Expression) -> Deterministic:
+        return Deterministic(target, expression, None, arrow.line or 0)
+
+    def linked(self, link: Token, target: Name, _: Token, expression: Expression) -> Deterministic:
+        return Deterministic(target, expression, str(link), link.line or 0)
+
+    def stochastic(self, target: Name, distribution: Token, arguments: Any, bounds: Any) -> Stochastic:
+        letter, lower, upper = bounds or ("", None, None)
+        line = distribution.line or 0
+        return Stochastic(target, str(distribution), arguments or (), lower, upper, str(letter), line)
+
+    def chain(self, left: Expression, *rest: Any) -> Expression:
+        operands, last = [left], ""
+        for token, right in zip(rest[::2], rest[1::2], strict=True):
+            operator = "^" if token == "**" else str(token)
+            if last and (operator != last or operator not in ("+", "*")):
+                operands = [Call(last, tuple(operands))]
+            operands.append(right)
+            last = operator
+        return Call(last, tuple(operands)) if last else left
+
+    def negation(self, _: Token, operand: Expression) -> Call:
+        return Call("neg", (operand,))
+
+    def number(self, token: Token) -> Number:
+        if math.isinf(float(token)):
+            raise ModelError(f"line {token.line}: {token} is too large for a number. The limit is 1e308.")
+        return Number(float(token))
+
+    def call(self, function: Token, arguments: tuple[Expression, ...]) -> Call:
+        return Call(str(function), arguments)
+
+    def name(self, token: Token, *subscripts: Expression | None) -> Name:
+        return Name(str(token), subscripts)
+
+
+@cache
+def _parser() -> Lark:
+    grammar = Path(__file__).with_name("grammar.lark").read_text()
+    return Lark(grammar, start=["program", "stochastic"], parser="lalr", transformer=_Build())
+
+
+@lru_cache(maxsize=32)
+def parse(source: Source) -> tuple[Program, str]:
+    """The program, and whatever follows it (WinBUGS keeps data there), on its own line numbers."""
+    end = _end_of_model(source.plain)
+    program: Program = _parse(source, source.plain[:end], "program")
+    _refuse_deep_nesting(program, source)
+    rest = source.plain[end:].lstrip(";")
+    return program, "\n" * source.plain.count("\n", 0, end) + rest if rest.strip() else ""
+
+
+def parse_distribution(text: str) -> Stochastic:
+    """A right-hand side such as `dnorm(0, 1) T(0,)`, on a placeholder target."""
+    source = Source(f"prior ~ {text}")
+    relation: Stochastic = _parse(source, source.plain, "stochastic")
+    return relation
+
+
+def _parse(source: Source, text: str, start: str) -> Any:
+    try:
+        return _parser().parse(text, start=start)
+    except UnexpectedInput as error:
+        raise ModelError(_explain(error, source)) from None
+
+
+def _end_of_model(text: str) -> int:
+    opening = re.search(r"\bmodel\s*\{", text)
+    depth = 0
+    for brace in re.compile("[{}]").finditer(text, opening.start() if opening else len(text)):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            # More code after the closing brace means a stray brace, which the parser then points at.
+            return len(text) if re.search("[~}]", text[brace.end() :]) else brace.end()
+    return len(text)
+
+
+def _explain(error: UnexpectedInput, source: Source) -> str:
+    if not source.plain.strip():
+        return f"There is no code in {source.name}. A model reads `model {{ ... }}`."
+    token: Any = error.char if isinstance(error, UnexpectedCharacters) else getattr(error, "token", "")
+    at_end = getattr(token, "type", "") == "$END"
+    number = max(error.line, 1)
+    line, column = source.lines[number - 1].replace("\t", " "), max(error.column - 1, 0)
+    start = max(0, column - 80)
+    found = "the model ends too early" if at_end else f"unexpected `{token}`"
+    hints = [hint for pattern, hint in _HINTS if re.search(pattern, line)]
+    if not re.search(r"\bmodel\s*\{", source.plain):
+        hints.append("The relations must stand inside `model { ... }`.")
+    for opening, closing in ("()", "[]", "{}"):
+        if excess := source.plain.count(opening) - source.plain.count(closing):
+            hints.append(f"There is a `{opening if excess > 0 else closing}` without its partner.")
+    hints.append("Check this line and the end of the one before.")
+    return (
+        f"Syntax error in {source.name}, line {number}: {found}.\n"
+        f"    {line[start : column + 80].rstrip()}\n    {' ' * (column - start)}^\n{hints[0]}"
+    )
+
+
+def _refuse_deep_nesting(program: Program, source: Source) -> None:
+    try:
+        relations = list(relations_in(program.data + program.model))
+    except RecursionError:
+        raise ModelError(f"The loops of {source.name} nest more than {MAX_NESTING} deep.") from None
+    for relation, loops in relations:
+        layer = [relation.target, *inputs_of(relation), *(loop.values for loop in loops)]
+        for _ in range(MAX_NESTING - len(loops)):
+            if not (layer := [child for part in layer for child in children_of(part)]):
+                break
+        else:
+            raise ModelError(
+                f"{source.at(relation.line)}: this nests more than {MAX_NESTING} deep. "
+                "Give parts of it their own names."
+            )

@@ -1,0 +1,63 @@
+"""A model's text as the user has it, and quotations from it."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+from jagsbridge.errors import ModelError
+
+# What typesetting turns BUGS into. Each stands for one character, so that columns stay put.
+_TYPESET = str.maketrans(
+    dict.fromkeys("\u223c\u02dc\uff5e\u2053", "~")
+    | dict.fromkeys("\u2212\u2010\u2011\u2012\u2013\u2014", "-")
+    | dict.fromkeys("\ufeff\u00a0\u200b\u2009\u202f\x1a", " ")
+    | dict.fromkeys("\u2217\u00d7", "*")
+    | {"\u02c6": "^"}
+)
+_LIGATURES = str.maketrans({"\ufb00": "ff", "\ufb01": "fi", "\ufb02": "fl", "\u2190": "<-"})
+_COMMENT = re.compile(r"#[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LONGEST_QUOTE = 100
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    name: str = "the model"
+
+    @cached_property
+    def plain(self) -> str:
+        """The text with typeset characters made plain and comments blanked."""
+        text = re.sub(r"\r\n?", "\n", self.text).translate(_TYPESET).translate(_LIGATURES)
+        return _COMMENT.sub(lambda comment: re.sub(r"[^\n]", " ", comment[0]), text)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.plain.split("\n")
+
+    def at(self, line: int) -> str:
+        """The opening of a message about a line."""
+        if not 0 < line <= len(self.lines):
+            return self.name
+        quote = " ".join(self.lines[line - 1].split()).rstrip(";")
+        if len(quote) > _LONGEST_QUOTE:
+            quote = quote[:_LONGEST_QUOTE] + " ..."
+        return f"line {line}, `{quote}`"
+
+
+def read_source(model_file: str | PathLike[str] | None, model_code: str | None) -> Source:
+    if (model_file is None) == (model_code is None):
+        raise ValueError("Give the model in exactly one way: a path as model_file, or text as model_code.")
+    if model_file is None:
+        if not isinstance(model_code, str):
+            raise ValueError("model_code must be the model's text. Give a path as model_file.")
+        return Source(model_code)
+    if isinstance(model_file, str) and "{" in model_file and re.search("~|<-", model_file):
+        raise ValueError("model_file is a path, but this is a model's text. Pass it as model_code=...")
+    path = Path(model_file).expanduser()
+    try:
+        # BUGS code is ASCII, so bytes of another encoding can only spoil comments.
+        return Source(path.read_text(encoding="utf-8", errors="replace"), path.name)
+    except OSError as error:
+        raise ModelError(f"Cannot read the model file {path}: {error.strerror}. Check the path.") from None

@@ -1,0 +1,201 @@
+"""The syntax tree of a BUGS model, and the walks over it that every pass shares."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+
+
+@dataclass(frozen=True)
+class Name:
+    """A variable or a loop counter. A subscript of None is an empty one, as in `x[i, ]`."""
+
+    text: str
+    subscripts: tuple["Expression | None", ...] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or an operator. `+` and `*` take any number of arguments; unary minus is `neg`."""
+
+    function: str
+    arguments: tuple["Expression", ...]
+
+
+type Expression = Number | Name | Call
+
+
+@dataclass(frozen=True)
+class Deterministic:
+    target: Name
+    expression: Expression
+    link: str | None = None
+    line: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Stochastic:
+    target: Name
+    distribution: str
+    arguments: tuple[Expression, ...]
+    lower: Expression | None = None
+    upper: Expression | None = None
+    # The letter before the bounds: JAGS's T, or WinBUGS's I or C. Empty without bounds.
+    bounds_letter: str = ""
+    line: int = field(default=0, compare=False)
+
+
+type Relation = Deterministic | Stochastic
+
+
+@dataclass(frozen=True)
+class Loop:
+    counter: str
+    values: Expression
+    body: tuple["Statement", ...]
+    line: int = field(default=0, compare=False)
+
+
+type Statement = Relation | Loop
+
+
+@dataclass(frozen=True)
+class Program:
+    model: tuple[Statement, ...]
+    data: tuple[Statement, ...] = ()
+    # The `var` block: each subscript is a size.
+    declarations: tuple[Name, ...] = ()
+
+
+def call(function: str, *arguments: Expression) -> Call:
+    return Call(function, arguments)
+
+
+def relations_in(
+    statements: Iterable[Statement], loops: tuple[Loop, ...] = ()
+) -> Iterator[tuple[Relation, tuple[Loop, ...]]]:
+    """Each relation with the loops around it, outermost first."""
+    for statement in statements:
+        if isinstance(statement, Loop):
+            yield from relations_in(statement.body, (*loops, statement))
+        else:
+            yield statement, loops
+
+
+def inputs_of(relation: Relation) -> tuple[Expression, ...]:
+    """The expressions on the right-hand side."""
+    if isinstance(relation, Deterministic):
+        return (relation.expression,)
+    return (*relation.arguments, *(bound for bound in (relation.lower, relation.upper) if bound))
+
+
+def children_of(expression: Expression) -> tuple[Expression, ...]:
+    match expression:
+        case Name(_, subscripts):
+            return tuple(subscript for subscript in subscripts if subscript)
+        case Call(_, arguments):
+            return arguments
+    return ()
+
+
+def walk(*expressions: Expression) -> Iterator[Expression]:
+    """Every part of the expressions, subscripts included."""
+    pending = list(reversed(expressions))
+    while pending:
+        yield (expression := pending.pop())
+        pending.extend(reversed(children_of(expression)))
+
+
+def names_in(*expressions: Expression) -> set[str]:
+    return {part.text for part in walk(*expressions) if isinstance(part, Name)}
+
+
+def parts_of(relation: Relation, loops: tuple[Loop, ...] = ()) -> Iterator[Expression]:
+    return walk(relation.target, *inputs_of(relation), *(loop.values for loop in loops))
+
+
+def calls_in(relation: Relation, loops: tuple[Loop, ...] = ()) -> Iterator[Call]:
+    return (part for part in parts_of(relation, loops) if isinstance(part, Call))
+
+
+def free_names(relation: Relation, loops: tuple[Loop, ...]) -> set[str]:
+    """The variables that a relation and its loops mention, without the counters."""
+    mentioned = {part.text for part in parts_of(relation, loops) if isinstance(part, Name)}
+    return mentioned - {loop.counter for loop in loops}
+
+
+def variables_in(program: Program) -> set[str]:
+    sizes = names_in(*(size for declared in program.declarations for size in children_of(declared)))
+    return sizes.union(*(free_names(*found) for found in relations_in(program.data + program.model)))
+
+
+def targets_in(statements: Iterable[Statement]) -> set[str]:
+    return {relation.target.text for relation, _ in relations_in(statements)}
+
+
+def ancestors_of(
+    names: Iterable[str], statements: Iterable[Statement], through_random: bool = True
+) -> set[str]:
+    """The names, and every variable that their definitions lead back to."""
+    parents: dict[str, set[str]] = {}
+    for relation, loops in relations_in(statements):
+        if through_random or isinstance(relation, Deterministic):
+            parents.setdefault(relation.target.text, set()).update(free_names(relation, loops))
+    found: set[str] = set()
+    frontier = set(names)
+    while frontier:
+        found |= frontier
+        frontier = set().union(*(parents.get(name, ()) for name in frontier)) - found
+    return found
+
+
+def random_relations(statements: Iterable[Statement]) -> list[Stochastic]:
+    return [relation for relation, _ in relations_in(statements) if isinstance(relation, Stochastic)]
+
+
+def childless(statements: tuple[Statement, ...]) -> set[str]:
+    """The stochastic variables that no other stochastic variable depends on: the likely responses."""
+    random = random_relations(statements)
+    inputs = set().union(*(names_in(*inputs_of(relation)) - {relation.target.text} for relation in random))
+    return {relation.target.text for relation in random} - ancestors_of(
+        inputs, statements, through_random=False
+    )
+
+
+def map_relations(
+    statements: Iterable[Statement], change: Callable[[Relation], Relation | None]
+) -> tuple[Statement, ...]:
+    """The statements with each relation changed, or dropped for None. A loop left empty goes too."""
+    changed = (
+        replace(s, body=map_relations(s.body, change)) if isinstance(s, Loop) else change(s)
+        for s in statements
+    )
+    return tuple(s for s in changed if s and not (isinstance(s, Loop) and not s.body))
+
+
+def defining(statements: Iterable[Statement], names: set[str]) -> tuple[Statement, ...]:
+    return map_relations(statements, lambda relation: relation if relation.target.text in names else None)
+
+
+def map_names(expression: Expression, change: Callable[[Name], Expression]) -> Expression:
+    match expression:
+        case Name(text, subscripts):
+            return change(Name(text, tuple(part and map_names(part, change) for part in subscripts)))
+        case Call(function, arguments):
+            return Call(function, tuple(map_names(argument, change) for argument in arguments))
+    return expression
+
+
+def map_statement[S: Statement](statement: S, change: Callable[[Name], Expression]) -> S:
+    """The statement with `change` applied to every name in it. Targets must remain names."""
+    changes: dict[str, object] = {}
+    for key, value in vars(statement).items():
+        if isinstance(value, Number | Name | Call):
+            changes[key] = map_names(value, change)
+        elif isinstance(value, tuple):
+            apply = map_statement if key == "body" else map_names
+            changes[key] = tuple(apply(part, change) for part in value)
+    return replace(statement, **changes)  # type: ignore[arg-type]
