@@ -7,3 +7,5 @@ type FloatArray = NDArray[np.float64]
 type IntArray = NDArray[np.intp]
 type BoolArray = NDArray[np.bool_]
 type Values = dict[str, FloatArray]
+
+SAMPLE_DIMS = ("chain", "draw")

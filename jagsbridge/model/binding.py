@@ -1,0 +1,81 @@
+"""Join a program to the data that it uses."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.bugs.source import Source
+from jagsbridge.bugs.tree import Program, random_relations, targets_in, variables_in
+from jagsbridge.data.variable import Variable
+from jagsbridge.errors import ModelError
+from jagsbridge.model.axes import Axes
+from jagsbridge.model.checks.indices import bad_index_error
+from jagsbridge.model.checks.inputs import check_alignment, check_responses, fitted_ranks, inferred_limits
+from jagsbridge.model.checks.structure import check_structure
+from jagsbridge.model.checks.values import check_values
+from jagsbridge.model.model import Model
+from jagsbridge.model.unroll import MAX_CELLS, BadIndex, TooLarge, Unfollowed, unroll
+from jagsbridge.model.vocabulary import first_unfollowed
+
+
+def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: Generator) -> Model:
+    """Take what the program uses from the inputs, infer its loop limits and run its data block."""
+    data = {name: inputs[name] for name in sorted(variables_in(program)) if name in inputs}
+    data = fitted_ranks(source, program, data)
+    check_responses(source, program, data, inputs.keys())
+    axes = Axes(program, data)
+    check_alignment(axes)
+    data = data | plain(inferred_limits(source, axes, inputs.keys()))
+    if program.data:
+        before = _unrolled(Model(source, Program(program.data, (), program.declarations), data, axes))
+        if before.graph is None:
+            if random_relations(program.data):
+                raise ModelError(
+                    f"The data block cannot be run once for all chains: {before.obstacle}. Make these data in Python."
+                )
+            return replace(before, program=program)
+        check_structure(before)
+        check_values(before)
+        values = before.graph.simulate({}, rng, 1)
+        made = targets_in(program.data) & values.keys()
+        data = plain({name: values[name].reshape(before.graph.shapes[name]) for name in made}) | {
+            name: variable for name, variable in data.items() if name not in made
+        }
+    return _unrolled(Model(source, replace(program, data=()), data, axes))
+
+
+def rebind(source: Source, program: Program, data: dict[str, Variable]) -> Model:
+    """The model of a fit again, from the data that binding once gave."""
+    if not targets_in(program.data) <= data.keys():
+        return Model(source, program, data, Axes(program, data), None, "its data block cannot be followed")
+    return _unrolled(Model(source, replace(program, data=()), data, Axes(program, data)))
+
+
+def plain(values: Mapping[str, FloatArray | int]) -> dict[str, Variable]:
+    return {
+        name: Variable(np.array(value, dtype=float), (None,) * np.ndim(value))
+        for name, value in values.items()
+    }
+
+
+def _unrolled(model: Model) -> Model:
+    program = model.program
+    used = variables_in(replace(program, declarations=()))
+    declared = [name for name in program.declarations if name.text in used]
+    try:
+        if found := first_unfollowed(program.model):
+            raise Unfollowed(*found)
+        graph = unroll(program.model, declared, {name: found.values for name, found in model.data.items()})
+    except Unfollowed as obstacle:
+        return replace(model, obstacle=f"in {model.source.at(obstacle.line)}, {obstacle.reason}")
+    except BadIndex as index:
+        raise bad_index_error(model, index) from None
+    except TooLarge as size:
+        raise ModelError(
+            f"{model.source.at(size.line)}: this makes {size.cells:,.0f} nodes, and the limit is {MAX_CELLS:,}, "
+            "since JAGS would run out of memory or crash. Check the loop limits and the subscripts."
+        ) from None
+    return replace(model, graph=graph)

@@ -1,0 +1,1 @@
+"""Mistakes in a model or its data, found before sampling and told in the user's terms."""

@@ -1,0 +1,168 @@
+"""Whether the names, ranks and labels of the data suit the model, and the loop limits that they imply."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from jagsbridge.bugs.printer import expression_text
+from jagsbridge.bugs.source import Source
+from jagsbridge.bugs.tree import (
+    Name,
+    Program,
+    childless,
+    free_names,
+    parts_of,
+    random_relations,
+    relations_in,
+    targets_in,
+    variables_in,
+)
+from jagsbridge.data.variable import Variable
+from jagsbridge.errors import DataError, ModelError, did_you_mean, listing, near_matches, warn
+from jagsbridge.model.axes import LEVELS, Axes, Axis
+
+CATEGORICAL_REMEDY = (
+    "If these are group IDs, make the column Categorical (`.astype('category')`) to number them 1..K."
+)
+
+
+def fitted_ranks(source: Source, program: Program, data: Mapping[str, Variable]) -> dict[str, Variable]:
+    """The data with axes of length 1 added or dropped to suit the model's subscripts."""
+    fitted, first_use = dict(data), {name.text: (name, 0) for name in program.declarations if name.subscripts}
+    for relation, loops in relations_in(program.data + program.model):
+        for use in parts_of(relation, loops):
+            if not isinstance(use, Name) or not use.subscripts:
+                continue
+            where, name, rank = source.at(relation.line), use.text, len(use.subscripts)
+            if any(name == loop.counter for loop in loops):
+                raise ModelError(f"{where}: `{name}` is a loop's counter, so it takes no subscripts.")
+            earlier, line = first_use.setdefault(name, (use, relation.line))
+            if len(earlier.subscripts) != rank:
+                raise ModelError(
+                    f"{where}: `{expression_text(use)}` has {rank} subscript(s), but `{expression_text(earlier)}` "
+                    f"{f'on line {line}' if line else 'as declared'} has {len(earlier.subscripts)}. "
+                    "Give it the same number everywhere."
+                )
+            if name in fitted and fitted[name].values.ndim != rank:
+                fitted[name] = _with_rank(fitted[name], use, where)
+    return fitted
+
+
+def _with_rank(variable: Variable, use: Name, where: str) -> Variable:
+    values, rank = variable.values, len(use.subscripts)
+    if values.size == 1:
+        return replace(variable, values=values.reshape((1,) * rank), axes=(None,) * rank)
+    long_axes = [axis for axis, length in enumerate(values.shape) if length > 1]
+    if len(long_axes) == rank:
+        return replace(
+            variable, values=values.squeeze(), axes=tuple(variable.axes[axis] for axis in long_axes)
+        )
+    remedy = "Reshape a long table with `wide()`" if values.ndim < rank else "Pass one column"
+    raise DataError(
+        f"{where}: `{expression_text(use)}` has {rank} subscript(s), but `{use.text}` in the data has "
+        f"{values.ndim} dimension(s), of shape {values.shape}. {remedy}, or change the subscripts."
+    )
+
+
+def check_responses(
+    source: Source, program: Program, data: Collection[str], offered: Collection[str]
+) -> None:
+    """A response under another name would leave its parameters to be drawn from the prior."""
+    unused = set(offered) - set(data)
+    if not unused:
+        return
+    random = random_relations(program.model)
+    supplied = {*data, *targets_in(program.data)}
+    is_prior = not any(relation.target.text in supplied for relation in random)
+    responses = childless(program.model) - supplied
+    for relation in random:
+        if (name := relation.target.text) in responses:
+            matches = [other for other in sorted(unused) if _bare(other) == _bare(name)]
+            if matches := matches or (near_matches(name, unused) if is_prior else []):
+                raise DataError(
+                    f"{source.at(relation.line)}: the data have no `{name}`, so it would be drawn from the prior. "
+                    f"Did you mean `{matches[0]}`? Give the two the same name, or drop `{matches[0]}` from the data."
+                )
+    if is_prior and responses:
+        warn(
+            f"No node of the model is observed, so the draws will come from the prior. The model has "
+            f"{listing(sorted(responses))}; the data's unused names are {listing(sorted(unused))}."
+        )
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def check_alignment(axes: Axes) -> None:
+    """JAGS matches inputs by position, so labels in another order would pair the wrong rows."""
+    labels = dict(axes.own_labels())
+    for family in axes.families:
+        distinct: list[Axis] = []
+        for axis in sorted(set(family) & labels.keys()):
+            if not any(labels[axis].equals(labels[other]) for other in distinct):
+                distinct.append(axis)
+        for one, other in combinations(distinct, 2):
+            left, right = labels[one], labels[other]
+            if len(left) == len(right) and (a := left.tolist()) != (b := right.tolist()) and set(a) == set(b):
+                at = next(
+                    position for position, pair in enumerate(zip(a, b, strict=True)) if pair[0] != pair[1]
+                )
+                raise DataError(
+                    f"{_describe(one)} and {_describe(other)} share an index in the model, and hold the same labels "
+                    f"in different orders: position {at + 1} is {a[at]!r} in one and {b[at]!r} in the other. "
+                    "Put them in one order with `.reindex()`, or pass `.to_numpy()` to match them by position."
+                )
+
+
+def _describe(axis: Axis) -> str:
+    name, position = axis
+    kind = {LEVELS: "levels", 0: "rows", 1: "columns"}.get(position, f"cells on axis {position + 1}")
+    return f"the {kind} of `{name}`"
+
+
+def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dict[str, int]:
+    """Values for the names that nothing defines, which must all be loop limits that the data settle."""
+    program = axes.program
+    defined = {*axes.data, *targets_in(program.data + program.model)}
+    absent = variables_in(program) - defined
+    # A misspelt column also leaves its loop's limit unknown, so it is reported first.
+    ordered = sorted(absent, key=lambda name: (bool(axes.ending_at(name)), name))
+    limits = {}
+    for name in ordered:
+        uses = (
+            r.line for r, loops in relations_in(program.data + program.model) if name in free_names(r, loops)
+        )
+        where, lengths = source.at(next(uses, 0)), axes.lengths_for(name)
+        if not lengths:
+            hint = (
+                did_you_mean(name, {*offered, *defined})
+                or f" The data have: {listing(list(offered), 10) or 'nothing'}."
+            )
+            raise DataError(
+                f"{where}: `{name}` is neither in the data nor defined by the model.{hint} Supply or define it."
+            )
+        if len(set(lengths.values())) > 1:
+            found = [f"{_describe(axis)} number {length}" for axis, length in lengths.items()]
+            raise DataError(
+                f"{where}: `{name}` is not given, and cannot be inferred, since {listing(found)}. "
+                f"Make their lengths agree, or put `{name}` in the data."
+            )
+        for (variable, position), length in lengths.items():
+            if position == LEVELS:
+                _check_codes(where, name, variable, axes.data[variable], length)
+        limits[name] = max(lengths.values())
+    return limits
+
+
+def _check_codes(where: str, limit: str, name: str, variable: Variable, length: int) -> None:
+    codes = np.unique(variable.values[~np.isnan(variable.values)])
+    if variable.levels is None and (len(codes) != length or codes[0] != 1):
+        raise DataError(
+            f"{where}: `{limit}` is not given, and `{name}` is used as an index, but its values "
+            f"({listing([f'{code:g}' for code in codes[:5]], total=len(codes))}) are not 1..K. "
+            f"{CATEGORICAL_REMEDY} If they are positions, put `{limit}` in the data."
+        )

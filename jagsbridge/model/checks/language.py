@@ -1,0 +1,173 @@
+"""Mistakes that show in the model's text: unknown words, WinBUGS forms and misleading spellings."""
+
+import re
+from collections.abc import Sequence
+
+from jagsbridge.bugs.printer import expression_text
+from jagsbridge.bugs.source import Source
+from jagsbridge.bugs.tree import (
+    Call,
+    Deterministic,
+    Name,
+    Program,
+    Stochastic,
+    ancestors_of,
+    calls_in,
+    names_in,
+    random_relations,
+    relations_in,
+)
+from jagsbridge.errors import ModelError, did_you_mean, warn
+from jagsbridge.model.model import Model
+from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
+
+_CENSORING = (
+    "For censoring, leave the censored values of y missing, and add `censored[i] ~ dinterval(y[i], limit[i])`, "
+    "with censored[i] given as 1 above the limit and 0 below."
+)
+_SPATIAL = "Write the field as `dmnorm` with a proper precision matrix, such as tau * (D - rho * W)."
+_WINBUGS_ONLY = {
+    "dflat": "JAGS needs proper priors. Write a wide one, such as `dnorm(0, 1.0E-6)` or `dunif(-1000, 1000)`.",
+    "dloglik": "Use the zeros trick: `zeros[i] ~ dpois(C - loglik[i])`, with zeros as data and C a large constant.",
+    "car.normal": _SPATIAL,
+    "car.l1": _SPATIAL,
+    "car.proper": _SPATIAL,
+    "cut": "Fit the first model alone, and pass its draws or their summary to the second as data.",
+    "ranked": "Write `sorted <- sort(x)`, and then `sorted[k]`.",
+}
+_MODULES = {"mexp": "msm", "dmstate": "msm", "dpick": "mix"}
+_MODULES |= {
+    name: found.module for name, found in DISTRIBUTIONS.items() if found.module not in ("bugs", "glm")
+}
+_OTHER_SPELLINGS = {
+    "normal": "dnorm", "gaussian": "dnorm", "poisson": "dpois", "bernoulli": "dbern", "binomial": "dbin",
+    "uniform": "dunif", "dmvnorm": "dmnorm", "ln": "log", "expit": "ilogit",
+    "inv_logit": "ilogit", "lgamma": "loggam", "solve": "inverse",
+}  # fmt: skip
+_LIKE_A_SPREAD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
+
+
+def check_language(source: Source, program: Program, modules: Sequence[str]) -> None:
+    if not program.model:
+        raise ModelError(f"The model block of {source.name} is empty. Add at least one relation.")
+    for relation, loops in relations_in(program.data + program.model):
+        where = source.at(relation.line)
+        if isinstance(relation, Stochastic):
+            _check_distribution(where, relation, modules)
+            _warn_of_spread(where, relation)
+        elif relation.link and relation.link not in INVERSE_LINKS:
+            raise ModelError(
+                f"{where}: `{relation.link}` is not a link function.{did_you_mean(relation.link, INVERSE_LINKS)} "
+                f"Only {', '.join(INVERSE_LINKS)} can stand on the left; invert any other on the right."
+            )
+        if any(relation.target.text == loop.counter for loop in loops):
+            raise ModelError(
+                f"{where}: `{relation.target.text}` is a loop's counter. Give the node another name."
+            )
+        for call in calls_in(relation, loops):
+            _check_function(where, call, modules)
+    _warn_of_ranges(source, program)
+
+
+def _check_word(where: str, kind: str, word: str, known: Sequence[str], modules: Sequence[str]) -> None:
+    if word in _WINBUGS_ONLY:
+        raise ModelError(f"{where}: WinBUGS's `{word}` is not in JAGS. {_WINBUGS_ONLY[word]}")
+    if word in _MODULES and _MODULES[word] not in modules:
+        raise ModelError(f'{where}: `{word}` is in a further JAGS module. Pass modules=["{_MODULES[word]}"].')
+    # A module that we do not know may bring any word.
+    if (
+        word not in known
+        and word not in _MODULES
+        and set(modules) <= {"bugs", "dic", "glm", *_MODULES.values()}
+    ):
+        usual = _OTHER_SPELLINGS.get(word.lower())
+        hint = f" Did you mean `{usual}`?" if usual else did_you_mean(word, known)
+        raise ModelError(
+            f"{where}: JAGS has no {kind} `{word}`.{hint or ' The JAGS manual lists those that it has.'}"
+        )
+
+
+def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]) -> None:
+    name = relation.distribution
+    if name in INVERSE_LINKS or (
+        name in FUNCTIONS and not name.startswith("d") and name not in DISTRIBUTIONS
+    ):
+        raise ModelError(f"{where}: `{name}` is a function, not a distribution. Write `<-` in place of `~`.")
+    _check_word(where, "distribution", name, list(DISTRIBUTIONS), modules)
+    if relation.bounds_letter == "C":
+        raise ModelError(f"{where}: JAGS has no `C(,)`. {_CENSORING}")
+    distribution = DISTRIBUTIONS.get(name)
+    if not relation.arguments or (
+        distribution and len(distribution.parameters_for(len(relation.arguments))) != len(relation.arguments)
+    ):
+        expected = (
+            ", ".join(parameter.name for parameter in distribution.parameters) if distribution else "..."
+        )
+        raise ModelError(
+            f"{where}: {name} is given {len(relation.arguments)} parameter(s). Write {name}({expected})."
+        )
+
+
+def _check_function(where: str, call: Call, modules: Sequence[str]) -> None:
+    name, given = call.function, len(call.arguments)
+    if name == "rank" and given == 2:
+        raise ModelError(
+            f"{where}: JAGS's `rank` takes only the vector. Write `ranks <- rank(x)`, and then `ranks[k]`."
+        )
+    if name in DISTRIBUTIONS and (name not in FUNCTIONS or FUNCTIONS[name].arity == given + 1):
+        raise ModelError(f"{where}: `{name}` is a distribution here. Write `~` in place of `<-`.")
+    _check_word(where, "function", name, list(FUNCTIONS), modules)
+    if name in FUNCTIONS and (arity := FUNCTIONS[name].arity) not in (None, given):
+        raise ModelError(f"{where}: `{name}` takes {arity} argument(s), and is given {given}.")
+
+
+def _warn_of_spread(where: str, relation: Stochastic) -> None:
+    match relation:
+        case Stochastic(_, "dnorm" | "dlnorm" | "dt", (_, Name(name) as spread, *_)):
+            if _LIKE_A_SPREAD.search(name) and not re.search("inv|prec|tau", name, re.IGNORECASE):
+                warn(
+                    f"{where}: the second argument of {relation.distribution} is a precision, 1 / variance, but "
+                    f"`{name}` is named like a standard deviation. If it is one, write "
+                    f"`pow({expression_text(spread)}, -2)`."
+                )
+
+
+def _warn_of_ranges(source: Source, program: Program) -> None:
+    found: dict[tuple[int, Call], None] = {}
+    for relation, loops in relations_in(program.data + program.model):
+        found |= {(relation.line, call): None for call in calls_in(relation)}
+        for loop in loops:
+            found |= {
+                (loop.line, call): None for call in calls_in(Deterministic(relation.target, loop.values))
+            }
+    for line, call in found:
+        first, last = call.arguments[0], call.arguments[-1]
+        span = next((end for end in (first, last) if isinstance(end, Call) and end.function == ":"), None)
+        if span is None or call.function not in ("+", "-", "*", "/"):
+            continue
+        text = expression_text(span)
+        if f"({text})".replace(" ", "") in "".join(source.lines[line - 1].split()):
+            continue
+        start, stop = span.arguments
+        if span is first:
+            stop = Call(call.function, (stop, *call.arguments[1:]))
+        else:
+            start = Call(call.function, (*call.arguments[:-1], start))
+        warn(
+            f"{source.at(line)}: JAGS reads this as `{expression_text(call).replace(text, f'({text})', 1)}`, "
+            f"where WinBUGS reads `{expression_text(Call(':', (start, stop)))}`. Add brackets to say which you mean."
+        )
+
+
+def check_bounds_letters(model: Model) -> None:
+    """JAGS takes WinBUGS's `I(,)` only on fixed parameters, where censoring and truncation agree."""
+    random = random_relations(model.program.model)
+    unknown = {relation.target.text for relation in random} - set(model.responses)
+    for relation in random:
+        if relation.bounds_letter == "I" and unknown & ancestors_of(
+            names_in(*relation.arguments), model.program.model, through_random=False
+        ):
+            raise ModelError(
+                f"{model.source.at(relation.line)}: in WinBUGS `I(,)` can mean censoring or truncation, and JAGS "
+                f"needs to be told which. For truncation, write `T(,)` in its place. {_CENSORING}"
+            )

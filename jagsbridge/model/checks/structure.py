@@ -1,0 +1,158 @@
+"""Whether every cell that is read is defined exactly once, and not in terms of itself."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import numpy as np
+
+from jagsbridge.arrays import BoolArray, IntArray
+from jagsbridge.bugs.tree import Name, children_of, names_in, parts_of
+from jagsbridge.errors import DataError, ModelError, listing, warn
+from jagsbridge.model.checks.inputs import CATEGORICAL_REMEDY
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph
+from jagsbridge.model.model import Model
+from jagsbridge.model.order import IN_CYCLE
+
+# JAGS walks a chain of deterministic nodes recursively, and overflows its stack on a longer one.
+MAX_RECURSION = 50_000
+
+
+def node_name(graph: Graph, name: str, cell: int) -> str:
+    shape = graph.shapes[name]
+    return f"{name}[{','.join(str(at + 1) for at in np.unravel_index(cell, shape))}]" if shape else name
+
+
+def check_structure(model: Model) -> None:
+    graph = model.followed("Checking")
+    definitions: dict[str, list[Block]] = defaultdict(list)
+    for block in graph.blocks:
+        definitions[block.name].append(block)
+        _check_against_data(model, block)
+    for blocks in definitions.values():
+        _check_defined_once(model, graph, blocks)
+    available = graph.marks(graph.blocks)
+    for name in model.data:
+        available[name] |= ~np.isnan(graph.known[name][0])
+    for block in graph.blocks:
+        for reference, cells in block.reads:
+            # With a random subscript, which cells are read depends on its distribution, and JAGS decides.
+            if reference in block.cells and not (found := available[reference.text][cells]).all():
+                raise _undefined(model, graph, block, reference.text, np.unique(cells[~found]))
+    _check_recursions(model, graph)
+
+
+def _check_against_data(model: Model, block: Block) -> None:
+    if (name := block.name) not in model.data:
+        return
+    given = ~np.isnan(model.data[name].values.ravel()[block.target])
+    if not block.is_random and given.any():
+        raise DataError(
+            f"{model.at(block)}: the model computes `{name}`, but the data give it too"
+            f"{model.within(name, block.target[given][0])}. Drop or rename it in the data. To observe it, use `~`."
+        )
+    if (partly := given.any(axis=1) & ~given.all(axis=1)).any():
+        cells = block.target[partly][~given[partly]]
+        raise DataError(
+            f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and JAGS cannot observe part of a "
+            f"multivariate node. Make the whole node missing, or write it as conditional parts.{model.others(name, cells)}"
+        )
+
+
+def _check_defined_once(model: Model, graph: Graph, blocks: list[Block]) -> None:
+    counts = np.bincount(np.concatenate([block.target.ravel() for block in blocks]))
+    if counts.max() < 2:
+        return
+    cell = int(np.argmax(counts > 1))
+    first, *later = (block for block in blocks if (block.target == cell).any())
+    node = node_name(graph, first.name, cell)
+    if not later:
+        raise ModelError(
+            f"{model.at(first)}: `{node}` is defined {counts[cell]} times, once in each pass through a loop. "
+            "Give it the loop's counter as a subscript, or move it out of the loop."
+        )
+    remedy = "A node has one definition, so remove or rename one."
+    if first.is_random != later[0].is_random:
+        remedy += (
+            " WinBUGS lets a model compute a variable and then observe it, as with a transformed response or the "
+            "zeros trick. In JAGS, move the `<-` line into a `data { ... }` block before the model."
+        )
+    raise ModelError(f"{model.at(later[0])}: `{node}` is already defined in {model.at(first)}. {remedy}")
+
+
+def _undefined(model: Model, graph: Graph, block: Block, name: str, cells: IntArray) -> Exception:
+    if name in model.data:
+        return DataError(
+            f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and the model reads it. Only a node "
+            f"with a distribution can be imputed: drop the row, fill it in, or give `{name}` one with `~`."
+            f"{model.others(name, cells)}"
+        )
+    return ModelError(
+        f"{model.at(block)}: this reads {listing([node_name(graph, name, cell) for cell in cells[:3]], total=len(cells))}, "
+        f"which nothing defines. Check the limits of the loop that defines `{name}`. {CATEGORICAL_REMEDY}"
+    )
+
+
+def _check_recursions(model: Model, graph: Graph) -> None:
+    for stage in (stage for stage in graph.stages if stage.is_recursive):
+        stuck = [
+            block
+            for block, levels in zip(stage.blocks, stage.levels, strict=True)
+            if (levels == IN_CYCLE).any()
+        ]
+        # A random subscript may reach fewer cells than we must assume.
+        is_certain = all(
+            ref in block.cells for block in stuck for ref, _ in block.reads if ref.text in stage.names
+        )
+        if stuck and is_certain:
+            lines = sorted({block.relation.line for block in stuck})
+            raise ModelError(
+                f"{model.at(stuck[0])}: there is a cycle, as `{stuck[0].name}` depends on itself through "
+                f"{listing(sorted({block.name for block in stuck}))} (lines {listing(lines)}). A BUGS model states relations, "
+                "not steps: give the new value a name or a subscript of its own."
+            )
+        if stage.depth > MAX_RECURSION and not any(block.is_random for block in stage.blocks):
+            raise ModelError(
+                f"{model.at(stage.blocks[-1])}: this recursion is {stage.depth:,} deep, and JAGS crashes on those far "
+                f"beyond {MAX_RECURSION:,}. Write it in closed form, use `sum`, or compute it in Python."
+            )
+
+
+def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
+    graph = model.followed("Checking")
+    touched = graph.marks(graph.blocks)
+    looped: dict[tuple[str, int], Block] = {}
+    for block in graph.blocks:
+        # What loop limits and subscripts on the left read is not recorded.
+        skipped = {
+            *read_elsewhere,
+            *names_in(*children_of(block.relation.target), *(loop.values for loop in block.loops)),
+        }
+        touched |= {name: np.ones_like(touched[name]) for name in skipped & model.data.keys()}
+        for reference, cells in block.reads:
+            touched[reference.text][cells] = True
+        for part in parts_of(block.relation):
+            if isinstance(part, Name) and part.text in model.data:
+                for axis, subscript in enumerate(part.subscripts):
+                    if isinstance(subscript, Name) and subscript.text in block.counters:
+                        looped.setdefault((part.text, axis), block)
+    for (name, axis), block in sorted(looped.items(), key=lambda item: item[0][0] not in model.responses):
+        if touched[name].all() or not touched[name].any():
+            continue
+        values = model.data[name].values
+        used = _along(touched[name].reshape(values.shape), axis)
+        unused = ~used & _along(~np.isnan(values), axis)
+        if axis or name not in model.responses:
+            # Lagged covariates, and the occasion of marking, are rightly skipped at the start.
+            unused[: np.flatnonzero(used)[-1]] = False
+        if (rows := np.flatnonzero(unused)).size:
+            warn(
+                f"{model.at(block)}: the loop leaves {len(rows):,} of the {len(used):,} {'columns' if axis else 'rows'} of "
+                f"`{name}` unused: {listing([model.label(name, axis, row) for row in rows[:3]], total=len(rows))}. "
+                "Check its limits, or leave them out of the data to have them inferred."
+            )
+            return
+
+
+def _along(flags: BoolArray, axis: int) -> BoolArray:
+    return np.asarray(np.moveaxis(flags, axis, 0).reshape(flags.shape[axis], -1).any(axis=1))

@@ -1,0 +1,149 @@
+"""Whether known values lie where their distributions allow. JAGS's conjugate samplers do not look."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.bugs.printer import expression_text
+from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, inputs_of, names_in, relations_in
+from jagsbridge.errors import DataError, ModelError, listing
+from jagsbridge.model.distribution import outside, per_instance
+from jagsbridge.model.evaluate import Block, Scope
+from jagsbridge.model.model import Model
+
+_CODES_ARE_FINE = ("==", "!=", "equals", "max", "length", "dim")
+_CATEGORICAL = ("dcat", "dordered.logit", "dordered.probit")
+
+
+def check_values(model: Model, values: Values | None = None, context: str = "") -> None:
+    """Check the data or, given `values`, one chain's initial values and what follows from them."""
+    graph = model.followed("Checking")
+    with np.errstate(all="ignore"):
+        for block in graph.blocks:
+            if block.is_random:
+                scope = graph.scope(block, values)
+                _check_parameters(model, scope, context)
+                _check_outcome(model, scope, context)
+
+
+def _check_parameters(model: Model, scope: Scope, context: str) -> None:
+    block, relation = scope.block, scope.block.stochastic
+    arguments, lower, upper = scope.parameters()
+    parameters = block.distribution.parameters_for(len(arguments))
+    for parameter, expression, value in zip(parameters, relation.arguments, arguments, strict=True):
+        if not (bad := parameter.domain.excess(value)[0] > 0).any():
+            continue
+        name, cells = (
+            block.name,
+            block.target[per_instance(bad[None])[0] > 0 if len(bad) > 1 else slice(1), 0],
+        )
+        if isinstance(expression, Name) and expression.text in model.data and expression in block.cells:
+            name, cells = expression.text, block.cells[expression].reshape(bad.shape)[bad]
+        raise (DataError if context or names_in(expression) & model.data.keys() else ModelError)(
+            f"{context}{model.at(block)}: {expression_text(expression)} is {value[0][bad][0]:g}"
+            f"{model.within(name, cells[0])}, but the {parameter.name} of {relation.distribution} must be "
+            f"{parameter.domain.wording}. Correct it.{model.others(name, cells)}"
+        )
+    low, high = np.broadcast_arrays(*block.distribution.bounds(arguments, lower, upper))
+    if (empty := (low > high) if block.distribution.discrete else (low >= high)).any():
+        raise (DataError if context else ModelError)(
+            f"{context}{model.at(block)}: the lower limit, {low[empty][0]:g}, is not below the upper limit, "
+            f"{high[empty][0]:g}, so `{block.name}` can take no value. Swap or correct them."
+        )
+
+
+def _check_outcome(model: Model, scope: Scope, context: str) -> None:
+    block, distribution, name = scope.block, scope.block.distribution, scope.block.name
+    x = scope.outcome()
+    if np.isnan(x).all():
+        return
+    arguments, lower, upper = scope.parameters()
+    bad = distribution.gap(x, arguments, lower, upper) > 0
+    low, high = distribution.bounds(arguments, lower, upper)
+    wrong = outside(x, low, high, distribution.discrete) > 0
+    if distribution.open_ends and (at_end := np.isin(x, distribution.support(*arguments))).any():
+        wrong |= at_end
+        bad |= (per_instance(at_end) > 0) & ~np.isfinite(scope.log_density())
+    if not (instances := np.flatnonzero(bad[0])).size:
+        return
+    first = instances[0]
+    cells = block.target[instances, wrong[0].reshape(block.size, -1)[instances].argmax(axis=1)]
+    value = scope.values[name][0, cells[0]]
+    raise DataError(
+        f"{context}{model.at(block)}: {name} is {value:g}{model.within(name, cells[0])}"
+        f"{_limit_passed(block, value, first, arguments, (low, high))}.\n"
+        f"{_rule(block, lower is not None or upper is not None)} "
+        f"{'Change it, or leave it out to have it chosen.' if context else _remedy(model, block, value)}"
+        f"{model.others(name, cells)}"
+    )
+
+
+def _limit_passed(
+    block: Block, value: float, instance: int, arguments: list[FloatArray], bounds: tuple
+) -> str:
+    """Which argument the value contradicts, such as ", but n[i] is only 12"."""
+    relation = block.stochastic
+    low, high = (np.broadcast_to(bound, (1, block.size))[0, instance] for bound in bounds)
+    for expression, argument in reversed(list(zip(relation.arguments, arguments, strict=True))):
+        given = np.broadcast_to(argument[0], (block.size, *argument.shape[2:]))[instance]
+        text = expression.text if isinstance(expression, Name) else expression_text(expression)
+        if block.distribution.misfit and given.size == 1 and not np.isnan(given):
+            return f", but {text} is {given.item():g}"
+        if given.size == 1 and (value > high == given or value < low == given):
+            return f", but {text} is {'only ' * bool(value > high)}{given.item():g}"
+    return (
+        f", outside {low:g} to {high:g}" if value > high or (value < low and relation.bounds_letter) else ""
+    )
+
+
+def _rule(block: Block, is_truncated: bool) -> str:
+    truncation = ", and lie within its truncation bounds" if is_truncated else ""
+    return f"A value of {block.stochastic.distribution} must be {block.distribution.rule}{truncation}."
+
+
+def _remedy(model: Model, block: Block, value: float) -> str:
+    variable = model.data.get(block.name)
+    if variable is not None and variable.levels is not None:
+        return (
+            f"Text is coded 1..K, here for {listing(variable.levels.tolist())}; "
+            f"for 0 and 1, pass a comparison such as `column == {variable.levels.tolist()[-1]!r}`."
+        )
+    if value == 0 and block.stochastic.distribution in _CATEGORICAL:
+        return "BUGS counts from 1: add 1, or make the column Categorical."
+    if value < 0 or value in (99, 999, 9999):
+        return "If it stands for a missing value, replace it with NaN."
+    return "Correct it, set it to NaN, or choose a distribution that allows it."
+
+
+def check_factors(model: Model) -> None:
+    """Codes 1..K mean nothing as numbers, except that two levels make an indicator."""
+    factors = {
+        name for name, found in model.data.items() if found.levels is not None and len(found.levels) > 2
+    }
+    if not factors:
+        return
+    program = model.axes.program
+    for relation, _ in relations_in(program.data + program.model):
+        numbers = [name for expression in inputs_of(relation) for name in used_as_numbers(expression)]
+        if isinstance(relation, Deterministic) and isinstance(relation.expression, Name):
+            continue
+        if not isinstance(relation, Deterministic) and relation.distribution not in _CATEGORICAL:
+            numbers.append(relation.target.text)
+        for name in factors.intersection(numbers):
+            levels = model.data[name].levels
+            assert levels is not None
+            raise DataError(
+                f"{model.source.at(relation.line)}: `{name}` is a factor with {len(levels)} levels "
+                f"({listing(levels[:5].tolist(), total=len(levels))}), and is used as a number, which would be its code "
+                f"1..{len(levels)}. Use it as an index, as in `effect[{name}[i]]`, or pass the scores that you mean."
+            )
+
+
+def used_as_numbers(expression: Expression) -> Iterator[str]:
+    match expression:
+        case Name(text):
+            yield text
+        case Call(function, arguments) if function not in _CODES_ARE_FINE:
+            for argument in arguments:
+                yield from used_as_numbers(argument)

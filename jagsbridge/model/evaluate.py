@@ -1,0 +1,203 @@
+"""The one evaluator: an expression's value at many loop instances and many draws at once.
+
+A variable is held as (draws, cells), its cells in C order. An expression comes out as
+(draws, instances, *event), with a 1 wherever it does not vary. NaN means "not known".
+What the evaluator cannot follow raises NotImplementedError.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import Call, Deterministic, Expression, Loop, Name, Number, Relation, Stochastic
+from jagsbridge.model.distribution import Distribution
+from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS, ranked_arguments, with_rank
+
+type Shapes = Mapping[str, tuple[int, ...]]
+# The cell number for a subscript that is unknown or out of range.
+NOWHERE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Instances of one relation, one per pass through its loops, whose parts all have the same shape."""
+
+    relation: Relation
+    loops: tuple[Loop, ...]
+    size: int
+    counters: dict[str, FloatArray]
+    # The cells of each reference whose subscripts the data fix, as (instances or 1, *event).
+    cells: dict[Name, IntArray] = field(default_factory=dict)
+    # The cells that the right-hand side reads or may read, as (variable, (instances or 1, any)).
+    reads: list[tuple[Name, IntArray]] = field(default_factory=list)
+    # Holds every pass through the loops, in order.
+    whole: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.relation.target.text
+
+    @property
+    def is_random(self) -> bool:
+        return isinstance(self.relation, Stochastic)
+
+    @property
+    def stochastic(self) -> Stochastic:
+        assert isinstance(self.relation, Stochastic)
+        return self.relation
+
+    @property
+    def distribution(self) -> Distribution:
+        return DISTRIBUTIONS[self.stochastic.distribution]
+
+    @cached_property
+    def target(self) -> IntArray:
+        """The cells that each instance defines, as (instances, cells)."""
+        cells = self.cells[self.relation.target]
+        return np.broadcast_to(cells.reshape(len(cells), -1), (self.size, cells[0].size))
+
+    @cached_property
+    def runs(self) -> dict[Name, slice]:
+        """The references that read consecutive cells, which need no copy."""
+        ends = {reference: (cells.flat[0], cells.flat[-1] + 1) for reference, cells in self.cells.items()}
+        return {
+            reference: slice(first, stop)
+            for reference, (first, stop) in ends.items()
+            if stop - first == self.cells[reference].size
+            and (stop - first == 1 or (np.diff(self.cells[reference].ravel()) == 1).all())
+        }
+
+    def take(self, instances: Any) -> "Block":
+        """Some of the instances, chosen by position or by mask."""
+        if instances.dtype == bool:
+            if instances.all():
+                return self
+            instances = np.flatnonzero(instances)
+
+        def rows(array: Any) -> Any:
+            return array if len(array) == 1 else array[instances]
+
+        return replace(
+            self,
+            size=len(instances),
+            counters={name: values[instances] for name, values in self.counters.items()},
+            cells={reference: rows(cells) for reference, cells in self.cells.items()},
+            reads=[(reference, rows(cells)) for reference, cells in self.reads],
+            whole=False,
+        )
+
+
+def _without_unit_axes(value: Any) -> Any:
+    """JAGS drops every axis of length 1."""
+    return value.reshape(value.shape[:2] + tuple(length for length in value.shape[2:] if length != 1))
+
+
+@dataclass(frozen=True)
+class Scope:
+    shapes: Shapes
+    values: Values
+    block: Block
+
+    def value(self, expression: Expression) -> FloatArray:
+        match expression:
+            case Number(number):
+                return np.full((1, 1), number)
+            case Name(text) if text in self.block.counters:
+                return self.block.counters[text][None]
+            case Name():
+                return self._read(expression)
+            case Call("dim", (Name(text, ()),)) if len(self.shapes.get(text, ())) > 1:
+                return np.array(self.shapes[text], dtype=float)[None, None]
+            case Call(function, arguments):
+                given = [self.value(argument) for argument in arguments]
+                with np.errstate(all="ignore"):
+                    try:
+                        return _without_unit_axes(FUNCTIONS[function].apply(*given))
+                    except ValueError as error:
+                        raise NotImplementedError(
+                            f"the arguments of `{function}` differ in length"
+                        ) from error
+
+    def subscripts(self, reference: Name) -> list[FloatArray]:
+        """For each axis, the positions (from 1) that the reference selects, as (draws, instances, positions)."""
+        shape = self.shapes[reference.text] or (1,)
+        return [
+            np.arange(1.0, length + 1)[None, None] if part is None else with_rank(self.value(part), 1)
+            for part, length in zip(reference.subscripts or (None,) * len(shape), shape, strict=True)
+        ]
+
+    def locate(self, name: str, subscripts: list[FloatArray]) -> IntArray:
+        """The cells at the subscripts, as (draws, instances, *event)."""
+        shape = self.shapes[name] or (1,)
+        cells: Any = 0
+        for axis, (positions, length) in enumerate(zip(subscripts, shape, strict=True)):
+            offsets = np.where((positions >= 1) & (positions <= length), positions - 1, np.nan)
+            spread = (1,) * axis + positions.shape[2:] + (1,) * (len(shape) - axis - 1)
+            cells = cells * length + offsets.reshape(positions.shape[:2] + spread)
+        return _without_unit_axes(np.fmax(np.rint(cells), NOWHERE).astype(np.intp))
+
+    def _read(self, reference: Name) -> FloatArray:
+        held, block = self.values[reference.text], self.block
+        if (cells := block.cells.get(reference)) is not None:
+            run = block.runs.get(reference)
+            return held[:, run].reshape(len(held), *cells.shape) if run else held.take(cells, axis=1)
+        cells = self.locate(reference.text, self.subscripts(reference))
+        draws = with_rank(np.arange(len(held))[:, None], cells.ndim - 2)  # type: ignore[arg-type]
+        return np.where(cells == NOWHERE, np.nan, held[draws, cells])
+
+    def result(self) -> FloatArray:
+        """The value of a deterministic relation."""
+        relation = self.block.relation
+        assert isinstance(relation, Deterministic)
+        return self.value(right_side(relation))
+
+    def outcome(self) -> FloatArray:
+        """The present value of a stochastic relation's target."""
+        return with_rank(self._read(self.block.relation.target), self.block.distribution.rank)
+
+    def parameters(self) -> tuple[list[FloatArray], FloatArray | None, FloatArray | None]:
+        """A stochastic relation's arguments, lower bound and upper bound."""
+        relation = self.block.stochastic
+        arguments = ranked_arguments(
+            self.block.distribution, [self.value(part) for part in relation.arguments]
+        )
+        lower, upper = (bound and self.value(bound) for bound in (relation.lower, relation.upper))
+        return arguments, lower, upper
+
+    def log_density(self) -> FloatArray:
+        """As (draws, instances)."""
+        with np.errstate(all="ignore"):
+            return self.block.distribution.log_density(self.outcome(), *self.parameters())
+
+    def draw(self, rng: Generator, n_draws: int) -> FloatArray:
+        with np.errstate(all="ignore"):
+            return self.block.distribution.draw(rng, (n_draws, self.block.size), *self.parameters())
+
+    def store(self, result: FloatArray, owned: set[str]) -> None:
+        """Write the target's cells. `owned` names the arrays that may be changed in place."""
+        block, held = self.block, self.values[self.block.name]
+        n_draws, run = max(len(held), len(result)), block.runs.get(block.relation.target)
+        if math.prod(result.shape[2:]) != block.target.shape[1]:
+            raise NotImplementedError("its two sides differ in length")
+        result = np.broadcast_to(result.reshape(*result.shape[:2], -1), (n_draws, *block.target.shape))
+        if run == slice(0, held.shape[1]):
+            self.values[block.name] = result.reshape(n_draws, -1)
+            owned.discard(block.name)
+            return
+        if block.name not in owned or len(held) < n_draws:
+            held = self.values[block.name] = np.broadcast_to(held, (n_draws, held.shape[1])).copy()
+            owned.add(block.name)
+        held[:, block.target] = result
+
+
+def right_side(relation: Deterministic) -> Expression:
+    """The expression for the target itself, with any link on the left inverted."""
+    return (
+        Call(INVERSE_LINKS[relation.link], (relation.expression,)) if relation.link else relation.expression
+    )

@@ -1,0 +1,88 @@
+"""The user's initial values, in whichever form they came, as one row of cells per chain."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.bugs.tree import targets_in
+from jagsbridge.data.sources import gather
+from jagsbridge.data.variable import Variable
+from jagsbridge.errors import DataError, did_you_mean, warn
+from jagsbridge.model.checks.values import check_values
+from jagsbridge.model.model import Model
+
+
+def read_inits(
+    model: Model, inits: Any, listed: Sequence[object], n_chains: int, rng: Generator
+) -> list[Values]:
+    """For each chain, arrays in the variables' own shapes, with NaN for what is left open."""
+    if inits is None:
+        sources: list[Any] = [*listed, *[None] * n_chains][:n_chains]
+    elif callable(inits):
+        sources = [_call(inits, chain, rng) for chain in range(n_chains)]
+    elif isinstance(inits, list | tuple):
+        if len(inits) not in (1, n_chains):
+            raise ValueError(
+                f"inits lists {len(inits)} sets of values for {n_chains} chains. Give one, or one per chain."
+            )
+        sources = list(inits) * (n_chains // len(inits))
+    else:
+        sources = [inits] * n_chains
+    read: dict[int, Values] = {}
+    for chain, source in enumerate(sources):
+        if id(source) not in read:
+            read[id(source)] = _checked(
+                model, gather(source), f"In the initial values of chain {chain + 1}, "
+            )
+    return [read[id(source)] for source in sources]
+
+
+def _call(function: Callable[..., Any], chain: int, rng: Generator) -> Any:
+    accepted = inspect.signature(function).parameters
+    return function(**{name: value for name, value in (("chain", chain), ("rng", rng)) if name in accepted})
+
+
+def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Values:
+    nodes, values = targets_in(model.program.model), {}
+    for name in inputs:
+        if name in (".RNG.seed", ".RNG.state"):
+            warn(
+                f"`{name}` in the initial values is ignored. Pass `seed=`, which gives each chain its own stream."
+            )
+        elif name in nodes:
+            values[name] = _fitted(model, name, inputs[name], context) if model.graph else inputs[name].values
+        elif name != ".RNG.name":
+            warn(f"{context}`{name}` is not a node of the model, and is ignored.{did_you_mean(name, nodes)}")
+    if values and model.graph:
+        known = model.graph.known
+        given = {name: np.fmax(known[name], value.reshape(1, -1)) for name, value in values.items()}
+        check_values(model, model.graph.complete(given), context)
+    return values
+
+
+def _fitted(model: Model, name: str, variable: Variable, context: str) -> FloatArray:
+    graph = model.followed("Checking")
+    shape, values = graph.shapes[name], variable.values
+    if np.isnan(values).all():
+        return np.full(shape, np.nan)
+    if values.squeeze().shape != tuple(length for length in shape if length > 1):
+        raise DataError(
+            f"{context}`{name}` has the shape {values.shape}, but the node has the shape {shape}. "
+            "Give a value, or NaN, for every cell."
+        )
+    for axis, own in enumerate(variable.axes if values.shape == shape else ()):
+        labels = model.axes.labels.get((name, axis))
+        if own is not None and labels is not None and own.is_unique and set(own) == set(labels):
+            values = values.take(own.get_indexer(labels), axis)
+    values = values.ravel()
+    fixed = graph.marks([*graph.observed, *(block for block in graph.blocks if not block.is_random)])[name]
+    if (cells := np.flatnonzero(fixed & ~np.isnan(values) & (values != graph.known[name][0]))).size:
+        raise DataError(
+            f"{context}`{name}` has a value{model.within(name, cells[0])}, where it is observed or computed. "
+            f"Only unobserved nodes defined with `~` take one: leave it out, or put NaN.{model.others(name, cells)}"
+        )
+    return np.where(graph.marks(graph.latent)[name], values, np.nan).reshape(shape)

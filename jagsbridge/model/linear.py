@@ -1,0 +1,230 @@
+"""Linear predictors, found by structure however they are spelled.
+
+The classical counterpart and the speed rewrites both start from here.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, IntArray
+from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, Number
+from jagsbridge.model.evaluate import Block, right_side
+from jagsbridge.model.graph import Graph
+
+_MOST_TERMS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """For each row, a weight times one cell of a variable."""
+
+    name: str
+    cells: IntArray
+    weights: FloatArray
+
+    @property
+    def is_shared(self) -> bool:
+        """Every row has the same cell, as with a slope and unlike a group's effect."""
+        return bool((self.cells == self.cells.flat[0]).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """An offset plus terms. Inside this module the arrays are (rows or 1, *event); `predictor` gives (rows,)."""
+
+    offset: FloatArray
+    terms: tuple[Term, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(
+            self.offset.shape, *(a.shape for term in self.terms for a in (term.cells, term.weights))
+        )
+
+    def map(self, change: Callable[[Any], Any]) -> "Affine":
+        return Affine(
+            change(self.offset), tuple(Term(t.name, change(t.cells), change(t.weights)) for t in self.terms)
+        )
+
+    def times(self, factor: FloatArray) -> "Affine":
+        return Affine(
+            self.offset * factor, tuple(replace(term, weights=term.weights * factor) for term in self.terms)
+        )
+
+
+def _sum(parts: Iterable[Affine]) -> Affine:
+    offset: Any = 0.0
+    merged: dict[tuple[str, int, int], list[Term]] = {}
+    for part in parts:
+        offset = offset + part.offset
+        for term in part.terms:
+            similar = merged.setdefault((term.name, int(term.cells.flat[0]), int(term.cells.flat[-1])), [])
+            at = next((at for at, other in enumerate(similar) if np.all(other.cells == term.cells)), None)
+            if at is None:
+                similar.append(term)
+            else:
+                similar[at] = replace(term, weights=similar[at].weights + term.weights)
+    return Affine(offset, tuple(term for similar in merged.values() for term in similar))
+
+
+def _aligned(parts: list[Affine]) -> list[Affine]:
+    rank = max(part.offset.ndim for part in parts)
+    return [part.map(lambda a: a.reshape(a.shape + (1,) * (rank - a.ndim))) for part in parts]
+
+
+def _product(factors: list[Affine]) -> Affine | None:
+    varying, *constants = sorted(_aligned(factors), key=lambda factor: not factor.terms)
+    return (
+        None
+        if any(factor.terms for factor in constants)
+        else reduce(Affine.times, (f.offset for f in constants), varying)
+    )
+
+
+def _total(vector: Affine | None) -> Affine | None:
+    """The sum along the last axis."""
+    if vector is None or vector.offset.ndim == 1:
+        return vector
+    length = vector.shape[-1]
+    if length > _MOST_TERMS:
+        return None
+    return _sum(vector.map(lambda a, at=at: a[..., min(at, a.shape[-1] - 1)]) for at in range(length))  # type: ignore[misc]
+
+
+def _logistic_argument(expression: Expression) -> Expression | None:
+    """The x of 1 / (1 + exp(-x)) or exp(x) / (1 + exp(x))."""
+    match expression:
+        case Call("/", (top, Call("+", (Number(1), Call("exp", (x,))) | (Call("exp", (x,)), Number(1))))):
+            return Call("neg", (x,)) if top == Number(1) else x if top == Call("exp", (x,)) else None
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """Terms are in stochastic nodes, or in deterministic ones that are not linear themselves."""
+
+    graph: Graph
+    # Leave out whatever is not linear, for uses that need only the rough shape.
+    lenient: bool = False
+    _found: dict[tuple[Block, str], Affine | None] = field(default_factory=dict)
+
+    def predictor(self, block: Block, expression: Expression, inverse_link: str = "") -> Affine | None:
+        """The eta for which the expression is `inverse_link(eta)`, at each instance of the block."""
+        with np.errstate(all="ignore"):
+            found = self._affine(block, expression, inverse_link)
+        if found is None or found.offset.ndim > 1 or len(found.terms) > _MOST_TERMS:
+            return None
+        if not all(
+            np.isfinite(array).all() for array in (found.offset, *(term.weights for term in found.terms))
+        ):
+            return None
+        return found.map(lambda array: np.broadcast_to(array, block.size))
+
+    def _affine(self, block: Block, expression: Expression, under: str = "") -> Affine | None:
+        if isinstance(expression, Name) and expression in block.cells:
+            return self._reference(expression.text, block.cells[expression], under)
+        if under:
+            return self._beneath(block, expression, under)
+        found = None
+        if isinstance(expression, Call) and expression.function in (
+            "+",
+            "-",
+            "neg",
+            "*",
+            "/",
+            "inprod",
+            "%*%",
+            "sum",
+        ):
+            parts = [self._affine(block, argument) for argument in expression.arguments]
+            found = _combined(expression.function, parts) if None not in parts else None  # type: ignore[arg-type]
+        elif not np.isnan(value := self.graph.scope(block).value(expression)[0]).any():
+            found = Affine(value)
+        return (
+            Affine(np.zeros(1))
+            if found is None and self.lenient and isinstance(expression, Call) and expression.function == "*"
+            else found
+        )
+
+    def _beneath(self, block: Block, expression: Expression, under: str) -> Affine | None:
+        match expression:
+            case Call(function, (argument,)) if function == under:
+                return self._affine(block, argument)
+            case Call("*", factors) if under == "exp":
+                parts = [self._affine(block, factor, under) for factor in factors]
+                return None if None in parts else _combined("+", parts)  # type: ignore[arg-type]
+        if under == "ilogit" and (argument := _logistic_argument(expression)):
+            return self._affine(block, argument)
+        constant = self._affine(block, expression) if under == "exp" else None
+        return (
+            Affine(np.log(constant.offset)) if constant and not constant.terms and not self.lenient else None
+        )
+
+    def _reference(self, name: str, cells: IntArray, under: str) -> Affine | None:
+        known = self.graph.known[name][0][cells]
+        open_cells = np.isnan(known)
+        if under and not open_cells.all():
+            return Affine(np.log(known)) if under == "exp" and not open_cells.any() else None
+        parts = [Affine(np.where(open_cells, 0.0, known))]
+        for source in self._definitions(name) if open_cells.any() else ():
+            position = np.full(self.graph.known[name].shape[1], -1)
+            position[source.target.ravel()] = np.arange(source.target.size)
+            inside = open_cells & (position[cells] >= 0)
+            if inside.any() and (definition := self._definition(source, under)):
+                rows = np.where(inside, position[cells], position[cells][inside].flat[0])
+                taken = definition.map(
+                    lambda a, rows=rows: a[rows] if len(a) > 1 else a.reshape((1,) * rows.ndim)
+                )  # type: ignore[misc]
+                parts.append(taken if inside.all() else taken.times(inside * 1.0))
+                open_cells &= ~inside
+        if open_cells.any():
+            if under:
+                return None
+            parts.append(
+                Affine(
+                    np.zeros(1),
+                    (Term(name, np.where(open_cells, cells, cells[open_cells].flat[0]), open_cells * 1.0),),
+                )
+            )
+        return _sum(parts)
+
+    def _definitions(self, name: str) -> list[Block]:
+        stages = (stage for stage in self.graph.formulas if name in stage.names)
+        return [block for stage in stages if not stage.is_recursive for block in stage.blocks]
+
+    def _definition(self, block: Block, under: str) -> Affine | None:
+        """With one row for each cell that the block defines."""
+        if (block, under) not in self._found:
+            assert isinstance(block.relation, Deterministic)
+            found = self._affine(block, right_side(block.relation), under)
+            shape = (block.size, *found.shape[1:]) if found else ()
+            self._found[block, under] = found and found.map(
+                lambda a: a.ravel() if a.size == 1 else np.broadcast_to(a, shape).ravel()
+            )
+        return self._found[block, under]
+
+
+def _combined(function: str, parts: list[Affine]) -> Affine | None:
+    first, last = parts[0], parts[-1]
+    match function:
+        case "+":
+            return _sum(_aligned(parts))
+        case "neg":
+            return first.times(np.array(-1.0))
+        case "-":
+            return _sum(_aligned([first, last.times(np.array(-1.0))]))
+        case "*":
+            return _product(parts)
+        case "/" if not last.terms:
+            return _product([first, Affine(1 / last.offset)])
+        case "sum" if len(parts) == 1 and first.offset.ndim <= 2:
+            return _total(first)
+        case "inprod" | "%*%" if max(first.offset.ndim, last.offset.ndim) <= 2:
+            return _total(_product(parts))
+        case "%*%" if (first.offset.ndim, last.offset.ndim) == (3, 2):
+            return _total(_product([first, last.map(lambda array: array[:, None])]))
+    return None

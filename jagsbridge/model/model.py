@@ -1,0 +1,92 @@
+"""A model bound to its data, and how to name its cells in the user's terms."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from jagsbridge.arrays import IntArray
+from jagsbridge.bugs.source import Source
+from jagsbridge.bugs.tree import Program, random_relations
+from jagsbridge.data.variable import Variable
+from jagsbridge.errors import ModelError, listing
+from jagsbridge.model.axes import Axes, is_label
+from jagsbridge.model.evaluate import Block, Shapes
+from jagsbridge.model.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    source: Source
+    # Without its data block, once that has been run.
+    program: Program
+    # What the program uses: the user's variables, inferred loop limits and the data block's results.
+    data: dict[str, Variable]
+    axes: Axes
+    # None when the evaluator cannot follow the model; `obstacle` then says why.
+    graph: Graph | None = None
+    obstacle: str = ""
+
+    def followed(self, feature: str) -> Graph:
+        if self.graph is None:
+            raise ModelError(
+                f"{feature} is not available, since jagsbridge cannot evaluate this model: {self.obstacle}. "
+                "Define the nodes that you need in the model, and list them in `params`."
+            )
+        return self.graph
+
+    @cached_property
+    def responses(self) -> list[str]:
+        """The stochastic variables that have data."""
+        random = (relation.target.text for relation in random_relations(self.program.model))
+        return [
+            name
+            for name in dict.fromkeys(random)
+            if name in self.data and not np.isnan(self.data[name].values).all()
+        ]
+
+    @property
+    def shapes(self) -> Shapes:
+        return (
+            self.graph.shapes
+            if self.graph
+            else {name: found.values.shape for name, found in self.data.items()}
+        )
+
+    def at(self, block: Block) -> str:
+        return self.source.at(block.relation.line)
+
+    def place(self, name: str, cell: int) -> str:
+        """Where a cell is, such as "row 'plot-7'"; empty for a scalar."""
+        positions = np.unravel_index(cell, self.shapes[name]) if self.shapes[name] else ()
+        words = ("row", "column", *["layer"] * len(positions))
+        return ", ".join(
+            f"{words[axis]} {self.label(name, axis, int(at))}" for axis, at in enumerate(positions)
+        )
+
+    def label(self, name: str, axis: int, position: int) -> str:
+        index = self.axes.rows.get((name, axis))
+        if index is None or position >= len(index):
+            return str(position + 1)
+        label = index[position : position + 1].tolist()[0]
+        if not is_label(index):
+            return f"{position + 1} (index {label})"
+        return repr(
+            str(label.date() if isinstance(label, pd.Timestamp) and label == label.normalize() else label)
+        )
+
+    def within(self, name: str, cell: int) -> str:
+        """A phrase to follow a value, with its leading space."""
+        return f" in {place}" if (place := self.place(name, cell)) else ""
+
+    def others(self, name: str, cells: IntArray) -> str:
+        """A sentence that counts all but the first of the cells, with its leading space."""
+        if len(cells) < 2:
+            return ""
+        is_vector = len(self.shapes[name]) == 1
+        shown = [
+            self.label(name, 0, cell) if is_vector else f"({self.place(name, cell)})" for cell in cells[1:4]
+        ]
+        kind = ("row" if is_vector else "cell") + (" is" if len(cells) == 2 else "s are")
+        return f" {len(cells) - 1:,} more {kind} like it: {listing(shown, total=len(cells) - 1)}."

@@ -1,0 +1,311 @@
+"""JAGS's distributions whose values or parameters are vectors or matrices."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import expit, gammaln, logsumexp, multigammaln, ndtr, xlogy
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.model.distribution import COUNT, NON_NEGATIVE, POSITIVE, Distribution, Parameter, per_instance
+from jagsbridge.model.univariate import log_normal
+
+_WEIGHTS = Parameter("probabilities", NON_NEGATIVE, 1)
+_MEANS, _CUTS = Parameter("mean", rank=1), Parameter("cut points", rank=1)
+_PRECISION = Parameter("precision matrix", rank=2)
+_DF = Parameter("degrees of freedom", POSITIVE)
+
+
+def on_positive_definite(operation: Callable[[Any], Any], matrices: FloatArray) -> FloatArray:
+    """A matrix operation that gives NaN, rather than failing, for unknown or unsuitable matrices."""
+    identity = np.eye(matrices.shape[-1])
+    usable = np.isfinite(matrices).all(axis=(-2, -1), keepdims=True)
+    usable &= np.linalg.eigvalsh(np.where(usable, matrices, identity))[..., :1, None] > 0
+    try:
+        return np.where(usable, operation(np.where(usable, matrices, identity)), np.nan)
+    except np.linalg.LinAlgError:  # Positive definite only to within rounding.
+        return np.full(matrices.shape, np.nan)
+
+
+def inverse(matrices: FloatArray) -> FloatArray:
+    return on_positive_definite(np.linalg.inv, matrices)
+
+
+def _root(matrices: FloatArray) -> FloatArray:
+    return on_positive_definite(np.linalg.cholesky, matrices)
+
+
+def log_determinant(matrices: FloatArray) -> FloatArray:
+    return np.asarray(2 * np.log(np.diagonal(_root(matrices), axis1=-2, axis2=-1)).sum(-1))
+
+
+def _shares(weights: FloatArray) -> FloatArray:
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def pick(options: FloatArray, position: FloatArray) -> FloatArray:
+    """Each instance's option at a position counted from 0; NaN where there is none."""
+    valid = (position >= 0) & (position < options.shape[-1])
+    chosen = np.take_along_axis(options, np.where(valid, position, 0).astype(np.intp)[..., None], -1)
+    return np.where(valid, chosen[..., 0], np.nan)
+
+
+def _category(rng: Generator, weights: FloatArray) -> FloatArray:
+    totals = weights.cumsum(-1)
+    chosen = 1.0 + (totals <= rng.random((*weights.shape[:2], 1)) * totals[..., -1:]).sum(-1)
+    return np.where(totals[..., -1] > 0, chosen, np.nan)
+
+
+def _categorical(
+    parameters: tuple[Parameter, ...], weights: Callable[..., FloatArray], module: str
+) -> Distribution:
+    return Distribution(
+        parameters,
+        typical=lambda *given: 1.0 + weights(*given).argmax(-1),
+        support=lambda *given: (1, weights(*given).shape[-1]),
+        rule="a category: a whole number from 1 to the number of categories",
+        log_formula=lambda x, *given: np.log(pick(_shares(weights(*given)), x - 1)),
+        generate=lambda rng, *given: _category(rng, weights(*given)),
+        discrete=True,
+        module=module,
+    )
+
+
+def _ordered(cumulative: Callable[[Any], Any]) -> Distribution:
+    def weights(mu: FloatArray, cuts: FloatArray) -> FloatArray:
+        shares = np.diff(cumulative(cuts - mu[..., None]), prepend=0, append=1)
+        return np.where((shares < 0).any(-1, keepdims=True), np.nan, shares)
+
+    return _categorical((Parameter("mean"), _CUTS), weights, "glm")
+
+
+def _distance(x: FloatArray, mu: FloatArray, precision: FloatArray) -> FloatArray:
+    return np.asarray(np.einsum("...i,...ij,...j->...", x - mu, precision, x - mu))
+
+
+def _normal(x: FloatArray, mu: FloatArray, precision: FloatArray) -> FloatArray:
+    return (log_determinant(precision) - _distance(x, mu, precision) - x.shape[-1] * np.log(2 * np.pi)) / 2
+
+
+def _noise(rng: Generator, covariance: FloatArray) -> FloatArray:
+    return np.asarray(
+        np.einsum("...ij,...j->...i", _root(covariance), rng.normal(size=covariance.shape[:-1]))
+    )
+
+
+def _student(x: FloatArray, mu: FloatArray, precision: FloatArray, k: FloatArray) -> FloatArray:
+    d = x.shape[-1]
+    constant = (
+        gammaln((k + d) / 2) - gammaln(k / 2) - d / 2 * np.log(k * np.pi) + log_determinant(precision) / 2
+    )
+    return np.asarray(constant - (k + d) / 2 * np.log1p(_distance(x, mu, precision) / k))
+
+
+def _wishart(x: FloatArray, scale: FloatArray, k: FloatArray) -> FloatArray:
+    d = x.shape[-1]
+    kernel = (k - d - 1) * log_determinant(x) + k * log_determinant(scale) - per_instance(scale * x)
+    return np.asarray((kernel - k * d * np.log(2)) / 2 - multigammaln(np.where(k > d - 1, k / 2, np.nan), d))
+
+
+def _draw_wishart(rng: Generator, scale: FloatArray, k: FloatArray) -> FloatArray:
+    # Bartlett's decomposition.
+    d = scale.shape[-1]
+    diagonal = np.sqrt(rng.chisquare(np.maximum(k[..., None] - np.arange(d), 1e-9)))
+    factor = _root(inverse(scale)) @ (np.tril(rng.normal(size=scale.shape), -1) + _diagonal(diagonal))
+    return factor @ factor.swapaxes(-1, -2)
+
+
+def _diagonal(vectors: FloatArray) -> FloatArray:
+    return vectors[..., None] * np.eye(vectors.shape[-1])
+
+
+def _scaled_wishart(x: FloatArray, scale: FloatArray, df: FloatArray) -> FloatArray:
+    d = x.shape[-1]
+    k = d + df - 1
+    spread = np.log(df[..., None] * np.diagonal(x, axis1=-2, axis2=-1) + scale**-2.0).sum(-1)
+    constant = d * (k * np.log(df) / 2 + gammaln((k + 1) / 2) - gammaln(0.5)) - np.log(scale).sum(-1)
+    return np.asarray(
+        ((k - d - 1) * log_determinant(x) - (k + 1) * spread) / 2 + constant - multigammaln(k / 2, d)
+    )
+
+
+def _dirichlet(x: FloatArray, alpha: FloatArray) -> FloatArray:
+    # A weight of 0 marks a cell that is always 0.
+    terms = np.where(alpha == 0, np.where(x == 0, 0, -np.inf), xlogy(alpha - 1, x) - gammaln(alpha))
+    return np.asarray(terms.sum(-1) + gammaln(alpha.sum(-1)))
+
+
+def _draw_dirichlet(rng: Generator, alpha: FloatArray) -> FloatArray:
+    # On the log scale, since gamma draws with small shapes underflow to 0.
+    logs = np.log(rng.gamma(alpha + 1)) + np.log(rng.random(alpha.shape)) / alpha
+    return _shares(np.exp(logs - logs.max(-1, keepdims=True)))
+
+
+def _draw_sample(rng: Generator, weights: FloatArray, size: FloatArray) -> FloatArray:
+    # Independent trials, kept only when they total `size`.
+    tails = _symmetric_sums(weights)
+    left, drawn = size.copy(), np.zeros(weights.shape)
+    for cell in range(weights.shape[-1]):
+        chance = weights[..., cell] * np.nan_to_num(pick(tails[cell + 1], left - 1)) / pick(tails[cell], left)
+        drawn[..., cell] = rng.random(left.shape) < chance
+        left -= drawn[..., cell]
+    return drawn
+
+
+def _symmetric_sums(weights: FloatArray) -> list[FloatArray]:
+    """For each start, the total weight of the subsets of each size among the cells from there on."""
+    sums = [np.broadcast_to(np.eye(weights.shape[-1] + 1)[0], (*weights.shape[:2], weights.shape[-1] + 1))]
+    for cell in reversed(range(weights.shape[-1])):
+        sums.append(sums[-1] + weights[..., cell, None] * np.roll(sums[-1], 1, -1))
+    return sums[::-1]
+
+
+def _draw_walk(rng: Generator, tau: FloatArray, x: FloatArray) -> FloatArray:
+    walk = (rng.normal(size=x.shape) / np.sqrt(tau)[..., None]).cumsum(-1)
+    return np.asarray(walk - walk.mean(-1, keepdims=True))
+
+
+def interval_ends(x: FloatArray, cuts: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The ends of the interval that `x ~ dinterval(t, cuts)` puts t in; the lower one is excluded."""
+    edge = np.full((*cuts.shape[:2], 1), np.inf)
+    ends = np.concatenate([-edge, cuts, edge], -1)
+    return pick(ends, x), pick(ends, x + 1)
+
+
+def _interval_misfit(x: FloatArray, t: FloatArray, cuts: FloatArray) -> FloatArray:
+    low, high = interval_ends(x, cuts)
+    return np.where(t == low, 1e-3, np.fmax(np.fmax(low - t, t - high), 0))
+
+
+def _determined(
+    parameters: tuple[Parameter, ...], value: Callable[..., Any], rule: str, **more: Any
+) -> Distribution:
+    def misfit(x: FloatArray, *given: FloatArray) -> FloatArray:
+        distance = per_instance(np.abs(x.reshape(*x.shape[:2], -1) - np.atleast_3d(value(*given))))
+        return np.where(distance > 1e-8, distance, 0.0)
+
+    def certain(x: FloatArray, *given: FloatArray) -> FloatArray:
+        return np.asarray(0 * sum(map(per_instance, (x, *given))))
+
+    options = {"misfit": misfit, "log_formula": certain} | more
+    return Distribution(parameters, value, rule=rule, degenerate=True, **options)
+
+
+MULTIVARIATE: dict[str, Distribution] = {
+    "dcat": _categorical((_WEIGHTS,), lambda weights: weights, "bugs"),
+    "dordered.logit": _ordered(expit),
+    "dordered.probit": _ordered(ndtr),
+    "dmnorm": Distribution(
+        (_MEANS, _PRECISION),
+        typical=lambda mu, _: mu,
+        log_formula=_normal,
+        generate=lambda rng, mu, precision: mu + _noise(rng, inverse(precision)),
+        rank=1,
+    ),
+    "dmnorm.vcov": Distribution(
+        (_MEANS, Parameter("covariance matrix", rank=2)),
+        typical=lambda mu, _: mu,
+        log_formula=lambda x, mu, covariance: _normal(x, mu, inverse(covariance)),
+        generate=lambda rng, mu, covariance: mu + _noise(rng, covariance),
+        rank=1,
+    ),
+    "dmt": Distribution(
+        (_MEANS, _PRECISION, _DF),
+        typical=lambda mu, *_: mu,
+        log_formula=_student,
+        generate=lambda rng, mu, precision, k: (
+            mu + _noise(rng, inverse(precision)) * np.sqrt(k / rng.chisquare(k))[..., None]
+        ),
+        rank=1,
+    ),
+    "dwish": Distribution(
+        (Parameter("scale matrix", rank=2), _DF),
+        typical=lambda scale, k: k[..., None, None] * inverse(scale),
+        log_formula=_wishart,
+        generate=_draw_wishart,
+        rank=2,
+    ),
+    "dscaled.wishart": Distribution(
+        (Parameter("scales", POSITIVE, 1), _DF),
+        typical=lambda scale, _: _diagonal(scale**-2.0),
+        log_formula=_scaled_wishart,
+        generate=lambda rng, scale, df: _draw_wishart(
+            rng, _diagonal(2 * df[..., None] * rng.gamma(0.5, scale**2)), df + scale.shape[-1] - 1
+        ),
+        rank=2,
+        module="glm",
+    ),
+    "ddirch": Distribution(
+        (Parameter("weights", NON_NEGATIVE, 1),),
+        typical=_shares,
+        support=lambda _: (0, 1),
+        rule="proportions above 0 that add up to 1",
+        log_formula=_dirichlet,
+        generate=_draw_dirichlet,
+        rank=1,
+        open_ends=True,
+    ),
+    "dmulti": Distribution(
+        (_WEIGHTS, Parameter("total", COUNT)),
+        typical=lambda p, n: np.diff(np.rint(_shares(p).cumsum(-1) * n[..., None]), prepend=0),
+        support=lambda *_: (0, np.inf),
+        rule="counts that add up to the total",
+        log_formula=lambda x, p, n: (xlogy(x, _shares(p)) - gammaln(x + 1)).sum(-1) + gammaln(n + 1),
+        generate=lambda rng, p, n: rng.multinomial(n.astype(np.int64), np.nan_to_num(_shares(p))),
+        misfit=lambda x, _, n: np.abs(x.sum(-1) - n),
+        rank=1,
+        discrete=True,
+    ),
+    "dsample": Distribution(
+        (_WEIGHTS, Parameter("sample size", COUNT)),
+        typical=lambda p, size: 1.0 * ((-p).argsort(-1).argsort(-1) < size[..., None]),
+        support=lambda *_: (0, 1),
+        rule="zeros and ones that add up to the sample size",
+        log_formula=lambda x, p, size: xlogy(x, p).sum(-1) - np.log(pick(_symmetric_sums(p)[0], size)),
+        generate=_draw_sample,
+        misfit=lambda x, _, size: np.abs(x.sum(-1) - size),
+        rank=1,
+        discrete=True,
+    ),
+    "drw1": Distribution(
+        (Parameter("precision", POSITIVE), Parameter("positions", rank=1)),
+        typical=lambda _, x: 0 * x,
+        log_formula=lambda y, tau, _: log_normal(np.diff(y), 0, tau[..., None]).sum(-1),
+        generate=_draw_walk,
+        rank=1,
+    ),
+    "dnormmix": Distribution(
+        (_MEANS, Parameter("precisions", POSITIVE, 1), _WEIGHTS),
+        typical=lambda mu, _, p: (mu * _shares(p)).sum(-1),
+        log_formula=lambda x, mu, tau, p: logsumexp(
+            np.log(_shares(p)) + log_normal(x[..., None], mu, tau), axis=-1
+        ),
+        generate=lambda rng, mu, tau, p: pick(rng.normal(mu, tau**-0.5), _category(rng, p) - 1),
+        module="mix",
+    ),
+    "dinterval": _determined(
+        (Parameter("value"), _CUTS),
+        lambda t, cuts: (t[..., None] > cuts).sum(-1) + 0 * t,
+        "the number of cut points below the value: a whole number from 0 to the number of cut points",
+        support=lambda _, cuts: (0, cuts.shape[-1]),
+        misfit=_interval_misfit,
+        log_formula=lambda x, t, _: 0 * (x + t),
+        discrete=True,
+    ),
+    "dround": _determined(
+        (Parameter("value"), Parameter("digits")),
+        lambda t, digits: np.rint(t * 10**digits) / 10**digits,
+        "its parent, rounded",
+    ),
+    "dsum": _determined(
+        (Parameter("term"),), lambda *terms: reduce(np.add, terms), "the sum of its parents", variadic=True
+    ),
+    "sum": _determined(
+        (Parameter("terms", rank=1),),
+        lambda *terms: sum(map(per_instance, terms)),
+        "the sum of its parents",
+        variadic=True,
+    ),
+}

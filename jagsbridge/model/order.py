@@ -1,0 +1,122 @@
+"""The order in which relations can be evaluated."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from jagsbridge.arrays import IntArray
+from jagsbridge.model.evaluate import Block
+
+# The level of an instance that depends on itself, or on one that does.
+IN_CYCLE = -1
+
+
+def components[N: (str, tuple[str, int])](parents: Mapping[N, set[N]]) -> Iterator[list[N]]:
+    """Sets of names that depend on one another, parents first (Kosaraju's algorithm)."""
+    children: dict[N, list[N]] = {name: [] for name in parents}
+    inner = {name: sorted(found & children.keys()) for name, found in parents.items()}
+    for name, found in inner.items():
+        for parent in found:
+            children[parent].append(name)
+
+    def finished(start: N, edges: Mapping[N, list[N]], seen: set[N]) -> Iterator[N]:
+        stack = [] if start in seen else [(start, iter(edges[start]))]
+        seen.add(start)
+        while stack:
+            if (name := next((other for other in stack[-1][1] if other not in seen), None)) is None:
+                yield stack.pop()[0]
+            else:
+                seen.add(name)
+                stack.append((name, iter(edges[name])))
+
+    seen: set[N] = set()
+    order = [name for start in reversed(children) for name in finished(start, children, seen)]
+    seen = set()
+    for start in reversed(order):
+        if members := list(finished(start, inner, seen)):
+            yield members
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The blocks of one variable, or of several that define one another, as in a time series."""
+
+    blocks: Sequence[Block]
+
+    @cached_property
+    def names(self) -> set[str]:
+        return {block.name for block in self.blocks}
+
+    @cached_property
+    def parents(self) -> set[str]:
+        return {reference.text for block in self.blocks for reference, _ in block.reads}
+
+    @property
+    def is_recursive(self) -> bool:
+        return not self.names.isdisjoint(self.parents)
+
+    @cached_property
+    def levels(self) -> list[IntArray]:
+        """For each block, the length of the longest path within the stage to each instance."""
+        starts = np.cumsum([0, *(block.size for block in self.blocks)])
+        parents, children = self._edges(starts)
+        order = np.argsort(parents, kind="stable")
+        first = np.searchsorted(parents[order], np.arange(starts[-1] + 1)).tolist()
+        heirs, waiting = children[order].tolist(), np.bincount(children, minlength=starts[-1]).tolist()
+        # Plain lists, since a long recursion has too few instances per level for NumPy to pay.
+        levels = [IN_CYCLE if count else 0 for count in waiting]
+        ready = [instance for instance, count in enumerate(waiting) if not count]
+        for instance in ready:
+            for child in heirs[first[instance] : first[instance + 1]]:
+                waiting[child] -= 1
+                if not waiting[child]:
+                    levels[child] = levels[instance] + 1
+                    ready.append(child)
+        return np.split(np.array(levels), starts[1:-1])
+
+    @property
+    def depth(self) -> int:
+        return max(int(levels.max()) for levels in self.levels) if self.is_recursive else 0
+
+    @cached_property
+    def steps(self) -> Sequence[Block]:
+        """Blocks in an order in which each reads only earlier ones."""
+        if not self.is_recursive:
+            return self.blocks
+        steps = []
+        for block, levels in zip(self.blocks, self.levels, strict=True):
+            order = np.argsort(levels, kind="stable")
+            cuts = [0, *(np.flatnonzero(np.diff(levels[order])) + 1), block.size]
+            steps += [(levels[order[start]], block.take(order[start:stop])) for start, stop in pairwise(cuts)]
+        return [block for _, block in sorted(steps, key=lambda step: step[0])]
+
+    def _edges(self, starts: IntArray) -> tuple[IntArray, IntArray]:
+        instances = [np.arange(start, stop)[:, None] for start, stop in pairwise(starts)]
+        sizes: dict[str, int] = defaultdict(int)
+        for block in self.blocks:
+            sizes[block.name] = max(sizes[block.name], int(block.target.max()) + 1)
+        # One slot more, for the cells beyond those that the stage defines.
+        owners = {name: np.full(size + 1, -1) for name, size in sizes.items()}
+        for block, own in zip(self.blocks, instances, strict=True):
+            owners[block.name][block.target] = own
+        edges = [np.empty((2, 0), dtype=np.intp)]
+        for block, own in zip(self.blocks, instances, strict=True):
+            for reference, cells in block.reads:
+                if reference.text in owners:
+                    parent = owners[reference.text][np.minimum(cells, sizes[reference.text])]
+                    pairs = np.stack(np.broadcast_arrays(parent, own)).reshape(2, -1)
+                    edges.append(pairs[:, pairs[0] >= 0])
+        parents, children = np.concatenate(edges, axis=1)
+        return parents, children
+
+
+def stages_of(blocks: Sequence[Block]) -> list[Stage]:
+    by_name: dict[str, list[Block]] = defaultdict(list)
+    for block in blocks:
+        by_name[block.name].append(block)
+    parents = {name: Stage(found).parents for name, found in by_name.items()}
+    return [Stage([block for name in names for block in by_name[name]]) for names in components(parents)]

@@ -1,0 +1,37 @@
+"""What JAGS is given in place of the user's model, which may be that model itself."""
+
+from dataclasses import dataclass
+
+from jagsbridge.arrays import Values
+from jagsbridge.bugs.tree import Program, variables_in
+from jagsbridge.model.graph import Graph
+from jagsbridge.model.model import Model
+from jagsbridge.model.samplers import samplers_to_avoid
+from jagsbridge.model.starts import Starts
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Every parameter of the user's model is a node here too, and the deviance differs by a constant at most."""
+
+    program: Program
+    data: Values
+    graph: Graph | None
+    starts: Starts
+    avoided_samplers: tuple[str, ...]
+    # A sentence for each rewrite.
+    rewrites: tuple[str, ...] = ()
+    # Kept nodes that are not parameters are left for the evaluator to work out from the draws.
+    defers: bool = False
+
+    def parameters_at(self, chain: Values, original: Graph) -> Values:
+        """The original model's parameters at a state of this one, as one draw."""
+        assert self.graph is not None
+        values = self.graph.complete(self.graph.point([chain]), original.parameter_cells)
+        return {name: values[name] for name in original.parameter_cells}
+
+
+def as_written(model: Model, starts: Starts) -> Plan:
+    used = variables_in(model.program)
+    data = {name: variable.values for name, variable in model.data.items() if name in used}
+    return Plan(model.program, data, model.graph, starts, samplers_to_avoid(model.program, model.graph))

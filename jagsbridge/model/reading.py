@@ -1,0 +1,90 @@
+"""From a model's text and the user's data to a bound and checked model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from numpy.random import Generator
+
+from jagsbridge.bugs.parser import parse
+from jagsbridge.bugs.source import Source
+from jagsbridge.bugs.tree import (
+    Name,
+    Program,
+    childless,
+    map_names,
+    map_statement,
+    random_relations,
+    variables_in,
+)
+from jagsbridge.data.sources import gather
+from jagsbridge.errors import DataError
+from jagsbridge.model.binding import bind
+from jagsbridge.model.checks.language import check_bounds_letters, check_language
+from jagsbridge.model.checks.structure import check_structure, warn_of_unused_rows
+from jagsbridge.model.checks.values import check_factors, check_values
+from jagsbridge.model.model import Model
+
+type Listing = Mapping[str, object]
+# JAGS's deviance monitor would hide a node of that name.
+DEVIANCE, OWN_DEVIANCE = "deviance", "deviance_"
+
+
+def read_model(
+    source: Source, data: object, modules: Sequence[str], rng: Generator
+) -> tuple[Model, list[Listing]]:
+    """The model, and any initial values that its file lists."""
+    program = program_of(source)
+    check_language(source, program, modules)
+    listed_data, listed_inits = _listings(source, program)
+    inputs = gather([data, *listed_data] if listed_data else data)
+    if DEVIANCE in inputs and OWN_DEVIANCE in variables_in(program):
+        inputs = gather([inputs, {OWN_DEVIANCE: inputs[DEVIANCE]}])
+    model = bind(source, program, inputs, rng)
+    check_bounds_letters(model)
+    check_factors(model)
+    if model.graph:
+        check_structure(model)
+        check_values(model)
+        warn_of_unused_rows(model, read_elsewhere=variables_in(Program(program.data)))
+    return model, listed_inits
+
+
+def program_of(source: Source) -> Program:
+    program, _ = parse(source)
+    if DEVIANCE not in source.plain:
+        return program
+
+    def rename(name: Name) -> Name:
+        return replace(name, text=OWN_DEVIANCE) if name.text == DEVIANCE else name
+
+    return Program(
+        tuple(map_statement(statement, rename) for statement in program.model),
+        tuple(map_statement(statement, rename) for statement in program.data),
+        tuple(map_names(declared, rename) for declared in program.declarations),  # type: ignore[misc]
+    )
+
+
+def _listings(source: Source, program: Program) -> tuple[list[Listing], list[Listing]]:
+    """The data and the initial values that a WinBUGS file keeps after its model. Often no heading marks which is which."""
+    _, text = parse(source)
+    if not text:
+        return [], []
+    from jagsbridge.data.files import parse_bugs_data
+
+    try:
+        listings = parse_bugs_data(text, source.name)
+    except DataError as error:
+        raise DataError(
+            f"The text after the model's closing brace is read as WinBUGS data. {error}"
+        ) from None
+    used, responses = variables_in(program), childless(program.model)
+    random = {relation.target.text for relation in random_relations(program.model)}
+    data: list[Listing] = []
+    inits: list[Listing] = []
+    for listing in listings:
+        names = listing.keys() & used
+        is_new = not any(names & earlier.keys() for earlier in data)
+        has_responses = names <= responses if data else bool(names & responses)
+        is_data = names - random or (is_new and has_responses)
+        (data if is_data and not listing.inits else inits).append(listing)
+    return data, inits

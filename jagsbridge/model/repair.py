@@ -1,0 +1,190 @@
+"""A local search for values of the latent nodes at which the data are possible.
+
+It knows no kinds of model. Each stochastic instance is a constraint: its density must be finite.
+Cells that a broken constraint depends on try other values, and constraints that stay broken gain
+weight until they push the conflict along a chain of states (the breakout method, Morris 1993).
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
+from jagsbridge.model.distribution import per_instance
+from jagsbridge.model.evaluate import Block, Scope
+from jagsbridge.model.graph import Graph, inputs_to
+
+_ROUNDS_WITHOUT_GAIN = 80
+# Multiples of the distance to the support: just past it first, so that a start is not on a boundary.
+_STRIDES = np.array([1.1, 1.5, 1.001, 1, 3, 20])[:, None]
+
+
+def faults(scope: Scope) -> tuple[FloatArray, FloatArray]:
+    """For each draw and instance: 0 if it is possible, else 1 plus the distance to that; and its log density."""
+    block, distribution = scope.block, scope.block.distribution
+    x, (arguments, lower, upper) = scope.outcome(), scope.parameters()
+    density = distribution.log_density(x, arguments, lower, upper)
+    density = np.broadcast_to(density, (len(density), block.size))
+    distance = 0.0 if np.isfinite(density).all() else distribution.gap(x, arguments, lower, upper)
+    for parameter, value in zip(distribution.parameters_for(len(arguments)), arguments, strict=True):
+        if parameter.domain.low > -np.inf:
+            distance = distance + per_instance(parameter.domain.excess(value))
+    return np.where((distance > 0) | ~np.isfinite(density), 1 + np.fmin(distance, 1e12), 0.0), density
+
+
+@dataclass
+class Repair:
+    graph: Graph
+    # One chain's values of each parameter, which are changed in place, and the cells that may be.
+    point: Values
+    free: dict[str, BoolArray]
+    rng: Generator
+    state: FloatArray = field(init=False)
+
+    @cached_property
+    def constraints(self) -> list[Block]:
+        return [*self.graph.observed, *self.graph.parameters]
+
+    @cached_property
+    def formulas(self) -> list[Block]:
+        return [block for stage in self.graph.formulas for block in stage.steps]
+
+    def as_draw(self) -> Values:
+        return {name: values[None] for name, values in self.point.items()}
+
+    def run(self) -> bool:
+        self.state = self.measure({})[0]
+        discrete = {block.name for block in self.graph.parameters if block.distribution.discrete}
+        names = sorted(self.point, key=lambda name: name not in discrete)
+        for name in names:
+            if self.state.any():
+                self.move_whole(name, name in discrete)
+        weights, best, idle = np.ones(len(self.state)), np.inf, 0
+        while self.state.any() and idle < _ROUNDS_WITHOUT_GAIN:
+            for name in names:
+                if self.state.any():
+                    self.move_cells(name, name in discrete, weights)
+            weights += self.state > 0
+            idle = 0 if (broken := np.count_nonzero(self.state)) < best else idle + 1
+            best = min(best, broken)
+        return not self.state.any()
+
+    def remaining(self) -> tuple[Block, IntArray, set[str]]:
+        """The first block that is still broken, its broken instances, and the parameters that they depend on."""
+        block, fault = next(
+            pair for pair in zip(self.constraints, self._by_block(self.state), strict=True) if pair[1].any()
+        )
+        return (
+            block,
+            np.flatnonzero(fault),
+            {name for name, marks in self.upward(self.state).items() if marks.any()},
+        )
+
+    def measure(self, changes: Values) -> FloatArray:
+        """The faults of all constraints, as (alternatives, constraints)."""
+        values = self.graph.complete(self.as_draw() | changes, inputs_to(self.constraints))
+        count = max(map(len, changes.values()), default=1)
+        found = (faults(self.graph.scope(block, values))[0] for block in self.constraints)
+        return np.hstack([np.broadcast_to(fault, (count, fault.shape[1])) for fault in found])
+
+    def move_whole(self, name: str, is_discrete: bool) -> None:
+        """Changes that single cells reach slowly: all states to an end of their range, or all cells in order."""
+        present, free = self.point[name], self.free[name]
+        blamed = free & (self.upward(self.state)[name] > 0)
+        if not blamed.any():
+            return
+        if is_discrete:
+            ends = [np.where(np.isfinite(end), end, present) for end in reversed(self.bounds(name))]
+            options = [np.where(cells, end, present) for cells in (blamed, free) for end in ends]
+        else:
+            shaped = present.reshape(self.graph.shapes[name] or 1)
+            options = [np.where(free, (sign * np.sort(sign * shaped)).ravel(), present) for sign in (1, -1)]
+        states = self.measure({name: np.stack(options)})
+        best = np.count_nonzero(states, axis=1).argmin()
+        if np.count_nonzero(states[best]) < np.count_nonzero(self.state):
+            present[:], self.state = options[best], states[best]
+
+    def move_cells(self, name: str, is_discrete: bool, weights: FloatArray) -> None:
+        present, blame = self.point[name], self.upward(self.state)[name]
+        candidates = self.free[name] & (blame > 0)
+        if not candidates.any():
+            return
+        # Cells that share no constraint can move at once, each judged by its own constraints.
+        priority = np.where(candidates, self.rng.permutation(len(present)) + 1.0, 0)
+        cells = np.flatnonzero(candidates & (self.upward(self.downward(name, priority))[name] == priority))
+        numbers = np.zeros(len(present))
+        numbers[cells] = np.arange(1, len(cells) + 1)
+        owners = self.downward(name, numbers).astype(np.intp)
+        low, high = (end[cells] for end in self.bounds(name))
+        options = np.clip(
+            self.alternatives(present[cells], blame[cells] - 1, low, high, is_discrete), low, high
+        )
+        trials = np.tile(present, (len(options), 1))
+        trials[:, cells] = options
+        states = self.measure({name: trials})
+        penalties = weights * ((states > 0) + np.log(np.maximum(states, 1)) / 10)
+        costs = np.stack([np.bincount(owners, row, len(cells) + 1) for row in penalties])
+        choice = (costs + is_discrete * 1e-6 * self.rng.random(costs.shape)).argmin(axis=0)
+        present[cells] = options[choice[1:], np.arange(len(cells))]
+        self.state = states[choice[owners], np.arange(len(owners))]
+
+    def alternatives(
+        self, present: FloatArray, gap: FloatArray, low: FloatArray, high: FloatArray, is_discrete: bool
+    ) -> FloatArray:
+        """Values for each cell to try, the present one first."""
+        steps = _STRIDES * np.where(gap > 0, gap, 1)
+        noise = self.rng.random((3, len(present)))
+        if is_discrete:
+            anywhere = np.where(np.isfinite(high - low), low + noise * (high - low + 1), present * 4 * noise)
+            return np.vstack(
+                [present, present + np.ceil(steps), present - np.ceil(steps), np.floor(anywhere)]
+            )
+        anywhere = np.where(
+            np.isfinite(high - low), low + noise * (high - low), present + np.tan(np.pi * noise)
+        )
+        return np.vstack([present, present + steps, present - steps, present / 3, present / 100, anywhere])
+
+    def bounds(self, name: str) -> tuple[FloatArray, FloatArray]:
+        values = self.graph.complete(self.as_draw(), inputs_to(self.graph.parameters))
+        low, high = np.full((2, len(self.point[name])), [[-np.inf], [np.inf]])
+        for block in (block for block in self.graph.parameters if block.name == name):
+            ends = block.distribution.bounds(*self.graph.scope(block, values).parameters())
+            low[block.target], high[block.target] = (np.reshape(end, (-1, 1)) for end in ends)
+        return low, high
+
+    def _by_block(self, per_constraint: FloatArray) -> list[FloatArray]:
+        return np.split(per_constraint, np.cumsum([block.size for block in self.constraints])[:-1])
+
+    def _blank(self) -> Values:
+        return {name: np.zeros(values.shape[1]) for name, values in self.graph.known.items()}
+
+    def downward(self, name: str, per_cell: FloatArray) -> FloatArray:
+        """For each constraint, the largest figure among the cells of `name` that it depends on."""
+        figures = self._blank() | {name: per_cell.copy()}
+
+        def largest(block: Block) -> FloatArray:
+            found = figures[block.name][block.target].max(axis=1)
+            for reference, cells in block.reads:
+                found = np.maximum(found, figures[reference.text][cells].max(axis=1))
+            return found
+
+        for block in self.formulas:
+            figures[block.name][block.target] = largest(block)[:, None]
+        return np.concatenate([largest(block) for block in self.constraints])
+
+    def upward(self, per_constraint: FloatArray) -> Values:
+        """For each cell, the largest figure among the constraints that depend on it."""
+        figures = self._blank()
+
+        def spread(block: Block, own: FloatArray) -> None:
+            for reference, cells in (*block.reads, (block.relation.target, block.target)):
+                source = own.max() if len(cells) == 1 else np.repeat(own, cells.shape[1])
+                np.maximum.at(figures[reference.text], cells.ravel(), source)
+
+        for block, own in zip(self.constraints, self._by_block(per_constraint), strict=True):
+            spread(block, own)
+        for block in reversed(self.formulas):
+            spread(block, figures[block.name][block.target].max(axis=1))
+        return figures

@@ -1,0 +1,185 @@
+"""Valid, dispersed starting values.
+
+Each chain first gets a calm point, close to the priors' centres, which is repaired until the data
+are possible. It then moves as far towards a scattered point as the likelihood bears.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import BoolArray, FloatArray, Values
+from jagsbridge.model.evaluate import Scope
+from jagsbridge.model.graph import Graph, inputs_to, select
+from jagsbridge.model.model import Model
+from jagsbridge.model.order import Stage
+from jagsbridge.model.repair import Repair, faults
+from jagsbridge.model.vocabulary import with_rank
+
+# Small enough for a coefficient of a calendar year or an income, and still no two values tie.
+_CALM = 1e-6
+_DEEPEST_IN_ORDER = 100
+
+
+@dataclass(frozen=True)
+class Starts:
+    # For each chain, arrays with NaN for the cells that JAGS is not told.
+    chains: list[Values]
+    # Every parameter has a value, and the data are possible there.
+    complete: bool = False
+    # What stood in the way, to be told if JAGS finds no start either.
+    obstacle: str = ""
+    # The variables whose values we chose freely, so that a rewrite may choose better ones.
+    chosen: frozenset[str] = frozenset()
+
+
+def find_starts(model: Model, inits: list[Values], rng: Generator) -> Starts:
+    graph, n_chains = model.graph, len(inits)
+    if graph is None:
+        return Starts(inits)
+    sampled, given = graph.marks(graph.parameters), graph.point(inits)
+    free = {name: np.isnan(values) & sampled[name] for name, values in given.items()}
+    try:
+        with np.errstate(all="ignore"):
+            reach = np.repeat([_CALM, 1.0], n_chains)[:, None]
+            both = _scatter(
+                graph, {name: np.tile(values, (2, 1)) for name, values in given.items()}, reach, rng
+            )
+            point = {name: both[name][:n_chains].copy() for name in given}
+            level = _fit_of(graph, point, n_chains)
+            for chain in np.flatnonzero(np.isnan(level)):
+                own = {name: values[chain] for name, values in point.items()}
+                repair = Repair(graph, own, {name: cells[chain] for name, cells in free.items()}, rng)
+                if not repair.run():
+                    return Starts(inits, obstacle=_obstacle(model, repair, inits[chain]))
+            continuous = {block.name for block in graph.parameters if not block.distribution.discrete}
+            goal = {name: both[name][n_chains:] for name in given if name in continuous and free[name].any()}
+            point = _disperse(
+                graph, point, goal, _fit_of(graph, point, n_chains) if np.isnan(level).any() else level
+            )
+    except NotImplementedError:
+        return Starts(inits)
+    chosen = frozenset(
+        name for name in given if all(np.isnan(chain.get(name, np.nan)).all() for chain in inits)
+    )
+    return Starts([graph.chain(point, chain) for chain in range(n_chains)], complete=True, chosen=chosen)
+
+
+def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> Values:
+    values, owned = graph.known | given, set[str]()
+
+    def sweep(blocks: list) -> None:
+        for block in blocks:
+            scope = graph.scope(block, values)
+            if not block.is_random:
+                scope.store(scope.result(), owned)
+            elif np.isnan(present := scope.outcome()).any():
+                scope.store(np.where(np.isnan(present), _sensible(scope, reach, rng), present), owned)
+
+    for stage in graph.leading_to(given):
+        if stage.depth <= _DEEPEST_IN_ORDER or not any(block.is_random for block in stage.blocks):
+            sweep(list(stage.steps))
+            continue
+        # A long series would take a step per time, so every time starts as if it followed the first.
+        first_steps = select(stage.blocks, _shallow(graph, stage))
+        for _ in stage.blocks:
+            sweep(first_steps)
+        for name in stage.names & given.keys():
+            first = values[name][:, np.argmax(~np.isnan(values[name][0]))]
+            values[name] = np.where(np.isnan(values[name]), first[:, None], values[name])
+            owned.add(name)
+        sweep([block for block in stage.blocks if not block.is_random] * 2)
+    return values
+
+
+def _shallow(graph: Graph, stage: Stage) -> dict[str, BoolArray]:
+    pairs = zip(stage.blocks, stage.levels, strict=True)
+    return graph.marks(
+        block.take(levels <= len(stage.blocks))
+        for block, levels in pairs
+        if (levels <= len(stage.blocks)).any()
+    )
+
+
+def _sensible(scope: Scope, reach: FloatArray, rng: Generator) -> FloatArray:
+    """A draw from the prior, pulled in to about a unit from its centre, since vague priors reach absurdly far."""
+    distribution = scope.block.distribution
+    drawn = scope.draw(rng, len(reach))
+    if distribution.discrete or distribution.degenerate:
+        return drawn
+    arguments, lower, upper = scope.parameters()
+    centre = distribution.typical(*arguments)
+    if distribution.rank:
+        cells = tuple(range(2, drawn.ndim))
+        size, step = (np.abs(value).max(axis=cells, keepdims=True) for value in (centre, drawn - centre))
+        pull = with_rank(reach, distribution.rank) * np.fmin(1, np.maximum(size, 1) / step) / 2
+        return np.asarray(centre + pull * np.nan_to_num(drawn - centre))
+    spread = np.abs(drawn - centre)
+    low, high = distribution.bounds(arguments, lower, upper)
+    # A prior such as dunif(0, 1000) says nothing for its middle, so 0 or 1 is taken where it is as plausible.
+    neutral = np.where(low < 0, 0.0, 1.0) + 0 * centre
+    loss = distribution.log_density(centre, arguments) - distribution.log_density(neutral, arguments)
+    centre = np.where((loss < 2) & (low <= neutral - 1) & (high >= neutral + 1), neutral, centre)
+    inward = np.fmin(np.fmin(1, (high - low) / 2), np.fmin(drawn - low, high - drawn))
+    centre = np.where(centre <= low, low + inward, np.where(centre >= high, high - inward, centre))
+    room = np.fmin(np.maximum(1, np.abs(centre) / 4), 0.8 * np.fmin(centre - low, high - centre))
+    step = np.fmin(spread, room * rng.uniform(0.2, 1, drawn.shape)) * rng.choice([-1, 1], drawn.shape)
+    return np.asarray(centre + reach * step)
+
+
+def _fit_of(graph: Graph, point: Values, n_chains: int) -> FloatArray:
+    """Each chain's log-likelihood, or NaN where the point is impossible."""
+    values = graph.complete(point, inputs_to([*graph.observed, *graph.parameters]))
+    total = np.zeros(n_chains)
+    for weight, blocks in ((1, graph.observed), (0, graph.parameters)):
+        for block in blocks:
+            fault, density = faults(graph.scope(block, values))
+            total += np.where(fault.any(axis=1), np.nan, weight * density.sum(axis=1))
+    return total
+
+
+def _disperse(graph: Graph, point: Values, goal: Values, level: FloatArray) -> Values:
+    floor = level - 5 * (np.abs(level) + sum(block.size for block in graph.observed))
+    waiting = np.ones(len(level), dtype=bool)
+
+    def attempt(changes: Values, chains: BoolArray) -> BoolArray:
+        """Make the changes in those of the chains that bear them; returns the rest."""
+        taken = chains & (_fit_of(graph, point | changes, len(level)) >= floor)
+        point.update(
+            {name: np.where(taken[:, None], values, point[name]) for name, values in changes.items()}
+        )
+        return chains & ~taken
+
+    if not goal or not (waiting := attempt(goal, waiting)).any():
+        return point
+    for name, far in goal.items():
+        near, chains = point[name], waiting
+        # Keeping the cells' order lets thresholds spread out.
+        ranks = near.argsort(axis=1).argsort(axis=1)
+        ordered = (
+            [np.take_along_axis(np.sort(far), ranks, 1)]
+            if far.shape[1] > 1 and not np.isnan(far).any()
+            else []
+        )
+        ordered = ordered if np.isnan(graph.known[name]).all() and (far != near).all() else []
+        for values in (far, *ordered, *(near + share * (far - near) for share in (0.1, 0.01, 1e-3, 1e-4))):
+            if not (chains := attempt({name: values}, chains)).any():
+                break
+    return point
+
+
+def _obstacle(model: Model, repair: Repair, inits: Values) -> str:
+    block, instances, blamed = repair.remaining()
+    cells = block.target[instances, 0]
+    value = repair.graph.complete(repair.as_draw())[block.name][0, cells[0]]
+    chosen = sorted(blamed & inits.keys())
+    remedy = (
+        f"Change the initial values of {', '.join(chosen)}, or leave them out to have them chosen."
+        if chosen
+        else "Check that the priors allow this value, or pass `inits` that do."
+    )
+    return (
+        f"{model.at(block)}: {block.name} is {value:g}{model.within(block.name, cells[0])}, which is impossible, or has "
+        f"invalid parameters, at every starting point tried. {remedy}{model.others(block.name, cells)}"
+    )

@@ -1,0 +1,236 @@
+"""The functions and distributions that a model can name.
+
+Every array here has the shape (draws, instances, *event). NaN means "not known", and passes through.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.bugs.tree import Statement, Stochastic, calls_in, relations_in
+from jagsbridge.model.distribution import Distribution
+from jagsbridge.model.multivariate import MULTIVARIATE, inverse, log_determinant, pick
+from jagsbridge.model.univariate import UNIVARIATE
+
+ALIASES = {
+    "dbinom": "dbin",
+    "dchisq": "dchisqr",
+    "ddirich": "ddirch",
+    "dggamma": "dgen.gamma",
+    "dmultinom": "dmulti",
+    "dnchisq": "dnchisqr",
+    "dnbinom": "dnegbin",
+    "dweibull": "dweib",
+}
+DISTRIBUTIONS: dict[str, Distribution] = UNIVARIATE | MULTIVARIATE
+DISTRIBUTIONS |= {alias: DISTRIBUTIONS[name] for alias, name in ALIASES.items()}
+INVERSE_LINKS = {"log": "exp", "logit": "ilogit", "probit": "phi", "cloglog": "icloglog"}
+# These read a variable's shape and none of its values.
+SHAPE_FUNCTIONS = ("length", "dim")
+
+
+@dataclass(frozen=True)
+class Function:
+    apply: Callable[..., Any]
+    # None takes any number of arguments.
+    arity: int | None = 1
+
+
+def with_rank(value: FloatArray, rank: int) -> FloatArray:
+    """Restore axes of length 1, which JAGS drops."""
+    return value.reshape(value.shape + (1,) * (rank + 2 - value.ndim))
+
+
+def ranked_arguments(distribution: Distribution, arguments: Sequence[FloatArray]) -> list[FloatArray]:
+    ranked = []
+    for parameter, value in zip(distribution.parameters_for(len(arguments)), arguments, strict=True):
+        if value.ndim - 2 > parameter.rank and not distribution.variadic:
+            raise NotImplementedError(f"the {parameter.name} has too many dimensions")
+        ranked.append(with_rank(value, parameter.rank))
+    return ranked
+
+
+def _cellwise(operation: Callable[..., Any], arity: int | None = 1) -> Function:
+    def apply(*values: FloatArray) -> Any:
+        events = {value.shape[2:] for value in values} - {()}
+        if len(events) > 1:
+            raise NotImplementedError(f"it combines arrays of the shapes {' and '.join(map(str, events))}")
+        if events:
+            values = tuple(with_rank(value, len(*events)) for value in values)
+        return operation(*values)
+
+    return Function(apply, arity)
+
+
+def _test(comparison: Callable[..., Any]) -> Function:
+    return _cellwise(lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, comparison(a, b)), 2)
+
+
+def _flat(value: FloatArray) -> FloatArray:
+    """The cells in JAGS's order, first subscript fastest."""
+    return value.transpose(0, 1, *range(value.ndim - 1, 1, -1)).reshape(*value.shape[:2], -1)
+
+
+def _joined(*values: FloatArray) -> FloatArray:
+    size = np.broadcast_shapes(*(value.shape[:2] for value in values))
+    return np.concatenate([np.broadcast_to(part, size + part.shape[2:]) for part in map(_flat, values)], -1)
+
+
+def _summary(operation: Any) -> Function:
+    return Function(
+        lambda *values: reduce(operation, (operation.reduce(_flat(value), -1) for value in values)), None
+    )
+
+
+def _ordering(operation: Callable[[FloatArray], Any]) -> Function:
+    return Function(
+        lambda x: np.where(np.isnan(_flat(x)).any(-1, keepdims=True), np.nan, operation(_flat(x)))
+    )
+
+
+def _fixed(value: FloatArray) -> Any:
+    first = value[0, 0]
+    if not (value == first).all():
+        raise NotImplementedError("the length of a vector is not fixed by the data")
+    return first.astype(np.intp)
+
+
+def _sequence(first: FloatArray, last: FloatArray) -> FloatArray:
+    return first[..., None] + np.arange(_fixed(np.maximum(last - first + 1, 0)))
+
+
+def _repeat(x: FloatArray, times: FloatArray) -> FloatArray:
+    return np.tile(_flat(x), _fixed(times)) if times.ndim == 2 else np.repeat(_flat(x), _fixed(times), -1)
+
+
+def _matrix_product(a: FloatArray, b: FloatArray) -> FloatArray:
+    a, b = with_rank(a, 1), with_rank(b, 1)
+    return (a[:, :, None] if a.ndim == 3 else a) @ with_rank(b, 2)
+
+
+def _inner_product(a: FloatArray, b: FloatArray) -> Any:
+    a, b = sorted((_flat(a), _flat(b)), key=lambda value: value.shape[0])
+    # Rows of data times draws of coefficients is one matrix product, many times faster.
+    return b[:, 0] @ a[0].T if a.shape[0] == b.shape[1] == 1 else np.vecdot(a, b)
+
+
+def _interpolate(at: FloatArray, x: FloatArray, y: FloatArray) -> FloatArray:
+    left = np.clip((x <= at[..., None]).sum(-1) - 1.0, 0, x.shape[-1] - 2)
+    share = np.clip((at - pick(x, left)) / (pick(x, left + 1) - pick(x, left)), 0, 1)
+    return pick(y, left) * (1 - share) + pick(y, left + 1) * share
+
+
+def _density_functions(name: str, distribution: Distribution) -> dict[str, Function]:
+    """JAGS makes functions of its distributions: logdensity.norm, dnorm, pnorm and qnorm."""
+
+    def log_density(x: FloatArray, *given: FloatArray) -> FloatArray:
+        return distribution.log_density(
+            with_rank(x, distribution.rank), ranked_arguments(distribution, given)
+        )
+
+    def by_law(method: str) -> Function:
+        return _cellwise(lambda x, *given: distribution.law and distribution.law(*given)(method, x), arity)
+
+    arity = len(distribution.parameters) + 1
+    if distribution.degenerate:
+        return {
+            name: Function(lambda *given: distribution.typical(*ranked_arguments(distribution, given)), None)
+        }
+    if distribution.law is None:
+        return {f"logdensity.{name[1:]}": Function(log_density, arity)}
+
+    def cellwise_density(x: FloatArray, *given: FloatArray) -> FloatArray:
+        shape = np.broadcast_shapes(x.shape, *(value.shape for value in given))
+        return log_density(
+            *(np.broadcast_to(value, shape).reshape(shape[0], -1) for value in (x, *given))
+        ).reshape(shape)
+
+    return {
+        f"logdensity.{name[1:]}": _cellwise(cellwise_density, arity),
+        name: _cellwise(lambda *given: np.exp(cellwise_density(*given)), arity),
+        f"p{name[1:]}": by_law("cdf"),
+        f"q{name[1:]}": by_law("ppf"),
+    }
+
+
+_ONE_ARGUMENT: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("abs", "exp", "log", "sqrt", "trunc")},
+    **{name: getattr(np, name) for name in ("cos", "sin", "tan", "cosh", "sinh", "tanh")},
+    **{
+        prefix + name: getattr(np, "arc" + name)
+        for name in ("cos", "sin", "tan", "cosh", "sinh", "tanh")
+        for prefix in ("a", "arc")
+    },
+    "neg": np.negative,
+    "logit": special.logit,
+    "ilogit": special.expit,
+    "probit": special.ndtri,
+    "phi": special.ndtr,
+    "cloglog": lambda p: np.log(-np.log1p(-p)),
+    "icloglog": lambda x: -np.expm1(-np.exp(x)),
+    "loggam": special.gammaln,
+    "logfact": lambda x: special.gammaln(x + 1),
+    "round": lambda x: np.floor(x + 0.5),
+    "step": lambda x: np.heaviside(x, 1.0),
+}
+
+FUNCTIONS: dict[str, Function] = {
+    **{
+        function_name: function
+        for name, distribution in DISTRIBUTIONS.items()
+        for function_name, function in _density_functions(name, distribution).items()
+    },
+    **{name: _cellwise(operation) for name, operation in _ONE_ARGUMENT.items()},
+    "+": _cellwise(lambda *terms: reduce(np.add, terms), None),
+    "*": _cellwise(lambda *factors: reduce(np.multiply, factors), None),
+    "-": _cellwise(np.subtract, 2),
+    "/": _cellwise(np.divide, 2),
+    "^": _cellwise(np.power, 2),
+    "pow": _cellwise(np.power, 2),
+    "<": _test(np.less),
+    "<=": _test(np.less_equal),
+    ">": _test(np.greater),
+    ">=": _test(np.greater_equal),
+    "==": _test(np.equal),
+    "equals": _test(np.equal),
+    "!=": _test(np.not_equal),
+    "&&": _test(np.logical_and),
+    "||": _test(np.logical_or),
+    "ifelse": _cellwise(lambda test, a, b: np.where(np.isnan(test), np.nan, np.where(test != 0, a, b)), 3),
+    "sum": _summary(np.add),
+    "prod": _summary(np.multiply),
+    "max": _summary(np.maximum),
+    "min": _summary(np.minimum),
+    "mean": Function(lambda x: _flat(x).mean(-1)),
+    "sd": Function(lambda x: _flat(x).std(-1, ddof=1) if x.ndim > 2 else np.nan * x),
+    "sort": _ordering(np.sort),
+    "order": _ordering(lambda x: x.argsort(kind="stable") + 1),
+    "rank": _ordering(lambda x: x.argsort(kind="stable").argsort() + 1),
+    ":": Function(_sequence, 2),
+    "c": Function(_joined, None),
+    "rep": Function(_repeat, 2),
+    "inprod": Function(_inner_product, 2),
+    "%*%": Function(_matrix_product, 2),
+    "t": Function(lambda x: with_rank(x, 2).swapaxes(-1, -2)),
+    "inverse": Function(lambda x: inverse(with_rank(x, 2))),
+    "logdet": Function(lambda x: log_determinant(with_rank(x, 2))),
+    "interp.lin": Function(_interpolate, 3),
+    "length": Function(lambda x: np.full((1, 1), float(np.prod(x.shape[2:])))),
+    "dim": Function(lambda x: np.array(x.shape[2:] or (1,), dtype=float)[None, None]),
+}
+
+
+def first_unfollowed(statements: Iterable[Statement]) -> tuple[int, str] | None:
+    """The line and the reason, if a relation names something that only a further JAGS module knows."""
+    for relation, loops in relations_in(statements):
+        if isinstance(relation, Stochastic) and relation.distribution not in DISTRIBUTIONS:
+            return relation.line, f"only JAGS knows `{relation.distribution}`"
+        for part in calls_in(relation, loops):
+            if part.function not in FUNCTIONS:
+                return relation.line, f"only JAGS knows `{part.function}`"
+    return None

@@ -1,0 +1,98 @@
+"""The settings of a run, checked and with their defaults filled in."""
+
+import numbers
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+# JAGS counts iterations in 32 bits.
+MAX_ITERATIONS = 2_000_000_000
+MAX_CHAINS = 1000
+
+
+class Stream(IntEnum):
+    """Each use of randomness has its own stream, so that none disturbs another."""
+
+    DATA_BLOCK = 0
+    STARTS = 1
+    CHAIN = 2
+    DEFERRED = 3
+    PREDICTION = 4
+    MANY = 5
+    REWRITES = 6
+
+
+@dataclass(frozen=True)
+class Settings:
+    n_chains: int
+    n_iter: int
+    n_burnin: int
+    n_thin: int
+    n_adapt: int | None
+    seed: int
+    dic: bool
+    modules: tuple[str, ...]
+    optimize: bool
+
+    @property
+    def n_draws(self) -> int:
+        return (self.n_iter - self.n_burnin) // self.n_thin
+
+    def rng(self, stream: Stream, *position: int) -> np.random.Generator:
+        return np.random.default_rng(seed_sequence(self.seed, stream, *position))
+
+
+def seed_sequence(seed: int, stream: Stream, *position: int) -> np.random.SeedSequence:
+    return np.random.SeedSequence(seed, spawn_key=(stream, *position))
+
+
+def whole_number(name: str, value: Any, least: int, most: float = MAX_ITERATIONS) -> int:
+    """Floats such as 1e5 count."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or value % 1
+        or not least <= value <= most
+    ):  # type: ignore[operator]
+        limit = f"from {least:,} to {most:,}" if most < np.inf else f"of {least} or more"
+        raise ValueError(f"{name} must be a whole number {limit}; it is {value!r}.")
+    return int(value)  # type: ignore[call-overload]
+
+
+def chosen_seed(seed: Any) -> int:
+    return secrets.randbits(63) if seed is None else whole_number("seed", seed, 0, np.inf)
+
+
+def read_settings(
+    n_chains: Any = 3,
+    n_iter: Any = 2000,
+    n_burnin: Any = None,
+    n_thin: Any = None,
+    n_adapt: Any = None,
+    seed: Any = None,
+    dic: bool = True,
+    modules: str | Iterable[str] = (),
+    optimize: bool = True,
+) -> Settings:
+    n_iter = whole_number("n_iter", n_iter, 1)
+    n_burnin = n_iter // 2 if n_burnin is None else whole_number("n_burnin", n_burnin, 0)
+    if n_burnin >= n_iter:
+        raise ValueError(
+            f"n_burnin ({n_burnin:,}) must be below n_iter ({n_iter:,}), which includes the burn-in."
+        )
+    kept = n_iter - n_burnin
+    return Settings(
+        whole_number("n_chains", n_chains, 1, MAX_CHAINS),
+        n_iter,
+        n_burnin,
+        max(1, kept // 1000) if n_thin is None else whole_number("n_thin", n_thin, 1, kept),
+        None if n_adapt is None else whole_number("n_adapt", n_adapt, 0),
+        chosen_seed(seed),
+        bool(dic),
+        (modules,) if isinstance(modules, str) else tuple(modules or ()),
+        bool(optimize),
+    )
