@@ -1,0 +1,161 @@
+"""One chain, advanced in stretches of a fraction of a second. This runs in the worker.
+
+Where the stretches end depends on the clock, and the draws do not.
+"""
+
+import os
+import signal
+import threading
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.engine.console import Console, JagsFailure, configure
+from jagsbridge.engine.records import Chunk, Failure, Job, Setup, State
+
+MAX_ADAPT = 1000
+_ADAPT_STEP = 20
+_SECONDS = 0.25
+# Handing over a stretch may take this share of the time at most.
+_OVERHEAD = 0.015
+_CHUNK_BYTES = 8_000_000
+
+
+class Chain:
+    def __init__(self, job: Job, state: State) -> None:
+        self.job, self.state = job, state
+        self.iteration, self.n_adapted = state.iteration, 0
+        self.names = list(dict.fromkeys(monitor.name for monitor in job.monitors))
+        self.console: Console | None = None
+        self.is_tuning = True
+        self.seconds, self.step = _SECONDS, 1
+        # The iterations that one stretch may hold.
+        self.most = job.n_thin * max(1, _CHUNK_BYTES // (8 * self._expected_cells()))
+
+    def _expected_cells(self) -> int:
+        sizes = [
+            monitor.cells.max(initial=0) + 1 for monitor in self.job.monitors if monitor.cells is not None
+        ]
+        return int(sum(sizes)) + len(self.job.monitors) + 1
+
+    def advance(self) -> Chunk:
+        stage = "compiling"
+        try:
+            if self.console is None:
+                self.console = Console(self.job)
+                stage = "starting"
+                self.console.start(self.state)
+            stage = "sampling"
+            return self._stretch(self.console)
+        except JagsFailure as error:
+            return Chunk(self.state, failure=Failure(stage, str(error), iteration=self.iteration))
+
+    def _stretch(self, console: Console) -> Chunk:
+        job, setup, draws = self.job, None, []
+        deadline = time.monotonic() + self.seconds
+        if self.is_tuning and self._tune(console, deadline):
+            self.is_tuning, setup = False, Setup(console.samplers(), self.n_adapted, console.version())
+        if not self.is_tuning:
+            self._run(console, job.n_burnin, deadline)
+            if job.n_burnin <= self.iteration < job.n_iterations:
+                draws = self._sample(console, deadline)
+        self.state = console.state(self.iteration)
+        return Chunk(self.state, draws, self.is_tuning, setup)
+
+    def _tune(self, console: Console, deadline: float) -> bool:
+        asked = self.job.n_adapt
+        while self.n_adapted < (MAX_ADAPT if asked is None else asked):
+            if asked is None and self.n_adapted % _ADAPT_STEP == 0 and not console.needs_tuning():
+                break
+            if time.monotonic() > deadline:
+                return False
+            console.update(1)
+            self.n_adapted += 1
+        return True
+
+    def _run(self, console: Console, until: int, deadline: float, unit: int = 1) -> None:
+        """Iterate up to `until` or about the deadline, if possible in multiples of `unit`."""
+        while self.iteration < until:
+            began, count = time.monotonic(), min(self.step, until - self.iteration)
+            count -= count % unit if count > unit else 0
+            console.update(count)
+            self.iteration += count
+            now = time.monotonic()
+            self.step = max(1, min(8 * self.step, int(count * self.seconds / 4 / max(now - began, 1e-6))))
+            if now > deadline:
+                return
+
+    def _sample(self, console: Console, deadline: float) -> list[FloatArray]:
+        job, began = self.job, time.monotonic()
+        first, phase = divmod(self.iteration - job.n_burnin, job.n_thin)
+        console.stop_tuning()
+        # A new monitor restarts the thinning, so a stretch that begins between two draws only runs up to
+        # the next. It is still watched, since JAGS draws unobserved leaves only while they are.
+        console.watch(self.names, job.n_thin)
+        spent = time.monotonic() - began
+        room = job.n_thin - phase if phase else self.most
+        self._run(console, min(job.n_iterations, self.iteration + room), deadline, job.n_thin)
+        if not phase and self.step >= job.n_thin:
+            self._run(console, self.iteration + (job.n_burnin - self.iteration) % job.n_thin, np.inf)
+        watched, draws = console.collect(self.names), []
+        for monitor in () if phase else job.monitors:
+            rows = watched[monitor.name][-(job.first_draw + first) % monitor.every :: monitor.every]
+            if monitor.cells is not None:
+                rows = rows[(slice(None), *np.unravel_index(monitor.cells, rows.shape[1:]))]
+            draws.append(rows)
+        self.seconds = max(_SECONDS, spent / _OVERHEAD)
+        return draws
+
+
+# JAGS's random number code has static state, so a process runs one chain at a time.
+_ONE_AT_A_TIME = threading.Lock()
+_current: Chain | None = None
+
+
+def run_whole(job: Job, state: State) -> Chunk:
+    """A chain from start to end, for executors whose tasks may land on any worker or thread."""
+    with _ONE_AT_A_TIME:
+        chain, stretches, setup = Chain(job, state), [], None
+        while True:
+            chunk = chain.advance()
+            stretches += [chunk.draws] if chunk.draws else []
+            setup = setup or chunk.setup
+            if is_last(job, chunk):
+                return replace(
+                    chunk, draws=[np.concatenate(rows) for rows in zip(*stretches, strict=True)], setup=setup
+                )
+
+
+def is_last(job: Job, chunk: Chunk) -> bool:
+    return chunk.failure is not None or (not chunk.is_tuning and chunk.state.iteration == job.n_iterations)
+
+
+def begin(job: Job, state: State) -> Chunk:
+    """The first stretch of a chain, in a worker of our own, which keeps the chain for `resume`."""
+    global _current
+    _current = Chain(job, state)
+    return resume()
+
+
+def resume() -> Chunk:
+    global _current
+    assert _current is not None
+    chunk = _current.advance()
+    if is_last(_current.job, chunk):
+        _current = None
+    return chunk
+
+
+def prepare_worker(parent: int) -> None:
+    # Ctrl-C reaches the whole process group, and is for the caller to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def leave_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.3)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    configure()

@@ -1,0 +1,151 @@
+"""The only file that touches pyjags: one JAGS console with one chain."""
+
+import ctypes
+import importlib.machinery
+import importlib.util
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.engine.records import Job, State
+from jagsbridge.errors import did_you_mean
+
+# The order decides which sampler and which monitor JAGS tries first.
+_STANDARD_MODULES = ("basemod", "bugs", "dic", "glm")
+
+
+class JagsFailure(Exception):
+    """JAGS's own words. pyjags's error cannot be pickled."""
+
+
+@cache
+def _package() -> Path:
+    spec = importlib.util.find_spec("pyjags")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("jagsbridge needs pyjags here: pip install pyjags")
+    return Path(spec.origin).parent
+
+
+@cache
+def extension() -> Any:
+    """pyjags's compiled part alone, since `import pyjags` loads ArviZ, which takes seconds."""
+    name = "pyjags.console"
+    if name not in sys.modules:
+        spec = importlib.machinery.PathFinder.find_spec(name, [str(_package())])
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def bundled_modules() -> list[str]:
+    return sorted(path.stem for path in (_package() / "jags_modules").glob("*.so"))
+
+
+def check_modules(modules: tuple[str, ...]) -> None:
+    known = bundled_modules() if modules else []
+    for name in modules:
+        if known and name not in known:
+            raise ValueError(
+                f"JAGS has no module {name!r}.{did_you_mean(str(name), known)} It has: {', '.join(known)}."
+            )
+
+
+@cache
+def _open_module(name: str) -> None:
+    if name in bundled_modules():
+        ctypes.CDLL(str(_package() / "jags_modules" / f"{name}.so"))
+    else:  # A pyjags built against the system's JAGS knows where that keeps its modules.
+        importlib.import_module("pyjags").load_module(name)
+
+
+def configure(modules: tuple[str, ...] = (), avoided_samplers: tuple[str, ...] = ()) -> None:
+    """Modules and samplers are global to the process, so an earlier job's choices are undone."""
+    jags = extension()
+    wanted = list(dict.fromkeys(_STANDARD_MODULES + modules))
+    if jags.Console.listModules() != wanted:
+        for name in wanted:
+            _open_module(name)
+        for name in reversed(jags.Console.listModules()):
+            jags.Console.unloadModule(name)
+        for name in wanted:
+            jags.Console.loadModule(name)
+    for name, _ in jags.Console.listFactories(jags.SAMPLER_FACTORY):
+        jags.Console.setFactoryActive(name, jags.SAMPLER_FACTORY, name not in avoided_samplers)
+
+
+class Console:
+    def __init__(self, job: Job) -> None:
+        configure(job.modules, job.avoided_samplers)
+        self._jags = extension()
+        self._console = self._jags.Console()
+        self._missing = self._jags.Console.na()
+        with tempfile.NamedTemporaryFile("w", suffix=".bug") as file:
+            file.write(job.code)
+            file.flush()
+            self._call("checkModel", file.name)
+        self._call("compile", self._to_jags(job.data), 1, True)
+
+    def start(self, state: State) -> None:
+        values = {name: value for name, value in state.values.items() if not np.isnan(value).all()}
+        self._call("setRNGname", "base::Mersenne-Twister", 1)
+        self._call("setParameters", self._to_jags(values | {".RNG.state": state.rng}), 1)
+        self._call("initialize")
+
+    def state(self, iteration: int) -> State:
+        dumped = self._call("dumpState", self._jags.DUMP_PARAMETERS, 1)
+        values = {
+            name: self._from_jags(value) for name, value in dumped.items() if not name.startswith(".RNG")
+        }
+        return State(values, dumped[".RNG.state"], iteration)
+
+    def update(self, n_iterations: int) -> None:
+        self._call("update", n_iterations)
+
+    def needs_tuning(self) -> bool:
+        return bool(self._call("isAdapting") and not self._call("checkAdaptation"))
+
+    def stop_tuning(self) -> None:
+        self._call("adaptOff")
+
+    def samplers(self) -> dict[str, dict[str, int]]:
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for sampler, *nodes in self._call("dumpSamplers"):
+            counts[sampler].update(node.partition("[")[0] for node in nodes)
+        return {sampler: dict(variables) for sampler, variables in counts.items()}
+
+    def version(self) -> str:
+        return str(self._jags.Console.version())
+
+    def watch(self, names: list[str], n_thin: int) -> None:
+        self._call("setMonitors", names, n_thin, "trace")
+
+    def collect(self, names: list[str]) -> Values:
+        """The draws since `watch`, as (draws, *shape)."""
+        dumped = self._call("dumpMonitors", "trace", False)
+        for name in names:
+            self._call("clearMonitor", name, "trace")
+        return {name: np.moveaxis(self._from_jags(draws)[..., 0], -1, 0) for name, draws in dumped.items()}
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            return getattr(self._console, method)(*arguments)
+        except self._jags.JagsError as error:
+            raise JagsFailure(" ".join(str(error).split())) from None
+
+    def _to_jags(self, values: Values) -> Values:
+        # JAGS takes NaN for a number; its missing value is a particular huge one.
+        return {
+            name: np.atleast_1d(np.where(np.isnan(value), self._missing, value))
+            for name, value in values.items()
+        }
+
+    def _from_jags(self, values: FloatArray) -> FloatArray:
+        values[values == self._missing] = np.nan
+        return values

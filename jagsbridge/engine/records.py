@@ -1,0 +1,87 @@
+"""What crosses between the caller and a worker: frozen records of text and arrays."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+
+
+@dataclass(frozen=True, eq=False)
+class Monitor:
+    name: str
+    # The cells to keep, in C order; None for all.
+    cells: IntArray | None = None
+    # Keep the draws whose number is a multiple of this.
+    every: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    code: str
+    data: Values
+    modules: tuple[str, ...]
+    avoided_samplers: tuple[str, ...]
+    monitors: tuple[Monitor, ...]
+    # None tunes until JAGS is content.
+    n_adapt: int | None
+    n_burnin: int
+    n_draws: int
+    n_thin: int
+    # The number of the first draw, when the job extends an earlier run.
+    first_draw: int = 0
+
+    @property
+    def n_iterations(self) -> int:
+        return self.n_burnin + self.n_draws * self.n_thin
+
+    def draws_by(self, iteration: int) -> int:
+        """JAGS keeps the first iteration of each stretch of n_thin."""
+        return max(0, -((self.n_burnin - iteration) // self.n_thin))
+
+    def rows(self, monitor: Monitor, n_draws: int) -> int:
+        """How many of the first `n_draws` draws the monitor keeps."""
+        return len(range(-self.first_draw % monitor.every, n_draws, monitor.every))
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """All that a chain needs in order to go on."""
+
+    values: Values
+    rng: FloatArray
+    iteration: int = 0
+
+
+@dataclass(frozen=True)
+class Failure:
+    # "compiling", "starting", "sampling", or "crashed" when the process died.
+    stage: str
+    message: str
+    chain: int = 0
+    iteration: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    # For each kind of sampler, how many nodes of each variable it updates.
+    samplers: dict[str, dict[str, int]]
+    n_adapt: int
+    version: str
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """A stretch of one chain."""
+
+    state: State
+    # For each monitor, (draws, *shape), or (draws, cells) if it lists cells. Empty before the first draw.
+    draws: list[FloatArray] = field(default_factory=list)
+    is_tuning: bool = False
+    setup: Setup | None = None
+    failure: Failure | None = None
+
+
+def seeded_stream(seed: np.random.SeedSequence) -> FloatArray:
+    """A whole Mersenne Twister state. JAGS's own seeds have only 31 bits, so among many chains two would meet."""
+    return np.concatenate([[624.0], seed.generate_state(624) >> 1])

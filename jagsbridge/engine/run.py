@@ -1,0 +1,45 @@
+"""The draws of a run, as they come in."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.engine.records import Chunk, Failure, Job, Setup, State
+
+
+@dataclass(eq=False)
+class Run:
+    job: Job
+    states: list[State]
+    # For each monitor, (chain, draw, ...). Made when the first draws show their shapes.
+    draws: list[FloatArray] = field(default_factory=list)
+    setup: Setup | None = None
+    failure: Failure | None = None
+    interrupted: bool = False
+
+    def add(self, chain: int, chunk: Chunk) -> None:
+        done = self.job.draws_by(self.states[chain].iteration)
+        if chunk.draws and not self.draws:
+            self.draws = [
+                np.empty((len(self.states), self.job.rows(monitor, self.job.n_draws), *rows.shape[1:]))
+                for monitor, rows in zip(self.job.monitors, chunk.draws, strict=True)
+            ]
+        for monitor, store, rows in zip(self.job.monitors, self.draws, chunk.draws, strict=False):
+            start = self.job.rows(monitor, done)
+            store[chain, start : start + len(rows)] = rows
+        self.states[chain] = chunk.state
+        self.setup = self.setup or chunk.setup
+
+    def usable(self) -> tuple[list[int], int]:
+        """The chains and the common length that hold the most draws, when a run is cut short."""
+        counts = np.array([self.job.draws_by(state.iteration) for state in self.states])
+        length = max(sorted(counts), key=lambda count: count * (counts >= count).sum())
+        return np.flatnonzero(counts >= length).tolist(), int(length)
+
+    def trimmed(self) -> list[FloatArray]:
+        chains, length = self.usable()
+        if len(chains) == len(self.states) and length == self.job.n_draws:
+            return self.draws
+        pairs = zip(self.job.monitors, self.draws, strict=True)
+        return [store[chains, : self.job.rows(monitor, length)] for monitor, store in pairs]
