@@ -1,1 +1,46 @@
-"""Exact rewrites of a model for speed."""
+"""Exact rewrites of a model for speed. Each pass takes a model and gives an equivalent one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.model.plan import Plan
+from jagsbridge.model.unroll import Unfollowed
+from jagsbridge.optimize.draft import Version
+from jagsbridge.optimize.strategy import rewritten
+from jagsbridge.optimize.verify import is_equivalent, with_probes
+
+
+def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) -> Plan:
+    """A faster plan with the same posterior, or else the plan itself.
+
+    `can_defer` says that every parameter is recorded at every draw, so that JAGS need not compute the kept nodes.
+    """
+    if plan.graph is None or not plan.starts.complete or not plan.graph.parameters:
+        return plan
+    graph = replace(plan.graph, anchors=plan.graph.parameter_cells)
+    point = with_probes(graph, graph.point(plan.starts.chains), rng)
+    cells = {} if can_defer else {name: np.arange(graph.known[name].shape[1]) for name in kept}
+    original = Version(plan.program, plan.data, graph, point, cells)
+    try:
+        with np.errstate(all="ignore"):
+            version, avoided = rewritten(original, plan.starts.chosen, rng)
+            if version is original:
+                return replace(plan, avoided_samplers=avoided, defers=can_defer)
+            is_exact = is_equivalent(plan.graph, version)
+    except (Unfollowed, NotImplementedError, np.linalg.LinAlgError):
+        is_exact = False
+    if not is_exact:
+        return replace(plan, rewrites=("None: a rewrite was tried, but could not be shown to be exact.",))
+    chains = [version.graph.chain(version.point, chain) for chain in range(len(plan.starts.chains))]
+    return Plan(
+        version.program,
+        version.data,
+        version.graph,
+        replace(plan.starts, chains=chains),
+        avoided,
+        version.notes,
+        can_defer,
+    )

@@ -1,0 +1,184 @@
+"""Sample coefficients in coordinates where they are nearly independent, with their priors transformed exactly.
+
+The user's nodes stay in the model, as linear functions of the new ones.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+from scipy.linalg import block_diag, solve_triangular
+
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray
+from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, Stochastic, call
+from jagsbridge.errors import listing
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.linear import Affine, Term
+from jagsbridge.optimize.coefficients import Coefficients, Prior
+from jagsbridge.optimize.curvature import Curvature, dense, solve
+from jagsbridge.optimize.draft import Draft, Version
+
+# Group effects absorb the coefficients wholly once the data outweigh their prior by this much.
+_FULL_CENTRING = 0.3
+# Below this variance inflation, the coordinates are good as they are.
+_INFLATION = 1.5
+
+
+def decorrelate(
+    version: Version, coefficients: Coefficients, curvature: Curvature, movable: BoolArray, rng: Generator
+) -> Version:
+    """`movable` flags the draws of the version's point that may be moved near the mode."""
+    draft, is_global = Draft(version), coefficients.is_global
+    if not is_global.any():
+        return version
+    top, low = np.flatnonzero(is_global), np.flatnonzero(~is_global)
+    total = curvature.likelihood + curvature.prior
+    precision = dense(total[top][:, top])
+    nodes = [(p.block.name, int(cell)) for p in coefficients.global_priors for cell in p.block.target.ravel()]
+    shifts = np.zeros((len(low), len(top)))
+    if len(low):
+        shifts = _absorbed(curvature, top, low)
+        cross = shifts.T @ dense(total[low][:, top])
+        precision = precision - cross - cross.T + shifts.T @ (total[low][:, low] @ shifts)
+    root = np.linalg.cholesky(precision).T
+    unit = solve_triangular(root, np.eye(len(top)))
+    drawn = curvature.mode[top] + 1.5 * rng.normal(size=(len(movable), len(top))) @ unit.T
+    values = _moved(draft, coefficients.global_priors, drawn, movable)
+    if shifts.any():
+        _centre(draft, coefficients, nodes, shifts, values)
+    if len(top) > 1 and all(prior.is_fixed_normal for prior in coefficients.global_priors):
+        _rotate(draft, coefficients.global_priors, root, curvature.mode[top], values)
+    elif (np.square(unit).sum(axis=1) * precision.diagonal()).max() > _INFLATION:
+        _shear(draft, coefficients.global_priors, nodes, root, values)
+    return draft.finish()
+
+
+def _absorbed(curvature: Curvature, top: IntArray, low: IntArray) -> FloatArray:
+    """How much of each global coefficient each group effect takes in."""
+    own, prior = curvature.likelihood[low][:, low], curvature.prior.diagonal()[low]
+    information = own.diagonal()
+    # Absorbing wholly takes group-level coefficients out of the likelihood, which makes them cheap and conjugate.
+    if (
+        np.isclose(abs(own).sum(), information.sum())
+        and np.median(information / (information + prior)) > _FULL_CENTRING
+    ):
+        return (
+            dense(curvature.likelihood[low][:, top]) / np.where(information > 0, information, np.inf)[:, None]
+        )
+    total = curvature.likelihood + curvature.prior
+    return solve(total[low][:, low], dense(total[low][:, top]))
+
+
+def _moved(draft: Draft, priors: list[Prior], drawn: FloatArray, movable: BoolArray) -> FloatArray:
+    """The global coefficients at each draw of the point, after moving them to `drawn` where allowed."""
+    blocks, graph = [prior.block for prior in priors], draft.graph
+    pieces = np.split(drawn, np.cumsum([block.target.size for block in blocks])[:-1], axis=1)
+    for block, piece in zip(blocks, pieces, strict=True):
+        low, high = block.distribution.bounds(*graph.scope(block).parameters())
+        movable = movable & ((piece > low) & (piece < high)).all(axis=1)
+    for block, piece in zip(blocks, pieces, strict=True):
+        draft.point[block.name] = values = draft.point[block.name].copy()
+        values[np.ix_(movable, block.target.ravel())] = piece[movable]
+    return np.hstack([draft.point[block.name][:, block.target.ravel()] for block in blocks])
+
+
+def _combination(nodes: list[tuple[str, int]], weights: FloatArray) -> Affine:
+    used = (pair for pair in zip(nodes, weights.T, strict=True) if pair[1].any())
+    return Affine(
+        np.zeros(len(weights)),
+        tuple(Term(name, np.full(len(weights), cell), column) for (name, cell), column in used),
+    )
+
+
+def _shift(draft: Draft, block: Block, shift: Affine, moved_by: FloatArray) -> None:
+    """Sample the block's nodes plus `shift`. A location family's prior moves along with them."""
+    relation, name = block.stochastic, draft.fresh(f"{block.name}.centred")
+    shifted, by = Name(name, (draft.counter,)), draft.sum_of(shift)
+
+    def placed(expression: Expression, moves: bool = True) -> Expression:
+        borrowed = draft.borrowed(block, expression)
+        return borrowed if not moves else by if borrowed == Number(0) else call("+", borrowed, by)
+
+    arguments = tuple(
+        placed(part, at in block.distribution.locations) for at, part in enumerate(relation.arguments)
+    )
+    lower, upper = (bound and placed(bound) for bound in (relation.lower, relation.upper))
+    letter = "T" if lower or upper else ""
+    prior = replace(
+        relation, target=shifted, arguments=arguments, lower=lower, upper=upper, bounds_letter=letter
+    )
+    draft.remove(block)
+    draft.add(
+        block.size, prior, Deterministic(draft.cell(block.name, block.target[:, 0]), call("-", shifted, by))
+    )
+    draft.point[name] = draft.point[block.name][:, block.target[:, 0]] + moved_by
+
+
+def _centre(
+    draft: Draft,
+    coefficients: Coefficients,
+    nodes: list[tuple[str, int]],
+    shifts: FloatArray,
+    values: FloatArray,
+) -> None:
+    blocks = [prior.block for prior in coefficients.priors if prior.block.name in coefficients.grouped]
+    for block, rows in zip(
+        blocks, np.split(shifts, np.cumsum([block.size for block in blocks])[:-1]), strict=True
+    ):
+        if (shift := _combination(nodes, rows)).terms:
+            _shift(draft, block, shift, values @ rows.T)
+            absorbed = list(dict.fromkeys(term.name for term in shift.terms))
+            draft.notes.append(f"Centred {block.name} hierarchically, on {listing(absorbed, 8)}.")
+
+
+def _rotate(
+    draft: Draft, priors: list[Prior], root: FloatArray, mode: FloatArray, values: FloatArray
+) -> None:
+    """Under normal priors, one rotation makes both the prior and the likelihood's curvature diagonal."""
+    roots = [
+        np.diag(np.sqrt(p.precision))
+        if not p.block.distribution.rank
+        else np.array([t.weights for t in p.deviation.terms]).T
+        for p in priors
+    ]
+    prior_root = block_diag(*roots)
+    prior_mean = np.linalg.solve(
+        prior_root, -np.concatenate([np.sqrt(p.precision) * p.deviation.offset for p in priors])
+    )
+    unit = solve_triangular(root, np.eye(len(root)))
+    _, strengths, rotation = np.linalg.svd(prior_root @ unit)
+    forward, backward, name = rotation @ root, unit @ rotation.T, draft.fresh("whitened")
+    arguments = (
+        draft.numbers(f"{name}.mean", forward @ (prior_mean - mode)),
+        draft.numbers(f"{name}.precision", strengths**2),
+    )
+    draft.add(len(root), Stochastic(Name(name, (draft.counter,)), "dnorm", arguments))
+    draft.point[name] = (values - mode) @ forward.T
+    start = 0
+    for block in (prior.block for prior in priors):
+        rows = slice(start, start := start + block.target.size)
+        weights = Name(draft.table(f"{block.name}.rotation", backward[rows]), (draft.counter, None))
+        value = call(
+            "+", draft.numbers(f"{block.name}.mode", mode[rows]), call("inprod", weights, Name(name))
+        )
+        draft.remove(block)
+        draft.add(block.target.size, Deterministic(draft.cell(block.name, block.target.ravel()), value))
+    draft.notes.append(f"Whitened {_names(priors)}: they are sampled along uncorrelated directions.")
+
+
+def _shear(
+    draft: Draft, priors: list[Prior], nodes: list[tuple[str, int]], root: FloatArray, values: FloatArray
+) -> None:
+    """Under other priors, each coefficient is shifted by the later ones, as an intercept is by centring."""
+    shifts, start = root / root.diagonal()[:, None] - np.eye(len(root)), 0
+    for block in (prior.block for prior in priors):
+        for instance in range(0 if block.distribution.rank else block.size):
+            row = shifts[start + instance, None]
+            if (shift := _combination(nodes, row)).terms:
+                _shift(draft, block.take(np.array([instance])), shift, values @ row.T)
+        start += block.target.size
+    draft.notes.append(f"Centred {_names(priors)} on one another, with their priors shifted to match.")
+
+
+def _names(priors: list[Prior]) -> str:
+    return listing(list(dict.fromkeys(prior.block.name for prior in priors)), 8)

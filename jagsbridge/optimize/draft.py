@@ -1,0 +1,204 @@
+"""The bookkeeping that every rewrite shares: take some relations out, put others in, drop what is left unused."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import (
+    Call,
+    Deterministic,
+    Expression,
+    Loop,
+    Name,
+    Number,
+    Program,
+    Relation,
+    Statement,
+    call,
+    map_names,
+    map_statement,
+    names_in,
+    targets_in,
+    variables_in,
+    walk,
+)
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph, select
+from jagsbridge.model.linear import Affine, Term
+from jagsbridge.model.unroll import unroll
+from jagsbridge.optimize.rows import group_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """A model on its way through the rewrites."""
+
+    program: Program
+    data: Values
+    graph: Graph
+    # Values of its parameters: a draw for each chain's start, and some more at which to verify.
+    point: Values
+    # The cells that must survive, though nothing may depend on them.
+    kept: Mapping[str, IntArray]
+    notes: tuple[str, ...] = ()
+
+
+class Draft:
+    def __init__(self, version: Version) -> None:
+        self.version, self.graph = version, version.graph
+        self.data, self.point = dict(version.data), dict(version.point)
+        self.statements: list[Statement] = []
+        self.notes: list[str] = []
+        self._removed, self._needed = self.graph.marks(), self.graph.marks()
+        self._taken = set(self.graph.shapes) | {
+            name for block in self.graph.blocks for name in block.counters
+        }
+        self.counter = Name(self.fresh("k"))
+
+    def fresh(self, hint: str) -> str:
+        name = next(
+            name
+            for n in range(1, len(self._taken) + 2)
+            if (name := hint + str(n) * (n > 1)) not in self._taken
+        )
+        self._taken.add(name)
+        return name
+
+    def remove(self, block: Block) -> None:
+        self._removed[block.name][block.target] = True
+
+    def add(self, count: int, *relations: Relation) -> None:
+        """Relations in a loop of `counter` over 1..count."""
+        self.statements.append(Loop(self.counter.text, call(":", Number(1), Number(count)), relations))
+
+    def table(self, hint: str, values: FloatArray | IntArray) -> str:
+        self.data[name := self.fresh(hint)] = np.array(values, dtype=float, order="C")
+        return name
+
+    def column(self, hint: str, values: FloatArray | IntArray) -> Name:
+        return Name(self.table(hint, values), (self.counter,))
+
+    def numbers(self, hint: str, values: FloatArray | IntArray) -> Expression:
+        """An expression with these values as `counter` runs, as plain as can be."""
+        if (values == values[0]).all():
+            return Number(float(values[0]))
+        return (
+            self.counter
+            if np.array_equal(values, np.arange(1, len(values) + 1))
+            else self.column(hint, values)
+        )
+
+    def cell(self, name: str, cells: IntArray) -> Name:
+        """A reference to these cells as `counter` runs."""
+        if name not in self.graph.shapes:
+            return Name(name, (self.numbers(f"{name}.at", cells + 1),))
+        self._needed[name][cells] = True
+        positions = np.unravel_index(cells, shape) if (shape := self.graph.shapes[name]) else ()
+        return Name(name, tuple(self.numbers(f"{name}.at", position + 1) for position in positions))
+
+    def borrowed(self, block: Block, expression: Expression) -> Expression:
+        """One of the block's expressions, with `counter` running over the block's instances."""
+        used, parts = names_in(expression), set(walk(expression))
+        for reference, cells in block.reads:
+            if reference in parts:
+                self._needed[reference.text][cells] = True
+        counters = {
+            name: self.numbers(f"{name}.at", values)
+            for name, values in block.counters.items()
+            if name in used
+        }
+        return map_names(expression, lambda name: counters.get(name.text, name))
+
+    def named(self, hint: str, block: Block, expression: Expression) -> str:
+        """A new vector that holds the expression at each of the block's instances."""
+        self.add(
+            block.size,
+            Deterministic(Name(name := self.fresh(hint), (self.counter,)), self.borrowed(block, expression)),
+        )
+        return name
+
+    def sum_of(self, form: Affine) -> Expression:
+        parts = [self.numbers("offset", form.offset)] if form.offset.any() or not form.terms else []
+        for term in form.terms:
+            reference = self.cell(term.name, term.cells)
+            is_plain = (term.weights == 1).all()
+            parts.append(
+                reference
+                if is_plain
+                else call("*", self.numbers(f"{term.name}.weight", term.weights), reference)
+            )
+        return parts[0] if len(parts) == 1 else Call("+", tuple(parts))
+
+    def finish(self) -> Version:
+        """The new version; the old one itself if nothing was noted."""
+        if not self.notes:
+            return self.version
+        graph = self.graph
+        varying = {block.name for block in graph.blocks if block.is_random or not graph.is_known(block).all()}
+        constants = {block.name for block in graph.blocks} - varying
+        self.data |= {name: graph.known[name].reshape(graph.shapes[name]) for name in constants}
+        statements = (*map(self._statement, self._survivors(varying)), *self.statements)
+        used = variables_in(Program(statements))
+        data = {name: values for name, values in self.data.items() if name in used}
+        # Arrays keep their shapes, however few of their cells are left.
+        arrays = sorted(name for name in used - data.keys() if graph.shapes.get(name))
+        declarations = tuple(Name(name, tuple(map(Number, graph.shapes[name]))) for name in arrays)
+        new = replace(unroll(statements, declarations, data), anchors=graph.anchors)
+        point = {name: self.point[name] for name in new.parameter_cells}
+        kept = {name: cells for name, cells in self.version.kept.items() if name in targets_in(statements)}
+        return Version(
+            Program(statements, (), declarations), data, new, point, kept, (*self.version.notes, *self.notes)
+        )
+
+    def _survivors(self, varying: set[str]) -> list[Block]:
+        graph, needed = self.graph, self._needed
+        left = {name: ~flags for name, flags in self._removed.items()}
+        remaining = Graph(
+            graph.shapes, graph.known, select((b for b in graph.blocks if b.name in varying), left)
+        )
+        for name, cells in (*graph.anchors.items(), *self.version.kept.items()):
+            needed[name][cells] = True
+        for block in remaining.observed:
+            needed[block.name][block.target] = True
+        return select(remaining.blocks, remaining.ancestry(needed))
+
+    def _statement(self, block: Block) -> Statement:
+        statement: Statement = block.relation
+        if block.whole:
+            for loop in reversed(block.loops):
+                statement = replace(loop, body=(statement,))
+            return statement
+        counters = {name: self.numbers(f"{name}.at", values) for name, values in block.counters.items()}
+        relation = map_statement(block.relation, lambda name: counters.get(name.text, name))
+        return Loop(self.counter.text, call(":", Number(1), Number(block.size)), (relation,))
+
+
+def by_pattern(form: Affine, most: int = 40) -> Iterable[tuple[IntArray, Affine]]:
+    """The rows, in groups that use the same terms, so that JAGS multiplies by no zeros."""
+    if not form.terms:
+        return [(np.arange(len(form.offset)), form)]
+    sizes = np.abs([term.weights for term in form.terms])
+    # What cancels in exact arithmetic leaves rounding noise.
+    used: BoolArray = sizes > 1e-13 * sizes.max(axis=0)
+    kinds, firsts = group_rows(*np.packbits(used, axis=0))
+    groups = (
+        [np.flatnonzero(kinds == kind) for kind in range(len(firsts))]
+        if len(firsts) <= most
+        else [np.arange(len(kinds))]
+    )
+    return [
+        (
+            rows,
+            Affine(
+                form.offset[rows],
+                tuple(_rows(t, rows) for t, flags in zip(form.terms, used, strict=True) if flags[rows].any()),
+            ),
+        )
+        for rows in groups
+    ]
+
+
+def _rows(term: Term, rows: IntArray) -> Term:
+    return Term(term.name, term.cells[rows], term.weights[rows])

@@ -1,0 +1,77 @@
+"""Which rows of a relation are alike."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jagsbridge.arrays import IntArray
+from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, children_of
+from jagsbridge.model.evaluate import Block, right_side
+from jagsbridge.model.graph import Graph
+
+type Keys = np.ndarray[Any, np.dtype[np.uint64]]
+
+
+def group_rows(*columns: np.ndarray) -> tuple[IntArray, IntArray]:
+    """Each row's group, numbered in order of appearance, and each group's first row."""
+    groups = pd.factorize(columns[0])[0]
+    for column in columns[1:]:
+        codes, distinct = pd.factorize(column)
+        groups = pd.factorize(groups * len(distinct) + codes)[0]
+    return groups, np.flatnonzero(np.diff(np.maximum.accumulate(groups), prepend=-1))
+
+
+def _mixed(word: str, *parts: Keys) -> Keys:
+    key = np.array([zlib.crc32(word.encode())], dtype=np.uint64)
+    for part in parts:
+        key = pd.util.hash_array(key * np.uint64(31) + part)
+    return key
+
+
+def _along_rows(keys: Keys) -> Keys:
+    """One key for each row's vector or matrix of keys."""
+    keys = keys.reshape(len(keys), -1)
+    places = pd.util.hash_array(np.arange(1, keys.shape[1] + 1))
+    return pd.util.hash_array((keys ^ places).ravel()).reshape(keys.shape).sum(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Fingerprints:
+    """Rows get the same key when an expression is the same function of the same nodes in both."""
+
+    graph: Graph
+    _cells: dict[str, Keys] = field(default_factory=dict)
+
+    def groups(self, block: Block, expression: Expression) -> tuple[IntArray, IntArray]:
+        return group_rows(np.broadcast_to(self._of(block, expression), block.size))
+
+    def _of(self, block: Block, expression: Expression) -> Keys:
+        if isinstance(expression, Name) and expression in block.cells:
+            return _along_rows(self._of_cells(expression.text)[block.cells[expression]])
+        if isinstance(expression, Name) and expression.text not in block.counters:
+            present = "".join("," if part is None else "x" for part in expression.subscripts)
+            return _mixed(
+                expression.text + present, *(self._of(block, part) for part in children_of(expression))
+            )
+        if isinstance(expression, Call) and expression.function not in ("length", "dim"):
+            return _mixed(expression.function, *(self._of(block, part) for part in expression.arguments))
+        return _along_rows((self.graph.scope(block).value(expression)[0] + 0.0).view(np.uint64))
+
+    def _of_cells(self, name: str) -> Keys:
+        if name not in self._cells:
+            known = self.graph.known[name][0]
+            keys = (
+                _mixed(name, np.arange(len(known), dtype=np.uint64))
+                if np.isnan(known).any()
+                else np.empty(len(known), np.uint64)
+            )
+            for stage in self.graph.formulas:
+                for block in stage.blocks if name in stage.names and not stage.is_recursive else ():
+                    assert isinstance(block.relation, Deterministic)
+                    own = self._of(block, right_side(block.relation))
+                    keys[block.target] = own[:, None] + np.arange(block.target.shape[1], dtype=np.uint64)
+            self._cells[name] = np.where(np.isnan(known), keys, (known + 0.0).view(np.uint64))
+        return self._cells[name]
