@@ -75,6 +75,12 @@ def glm(formula: str, frame: pd.DataFrame, family: str = "gaussian", *, link: st
         design = bind(formula, frame)
         response = _glm_response(design, kind)
         model = _model(GLM, formula, design, response, family=distribution)
+    return fit_glm(model, family)
+
+
+def fit_glm(model: GLM, family: str) -> Any:
+    """Fit a statsmodels GLM with R's dispersion, tests and likelihood for that family."""
+    kind = _choice("family", family, _FAMILIES)
     result = model.fit()
     if kind.quasi:
         # statsmodels' own scale="X2" forgets the numbers of trials of a two-column response.

@@ -15,3 +15,36 @@ def reference_data():
     if not folder:
         pytest.skip("JAGSBRIDGE_REFERENCE_DATA names no folder")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def example():
+    """The data, the usual nodes and the model of a shipped example, as `jags` takes them."""
+    import jagsbridge as jb
+
+    def arguments(name):
+        table = jb.example_data(name.removesuffix("_additive"))
+        data, params = table, ["a", "b", "tau", "sigma"]
+        if name == "growth":
+            roots = jb.wide(table, "plant", "week", "root")
+            data, params = {"Y": roots, "x": roots["week"]}, ["alpha", "beta", "alpha.c", "beta.c", "sigma"]
+        elif name.startswith("germination"):
+            data = table.rename(columns={"count": "r", "sample": "n", "Orobanche": "x1", "extract": "x2"})
+            params = ["alpha0", "alpha1", "alpha2", "sigma", *["alpha12"] * (name == "germination")]
+        elif name == "occupancy":
+            data = {
+                "y": jb.wide(table, "site", "visit", "y"),
+                "forest": jb.wide(table, "site", values="forest"),
+            }
+            params = ["alpha", "beta", "p"]
+        elif name == "capture_recapture":
+            data = {
+                "y": jb.wide(table, "animal", "occasion", "y"),
+                "first": jb.wide(table, "animal", values="first"),
+            }
+            params = ["phi", "p"]
+        elif name == "survival":
+            params = ["alpha", "beta", "shape"]
+        return data, params, jb.example_model(name)
+
+    return arguments

@@ -3,7 +3,6 @@
 import io
 import math
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +13,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-
-from jagsbridge.errors import listing
 
 # For any text that may hold a user's labels, in which `$` and `_` are not TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -84,21 +81,3 @@ def add_caption(figure: Figure, *sentences: str) -> None:
     width = int(figure.get_figwidth() * 14)
     lines = [textwrap.fill(sentence, width) for sentence in sentences if sentence]
     figure.supxlabel("\n".join(lines), fontsize=9, **PLAIN)
-
-
-def fair_share(groups: Sequence[str], most: int) -> tuple[list[int], str]:
-    """The positions of at most `most` nodes, taken from each group in turn, and a sentence on the rest.
-
-    A long vector thus never crowds out the scalars after it.
-    """
-    if len(groups) <= most:
-        return list(range(len(groups))), ""
-    seen: Counter[str] = Counter()
-    turns = []
-    for group in groups:
-        turns.append(seen[group])
-        seen[group] += 1
-    shown = sorted(np.argsort(turns, kind="stable")[:most].tolist())
-    hidden = seen - Counter(groups[position] for position in shown)
-    parts = [name if seen[name] == 1 else f"{count:,} of {name}" for name, count in hidden.items()]
-    return shown, f"Showing {most} of {len(groups):,} nodes. Left out: {listing(parts)}."

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.report.figures import (
+from jagsbridge.report.nodes import fair_share
     PLAIN,
     add_caption,
     add_legend,

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,9 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jagsbridge.arrays import SAMPLE_DIMS
 from jagsbridge.errors import ModelError, did_you_mean, listing
-
-SAMPLE_DIMS = ("chain", "draw")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Nodes:
 
     names: list[str]
     variables: list[str]
-    _cells: np.ndarray = field(repr=False)  # each node's position in its variable, in C order
+    cells: np.ndarray = field(repr=False)  # each node's position in its variable, in C order
     _arrays: Mapping[str, np.ndarray] = field(repr=False)  # (chain, draw, *rest), by variable
     _sample_shape: tuple[int, int] = field(repr=False)
 
@@ -36,7 +36,7 @@ class Nodes:
         return Nodes(
             [self.names[i] for i in at],
             [self.variables[i] for i in at],
-            self._cells[at],
+            self.cells[at],
             self._arrays,
             self._sample_shape,
         )
@@ -50,7 +50,7 @@ class Nodes:
             # In blocks, because indexing makes a temporary copy.
             for low in range(start, stop, 256):
                 block = slice(low, min(low + 256, stop))
-                draws[block] = _cell_draws(self._arrays[variable], self._cells[block])
+                draws[block] = _cell_draws(self._arrays[variable], self.cells[block])
             start = stop
         return draws
 
@@ -98,6 +98,24 @@ def select(posterior: xr.Dataset, var_names: str | Sequence[str] | None = None) 
         cells += chosen
     shape = (posterior.sizes.get("chain", 0), posterior.sizes.get("draw", 0))
     return Nodes(names, variables, np.array(cells, dtype=np.intp), arrays, shape)
+
+
+def fair_share(groups: Sequence[str], most: int) -> tuple[list[int], str]:
+    """The positions of at most `most` nodes, taken from each group in turn, and a sentence on the rest.
+
+    A long vector thus never crowds out the scalars after it.
+    """
+    if len(groups) <= most:
+        return list(range(len(groups))), ""
+    seen: Counter[str] = Counter()
+    turns = []
+    for group in groups:
+        turns.append(seen[group])
+        seen[group] += 1
+    shown = sorted(np.argsort(turns, kind="stable")[:most].tolist())
+    hidden = seen - Counter(groups[position] for position in shown)
+    parts = [name if seen[name] == 1 else f"{count:,} of {name}" for name, count in hidden.items()]
+    return shown, f"Showing {most} of {len(groups):,} nodes. Left out: {listing(parts)}."
 
 
 def label_text(label: object) -> str:

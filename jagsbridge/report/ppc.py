@@ -9,10 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
 from jagsbridge.errors import DataError, ModelError, did_you_mean, listing
 from jagsbridge.report.figures import add_caption, add_legend, colours, panel_grid
-from jagsbridge.report.nodes import SAMPLE_DIMS
 
 _MOST_VARIABLES = 6
 _MOST_OBSERVATIONS = 100

@@ -6,21 +6,22 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-_MOST_ROWS = 60
+MOST_ROWS = 100
 
 
 def as_text(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
-    body = table.to_string(float_format=_number, max_rows=_MOST_ROWS, show_dimensions="truncate")
+    body = table.to_string(float_format=_number, max_rows=MOST_ROWS, show_dimensions="truncate")
     return "\n\n".join([title, body, *(textwrap.fill(note, 100) for note in notes)])
 
 
 def as_html(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
-    body = table.to_html(float_format=_number, max_rows=_MOST_ROWS, show_dimensions="truncate", escape=True)
+    body = table.to_html(float_format=_number, max_rows=MOST_ROWS, show_dimensions="truncate", escape=True)
+    heading = html.escape(title).replace("\n", "<br>")
     paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
     # The classes keep notebooks from reading the text between two `$` as TeX.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p><strong>{html.escape(title)}</strong></p>{body}{paragraphs}</div>"
+        f"<p><strong>{heading}</strong></p>{body}{paragraphs}</div>"
     )
 
 

@@ -15,7 +15,8 @@ import xarray as xr
 
 from jagsbridge import DataError, JagsBridgeWarning
 from jagsbridge.report.nodes import node_names
-from jagsbridge.storage import read, seal, write
+from jagsbridge.storage import seal
+from jagsbridge.storage.netcdf import read, write
 
 DAYS = pd.date_range("2021-03-27", periods=3)
 MIXED = [

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint format bench calibrate conformance timings docker
+
+demo: $(READY)
+	@$(BIN)/jagsbridge demo
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+
+# Set RSCRIPT to an Rscript that has R2jags, unless the one on the PATH does.
+bench: $(READY)
+	$(BIN)/python -m benchmarks.speed
+
+timings: $(READY)
+	$(BIN)/python -m benchmarks.timings
+
+calibrate: $(READY)
+	$(BIN)/python -m benchmarks.calibration
+
+# Set EXAMPLES to the vol1 folder of JAGS's classic examples.
+conformance: $(READY)
+	$(BIN)/python -m benchmarks.conformance "$(EXAMPLES)"
+
+docker:
+	docker build -t jagsbridge .
+
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "jagsbridge needs Python 3.12 or newer, as pyjags does, and this is %d.%d: try make PYTHON=python3.12" % sys.version_info[:2])'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,5 @@
+import sys
+
+from jagsbridge.cli import main
+
+sys.exit(main())

@@ -1,0 +1,145 @@
+"""The command line: arguments in, text out."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jagsbridge as jb
+
+_SETTINGS = {
+    "n_chains": "number of chains (default 3)",
+    "n_iter": "iterations per chain, burn-in included (default 2000)",
+    "n_burnin": "iterations to discard (default: half)",
+    "n_thin": "keep one iteration in this many (default: keep about 1000 per chain)",
+    "n_adapt": "iterations of tuning (default: until JAGS is content)",
+    "n_jobs": "worker processes (default: enough to fill the cores)",
+    "seed": "the same seed gives the same draws",
+}
+
+
+def _number(text: str) -> float:
+    return int(text) if text.isdigit() else float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jagsbridge", description="Run a BUGS model in JAGS.")
+    parser.add_argument("--version", action="version", version=jb.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    inputs = argparse.ArgumentParser(add_help=False)
+    inputs.add_argument("model", metavar="MODEL", help="a file of BUGS code")
+    inputs.add_argument("data", metavar="DATA", nargs="*", help="tables, R, WinBUGS or JSON files")
+    inputs.add_argument(
+        "--rename", nargs="+", default=[], metavar="COLUMN=NAME", help="give columns the model's names"
+    )
+    inputs.add_argument(
+        "--inits", nargs="+", metavar="FILE", help="initial values: one file, or one per chain"
+    )
+    inputs.add_argument(
+        "--modules", nargs="+", default=[], metavar="NAME", help="further JAGS modules: mix, msm"
+    )
+
+    fit = commands.add_parser("fit", parents=[inputs], help="fit a model and print its summary")
+    fit.add_argument("--params", nargs="+", required=True, metavar="NODE", help="the nodes to keep")
+    for name, meaning in _SETTINGS.items():
+        fit.add_argument(f"--{name.replace('_', '-')}", type=_number, metavar="N", help=meaning)
+    fit.add_argument("--no-optimize", action="store_true", help="give JAGS the model as written")
+    fit.add_argument("--checkpoint", metavar="DIR", help="a folder from which the same command resumes")
+    fit.add_argument("--output", type=Path, metavar="FIT.nc", help="save the fit")
+    fit.add_argument("--plots", type=Path, metavar="DIR", help="save four plots as PNG files")
+    fit.set_defaults(run=_fit)
+    commands.add_parser(
+        "check", parents=[inputs], help="check a model and its data, without sampling"
+    ).set_defaults(run=_check)
+    summary = commands.add_parser("summary", help="print a saved fit")
+    summary.add_argument("fit", metavar="FIT.nc")
+    summary.set_defaults(run=lambda arguments: print(jb.load(arguments.fit)))
+    commands.add_parser("demo", help="fit a small regression").set_defaults(run=_demo)
+    return parser
+
+
+def _data(arguments: argparse.Namespace) -> Any:
+    if not arguments.rename:
+        return arguments.data
+    from jagsbridge.data.sources import gather
+    from jagsbridge.errors import did_you_mean
+
+    inputs, renamed = gather(arguments.data), {}
+    for pair in arguments.rename:
+        column, _, name = pair.rpartition("=")
+        if column not in inputs:
+            raise ValueError(
+                f"--rename takes COLUMN=NAME, and `{pair}` names no column.{did_you_mean(column, inputs)}"
+            )
+        renamed[name] = inputs[column]
+    return [arguments.data, renamed]
+
+
+def _fit(arguments: argparse.Namespace) -> None:
+    output, folder = arguments.output, arguments.plots
+    # A long run must not end in finding that it has nowhere to go.
+    if output and (output.is_dir() or not os.access(output.parent, os.W_OK)):
+        raise ValueError(f"Cannot write {output}. Name a file in a folder that exists and is writable.")
+    if output and any(
+        output.resolve() == Path(path).resolve() for path in (arguments.model, *arguments.data)
+    ):
+        raise ValueError(f"--output would overwrite the input {output}. Name another file.")
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    fit = jb.jags(
+        _data(arguments),
+        " ".join(arguments.params),
+        arguments.model,
+        inits=arguments.inits,
+        modules=arguments.modules,
+        optimize=not arguments.no_optimize,
+        checkpoint=arguments.checkpoint,
+        **{name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None},
+    )
+    if output:
+        fit.save(output)
+    print(fit)
+    plots = {
+        "intervals": fit.plot,
+        "trace": fit.plot_trace,
+        "density": fit.plot_density,
+        "autocorr": fit.plot_autocorr,
+    }
+    for name, plot in plots.items() if folder else ():
+        plot().savefig(folder / f"{name}.png")
+    if fit.cut_short:
+        raise KeyboardInterrupt
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    jb.check(_data(arguments), arguments.model, inits=arguments.inits, modules=arguments.modules)
+    print("The model and the data pass every check.")
+
+
+def _demo(_: argparse.Namespace) -> None:
+    print(jb.jags(jb.example_data("regression"), ["a", "b", "sigma"], jb.example_model("regression"), seed=1))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        try:
+            arguments.run(arguments)
+        except (jb.JagsBridgeError, ValueError, OSError) as error:
+            print(f"{type(error).__name__}: {error}", file=sys.stderr)
+            if (
+                isinstance(error, jb.SamplingError)
+                and error.fit is not None
+                and getattr(arguments, "output", None)
+            ):
+                error.fit.save(arguments.output)
+                print(f"The draws made so far are in {arguments.output}.", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            return 130
+    return 0

@@ -1,0 +1,228 @@
+"""The classical fit that matches a model, derived from the model itself."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import OLS, WLS
+from statsmodels.regression.mixed_linear_model import MixedLM, VCSpec
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from jagsbridge.arrays import FloatArray, IntArray
+from jagsbridge.bugs.tree import inputs_of, names_in, relations_in
+from jagsbridge.classical import fit_glm
+from jagsbridge.errors import ModelError, listing
+from jagsbridge.model.checks.values import used_as_numbers
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph
+from jagsbridge.model.linear import Linear, Term
+from jagsbridge.model.model import Model
+from jagsbridge.model.regression import Regression, regression_of
+from jagsbridge.posterior.labelling import Labeller, public_name
+from jagsbridge.posterior.record import Record
+from jagsbridge.posterior.sample import sample_of
+from jagsbridge.report.comparison import Comparison, coding_note, compare_with_reference
+from jagsbridge.report.nodes import node_names
+from jagsbridge.report.summary import Summary
+
+_LINKS = {"exp": "Log", "ilogit": "Logit", "phi": "Probit", "icloglog": "CLogLog"}
+
+
+@dataclass(frozen=True)
+class _Design:
+    regression: Regression
+    offset: FloatArray
+    # The column of each fixed coefficient, by its variable and cell.
+    fixed: dict[tuple[str, int], FloatArray]
+    random: list[Term]
+    # Known multiples of the precision of a normal outcome.
+    weights: FloatArray
+
+
+def compare_classically(
+    model: Model,
+    record: Record,
+    summary: Summary,
+    deviance: FloatArray | None,
+    reference: Any,
+    terms: Mapping[str, str] | None,
+) -> Comparison:
+    if reference is not None:
+        statements = model.program.model
+        numbers = {
+            name
+            for found, _ in relations_in(statements)
+            for part in inputs_of(found)
+            for name in used_as_numbers(part)
+        }
+        factors = {
+            name: v.levels.tolist()
+            for name, v in model.data.items()
+            if v.levels is not None and name in numbers
+        }
+        return compare_with_reference(
+            summary.moments(summary.nodes),
+            reference,
+            terms,
+            deviance,
+            list(filter(None, [coding_note(factors)])),
+        )
+    if terms is not None:
+        raise ValueError("`terms` names the terms of a `reference`. Give both, or neither.")
+    design = _design(model, model.followed("The classical counterpart"))
+    table = _coefficients(model, record, list(design.fixed))
+    fitted, note = _fitted(design, pd.DataFrame(dict(zip(table.index, design.fixed.values(), strict=True))))
+    return compare_with_reference(table, fitted, None, deviance, [note])
+
+
+def _none(reason: str) -> ModelError:
+    return ModelError(
+        f"This model has no classical counterpart that jagsbridge can derive: {reason}. "
+        "Fit one with lm, glm or statsmodels, and pass it as frequentist(reference, terms)."
+    )
+
+
+def _design(model: Model, graph: Graph) -> _Design:
+    if len(graph.observed) != 1:
+        raise _none(f"it has {len(graph.observed)} observed relations, where a regression has one")
+    linear, [block] = Linear(graph), graph.observed
+    if (regression := regression_of(linear, block)) is None:
+        raise _none(f"{model.at(block)} is not a normal, binomial or Poisson outcome with a linear predictor")
+    offset, pending = regression.predictor.offset, list(regression.predictor.terms)
+    fixed: dict[tuple[str, int], FloatArray] = {}
+    random = []
+    while pending:
+        term = pending.pop(0)
+        priors = [
+            prior
+            for prior in graph.parameters
+            if prior.name == term.name and np.isin(term.cells, prior.target).any()
+        ]
+        if not priors or any(prior.distribution.discrete for prior in priors):
+            raise _none(f"its predictor is not linear in continuous parameters, because of `{term.name}`")
+        if term.is_shared or not any(
+            np.isnan(value).any() for prior in priors for value in graph.scope(prior).parameters()[0]
+        ):
+            for cell in np.unique(term.cells[term.weights != 0]).tolist():
+                fixed[term.name, cell] = fixed.get((term.name, cell), 0.0) + np.where(
+                    term.cells == cell, term.weights, 0.0
+                )
+            continue
+        prior = priors[0]
+        is_normal = (
+            len(priors) == 1
+            and prior.stochastic.distribution == "dnorm"
+            and not prior.stochastic.bounds_letter
+        )
+        if not is_normal or not (mean := linear.predictor(prior, prior.stochastic.arguments[0])):
+            raise _none(f"the random effect `{term.name}` is not one normal population with a linear mean")
+        _precision_weights(linear, prior, regression.block.size)
+        instances = _instances(prior, term.cells)
+        inherited = mean.map(lambda array, instances=instances: array[instances]).times(term.weights)  # type: ignore[misc]
+        offset, pending = offset + inherited.offset, [*pending, *inherited.terms]
+        random.append(term)
+    weights = (
+        _precision_weights(linear, block, block.size) if regression.family == "dnorm" else np.ones(block.size)
+    )
+    return _Design(regression, offset, fixed, random, weights)
+
+
+def _instances(block: Block, cells: IntArray) -> IntArray:
+    order = np.argsort(block.target[:, 0])
+    return order[np.searchsorted(block.target[order, 0], cells).clip(max=block.size - 1)]
+
+
+def _precision_weights(linear: Linear, block: Block, size: int) -> FloatArray:
+    """The known factors by which the rows' precisions differ from one unknown one."""
+    expression = block.stochastic.arguments[1]
+    precision = linear.predictor(block, expression)
+    if (
+        precision
+        and len(precision.terms) == 1
+        and precision.terms[0].is_shared
+        and not precision.offset.any()
+    ):
+        return precision.terms[0].weights
+    if precision is None and not names_in(expression) & block.counters.keys():
+        return np.ones(size)
+    raise _none(f"`{block.name}` does not have one unknown variance")
+
+
+def _coefficients(model: Model, record: Record, cells: list[tuple[str, int]]) -> pd.DataFrame:
+    """Their posterior summaries, whether or not `params` listed them."""
+    if not cells:
+        raise _none("it has no fixed coefficient")
+    sample = sample_of(record, graph := model.followed("The classical counterpart"))
+    values = sample.gather([], lambda found, _: {name: found[name] for name, _ in cells})
+    arrays = {name: draws.reshape(*draws.shape[:2], *graph.shapes[name]) for name, draws in values.items()}
+    summary = Summary(Labeller(model).dataset(arrays, sample.draws))
+    names = {name: node_names(summary.posterior[public_name(name)]) for name in arrays}
+    return summary.moments(summary.nodes).loc[[names[name][cell] for name, cell in cells]]
+
+
+def _fitted(design: _Design, columns: pd.DataFrame) -> tuple[Any, str]:
+    regression, random = design.regression, design.random
+    if np.linalg.matrix_rank(columns / np.linalg.norm(columns, axis=0)) < columns.shape[1]:
+        raise _none(
+            f"the data alone do not identify {listing(list(columns))}, which only their priors tell apart"
+        )
+    if regression.family == "dnorm":
+        outcome = regression.outcome - design.offset
+        if random:
+            return _mixed(design, outcome, columns)
+        fit = OLS(outcome, columns) if np.ptp(design.weights) == 0 else WLS(outcome, columns, design.weights)
+        return fit.fit(), "The reference is the least-squares fit with the model's own design matrix."
+    if random and (len(random) > 1 or len(np.unique(random[0].cells)) < len(columns)):
+        raise _none(
+            "statsmodels has no maximum-likelihood fit for a generalised linear model with group effects"
+        )
+    link = getattr(families.links, _LINKS[regression.inverse_link])()
+    is_binomial = regression.family == "dbin"
+    kind = "quasi" * bool(random) + ("binomial" if is_binomial else "poisson")
+    outcome = (
+        np.column_stack([regression.outcome, regression.trials - regression.outcome])
+        if is_binomial
+        else regression.outcome
+    )
+    family = (families.Binomial if is_binomial else families.Poisson)(link)
+    why = ", whose dispersion stands in for the model's effect per row" if random else ""
+    return fit_glm(
+        GLM(outcome, columns, family, offset=design.offset), kind
+    ), f"The reference is the {kind} glm with the model's own design matrix{why}."
+
+
+def _mixed(design: _Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[Any, str]:
+    if np.ptp(design.weights):
+        raise _none("statsmodels' mixed models take no weights")
+    # Groups must hold each effect whole. Crossed effects leave only one group, of all rows.
+    candidates = [term.cells for term in design.random] + [np.zeros(len(outcome), dtype=np.intp)]
+    groups = next(
+        g
+        for g in candidates
+        if all(len(set(zip(t.cells, g, strict=True))) == len(set(t.cells)) for t in design.random)
+    )
+    members = list(pd.Series(np.arange(len(groups))).groupby(groups).indices.values())
+    blocks = [
+        [
+            (term.cells[rows, None] == np.unique(term.cells[rows])) * term.weights[rows, None]
+            for rows in members
+        ]
+        for term in design.random
+    ]
+    names = [term.name for term in design.random]
+    labels = [[[str(at) for at in range(block.shape[1])] for block in found] for found in blocks]
+    with warnings.catch_warnings():
+        # statsmodels warns of any variance below 0.01, whatever the units.
+        warnings.filterwarnings("ignore", "The MLE may be on the boundary", ConvergenceWarning)
+        fit = MixedLM(outcome, columns, groups, exog_vc=VCSpec(names, labels, blocks)).fit(
+            method=["lbfgs", "powell"]
+        )
+    return (
+        fit,
+        f"The reference is the linear mixed model (REML) with independent random effects for {listing(names)}.",
+    )

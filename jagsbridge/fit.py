@@ -1,0 +1,275 @@
+"""The result of a run. It holds the record and delegates the rest, importing each feature when first used."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jagsbridge.engine.runner import Resources, read_resources
+from jagsbridge.errors import ConvergenceWarning, DataError, ModelError, SamplingError, warn
+from jagsbridge.model.binding import rebind
+from jagsbridge.model.model import Model
+from jagsbridge.model.reading import DEVIANCE, program_of, read_model
+from jagsbridge.model.starts import find_starts
+from jagsbridge.posterior import likelihood, penalties, prediction
+from jagsbridge.posterior.labelling import Labeller, data_tree
+from jagsbridge.posterior.new_data import predict_new
+from jagsbridge.posterior.priors import with_priors
+from jagsbridge.posterior.record import Record
+from jagsbridge.posterior.sample import Sample, sample_of
+from jagsbridge.report import criteria, tables
+from jagsbridge.report.printout import Printout, printout
+from jagsbridge.report.summary import Summary
+from jagsbridge.sampling import Outcome, extend, sample
+from jagsbridge.settings import Settings, Stream, whole_number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jagsbridge.report.comparison import Comparison
+    from jagsbridge.report.sensitivity import Sensitivity
+
+type Names = str | Sequence[str] | None
+
+
+class Fit:
+    """Posterior draws, with the model and data that they came from. `jags()` and `load()` make one."""
+
+    def __init__(self, record: Record, model: Model | None = None, idata: xr.DataTree | None = None) -> None:
+        self._record, self._summary = record, Summary(record.posterior)
+        # What is already at hand goes where the cached properties would put it.
+        vars(self).update(
+            {name: value for name, value in (("_model", model), ("idata", idata)) if value is not None}
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, (self._record, None, vars(self).get("idata"))
+
+    @cached_property
+    def _model(self) -> Model:
+        return rebind(self._record.source, program_of(self._record.source), self._record.data)
+
+    def _sample(self, feature: str) -> Sample:
+        return sample_of(self._record, self._model.followed(feature))
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws and the data, for ArviZ."""
+        return data_tree(self._model, self._record.posterior)
+
+    @property
+    def settings(self) -> Settings:
+        """The chains, iterations, thinning and seed, with every default filled in."""
+        return self._record.settings
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether Ctrl-C or a failure left fewer draws than were asked for."""
+        return bool(self._record.cut_short)
+
+    def summary(self, var_names: Names = None) -> pd.DataFrame:
+        """Mean, sd, percentiles, R-hat and effective sample sizes, one row per node."""
+        return self._summary.table(var_names)
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """The draws, indexed by chain and draw, one column per node."""
+        nodes, posterior = self._summary.nodes, self._record.posterior
+        index = pd.MultiIndex.from_product([posterior.indexes["chain"], posterior.indexes["draw"]])
+        return pd.DataFrame(nodes.draws().reshape(len(nodes), -1).T, index, nodes.names, copy=False)
+
+    def _printout(self) -> Printout:
+        return printout(
+            self._record, self._summary, self.dic() if DEVIANCE in self._record.posterior else None
+        )
+
+    def __repr__(self) -> str:
+        return tables.as_text(**vars(self._printout()))
+
+    def _repr_html_(self) -> str:
+        return tables.as_html(**vars(self._printout()))
+
+    def explain(self) -> str:
+        """The samplers in use, the rewrites applied, and the BUGS code that ran."""
+        return self._record.explanation
+
+    def _deviance(self) -> np.ndarray:
+        if DEVIANCE not in self._record.posterior:
+            raise ModelError("This fit has no deviance. That takes an observed node, and dic=True.")
+        return self._record.posterior[DEVIANCE].values
+
+    def dic(self, penalty: str = "variance") -> criteria.Dic:
+        """DIC with the penalty of R2jags ("variance"), WinBUGS ("plugin") or rjags ("plummer")."""
+        if penalty not in criteria.PENALTIES:
+            raise ValueError(
+                f"penalty must be one of {', '.join(map(repr, criteria.PENALTIES))}; it is {penalty!r}."
+            )
+        mean = float(self._deviance().mean())
+        if penalty == "variance":
+            size = criteria.variance_penalty(self._deviance())
+        elif penalty == "plugin":
+            size = mean - penalties.deviance_at_means(self._sample("The plug-in penalty"))
+        else:
+            size = penalties.plummer_penalty(self._sample("Plummer's penalty"), self._rng(None))
+        return criteria.Dic(mean + size, size, mean, penalty)
+
+    def log_likelihood(self) -> xr.Dataset:
+        """Each observation's log-likelihood at each draw, also put in `idata`."""
+        if "log_likelihood" not in self.idata.children:
+            self.idata["log_likelihood"] = likelihood.log_likelihood(
+                self._model, self._sample("The log-likelihood")
+            )
+        return self.idata["log_likelihood"].to_dataset()
+
+    def loo(self) -> Any:
+        """ArviZ's PSIS-LOO, over the observations of all observed nodes."""
+        return criteria.loo(self.log_likelihood())
+
+    def _rng(self, seed: int | None) -> np.random.Generator:
+        settings = (
+            self.settings
+            if seed is None
+            else replace(self.settings, seed=whole_number("seed", seed, 0, np.inf))
+        )
+        return settings.rng(Stream.PREDICTION)
+
+    def predict(
+        self, new_data: object = None, var_names: Names = None, *, seed: int | None = None
+    ) -> xr.Dataset:
+        """Posterior predictive draws, for the fitted cases or new ones. `var_names` may name any node."""
+        draws, rng = self._sample("Prediction"), self._rng(seed)
+        if new_data is None:
+            return prediction.replicates(self._model, draws, var_names, rng)
+        return predict_new(self._model, draws, new_data, var_names, rng)
+
+    def prior_predictive(self, n_draws: int = 1000, *, seed: int | None = None) -> xr.Dataset:
+        """Every node drawn from the model with no response observed."""
+        return prediction.prior_draws(self._model, whole_number("n_draws", n_draws, 1), self._rng(seed))
+
+    def plot(self, var_names: Names = None) -> Figure:
+        """Each node's intervals, one colour per chain."""
+        return _plots().plot_intervals(self._record.posterior, var_names)
+
+    def plot_trace(self, var_names: Names = None) -> Figure:
+        return _plots().plot_trace(self._record.posterior, var_names)
+
+    def plot_density(self, var_names: Names = None) -> Figure:
+        return _plots().plot_density(self._record.posterior, var_names)
+
+    def plot_autocorr(self, var_names: Names = None) -> Figure:
+        return _plots().plot_autocorr(self._record.posterior, var_names)
+
+    def plot_ppc(self, var_names: Names = None) -> Figure:
+        """The observations beside replicates drawn from the fit."""
+        from jagsbridge.report.ppc import plot_ppc
+
+        few = self._sample("A predictive check").thinned_to(200)
+        return plot_ppc(
+            prediction.replicates(self._model, few, None, self._rng(None)), self._observed(), var_names
+        )
+
+    def _observed(self) -> xr.Dataset:
+        return Labeller(self._model).dataset(
+            {name: self._model.data[name].values for name in self._model.responses}
+        )
+
+    def frequentist(self, reference: Any = None, terms: Mapping[str, str] | None = None) -> Comparison:
+        """The posterior beside a statsmodels fit: `reference`, or one derived from the model."""
+        from jagsbridge.counterpart import compare_classically
+
+        deviance = self._deviance() if DEVIANCE in self._record.posterior else None
+        return compare_classically(self._model, self._record, self._summary, deviance, reference, terms)
+
+    def sensitivity(self, priors: Mapping[str, Mapping[str, str]], **resources: Any) -> Sensitivity:
+        """Refit under each labelled set of other priors, such as `{"wide": {"tau": "dgamma(1, 1)"}}`."""
+        from jagsbridge.report.sensitivity import sensitivity_report
+
+        if not priors or "original" in priors:
+            raise ValueError(
+                'Give one or more alternatives, none named "original", as in {"wide": {"tau": "dgamma(1, 1)"}}.'
+            )
+        sources = {label: with_priors(self._model, label, changes) for label, changes in priors.items()}
+        record, settings = self._record, self.settings
+        fits = {"original": self}
+        for label, source in sources.items():
+            model, _ = read_model(source, record.data, settings.modules, settings.rng(Stream.DATA_BLOCK))
+            starts = find_starts(model, [{}] * settings.n_chains, settings.rng(Stream.STARTS))
+            fits[label] = finished(
+                sample(model, record.requests, starts, settings, read_resources(**resources)), model
+            )
+        return sensitivity_report(
+            {label: fit._summary.moments(fit._summary.nodes) for label, fit in fits.items()}
+        )
+
+    def update(self, n_iter: int, **resources: Any) -> Fit:
+        """A new Fit with the draws of `n_iter` more iterations appended. Takes `n_jobs`, `executor` and `progress`."""
+        return self._extended(
+            whole_number("n_iter", n_iter, self.settings.n_thin), read_resources(**resources)
+        )
+
+    def _extended(self, n_iter: int, resources: Resources, judge: bool = True) -> Fit:
+        return finished(extend(self._model, self._record, n_iter, resources), self._model, judge)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file, which `load` and ArviZ both open."""
+        from jagsbridge.storage.records import save_record
+
+        save_record(path, self._record, self.idata)
+
+
+def _plots() -> Any:
+    from jagsbridge.report import plots
+
+    return plots
+
+
+def finished(outcome: Outcome, model: Model, judge: bool = True) -> Fit:
+    """The fit of a run, with its warnings; or its error, carrying whatever was drawn."""
+    fit = outcome.record and Fit(outcome.record, model)
+    if outcome.error or fit is None:
+        assert outcome.error is not None
+        if isinstance(outcome.error, SamplingError) and fit is not None:
+            outcome.error.fit = fit
+            outcome.error.add_note(
+                f"The error's `fit` holds the {fit._record.n_draws:,} draws per chain made so far."
+            )
+        raise outcome.error
+    if fit.cut_short:
+        warn(f"This fit is cut short: {fit._record.cut_short} Use update() to go on.")
+    elif judge and (message := fit._summary.warning()):
+        warn(message, ConvergenceWarning)
+    return fit
+
+
+def load(path: str | PathLike[str]) -> Fit:
+    """A fit that `Fit.save` wrote."""
+    from jagsbridge.storage.records import load_record
+
+    record, idata = load_record(path)
+    return Fit(record, idata=idata)
+
+
+def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
+    """DIC and LOO of fits to the same observations, with the best LOO first."""
+    if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
+        raise ValueError('compare takes fits by name, as in compare({"full": full, "additive": additive}).')
+    observations = {name: likelihood.observations(fit._model) for name, fit in fits.items()}
+    (first, expected), *others = observations.items()
+    for name, found in others:
+        if not np.array_equal(found, expected):
+            raise DataError(
+                f"{first!r} and {name!r} were fitted to different observations ({len(expected):,} and {len(found):,} values), "
+                "so their DIC and LOO cannot be compared. Fit both to the same response, untransformed and in one order."
+            )
+    deviances = {name: fit._record.posterior.get(DEVIANCE) for name, fit in fits.items()}
+    return criteria.comparison_table({name: fit.loo() for name, fit in fits.items()}, deviances)

@@ -1,0 +1,101 @@
+"""Arrays of cells to xarray variables that carry the data's labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jagsbridge.arrays import SAMPLE_DIMS, FloatArray, IntArray
+from jagsbridge.bugs.tree import variables_in
+from jagsbridge.model.axes import LEVELS, Axis
+from jagsbridge.model.model import Model
+
+
+def public_name(name: str) -> str:
+    """xarray would drop a variable that has the name of a dimension."""
+    return f"{name}_" if name in SAMPLE_DIMS else name
+
+
+def _plain(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.CategoricalIndex):
+        return index.astype(index.categories.dtype)
+    if isinstance(index.dtype, pd.api.extensions.ExtensionDtype) and type(index) is pd.Index:
+        return pd.Index(index.to_numpy(), dtype=object if pd.api.types.is_string_dtype(index) else None)
+    return index.to_flat_index()
+
+
+@dataclass(frozen=True, eq=False)
+class Labeller:
+    model: Model
+
+    @cached_property
+    def dimensions(self) -> dict[Axis, tuple[str, pd.Index]]:
+        """A name for each labelled axis. Axes with the same labels share one, except within a variable."""
+        taken = {*variables_in(self.model.axes.program), *SAMPLE_DIMS, "deviance"}
+        named: dict[str, pd.Index] = {}
+        found: dict[Axis, tuple[str, pd.Index]] = {}
+        for (variable, axis), labels in sorted(self.model.axes.labels.items()):
+            if (
+                axis == LEVELS
+                or not labels.is_unique
+                or (not isinstance(labels, pd.MultiIndex) and labels.hasnans)
+            ):
+                continue
+            name = (
+                "_".join(str(part) for part in labels.names if part is not None) or f"{variable}_dim_{axis}"
+            )
+            name = name.replace("/", "_")  # A DataTree reads a slash as a path.
+            siblings = {found[variable, other][0] for other in range(axis) if (variable, other) in found}
+            while name in taken or name in siblings or not named.setdefault(name, labels).equals(labels):
+                name += "_"
+            found[variable, axis] = name, labels
+        return found
+
+    def coordinate(self, variable: str, axis: int, positions: IntArray) -> tuple[str, pd.Index]:
+        name, labels = self.dimensions.get((variable, axis), ("", pd.Index([])))
+        if positions[-1] >= len(labels):
+            return f"{variable}_dim_{axis}", pd.Index(positions + 1)
+        if len(positions) < len(labels):
+            return f"{variable}_{name}", _plain(labels[positions])
+        return name, _plain(labels)
+
+    def dataset(
+        self,
+        arrays: Mapping[str, FloatArray],
+        draws: Sequence[int] | None = None,
+        axes: Mapping[str, Mapping[int, IntArray]] | None = None,
+    ) -> xr.Dataset:
+        """Arrays in their variables' shapes, after (chain, draw) if `draws` numbers the draws.
+
+        `axes` gives, for an array that is only part of its variable, the positions taken on each axis that it keeps.
+        """
+        lead = () if draws is None else SAMPLE_DIMS
+        variables, coordinates = {}, {}
+        for name, values in arrays.items():
+            whole = {axis: np.arange(length) for axis, length in enumerate(values.shape[len(lead) :])}
+            own = dict(self.coordinate(name, *taken) for taken in (axes or {}).get(name, whole).items())
+            variables[public_name(name)] = ((*lead, *own), values)
+            if draws is not None:
+                coordinates |= {
+                    "chain": pd.Index(np.arange(len(values))),
+                    "draw": pd.Index(np.asarray(draws)),
+                }
+            coordinates |= own
+        return xr.Dataset(variables, {name: index.rename(name) for name, index in coordinates.items()})
+
+
+def data_tree(model: Model, posterior: xr.Dataset) -> xr.DataTree:
+    labeller = Labeller(model)
+    groups = {"posterior": posterior}
+    for group, is_observed in (("observed_data", True), ("constant_data", False)):
+        arrays = {
+            name: found.values
+            for name, found in model.data.items()
+            if (name in model.responses) == is_observed
+        }
+        if arrays:
+            groups[group] = labeller.dataset(arrays)
+    return xr.DataTree.from_dict(groups)

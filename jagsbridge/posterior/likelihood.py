@@ -1,0 +1,139 @@
+"""The pointwise log-likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import Call, Name
+from jagsbridge.errors import ModelError
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.model import Model
+from jagsbridge.model.multivariate import interval_ends
+from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.posterior.sample import Sample
+
+
+@dataclass(frozen=True)
+class Term:
+    """Observations of one kind. A censored one pairs its `dinterval` with the node whose value it bounds."""
+
+    block: Block
+    censored: Block | None = None
+
+    def log_likelihood(self, graph: Graph, values: Values) -> FloatArray:
+        scope = graph.scope(self.block, values)
+        if self.censored is None:
+            return scope.log_density()
+        distribution = self.censored.distribution
+        low, high = interval_ends(scope.outcome(), scope.parameters()[0][1])
+        low = np.floor(low) + 1 if distribution.discrete else low
+        arguments, lower, upper = graph.scope(self.censored, values).parameters()
+        with np.errstate(all="ignore"):
+            if lower is None and upper is None:
+                return distribution.log_mass(arguments, low, high)
+            floor, ceiling = distribution.bounds(arguments, lower, upper)
+            inside = distribution.log_mass(arguments, np.fmax(low, floor), np.fmin(high, ceiling))
+            return inside - distribution.log_mass(arguments, lower, upper)
+
+
+def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Block]]]:
+    """For each variable, its terms, each with the block whose cells it is reported at."""
+    terms: dict[str, list[tuple[Term, Block]]] = {}
+    for block in graph.observed:
+        if block.stochastic.distribution != "dinterval":
+            terms.setdefault(block.name, []).append((Term(block), block))
+            continue
+        value = block.stochastic.arguments[0]
+        # Where the value itself is observed, its interval adds nothing.
+        unexplained = np.broadcast_to(np.isnan(graph.scope(block).value(value)[0]), block.size).copy()
+        for source in graph.parameters:
+            if (
+                isinstance(value, Name)
+                and value in block.cells
+                and source.name == value.text
+                and source.distribution.law
+            ):
+                instance_at = np.full(graph.known[source.name].shape[1], -1)
+                instance_at[source.target[:, 0]] = np.arange(source.size)
+                instances = np.broadcast_to(instance_at[block.cells[value]], block.size)
+                if (linked := instances >= 0).any() and len(np.unique(instances[linked])) == linked.sum():
+                    term = Term(block.take(linked), source.take(instances[linked]))
+                    home = term.censored if term.censored and source.name in model.responses else term.block
+                    terms.setdefault(home.name, []).append((term, home))
+                    unexplained &= ~linked
+        if unexplained.any():
+            raise ModelError(
+                f"{model.at(block)}: the probability of this interval cannot be worked out, since its first argument is "
+                "not a node of its own with a standard distribution. Define the censored value with `~`."
+            )
+    return dict(sorted(terms.items()))
+
+
+def _kept_axes(graph: Graph, homes: list[Block]) -> list[int]:
+    """A multivariate node has one likelihood, so the axes that lie within nodes are dropped."""
+    shape = graph.shapes[homes[0].name]
+    if all(home.target.shape[1] == 1 for home in homes):
+        return list(range(len(shape)))
+    within = {
+        axis
+        for home in homes
+        for axis, part in enumerate(home.relation.target.subscripts or (None,) * len(shape))
+        if part is None or (isinstance(part, Call) and part.function == ":")
+    }
+    kept = [axis for axis in range(len(shape)) if axis not in within]
+    cells = np.concatenate([_reduced_cells(shape, kept, home) for home in homes])
+    return kept if len(np.unique(cells)) == len(cells) else list(range(len(shape)))
+
+
+def _reduced_cells(shape: tuple[int, ...], kept: list[int], home: Block) -> IntArray:
+    if not kept:
+        return np.zeros(home.size, dtype=np.intp)
+    positions = np.unravel_index(home.target[:, 0], shape)
+    return np.ravel_multi_index([positions[axis] for axis in kept], [shape[axis] for axis in kept])
+
+
+def observations(model: Model) -> FloatArray:
+    """The observed values, in the order of the pointwise log-likelihood."""
+    graph = model.followed("Comparing fits")
+    marks = graph.marks(graph.observed)
+    return np.concatenate(
+        [[], *(graph.known[name][0][marks[name]] for name in sorted(set(model.responses) & marks.keys()))]
+    )
+
+
+def log_likelihood(model: Model, sample: Sample) -> xr.Dataset:
+    """NaN marks the cells that were not observed."""
+    graph = sample.graph
+    terms = _terms(model, graph)
+    if not terms:
+        raise ModelError("The model has no observed node, so it has no likelihood.")
+    axes = {name: _kept_axes(graph, [home for _, home in found]) for name, found in terms.items()}
+    shapes = {name: [graph.shapes[name][axis] for axis in kept] for name, kept in axes.items()}
+    places = {
+        name: [(term, _reduced_cells(graph.shapes[name], axes[name], home)) for term, home in found]
+        for name, found in terms.items()
+    }
+
+    def pointwise(values: Values, n_draws: int) -> Values:
+        results = {name: np.full((n_draws, int(np.prod(shape))), np.nan) for name, shape in shapes.items()}
+        for name, found in places.items():
+            for term, cells in found:
+                results[name][:, cells] = term.log_likelihood(graph, values)
+        return results
+
+    blocks = [
+        block
+        for found in terms.values()
+        for term, _ in found
+        for block in (term.block, term.censored)
+        if block
+    ]
+    results = sample.gather(inputs_to(blocks), pointwise)
+    return Labeller(model).dataset(
+        {name: found.reshape(*found.shape[:2], *shapes[name]) for name, found in results.items()},
+        sample.draws,
+        {name: {axis: np.arange(graph.shapes[name][axis]) for axis in kept} for name, kept in axes.items()},
+    )

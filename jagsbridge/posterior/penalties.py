@@ -1,0 +1,55 @@
+"""The two penalties of DIC that need the model as well as its deviance."""
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.errors import ModelError
+from jagsbridge.model.graph import inputs_to
+from jagsbridge.posterior.record import Hidden
+from jagsbridge.posterior.sample import Sample
+
+
+def deviance_at_means(sample: Sample) -> float:
+    """WinBUGS's plug-in deviance, at the posterior means of the observations' stochastic parents."""
+    graph = sample.graph
+    parents = inputs_to(graph.observed)
+    for stage in reversed(graph.formulas):
+        parents |= stage.parents if stage.names & parents else set()
+    for block in graph.parameters:
+        if block.name in parents and block.distribution.discrete:
+            raise ModelError(
+                f"The plug-in penalty needs the posterior mean of `{block.name}`, which is discrete, so that its mean "
+                'is not a value that it can take. Use penalty="variance".'
+            )
+    variables = {
+        name: Hidden(found.cells, found.draws.mean((0, 1), keepdims=True))
+        for name, found in sample.variables.items()
+    }
+    return -2 * graph.log_likelihood(Sample(graph, 1, range(1), variables).values(slice(1))).item()
+
+
+def plummer_penalty(sample: Sample, rng: Generator) -> float:
+    """The mean Kullback-Leibler divergence between the likelihoods of two chains (Plummer 2002), by simulation."""
+    graph = sample.graph
+    if sample.n_chains < 2:
+        raise ValueError(
+            'Plummer\'s penalty compares chains, so it needs two or more. Use penalty="variance".'
+        )
+    wanted, total = inputs_to(graph.observed), 0.0
+    for rows, values in sample.batches(wanted):
+        partners = (np.arange(rows.start, rows.stop) + len(sample.draws)) % len(sample)
+        others = graph.complete(sample.values(partners), wanted)
+        for block in graph.observed:
+            own, other = (graph.scope(block, found).parameters() for found in (values, others))
+            with np.errstate(all="ignore"):
+                # Each chain's replicate is scored under both, and the two directions are averaged.
+                for first, second in ((own, other), (other, own)):
+                    replicate = block.distribution.draw(rng, (len(partners), block.size), *first)
+                    scores = [block.distribution.log_density(replicate, *given) for given in (first, second)]
+                    total += (scores[0] - scores[1]).sum() / 2
+    if not np.isfinite(total):
+        raise ModelError(
+            "Plummer's penalty is infinite here, since the values that an observation can take depend on a latent "
+            'node, as with censoring or occupancy. Use penalty="variance".'
+        )
+    return total / len(sample)

@@ -1,0 +1,88 @@
+"""Draws of observations that were not made: replicates, new cases, and draws from the prior."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+from numpy.random import Generator
+
+from jagsbridge.arrays import Values
+from jagsbridge.errors import ModelError, did_you_mean
+from jagsbridge.model.binding import rebind
+from jagsbridge.model.checks.structure import check_structure
+from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.model import Model
+from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.posterior.sample import Sample
+
+
+def outcomes_of(model: Model) -> list[str]:
+    """The responses, with a censored value in place of the indicator that bounds it."""
+    graph = model.followed("Prediction")
+    indicators = [block for block in graph.observed if block.stochastic.distribution == "dinterval"]
+    censored = {block.name for block in indicators if inputs_to([block]) & set(model.responses)}
+    return [name for name in model.responses if name not in censored and name in graph.shapes]
+
+
+def chosen_names(graph: Graph, var_names: str | Sequence[str] | None, default: Iterable[str]) -> list[str]:
+    names = list(default if var_names is None else [var_names] if isinstance(var_names, str) else var_names)
+    nodes = {block.name for block in graph.blocks}
+    for name in names:
+        if name not in nodes:
+            raise ModelError(
+                f"`{name}` is not a node of the model.{did_you_mean(name, nodes)} Name whole variables."
+            )
+    if not names:
+        raise ModelError(
+            "The model has no observed node to predict. Name the nodes that you want in `var_names`."
+        )
+    return names
+
+
+def replicates(
+    model: Model, sample: Sample, var_names: str | Sequence[str] | None, rng: Generator
+) -> xr.Dataset:
+    """Each response drawn anew, given its parents' draws; any other node as it is at each draw."""
+    graph = sample.graph
+    names = chosen_names(graph, var_names, outcomes_of(model))
+    redrawn = [
+        block for block in graph.blocks if block.is_random and block.name in set(names) & set(model.responses)
+    ]
+
+    def draw(values: Values, n_draws: int) -> Values:
+        results, owned = {name: values[name] for name in names}, set[str]()
+        for block in redrawn:
+            graph.scope(block, results).store(graph.scope(block, values).draw(rng, n_draws), owned)
+        return results
+
+    return _labelled(model, sample, sample.gather(names, draw, rng))
+
+
+def simulated(model: Model, sample: Sample, names: list[str], rng: Generator) -> xr.Dataset:
+    """The named nodes, with every node that the sample lacks drawn given its parents."""
+    return _labelled(
+        model, sample, sample.gather(names, lambda values, _: {name: values[name] for name in names}, rng)
+    )
+
+
+def prior_draws(model: Model, n_draws: int, rng: Generator) -> xr.Dataset:
+    model.followed("Drawing from the prior")
+    blank = {name: replace(model.data[name], values=_unobserved(model, name)) for name in model.responses}
+    prior = rebind(model.source, model.axes.program, model.data | blank)
+    graph = prior.followed("Drawing from the prior")
+    check_structure(prior)
+    names = list(dict.fromkeys(block.name for block in graph.blocks))
+    return simulated(prior, Sample(graph, 1, range(n_draws), {}), names, rng)
+
+
+def _unobserved(model: Model, name: str) -> np.ndarray:
+    """Cells with no distribution, such as the first of a series, stay as data."""
+    graph, values = model.followed("Prediction"), model.data[name].values
+    return np.where(graph.marks(graph.observed)[name].reshape(values.shape), np.nan, values)
+
+
+def _labelled(model: Model, sample: Sample, results: Values) -> xr.Dataset:
+    shapes = sample.graph.shapes
+    arrays = {name: found.reshape(*found.shape[:2], *shapes[name]) for name, found in results.items()}
+    return Labeller(model).dataset(arrays, sample.draws)

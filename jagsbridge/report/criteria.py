@@ -1,0 +1,104 @@
+"""DIC and LOO, and tables that compare fits by them."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.errors import listing, warn
+from jagsbridge.report.nodes import select
+
+PENALTIES = {
+    "variance": "half the variance of the deviance, as in R2jags",
+    "plugin": "the mean deviance less the deviance at the posterior means, as in WinBUGS",
+    "plummer": "Plummer's divergence between chains, as in rjags",
+}
+
+
+@dataclass(frozen=True)
+class Dic:
+    value: float
+    penalty: float
+    mean_deviance: float
+    rule: str
+
+    def __str__(self) -> str:
+        return (
+            f"DIC = {self.value:.1f}: mean deviance {self.mean_deviance:.1f} + penalty {self.penalty:.1f} "
+            f"({PENALTIES[self.rule]})."
+        )
+
+
+def variance_penalty(deviance: FloatArray) -> float:
+    """Within each chain, as R2jags does."""
+    return float(deviance.var(axis=1, ddof=1).mean() / 2) if deviance.shape[1] > 1 else np.nan
+
+
+def loo(log_likelihood: xr.Dataset) -> Any:
+    """ArviZ's PSIS-LOO over the observations of all variables together."""
+    from arviz_stats import loo as psis_loo
+    from arviz_stats.base import array_stats
+
+    nodes = select(log_likelihood)
+    first, *others = log_likelihood.data_vars.values()
+    if others or first.ndim == 2 or len(nodes) < first[0, 0].size:
+        pointwise = xr.DataArray(
+            np.moveaxis(nodes.draws(), 0, -1), {"observation": nodes.names}, ("chain", "draw", "observation")
+        )
+    else:
+        pointwise = first.copy()
+    # ArviZ refuses ties among the largest weights, which discrete parents and constant terms give.
+    # Noise this small breaks them and changes no figure.
+    pointwise.values += 1e-10 * np.random.default_rng(0).random(
+        pointwise.shape[:2] + (1,) * (pointwise.ndim - 2)
+    )
+    tree = xr.DataTree.from_dict({"log_likelihood": pointwise.to_dataset(name=first.name)})
+    # ArviZ would judge the chains' efficiency by every kept node, which may be thousands or none that matter.
+    some = pointwise.values.reshape(*pointwise.shape[:2], -1)[..., :: -(-len(nodes) // 30)]
+    relative_efficiency = float(
+        np.median(array_stats.ess(some, chain_axis=0, draw_axis=1, method="mean", relative=True))
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
+        result = psis_loo(tree, pointwise=True, reff=relative_efficiency)
+    shapes = result.pareto_k.values.ravel()
+    if (bad := np.flatnonzero(~(shapes <= result.good_k))).size:
+        warn(
+            f"LOO is unreliable: Pareto k is above {result.good_k:.2f} for {len(bad):,} of {len(shapes):,} observations "
+            f"({listing([nodes.names[at] for at in bad[:3]], total=len(bad))}). Each has so much influence that leaving it out "
+            "cannot be mimicked, as is usual with one random effect or latent state per row. Refit without them, "
+            "or compare the models in another way."
+        )
+    return result
+
+
+def comparison_table(loos: Mapping[str, Any], deviances: Mapping[str, xr.DataArray | None]) -> pd.DataFrame:
+    best = max(loos.values(), key=lambda result: result.elpd).elpd_i.values.ravel()
+    rows = {}
+    for name, result in loos.items():
+        differences = result.elpd_i.values.ravel() - best
+        deviance = np.full((1, 1), np.nan) if (found := deviances[name]) is None else found.values
+        rows[name] = {
+            "dic": deviance.mean() + variance_penalty(deviance),
+            "dic_mcse": np.nan if found is None else _dic_error(deviance),
+            "p_dic": variance_penalty(deviance),
+            "elpd_loo": result.elpd,
+            "se": result.se,
+            "p_loo": result.p,
+            "elpd_diff": differences.sum(),
+            "se_diff": np.sqrt(len(differences) * differences.var()),
+            "high_k": int((~(result.pareto_k <= result.good_k)).sum()),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd_loo", ascending=False)
+
+
+def _dic_error(deviance: FloatArray) -> float:
+    """The Monte Carlo standard error of DIC under the variance rule, which is the mean of this series."""
+    from arviz_stats.base import array_stats
+
+    return float(array_stats.mcse(deviance + np.square(deviance - deviance.mean(axis=1, keepdims=True)) / 2))

@@ -1,0 +1,137 @@
+"""The table of a posterior, and the verdict on its convergence."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.errors import listing
+from jagsbridge.report import diagnostics
+from jagsbridge.report.nodes import Nodes, select
+
+_PERCENTILES = (2.5, 25, 50, 75, 97.5)
+GOOD_RHAT, GOOD_ESS = 1.01, 400
+POOR_RHAT, POOR_ESS = 1.05, 100
+# The screen's estimates are rough, so only those far above POOR_ESS go unchecked.
+_SURELY_MIXED = 8 * POOR_ESS
+_NUMBERS_AT_ONCE = 12_000_000
+
+
+class Summary:
+    """Works out each node's diagnostics at most once, and only when asked."""
+
+    def __init__(self, posterior: xr.Dataset) -> None:
+        self.posterior = posterior
+        self._diagnosed: dict[str, FloatArray] = {}
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return select(self.posterior)
+
+    def table(self, var_names: str | Sequence[str] | None = None) -> pd.DataFrame:
+        return self.table_of(self.nodes if var_names is None else select(self.posterior, var_names))
+
+    def table_of(self, nodes: Nodes) -> pd.DataFrame:
+        return pd.concat([self.moments(nodes), self.diagnostics(nodes)], axis=1)
+
+    def moments(self, nodes: Nodes) -> pd.DataFrame:
+        rows = [np.empty((0, 2 + len(_PERCENTILES)))]
+        for piece in self._pieces(nodes):
+            draws = piece.draws().reshape(len(piece), -1)
+            with np.errstate(all="ignore"):
+                spread = draws.std(axis=1, ddof=1) if draws.shape[1] > 1 else np.full(len(draws), np.nan)
+                mean = draws.mean(axis=1)
+                # Sorting first is several times faster than NumPy's own selection.
+                draws.sort(axis=1)
+                rows.append(
+                    np.column_stack(
+                        [mean, spread, *np.percentile(draws, _PERCENTILES, axis=1, overwrite_input=True)]
+                    )
+                )
+        return pd.DataFrame(
+            np.concatenate(rows), nodes.names, ["mean", "sd", *(f"{level:g}%" for level in _PERCENTILES)]
+        )
+
+    def diagnostics(self, nodes: Nodes) -> pd.DataFrame:
+        for piece in self._pieces(
+            nodes.take([at for at, name in enumerate(nodes.names) if name not in self._diagnosed])
+        ):
+            self._diagnosed.update(zip(piece.names, diagnostics.diagnose(piece.draws()), strict=True))
+        rows = np.array([self._diagnosed[name] for name in nodes.names]).reshape(
+            len(nodes), -1 if len(nodes) else 3
+        )
+        return pd.DataFrame(rows, nodes.names, diagnostics.COLUMNS)
+
+    def _pieces(self, nodes: Nodes) -> list[Nodes]:
+        step = max(1, _NUMBERS_AT_ONCE // (self.posterior.sizes["chain"] * self.posterior.sizes["draw"]))
+        return [nodes.take(slice(start, start + step)) for start in range(0, len(nodes), step)]
+
+    @cached_property
+    def _rough_ess(self) -> FloatArray:
+        """For each of `nodes`."""
+        arrays = [self.posterior.variables[name].values for name in self.posterior.data_vars]
+        rough = {
+            name: diagnostics.rough_ess(array.reshape(*array.shape[:2], -1))
+            for name, array in zip(self.posterior.data_vars, arrays, strict=True)
+        }
+        return np.array(
+            [
+                rough[name][cell]
+                for name, cell in zip(self.nodes.variables, self.nodes.cells.tolist(), strict=True)
+            ]
+        )
+
+    def suspects(self, most: int, below: float = np.inf) -> Nodes:
+        """The nodes likeliest to have mixed worst."""
+        order = np.argsort(self._rough_ess, kind="stable")[:most]
+        return self.nodes.take(order[self._rough_ess[order] <= below])
+
+    def warning(self) -> str:
+        """Empty unless mixing is poor."""
+        suspects = self.suspects(5, below=_SURELY_MIXED)
+        worst = shortfalls(self.diagnostics(suspects), POOR_RHAT, POOR_ESS) if len(suspects) else []
+        return _poor(worst) if worst else ""
+
+    def verdict(self, shown: Nodes, most: int = 200) -> str:
+        checked = self.suspects(most)
+        table = pd.concat([self.diagnostics(checked), self.diagnostics(shown)])
+        table = table[~table.index.duplicated()]
+        if worst := shortfalls(table, POOR_RHAT, POOR_ESS):
+            return _poor(worst)
+        if table["ess_bulk"].isna().all():
+            return "Convergence cannot be judged: there are too few draws, or no node varies."
+        if worst := shortfalls(table, GOOD_RHAT, GOOD_ESS):
+            return (
+                f"The chains agree roughly, but some nodes miss R-hat {GOOD_RHAT} or {GOOD_ESS} effective draws: "
+                f"{listing(worst, 3)}. Run longer before you report intervals."
+            )
+        scope = (
+            "every node"
+            if len(checked) == len(self.nodes)
+            else f"these nodes and the {most} that a screen ranked worst"
+        )
+        if self.posterior.sizes["chain"] == 1:
+            return f"One chain cannot show convergence, but {scope} has {GOOD_ESS} or more effective draws."
+        return f"The chains have converged: R-hat is at most {GOOD_RHAT}, with {GOOD_ESS} or more effective draws, for {scope}."
+
+
+def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False) -> list[str]:
+    """The nodes that miss the targets, worst first, each with its figures."""
+    size = table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"]
+    missing = (table["r_hat"] > rhat) | (size < ess)
+    return [
+        f"{name} ({'' if np.isnan(r_hat) else f'R-hat {r_hat:.3f}, '}ESS {least:.0f})"
+        for least, name, r_hat in sorted(
+            zip(size[missing], table.index[missing], table["r_hat"][missing], strict=True)
+        )
+    ]
+
+
+def _poor(worst: list[str]) -> str:
+    return (
+        f"The chains have not converged, so do not trust these summaries. Worst: {', '.join(worst[:3])}. "
+        "Run longer (raise n_iter, or use update or autojags), or check that the data identify these nodes."
+    )

@@ -1,0 +1,81 @@
+"""A fit's record as the header, arrays and indexes of a saved file. docs/saved-format.md lists the fields."""
+
+from dataclasses import asdict
+from os import PathLike
+
+import pandas as pd
+import xarray as xr
+
+from jagsbridge.bugs.source import Source
+from jagsbridge.data.variable import Variable
+from jagsbridge.engine.records import State
+from jagsbridge.errors import DataError
+from jagsbridge.posterior.record import Hidden, Record
+from jagsbridge.settings import Settings
+from jagsbridge.storage import netcdf
+
+
+def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -> None:
+    header = {
+        "source": asdict(record.source),
+        "data": list(record.data),
+        "requests": record.requests,
+        "settings": asdict(record.settings),
+        "hidden": list(record.hidden),
+        "hidden_every": record.hidden_every,
+        "states": [{"iteration": state.iteration, "values": list(state.values)} for state in record.states],
+        "explanation": record.explanation,
+        "versions": record.versions,
+        "cut_short": record.cut_short,
+    }
+    arrays: dict = {f"data/{name}": variable.values for name, variable in record.data.items()}
+    indexes: dict[str, pd.Index] = {
+        f"{name}/{axis}": index
+        for name, variable in record.data.items()
+        for axis, index in (*enumerate(variable.axes), ("levels", variable.levels))
+        if index is not None
+    }
+    for name, hidden in record.hidden.items():
+        arrays |= {f"hidden/{name}/cells": hidden.cells, f"hidden/{name}/draws": hidden.draws}
+    for chain, state in enumerate(record.states):
+        arrays |= {f"rng/{chain}": state.rng} | {
+            f"state/{chain}/{name}": value for name, value in state.values.items()
+        }
+    netcdf.write(path, idata, header, arrays, indexes)
+
+
+def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
+    idata, header, arrays, indexes = netcdf.read(path)
+
+    def variable(name: str) -> Variable:
+        values = arrays[f"data/{name}"]
+        axes = tuple(indexes.get(f"{name}/{axis}") for axis in range(values.ndim))
+        return Variable(values, axes, indexes.get(f"{name}/levels"))
+
+    try:
+        record = Record(
+            Source(**header["source"]),
+            {name: variable(name) for name in header["data"]},
+            header["requests"],
+            Settings(**header["settings"] | {"modules": tuple(header["settings"]["modules"])}),
+            idata["posterior"].to_dataset(),
+            {
+                name: Hidden(arrays[f"hidden/{name}/cells"], arrays[f"hidden/{name}/draws"])
+                for name in header["hidden"]
+            },
+            header["hidden_every"],
+            [
+                State(
+                    {name: arrays[f"state/{at}/{name}"] for name in state["values"]},
+                    arrays[f"rng/{at}"],
+                    state["iteration"],
+                )
+                for at, state in enumerate(header["states"])
+            ],
+            header["explanation"],
+            header["versions"],
+            header["cut_short"],
+        )
+    except (KeyError, TypeError) as error:
+        raise DataError(f"{path} lacks part of a fit ({error}). Load a file that Fit.save wrote.") from None
+    return record, idata
