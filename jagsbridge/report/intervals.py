@@ -12,16 +12,15 @@ from matplotlib.figure import Figure
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.report.figures import (
-from jagsbridge.report.nodes import fair_share
     PLAIN,
     add_caption,
     add_legend,
     colours,
-    fair_share,
     new_figure,
     shorten,
     tidy,
 )
+from jagsbridge.report.nodes import fair_share
 
 MOST_ROWS = 60
 _AXIS_INCHES = 0.35
