@@ -5,30 +5,41 @@ import re
 import numpy as np
 
 from jagsbridge.bugs.printer import program_lines
-from jagsbridge.bugs.tree import relations_in
+from jagsbridge.bugs.tree import Deterministic, calls_in, relations_in
 from jagsbridge.engine.records import Failure
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, SamplingError
+from jagsbridge.model.evaluate import Block
 from jagsbridge.model.model import Model
 from jagsbridge.model.plan import Plan
+from jagsbridge.model.vocabulary import ALIASES, INVERSE_LINKS
 
 _REMEDIES = {
     "inconsistent with": "The value is impossible given its parents. Check the data, the priors and `inits`.",
     "Invalid parent values": (
-        "A parameter left its range: a probability outside 0..1, a precision or rate of 0 or less, or a matrix that is "
-        "not positive definite. Use a link function, or priors that keep it inside."
+        "A parameter left its range: a probability outside 0..1, a precision or rate of 0 or less, or a "
+        "matrix that is not positive definite. Use a link function, or priors that keep it inside."
     ),
     "Invalid vector": "A whole array stands where one number is needed. Add a subscript, inside a loop.",
     "Slicer stuck": (
         "The density is infinite there, as a beta or gamma with a shape below 1 is at 0. "
         "Truncate it slightly, as in `T(0.0001,)`, or use a prior with less weight at the edge."
     ),
-    "appropriate sampler": "JAGS samples Wishart and multinomial nodes only in conjugate forms. Build it from scalar nodes.",
+    "appropriate sampler": (
+        "JAGS samples Wishart and multinomial nodes only in conjugate forms. Build it from scalar nodes."
+    ),
     "discrete-valued": "A count or an index is not certain to be a whole number. Wrap it in `round()`.",
-    "cannot be bounded": "Only distributions of one number take `T(,)`.",
+    "cannot be bounded": "It takes no `T(,)`. Put the limits in its parameters, or choose another.",
     "out of range": "Check the loop limits, and that each random index stays within its array.",
-    "imension": "Check that both sides have the same shape.",
-    "resolve": "Some cell is read but is neither in the data nor defined. Check for missing values, and the loop limits.",
+    "Unknown variable|range of counter": (
+        "Loop limits and subscripts on the left must come from the data. Compute them in a data block."
+    ),
+    "imension|Non-conforming": "Check that the shapes agree.",
+    "resolve": (
+        "Some cell is read but is neither in the data nor defined. "
+        "Check for missing values, and the loop limits."
+    ),
 }
+_NODE = re.compile(r"([A-Za-z][\w.]*)(?:\[([\d,:]+)\])?")
 
 
 def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBridgeError:
@@ -39,19 +50,37 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
             f"The next call starts a new one.\nThe executor said: {failure.message}"
         )
     where = _located(failure.message, model, plan)
-    remedy = next((text for words, text in _REMEDIES.items() if words in failure.message), "")
+    remedy = next((text for words, text in _REMEDIES.items() if re.search(words, failure.message)), "")
     # JAGS's line numbers are those of the text that we printed for it.
     words = "JAGS said: " + re.sub(r"(Compilation error )?on line \d+\.? ?", "", failure.message)
     if failure.stage == "sampling":
         return SamplingError(f"{run}, in {where}. {remedy}\n{words}")
+    if undefined := _undefined_formula(failure.message, model):
+        return DataError(f"{undefined}\n{words}")
     if failure.stage == "starting" and plan.starts.obstacle:
-        return DataError(f"{plan.starts.obstacle}\n{words}")
-    noticed = (
-        f" Note that {model.obstacle}." if model.obstacle and "only JAGS knows" not in model.obstacle else ""
-    )
+        cause = [remedy] if "Invalid parent" in words else []
+        return DataError("\n".join([plan.starts.obstacle, *cause, words]))
+    if model.obstacle and "only JAGS knows" not in model.obstacle:
+        remedy = f"Note that {model.obstacle}. {remedy}"
     kind = DataError if "inconsistent with" in failure.message else ModelError
-    return kind(
-        f"{where}: JAGS failed in {failure.stage} the model.{noticed} {remedy}".rstrip() + f"\n{words}"
+    return kind(f"{where}: JAGS failed in {failure.stage} the model. {remedy}".rstrip() + f"\n{words}")
+
+
+def _undefined_formula(message: str, model: Model) -> str:
+    """JAGS names an unnamed node by its formula, such as `(log(x[2]))`, which may hold only data."""
+    formula = re.search(r"in node (\(.*\)) Invalid parent", message)
+    cells = [
+        (name, _cell(model, name, subscripts))
+        for name, subscripts in _NODE.findall(formula[1] if formula else "")
+        if name in model.shapes
+    ]
+    if not formula or not cells or any(name not in model.data for name, _ in cells):
+        return ""
+    reading = (block for block in _blocks(model) if cells[0][0] in {read.text for read, _ in block.reads})
+    values = (f"{name} is {model.data[name].values.flat[at]:g}{model.within(name, at)}" for name, at in cells)
+    return (
+        f"{next(map(model.at, reading), model.source.name)}: {' and '.join(values)}, so `{formula[1][1:-1]}` "
+        "has no value. Correct the data, drop the row, or change the formula."
     )
 
 
@@ -59,21 +88,40 @@ def _located(message: str, model: Model, plan: Plan) -> str:
     lines = program_lines(plan.program)
     if (line := re.search(r"on line (\d+)", message)) and int(line[1]) <= len(lines):
         return model.source.at(lines[int(line[1]) - 1][1])
-    node = re.search(r"in node \(*([\w.]+)(?:\[([\d,:]+)\])?", message)
-    if node and (graph := model.graph) and node[1] in graph.shapes:
-        name, shape = node[1], graph.shapes[node[1]]
-        positions = [int(part.partition(":")[0]) - 1 for part in node[2].split(",")] if node[2] else []
-        cell = (
-            int(np.ravel_multi_index(positions, shape, mode="clip"))
-            if shape and len(positions) == len(shape)
-            else 0
-        )
-        for block in graph.blocks:
+    node = _NODE.search(message.partition("in node ")[2])
+    name = node[1] if node else ""
+    if node and name in model.shapes:
+        cell = _cell(model, name, node[2])
+        for block in _blocks(model):
             if block.name == name and (block.target == cell).any():
                 return f"{model.at(block)}, at {name}{model.within(name, cell)}"
-    defined = (
-        relation.line
-        for relation, _ in relations_in(model.program.model)
-        if node and relation.target.text == node[1]
-    )
-    return model.source.at(next(defined, 0))
+    if word := re.search(r"(?:in distribution|in function|argument to) (\S+)", message):
+        return _using(word[1], "bounded" in message, model)
+    defining = (found.line for found, _ in relations_in(model.program.model) if found.target.text == name)
+    return model.source.at(next(defining, 0))
+
+
+def _using(word: str, is_bounded: bool, model: Model) -> str:
+    """The lines that use a function or a distribution, which is all that JAGS tells of some faults."""
+    lines: set[int] = set()
+    for relation, _ in relations_in(model.program.model):
+        words = {call.function for call in calls_in(relation)}
+        if isinstance(relation, Deterministic):
+            words.add(INVERSE_LINKS.get(relation.link or "", ""))
+        elif relation.bounds_letter or not is_bounded:
+            words.add(ALIASES.get(relation.distribution, relation.distribution))
+        if word in words:
+            lines.add(relation.line)
+    return " or ".join(map(model.source.at, sorted(lines)[:3])) or model.source.name
+
+
+def _blocks(model: Model) -> list[Block]:
+    return model.graph.blocks if model.graph else []
+
+
+def _cell(model: Model, name: str, subscripts: str | None) -> int:
+    """The first cell of a node that JAGS names, as in `y[2,1:3]`."""
+    shape = model.shapes[name]
+    positions = [int(part.partition(":")[0]) - 1 for part in subscripts.split(",")] if subscripts else []
+    is_cell = shape and len(positions) == len(shape)
+    return int(np.ravel_multi_index(positions, shape, mode="clip")) if is_cell else 0

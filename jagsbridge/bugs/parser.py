@@ -28,6 +28,8 @@ from jagsbridge.errors import ModelError
 # Every pass recurses over the tree, and Python's stack is finite.
 MAX_NESTING = 100
 
+# WinBUGS's drawing tool writes `model;`.
+_OPENING = re.compile(r"\bmodel[\s;]*\{")
 _HINTS = (
     (r"\bif\s*\(", "BUGS has no `if` statement. Use ifelse(condition, a, b), or split the loop."),
     (r"!(?!=)", "JAGS 4 has no `!`. Write `1 - x`, or `x == 0`."),
@@ -122,7 +124,7 @@ def _parse(source: Source, text: str, start: str) -> Any:
 
 
 def _end_of_model(text: str) -> int:
-    opening = re.search(r"\bmodel\s*\{", text)
+    opening = _OPENING.search(text)
     depth = 0
     for brace in re.compile("[{}]").finditer(text, opening.start() if opening else len(text)):
         depth += 1 if brace[0] == "{" else -1
@@ -142,7 +144,7 @@ def _explain(error: UnexpectedInput, source: Source) -> str:
     start = max(0, column - 80)
     found = "the model ends too early" if at_end else f"unexpected `{token}`"
     hints = [hint for pattern, hint in _HINTS if re.search(pattern, line)]
-    if not re.search(r"\bmodel\s*\{", source.plain):
+    if not _OPENING.search(source.plain):
         hints.append("The relations must stand inside `model { ... }`.")
     for opening, closing in ("()", "[]", "{}"):
         if excess := source.plain.count(opening) - source.plain.count(closing):

@@ -19,6 +19,7 @@ from jagsbridge.bugs.tree import (
     Stochastic,
     children_of,
     inputs_of,
+    names_in,
     relations_in,
     walk,
 )
@@ -160,6 +161,16 @@ class Axes:
             axis
             for span, axes in self.ties
             if isinstance(span, Call) and span.function == ":" and span.arguments[1] == Name(limit)
+            for axis in axes
+        }
+
+    def goes_on_after(self, limit: str) -> set[Axis]:
+        """The axes of ranges such as `(limit + 1):N`, for which the limit is not the end."""
+        return {
+            axis
+            for span, axes in self.ties
+            if isinstance(span, Call) and span.function == ":" and span.arguments[1] != Name(limit)
+            if limit in names_in(span.arguments[0])
             for axis in axes
         }
 

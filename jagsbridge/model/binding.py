@@ -17,8 +17,8 @@ from jagsbridge.model.checks.inputs import check_alignment, check_responses, fit
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_values
 from jagsbridge.model.model import Model
-from jagsbridge.model.unroll import MAX_CELLS, BadIndex, TooLarge, Unfollowed, unroll
-from jagsbridge.model.vocabulary import first_unfollowed
+from jagsbridge.model.unroll import BadIndex, Unfollowed, unroll
+from jagsbridge.model.vocabulary import MAX_CELLS, TooLarge, first_unfollowed
 
 
 def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: Generator) -> Model:

@@ -124,31 +124,46 @@ class Scope:
                             f"the arguments of `{function}` differ in length"
                         ) from error
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        """A scalar counts as a vector of one, as in JAGS."""
+        if name not in self.shapes:
+            raise NotImplementedError(f"`{name}` has no cells, or is needed to find its own size")
+        return self.shapes[name] or (1,)
+
+    def positions(self, expression: Expression) -> FloatArray:
+        """A subscript or a loop's values, as (draws, instances, positions)."""
+        positions = with_rank(self.value(expression), 1)
+        if positions.ndim > 3 or not positions.size:
+            raise NotImplementedError("a subscript or a limit is an empty range or a matrix")
+        return positions
+
     def subscripts(self, reference: Name) -> list[FloatArray]:
-        """For each axis, the positions (from 1) that the reference selects, as (draws, instances, positions)."""
-        shape = self.shapes[reference.text] or (1,)
+        """For each axis, the positions (from 1) that the reference selects."""
+        shape = self.shape(reference.text)
+        if len(reference.subscripts) not in (0, len(shape)):
+            raise NotImplementedError(f"`{reference.text}` has {len(shape)} dimension(s)")
         return [
-            np.arange(1.0, length + 1)[None, None] if part is None else with_rank(self.value(part), 1)
+            np.arange(1.0, length + 1)[None, None] if part is None else self.positions(part)
             for part, length in zip(reference.subscripts or (None,) * len(shape), shape, strict=True)
         ]
 
     def locate(self, name: str, subscripts: list[FloatArray]) -> IntArray:
         """The cells at the subscripts, as (draws, instances, *event)."""
-        shape = self.shapes[name] or (1,)
+        shape = self.shape(name)
         cells: Any = 0
         for axis, (positions, length) in enumerate(zip(subscripts, shape, strict=True)):
-            offsets = np.where((positions >= 1) & (positions <= length), positions - 1, np.nan)
+            offsets = np.where((positions > 0.5) & (positions < length + 0.5), positions - 1, np.nan)
             spread = (1,) * axis + positions.shape[2:] + (1,) * (len(shape) - axis - 1)
             cells = cells * length + offsets.reshape(positions.shape[:2] + spread)
         return _without_unit_axes(np.fmax(np.rint(cells), NOWHERE).astype(np.intp))
 
     def _read(self, reference: Name) -> FloatArray:
-        held, block = self.values[reference.text], self.block
-        if (cells := block.cells.get(reference)) is not None:
-            run = block.runs.get(reference)
+        if (cells := self.block.cells.get(reference)) is not None:
+            held, run = self.values[reference.text], self.block.runs.get(reference)
             return held[:, run].reshape(len(held), *cells.shape) if run else held.take(cells, axis=1)
         cells = self.locate(reference.text, self.subscripts(reference))
-        draws = with_rank(np.arange(len(held))[:, None], cells.ndim - 2)  # type: ignore[arg-type]
+        held = self.values[reference.text]
+        draws = np.arange(len(held)).reshape(-1, *[1] * (cells.ndim - 1))
         return np.where(cells == NOWHERE, np.nan, held[draws, cells])
 
     def result(self) -> FloatArray:

@@ -126,9 +126,9 @@ def _scaled_wishart(x: FloatArray, scale: FloatArray, df: FloatArray) -> FloatAr
     k = d + df - 1
     spread = np.log(df[..., None] * np.diagonal(x, axis1=-2, axis2=-1) + scale**-2.0).sum(-1)
     constant = d * (k * np.log(df) / 2 + gammaln((k + 1) / 2) - gammaln(0.5)) - np.log(scale).sum(-1)
-    return np.asarray(
-        ((k - d - 1) * log_determinant(x) - (k + 1) * spread) / 2 + constant - multigammaln(k / 2, d)
-    )
+    # A true density would subtract this term. JAGS 4 adds it, and its deviance is the one to match.
+    constant = constant + multigammaln(k / 2, d)
+    return np.asarray(((k - d - 1) * log_determinant(x) - (k + 1) * spread) / 2 + constant)
 
 
 def _dirichlet(x: FloatArray, alpha: FloatArray) -> FloatArray:
@@ -244,6 +244,8 @@ MULTIVARIATE: dict[str, Distribution] = {
         rule="proportions above 0 that add up to 1",
         log_formula=_dirichlet,
         generate=_draw_dirichlet,
+        # Published proportions are rounded.
+        misfit=lambda x, _: np.fmax(np.abs(x.sum(-1) - 1) - 0.05, 0),
         rank=1,
         open_ends=True,
     ),

@@ -17,8 +17,6 @@ from jagsbridge.model.order import Stage
 from jagsbridge.model.repair import Repair, faults
 from jagsbridge.model.vocabulary import with_rank
 
-# Small enough for a coefficient of a calendar year or an income, and still no two values tie.
-_CALM = 1e-6
 _DEEPEST_IN_ORDER = 100
 
 
@@ -42,7 +40,7 @@ def find_starts(model: Model, inits: list[Values], rng: Generator) -> Starts:
     free = {name: np.isnan(values) & sampled[name] for name, values in given.items()}
     try:
         with np.errstate(all="ignore"):
-            reach = np.repeat([_CALM, 1.0], n_chains)[:, None]
+            reach = np.repeat([_calm(model), 1.0], n_chains)[:, None]
             both = _scatter(
                 graph, {name: np.tile(values, (2, 1)) for name, values in given.items()}, reach, rng
             )
@@ -64,6 +62,14 @@ def find_starts(model: Model, inits: list[Values], rng: Generator) -> Starts:
         name for name in given if all(np.isnan(chain.get(name, np.nan)).all() for chain in inits)
     )
     return Starts([graph.chain(point, chain) for chain in range(n_chains)], complete=True, chosen=chosen)
+
+
+def _calm(model: Model) -> float:
+    """A distance from the centre that suits a coefficient of the largest datum, yet lets no values tie."""
+    largest = max(
+        (np.fmax.reduce(np.abs(found.values), None, initial=1) for found in model.data.values()), default=1
+    )
+    return float(np.clip(0.01 / largest, 1e-12, 1e-6))
 
 
 def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> Values:
@@ -163,7 +169,7 @@ def _disperse(graph: Graph, point: Values, goal: Values, level: FloatArray) -> V
             else []
         )
         ordered = ordered if np.isnan(graph.known[name]).all() and (far != near).all() else []
-        for values in (far, *ordered, *(near + share * (far - near) for share in (0.1, 0.01, 1e-3, 1e-4))):
+        for values in (far, *ordered, *(near + share * (far - near) for share in np.logspace(-1, -6, 6))):
             if not (chains := attempt({name: values}, chains)).any():
                 break
     return point

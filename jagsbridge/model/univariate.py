@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, xlog1py, xlogy
+from scipy.special import betaln, gammaln, xlog1py, xlogy
 
 from jagsbridge.model.distribution import (
     COUNT,
@@ -46,7 +46,14 @@ UNIVARIATE: dict[str, Distribution] = {
         log_formula=log_normal,
         generate=lambda rng, mu, tau: rng.normal(mu, tau**-0.5),
     ),
-    "dt": _centred((_MEAN, _PRECISION, _DF), law=lambda mu, tau, k: Law("t", (k,), mu, tau**-0.5)),
+    "dt": _centred(
+        (_MEAN, _PRECISION, _DF),
+        law=lambda mu, tau, k: Law("t", (k,), mu, tau**-0.5),
+        log_formula=lambda x, mu, tau, k: (
+            np.log(tau / k) / 2 - betaln(k / 2, 0.5) - (k + 1) / 2 * np.log1p(tau * np.square(x - mu) / k)
+        ),
+        generate=lambda rng, mu, tau, k: mu + rng.standard_t(k) / np.sqrt(tau),
+    ),
     "dlogis": _centred((_MEAN, _RATE), law=lambda mu, rate: Law("logistic", (), mu, 1 / rate)),
     "ddexp": _centred((_MEAN, _RATE), law=lambda mu, rate: Law("laplace", (), mu, 1 / rate)),
     "dnt": _centred(
@@ -70,6 +77,8 @@ UNIVARIATE: dict[str, Distribution] = {
         support=lambda *_: (0, 1),
         rule="strictly between 0 and 1",
         law=lambda a, b: Law("beta", (a, b)),
+        log_formula=lambda x, a, b: xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b),
+        generate=lambda rng, a, b: rng.beta(a, b),
         open_ends=True,
     ),
     "dgamma": _positive(
@@ -85,6 +94,8 @@ UNIVARIATE: dict[str, Distribution] = {
         (_RATE,),
         typical=lambda rate: 1 / rate,
         law=lambda rate: Law("expon", (), 0, 1 / rate),
+        log_formula=lambda x, rate: np.log(rate) - rate * x,
+        generate=lambda rng, rate: rng.exponential(1 / rate),
         rule="0 or more",
         open_ends=False,
     ),
@@ -99,6 +110,8 @@ UNIVARIATE: dict[str, Distribution] = {
         (_MEAN, _PRECISION),
         typical=lambda mu, _: np.exp(mu),
         law=lambda mu, tau: Law("lognorm", (tau**-0.5,), 0, np.exp(mu)),
+        log_formula=lambda x, mu, tau: log_normal(np.log(x), mu, tau) - np.log(x),
+        generate=lambda rng, mu, tau: rng.lognormal(mu, tau**-0.5),
     ),
     "dweib": _positive(
         (_SHAPE, _RATE),

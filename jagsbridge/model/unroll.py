@@ -26,10 +26,9 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.model.evaluate import NOWHERE, Block, Scope
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.order import IN_CYCLE, components, stages_of
-from jagsbridge.model.vocabulary import SHAPE_FUNCTIONS, with_rank
+from jagsbridge.model.vocabulary import MAX_CELLS, SHAPE_FUNCTIONS, TooLarge
 
-# JAGS takes some hundreds of bytes per node, and crashes rather than refusing.
-MAX_CELLS = 50_000_000
+type Definition = tuple[Relation, tuple[Loop, ...]]
 
 
 @dataclass
@@ -38,12 +37,6 @@ class Unfollowed(Exception):
 
     line: int
     reason: str
-
-
-@dataclass
-class TooLarge(Exception):
-    line: int
-    cells: float
 
 
 @dataclass
@@ -64,7 +57,8 @@ class BadIndex(Exception):
 def unroll(
     statements: Iterable[Statement], declarations: Iterable[Name], data: Mapping[str, FloatArray]
 ) -> Graph:
-    return _Unroller(data).graph(list(relations_in(statements)), declarations)
+    with np.errstate(all="ignore"):
+        return _Unroller(data).graph(list(relations_in(statements)), declarations)
 
 
 @contextmanager
@@ -73,6 +67,10 @@ def _following(line: int) -> Iterator[None]:
         yield
     except NotImplementedError as error:
         raise Unfollowed(line, str(error)) from error
+    except TooLarge as size:
+        raise TooLarge(size.cells, size.line or line) from None
+    except ValueError as error:  # NumPy could not broadcast.
+        raise Unfollowed(line, "its parts differ in length") from error
 
 
 def references_in(expressions: Iterable[Expression], counters: Iterable[str]) -> Iterator[Name]:
@@ -91,31 +89,40 @@ class _Unroller:
         self.known: Values = {name: values.reshape(1, -1) for name, values in data.items()}
         self.passes: dict[tuple[int, ...], tuple[int, dict[str, FloatArray]]] = {(): (1, {})}
 
-    def graph(
-        self, relations: list[tuple[Relation, tuple[Loop, ...]]], declarations: Iterable[Name]
-    ) -> Graph:
-        for declared in declarations:
-            if declared.text not in self.shapes:
-                outside = self.scope(Block(relations[0][0], (), 1, {}))
-                sizes = [outside.value(size).item() for size in children_of(declared)]
-                self.allocate(declared.text, sizes, 0)
-        definitions: dict[str, list[Block]] = defaultdict(list)
+    def graph(self, relations: list[Definition], declarations: Iterable[Name]) -> Graph:
+        definitions: dict[str, list[Definition]] = defaultdict(list)
+        parents: dict[str, set[str]] = defaultdict(set)
         for relation, loops in relations:
-            with _following(relation.line):
-                size, counters = self.counters(relation, loops)
-            definitions[relation.target.text] += [Block(relation, loops, size, counters)] if size else []
-        for name, found in definitions.items():
-            if name not in self.shapes and all(block.relation.target.subscripts for block in found):
-                self.allocate(name, self.extent(found), found[0].relation.line if found else 0)
-        parents = {
-            name: set().union(*(free_names(block.relation, block.loops) for block in found))
-            for name, found in definitions.items()
-        }
+            definitions[relation.target.text].append((relation, loops))
+            parents[relation.target.text] |= free_names(relation, loops)
+        for declared in declarations:
+            self.declare(declared, relations[0][0])
+        # Parents first, since a loop's limit or a subscript may be a constant that the model computes.
         blocks = []
         for names in components(parents):
-            blocks += self.settle([block for name in names for block in definitions[name]])
+            blocks += self.settle([block for name in names for block in self.expand(name, definitions[name])])
         position = {id(relation): index for index, (relation, _) in enumerate(relations)}
         return Graph(self.shapes, self.known, sorted(blocks, key=lambda block: position[id(block.relation)]))
+
+    def declare(self, declared: Name, any_relation: Relation) -> None:
+        if declared.text not in self.shapes:
+            outside = self.scope(Block(any_relation, (), 1, {}))
+            with _following(0):
+                self.allocate(
+                    declared.text, [outside.value(size).max(initial=0) for size in children_of(declared)], 0
+                )
+
+    def expand(self, name: str, definitions: list[Definition]) -> list[Block]:
+        """The blocks of one variable, which is allocated if their subscripts give its shape."""
+        blocks = []
+        for relation, loops in definitions:
+            with _following(relation.line):
+                size, counters = self.counters(relation, loops)
+            if size:
+                blocks.append(Block(relation, loops, size, counters))
+        if blocks and name not in self.shapes and all(block.relation.target.subscripts for block in blocks):
+            self.allocate(name, self.extent(blocks), blocks[0].relation.line)
+        return blocks
 
     def scope(self, block: Block) -> Scope:
         return Scope(self.shapes, self.known, block)
@@ -125,7 +132,7 @@ class _Unroller:
         if not all(size >= 1 for size in sizes):
             raise Unfollowed(line, f"`{name}` has no cells")
         if math.prod(sizes) > MAX_CELLS:
-            raise TooLarge(line, math.prod(sizes))
+            raise TooLarge(math.prod(sizes), line)
         self.shapes[name] = tuple(map(int, sizes))
         self.known[name] = np.full((1, math.prod(self.shapes[name])), np.nan)
 
@@ -143,20 +150,20 @@ class _Unroller:
         def limit(expression: Expression) -> FloatArray:
             for reference in references_in([expression], outer.counters):
                 self.checked_subscripts(outer, reference)
-            values = with_rank(self.scope(outer).value(expression), 1)[0]
-            if (bad := values != np.rint(values)).any():
+            values = self.scope(outer).positions(expression)[0]
+            if (bad := ~(np.abs(values - np.rint(values)) < 1e-8)).any():
                 raise BadIndex(
                     Block(outer.relation, (*outer.loops, loop), outer.size, outer.counters),
                     expression,
                     values,
                     bad,
                 )
-            return np.broadcast_to(values, (outer.size, values.shape[1]))
+            return np.broadcast_to(np.rint(values), (outer.size, values.shape[1]))
 
         if isinstance(loop.values, Call) and loop.values.function == ":":
             first, last = (limit(end)[:, 0] for end in loop.values.arguments)
             if (total := np.maximum(last - first + 1, 0).sum()) > MAX_CELLS:
-                raise TooLarge(loop.line, total)
+                raise TooLarge(total, loop.line)
             counts = np.maximum(last - first + 1, 0).astype(np.intp)
             values = np.arange(total) + np.repeat(first - (counts.cumsum() - counts), counts)
         else:
@@ -210,12 +217,8 @@ class _Unroller:
                 return scope.result().shape[2:]
             if not block.distribution.rank and not block.distribution.variadic:
                 return ()
-            with np.errstate(all="ignore"):
-                return tuple(
-                    size
-                    for size in np.shape(block.distribution.typical(*scope.parameters()[0]))[2:]
-                    if size > 1
-                )
+            typical = block.distribution.typical(*scope.parameters()[0])
+            return tuple(size for size in np.shape(typical)[2:] if size > 1)
 
     def split(self, block: Block) -> Iterator[Block]:
         """Separate the instances whose ranges differ in length, as in `p[i, 1:n[i]]`."""
@@ -227,7 +230,7 @@ class _Unroller:
                 and names_in(part) & block.counters.keys()
             ):
                 length = Call("-", part.arguments) if part.function == ":" else part.arguments[1]
-                values = with_rank(self.scope(block).value(length), 1)[0]
+                values = self.scope(block).positions(length)[0]
                 lengths.append(np.broadcast_to(values, (block.size, values.shape[1])))
         if not lengths or all((values == values[0]).all() for values in lengths):
             yield block
@@ -269,17 +272,14 @@ class _Unroller:
         return block
 
     def checked_subscripts(self, block: Block, reference: Name, fixed: bool = False) -> list[FloatArray]:
-        shape = self.shapes[reference.text] or (1,)
-        if len(reference.subscripts) not in (0, len(shape)):
-            raise NotImplementedError(f"`{reference.text}` has {len(shape)} dimensions")
-        subscripts = self.scope(block).subscripts(reference)
+        subscripts, shape = self.scope(block).subscripts(reference), self.scope(block).shape(reference.text)
         for axis, (part, positions) in enumerate(zip(reference.subscripts, subscripts, strict=False)):
             if part is None:
                 continue
-            if positions.ndim > 3 or not positions.size:
-                raise NotImplementedError(f"a subscript of `{reference.text}` is an empty range or a matrix")
             bad = (
-                (positions < 1) | (positions > shape[axis]) | (np.abs(positions - np.rint(positions)) > 1e-8)
+                (positions < 0.5)
+                | (positions > shape[axis] + 0.5)
+                | (np.abs(positions - np.rint(positions)) > 1e-8)
             )
             if (bad := bad | (fixed & np.isnan(positions))).any():
                 raise BadIndex(block, part, positions[0], bad[0], reference, axis, shape[axis])

@@ -18,6 +18,7 @@ from jagsbridge.model.multivariate import MULTIVARIATE, inverse, log_determinant
 from jagsbridge.model.univariate import UNIVARIATE
 
 ALIASES = {
+    "dbetabinom": "dbetabin",
     "dbinom": "dbin",
     "dchisq": "dchisqr",
     "ddirich": "ddirch",
@@ -30,8 +31,16 @@ ALIASES = {
 DISTRIBUTIONS: dict[str, Distribution] = UNIVARIATE | MULTIVARIATE
 DISTRIBUTIONS |= {alias: DISTRIBUTIONS[name] for alias, name in ALIASES.items()}
 INVERSE_LINKS = {"log": "exp", "logit": "ilogit", "probit": "phi", "cloglog": "icloglog"}
+# JAGS takes some hundreds of bytes per node, and crashes rather than refusing.
+MAX_CELLS = 50_000_000
 # These read a variable's shape and none of its values.
 SHAPE_FUNCTIONS = ("length", "dim")
+
+
+@dataclass
+class TooLarge(Exception):
+    cells: float
+    line: int = 0
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,8 @@ def _fixed(value: FloatArray) -> Any:
     first = value[0, 0]
     if not (value == first).all():
         raise NotImplementedError("the length of a vector is not fixed by the data")
+    if first.sum() > MAX_CELLS:
+        raise TooLarge(first.sum())
     return first.astype(np.intp)
 
 
@@ -126,7 +137,7 @@ def _interpolate(at: FloatArray, x: FloatArray, y: FloatArray) -> FloatArray:
 
 
 def _density_functions(name: str, distribution: Distribution) -> dict[str, Function]:
-    """JAGS makes functions of its distributions: logdensity.norm, dnorm, pnorm and qnorm."""
+    """JAGS makes functions of most distributions, but not of their aliases: logdensity.norm, dnorm, pnorm and qnorm."""
 
     def log_density(x: FloatArray, *given: FloatArray) -> FloatArray:
         return distribution.log_density(
@@ -150,8 +161,10 @@ def _density_functions(name: str, distribution: Distribution) -> dict[str, Funct
             *(np.broadcast_to(value, shape).reshape(shape[0], -1) for value in (x, *given))
         ).reshape(shape)
 
-    return {
-        f"logdensity.{name[1:]}": _cellwise(cellwise_density, arity),
+    logarithm = {f"logdensity.{name[1:]}": _cellwise(cellwise_density, arity)}
+    if name in ("dunif", "dbern"):
+        return logarithm
+    return logarithm | {
         name: _cellwise(lambda *given: np.exp(cellwise_density(*given)), arity),
         f"p{name[1:]}": by_law("cdf"),
         f"q{name[1:]}": by_law("ppf"),
@@ -182,7 +195,7 @@ _ONE_ARGUMENT: dict[str, Callable[..., Any]] = {
 FUNCTIONS: dict[str, Function] = {
     **{
         function_name: function
-        for name, distribution in DISTRIBUTIONS.items()
+        for name, distribution in (UNIVARIATE | MULTIVARIATE).items()
         for function_name, function in _density_functions(name, distribution).items()
     },
     **{name: _cellwise(operation) for name, operation in _ONE_ARGUMENT.items()},

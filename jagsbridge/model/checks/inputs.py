@@ -151,6 +151,11 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
                 f"{where}: `{name}` is not given, and cannot be inferred, since {listing(found)}. "
                 f"Make their lengths agree, or put `{name}` in the data."
             )
+        if axes.goes_on_after(name) & lengths.keys():
+            raise DataError(
+                f"{where}: `{name}` is not given, and cannot be inferred, since another range goes on from it "
+                f"through the same data. Put `{name}` in the data."
+            )
         for (variable, position), length in lengths.items():
             if position == LEVELS:
                 _check_codes(where, name, variable, axes.data[variable], length)

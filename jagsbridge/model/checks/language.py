@@ -114,7 +114,8 @@ def _check_function(where: str, call: Call, modules: Sequence[str]) -> None:
         raise ModelError(
             f"{where}: JAGS's `rank` takes only the vector. Write `ranks <- rank(x)`, and then `ranks[k]`."
         )
-    if name in DISTRIBUTIONS and (name not in FUNCTIONS or FUNCTIONS[name].arity == given + 1):
+    found = DISTRIBUTIONS.get(name)
+    if found and not found.degenerate and given == len(found.parameters):
         raise ModelError(f"{where}: `{name}` is a distribution here. Write `~` in place of `<-`.")
     _check_word(where, "function", name, list(FUNCTIONS), modules)
     if name in FUNCTIONS and (arity := FUNCTIONS[name].arity) not in (None, given):

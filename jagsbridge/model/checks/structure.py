@@ -121,26 +121,25 @@ def _check_recursions(model: Model, graph: Graph) -> None:
 def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
     graph = model.followed("Checking")
     touched = graph.marks(graph.blocks)
-    looped: dict[tuple[str, int], Block] = {}
+    # What loop limits and subscripts on the left read is not recorded.
+    unrecorded = set(read_elsewhere)
+    looped: dict[tuple[str, int], tuple[Block, str]] = {}
     for block in graph.blocks:
-        # What loop limits and subscripts on the left read is not recorded.
-        skipped = {
-            *read_elsewhere,
-            *names_in(*children_of(block.relation.target), *(loop.values for loop in block.loops)),
-        }
-        touched |= {name: np.ones_like(touched[name]) for name in skipped & model.data.keys()}
+        unrecorded |= names_in(*children_of(block.relation.target), *(loop.values for loop in block.loops))
         for reference, cells in block.reads:
             touched[reference.text][cells] = True
         for part in parts_of(block.relation):
             if isinstance(part, Name) and part.text in model.data:
                 for axis, subscript in enumerate(part.subscripts):
                     if isinstance(subscript, Name) and subscript.text in block.counters:
-                        looped.setdefault((part.text, axis), block)
-    for (name, axis), block in sorted(looped.items(), key=lambda item: item[0][0] not in model.responses):
-        if touched[name].all() or not touched[name].any():
+                        looped.setdefault((part.text, axis), (block, subscript.text))
+    for name, axis in sorted(looped, key=lambda found: found[0] not in model.responses):
+        block, counter = looped[name, axis]
+        if name in unrecorded or touched[name].all() or not touched[name].any():
             continue
         values = model.data[name].values
         used = _along(touched[name].reshape(values.shape), axis)
+        used[_counted(graph, block, counter, len(used))] = True
         unused = ~used & _along(~np.isnan(values), axis)
         if axis or name not in model.responses:
             # Lagged covariates, and the occasion of marking, are rightly skipped at the start.
@@ -152,6 +151,13 @@ def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
                 "Check its limits, or leave them out of the data to have them inferred."
             )
             return
+
+
+def _counted(graph: Graph, block: Block, counter: str, length: int) -> IntArray:
+    """The positions, from 0, that the outermost loop visits, even those where an inner loop is empty."""
+    loop = block.loops[0]
+    values = graph.scope(block).value(loop.values) if loop.counter == counter else np.empty(0)
+    return values[(values >= 1) & (values <= length)].astype(np.intp) - 1
 
 
 def _along(flags: BoolArray, axis: int) -> BoolArray:

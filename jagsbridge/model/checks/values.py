@@ -41,7 +41,7 @@ def _check_parameters(model: Model, scope: Scope, context: str) -> None:
         if isinstance(expression, Name) and expression.text in model.data and expression in block.cells:
             name, cells = expression.text, block.cells[expression].reshape(bad.shape)[bad]
         raise (DataError if context or names_in(expression) & model.data.keys() else ModelError)(
-            f"{context}{model.at(block)}: {expression_text(expression)} is {value[0][bad][0]:g}"
+            f"{context}{model.at(block)}: {expression_text(expression)} is {value[0][bad][0]:.15g}"
             f"{model.within(name, cells[0])}, but the {parameter.name} of {relation.distribution} must be "
             f"{parameter.domain.wording}. Correct it.{model.others(name, cells)}"
         )
@@ -71,7 +71,7 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     cells = block.target[instances, wrong[0].reshape(block.size, -1)[instances].argmax(axis=1)]
     value = scope.values[name][0, cells[0]]
     raise DataError(
-        f"{context}{model.at(block)}: {name} is {value:g}{model.within(name, cells[0])}"
+        f"{context}{model.at(block)}: {name} is {value:.15g}{model.within(name, cells[0])}"
         f"{_limit_passed(block, value, first, arguments, (low, high))}.\n"
         f"{_rule(block, lower is not None or upper is not None)} "
         f"{'Change it, or leave it out to have it chosen.' if context else _remedy(model, block, value)}"
@@ -119,24 +119,31 @@ def _remedy(model: Model, block: Block, value: float) -> str:
 def check_factors(model: Model) -> None:
     """Codes 1..K mean nothing as numbers, except that two levels make an indicator."""
     factors = {
-        name for name, found in model.data.items() if found.levels is not None and len(found.levels) > 2
+        name: found.levels
+        for name, found in model.data.items()
+        if found.levels is not None and len(found.levels) > 2
     }
-    if not factors:
-        return
+    # Binding has run the data block, so only the axes still hold it.
     program = model.axes.program
-    for relation, _ in relations_in(program.data + program.model):
+    relations = [relation for relation, _ in relations_in(program.data + program.model)] if factors else []
+    computing = []
+    for relation in relations:
+        match relation:
+            case Deterministic(target, Name(original), None) if original in factors:
+                factors[target.text] = factors[original]
+            case _:
+                computing.append(relation)
+    for relation in computing:
         numbers = [name for expression in inputs_of(relation) for name in used_as_numbers(expression)]
-        if isinstance(relation, Deterministic) and isinstance(relation.expression, Name):
-            continue
         if not isinstance(relation, Deterministic) and relation.distribution not in _CATEGORICAL:
             numbers.append(relation.target.text)
-        for name in factors.intersection(numbers):
-            levels = model.data[name].levels
-            assert levels is not None
+        if name := next((name for name in numbers if name in factors), None):
+            levels = factors[name]
             raise DataError(
                 f"{model.source.at(relation.line)}: `{name}` is a factor with {len(levels)} levels "
-                f"({listing(levels[:5].tolist(), total=len(levels))}), and is used as a number, which would be its code "
-                f"1..{len(levels)}. Use it as an index, as in `effect[{name}[i]]`, or pass the scores that you mean."
+                f"({listing(levels[:5].tolist(), total=len(levels))}), and is used as a number, which would "
+                f"be its code 1..{len(levels)}. Use it as an index, as in `effect[{name}[i]]`, or pass the "
+                "scores that you mean."
             )
 
 
