@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,10 @@ from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph
-from jagsbridge.model.linear import Linear, Term
+from jagsbridge.model.linear import Affine, Linear, Term
 from jagsbridge.model.model import Model
 from jagsbridge.model.regression import Regression, regression_of
+from jagsbridge.posterior.effects import scales_of
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.posterior.sample import sample_of
@@ -53,31 +54,21 @@ def compare_classically(
     terms: Mapping[str, str] | None,
 ) -> Comparison:
     if reference is not None:
-        statements = model.program.model
-        numbers = {
-            name
-            for found, _ in relations_in(statements)
-            for part in inputs_of(found)
-            for name in used_as_numbers(part)
-        }
-        factors = {
-            name: v.levels.tolist()
-            for name, v in model.data.items()
-            if v.levels is not None and name in numbers
-        }
-        return compare_with_reference(
-            summary.moments(summary.nodes),
-            reference,
-            terms,
-            deviance,
-            list(filter(None, [coding_note(factors)])),
-        )
+        notes = [note] if (note := coding_note(_factors_used_as_numbers(model))) else []
+        return compare_with_reference(summary.moments(summary.nodes), reference, terms, deviance, notes)
     if terms is not None:
         raise ValueError("`terms` names the terms of a `reference`. Give both, or neither.")
     design = _design(model, model.followed("The classical counterpart"))
     table = _coefficients(model, record, list(design.fixed))
     fitted, note = _fitted(design, pd.DataFrame(dict(zip(table.index, design.fixed.values(), strict=True))))
     return compare_with_reference(table, fitted, None, deviance, [note])
+
+
+def _factors_used_as_numbers(model: Model) -> dict[str, list[object]]:
+    parts = (part for relation, _ in relations_in(model.program.model) for part in inputs_of(relation))
+    numbers = {name for part in parts for name in used_as_numbers(part)}
+    factors = {name: variable.levels for name, variable in model.data.items() if name in numbers}
+    return {name: levels.tolist() for name, levels in factors.items() if levels is not None}
 
 
 def _none(reason: str) -> ModelError:
@@ -90,7 +81,12 @@ def _none(reason: str) -> ModelError:
 def _design(model: Model, graph: Graph) -> _Design:
     if len(graph.observed) != 1:
         raise _none(f"it has {len(graph.observed)} observed relations, where a regression has one")
-    linear, [block] = Linear(graph), graph.observed
+    scales = {name: scales_of(model, graph, name) for name in graph.parameter_cells}
+    # With its scale held at 1, an effect such as `sigma * z[j]` is linear.
+    units = {
+        scale: np.ones((1, 1)) for found in scales.values() for scale in found if not graph.shapes[scale]
+    }
+    linear, [block] = Linear(replace(graph, known=graph.complete(units)) if units else graph), graph.observed
     if (regression := regression_of(linear, block)) is None:
         raise _none(f"{model.at(block)} is not a normal, binomial or Poisson outcome with a linear predictor")
     offset, pending = regression.predictor.offset, list(regression.predictor.terms)
@@ -98,38 +94,44 @@ def _design(model: Model, graph: Graph) -> _Design:
     random = []
     while pending:
         term = pending.pop(0)
-        priors = [
-            prior
-            for prior in graph.parameters
-            if prior.name == term.name and np.isin(term.cells, prior.target).any()
-        ]
-        if not priors or any(prior.distribution.discrete for prior in priors):
-            raise _none(f"its predictor is not linear in continuous parameters, because of `{term.name}`")
-        if term.is_shared or not any(
-            np.isnan(value).any() for prior in priors for value in graph.scope(prior).parameters()[0]
-        ):
+        priors = _priors_of(graph, term)
+        if scales[term.name] & units.keys():
+            random.append(term)
+        elif not term.is_shared and any(_has_unknown_parameters(graph, prior) for prior in priors):
+            mean = _population_mean(linear, term, priors)
+            offset, pending = offset + mean.offset, [*pending, *mean.terms]
+            random.append(term)
+        else:
             for cell in np.unique(term.cells[term.weights != 0]).tolist():
-                fixed[term.name, cell] = fixed.get((term.name, cell), 0.0) + np.where(
-                    term.cells == cell, term.weights, 0.0
-                )
-            continue
-        prior = priors[0]
-        is_normal = (
-            len(priors) == 1
-            and prior.stochastic.distribution == "dnorm"
-            and not prior.stochastic.bounds_letter
-        )
-        if not is_normal or not (mean := linear.predictor(prior, prior.stochastic.arguments[0])):
-            raise _none(f"the random effect `{term.name}` is not one normal population with a linear mean")
-        _precision_weights(linear, prior, regression.block.size)
-        instances = _instances(prior, term.cells)
-        inherited = mean.map(lambda array, instances=instances: array[instances]).times(term.weights)  # type: ignore[misc]
-        offset, pending = offset + inherited.offset, [*pending, *inherited.terms]
-        random.append(term)
-    weights = (
-        _precision_weights(linear, block, block.size) if regression.family == "dnorm" else np.ones(block.size)
-    )
+                column = np.where(term.cells == cell, term.weights, 0.0)
+                fixed[term.name, cell] = fixed.get((term.name, cell), 0.0) + column
+    is_normal = regression.family == "dnorm"
+    weights = _precision_weights(Linear(graph), block) if is_normal else np.ones(block.size)
     return _Design(regression, offset, fixed, random, weights)
+
+
+def _priors_of(graph: Graph, term: Term) -> list[Block]:
+    candidates = (prior for prior in graph.parameters if prior.name == term.name)
+    priors = [prior for prior in candidates if np.isin(term.cells, prior.target).any()]
+    if not priors or any(prior.distribution.discrete for prior in priors):
+        raise _none(f"its predictor is not linear in continuous parameters, because of `{term.name}`")
+    return priors
+
+
+def _has_unknown_parameters(graph: Graph, prior: Block) -> bool:
+    return any(np.isnan(value).any() for value in graph.scope(prior).parameters()[0])
+
+
+def _population_mean(linear: Linear, term: Term, priors: list[Block]) -> Affine:
+    """What a random effect's mean adds to each row's predictor."""
+    prior, *others = priors
+    relation = prior.stochastic
+    is_normal = not others and relation.distribution == "dnorm" and not relation.bounds_letter
+    mean = linear.predictor(prior, relation.arguments[0]) if is_normal else None
+    if mean is None or np.ptp(_precision_weights(linear, prior)):
+        raise _none(f"the random effect `{term.name}` is not one normal population with a linear mean")
+    instances = _instances(prior, term.cells)
+    return mean.map(lambda array: array[instances]).times(term.weights)
 
 
 def _instances(block: Block, cells: IntArray) -> IntArray:
@@ -137,7 +139,7 @@ def _instances(block: Block, cells: IntArray) -> IntArray:
     return order[np.searchsorted(block.target[order, 0], cells).clip(max=block.size - 1)]
 
 
-def _precision_weights(linear: Linear, block: Block, size: int) -> FloatArray:
+def _precision_weights(linear: Linear, block: Block) -> FloatArray:
     """The known factors by which the rows' precisions differ from one unknown one."""
     expression = block.stochastic.arguments[1]
     precision = linear.predictor(block, expression)
@@ -149,7 +151,7 @@ def _precision_weights(linear: Linear, block: Block, size: int) -> FloatArray:
     ):
         return precision.terms[0].weights
     if precision is None and not names_in(expression) & block.counters.keys():
-        return np.ones(size)
+        return np.ones(block.size)
     raise _none(f"`{block.name}` does not have one unknown variance")
 
 
@@ -191,9 +193,12 @@ def _fitted(design: _Design, columns: pd.DataFrame) -> tuple[Any, str]:
     )
     family = (families.Binomial if is_binomial else families.Poisson)(link)
     why = ", whose dispersion stands in for the model's effect per row" if random else ""
-    return fit_glm(
-        GLM(outcome, columns, family, offset=design.offset), kind
-    ), f"The reference is the {kind} glm with the model's own design matrix{why}."
+    fit = fit_glm(GLM(outcome, columns, family, offset=design.offset), kind)
+    return fit, f"The reference is the {kind} glm with the model's own design matrix{why}."
+
+
+def _nests(cells: IntArray, groups: IntArray) -> bool:
+    return len(set(zip(cells, groups, strict=True))) == len(set(cells))
 
 
 def _mixed(design: _Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[Any, str]:
@@ -201,11 +206,7 @@ def _mixed(design: _Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple
         raise _none("statsmodels' mixed models take no weights")
     # Groups must hold each effect whole. Crossed effects leave only one group, of all rows.
     candidates = [term.cells for term in design.random] + [np.zeros(len(outcome), dtype=np.intp)]
-    groups = next(
-        g
-        for g in candidates
-        if all(len(set(zip(t.cells, g, strict=True))) == len(set(t.cells)) for t in design.random)
-    )
+    groups = next(found for found in candidates if all(_nests(term.cells, found) for term in design.random))
     members = list(pd.Series(np.arange(len(groups))).groupby(groups).indices.values())
     blocks = [
         [

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jagsbridge.engine.runner import Resources, read_resources
+from jagsbridge.arrays import FloatArray
+from jagsbridge.engine.runner import read_resources
 from jagsbridge.errors import ConvergenceWarning, DataError, ModelError, SamplingError, warn
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.model import Model
@@ -20,7 +21,6 @@ from jagsbridge.model.reading import DEVIANCE, program_of, read_model
 from jagsbridge.model.starts import find_starts
 from jagsbridge.posterior import likelihood, penalties, prediction
 from jagsbridge.posterior.labelling import Labeller, data_tree
-from jagsbridge.posterior.new_data import predict_new
 from jagsbridge.posterior.priors import with_priors
 from jagsbridge.posterior.record import Record
 from jagsbridge.posterior.sample import Sample, sample_of
@@ -103,10 +103,13 @@ class Fit:
         """The samplers in use, the rewrites applied, and the BUGS code that ran."""
         return self._record.explanation
 
-    def _deviance(self) -> np.ndarray:
+    @cached_property
+    def _deviance(self) -> FloatArray | None:
         if DEVIANCE not in self._record.posterior:
-            raise ModelError("This fit has no deviance. That takes an observed node, and dic=True.")
-        return self._record.posterior[DEVIANCE].values
+            return None
+        if likelihood.is_censored(self._model):
+            return likelihood.deviance(self._model, self._sample("The deviance"))
+        return self._record.posterior.variables[DEVIANCE].values
 
     def dic(self, penalty: str = "variance") -> criteria.Dic:
         """DIC with the penalty of R2jags ("variance"), WinBUGS ("plugin") or rjags ("plummer")."""
@@ -114,14 +117,16 @@ class Fit:
             raise ValueError(
                 f"penalty must be one of {', '.join(map(repr, criteria.PENALTIES))}; it is {penalty!r}."
             )
-        mean = float(self._deviance().mean())
+        if self._deviance is None:
+            raise ModelError("This fit has no deviance. That takes an observed node, and dic=True.")
+        mean = float(self._deviance.mean())
         if penalty == "variance":
-            size = criteria.variance_penalty(self._deviance())
+            size = criteria.variance_penalty(self._deviance)
         elif penalty == "plugin":
-            size = mean - penalties.deviance_at_means(self._sample("The plug-in penalty"))
+            size = mean - penalties.deviance_at_means(self._model, self._sample("The plug-in penalty"))
         else:
             size = penalties.plummer_penalty(self._sample("Plummer's penalty"), self._rng(None))
-        return criteria.Dic(mean + size, size, mean, penalty)
+        return criteria.Dic(mean + size, size, mean, penalty, likelihood.is_censored(self._model))
 
     def log_likelihood(self) -> xr.Dataset:
         """Each observation's log-likelihood at each draw, also put in `idata`."""
@@ -133,7 +138,9 @@ class Fit:
 
     def loo(self) -> Any:
         """ArviZ's PSIS-LOO, over the observations of all observed nodes."""
-        return criteria.loo(self.log_likelihood())
+        pointwise, graph = self.log_likelihood(), self._model.followed("LOO")
+        pinned = likelihood.pinned_states(self._sample("LOO")) if likelihood.discrete_parents(graph) else []
+        return criteria.loo(pointwise, pinned)
 
     def _rng(self, seed: int | None) -> np.random.Generator:
         settings = (
@@ -150,7 +157,7 @@ class Fit:
         draws, rng = self._sample("Prediction"), self._rng(seed)
         if new_data is None:
             return prediction.replicates(self._model, draws, var_names, rng)
-        return predict_new(self._model, draws, new_data, var_names, rng)
+        return prediction.new_cases(self._model, draws, new_data, var_names, rng)
 
     def prior_predictive(self, n_draws: int = 1000, *, seed: int | None = None) -> xr.Dataset:
         """Every node drawn from the model with no response observed."""
@@ -187,14 +194,13 @@ class Fit:
         """The posterior beside a statsmodels fit: `reference`, or one derived from the model."""
         from jagsbridge.counterpart import compare_classically
 
-        deviance = self._deviance() if DEVIANCE in self._record.posterior else None
-        return compare_classically(self._model, self._record, self._summary, deviance, reference, terms)
+        return compare_classically(self._model, self._record, self._summary, self._deviance, reference, terms)
 
     def sensitivity(self, priors: Mapping[str, Mapping[str, str]], **resources: Any) -> Sensitivity:
         """Refit under each labelled set of other priors, such as `{"wide": {"tau": "dgamma(1, 1)"}}`."""
         from jagsbridge.report.sensitivity import sensitivity_report
 
-        if not priors or "original" in priors:
+        if not isinstance(priors, Mapping) or not priors or "original" in priors:
             raise ValueError(
                 'Give one or more alternatives, none named "original", as in {"wide": {"tau": "dgamma(1, 1)"}}.'
             )
@@ -213,12 +219,8 @@ class Fit:
 
     def update(self, n_iter: int, **resources: Any) -> Fit:
         """A new Fit with the draws of `n_iter` more iterations appended. Takes `n_jobs`, `executor` and `progress`."""
-        return self._extended(
-            whole_number("n_iter", n_iter, self.settings.n_thin), read_resources(**resources)
-        )
-
-    def _extended(self, n_iter: int, resources: Resources, judge: bool = True) -> Fit:
-        return finished(extend(self._model, self._record, n_iter, resources), self._model, judge)
+        n_iter = whole_number("n_iter", n_iter, self.settings.n_thin)
+        return finished(extend(self._model, self._record, n_iter, read_resources(**resources)), self._model)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, which `load` and ArviZ both open."""
@@ -271,5 +273,5 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
                 f"{first!r} and {name!r} were fitted to different observations ({len(expected):,} and {len(found):,} values), "
                 "so their DIC and LOO cannot be compared. Fit both to the same response, untransformed and in one order."
             )
-    deviances = {name: fit._record.posterior.get(DEVIANCE) for name, fit in fits.items()}
+    deviances = {name: fit._deviance for name, fit in fits.items()}
     return criteria.comparison_table({name: fit.loo() for name, fit in fits.items()}, deviances)

@@ -1,6 +1,6 @@
 """Arrays of cells to xarray variables that carry the data's labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,11 +20,23 @@ def public_name(name: str) -> str:
 
 
 def _plain(index: pd.Index) -> pd.Index:
+    """The labels in one of NumPy's types, since ArviZ fails on those of pandas."""
+    if isinstance(index.dtype, np.dtype):
+        return index.to_flat_index()
     if isinstance(index, pd.CategoricalIndex):
-        return index.astype(index.categories.dtype)
-    if isinstance(index.dtype, pd.api.extensions.ExtensionDtype) and type(index) is pd.Index:
-        return pd.Index(index.to_numpy(), dtype=object if pd.api.types.is_string_dtype(index) else None)
-    return index.to_flat_index()
+        return _plain(index.astype(index.categories.dtype))
+    if pd.api.types.is_numeric_dtype(index.dtype):
+        return pd.Index(index.to_numpy())
+    return index.astype(object)
+
+
+def _tells_cells_apart(labels: pd.Index) -> bool:
+    if not labels.is_unique:
+        return False
+    if isinstance(labels, pd.MultiIndex):
+        return True
+    # 1 and "1" would give two nodes one name.
+    return not labels.hasnans and (labels.dtype != object or len(set(map(str, labels))) == len(labels))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +50,7 @@ class Labeller:
         named: dict[str, pd.Index] = {}
         found: dict[Axis, tuple[str, pd.Index]] = {}
         for (variable, axis), labels in sorted(self.model.axes.labels.items()):
-            if (
-                axis == LEVELS
-                or not labels.is_unique
-                or (not isinstance(labels, pd.MultiIndex) and labels.hasnans)
-            ):
+            if axis == LEVELS or not _tells_cells_apart(labels):
                 continue
             name = (
                 "_".join(str(part) for part in labels.names if part is not None) or f"{variable}_dim_{axis}"
@@ -65,7 +73,7 @@ class Labeller:
     def dataset(
         self,
         arrays: Mapping[str, FloatArray],
-        draws: Sequence[int] | None = None,
+        draws: range | None = None,
         axes: Mapping[str, Mapping[int, IntArray]] | None = None,
     ) -> xr.Dataset:
         """Arrays in their variables' shapes, after (chain, draw) if `draws` numbers the draws.
@@ -74,15 +82,16 @@ class Labeller:
         """
         lead = () if draws is None else SAMPLE_DIMS
         variables, coordinates = {}, {}
+        if draws is not None:
+            n_chains = len(next(iter(arrays.values())))
+            coordinates = {
+                "chain": pd.Index(np.arange(n_chains)),
+                "draw": pd.Index(np.arange(draws.start, draws.stop, draws.step)),
+            }
         for name, values in arrays.items():
             whole = {axis: np.arange(length) for axis, length in enumerate(values.shape[len(lead) :])}
             own = dict(self.coordinate(name, *taken) for taken in (axes or {}).get(name, whole).items())
-            variables[public_name(name)] = ((*lead, *own), values)
-            if draws is not None:
-                coordinates |= {
-                    "chain": pd.Index(np.arange(len(values))),
-                    "draw": pd.Index(np.asarray(draws)),
-                }
+            variables[public_name(name)] = xr.Variable((*lead, *own), values, fastpath=True)
             coordinates |= own
         return xr.Dataset(variables, {name: index.rename(name) for name, index in coordinates.items()})
 

@@ -1,11 +1,12 @@
 """The pointwise log-likelihood."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Name
 from jagsbridge.errors import ModelError
 from jagsbridge.model.evaluate import Block
@@ -49,27 +50,31 @@ def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Block]]]:
         value = block.stochastic.arguments[0]
         # Where the value itself is observed, its interval adds nothing.
         unexplained = np.broadcast_to(np.isnan(graph.scope(block).value(value)[0]), block.size).copy()
-        for source in graph.parameters:
-            if (
-                isinstance(value, Name)
-                and value in block.cells
-                and source.name == value.text
-                and source.distribution.law
-            ):
-                instance_at = np.full(graph.known[source.name].shape[1], -1)
-                instance_at[source.target[:, 0]] = np.arange(source.size)
-                instances = np.broadcast_to(instance_at[block.cells[value]], block.size)
-                if (linked := instances >= 0).any() and len(np.unique(instances[linked])) == linked.sum():
-                    term = Term(block.take(linked), source.take(instances[linked]))
-                    home = term.censored if term.censored and source.name in model.responses else term.block
-                    terms.setdefault(home.name, []).append((term, home))
-                    unexplained &= ~linked
+        for linked, source in _bounded_by(graph, block):
+            term = Term(block.take(linked), source)
+            home = source if source.name in model.responses else term.block
+            terms.setdefault(home.name, []).append((term, home))
+            unexplained &= ~linked
         if unexplained.any():
             raise ModelError(
                 f"{model.at(block)}: the probability of this interval cannot be worked out, since its first argument is "
                 "not a node of its own with a standard distribution. Define the censored value with `~`."
             )
     return dict(sorted(terms.items()))
+
+
+def _bounded_by(graph: Graph, interval: Block) -> Iterator[tuple[BoolArray, Block]]:
+    """The instances of a `dinterval` that each bound an unobserved node of their own, with those nodes."""
+    value = interval.stochastic.arguments[0]
+    if not isinstance(value, Name) or value not in interval.cells:
+        return
+    for source in graph.parameters:
+        if source.name == value.text and source.distribution.law:
+            instance_at = np.full(graph.known[source.name].shape[1], -1)
+            instance_at[source.target[:, 0]] = np.arange(source.size)
+            instances = np.broadcast_to(instance_at[interval.cells[value]], interval.size)
+            if (linked := instances >= 0).any() and len(np.unique(instances[linked])) == linked.sum():
+                yield linked, source.take(instances[linked])
 
 
 def _kept_axes(graph: Graph, homes: list[Block]) -> list[int]:
@@ -104,6 +109,57 @@ def observations(model: Model) -> FloatArray:
     )
 
 
+def is_censored(model: Model) -> bool:
+    """Whether some observations are intervals, which JAGS's deviance leaves out, with probabilities to add."""
+    if model.graph is None:
+        return False
+    try:
+        return any(term.censored for found in _terms(model, model.graph).values() for term, _ in found)
+    except ModelError:
+        return False
+
+
+def deviance(model: Model, sample: Sample) -> FloatArray:
+    """As (chain, draw), with censored observations counted."""
+    graph = sample.graph
+    if is_censored(model):
+        terms = [term for found in _terms(model, graph).values() for term, _ in found]
+    else:
+        terms = [Term(block) for block in graph.observed]
+
+    def total(values: Values, n_draws: int) -> Values:
+        parts = (
+            np.broadcast_to(term.log_likelihood(graph, values), (n_draws, term.block.size)) for term in terms
+        )
+        return {"total": np.sum([part.sum(axis=1, keepdims=True) for part in parts], axis=0)}
+
+    return -2 * sample.gather(_inputs(terms), total)["total"][..., 0]
+
+
+def discrete_parents(graph: Graph) -> list[str]:
+    """The discrete parameters that observations depend on with no other random node between."""
+    parents = inputs_to(block for block in graph.observed if block.stochastic.distribution != "dinterval")
+    for stage in reversed(graph.formulas):
+        if stage.names & parents:
+            parents |= stage.parents
+    return sorted(parents & {block.name for block in graph.parameters if block.distribution.discrete})
+
+
+def pinned_states(sample: Sample) -> list[str]:
+    """The discrete parents with cells that never move, like a site's occupancy once the species is seen."""
+    graph, pinned = sample.graph, []
+    for name in discrete_parents(graph):
+        found = sample.variables[name]
+        is_still = np.ptp(found.draws, axis=(0, 1)) == 0
+        if np.isin(found.cells[is_still], graph.parameter_cells[name]).any():
+            pinned.append(name)
+    return pinned
+
+
+def _inputs(terms: Iterable[Term]) -> set[str]:
+    return inputs_to(block for term in terms for block in (term.block, term.censored) if block)
+
+
 def log_likelihood(model: Model, sample: Sample) -> xr.Dataset:
     """NaN marks the cells that were not observed."""
     graph = sample.graph
@@ -124,14 +180,7 @@ def log_likelihood(model: Model, sample: Sample) -> xr.Dataset:
                 results[name][:, cells] = term.log_likelihood(graph, values)
         return results
 
-    blocks = [
-        block
-        for found in terms.values()
-        for term, _ in found
-        for block in (term.block, term.censored)
-        if block
-    ]
-    results = sample.gather(inputs_to(blocks), pointwise)
+    results = sample.gather(_inputs(term for found in terms.values() for term, _ in found), pointwise)
     return Labeller(model).dataset(
         {name: found.reshape(*found.shape[:2], *shapes[name]) for name, found in results.items()},
         sample.draws,

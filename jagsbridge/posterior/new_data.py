@@ -1,209 +1,266 @@
-"""A fit's model and draws, carried over to new data."""
+"""A fit's model, bound to new data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.random import Generator
 
-from jagsbridge.arrays import IntArray
 from jagsbridge.bugs.tree import (
     Call,
     Name,
+    Program,
     ancestors_of,
-    calls_in,
-    childless,
     defining,
     names_in,
-    relations_in,
     targets_in,
     variables_in,
 )
-from jagsbridge.data.sources import gather
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, did_you_mean, listing
-from jagsbridge.model.axes import LEVELS, Axis
-from jagsbridge.model.binding import bind
+from jagsbridge.model.axes import LEVELS, Axis, is_label
+from jagsbridge.model.binding import bind, plain
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_values
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.prediction import chosen_names, outcomes_of, simulated
-from jagsbridge.posterior.record import Hidden
-from jagsbridge.posterior.sample import Sample
+from jagsbridge.posterior.frozen import with_frozen_statistics
 
 
-def predict_new(
-    model: Model, sample: Sample, new_data: object, var_names: str | Sequence[str] | None, rng: Generator
-) -> xr.Dataset:
-    names = chosen_names(sample.graph, var_names, outcomes_of(model))
-    transfer = _Transfer(model, gather(new_data), names)
-    new = transfer.new_model(rng)
-    graph = new.followed("Prediction")
-    check_structure(new)
-    check_values(new)
-    carried = {
-        name: transfer.carry(name, found, new)
-        for name, found in sample.variables.items()
-        if name in targets_in(new.program.model) and name in graph.shapes and name not in model.responses
-    }
-    return simulated(new, Sample(graph, sample.n_chains, sample.draws, carried), names, rng)
+@dataclass(frozen=True)
+class _Extent:
+    """What the new data make of an axis."""
+
+    length: int
+    labels: pd.Index | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class _Transfer:
+class NewData:
     model: Model
     offered: Mapping[str, Variable]
     wanted: list[str]
 
+    def bound(self, rng: Generator) -> Model:
+        program, constants = with_frozen_statistics(self.model, self.cases | self._series)
+        program = self._leading_to_wanted(program)
+        used, made = variables_in(program), targets_in(program.data)
+        data = {name: self._variable(name) for name in self.model.data if name in used - made}
+        data |= plain({name: value for name, value in constants.items() if name in used})
+        new = bind(self.model.source, program, data, rng)
+        # The response that labelled an axis may be gone from the program.
+        labels = {axis: found for axis, found in self.model.axes.labels.items() if axis not in self._extents}
+        new = replace(new, axes=replace(new.axes, fallback=labels))
+        new.followed("Prediction")
+        check_structure(new)
+        check_values(new)
+        return new
+
+    def _leading_to_wanted(self, program: Program) -> Program:
+        """The rest needs no new data. Nor does a response that the data block made, since it is now drawn."""
+        made = defining(program.data, targets_in(program.data) - self.predicted)
+        needed = ancestors_of(self.wanted, made + program.model)
+        return replace(program, model=defining(program.model, needed), data=defining(made, needed))
+
     @cached_property
-    def supplied(self) -> dict[str, Variable]:
-        """The new variables, coded as the fit's were. A response gives only its shape and labels."""
-        model = self.model
-        names = [name for name in model.data if name in self.offered]
+    def predicted(self) -> set[str]:
+        """The responses that are drawn afresh. Those that others depend on keep the values that they are given."""
+        needed = ancestors_of(self.wanted, self.model.program.model)
+        blocks = (block for block in self.model.followed("Prediction").blocks if block.name in needed)
+        return set(self.model.responses) - inputs_to(blocks)
+
+    @cached_property
+    def _supplied(self) -> dict[str, Variable]:
+        names = [name for name in self.model.data if name in self.offered]
         if not names:
+            hints = (did_you_mean(name, self.model.data) for name in self.offered)
             raise DataError(
-                f"new_data has none of the model's inputs, which are {listing(list(model.data), 10)}."
-                f"{''.join(did_you_mean(name, model.data) for name in list(self.offered)[:1])}"
+                f"new_data has none of the model's inputs, which are {listing(list(self.model.data), 10)}."
+                f"{next(filter(None, hints), '')}"
             )
-        predicted = {*outcomes_of(model)} & {*self.wanted} | childless(model.program.model)
-        found = {name: self.offered[name] for name in names}
         return {
-            name: replace(new, values=new.values * np.nan, levels=None)
-            if name in predicted
-            else self._recoded(name, new)
-            for name, new in found.items()
+            name: self._recoded(name, self._with_old_columns(name, self._with_old_rank(name)))
+            for name in names
         }
 
-    def _recoded(self, name: str, new: Variable) -> Variable:
-        levels = self.model.data[name].levels
-        if levels is None:
-            if new.levels is not None:
-                raise DataError(
-                    f"`{name}` held numbers in the fit, but is text or Categorical in new_data. Pass numbers."
-                )
+    def _with_old_rank(self, name: str) -> Variable:
+        new, rank = self.offered[name], self.model.data[name].values.ndim
+        if new.values.ndim == rank:
             return new
-        if new.levels is None and not pd.api.types.is_numeric_dtype(levels):
-            raise DataError(
-                f"`{name}` is a factor with the levels {listing(levels.tolist())}. Pass those, not numbers."
-            )
-        known = ~np.isnan(new.values)
-        labels = (
-            pd.Index(new.values[known])
-            if new.levels is None
-            else new.levels[new.values[known].astype(int) - 1]
+        if new.values.size == 1:
+            return replace(new, values=new.values.reshape((1,) * rank), axes=(None,) * rank)
+        raise DataError(
+            f"`{name}` had {rank} dimension(s) in the fit, but has {new.values.ndim} in new_data. "
+            "Give it the same layout."
         )
+
+    def _with_old_columns(self, name: str, new: Variable) -> Variable:
+        """Each column of a design matrix has its own coefficient, so all must be there, in the fit's order."""
+        old = self.model.data[name]
+        if new.values.ndim != 2 or self._is_open((name, 1)):
+            return new
+        (rows, after), before, count = new.axes, self.model.axes.labels.get((name, 1)), old.values.shape[1]
+        order = np.arange(new.values.shape[1])
+        if before is not None and after is not None and is_label(after) and after.is_unique:
+            order = after.get_indexer(before)
+        if len(order) != count or (order < 0).any():
+            named = "" if before is None else f" ({listing(before.tolist())})"
+            raise DataError(f"`{name}` in new_data must have the fit's {count} columns{named}.")
+        return replace(new, values=new.values[:, order], axes=(rows, old.axes[1]))
+
+    def _is_open(self, axis: Axis) -> bool:
+        """Whether it runs over observations or groups, of which there can be more."""
+        return any(name in self.model.responses or at == LEVELS for name, at in self._family(axis))
+
+    def _recoded(self, name: str, new: Variable) -> Variable:
+        """With the fit's codes, and further ones for levels that it never saw."""
+        levels = self.model.data[name].levels
+        if name in self.predicted or (levels is None and new.levels is None):
+            return new
+        if levels is None:
+            raise DataError(f"`{name}` held numbers in the fit, but is a factor in new_data. Pass numbers.")
+        known = ~np.isnan(new.values)
+        if new.levels is not None:
+            labels = new.levels[new.values[known].astype(int) - 1]
+        elif pd.api.types.is_numeric_dtype(levels):
+            labels = pd.Index(new.values[known])
+        else:
+            raise DataError(f"`{name}` has the levels {listing(levels.tolist())}. Pass those, not numbers.")
         unseen = labels[levels.get_indexer(labels) < 0].unique()
-        if len(unseen) and len(self.model.axes.family((name, LEVELS))) == 1:
-            raise _unseen(name, unseen.tolist())
-        levels = levels.append(unseen).rename(levels.name) if len(unseen) else levels
+        if len(unseen):
+            if len(self.model.axes.family((name, LEVELS))) == 1:
+                raise unseen_error(name, [repr(level) for level in unseen.tolist()])
+            levels = levels.append(unseen).rename(levels.name)
         codes = np.full(new.values.shape, np.nan)
         codes[known] = levels.get_indexer(labels) + 1
         return Variable(codes, new.axes, levels)
 
+    def _family(self, axis: Axis) -> list[Axis]:
+        """Whole-vector arithmetic, as in `mu <- a + b * x`, leaves no tie to follow, so equal lengths stand in."""
+        axes, length = self.model.axes, self._old_length(axis)
+        family = axes.family(axis)
+        if len(family) == 1 and axis[1] == 0 and axis[0] not in self.model.responses:
+            rows = ((name, 0) for name in self.model.responses if self._old_length((name, 0)) == length)
+            return family + axes.family(next(rows, axis))
+        return family
+
+    def _old_length(self, axis: Axis) -> int | None:
+        name, position = axis
+        shape = self.model.shapes.get(name, ())
+        return shape[position] if 0 <= position < len(shape) else None
+
     @cached_property
-    def renewed(self) -> set[Axis]:
-        """The axes of the responses that the new data run along, and all that are tied to them: new cases."""
-        axes = self.model.axes
-        touched = {
-            (name, axis) for name, new in self.supplied.items() for axis in range(max(new.values.ndim, 1))
+    def _limits(self) -> dict[str, set[Axis]]:
+        """The numbers in the data that say how far loops run, each with the axes that it measures."""
+        limits: dict[str, set[Axis]] = {}
+        for name, variable in self.model.data.items():
+            if not variable.values.ndim:
+                spanned = (axes for span, axes in self.model.axes.ties if span and name in names_in(span))
+                alike = {
+                    axis for axes in spanned for axis in axes if self._old_length(axis) == variable.values
+                }
+                limits[name] = alike | self.model.axes.ending_at(name)
+        return limits
+
+    @cached_property
+    def _extents(self) -> dict[Axis, _Extent]:
+        """The axes that the new data replace, with all that are tied to them."""
+        stated = {
+            axis: _Extent(int(self._supplied[name].values))
+            for name, axes in self._limits.items()
+            if name in self._supplied and 1 <= self._supplied[name].values != self.model.data[name].values
+            for axis in sorted(axes)
         }
+        for name, new in self._supplied.items():
+            for position, (length, labels) in enumerate(zip(new.values.shape, new.axes, strict=True)):
+                before = self.model.axes.labels.get((name, position))
+                if before is None or labels is None or not before.equals(labels):
+                    stated[name, position] = _Extent(length, labels)
+        extents: dict[Axis, _Extent] = {}
+        # Labelled axes come last, so that their labels prevail.
+        for axis, extent in sorted(stated.items(), key=lambda item: item[1].labels is not None):
+            extents |= dict.fromkeys(self._family(axis), extent)
+        return extents
+
+    @cached_property
+    def _series(self) -> set[Axis]:
+        """The replaced axes along which a node depends on its own past. Their positions are times, not cases."""
+        stepped = {
+            (reference.text, position)
+            for stage in self.model.followed("Prediction").stages
+            if stage.is_recursive
+            for block in stage.blocks
+            for reference in block.cells
+            if reference.text in stage.names
+            for position, part in enumerate(reference.subscripts)
+            if isinstance(part, Call) and part.function in ("+", "-") and names_in(part) & set(block.counters)
+            if not any(isinstance(term, Name) and term.subscripts for term in part.arguments)
+        }
+        series = {axis for found in stepped for axis in self._family(found)} & self._extents.keys()
+        for axis in sorted(series):
+            new, length = self._extents[axis], self._old_length(axis) or 0
+            before = self.model.axes.labels.get(axis)
+            is_shifted = before is not None and new.labels is not None and new.labels[0] != before[0]
+            if new.length < length or is_shifted:
+                raise DataError(
+                    f"`{axis[0]}` runs along a series, in which each step depends on the last, so new_data must "
+                    f"begin with the {length:,} fitted steps. Give those, followed by the steps to forecast."
+                )
+        return series
+
+    @cached_property
+    def cases(self) -> set[Axis]:
+        """The replaced axes that run over observations, so that their positions are new things."""
         return {
             axis
-            for family in axes.families
-            if touched.intersection(family)
-            and any(name in self.model.responses and at != LEVELS for name, at in family)
-            for axis in family
+            for axis in self._extents.keys() - self._series
+            if self._is_open(axis) and all(at != LEVELS for _, at in self._family(axis))
         }
 
-    def new_model(self, rng: Generator) -> Model:
-        model, program = self.model, self.model.axes.program
-        # Only what leads to the wanted nodes runs, so that the rest needs no new data.
-        needed = ancestors_of(self.wanted, program.data + program.model)
-        program = replace(program, model=defining(program.model, needed), data=defining(program.data, needed))
-        data, renewed = dict(self.supplied), {name for name, at in self.renewed if at != LEVELS}
-        for name, old in model.data.items():
-            if name in data or name in targets_in(model.axes.program.data):
-                continue
-            if name in model.responses:
-                if name not in renewed:
-                    is_predicted = name in self.wanted or name in childless(model.program.model)
-                    data[name] = replace(old, values=old.values * np.nan) if is_predicted else old
-                continue
-            if name in renewed and name in needed:
+    def _variable(self, name: str) -> Variable:
+        old = self.model.data[name]
+        if name in self._supplied and name not in self.predicted:
+            return self._supplied[name]
+        if name in self.model.responses:
+            return self._response(name, old)
+        if self._limits.get(name):
+            return replace(old, values=np.array(self._limit(name), dtype=float))
+        for position, length in enumerate(old.values.shape):
+            extent = self._extents.get((name, position), _Extent(length))
+            if (name, position) in self.cases or extent.length != length:
                 raise DataError(f"new_data lacks `{name}`, which the model needs for each new case. Add it.")
-            ends = model.axes.ending_at(name)
-            if name not in renewed and not ends & self.renewed:
-                data[name] = self._widened(old, ends)
-        new = bind(
-            model.source, program, {name: data[name] for name in variables_in(program) & data.keys()}, rng
-        )
-        # Axes that the new data leave alone keep their labels, though the response that gave them is gone.
-        kept = {axis: found for axis, found in model.axes.labels.items() if axis not in self.renewed}
-        return replace(new, axes=replace(new.axes, fallback=kept))
+        return old
 
-    def _widened(self, limit: Variable, ends: set[Axis]) -> Variable:
-        """A number of groups grows to take in new ones."""
-        tied = {axis for end in ends for axis in self.model.axes.family(end)}
-        codes = [new.values for name, new in self.supplied.items() if (name, LEVELS) in tied]
-        return replace(limit, values=np.fmax(limit.values, max(map(np.nanmax, codes)))) if codes else limit
-
-    def carry(self, name: str, draws: Hidden, new: Model) -> Hidden:
-        """The draws of the cells that the new model shares with the old. The others are drawn from their priors."""
-        old_shape, new_shape = self.model.shapes[name], new.shapes[name]
-        origins = [
-            self._origins((name, axis), *lengths, new)
-            for axis, lengths in enumerate(zip(old_shape, new_shape, strict=True))
+    def _response(self, name: str, old: Variable) -> Variable:
+        """Missing wherever it is to be drawn, with the shape and labels of the new data."""
+        axes = [(name, position) for position in range(old.values.ndim)]
+        extents = [
+            self._extents.get(axis, _Extent(length, labels))
+            for axis, length, labels in zip(axes, old.values.shape, old.axes, strict=True)
         ]
-        column = np.full(int(np.prod(old_shape)), -1)
-        column[draws.cells] = np.arange(len(draws.cells))
-        # A last slice of -1 on each axis serves the origin -1.
-        columns = (
-            np.pad(column.reshape(old_shape), (0, 1), constant_values=-1)[np.ix_(*origins)]
-            if old_shape
-            else column
-        )
-        cells = np.flatnonzero(columns >= 0)
-        return Hidden(cells, draws.draws[..., columns.ravel()[cells]])
+        values = np.full([extent.length for extent in extents], np.nan)
+        if name not in self.predicted and not self.cases.intersection(axes):
+            shared = tuple(map(slice, np.minimum(values.shape, old.values.shape)))
+            values[shared] = old.values[shared]
+        return Variable(values, tuple(extent.labels for extent in extents), old.levels)
 
-    def _origins(self, axis: Axis, old_length: int, new_length: int, new: Model) -> IntArray:
-        """For each new position on the axis, the old one that is the same thing, or -1."""
-        before, after = self.model.axes.labels.get(axis), new.axes.labels.get(axis)
-        positions = np.arange(new_length)
-        if before is not None and after is not None and before.is_unique and len(after) >= new_length:
-            origins = before[:old_length].get_indexer(after[:new_length])
-        else:
-            origins = np.where((positions < old_length) & (axis not in self.renewed), positions, -1)
-        if (origins < 0).any() and axis not in self.renewed and not self._has_population(axis[0]):
-            names = (positions + 1 if after is None else after[:new_length])[origins < 0]
-            raise _unseen(axis[0], names.tolist())
-        return origins
-
-    def _has_population(self, name: str) -> bool:
-        """A random effect's prior has parameters, or else it is scaled by one, as in `sigma * z[j]`."""
-        graph, statements = self.model.followed("Prediction"), self.model.program.model
-        others = graph.parameter_cells.keys() - {name}
-
-        def involves_others(names: set[str]) -> bool:
-            return bool(others & ancestors_of(names, statements, through_random=False))
-
-        products = (
-            call for found in relations_in(statements) for call in calls_in(*found) if call.function in "*/"
-        )
-        return involves_others(inputs_to(block for block in graph.parameters if block.name == name)) or any(
-            _has_factor(product, name) and involves_others(names_in(product)) for product in products
-        )
+    def _limit(self, name: str) -> float:
+        """It follows its axes' new length, and a number of groups grows to take in new ones."""
+        axes, old = self._limits[name], float(self.model.data[name].values)
+        lengths = [
+            self._extents[axis].length
+            for axis in axes & self._extents.keys()
+            if axis in self.cases or self._extents[axis].length != self._old_length(axis)
+        ]
+        tied = {other for axis in axes for other in self._family(axis)}
+        codes = [new.values for code, new in self._supplied.items() if (code, LEVELS) in tied]
+        return max([*(lengths or [old]), *(np.nan_to_num(values).max() for values in codes)])
 
 
-def _has_factor(product: Call, name: str) -> bool:
-    return any(isinstance(factor, Name) and factor.text == name for factor in product.arguments)
-
-
-def _unseen(name: str, levels: list[object]) -> DataError:
+def unseen_error(name: str, levels: list[str]) -> DataError:
     return DataError(
-        f"new_data has the level(s) {listing([repr(level) for level in levels])}, which the fit never saw, and `{name}` "
-        "is a fixed effect, with no population to draw a new one from. Check the spelling, or drop those rows."
+        f"new_data has {listing(levels)}, which the fit never saw, and `{name}` is a fixed effect, with no "
+        "population to draw a new one from. Check the spelling, or drop those rows."
     )

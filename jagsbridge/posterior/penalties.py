@@ -5,27 +5,25 @@ from numpy.random import Generator
 
 from jagsbridge.errors import ModelError
 from jagsbridge.model.graph import inputs_to
+from jagsbridge.model.model import Model
+from jagsbridge.posterior.likelihood import deviance, discrete_parents
 from jagsbridge.posterior.record import Hidden
 from jagsbridge.posterior.sample import Sample
 
 
-def deviance_at_means(sample: Sample) -> float:
+def deviance_at_means(model: Model, sample: Sample) -> float:
     """WinBUGS's plug-in deviance, at the posterior means of the observations' stochastic parents."""
     graph = sample.graph
-    parents = inputs_to(graph.observed)
-    for stage in reversed(graph.formulas):
-        parents |= stage.parents if stage.names & parents else set()
-    for block in graph.parameters:
-        if block.name in parents and block.distribution.discrete:
-            raise ModelError(
-                f"The plug-in penalty needs the posterior mean of `{block.name}`, which is discrete, so that its mean "
-                'is not a value that it can take. Use penalty="variance".'
-            )
+    if discrete := discrete_parents(graph):
+        raise ModelError(
+            f"The plug-in penalty needs the posterior mean of `{discrete[0]}`, which is discrete, so that its mean "
+            'is not a value that it can take. Use penalty="variance".'
+        )
     variables = {
         name: Hidden(found.cells, found.draws.mean((0, 1), keepdims=True))
         for name, found in sample.variables.items()
     }
-    return -2 * graph.log_likelihood(Sample(graph, 1, range(1), variables).values(slice(1))).item()
+    return deviance(model, Sample(graph, 1, range(1), variables)).item()
 
 
 def plummer_penalty(sample: Sample, rng: Generator) -> float:

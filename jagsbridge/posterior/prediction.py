@@ -8,16 +8,19 @@ import xarray as xr
 from numpy.random import Generator
 
 from jagsbridge.arrays import Values
+from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError, did_you_mean
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
+from jagsbridge.posterior.carrying import carried
 from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.posterior.new_data import NewData
 from jagsbridge.posterior.sample import Sample
 
 
-def outcomes_of(model: Model) -> list[str]:
+def _outcomes_of(model: Model) -> list[str]:
     """The responses, with a censored value in place of the indicator that bounds it."""
     graph = model.followed("Prediction")
     indicators = [block for block in graph.observed if block.stochastic.distribution == "dinterval"]
@@ -25,7 +28,7 @@ def outcomes_of(model: Model) -> list[str]:
     return [name for name in model.responses if name not in censored and name in graph.shapes]
 
 
-def chosen_names(graph: Graph, var_names: str | Sequence[str] | None, default: Iterable[str]) -> list[str]:
+def _chosen_names(graph: Graph, var_names: str | Sequence[str] | None, default: Iterable[str]) -> list[str]:
     names = list(default if var_names is None else [var_names] if isinstance(var_names, str) else var_names)
     nodes = {block.name for block in graph.blocks}
     for name in names:
@@ -45,7 +48,7 @@ def replicates(
 ) -> xr.Dataset:
     """Each response drawn anew, given its parents' draws; any other node as it is at each draw."""
     graph = sample.graph
-    names = chosen_names(graph, var_names, outcomes_of(model))
+    names = _chosen_names(graph, var_names, _outcomes_of(model))
     redrawn = [
         block for block in graph.blocks if block.is_random and block.name in set(names) & set(model.responses)
     ]
@@ -56,10 +59,19 @@ def replicates(
             graph.scope(block, results).store(graph.scope(block, values).draw(rng, n_draws), owned)
         return results
 
-    return _labelled(model, sample, sample.gather(names, draw, rng))
+    return _labelled(model, sample, sample.gather({*names, *inputs_to(redrawn)}, draw, rng))
 
 
-def simulated(model: Model, sample: Sample, names: list[str], rng: Generator) -> xr.Dataset:
+def new_cases(
+    model: Model, sample: Sample, new_data: object, var_names: str | Sequence[str] | None, rng: Generator
+) -> xr.Dataset:
+    names = _chosen_names(sample.graph, var_names, _outcomes_of(model))
+    data = NewData(model, gather(new_data), names)
+    new = data.bound(rng)
+    return _simulated(new, carried(sample, data, new), names, rng)
+
+
+def _simulated(model: Model, sample: Sample, names: list[str], rng: Generator) -> xr.Dataset:
     """The named nodes, with every node that the sample lacks drawn given its parents."""
     return _labelled(
         model, sample, sample.gather(names, lambda values, _: {name: values[name] for name in names}, rng)
@@ -73,7 +85,7 @@ def prior_draws(model: Model, n_draws: int, rng: Generator) -> xr.Dataset:
     graph = prior.followed("Drawing from the prior")
     check_structure(prior)
     names = list(dict.fromkeys(block.name for block in graph.blocks))
-    return simulated(prior, Sample(graph, 1, range(n_draws), {}), names, rng)
+    return _simulated(prior, Sample(graph, 1, range(n_draws), {}), names, rng)
 
 
 def _unobserved(model: Model, name: str) -> np.ndarray:

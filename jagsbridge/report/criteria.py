@@ -1,7 +1,7 @@
 """DIC and LOO, and tables that compare fits by them."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
 from jagsbridge.errors import listing, warn
+from jagsbridge.report.diagnostics import FEWEST_DRAWS
 from jagsbridge.report.nodes import select
 
+_FEWEST_FOR_LOO = 50
 PENALTIES = {
     "variance": "half the variance of the deviance, as in R2jags",
     "plugin": "the mean deviance less the deviance at the posterior means, as in WinBUGS",
@@ -26,12 +28,14 @@ class Dic:
     penalty: float
     mean_deviance: float
     rule: str
+    # Whether the deviance was worked out anew, since JAGS's own leaves censored observations out.
+    censored: bool = False
 
     def __str__(self) -> str:
         return (
             f"DIC = {self.value:.1f}: mean deviance {self.mean_deviance:.1f} + penalty {self.penalty:.1f} "
             f"({PENALTIES[self.rule]})."
-        )
+        ) + " It counts the censored observations, which JAGS's `deviance` leaves out." * self.censored
 
 
 def variance_penalty(deviance: FloatArray) -> float:
@@ -39,11 +43,21 @@ def variance_penalty(deviance: FloatArray) -> float:
     return float(deviance.var(axis=1, ddof=1).mean() / 2) if deviance.shape[1] > 1 else np.nan
 
 
-def loo(log_likelihood: xr.Dataset) -> Any:
+def loo(log_likelihood: xr.Dataset, pinned: Sequence[str] = ()) -> Any:
     """ArviZ's PSIS-LOO over the observations of all variables together."""
     from arviz_stats import loo as psis_loo
     from arviz_stats.base import array_stats
 
+    n_chains, n_draws = (log_likelihood.sizes[dim] for dim in SAMPLE_DIMS)
+    if n_chains * n_draws < _FEWEST_FOR_LOO or n_draws < FEWEST_DRAWS:
+        raise ValueError(
+            f"LOO needs {_FEWEST_FOR_LOO} draws or more, and {FEWEST_DRAWS} in each chain. Raise n_iter."
+        )
+    if pinned:
+        warn(
+            f"LOO is unreliable, whatever Pareto k says: the observations fix the value of `{pinned[0]}` in some "
+            "cells, so no draw shows what it could be without them. Sum that latent state out of the model."
+        )
     nodes = select(log_likelihood)
     first, *others = log_likelihood.data_vars.values()
     if others or first.ndim == 2 or len(nodes) < first[0, 0].size:
@@ -77,12 +91,12 @@ def loo(log_likelihood: xr.Dataset) -> Any:
     return result
 
 
-def comparison_table(loos: Mapping[str, Any], deviances: Mapping[str, xr.DataArray | None]) -> pd.DataFrame:
+def comparison_table(loos: Mapping[str, Any], deviances: Mapping[str, FloatArray | None]) -> pd.DataFrame:
     best = max(loos.values(), key=lambda result: result.elpd).elpd_i.values.ravel()
     rows = {}
     for name, result in loos.items():
         differences = result.elpd_i.values.ravel() - best
-        deviance = np.full((1, 1), np.nan) if (found := deviances[name]) is None else found.values
+        deviance = np.full((1, 1), np.nan) if (found := deviances[name]) is None else found
         rows[name] = {
             "dic": deviance.mean() + variance_penalty(deviance),
             "dic_mcse": np.nan if found is None else _dic_error(deviance),

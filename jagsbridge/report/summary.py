@@ -9,6 +9,7 @@ import xarray as xr
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import listing
+from jagsbridge.posterior.sample import flat
 from jagsbridge.report import diagnostics
 from jagsbridge.report.nodes import Nodes, select
 
@@ -16,8 +17,10 @@ _PERCENTILES = (2.5, 25, 50, 75, 97.5)
 GOOD_RHAT, GOOD_ESS = 1.01, 400
 POOR_RHAT, POOR_ESS = 1.05, 100
 # The screen's estimates are rough, so only those far above POOR_ESS go unchecked.
-_SURELY_MIXED = 8 * POOR_ESS
-_NUMBERS_AT_ONCE = 12_000_000
+_SURELY_MIXED = 4 * POOR_ESS
+_NUMBERS_IN_CACHE = 400_000
+# Enough to be worth sharing among workers.
+_NUMBERS_AT_ONCE = 16_000_000
 
 
 class Summary:
@@ -39,7 +42,7 @@ class Summary:
 
     def moments(self, nodes: Nodes) -> pd.DataFrame:
         rows = [np.empty((0, 2 + len(_PERCENTILES)))]
-        for piece in self._pieces(nodes):
+        for piece in self._pieces(nodes, _NUMBERS_IN_CACHE):
             draws = piece.draws().reshape(len(piece), -1)
             with np.errstate(all="ignore"):
                 spread = draws.std(axis=1, ddof=1) if draws.shape[1] > 1 else np.full(len(draws), np.nan)
@@ -56,43 +59,34 @@ class Summary:
         )
 
     def diagnostics(self, nodes: Nodes) -> pd.DataFrame:
-        for piece in self._pieces(
-            nodes.take([at for at, name in enumerate(nodes.names) if name not in self._diagnosed])
-        ):
+        pending = nodes.take([at for at, name in enumerate(nodes.names) if name not in self._diagnosed])
+        for piece in self._pieces(pending, _NUMBERS_AT_ONCE):
             self._diagnosed.update(zip(piece.names, diagnostics.diagnose(piece.draws()), strict=True))
-        rows = np.array([self._diagnosed[name] for name in nodes.names]).reshape(
-            len(nodes), -1 if len(nodes) else 3
-        )
+        rows = np.reshape([self._diagnosed[name] for name in nodes.names], (-1, len(diagnostics.COLUMNS)))
         return pd.DataFrame(rows, nodes.names, diagnostics.COLUMNS)
 
-    def _pieces(self, nodes: Nodes) -> list[Nodes]:
-        step = max(1, _NUMBERS_AT_ONCE // (self.posterior.sizes["chain"] * self.posterior.sizes["draw"]))
+    def _pieces(self, nodes: Nodes, numbers: int) -> list[Nodes]:
+        step = max(1, numbers // (self.posterior.sizes["chain"] * self.posterior.sizes["draw"]))
         return [nodes.take(slice(start, start + step)) for start in range(0, len(nodes), step)]
 
     @cached_property
-    def _rough_ess(self) -> FloatArray:
-        """For each of `nodes`."""
-        arrays = [self.posterior.variables[name].values for name in self.posterior.data_vars]
-        rough = {
-            name: diagnostics.rough_ess(array.reshape(*array.shape[:2], -1))
-            for name, array in zip(self.posterior.data_vars, arrays, strict=True)
-        }
-        return np.array(
-            [
-                rough[name][cell]
-                for name, cell in zip(self.nodes.variables, self.nodes.cells.tolist(), strict=True)
-            ]
-        )
+    def _rough_ess(self) -> dict[str, FloatArray]:
+        """For every cell, by variable."""
+        arrays = {str(name): self.posterior.variables[name].values for name in self.posterior.data_vars}
+        return {name: diagnostics.rough_ess(flat(array)) for name, array in arrays.items()}
 
     def suspects(self, most: int, below: float = np.inf) -> Nodes:
         """The nodes likeliest to have mixed worst."""
-        order = np.argsort(self._rough_ess, kind="stable")[:most]
-        return self.nodes.take(order[self._rough_ess[order] <= below])
+        places = zip(self.nodes.variables, self.nodes.cells.tolist(), strict=True)
+        rough = np.array([self._rough_ess[name][cell] for name, cell in places])
+        order = np.argsort(rough, kind="stable")[:most]
+        return self.nodes.take(order[rough[order] <= below])
 
     def warning(self) -> str:
-        """Empty unless mixing is poor."""
-        suspects = self.suspects(5, below=_SURELY_MIXED)
-        worst = shortfalls(self.diagnostics(suspects), POOR_RHAT, POOR_ESS) if len(suspects) else []
+        """Empty unless mixing is poor. A fit that passes the screen is spared the import of ArviZ."""
+        if all(rough.min() > _SURELY_MIXED for rough in self._rough_ess.values()):
+            return ""
+        worst = shortfalls(self.diagnostics(self.suspects(20, below=_SURELY_MIXED)), POOR_RHAT, POOR_ESS)
         return _poor(worst) if worst else ""
 
     def verdict(self, shown: Nodes, most: int = 200) -> str:
@@ -111,7 +105,7 @@ class Summary:
         scope = (
             "every node"
             if len(checked) == len(self.nodes)
-            else f"these nodes and the {most} that a screen ranked worst"
+            else f"every node shown and each of the {most} that a screen ranked worst"
         )
         if self.posterior.sizes["chain"] == 1:
             return f"One chain cannot show convergence, but {scope} has {GOOD_ESS} or more effective draws."

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import jagsbridge as jb
+
+GRASSLAND = {"prior_mean": 500, "prior_sd": 25, "mean": 420, "se": 10}
+
+
+@pytest.fixture(scope="module")
+def grassland():
+    return jb.jags(GRASSLAND, "mu", jb.example_model("normal_normal"), n_iter=8000, n_thin=1, seed=1)
+
+
+def test_replicates_add_the_sampling_error_to_the_posterior(grassland):
+    replicates = grassland.predict()["mean"]
+    assert (replicates.mean(), replicates.var()) == pytest.approx((431.03, 86.2 + 100), rel=0.03)
+
+
+def test_predictions_repeat_unless_given_another_seed(grassland):
+    assert grassland.predict().identical(grassland.predict())
+    assert not grassland.predict().equals(grassland.predict(seed=2))
+
+
+def test_the_prior_predictive_ignores_the_observations(grassland):
+    prior = grassland.prior_predictive(20_000)
+    assert (prior["mu"].mean(), prior["mu"].std()) == pytest.approx((500, 25), abs=0.5)
+    assert prior["mean"].var() == pytest.approx(625 + 100, rel=0.03)
+
+
+def test_a_node_that_was_not_kept_is_worked_out(example):
+    fit = jb.jags(*example("regression"), seed=1)
+    draws = fit.idata.posterior
+    assert np.allclose(fit.predict(var_names="mu")["mu"][..., 3], draws["a"] + 3 * draws["b"])
+    with pytest.raises(jb.ModelError, match="Did you mean `growth`"):
+        fit.predict(var_names="grwth")
+
+
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("name", "response"),
+    [
+        ("growth", "Y"),
+        ("germination", "r"),
+        ("occupancy", "y"),
+        ("capture_recapture", "y"),
+        ("survival", "time"),
+    ],
+)
+def test_every_shipped_model_can_be_checked(example, name, response):
+    fit = jb.jags(*example(name), n_iter=100, seed=1)
+    shape = fit.idata.observed_data[response].shape
+    for draws in (fit.predict(), fit.prior_predictive(50)):
+        assert draws[response].shape[2:] == shape
+        assert np.isfinite(draws[response]).mean() > 0.2
+    if name != "survival":
+        assert fit.predict()[response].mean() == pytest.approx(
+            fit.idata.observed_data[response].mean(), abs=1
+        )
+    assert fit.plot_ppc().axes[0].get_title(loc="center") == response
+
+
+def test_another_prior_moves_the_answer_as_the_closed_form_does(grassland):
+    table = grassland.sensitivity({"low": {"mu": "dnorm(400, 1 / 20^2)"}}).table
+    low = table.loc[("low", "mu")]
+    assert (low["mean"], low["sd"]) == pytest.approx((416, np.sqrt(80)), abs=0.3)
+    assert low["shift"] == pytest.approx((416 - 431.03) / np.sqrt(86.2), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("priors", "error", "message"),
+    [
+        ({"x": {"muu": "dnorm(0, 1)"}}, jb.ModelError, "Did you mean `mu`"),
+        ({"x": {"mu": "dnorm(0"}}, jb.ModelError, "dnorm"),
+        ({"x": {"mu": "dnrom(0, 1)"}}, jb.ModelError, "dnorm"),
+        ({"mu": "dnorm(0, 1)"}, ValueError, "maps nodes to priors"),
+        ({}, ValueError, "one or more"),
+        (["dnorm(0, 1)"], ValueError, "one or more"),
+    ],
+)
+def test_a_wrong_alternative_is_explained(grassland, priors, error, message):
+    with pytest.raises(error, match=message):
+        grassland.sensitivity(priors)
