@@ -1,25 +1,20 @@
-"""The ways to start a run. Each only puts the steps together."""
+"""The ways to start a run. Each only puts the steps together.
+
+Each imports what needs pandas and SciPy only after it has started the workers, which boot meanwhile.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jagsbridge.bugs.source import Source, read_source
-from jagsbridge.engine import workers
-from jagsbridge.engine.checkpoint import Checkpoint, digest
-from jagsbridge.engine.console import check_modules
-from jagsbridge.engine.runner import Resources, read_resources
-from jagsbridge.fit import Fit, finished
-from jagsbridge.many import fit_each
-from jagsbridge.model.inits import read_inits
-from jagsbridge.model.model import Model
-from jagsbridge.model.reading import read_model
-from jagsbridge.model.selection import read_params
-from jagsbridge.model.starts import Starts, find_starts
-from jagsbridge.sampling import sample, try_starting
-from jagsbridge.settings import Settings, Stream, read_settings
-from jagsbridge.targets import read_targets, run_until
+from jagsbridge.bugs.source import read_source
+from jagsbridge.engine.resources import read_resources
+from jagsbridge.settings import read_keywords, read_settings, read_targets
+
+if TYPE_CHECKING:
+    from jagsbridge.fit import Fit
 
 type Path = str | PathLike[str]
 type Params = str | Iterable[str]
@@ -53,43 +48,19 @@ def jags(
     One `seed` gives the same draws however the chains are spread over `n_jobs` or an `executor`.
     The same call resumes from its `checkpoint` folder. docs/reference.md describes every argument.
     """
-    resources = read_resources(n_jobs, executor, progress)
-    if checkpoint is not None:
-        resources = replace(resources, checkpoint=(folder := Checkpoint(checkpoint)))
-        seed = folder.recorded().get("seed") if seed is None else seed
+    source = read_source(model_file, model_code)
+    resources = read_resources(n_jobs, executor, progress, checkpoint)
+    if seed is None and resources.checkpoint:
+        seed = resources.checkpoint.recorded().get("seed")
     settings = read_settings(n_chains, n_iter, n_burnin, n_thin, n_adapt, seed, dic, modules, optimize)
-    return _fit(read_source(model_file, model_code), data, params, inits, settings, resources)
+    resources.warm_up(settings.n_chains)
 
+    from jagsbridge.fit import finished
+    from jagsbridge.sampling import prepare, sample
 
-def _fit(
-    source: Source,
-    data: Any,
-    params: Params,
-    inits: Any,
-    settings: Settings,
-    resources: Resources,
-    judge: bool = True,
-) -> Fit:
-    if resources.executor is None:
-        workers.warm_up(workers.worker_count(settings.n_chains, resources.n_jobs))
-    model, starts = _prepared(source, data, inits, settings)
-    requests = read_params(model, params)
-    if resources.checkpoint:
-        resources.checkpoint.identity = {
-            "model": digest(source.plain.split()),
-            "data": digest(*model.data, *(variable.values for variable in model.data.values())),
-            **{key: list(value) if key == "modules" else value for key, value in asdict(settings).items()},
-            "params": requests,
-            "initial values": digest(*(value for chain in starts.chains for value in chain.values())),
-        }
-    return finished(sample(model, requests, starts, settings, resources), model, judge)
-
-
-def _prepared(source: Source, data: Any, inits: Any, settings: Settings) -> tuple[Model, Starts]:
-    check_modules(settings.modules)
-    model, listed_inits = read_model(source, data, settings.modules, settings.rng(Stream.DATA_BLOCK))
-    rng = settings.rng(Stream.STARTS)
-    return model, find_starts(model, read_inits(model, inits, listed_inits, settings.n_chains, rng), rng)
+    model, requests, starts = prepare(source, data, params, inits, settings, resources.checkpoint)
+    outcome = sample(model, requests, starts, settings, resources)
+    return finished(outcome, model)
 
 
 def check(
@@ -101,9 +72,15 @@ def check(
     modules: str | Iterable[str] = (),
 ) -> None:
     """Raise, and warn of, what `jags` would before it samples."""
+    source = read_source(model_file, model_code)
+    resources = read_resources(n_jobs=1, progress=False)
     settings = read_settings(len(inits) if isinstance(inits, list | tuple) else 1, seed=0, modules=modules)
-    workers.warm_up(1)
-    try_starting(*_prepared(read_source(model_file, model_code), data, inits, settings), settings)
+    resources.warm_up(1)
+
+    from jagsbridge.sampling import prepare, try_starting
+
+    model, _, starts = prepare(source, data, "deviance", inits, settings)
+    try_starting(model, starts, settings, resources)
 
 
 def autojags(
@@ -120,14 +97,25 @@ def autojags(
     n_jobs: int | None = None,
     executor: Any = None,
     progress: bool | None = None,
-    **settings: Any,
+    **keywords: Any,
 ) -> Fit:
-    """Like `jags`, but go on until every node has that R-hat and that bulk and tail ESS, or until `max_iter`."""
-    targets = read_targets(rhat, min_ess, max_iter)
-    first = read_settings(n_chains, **{"n_iter": min(2000, targets.max_iter)} | settings)
+    """Like `jags`, but go on until every node has that R-hat and bulk and tail ESS, or until `max_iter`.
+
+    Other keywords are those of `jags`, and describe the first stretch.
+    """
+    source = read_source(model_file, model_code)
     resources = read_resources(n_jobs, executor, progress)
-    fit = _fit(read_source(model_file, model_code), data, params, inits, first, resources, judge=False)
-    return run_until(fit, targets, resources)
+    targets = read_targets(rhat, min_ess, max_iter)
+    settings = read_keywords("autojags", n_chains, targets.first_stretch(keywords))
+    resources.warm_up(settings.n_chains)
+
+    from jagsbridge.fit import finished
+    from jagsbridge.sampling import prepare, sample
+    from jagsbridge.targets import run_until
+
+    model, requests, starts = prepare(source, data, params, inits, settings)
+    outcome = run_until(targets, model, sample(model, requests, starts, settings, resources), resources)
+    return finished(outcome, model, judge=False)
 
 
 def jags_many(
@@ -141,17 +129,16 @@ def jags_many(
     n_jobs: int | None = None,
     executor: Any = None,
     progress: bool | None = None,
-    **settings: Any,
+    **keywords: Any,
 ) -> Any:
     """One fit per data set, in parallel: a list for a sequence, a dict for a mapping or a groupby.
 
-    A data set that fails has its error in place of its fit. Other arguments are those of `jags`.
+    A data set that fails has its error in place of its fit. Other keywords are those of `jags`.
     """
-    source, names = read_source(model_file, model_code), params if isinstance(params, str) else list(params)
+    source = read_source(model_file, model_code)
+    resources = read_resources(n_jobs, executor, progress)
+    settings = read_keywords("jags_many", n_chains, keywords)
 
-    def fit_one(data: Any, own: Settings, resources: Resources) -> Fit:
-        return _fit(source, data, names, inits, own, resources, judge=False)
+    from jagsbridge.many import fit_each
 
-    return fit_each(
-        datasets, fit_one, read_settings(n_chains, **settings), read_resources(n_jobs, executor, progress)
-    )
+    return fit_each(datasets, source, params, inits, settings, resources)

@@ -4,9 +4,10 @@ import argparse
 import os
 import sys
 import warnings
+from collections import ChainMap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jagsbridge as jb
 
@@ -19,10 +20,14 @@ _SETTINGS = {
     "n_jobs": "worker processes (default: enough to fill the cores)",
     "seed": "the same seed gives the same draws",
 }
+_PLOTS = {"intervals": "plot", "trace": "plot_trace", "density": "plot_density", "autocorr": "plot_autocorr"}
 
 
 def _number(text: str) -> float:
-    return int(text) if text.isdigit() else float(text)
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number") from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -67,51 +72,60 @@ def _data(arguments: argparse.Namespace) -> Any:
     from jagsbridge.data.sources import gather
     from jagsbridge.errors import did_you_mean
 
-    inputs, renamed = gather(arguments.data), {}
+    inputs, names = gather(arguments.data), {}
     for pair in arguments.rename:
         column, _, name = pair.rpartition("=")
         if column not in inputs:
             raise ValueError(
                 f"--rename takes COLUMN=NAME, and `{pair}` names no column.{did_you_mean(column, inputs)}"
             )
-        renamed[name] = inputs[column]
-    return [arguments.data, renamed]
+        names[name] = column
+    # The new names hide any columns that already had them.
+    return ChainMap({name: inputs[column] for name, column in names.items()}, cast("Any", inputs))
+
+
+def _check_destinations(arguments: argparse.Namespace) -> None:
+    """A long run must not end in finding that it has nowhere to go."""
+    if folder := arguments.plots:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise ValueError(f"Cannot write plots in {folder}. Name a folder that is writable.")
+    if output := arguments.output:
+        if output.is_dir() or not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):
+            raise ValueError(f"Cannot write {output}. Name a file in a folder that exists and is writable.")
+        inputs = [arguments.model, *arguments.data, *(arguments.inits or ())]
+        if output.resolve() in [Path(path).resolve() for path in inputs]:
+            raise ValueError(f"--output would overwrite the input {output}. Name another file.")
 
 
 def _fit(arguments: argparse.Namespace) -> None:
-    output, folder = arguments.output, arguments.plots
-    # A long run must not end in finding that it has nowhere to go.
-    if output and (output.is_dir() or not os.access(output.parent, os.W_OK)):
-        raise ValueError(f"Cannot write {output}. Name a file in a folder that exists and is writable.")
-    if output and any(
-        output.resolve() == Path(path).resolve() for path in (arguments.model, *arguments.data)
-    ):
-        raise ValueError(f"--output would overwrite the input {output}. Name another file.")
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-    fit = jb.jags(
-        _data(arguments),
-        " ".join(arguments.params),
-        arguments.model,
-        inits=arguments.inits,
-        modules=arguments.modules,
-        optimize=not arguments.no_optimize,
-        checkpoint=arguments.checkpoint,
-        **{name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None},
-    )
-    if output:
-        fit.save(output)
-    print(fit)
-    plots = {
-        "intervals": fit.plot,
-        "trace": fit.plot_trace,
-        "density": fit.plot_density,
-        "autocorr": fit.plot_autocorr,
-    }
-    for name, plot in plots.items() if folder else ():
-        plot().savefig(folder / f"{name}.png")
+    _check_destinations(arguments)
+    try:
+        fit = jb.jags(
+            _data(arguments),
+            " ".join(arguments.params),
+            arguments.model,
+            inits=arguments.inits,
+            modules=arguments.modules,
+            optimize=not arguments.no_optimize,
+            checkpoint=arguments.checkpoint,
+            **{name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None},
+        )
+    except jb.SamplingError as error:
+        if error.fit is None or not arguments.output:
+            raise
+        error.fit.save(arguments.output)
+        raise jb.SamplingError(f"{error}\nThe draws made so far are in {arguments.output}.") from None
+    try:
+        if arguments.output:
+            fit.save(arguments.output)
+    finally:
+        print(fit)
     if fit.cut_short:
         raise KeyboardInterrupt
+    if arguments.plots:
+        for name, method in _PLOTS.items():
+            getattr(fit, method)().savefig(arguments.plots / f"{name}.png")
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -129,15 +143,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
         try:
             arguments.run(arguments)
-        except (jb.JagsBridgeError, ValueError, OSError) as error:
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader, such as `head`, has had enough. Python would complain again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except (jb.JagsBridgeError, ValueError, OSError, MemoryError) as error:
             print(f"{type(error).__name__}: {error}", file=sys.stderr)
-            if (
-                isinstance(error, jb.SamplingError)
-                and error.fit is not None
-                and getattr(arguments, "output", None)
-            ):
-                error.fit.save(arguments.output)
-                print(f"The draws made so far are in {arguments.output}.", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             print("Interrupted.", file=sys.stderr)

@@ -1,98 +1,174 @@
-"""Many fits at once.
+"""Many fits at once. A small model takes longer to prepare than to sample, so workers do whole fits."""
 
-Threads prepare each model and label its draws, while worker processes sample.
-"""
-
-from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from dataclasses import replace
+import threading
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from os import PathLike
 from typing import Any
 
 import pandas as pd
-from pandas.api.typing import DataFrameGroupBy
+from loky import wrap_non_picklable_objects
+from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
+from jagsbridge.bugs.source import Source
+from jagsbridge.data.sources import gather
 from jagsbridge.engine import workers
 from jagsbridge.engine.progress import new_bar
-from jagsbridge.engine.runner import Resources
-from jagsbridge.errors import ConvergenceWarning, JagsBridgeError, listing, warn
-from jagsbridge.fit import Fit
-from jagsbridge.settings import Settings, Stream, seed_sequence
+from jagsbridge.engine.resources import Resources
+from jagsbridge.engine.tasks import Lost, Tasks
+from jagsbridge.errors import ConvergenceWarning, JagsBridgeError, SamplingError, listing, warn
+from jagsbridge.fit import Fit, finished
+from jagsbridge.sampling import prepare, sample
+from jagsbridge.settings import Settings, Stream
 
-# How many fits wait on a cluster at once, unless n_jobs says otherwise.
-_IN_FLIGHT_ON_EXECUTOR = 32
+# How many fits wait on an executor at once, unless n_jobs says otherwise.
+_IN_FLIGHT_ON_EXECUTOR = 256
+# The warning filters are global, and an executor may run tasks in threads.
+_CATCHING_WARNINGS = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    result: Fit | Exception
+    warned: list[tuple[type[Warning], str]] = field(default_factory=list)
+
+
+type _Call = Callable[[], _Attempt]
 
 
 def fit_each(
-    datasets: Any,
-    fit_one: Callable[[Any, Settings, Resources], Fit],
-    settings: Settings,
-    resources: Resources,
+    datasets: Any, source: Source, params: Any, inits: Any, settings: Settings, resources: Resources
 ) -> Any:
-    if isinstance(datasets, pd.DataFrame | str | PathLike):
-        raise ValueError(
-            "jags_many takes several data sets: a list, a mapping or a groupby. For one, use jags."
-        )
-    is_keyed = isinstance(datasets, Mapping | DataFrameGroupBy)
-    keyed = dict(
-        datasets.items()
-        if isinstance(datasets, Mapping)
-        else iter(datasets)
-        if is_keyed
-        else enumerate(datasets)
-    )
-    # One more than the cores keeps them busy while a thread is preparing.
-    at_once = resources.n_jobs or (
-        _IN_FLIGHT_ON_EXECUTOR if resources.executor else workers.usable_cores() + 1
-    )
-    each = replace(resources, n_jobs=max(1, at_once // max(1, len(keyed))), progress=False)
+    keyed, is_keyed = _keyed(datasets)
+    at_once = resources.n_jobs or (_IN_FLIGHT_ON_EXECUTOR if resources.executor else workers.usable_cores())
+    # With fewer data sets than cores, each fit spreads its chains over its share.
+    share = at_once // max(1, len(keyed)) if resources.executor is None and not resources.in_process else 1
+    within = Resources(n_jobs=share, progress=False, in_process=share < 2)
+    names = list(params) if isinstance(params, Iterator) else params
+    fit_one = partial(_attempt, source, names, _portable(inits), within)
 
-    def attempt(position: int, data: Any) -> Fit | Exception:
-        seed = int(seed_sequence(settings.seed, Stream.MANY, position).generate_state(1, "uint64")[0]) >> 1
-        try:
-            return fit_one(data, replace(settings, seed=seed), each)
-        except Exception as error:
-            return error
+    def calls() -> Iterator[_Call]:
+        for position, data in enumerate(keyed.values()):
+            own = replace(settings, seed=int(settings.rng(Stream.MANY, position).integers(2**63)))
+            try:
+                # Files are read here, since the workers may not see them.
+                yield partial(fit_one, own, gather(data))
+            except JagsBridgeError as error:
+                yield partial(_Attempt, error)
 
-    futures: dict[Hashable, Future[Fit | Exception]] = {}
-    poor: set[Hashable] = set()
-    bar = new_bar(resources.progress, len(keyed), "Fitting")
-    with ThreadPoolExecutor(at_once) as threads:
-        try:
-            futures.update(
-                (key, threads.submit(attempt, at, data)) for at, (key, data) in enumerate(keyed.items())
-            )
-            keys = {future: key for key, future in futures.items()}
-            for future in as_completed(keys):
-                if isinstance(fit := future.result(), Fit) and fit._summary.warning():
-                    poor.add(keys[future])
-                if bar is not None:
-                    bar.update()
-        except KeyboardInterrupt:
-            each.cancelled.set()
-            threads.shutdown(cancel_futures=True)
-        finally:
-            if bar is not None:
-                bar.close()
-    results = {key: _result(futures.get(key)) for key in keyed}
-    if failed := {key: result for key, result in results.items() if not isinstance(result, Fit)}:
-        first = next(iter(failed.values()))
-        if len(failed) == len(results):
-            raise KeyboardInterrupt if each.cancelled.is_set() else first
-        warn(
-            f"{len(failed):,} of {len(results):,} fits failed ({listing(list(map(repr, failed)))}), and have their errors in "
-            f"their places. The first: {first}"
-        )
-    if poor:
-        warn(
-            f"{len(poor):,} of {len(results):,} fits have not converged: {listing([repr(key) for key in keyed if key in poor])}. "
-            "Print one to see its worst nodes, and raise n_iter.",
-            ConvergenceWarning,
-        )
+    done = _complete(calls(), len(keyed), at_once, resources)
+    unfinished = _Attempt(JagsBridgeError("The run was interrupted before this data set was fitted."))
+    attempts = {key: done.get(position, unfinished) for position, key in enumerate(keyed)}
+    results = {key: attempt.result for key, attempt in attempts.items()}
+    _report_failures(results)
+    _report_warnings(attempts)
     return results if is_keyed else list(results.values())
 
 
-def _result(future: Future[Fit | Exception] | None) -> Fit | Exception:
-    if future is None or future.cancelled() or future.exception():
-        return JagsBridgeError("Interrupted before this data set had any draws.")
-    return future.result()
+def _keyed(datasets: Any) -> tuple[dict[Hashable, Any], bool]:
+    """The data sets by key or position, and whether they had keys."""
+    if isinstance(datasets, Mapping):
+        return dict(datasets), True
+    if isinstance(datasets, DataFrameGroupBy | SeriesGroupBy):
+        return dict(iter(datasets)), True
+    if isinstance(datasets, pd.DataFrame | str | PathLike) or not isinstance(datasets, Iterable):
+        raise ValueError(
+            "jags_many takes several data sets: a list, a mapping or a groupby. For one, use jags."
+        )
+    return dict(enumerate(datasets)), False
+
+
+def _portable(inits: Any) -> Any:
+    """Initial values that need neither the caller's files nor its `__main__`."""
+    if callable(inits):
+        return wrap_non_picklable_objects(inits, keep_wrapper=False)
+    if isinstance(inits, list | tuple):
+        return [gather(chain) for chain in inits]
+    return None if inits is None else gather(inits)
+
+
+def _attempt(
+    source: Source, params: Any, inits: Any, resources: Resources, settings: Settings, data: Any
+) -> _Attempt:
+    result: Fit | Exception
+    with _CATCHING_WARNINGS, warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            model, requests, starts = prepare(source, data, params, inits, settings)
+            result = finished(sample(model, requests, starts, settings, resources), model)
+        except Exception as error:
+            result = error
+    if isinstance(result, Fit) and result.cut_short:
+        raise KeyboardInterrupt
+    return _Attempt(result, [(warning.category, str(warning.message)) for warning in caught])
+
+
+def _complete(calls: Iterator[_Call], total: int, at_once: int, resources: Resources) -> dict[int, _Attempt]:
+    """The attempts by position: all of them, unless Ctrl-C comes first."""
+    done: dict[int, _Attempt] = {}
+    if resources.in_process:
+        attempts = ((position, call()) for position, call in enumerate(calls))
+    else:
+        attempts = _in_workers(calls, at_once, resources.executor)
+    try:
+        with closing(attempts), new_bar(resources.progress, total, "Fitting") as bar:
+            for position, attempt in attempts:
+                done[position] = attempt
+                bar.update()
+    except KeyboardInterrupt:
+        workers.stop_idle()
+        if not any(isinstance(attempt.result, Fit) for attempt in done.values()):
+            raise
+    return done
+
+
+def _in_workers(
+    calls: Iterator[_Call], at_once: int, executor: Any
+) -> Generator[tuple[int, _Attempt], None, None]:
+    numbered = enumerate(calls)
+    with closing(Tasks(executor)) as tasks:
+        for position, call in islice(numbered, at_once):
+            tasks.start(position, call)
+        for position, attempt in tasks.results():
+            tasks.release(position)
+            if following := next(numbered, None):
+                tasks.start(*following)
+            if isinstance(attempt, Lost):
+                attempt = _Attempt(
+                    SamplingError(
+                        "No fit came back: JAGS crashed, its process was killed, or the data could not "
+                        f"be sent. Fit this data set alone with jags.\nThe executor said: {attempt.cause}"
+                    )
+                )
+            yield position, attempt
+
+
+def _report_failures(results: dict[Hashable, Fit | Exception]) -> None:
+    failed = {key: result for key, result in results.items() if isinstance(result, Exception)}
+    if not failed:
+        return
+    first = next(iter(failed.values()))
+    if len(failed) == len(results):
+        raise first
+    warn(f"{_some(list(failed), len(results))} failed, and have errors in their places. The first: {first}")
+
+
+def _report_warnings(attempts: dict[Hashable, _Attempt]) -> None:
+    """One warning of each kind, however many fits gave it."""
+    kinds: dict[type[Warning], dict[Hashable, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for key, attempt in attempts.items():
+        for category, message in attempt.warned:
+            kinds[category][key].append(message)
+    for category, messages in kinds.items():
+        what = "have not converged" if category is ConvergenceWarning else "gave warnings"
+        distinct = list(dict.fromkeys(message for own in messages.values() for message in own))
+        shown = distinct[: 1 if category is ConvergenceWarning else 5]
+        warn("\n".join([f"{_some(list(messages), len(attempts))} {what}, such as:", *shown]), category)
+
+
+def _some(keys: list[Hashable], total: int) -> str:
+    return f"{len(keys):,} of {total:,} fits ({listing(list(map(repr, keys)))})"

@@ -1,13 +1,15 @@
 """Refuse a request whose results cannot fit in memory, before any time is spent on it."""
 
+import gc
 import math
 import resource
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
 # Labelling and summarising the draws takes some room beside them.
-_HEADROOM = 2
+_HEADROOM = 2.5
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _TOO_SMALL_TO_ASK = 20_000_000
 
@@ -25,17 +27,30 @@ def available_bytes() -> float:
     return max(min(limits), 1)
 
 
-def check_room(bytes_per_draw: float, n_draws: int, n_thin: int | None = None) -> None:
-    needed = bytes_per_draw * n_draws
-    if needed > _TOO_SMALL_TO_ASK and _HEADROOM * needed > (available := available_bytes()):
-        # A tenth to spare, so that the advice still holds a moment later.
-        factor = 1.1 * _HEADROOM * needed / available
-        advice = (
-            f"n_thin={math.ceil(n_thin * factor)} or more"
-            if n_thin
-            else f"{math.ceil(factor)} times fewer draws"
-        )
-        raise ValueError(
-            f"The draws would take {needed / 1e9:,.1f} GB, and working with them {_HEADROOM} times that, but "
-            f"{available / 1e9:,.1f} GB is free. Use {advice}, or ask for fewer nodes."
-        )
+def has_room(n_bytes: float) -> bool:
+    if n_bytes <= _TOO_SMALL_TO_ASK or _HEADROOM * n_bytes <= available_bytes():
+        return True
+    # A DataTree is a reference cycle, so a fit that was dropped may still hold its draws.
+    gc.collect()
+    return _HEADROOM * n_bytes <= available_bytes()
+
+
+def no_room(n_bytes: float, advice: str) -> ValueError:
+    return ValueError(
+        f"The draws would take {n_bytes / 1e9:,.2f} GB, and working with them {_HEADROOM} times that, but "
+        f"{available_bytes() / 1e9:,.2f} GB is free. {advice}, or ask for fewer nodes."
+    )
+
+
+def least_thinning(bytes_when_thinned: Callable[[int], float], most: int) -> int:
+    """The factor by which the draws must be thinned to fit, with a fifth to spare for what loads later."""
+    factor, room = 1, max(0.8 * available_bytes() / _HEADROOM, _TOO_SMALL_TO_ASK)
+    while factor < most and (excess := bytes_when_thinned(factor) / room) > 1:
+        factor = min(most, math.ceil(factor * excess))
+    return factor
+
+
+def check_room(bytes_per_draw: float, n_draws: int) -> None:
+    if not has_room(needed := bytes_per_draw * n_draws):
+        factor = least_thinning(lambda factor: needed / factor, n_draws)
+        raise no_room(needed, f"Use {factor:,} times fewer draws")

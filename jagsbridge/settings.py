@@ -1,5 +1,6 @@
 """The settings of a run, checked and with their defaults filled in."""
 
+import inspect
 import numbers
 import secrets
 from collections.abc import Iterable
@@ -8,6 +9,8 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+
+from jagsbridge.errors import did_you_mean
 
 # JAGS counts iterations in 32 bits.
 MAX_ITERATIONS = 2_000_000_000
@@ -46,21 +49,33 @@ class Settings:
         return np.random.default_rng(seed_sequence(self.seed, stream, *position))
 
 
+@dataclass(frozen=True)
+class Targets:
+    """When autojags stops."""
+
+    rhat: float
+    min_ess: int
+    max_iter: int
+
+    def first_stretch(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """The keywords, with an `n_iter` that leaves room for the burn-in and stays within `max_iter`."""
+        n_burnin = whole_number("n_burnin", keywords.get("n_burnin") or 0, 0, self.max_iter - 1)
+        n_thin = whole_number("n_thin", keywords.get("n_thin") or 1, 1)
+        n_iter = keywords.get("n_iter", (n_burnin or 1000 * n_thin) + 1000 * n_thin)
+        return keywords | {"n_iter": min(whole_number("n_iter", n_iter, 1), self.max_iter)}
+
+
 def seed_sequence(seed: int, stream: Stream, *position: int) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(stream, *position))
 
 
 def whole_number(name: str, value: Any, least: int, most: float = MAX_ITERATIONS) -> int:
     """Floats such as 1e5 count."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, numbers.Real)
-        or value % 1
-        or not least <= value <= most
-    ):  # type: ignore[operator]
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most and value < np.inf and value % 1 == 0):
         limit = f"from {least:,} to {most:,}" if most < np.inf else f"of {least} or more"
         raise ValueError(f"{name} must be a whole number {limit}; it is {value!r}.")
-    return int(value)  # type: ignore[call-overload]
+    return int(value)
 
 
 def chosen_seed(seed: Any) -> int:
@@ -96,3 +111,16 @@ def read_settings(
         (modules,) if isinstance(modules, str) else tuple(modules or ()),
         bool(optimize),
     )
+
+
+def read_keywords(function: str, n_chains: Any, keywords: dict[str, Any]) -> Settings:
+    known = inspect.signature(read_settings).parameters
+    for name in keywords.keys() - known.keys():
+        raise TypeError(f"{function}() takes no argument `{name}`.{did_you_mean(name, known)}")
+    return read_settings(n_chains, **keywords)
+
+
+def read_targets(rhat: Any, min_ess: Any, max_iter: Any) -> Targets:
+    if not isinstance(rhat, int | float | np.floating) or not rhat > 1:
+        raise ValueError(f"rhat must be above 1, such as 1.01; it is {rhat!r}.")
+    return Targets(float(rhat), whole_number("min_ess", min_ess, 1), whole_number("max_iter", max_iter, 8))

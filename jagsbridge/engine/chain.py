@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Generator
 from dataclasses import replace
 
 import numpy as np
@@ -17,28 +18,25 @@ from jagsbridge.engine.records import Chunk, Failure, Job, Setup, State
 
 MAX_ADAPT = 1000
 _ADAPT_STEP = 20
-_SECONDS = 0.25
+_SECONDS, _MOST_SECONDS = 0.25, 5.0
 # Handing over a stretch may take this share of the time at most.
 _OVERHEAD = 0.015
 _CHUNK_BYTES = 8_000_000
 
 
 class Chain:
-    def __init__(self, job: Job, state: State) -> None:
-        self.job, self.state = job, state
+    def __init__(self, job: Job, state: State, is_replay: bool = False) -> None:
+        self.job, self.state, self.first_state, self.is_replay = job, state, state, is_replay
         self.iteration, self.n_adapted = state.iteration, 0
         self.names = list(dict.fromkeys(monitor.name for monitor in job.monitors))
         self.console: Console | None = None
         self.is_tuning = True
         self.seconds, self.step = _SECONDS, 1
-        # The iterations that one stretch may hold.
-        self.most = job.n_thin * max(1, _CHUNK_BYTES // (8 * self._expected_cells()))
-
-    def _expected_cells(self) -> int:
-        sizes = [
-            monitor.cells.max(initial=0) + 1 for monitor in self.job.monitors if monitor.cells is not None
-        ]
-        return int(sum(sizes)) + len(self.job.monitors) + 1
+        # The time spent inside JAGS's updates during this stretch.
+        self.seconds_iterating = 0.0
+        # JAGS records whole arrays, of which only the monitored cells show the size.
+        sizes = [1 if monitor.cells is None else monitor.cells.max(initial=0) + 1 for monitor in job.monitors]
+        self.longest_stretch = job.n_thin * max(1, _CHUNK_BYTES // (8 * int(1 + sum(sizes))))
 
     def advance(self) -> Chunk:
         stage = "compiling"
@@ -50,18 +48,33 @@ class Chain:
             stage = "sampling"
             return self._stretch(self.console)
         except JagsFailure as error:
-            return Chunk(self.state, failure=Failure(stage, str(error), iteration=self.iteration))
+            failure = Failure(stage, str(error), iteration=self.iteration)
+        if stage == "sampling" and self.state is self.first_state and not self.is_replay:
+            return self._salvage(failure)
+        return Chunk(self.state, failure=failure)
+
+    def _salvage(self, failure: Failure) -> Chunk:
+        """JAGS drops its draws when it fails. If that is all of them, a shorter replay is quick."""
+        found = _whole(Chain(self.job, self.first_state, is_replay=True)).failure or failure
+        n_draws = (found.iteration - self.job.n_burnin) // self.job.n_thin
+        if n_draws < 1:
+            return Chunk(self.state, failure=found)
+        shorter = Chain(replace(self.job, n_draws=n_draws), self.first_state, is_replay=True)
+        return replace(_whole(shorter), failure=found)
 
     def _stretch(self, console: Console) -> Chunk:
         job, setup, draws = self.job, None, []
         deadline = time.monotonic() + self.seconds
         if self.is_tuning and self._tune(console, deadline):
             self.is_tuning, setup = False, Setup(console.samplers(), self.n_adapted, console.version())
+        began, self.seconds_iterating = time.monotonic(), 0.0
         if not self.is_tuning:
             self._run(console, job.n_burnin, deadline)
             if job.n_burnin <= self.iteration < job.n_iterations:
                 draws = self._sample(console, deadline)
         self.state = console.state(self.iteration)
+        overhead = time.monotonic() - began - self.seconds_iterating
+        self.seconds = min(max(_SECONDS, overhead / _OVERHEAD), _MOST_SECONDS)
         return Chunk(self.state, draws, self.is_tuning, setup)
 
     def _tune(self, console: Console, deadline: float) -> bool:
@@ -83,19 +96,22 @@ class Chain:
             console.update(count)
             self.iteration += count
             now = time.monotonic()
-            self.step = max(1, min(8 * self.step, int(count * self.seconds / 4 / max(now - began, 1e-6))))
+            self.seconds_iterating += now - began
+            # A replay goes one iteration at a time, to find the one that fails.
+            if not self.is_replay:
+                per_second = count / max(now - began, 1e-6)
+                self.step = max(1, min(8 * self.step, int(per_second * self.seconds / 4)))
             if now > deadline:
                 return
 
     def _sample(self, console: Console, deadline: float) -> list[FloatArray]:
-        job, began = self.job, time.monotonic()
+        job = self.job
         first, phase = divmod(self.iteration - job.n_burnin, job.n_thin)
         console.stop_tuning()
         # A new monitor restarts the thinning, so a stretch that begins between two draws only runs up to
         # the next. It is still watched, since JAGS draws unobserved leaves only while they are.
         console.watch(self.names, job.n_thin)
-        spent = time.monotonic() - began
-        room = job.n_thin - phase if phase else self.most
+        room = job.n_thin - phase if phase else self.longest_stretch
         self._run(console, min(job.n_iterations, self.iteration + room), deadline, job.n_thin)
         if not phase and self.step >= job.n_thin:
             self._run(console, self.iteration + (job.n_burnin - self.iteration) % job.n_thin, np.inf)
@@ -105,7 +121,6 @@ class Chain:
             if monitor.cells is not None:
                 rows = rows[(slice(None), *np.unravel_index(monitor.cells, rows.shape[1:]))]
             draws.append(rows)
-        self.seconds = max(_SECONDS, spent / _OVERHEAD)
         return draws
 
 
@@ -114,18 +129,31 @@ _ONE_AT_A_TIME = threading.Lock()
 _current: Chain | None = None
 
 
+def _to_the_end(chain: Chain) -> Generator[Chunk, None, None]:
+    while True:
+        yield (chunk := chain.advance())
+        if is_last(chain.job, chunk):
+            return
+
+
+def _whole(chain: Chain) -> Chunk:
+    stretches, setup = [], None
+    for chunk in _to_the_end(chain):
+        stretches += [chunk.draws] if chunk.draws else []
+        setup = setup or chunk.setup
+    return replace(chunk, draws=[np.concatenate(rows) for rows in zip(*stretches, strict=True)], setup=setup)
+
+
+def stretches(job: Job, state: State) -> Generator[Chunk, None, None]:
+    """A chain in the caller's own process."""
+    with _ONE_AT_A_TIME:
+        yield from _to_the_end(Chain(job, state))
+
+
 def run_whole(job: Job, state: State) -> Chunk:
     """A chain from start to end, for executors whose tasks may land on any worker or thread."""
     with _ONE_AT_A_TIME:
-        chain, stretches, setup = Chain(job, state), [], None
-        while True:
-            chunk = chain.advance()
-            stretches += [chunk.draws] if chunk.draws else []
-            setup = setup or chunk.setup
-            if is_last(job, chunk):
-                return replace(
-                    chunk, draws=[np.concatenate(rows) for rows in zip(*stretches, strict=True)], setup=setup
-                )
+        return _whole(Chain(job, state))
 
 
 def is_last(job: Job, chunk: Chunk) -> bool:

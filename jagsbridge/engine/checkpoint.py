@@ -18,34 +18,49 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jagsbridge.engine.records import Chunk, Setup, State
+from jagsbridge.arrays import Values
+from jagsbridge.engine.records import Chunk, Job, Setup, State
 from jagsbridge.engine.run import Run
 from jagsbridge.errors import DataError, warn
 
 _SECONDS_BETWEEN = 1.0
 # Writing may take this share of the time at most.
 _OVERHEAD = 0.02
+# The workers have a stretch in hand, so a short wait for the disk holds nothing up.
+_FREE_SECONDS = 0.2
+_JOB, _INITS = "rewritten model, as another version or machine can make it", "drawn initial values"
 
 
 def digest(*parts: object) -> str:
     """A fingerprint of text, numbers and arrays."""
     found = hashlib.sha256()
     for part in parts:
-        found.update(
-            repr(part.shape).encode() + part.tobytes()
-            if isinstance(part, np.ndarray)
-            else repr(part).encode()
-        )
+        if isinstance(part, np.ndarray):
+            # NaNs differ in their bits.
+            found.update(repr(part.shape).encode() + np.where(np.isnan(part), np.nan, part).tobytes())
+        else:
+            found.update(repr(part).encode())
     return found.hexdigest()
+
+
+def digest_values(values: Values) -> str:
+    return digest(*(part for name in sorted(values) for part in (name, values[name])))
+
+
+def _digest_job(job: Job) -> str:
+    monitors = [part for monitor in job.monitors for part in (monitor.name, monitor.cells, monitor.every)]
+    return digest(job.code, digest_values(job.data), *monitors)
 
 
 class Checkpoint:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
+        if not isinstance(folder, str | os.PathLike):
+            raise ValueError(f"checkpoint must name a folder; it is {folder!r}.")
         self.folder = Path(folder).expanduser()
         # What must be the same for a call to resume, by the name that a refusal gives it.
         self.identity: dict[str, Any] = {}
-        self._written: list[int] = []
-        self._checksums: dict[tuple[int, int], int] = {}
+        # For each chain, the iteration that is on disk and the checksum of each monitor's draws.
+        self._written: dict[int, tuple[int, list[int]]] = {}
         self._due = 0.0
         self._is_failing = False
 
@@ -53,8 +68,18 @@ class Checkpoint:
         path = self.folder / "run.json"
         try:
             return dict(json.loads(path.read_text())) if path.exists() else {}
-        except (ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError) as error:
             raise self._damaged(error) from None
+
+    def holds(self, job: Job) -> bool:
+        return self.recorded().get(_JOB) == _digest_job(job)
+
+    def first_drawn(self, inits: list[Values]) -> list[Values]:
+        """The initial values that the run began with, since a function may give others each time."""
+        listed = [{name: value.tolist() for name, value in chain.items()} for chain in inits]
+        self.identity[_INITS] = text = self.recorded().get(_INITS, json.dumps(listed))
+        chains = [{name: np.array(value) for name, value in chain.items()} for chain in json.loads(text)]
+        return chains if len(chains) == len(inits) else inits
 
     @contextmanager
     def recording(self, run: Run) -> Iterator[None]:
@@ -72,45 +97,46 @@ class Checkpoint:
         except OSError as error:
             raise ValueError(f"Cannot use {self.folder} as a checkpoint folder: {error.strerror}.") from None
         try:
-            self._claim(run)
+            self._compare(run.job)
             self._restore(run)
+            is_new = run.setup is None
             yield
             self._save(run)
+            if is_new and run.failed_to_start:
+                self._clear()
         finally:
             lock.release()
 
     def note(self, run: Run) -> None:
-        if (began := time.monotonic()) >= self._due:
+        began, cpu = time.monotonic(), time.thread_time()
+        if began >= self._due:
             self._save(run)
-            self._due = began + max(_SECONDS_BETWEEN, (time.monotonic() - began) / _OVERHEAD)
+            cost = max(time.thread_time() - cpu, time.monotonic() - began - _FREE_SECONDS)
+            self._due = began + max(_SECONDS_BETWEEN, cost / _OVERHEAD)
 
-    def _claim(self, run: Run) -> None:
-        job = run.job
-        monitors = [part for monitor in job.monitors for part in (monitor.name, monitor.cells, monitor.every)]
-        identity = self.identity | {"jagsbridge version": digest(job.code, *job.data.values(), *monitors)}
-        if recorded := self.recorded():
-            if changed := next((key for key, value in identity.items() if recorded.get(key) != value), None):
-                raise ValueError(
-                    f"The checkpoint {self.folder} holds a run that differs in its {changed}. "
-                    "Make the same call to resume it, or name another folder. Nothing was changed."
-                )
-        elif any(self.folder.glob("chain-*")):
+    def _compare(self, job: Job) -> None:
+        self.identity[_JOB] = _digest_job(job)
+        recorded = self.recorded()
+        changed = [key for key, value in self.identity.items() if recorded and recorded.get(key) != value]
+        if changed:
+            raise ValueError(
+                f"The checkpoint {self.folder} holds a run that differs in its {changed[0]}. "
+                "Make the same call to resume it, or name another folder. Nothing was changed."
+            )
+        if not recorded and any(self.folder.glob("chain-*")):
             raise self._damaged("run.json is missing")
-        else:
-            with self._replacing("run.json") as file:
-                file.write(json.dumps(identity).encode())
 
     def _restore(self, run: Run) -> None:
         for chain in range(len(run.states)):
+            self._written[chain] = 0, [0] * len(run.job.monitors)
             if (path := self.folder / f"chain-{chain}.npz").exists():
                 try:
                     run.add(chain, self._read(run, chain, path))
                 except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
                     raise self._damaged(error) from None
-        self._written = [state.iteration for state in run.states]
 
     def _read(self, run: Run, chain: int, path: Path) -> Chunk:
-        with np.load(path, allow_pickle=False) as stored:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
             notes = json.loads(stored["_notes"].item())
             values = {name: stored[f"_{at}"] for at, name in enumerate(notes["names"])}
             state = State(values, stored["_rng"], notes["iteration"])
@@ -118,49 +144,57 @@ class Checkpoint:
         for at, shape in enumerate(notes["shapes"]):
             size = (run.job.rows(run.job.monitors[at], run.job.draws_by(state.iteration)), *shape)
             draws.append(np.fromfile(self._draws_path(chain, at), count=int(np.prod(size))).reshape(size))
-            self._checksums[chain, at] = zlib.crc32(draws[-1].data)
-            if self._checksums[chain, at] != notes["checksums"][at]:
+            if zlib.crc32(draws[-1].ravel().data) != notes["checksums"][at]:
                 raise ValueError(f"the draws of chain {chain + 1} have changed")
+        self._written[chain] = state.iteration, notes["checksums"]
         return Chunk(state, draws, setup=Setup(**notes["setup"]))
 
     def _save(self, run: Run) -> None:
         try:
             for chain, state in enumerate(run.states):
-                if state.iteration > self._written[chain] and run.setup:
+                if state.iteration > self._written[chain][0] and run.setup:
                     self._write(run, chain, run.setup)
             self._is_failing = False
         except OSError as error:
             if not self._is_failing:
                 warn(
-                    f"Cannot write the checkpoint {self.folder}: {error.strerror}. Sampling goes on, in memory."
+                    f"Cannot write the checkpoint {self.folder}: {error.strerror}. "
+                    "Sampling goes on, in memory."
                 )
             self._is_failing = True
 
     def _write(self, run: Run, chain: int, setup: Setup) -> None:
-        job, state, checksums = run.job, run.states[chain], {}
+        if not (self.folder / "run.json").exists():
+            with self._replacing("run.json") as file:
+                file.write(json.dumps(self.identity).encode())
+        job, state = run.job, run.states[chain]
+        written, earlier = self._written[chain]
+        checksums = list(earlier)
         for at, (monitor, store) in enumerate(zip(job.monitors, run.draws, strict=False)):
-            start, stop = (
-                job.rows(monitor, job.draws_by(end)) for end in (self._written[chain], state.iteration)
-            )
-            fresh = store[chain, start:stop].tobytes()
+            start, stop = (job.rows(monitor, job.draws_by(end)) for end in (written, state.iteration))
+            fresh = store[chain, start:stop].ravel().data
             with self._draws_path(chain, at).open("ab") as file:
                 # A kill or a full disk may have left bytes that no state file counts.
                 file.truncate(store[chain, :start].nbytes)
                 file.write(fresh)
                 _flush(file)
-            checksums[chain, at] = zlib.crc32(fresh, self._checksums.get((chain, at), 0))
+            checksums[at] = zlib.crc32(fresh, earlier[at])
         notes = {
             "iteration": state.iteration,
             "names": list(state.values),
             "shapes": [store.shape[2:] for store in run.draws],
-            "checksums": list(checksums.values()),
+            "checksums": checksums,
             "setup": asdict(setup),
         }
         arrays: dict[str, Any] = {f"_{at}": value for at, value in enumerate(state.values.values())}
         with self._replacing(f"chain-{chain}.npz") as file:
             np.savez(file, _notes=json.dumps(notes), _rng=state.rng, **arrays)
-        self._checksums |= checksums
-        self._written[chain] = state.iteration
+        self._written[chain] = state.iteration, checksums
+
+    def _clear(self) -> None:
+        """Forget the chains that did start, so that the folder is free for a corrected call."""
+        for path in [*self.folder.glob("chain-*"), self.folder / "run.json"]:
+            path.unlink(missing_ok=True)
 
     def _draws_path(self, chain: int, monitor: int) -> Path:
         return self.folder / f"chain-{chain}-{monitor}.draws"

@@ -2,23 +2,47 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from jagsbridge.engine.run import Run
 
 
+class _NoBar(AbstractContextManager):
+    """Spares a silent run the import of tqdm."""
+
+    n = 0
+
+    def update(self, n: int = 1) -> None:
+        pass
+
+    def set_description_str(self, description: str, refresh: bool) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+
+def _is_watched() -> bool:
+    # Loggers stand in for stderr with objects that only write.
+    return "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", lambda: False)()
+
+
 def new_bar(wanted: bool | None, total: int, description: str, initial: int = 0) -> Any:
-    """A tqdm bar, or None. Unasked, it shows only where a person watches."""
-    if not (
-        wanted or (wanted is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())))
-    ):
-        return None
+    """Unasked, the bar shows only where a person watches."""
+    if not (_is_watched() if wanted is None else wanted):
+        return _NoBar()
     from tqdm import tqdm
 
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
     return tqdm(
-        total=total, initial=initial, desc=description, bar_format=layout, leave=bool(wanted), miniters=0
+        total=total,
+        initial=initial,
+        desc=description,
+        bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left",
+        leave=bool(wanted),
+        miniters=0,
+        # Chains report in bursts, so a shorter average would make the time left jump about.
+        smoothing=0.05,
     )
 
 
@@ -27,17 +51,11 @@ def progress_bar(run: Run, wanted: bool | None) -> Iterator[Callable[[bool], Non
     def done() -> int:
         return sum(state.iteration for state in run.states)
 
-    bar = new_bar(wanted, run.job.n_iterations * len(run.states), "Compiling", done())
-
     def report(is_tuning: bool) -> None:
-        if bar is not None:
-            started = [state.iteration for state in run.states if state.iteration]
-            phase = "Burning in" if min(started, default=0) < run.job.n_burnin else "Sampling"
-            bar.set_description_str("Tuning" if is_tuning else phase, refresh=False)
-            bar.update(done() - bar.n)
+        started = [state.iteration for state in run.states if state.iteration]
+        phase = "Burning in" if min(started, default=0) < run.job.n_burnin else "Sampling"
+        bar.set_description_str("Tuning" if is_tuning else phase, refresh=False)
+        bar.update(done() - bar.n)
 
-    try:
+    with new_bar(wanted, run.job.n_iterations * len(run.states), "Compiling", done()) as bar:
         yield report
-    finally:
-        if bar is not None:
-            bar.close()

@@ -83,5 +83,5 @@ class Chunk:
 
 
 def seeded_stream(seed: np.random.SeedSequence) -> FloatArray:
-    """A whole Mersenne Twister state. JAGS's own seeds have only 31 bits, so among many chains two would meet."""
+    """A whole Mersenne Twister state. JAGS's seeds have 31 bits, so among many chains two would meet."""
     return np.concatenate([[624.0], seed.generate_state(624) >> 1])

@@ -31,10 +31,21 @@ class Run:
         self.states[chain] = chunk.state
         self.setup = self.setup or chunk.setup
 
+    @property
+    def failed_to_start(self) -> bool:
+        return self.failure is not None and self.failure.stage in ("compiling", "starting")
+
+    def unfinished(self) -> list[int]:
+        end = self.job.n_iterations
+        return [chain for chain, state in enumerate(self.states) if not 0 < state.iteration == end]
+
     def usable(self) -> tuple[list[int], int]:
-        """The chains and the common length that hold the most draws, when a run is cut short."""
+        """The chains to keep, and their common length. They differ when a run is cut short."""
         counts = np.array([self.job.draws_by(state.iteration) for state in self.states])
-        length = max(sorted(counts), key=lambda count: count * (counts >= count).sum())
+        lengths = np.sort(counts)
+        totals = lengths * np.arange(len(counts), 0, -1)
+        # An extension needs every chain. Otherwise one is left out only if it would cost most of the draws.
+        length = lengths[0] if self.job.first_draw else lengths[totals >= totals.max() / 2][0]
         return np.flatnonzero(counts >= length).tolist(), int(length)
 
     def trimmed(self) -> list[FloatArray]:

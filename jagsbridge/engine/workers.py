@@ -1,27 +1,44 @@
 """Worker processes that stay warm between calls."""
 
 import math
-import multiprocessing
+import multiprocessing.resource_tracker
+import multiprocessing.util
 import os
+import signal
 import threading
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Executor
-from contextlib import contextmanager
+from functools import cache
 
 import loky
 
 from jagsbridge.engine.chain import prepare_worker
+
+# Each worker has an executor to itself, so that a chain returns to the process that holds it,
+# and a crash breaks no other chain's.
+type Worker = loky.ProcessPoolExecutor
 
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # loky replaces a worker that has grown by 300 MB, which would lose the chain that it holds.
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
 }
-_lock = threading.Lock()
-# Each worker has an executor to itself, so that a chain returns to the process that holds it,
-# and a crash breaks no other chain's.
-_idle: list[Executor] = []
-os.register_at_fork(after_in_child=_idle.clear)
+
+
+class _Pool:
+    """The idle workers of one process."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.idle: list[Worker] = []
+        # A child of multiprocessing waits for its own children before any other exit handler runs.
+        multiprocessing.util.Finalize(None, stop_idle, exitpriority=100)
+
+
+@cache
+def _pool() -> _Pool:
+    return _Pool()
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def usable_cores() -> int:
@@ -40,54 +57,45 @@ def worker_count(n_chains: int, n_jobs: int | None) -> int:
     return math.ceil(n_chains / max(1, n_chains // usable_cores()))
 
 
-def _new_worker() -> Executor:
-    worker: Executor = loky.ProcessPoolExecutor(
+def new_worker() -> Worker:
+    worker = loky.ProcessPoolExecutor(
         1, initializer=prepare_worker, initargs=(os.getpid(),), env=_ENVIRONMENT
     )
-    worker.submit(os.getpid)
+    # A process inherits blocked signals, which spares it Ctrl-C while it boots. The first start of the
+    # resource tracker would unblock them.
+    multiprocessing.resource_tracker.ensure_running()
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        worker.submit(os.getpid)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     return worker
 
 
 def warm_up(count: int) -> None:
     """Have workers start now, while the caller reads the model."""
-    with _lock:
-        _idle.extend(_new_worker() for _ in range(count - len(_idle)) if can_start_workers())
+    pool = _pool()
+    with pool.lock:
+        pool.idle.extend(new_worker() for _ in range(count - len(pool.idle)))
 
 
-def _living_worker() -> Executor:
-    while True:
-        with _lock:
-            if not _idle:
-                return _new_worker()
-            worker = _idle.pop()
-        try:
-            worker.submit(os.getpid).result()
-        except BrokenExecutor:
-            stop(worker)
-        except BaseException:
-            stop(worker)
-            raise
-        else:
-            return worker
+def take() -> Worker:
+    """A worker, which may have died while it was idle."""
+    pool = _pool()
+    with pool.lock:
+        return pool.idle.pop() if pool.idle else new_worker()
 
 
-def stop(worker: Executor) -> None:
-    worker.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
+def give_back(worker: Worker) -> None:
+    _pool().idle.append(worker)
+
+
+def stop(worker: Worker) -> None:
+    worker.shutdown(wait=True, kill_workers=True)
 
 
 def stop_idle() -> None:
-    with _lock:
-        while _idle:
-            stop(_idle.pop())
-
-
-@contextmanager
-def leased(count: int) -> Iterator[list[Executor]]:
-    """Workers for one run. Those still in the list at the end are kept warm."""
-    workers: list[Executor] = []
-    try:
-        workers.extend(_living_worker() for _ in range(count))
-        yield workers
-    finally:
-        with _lock:
-            _idle.extend(workers)
+    pool = _pool()
+    with pool.lock:
+        while pool.idle:
+            stop(pool.idle.pop())

@@ -43,8 +43,11 @@ class Record:
     def n_draws(self) -> int:
         return self.posterior.sizes["draw"]
 
+    def marked_short(self, cause: str) -> "Record":
+        return replace(self, posterior=self.posterior.assign_attrs(cut_short=cause), cut_short=cause)
+
     def thinned(self, start: int, step: int) -> "Record":
-        """Every `step`th draw (a power of two) from about `start` on, with the settings that would have given them."""
+        """Every `step`th draw (a power of two) from about `start` on, with settings to match."""
         every, settings = self.hidden_every, self.settings
         start -= start % every
         posterior = self.posterior.isel(draw=slice(start, None, step)).copy(deep=True)
@@ -67,6 +70,7 @@ class Record:
         posterior = xr.concat(
             [self.posterior, later.posterior], "draw", join="override", combine_attrs="override"
         )
+        posterior.attrs = later.posterior.attrs
         return replace(
             later,
             posterior=posterior.assign_coords(draw=np.arange(posterior.sizes["draw"])),

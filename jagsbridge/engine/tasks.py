@@ -1,0 +1,81 @@
+"""Calls under way, in workers of our own or on the user's executor."""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from dataclasses import dataclass
+from typing import Any
+
+from jagsbridge.engine import workers
+
+_SECONDS_TO_WIND_DOWN = 1.0
+
+
+@dataclass(frozen=True)
+class Lost:
+    """In place of a result, when the process that ran the call is gone."""
+
+    cause: str
+
+
+class Tasks:
+    """The calls with one key go to one worker of our own, until the key is released."""
+
+    def __init__(self, executor: Any = None) -> None:
+        self._executor = executor
+        self._held: dict[int, workers.Worker] = {}
+        self._active: dict[Future[Any], int] = {}
+        # A worker may have died while it was idle, so its first call gets a second try.
+        self._retries: dict[int, Callable[[], Any]] = {}
+        self._deadline: float | None = None
+
+    def start(self, key: int, call: Callable[[], Any]) -> None:
+        if self._executor is None and key not in self._held:
+            self._held[key], self._retries[key] = workers.take(), call
+        try:
+            future = self._held.get(key, self._executor).submit(call)
+        except Exception as error:
+            future = Future()
+            future.set_exception(error)
+        self._active[future] = key
+
+    def release(self, key: int) -> None:
+        if key in self._held:
+            workers.give_back(self._held.pop(key))
+
+    def wind_down(self) -> None:
+        """End `results` soon, even if calls are still running."""
+        self._deadline = self._deadline or time.monotonic() + _SECONDS_TO_WIND_DOWN
+
+    def results(self) -> Iterator[tuple[int, Any]]:
+        """Each key and result as it comes, for as long as calls are under way."""
+        while self._active and (self._deadline is None or time.monotonic() < self._deadline):
+            # Dask's cancelled futures, and Ctrl-C in some threads, do not wake an endless wait.
+            wait(self._active, timeout=0.2, return_when=FIRST_COMPLETED)
+            for future in [future for future in self._active if future.done()]:
+                key = self._active.pop(future)
+                result, retry = self._result(future), self._retries.pop(key, None)
+                if isinstance(result, Lost) and key in self._held:
+                    workers.stop(self._held.pop(key))
+                    if retry:
+                        self._held[key] = workers.new_worker()
+                        self.start(key, retry)
+                        continue
+                yield key, result
+
+    def close(self) -> None:
+        for future in self._active:
+            if self._executor is not None:
+                future.cancel()
+        # JAGS cannot be interrupted in the middle of an update.
+        while self._held:
+            workers.stop(self._held.popitem()[1])
+
+    def _result(self, future: Future[Any]) -> Any:
+        try:
+            return future.result()
+        except Exception as error:
+            # Each kind of executor has its own error for a lost worker.
+            if self._executor is None and not isinstance(error, BrokenExecutor | MemoryError):
+                raise
+            return Lost(f"{type(error).__name__}: {' '.join(str(error).split())}")

@@ -1,0 +1,74 @@
+import datetime as dt
+import pickle
+import shutil
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import jagsbridge as jb
+
+pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+
+MEANS = "model { t ~ dgamma(2, 2); for (i in 1:N) { m[i] ~ dnorm(0, t); y[i] ~ dnorm(m[i], 1) } }"
+LABELS = [
+    pd.Index(["a/b", "é", "ID 7"]),
+    pd.Index([10, 2, 2**62]),
+    pd.Index([0.5, 1.5, -1]),
+    pd.Index([3, 1, 2], dtype="Int64"),
+    pd.Index([dt.date(2020, 1, 1), Decimal("1.10"), "x"]),
+    pd.CategoricalIndex(["low", "high", "mid"], ["low", "mid", "high"], ordered=True),
+    pd.date_range("2020-03-28", periods=3, tz="Europe/London"),
+    pd.period_range("2020-01", periods=3, freq="M"),
+    pd.timedelta_range("1h", periods=3),
+    pd.interval_range(0, 3),
+    pd.MultiIndex.from_tuples([("n", 1), ("n", 2), ("s", 1)], names=["side", "plot"]),
+]
+
+
+def assert_alike(copy, fit):
+    assert str(copy) == str(fit)
+    assert (copy.settings, copy.explain()) == (fit.settings, fit.explain())
+    xr.testing.assert_identical(copy.log_likelihood(), fit.log_likelihood())
+    xr.testing.assert_identical(copy.predict(), fit.predict())
+    pd.testing.assert_frame_equal(copy.update(10).to_dataframe(), fit.update(10).to_dataframe())
+
+
+@pytest.mark.parametrize("labels", LABELS, ids=lambda labels: f"{type(labels).__name__}-{labels.dtype}")
+def test_a_loaded_fit_does_all_that_the_original_does(labels, tmp_path):
+    fit = jb.jags({"y": pd.Series([1.0, np.nan, -1], labels)}, "m", model_code=MEANS, n_iter=600, seed=2**70)
+    fit.save(tmp_path / "fit.nc")
+    loaded = jb.load(tmp_path / "fit.nc")
+    xr.testing.assert_identical(loaded.idata, fit.idata)
+    assert_alike(loaded, fit)
+
+
+def test_a_pickled_fit_does_too(example):
+    fit = jb.jags(*example("regression"), seed=1)
+    assert_alike(pickle.loads(pickle.dumps(fit)), fit)
+
+
+def test_another_process_updates_a_fit_whose_model_file_is_gone(example, tmp_path):
+    data, params, model = example("growth")
+    fit = jb.jags(data, params, shutil.copy(model, tmp_path), n_iter=6000, seed=1)
+    (tmp_path / model.name).unlink()
+    fit.save(tmp_path / "fit.nc")
+    code = "import jagsbridge as jb; jb.load('fit.nc').update(300).save('fit.nc')"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert jb.load(tmp_path / "fit.nc").to_dataframe().equals(fit.update(300).to_dataframe())
+
+
+def test_a_file_of_format_1_opens_whole_and_updates():
+    fit = jb.load(Path(__file__).with_name("format-1.nc"))
+    assert list(fit.summary().index) == ["m[north]", "m[south]", "deviance"]
+    assert (fit.seed, fit.settings.n_iter) == (1, 400) and "Coding of side: north = 1" in str(fit)
+    total = fit.log_likelihood()["y"].values.sum(axis=-1)
+    np.testing.assert_allclose(-2 * total, fit.idata.posterior["deviance"])
+    # Two observations of unit precision on each side, 1 and 2 or -3 and -3, and a prior of N(0, 1).
+    means = fit.update(4000).summary()["mean"]
+    assert list(means[:2]) == pytest.approx([1, -2], abs=0.03)

@@ -1,0 +1,134 @@
+"""update, autojags and the limits of memory."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import jagsbridge as jb
+from jagsbridge import memory
+from jagsbridge.posterior import keeping
+
+GIBBS = "model { m ~ dnorm(0, t); t ~ dgamma(2, 2); y ~ dnorm(m, 1) }"
+# Single-site updates move along the ridge a + b = 0 in steps of about 0.1. Marginally, a is N(0, 1/2).
+RIDGE = "model { a ~ dt(0, 1, 1000); b ~ dt(0, 1, 1000); y ~ dnorm(a + b, 200) }"
+
+
+def gibbs(params="m t", **settings):
+    return jb.jags({"y": 1}, params, model_code=GIBBS, seed=1, n_burnin=100, optimize=False, **settings)
+
+
+def test_update_gives_the_draws_of_one_longer_run_and_leaves_the_old_fit():
+    short = gibbs(n_iter=1000, n_thin=3)
+    longer, whole = short.update(300).update(600), gibbs(n_iter=1900, n_thin=3)
+    assert longer.to_dataframe().equals(whole.to_dataframe())
+    assert longer.settings == whole.settings
+    assert len(short.to_dataframe()) == 900
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_hidden_draws_stay_with_their_iterations_as_updates_thin_them(monkeypatch, optimize):
+    monkeypatch.setattr(keeping, "HIDDEN_BYTES", 20_000)
+    fit = jb.jags({"y": 1}, "deviance", model_code=GIBBS, seed=1, n_iter=802, optimize=optimize)
+    for n_iter in (333, 1001):
+        fit = fit.update(n_iter)
+        with pytest.warns(jb.JagsBridgeWarning, match="only 1 draw in"):
+            pointwise = fit.log_likelihood()["y"]
+        np.testing.assert_allclose(
+            -2 * pointwise, fit.idata.posterior["deviance"].sel(draw=pointwise["draw"])
+        )
+    assert pointwise.sizes["draw"] < 1735 / 2
+
+
+def test_an_update_of_a_rewritten_model_has_the_same_posterior(example):
+    fit = jb.jags(*example("regression"), seed=1).update(4000)
+    later = fit.idata.posterior.isel(draw=slice(1000, None))
+    assert [later[name].mean() for name in "ab"] == pytest.approx([11.7556, -1.2167], abs=0.04)
+    assert later["deviance"].mean() == pytest.approx(36.4, abs=0.3)
+
+
+def test_an_update_of_a_model_with_no_data_draws_afresh():
+    draws = jb.jags({}, "x", model_code="model { x ~ dnorm(0, 1) }", seed=1).update(1000).to_dataframe()
+    assert draws["x"].nunique() == 6000
+
+
+def test_autojags_runs_until_the_targets_hold_in_bounded_memory():
+    fit = jb.autojags({"y": 0}, "a b", model_code=RIDGE, seed=1, optimize=False)
+    table, settings = fit.summary(), fit.settings
+    assert table["r_hat"].max() <= 1.01 and table[["ess_bulk", "ess_tail"]].min(axis=None) >= 400
+    assert table.loc["a", "sd"] == pytest.approx(0.5**0.5, rel=0.1)
+    assert settings.n_iter > 20_000
+    assert fit.idata.posterior.sizes["draw"] == pytest.approx(settings.n_draws, abs=2)
+    assert settings.n_draws <= 4000
+
+
+def test_autojags_discards_an_early_stretch_that_had_not_converged():
+    inits = [{"a": far, "b": -far} for far in (-25, 20, 25)]
+    fit = jb.autojags(
+        {"y": 0}, "a", model_code=RIDGE, inits=inits, n_burnin=0, n_adapt=0, seed=1, optimize=False
+    )
+    assert fit.settings.n_burnin > 0 and fit.to_dataframe()["a"].abs().max() < 4
+
+
+def test_autojags_stops_at_once_when_it_can_and_allows_a_long_burn_in():
+    fit = jb.autojags(
+        {"y": 7}, "p", model_code="model { p ~ dbeta(1, 1); y ~ dbin(p, 20) }", n_burnin=5000, seed=1
+    )
+    assert fit.settings.n_iter == 6000
+    assert stats.kstest(fit.to_dataframe()["p"], stats.beta(8, 14).cdf).pvalue > 0.001
+
+
+@pytest.mark.parametrize("max_iter", [8, 3000])
+def test_autojags_warns_at_max_iter(max_iter):
+    with pytest.warns(jb.ConvergenceWarning, match="stopped at max_iter"):
+        fit = jb.autojags({"y": 0}, "a", model_code=RIDGE, seed=1, optimize=False, max_iter=max_iter)
+    assert fit.settings.n_iter == max_iter
+
+
+def test_autojags_names_a_wrong_argument():
+    with pytest.raises(TypeError, match="Did you mean `n_burnin`"):
+        jb.autojags({"y": 1}, "m", model_code=GIBBS, nburnin=10)
+    with pytest.raises(ValueError, match="rhat must be above 1"):
+        jb.autojags({"y": 1}, "m", model_code=GIBBS, rhat=0.99)
+
+
+def test_an_update_that_cannot_fit_in_memory_is_refused(monkeypatch):
+    fit = gibbs()
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1e8)
+    with pytest.raises(ValueError, match="times fewer draws"):
+        fit.update(1e8)
+
+
+def test_the_size_of_a_model_that_only_jags_can_follow_is_found_by_trial(monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1e8)
+    code = "model { for (i in 1:1000) { x[i] ~ dbetabin(1, 1, 5) } }"
+    with pytest.raises(ValueError, match=r"take 2\.40 GB.*n_thin="):
+        jb.jags({}, "x", model_code=code, modules="mix", n_iter=2e5, n_thin=1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_under_a_memory_cap_the_suggested_thinning_works_and_the_peak_is_bounded():
+    code = """if True:
+        import re, resource, psutil, jagsbridge as jb
+        model = "model { m ~ dnorm(0, 1); y ~ dnorm(m, 1); for (i in 1:2000) { mu[i] <- m * i } }"
+        call = dict(data={"y": 1}, params="mu", model_code=model, n_burnin=0, seed=1)
+        jb.jags(**call, n_iter=300)
+        before = psutil.Process().memory_info()
+        resource.setrlimit(resource.RLIMIT_AS, (before.vms + 500_000_000, resource.RLIM_INFINITY))
+        try:
+            jb.jags(**call, n_iter=12_000, n_thin=1)
+        except ValueError as error:
+            print(error)
+            n_thin = int(re.search(r"n_thin=(\\d+)", str(error))[1])
+        for optimize in (True, False):
+            kept = jb.jags(**call, n_iter=12_000, n_thin=n_thin, optimize=optimize).idata.posterior.nbytes
+        peak = 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+        print((peak - before.rss) / kept)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.stderr == ""
+    refusal, ratio = done.stdout.splitlines()
+    assert "would take 0.58 GB" in refusal
+    assert float(ratio) < 2.5
