@@ -52,32 +52,37 @@ def published(path: Path, script: Script) -> pd.DataFrame:
     return figures.to_frame(script.params[0]).T if isinstance(figures, pd.Series) else figures
 
 
-def errors_in_sds(path: Path, way: str, seed: int) -> pd.Series:
+def compared(path: Path, way: str, seed: int, longer: int) -> pd.DataFrame:
+    """The summary of the published nodes, with each mean's error in published standard deviations."""
     script = read_script(path)
     fit = jb.jags(
         script.data,
         script.params,
         script.model,
         n_chains=2,
-        n_iter=script.n_burnin + script.n_kept,
-        n_burnin=script.n_burnin,
+        n_iter=longer * (script.n_burnin + script.n_kept),
+        n_burnin=longer * script.n_burnin,
         inits=None if way == "no-inits" else script.inits,
         optimize=way != "plain",
         seed=seed,
         progress=False,
     )
     expected = published(path, script)
-    gaps = (fit.summary()["mean"].reindex(expected.index) - expected["Mean"]).abs()
+    summary = fit.summary().reindex(expected.index)
+    gaps = (summary["mean"] - expected["Mean"]).abs()
     # A constant node has no spread to measure by, and a node that the fit lacks is infinitely wrong.
-    return (gaps / expected["SD"].clip(lower=1e-6)).fillna(np.inf)
+    return summary.assign(error=(gaps / expected["SD"].clip(lower=1e-6)).fillna(np.inf))
 
 
-def verdict(path: Path, way: str, seed: int) -> tuple[bool, str]:
+def verdict(path: Path, way: str, seed: int, longer: int) -> tuple[bool, str]:
     try:
-        errors = errors_in_sds(path, way, seed)
+        table = compared(path, way, seed, longer)
     except jb.JagsBridgeError as error:
         return False, str(error)
-    return errors.max() <= TOLERANCE, f"{errors.max():.3f} sd at {errors.idxmax()}"
+    worst = table.loc[table["error"].idxmax()]
+    return worst[
+        "error"
+    ] <= TOLERANCE, f"{worst['error']:.3f} sd at {worst.name}, ESS {worst['ess_bulk']:.0f}"
 
 
 def main() -> int:
@@ -86,16 +91,17 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", default=[""], help="the starts of names, such as rats/test2")
     parser.add_argument("--ways", nargs="+", default=WAYS, choices=WAYS)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--longer", type=int, default=1, help="multiplies each script's iterations")
     options = parser.parse_args()
     scripts = {f"{path.parent.name}/{path.stem}": path for path in options.folder.glob("*/test*.cmd")}
     chosen = sorted(name for name in scripts if name.startswith(tuple(options.only)))
     if not chosen:
         parser.error(f"{options.folder} has no such test scripts")
-    warnings.simplefilter("ignore", jb.ConvergenceWarning)
+    warnings.simplefilter("ignore", jb.JagsBridgeWarning)
     passes = []
     for name in chosen:
         for way in options.ways:
-            passed, detail = verdict(scripts[name], way, options.seed)
+            passed, detail = verdict(scripts[name], way, options.seed, options.longer)
             passes.append(passed)
             print(f"{'ok' if passed else 'FAIL':5}{name:15}{way:11}{detail}", flush=True)
     print(f"{sum(passes)} of {len(passes)} runs are within {TOLERANCE} sd.")

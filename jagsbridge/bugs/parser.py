@@ -76,7 +76,7 @@ class _Build(Transformer[Token, Program]):
                 operands = [Call(last, tuple(operands))]
             operands.append(right)
             last = operator
-        return Call(last, tuple(operands)) if last else left
+        return Call(last, tuple(operands))
 
     def negation(self, _: Token, operand: Expression) -> Call:
         return Call("neg", (operand,))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -89,31 +90,41 @@ def inputs_of(relation: Relation) -> tuple[Expression, ...]:
     """The expressions on the right-hand side."""
     if isinstance(relation, Deterministic):
         return (relation.expression,)
-    return (*relation.arguments, *(bound for bound in (relation.lower, relation.upper) if bound))
+    return (*relation.arguments, *filter(None, (relation.lower, relation.upper)))
 
 
 def children_of(expression: Expression) -> tuple[Expression, ...]:
     match expression:
         case Name(_, subscripts):
-            return tuple(subscript for subscript in subscripts if subscript)
+            return tuple(filter(None, subscripts))
         case Call(_, arguments):
             return arguments
     return ()
 
 
-def walk(*expressions: Expression) -> Iterator[Expression]:
+def walk(*expressions: Expression) -> list[Expression]:
     """Every part of the expressions, subscripts included."""
-    pending = list(reversed(expressions))
-    while pending:
-        yield (expression := pending.pop())
-        pending.extend(reversed(children_of(expression)))
+    parts: list[Expression] = []
+    _collect(expressions, parts)
+    return parts
+
+
+def _collect(expressions: Iterable[Expression | None], parts: list[Expression]) -> None:
+    # Every pass comes through here, so it does without generators and `children_of`.
+    for expression in expressions:
+        if expression is not None:
+            parts.append(expression)
+            if isinstance(expression, Call):
+                _collect(expression.arguments, parts)
+            elif isinstance(expression, Name) and expression.subscripts:
+                _collect(expression.subscripts, parts)
 
 
 def names_in(*expressions: Expression) -> set[str]:
     return {part.text for part in walk(*expressions) if isinstance(part, Name)}
 
 
-def parts_of(relation: Relation, loops: tuple[Loop, ...] = ()) -> Iterator[Expression]:
+def parts_of(relation: Relation, loops: tuple[Loop, ...] = ()) -> list[Expression]:
     return walk(relation.target, *inputs_of(relation), *(loop.values for loop in loops))
 
 
@@ -123,8 +134,11 @@ def calls_in(relation: Relation, loops: tuple[Loop, ...] = ()) -> Iterator[Call]
 
 def free_names(relation: Relation, loops: tuple[Loop, ...]) -> set[str]:
     """The variables that a relation and its loops mention, without the counters."""
-    mentioned = {part.text for part in parts_of(relation, loops) if isinstance(part, Name)}
-    return mentioned - {loop.counter for loop in loops}
+    names = names_in(relation.target, *inputs_of(relation))
+    # From the inside out, since `for (n in 1:n)` takes its limit from the variable.
+    for loop in reversed(loops):
+        names = names - {loop.counter} | names_in(loop.values)
+    return names
 
 
 def variables_in(program: Program) -> set[str]:
@@ -191,11 +205,11 @@ def map_names(expression: Expression, change: Callable[[Name], Expression]) -> E
 
 def map_statement[S: Statement](statement: S, change: Callable[[Name], Expression]) -> S:
     """The statement with `change` applied to every name in it. Targets must remain names."""
-    changes: dict[str, object] = {}
+    changes: dict[str, Any] = {}
     for key, value in vars(statement).items():
         if isinstance(value, Number | Name | Call):
             changes[key] = map_names(value, change)
         elif isinstance(value, tuple):
-            apply = map_statement if key == "body" else map_names
+            apply: Any = map_statement if key == "body" else map_names
             changes[key] = tuple(apply(part, change) for part in value)
-    return replace(statement, **changes)  # type: ignore[arg-type]
+    return replace(statement, **changes)

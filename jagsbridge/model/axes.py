@@ -20,8 +20,8 @@ from jagsbridge.bugs.tree import (
     children_of,
     inputs_of,
     names_in,
+    parts_of,
     relations_in,
-    walk,
 )
 from jagsbridge.data.variable import Variable
 from jagsbridge.model.order import components
@@ -55,7 +55,7 @@ class Axes:
         ties: list[tuple[Expression | None, list[Axis]]] = []
         for relation, loops in relations_in(self.program.data + self.program.model):
             counted: dict[str, tuple[Loop, list[Axis]]] = {loop.counter: (loop, []) for loop in loops}
-            parts = list(walk(relation.target, *inputs_of(relation)))
+            parts = parts_of(relation)
             for reference in (part for part in parts if isinstance(part, Name)):
                 for position, subscript in enumerate(reference.subscripts):
                     axis = (reference.text, position)

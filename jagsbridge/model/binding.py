@@ -34,7 +34,8 @@ def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: 
         if before.graph is None:
             if random_relations(program.data):
                 raise ModelError(
-                    f"The data block cannot be run once for all chains: {before.obstacle}. Make these data in Python."
+                    f"The data block cannot be run once for all chains: {before.obstacle}. Make these data "
+                    "in Python."
                 )
             return replace(before, program=program)
         check_structure(before)
@@ -75,7 +76,8 @@ def _unrolled(model: Model) -> Model:
         raise bad_index_error(model, index) from None
     except TooLarge as size:
         raise ModelError(
-            f"{model.source.at(size.line)}: this makes {size.cells:,.0f} nodes, and the limit is {MAX_CELLS:,}, "
-            "since JAGS would run out of memory or crash. Check the loop limits and the subscripts."
+            f"{model.source.at(size.line)}: this makes {size.cells:,.0f} nodes, and the limit is "
+            f"{MAX_CELLS:,}, since JAGS would run out of memory or crash. Check the loop limits and the "
+            "subscripts."
         ) from None
     return replace(model, graph=graph)

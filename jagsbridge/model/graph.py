@@ -22,7 +22,7 @@ class Graph:
     # The data and all that follows from the data alone, as one draw.
     known: Values
     blocks: list[Block]
-    # Cells that count as informative whatever depends on them: in a rewritten model, the original's parameters.
+    # Cells that always count as informative: in a rewritten model, the original's parameters.
     anchors: Mapping[str, IntArray] = field(default_factory=dict)
 
     @cached_property
@@ -112,7 +112,7 @@ class Graph:
         return Scope(self.shapes, self.known if values is None else values, block)
 
     def complete(self, given: Mapping[str, FloatArray], wanted: Collection[str] | None = None) -> Values:
-        """Add the deterministic variables (all, or those that `wanted` needs) to values of the stochastic ones."""
+        """Add the deterministic variables (all, or those that `wanted` needs) to the stochastic ones."""
         values = self.known | dict(given)
         owned: set[str] = set()
         for stage in _leading_to(self.formulas, wanted):

@@ -48,10 +48,13 @@ def _call(function: Callable[..., Any], chain: int, rng: Generator) -> Any:
 
 def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Values:
     nodes, values = targets_in(model.program.model), {}
+    if model.graph:
+        nodes &= model.graph.shapes.keys()
     for name in inputs:
         if name in (".RNG.seed", ".RNG.state"):
             warn(
-                f"`{name}` in the initial values is ignored. Pass `seed=`, which gives each chain its own stream."
+                f"`{name}` in the initial values is ignored. Pass `seed=`, which gives each chain its own "
+                "stream."
             )
         elif name in nodes:
             values[name] = _fitted(model, name, inputs[name], context) if model.graph else inputs[name].values
@@ -82,7 +85,8 @@ def _fitted(model: Model, name: str, variable: Variable, context: str) -> FloatA
     fixed = graph.marks([*graph.observed, *(block for block in graph.blocks if not block.is_random)])[name]
     if (cells := np.flatnonzero(fixed & ~np.isnan(values) & (values != graph.known[name][0]))).size:
         raise DataError(
-            f"{context}`{name}` has a value{model.within(name, cells[0])}, where it is observed or computed. "
-            f"Only unobserved nodes defined with `~` take one: leave it out, or put NaN.{model.others(name, cells)}"
+            f"{context}`{name}` has a value{model.within(name, cells[0])}, where it is observed or "
+            "computed. Only unobserved nodes defined with `~` take one: leave it out, or put NaN."
+            f"{model.others(name, cells)}"
         )
     return np.where(graph.marks(graph.latent)[name], values, np.nan).reshape(shape)

@@ -115,6 +115,8 @@ class Stage:
 
 
 def stages_of(blocks: Sequence[Block]) -> list[Stage]:
+    if len(blocks) < 2:
+        return [Stage(blocks)] if blocks else []
     by_name: dict[str, list[Block]] = defaultdict(list)
     for block in blocks:
         by_name[block.name].append(block)

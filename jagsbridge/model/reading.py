@@ -11,7 +11,6 @@ from jagsbridge.bugs.tree import (
     Name,
     Program,
     childless,
-    map_names,
     map_statement,
     random_relations,
     variables_in,
@@ -60,12 +59,12 @@ def program_of(source: Source) -> Program:
     return Program(
         tuple(map_statement(statement, rename) for statement in program.model),
         tuple(map_statement(statement, rename) for statement in program.data),
-        tuple(map_names(declared, rename) for declared in program.declarations),  # type: ignore[misc]
+        tuple(map(rename, program.declarations)),
     )
 
 
 def _listings(source: Source, program: Program) -> tuple[list[Listing], list[Listing]]:
-    """The data and the initial values that a WinBUGS file keeps after its model. Often no heading marks which is which."""
+    """The data and the initial values after a WinBUGS model, where often no heading says which is which."""
     _, text = parse(source)
     if not text:
         return [], []

@@ -14,15 +14,18 @@ from numpy.random import Generator
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.model.distribution import per_instance
 from jagsbridge.model.evaluate import Block, Scope
+from jagsbridge.model.forest import Forest
 from jagsbridge.model.graph import Graph, inputs_to
 
 _ROUNDS_WITHOUT_GAIN = 80
+# Choosing paths costs the square of this.
+_MOST_STATES = 30
 # Multiples of the distance to the support: just past it first, so that a start is not on a boundary.
 _STRIDES = np.array([1.1, 1.5, 1.001, 1, 3, 20])[:, None]
 
 
 def faults(scope: Scope) -> tuple[FloatArray, FloatArray]:
-    """For each draw and instance: 0 if it is possible, else 1 plus the distance to that; and its log density."""
+    """Per draw and instance: 0 if it is possible, else 1 plus the distance to that; and its log density."""
     block, distribution = scope.block, scope.block.distribution
     x, (arguments, lower, upper) = scope.outcome(), scope.parameters()
     density = distribution.log_density(x, arguments, lower, upper)
@@ -61,6 +64,8 @@ class Repair:
         for name in names:
             if self.state.any():
                 self.move_whole(name, name in discrete)
+            if self.state.any() and name in discrete:
+                self.move_paths(name)
         weights, best, idle = np.ones(len(self.state)), np.inf, 0
         while self.state.any() and idle < _ROUNDS_WITHOUT_GAIN:
             for name in names:
@@ -72,7 +77,7 @@ class Repair:
         return not self.state.any()
 
     def remaining(self) -> tuple[Block, IntArray, set[str]]:
-        """The first block that is still broken, its broken instances, and the parameters that they depend on."""
+        """The first block that is still broken, its broken instances, and the parameters behind them."""
         block, fault = next(
             pair for pair in zip(self.constraints, self._by_block(self.state), strict=True) if pair[1].any()
         )
@@ -90,7 +95,7 @@ class Repair:
         return np.hstack([np.broadcast_to(fault, (count, fault.shape[1])) for fault in found])
 
     def move_whole(self, name: str, is_discrete: bool) -> None:
-        """Changes that single cells reach slowly: all states to an end of their range, or all cells in order."""
+        """What single cells reach slowly: all states at an end of their range, or all cells in order."""
         present, free = self.point[name], self.free[name]
         blamed = free & (self.upward(self.state)[name] > 0)
         if not blamed.any():
@@ -101,10 +106,38 @@ class Repair:
         else:
             shaped = present.reshape(self.graph.shapes[name] or 1)
             options = [np.where(free, (sign * np.sort(sign * shaped)).ravel(), present) for sign in (1, -1)]
+        self.take_best(name, options)
+
+    def move_paths(self, name: str) -> None:
+        """Choose whole paths of states, since forbidden transitions trap a search of one cell at a time."""
+        present, free = self.point[name], self.free[name]
+        low, high = (end[free] for end in self.bounds(name))
+        if not free.any() or not 0 < high.max() - low.min() < _MOST_STATES:
+            return
+        states, size = np.arange(low.min(), high.max() + 1), len(present)
+        # Each constraint is taken as a link between the first and the last cell that it depends on.
+        cells = np.arange(size)
+        first = size - self.downward(name, free * (size - cells)).astype(np.intp)
+        last = self.downward(name, free * (cells + 1)).astype(np.intp) - 1
+        parents = cells.copy()
+        parents[last[first < last]] = first[first < last]
+        forest = Forest(parents)
+        # Parents and children alternate, so that one trial tries a pair of states on every link.
+        is_odd = forest.depths % 2 == 1
+        costs = np.empty((size, len(states), len(states)))
+        for row, even in enumerate(states):
+            trials = np.where(free, np.where(is_odd, states[:, None], even), present)
+            for column, broken in enumerate(self.measure({name: trials}) > 0):
+                costs[:, row, column] = np.bincount(last + 1, broken, size + 1)[1:]
+        costs[~is_odd] = costs[~is_odd].swapaxes(1, 2)
+        tie_breaks = self.rng.random(costs.shape) / (size + 1)
+        self.take_best(name, [np.where(free, states[forest.cheapest(costs + tie_breaks)], present)])
+
+    def take_best(self, name: str, options: list[FloatArray]) -> None:
         states = self.measure({name: np.stack(options)})
         best = np.count_nonzero(states, axis=1).argmin()
         if np.count_nonzero(states[best]) < np.count_nonzero(self.state):
-            present[:], self.state = options[best], states[best]
+            self.point[name][:], self.state = options[best], states[best]
 
     def move_cells(self, name: str, is_discrete: bool, weights: FloatArray) -> None:
         present, blame = self.point[name], self.upward(self.state)[name]
@@ -162,7 +195,7 @@ class Repair:
 
     def downward(self, name: str, per_cell: FloatArray) -> FloatArray:
         """For each constraint, the largest figure among the cells of `name` that it depends on."""
-        figures = self._blank() | {name: per_cell.copy()}
+        figures = self._blank() | {name: per_cell.astype(float)}
 
         def largest(block: Block) -> FloatArray:
             found = figures[block.name][block.target].max(axis=1)

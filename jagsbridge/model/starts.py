@@ -4,13 +4,14 @@ Each chain first gets a calm point, close to the priors' centres, which is repai
 are possible. It then moves as far towards a scattered point as the likelihood bears.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray, Values
-from jagsbridge.model.evaluate import Scope
+from jagsbridge.model.evaluate import Block, Scope
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.model import Model
 from jagsbridge.model.order import Stage
@@ -33,35 +34,36 @@ class Starts:
 
 
 def find_starts(model: Model, inits: list[Values], rng: Generator) -> Starts:
-    graph, n_chains = model.graph, len(inits)
-    if graph is None:
+    if model.graph is None:
         return Starts(inits)
-    sampled, given = graph.marks(graph.parameters), graph.point(inits)
-    free = {name: np.isnan(values) & sampled[name] for name, values in given.items()}
     try:
         with np.errstate(all="ignore"):
-            reach = np.repeat([_calm(model), 1.0], n_chains)[:, None]
-            both = _scatter(
-                graph, {name: np.tile(values, (2, 1)) for name, values in given.items()}, reach, rng
-            )
-            point = {name: both[name][:n_chains].copy() for name in given}
-            level = _fit_of(graph, point, n_chains)
-            for chain in np.flatnonzero(np.isnan(level)):
-                own = {name: values[chain] for name, values in point.items()}
-                repair = Repair(graph, own, {name: cells[chain] for name, cells in free.items()}, rng)
-                if not repair.run():
-                    return Starts(inits, obstacle=_obstacle(model, repair, inits[chain]))
-            continuous = {block.name for block in graph.parameters if not block.distribution.discrete}
-            goal = {name: both[name][n_chains:] for name in given if name in continuous and free[name].any()}
-            point = _disperse(
-                graph, point, goal, _fit_of(graph, point, n_chains) if np.isnan(level).any() else level
-            )
+            return _search(model, model.graph, inits, rng)
     except NotImplementedError:
         return Starts(inits)
-    chosen = frozenset(
-        name for name in given if all(np.isnan(chain.get(name, np.nan)).all() for chain in inits)
-    )
-    return Starts([graph.chain(point, chain) for chain in range(n_chains)], complete=True, chosen=chosen)
+
+
+def _search(model: Model, graph: Graph, inits: list[Values], rng: Generator) -> Starts:
+    n_chains, sampled, given = len(inits), graph.marks(graph.parameters), graph.point(inits)
+    free = {name: np.isnan(values) & sampled[name] for name, values in given.items()}
+    # The calm points and the scattered ones, in one pass.
+    reach = np.repeat([_calm(model), 1.0], n_chains)[:, None]
+    both = _scatter(graph, {name: np.vstack([values, values]) for name, values in given.items()}, reach, rng)
+    point = {name: both[name][:n_chains].copy() for name in given}
+    level = _fit_of(graph, point, n_chains)
+    if np.isnan(level).any():
+        for chain in np.flatnonzero(np.isnan(level)):
+            own = {name: values[chain] for name, values in point.items()}
+            repair = Repair(graph, own, {name: cells[chain] for name, cells in free.items()}, rng)
+            if not repair.run():
+                return Starts(inits, obstacle=_obstacle(model, repair, inits[chain]))
+        level = _fit_of(graph, point, n_chains)
+    continuous = {block.name for block in graph.parameters if not block.distribution.discrete}
+    goal = {name: both[name][n_chains:] for name in given if name in continuous and free[name].any()}
+    point = _disperse(graph, point, goal, level)
+    told = {name for chain in inits for name, values in chain.items() if not np.isnan(values).all()}
+    chains = [graph.chain(point, chain) for chain in range(n_chains)]
+    return Starts(chains, complete=True, chosen=frozenset(given.keys() - told))
 
 
 def _calm(model: Model) -> float:
@@ -75,7 +77,7 @@ def _calm(model: Model) -> float:
 def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> Values:
     values, owned = graph.known | given, set[str]()
 
-    def sweep(blocks: list) -> None:
+    def sweep(blocks: Iterable[Block]) -> None:
         for block in blocks:
             scope = graph.scope(block, values)
             if not block.is_random:
@@ -85,7 +87,7 @@ def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> 
 
     for stage in graph.leading_to(given):
         if stage.depth <= _DEEPEST_IN_ORDER or not any(block.is_random for block in stage.blocks):
-            sweep(list(stage.steps))
+            sweep(stage.steps)
             continue
         # A long series would take a step per time, so every time starts as if it followed the first.
         first_steps = select(stage.blocks, _shallow(graph, stage))
@@ -109,7 +111,7 @@ def _shallow(graph: Graph, stage: Stage) -> dict[str, BoolArray]:
 
 
 def _sensible(scope: Scope, reach: FloatArray, rng: Generator) -> FloatArray:
-    """A draw from the prior, pulled in to about a unit from its centre, since vague priors reach absurdly far."""
+    """A draw from the prior, pulled in to about a unit from its centre: vague priors reach absurdly far."""
     distribution = scope.block.distribution
     drawn = scope.draw(rng, len(reach))
     if distribution.discrete or distribution.degenerate:
@@ -134,45 +136,51 @@ def _sensible(scope: Scope, reach: FloatArray, rng: Generator) -> FloatArray:
     return np.asarray(centre + reach * step)
 
 
-def _fit_of(graph: Graph, point: Values, n_chains: int) -> FloatArray:
-    """Each chain's log-likelihood, or NaN where the point is impossible."""
-    values = graph.complete(point, inputs_to([*graph.observed, *graph.parameters]))
+def _fit_of(graph: Graph, point: Values, n_chains: int, changed: set[str] | None = None) -> FloatArray:
+    """Each chain's log-likelihood, or NaN where the point is impossible. With `changed`, only their terms."""
+    terms = [(1, block) for block in graph.observed] + [(0, block) for block in graph.parameters]
+    if changed:
+        terms = [term for term in terms if term[1].name in changed or changed & inputs_to([term[1]])]
+    values = graph.complete(point, inputs_to(block for _, block in terms))
     total = np.zeros(n_chains)
-    for weight, blocks in ((1, graph.observed), (0, graph.parameters)):
-        for block in blocks:
-            fault, density = faults(graph.scope(block, values))
-            total += np.where(fault.any(axis=1), np.nan, weight * density.sum(axis=1))
+    for weight, block in terms:
+        fault, density = faults(graph.scope(block, values))
+        total += np.where(fault.any(axis=1), np.nan, weight * density.sum(axis=1))
     return total
 
 
 def _disperse(graph: Graph, point: Values, goal: Values, level: FloatArray) -> Values:
-    floor = level - 5 * (np.abs(level) + sum(block.size for block in graph.observed))
-    waiting = np.ones(len(level), dtype=bool)
+    """Move to the goal all at once or, in the chains that cannot bear that, variable by variable."""
+    n_chains = len(level)
+    allowance = 5 * (np.abs(level) + sum(block.size for block in graph.observed))
 
-    def attempt(changes: Values, chains: BoolArray) -> BoolArray:
-        """Make the changes in those of the chains that bear them; returns the rest."""
-        taken = chains & (_fit_of(graph, point | changes, len(level)) >= floor)
-        point.update(
-            {name: np.where(taken[:, None], values, point[name]) for name, values in changes.items()}
-        )
-        return chains & ~taken
+    def move(changes: Values, chains: BoolArray) -> None:
+        point.update({name: np.where(chains[:, None], new, point[name]) for name, new in changes.items()})
 
-    if not goal or not (waiting := attempt(goal, waiting)).any():
-        return point
-    for name, far in goal.items():
-        near, chains = point[name], waiting
-        # Keeping the cells' order lets thresholds spread out.
-        ranks = near.argsort(axis=1).argsort(axis=1)
-        ordered = (
-            [np.take_along_axis(np.sort(far), ranks, 1)]
-            if far.shape[1] > 1 and not np.isnan(far).any()
-            else []
-        )
-        ordered = ordered if np.isnan(graph.known[name]).all() and (far != near).all() else []
-        for values in (far, *ordered, *(near + share * (far - near) for share in np.logspace(-1, -6, 6))):
-            if not (chains := attempt({name: values}, chains)).any():
+    arrived = level - _fit_of(graph, point | goal, n_chains) <= allowance
+    move(goal, arrived)
+    for name in () if arrived.all() else goal:
+        changed = {name}
+        for stage in graph.formulas:
+            if stage.parents & changed:
+                changed |= stage.names
+        before, waiting = _fit_of(graph, point, n_chains, changed), ~arrived
+        for values in _compromises(point[name], goal[name]):
+            loss = before - _fit_of(graph, point | {name: values}, n_chains, changed)
+            move({name: values}, taken := waiting & (loss <= allowance))
+            allowance = np.where(taken, allowance - loss, allowance)
+            if not (waiting := waiting & ~taken).any():
                 break
     return point
+
+
+def _compromises(near: FloatArray, far: FloatArray) -> Iterator[FloatArray]:
+    yield far
+    if far.shape[1] > 1 and (np.abs(far - near) > 0).all():
+        # Keeping the cells' order lets thresholds spread out.
+        yield np.take_along_axis(np.sort(far), near.argsort(axis=1).argsort(axis=1), 1)
+    for share in np.logspace(-1, -6, 6):
+        yield near + share * (far - near)
 
 
 def _obstacle(model: Model, repair: Repair, inits: Values) -> str:
@@ -186,6 +194,7 @@ def _obstacle(model: Model, repair: Repair, inits: Values) -> str:
         else "Check that the priors allow this value, or pass `inits` that do."
     )
     return (
-        f"{model.at(block)}: {block.name} is {value:g}{model.within(block.name, cells[0])}, which is impossible, or has "
-        f"invalid parameters, at every starting point tried. {remedy}{model.others(block.name, cells)}"
+        f"{model.at(block)}: {block.name} is {value:g}{model.within(block.name, cells[0])}, which is "
+        "impossible, or has invalid parameters, at every starting point tried. "
+        f"{remedy}{model.others(block.name, cells)}"
     )

@@ -201,7 +201,7 @@ class _Unroller:
         owned: set[str] = set()
         for stage in stages_of([block for block in resolved if not block.is_random]):
             is_circular = stage.is_recursive and any((levels == IN_CYCLE).any() for levels in stage.levels)
-            # A recursion is slow to run, and has no constant cells worth that unless all its inputs are known.
+            # A recursion is slow to run, and has few constant cells unless all its inputs are known.
             is_open = stage.is_recursive and any(
                 np.isnan(self.known[name]).all() for name in stage.parents - stage.names
             )

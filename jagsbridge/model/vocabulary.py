@@ -137,7 +137,7 @@ def _interpolate(at: FloatArray, x: FloatArray, y: FloatArray) -> FloatArray:
 
 
 def _density_functions(name: str, distribution: Distribution) -> dict[str, Function]:
-    """JAGS makes functions of most distributions, but not of their aliases: logdensity.norm, dnorm, pnorm and qnorm."""
+    """JAGS makes functions of most distributions: logdensity.norm, dnorm, pnorm and qnorm."""
 
     def log_density(x: FloatArray, *given: FloatArray) -> FloatArray:
         return distribution.log_density(

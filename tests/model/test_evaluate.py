@@ -101,6 +101,8 @@ MODELS = {
     "I on fixed parameters": ("m ~ dnorm(0, 1) I(0,); y ~ dnorm(m, 1)", {"y": 1}),
     "the zeros trick": (M + "zero ~ dpois(10 + m^2)", {"zero": 0}),
     "a count with no trials": ("p ~ dbeta(1, 1); y ~ dbin(p, 0)", {"y": 0}),
+    "zero under a gamma of shape 1": ("r ~ dgamma(1, 1); y ~ dgamma(1, r)", {"y": 0}),
+    "a counter named like its limit": (M + "for (n in 1:n) { y[n] ~ dnorm(m * n, 1) }", {"y": Y, "n": 4}),
     "a structural zero": ("p ~ ddirch(c(1, 0, 1)); y ~ dmulti(p, 3)", {"y": [1, 0, 2]}),
     "zero under an exponential": ("r ~ dgamma(1, 1); y ~ dexp(r)", {"y": 0}),
     "a guarded logarithm": (

@@ -23,54 +23,135 @@ def plots(**columns):
 Y = plots(y=[1, 0, 2])
 NORMAL = rows("y[i] ~ dnorm(m, r)")
 SLOPE = rows("y[i] ~ dnorm(m * x[i], r)")
+DEEP = "a[1] <- m; for (t in 2:30001) { a[t] <- (a[t - 1] + 1) * 0.5 - 1 }\n"
 GROUPS = "for (j in 1:J) { a[j] ~ dnorm(0, 1) }\nfor (i in 1:N) { y[i] ~ dnorm(a[g[i]], 1) }"
 
 # The model, the data, and phrases that the message holds, between bars.
 IN_THE_DATA = {
-    "a code for missing": (rows("y[i] ~ dpois(r)"), plots(y=[1, -99, -99]), "line 4, `y[i] ~ dpois(r)`|y is -99 in row 'plot-6'|NaN|1 more row is like it: 'plot-7'"),
+    "a code for missing": (
+        rows("y[i] ~ dpois(r)"),
+        plots(y=[1, -99, -99]),
+        "line 4, `y[i] ~ dpois(r)`|y is -99 in row 'plot-6'|NaN|1 more row is like it: 'plot-7'",
+    ),
     "many bad rows": (rows("y[i] ~ dpois(r)"), {"y": -np.ones(500)}, "499 more rows|2, 3, 4 and 496 more"),
-    "a fractional count": (rows("y[i] ~ dpois(r)"), plots(y=[1, 1.5, 2]), "y is 1.5 in row 'plot-6'|whole number"),
+    "a fractional count": (
+        rows("y[i] ~ dpois(r)"),
+        plots(y=[1, 1.5, 2]),
+        "y is 1.5 in row 'plot-6'|whole number",
+    ),
     "a nearly whole count": (rows("y[i] ~ dpois(r)"), plots(y=[1, 2.0000001, 2]), "y is 2.0000001"),
     "2 in a Bernoulli": (rows("y[i] ~ dbern(p)"), Y, "y is 2 in row 'plot-7'|0 or 1"),
     "text in a Bernoulli": (rows("y[i] ~ dbern(p)"), plots(y=["no", "yes", "no"]), "column == 'yes'"),
-    "more successes than trials": (rows("y[i] ~ dbin(p, n[i])"), plots(y=[1, 2, 14], n=12), "y is 14 in row 'plot-7', but n is only 12"),
-    "fractional trials": (rows("y[i] ~ dbin(p, n[i])"), plots(y=0, n=[1, 2.5, 3]), "n[i] is 2.5 in row 'plot-6'|number of trials"),
+    "more successes than trials": (
+        rows("y[i] ~ dbin(p, n[i])"),
+        plots(y=[1, 2, 14], n=12),
+        "y is 14 in row 'plot-7', but n is only 12",
+    ),
+    "fractional trials": (
+        rows("y[i] ~ dbin(p, n[i])"),
+        plots(y=0, n=[1, 2.5, 3]),
+        "n[i] is 2.5 in row 'plot-6'|number of trials",
+    ),
     "R's order in dbin": (rows("y[i] ~ dbin(n[i], p)"), plots(y=0, n=5), "n[i] is 5|between 0 and 1"),
-    "1 in a beta": (rows("y[i] ~ dbeta(r, r)"), plots(y=[0.5, 1, 0.5]), "y is 1 in row 'plot-6'|strictly between"),
+    "1 in a beta": (
+        rows("y[i] ~ dbeta(r, r)"),
+        plots(y=[0.5, 1, 0.5]),
+        "y is 1 in row 'plot-6'|strictly between",
+    ),
     "0 in a gamma": (rows("y[i] ~ dgamma(r, r)"), Y, "y is 0 in row 'plot-6'|above 0"),
     "0 in a lognormal": (rows("y[i] ~ dlnorm(m, r)"), Y, "y is 0 in row 'plot-6'|above 0"),
     "a zero-based category": ("q ~ ddirch(c(1, 1, 1))\n" + rows("y[i] ~ dcat(q)"), Y, "y is 0|add 1"),
     "a category too high": (rows("y[i] ~ dcat(c(p, 1))"), plots(y=[1, 2, 3]), "y is 3|outside 1 to 2"),
     "beyond a truncation": (rows("y[i] ~ dnorm(m, r) T(0.5,)"), Y, "y is 0|truncation"),
-    "a wrong total": ("q ~ ddirch(c(1, 1)); y ~ dmulti(q, n)", {"y": [1, 2], "n": 4}, "n is 4|add up to the total"),
+    "a wrong total": (
+        "q ~ ddirch(c(1, 1)); y ~ dmulti(q, n)",
+        {"y": [1, 2], "n": 4},
+        "n is 4|add up to the total",
+    ),
     "proportions that do not add up": (PRIORS + "y ~ ddirch(c(r, r))", {"y": [0.5, 0.7]}, "add up to 1"),
-    "a precision of 0": (rows("y[i] ~ dnorm(m, w[i])"), plots(y=1, w=[1, 0, 1]), "w[i] is 0 in row 'plot-6'|precision"),
-    "a standard error of 0": (rows("y[i] ~ dnorm(m, pow(s[i], -2))"), plots(y=1, s=[1, 0, 1]), "line 4|s is 0 in row 'plot-6'|has no value"),
-    "the logarithm of a negative": (rows("y[i] ~ dnorm(m * log(x[i]), r)"), plots(y=1, x=[1, -2, 1]), "line 4|x is -2 in row 'plot-6'|log(x[2])"),
-    "a matrix that is no precision": (PRIORS + "y ~ dmnorm(c(m, m), P)", {"y": [1, 2], "P": [[1, 2], [2, 1]]}, "line 3|positive definite"),
-    "a contradicted censoring flag": (rows("c[i] ~ dinterval(y[i], 1.5); y[i] ~ dexp(r)"), Y.assign(c=0), "c is 0 in row 'plot-7'"),
+    "a precision of 0": (
+        rows("y[i] ~ dnorm(m, w[i])"),
+        plots(y=1, w=[1, 0, 1]),
+        "w[i] is 0 in row 'plot-6'|precision",
+    ),
+    "a standard error of 0": (
+        rows("y[i] ~ dnorm(m, pow(s[i], -2))"),
+        plots(y=1, s=[1, 0, 1]),
+        "line 4|s is 0 in row 'plot-6'|has no value",
+    ),
+    "the logarithm of a negative": (
+        rows("y[i] ~ dnorm(m * log(x[i]), r)"),
+        plots(y=1, x=[1, -2, 1]),
+        "line 4|x is -2 in row 'plot-6'|log(x[2])",
+    ),
+    "a matrix that is no precision": (
+        PRIORS + "y ~ dmnorm(c(m, m), P)",
+        {"y": [1, 2], "P": [[1, 2], [2, 1]]},
+        "line 3|positive definite",
+    ),
+    "a contradicted censoring flag": (
+        rows("c[i] ~ dinterval(y[i], 1.5); y[i] ~ dexp(r)"),
+        Y.assign(c=0),
+        "c is 0 in row 'plot-7'",
+    ),
     "a missing covariate": (SLOPE, plots(y=1, x=[1, NA, 2]), "`x` is missing in row 'plot-6'|drop the row"),
     "a missing index": (GROUPS, plots(y=1, g=[1, NA, 2]), "`g` is missing in row 'plot-6'"),
-    "a missing limit": (rows("for (j in 1:n[i]) { y[i, j] ~ dnorm(m, r) }"), {"y": np.ones((2, 2)), "n": [2, NA]}, "n[i] is missing in row 2"),
+    "a missing limit": (
+        rows("for (j in 1:n[i]) { y[i, j] ~ dnorm(m, r) }"),
+        {"y": np.ones((2, 2)), "n": [2, NA]},
+        "n[i] is missing in row 2",
+    ),
     "a fractional limit": (NORMAL, [Y, {"N": 2.5}], "N is 2.5|whole number"),
-    "a partly missing vector": (PRIORS + "y ~ dmnorm(c(m, m), P)", {"y": [1, NA], "P": np.eye(2)}, "part of a multivariate"),
+    "a partly missing vector": (
+        PRIORS + "y ~ dmnorm(c(m, m), P)",
+        {"y": [1, NA], "P": np.eye(2)},
+        "part of a multivariate",
+    ),
     "a loop past the end": (NORMAL, [Y, {"N": 4}], "subscript i is 4|`y` has a length of only 3"),
     "a lag before the start": (rows("y[i] ~ dnorm(y[i - 1], r)"), Y, "i - 1 is 0 at i = 1|counts from 1"),
-    "zero-based groups": (GROUPS, [plots(y=1, g=[0, 1, 1]), {"J": 2}], "g[i] is 0 in row 'plot-5'|Categorical"),
+    "zero-based groups": (
+        GROUPS,
+        [plots(y=1, g=[0, 1, 1]), {"J": 2}],
+        "g[i] is 0 in row 'plot-5'|Categorical",
+    ),
     "group IDs": (GROUPS, plots(y=1, g=[101, 205, 205]), "101, 205|not 1..K|Categorical"),
     "a group past the end": (GROUPS, [plots(y=1, g=[1, 2, 3]), {"J": 2}], "g[i] is 3 in row 'plot-7'|only 2"),
     "a long table for a matrix": (rows("y[i, 1] ~ dnorm(m, r)"), Y, "2 subscript(s)|wide()"),
     "a matrix for a vector": (NORMAL, {"y": np.ones((2, 2))}, "of shape (2, 2)"),
-    "a misspelt covariate": (rows("y[i] ~ dnorm(m * tanin[i], r)"), Y.assign(tannin=1), "`tanin`|Did you mean `tannin`?"),
+    "a misspelt covariate": (
+        rows("y[i] ~ dnorm(m * tanin[i], r)"),
+        Y.assign(tannin=1),
+        "`tanin`|Did you mean `tannin`?",
+    ),
     "a response in another case": (NORMAL, plots(Y=1), "drawn from the prior|Did you mean `Y`?"),
-    "lengths that disagree": (SLOPE, {"y": [1, 2, 3], "x": [1, 2]}, "cannot be inferred|`x` number 2|`y` number 3"),
-    "a split that is not given": (NORMAL + "for (i in (N + 1):M) { y[i] ~ dnorm(0, r) }", Y, "`N` is not given|goes on from it"),
+    "lengths that disagree": (
+        SLOPE,
+        {"y": [1, 2, 3], "x": [1, 2]},
+        "cannot be inferred|`x` number 2|`y` number 3",
+    ),
+    "a split that is not given": (
+        NORMAL + "for (i in (N + 1):M) { y[i] ~ dnorm(0, r) }",
+        Y,
+        "`N` is not given|goes on from it",
+    ),
     "labels in another order": (SLOPE, {"y": Y["y"], "x": Y["y"][::-1]}, "different orders|'plot-7'|reindex"),
     "a factor as a number": (SLOPE, plots(y=1, x=["a", "b", "c"]), "factor with 3 levels|effect[x[i]]"),
-    "a copied factor as a number": (rows("u[i] <- x[i]; y[i] ~ dnorm(m * u[i], r)"), plots(y=1, x=["a", "b", "c"]), "factor with 3 levels"),
-    "data for a computed node": (rows("mu[i] <- m; y[i] ~ dnorm(mu[i], r)"), Y.assign(mu=1), "computes `mu`|Drop or rename"),
-    "data that the prior forbids": ("top ~ dunif(0, 1); for (i in 1:N) { y[i] ~ dunif(0, top) }", Y, "y is 2 in row 'plot-7'|priors allow|JAGS said"),
-}  # fmt: skip
+    "a copied factor as a number": (
+        rows("u[i] <- x[i]; y[i] ~ dnorm(m * u[i], r)"),
+        plots(y=1, x=["a", "b", "c"]),
+        "factor with 3 levels",
+    ),
+    "data for a computed node": (
+        rows("mu[i] <- m; y[i] ~ dnorm(mu[i], r)"),
+        Y.assign(mu=1),
+        "computes `mu`|Drop or rename",
+    ),
+    "data that the prior forbids": (
+        "top ~ dunif(0, 1); for (i in 1:N) { y[i] ~ dunif(0, top) }",
+        Y,
+        "y is 2 in row 'plot-7'|priors allow|JAGS said",
+    ),
+}
 IN_THE_MODEL = {
     "an unknown distribution": (rows("y[i] ~ dnrom(m, r)"), "line 4|Did you mean `dnorm`?"),
     "Stan's distribution": (rows("y[i] ~ normal(m, r)"), "Did you mean `dnorm`?"),
@@ -92,16 +173,28 @@ IN_THE_MODEL = {
     "subscripts that differ": (rows("a[i] <- m; y[i] ~ dnorm(a[i, 1], r)"), "2 subscript(s)|has 1"),
     "a counter as a node": (rows("i <- m"), "loop's counter"),
     "a vector for a number": (rows("a[i] <- m; y[i] ~ dnorm(a, r)"), "line 4|subscript|JAGS said"),
-    "a vector in exp": (NORMAL + "\ns <- exp(m * y)", "line 6|Add a subscript|JAGS said: |Invalid vector argument to exp"),
+    "a vector in exp": (
+        NORMAL + "\ns <- exp(m * y)",
+        "line 6|Add a subscript|JAGS said: |Invalid vector argument to exp",
+    ),
     "sides that differ": (NORMAL + "\ns[1:2] <- m * y", "line 6|differ in length|JAGS said"),
     "a truncated uniform": (NORMAL + "\ns ~ dunif(0, 9) T(1,)", "line 6|cannot be bounded"),
     "a real number of trials": (rows("y[i] ~ dbin(p, 2 + r)"), "line 4|round()"),
-    "a Wishart with no sampler": ("P ~ dwish(R, 3); y[1] ~ dnorm(P[1, 1], 1); y[2] ~ dnorm(0, 1); y[3] ~ dnorm(0, 1)\nR[1, 1:2] <- c(1, 0); R[2, 1:2] <- c(0, 1)", "line 2|conjugate"),
-    "a limit that the model computes": (NORMAL + "\nn <- 2; for (j in 1:n) { a[j] <- m }", "line 6|data block"),
-    "too many passes": (NORMAL + "for (i in 1:65536) { for (j in 1:65536) { a[i, j] <- m } }", "4,294,967,296 nodes"),
+    "a Wishart with no sampler": (
+        "P ~ dwish(R, 3); y[1] ~ dnorm(P[1, 1], 1); \nR[1, 1:2] <- c(1, 0); R[2, 1:2] <- c(0, 1)",
+        "line 2|conjugate",
+    ),
+    "a limit that the model computes": (
+        NORMAL + "\nn <- 2; for (j in 1:n) { a[j] <- m }",
+        "line 6|data block",
+    ),
+    "too many passes": (
+        NORMAL + "for (i in 1:65536) { for (j in 1:65536) { a[i, j] <- m } }",
+        "4,294,967,296 nodes",
+    ),
     "too large an array": (NORMAL + "a[65536, 65536] <- m", "4,294,967,296 nodes"),
     "too long a range": (NORMAL + "a <- sum(1:1e12)", "line 5|1,000,000,000,000 nodes"),
-    "too deep a recursion": (NORMAL + "a[1] <- m; for (t in 2:100000) { a[t] <- a[t - 1] + 1 }", "99,999 deep"),
+    "too deep a recursion": (PRIORS + DEEP + "y[3] ~ dnorm(a[30001], 1)", "90,000 operations deep"),
     "WinBUGS I": (rows("y[i] ~ dnorm(m, r) I(0,)"), "censoring or truncation|T(,)|dinterval"),
     "WinBUGS C": (rows("y[i] ~ dnorm(m, r) C(0,)"), "no `C(,)`|dinterval"),
     "WinBUGS dflat": (NORMAL + "s ~ dflat()", "proper priors|dnorm(0, 1.0E-6)"),
@@ -112,7 +205,7 @@ IN_THE_MODEL = {
     "WinBUGS rank": (NORMAL + "s <- rank(y[], 2)", "ranks[k]"),
     "a transformed response": (rows("z[i] <- sqrt(y[i]); z[i] ~ dnorm(m, r)"), "data { ... }"),
     "the inline zeros trick": (rows("zero[i] <- 0; zero[i] ~ dpois(r + y[i])"), "zeros trick|data { ... }"),
-}  # fmt: skip
+}
 IN_THE_INITS = {
     "a wrong shape": ({"m": [1, 2]}, "chain 1|`m` has the shape (2,)"),
     "outside the support": ([{"p": 0.5}, {"p": 1.5}], "chain 2|p is 1.5"),
@@ -183,6 +276,10 @@ def test_a_failure_while_sampling_names_the_line_and_keeps_the_words_of_jags(run
     code = "m ~ dnorm(0, 1)\ny ~ dnorm(m, 1)\nk ~ dpois(m + 1)"
     with pytest.raises(jb.SamplingError, match=r"(?s)line 4, `k ~ dpois.*left its range.*JAGS said"):
         run(code, {"y": 0}, "k", inits={"m": 1}, n_iter=2000)
+
+
+def test_a_deep_recursion_that_no_observation_depends_on_is_allowed(read):
+    assert read(NORMAL + DEEP, Y).shapes["a"] == (30001,)
 
 
 def test_an_animal_marked_on_the_last_occasion_is_no_unused_row(example, run):

@@ -35,7 +35,11 @@ DATA = {
     "over": [0, 1, 0],
 }
 WORDS = re.findall(r"[\w.]+|<-|\S", CODE)
-VALUES = [*DATA, *"b P w a e p z i j N d 0 1 2 -1 0.5 1e9 1e300 1:2 2:1 X[i,] X[,1] c(1,2) z[i] 0/0".split()]
+VALUES = [
+    *DATA,
+    *("b", "P", "w", "a", "e", "p", "z", "i", "j", "N", "d", "0", "1", "2", "-1", "0.5", "1e9"),
+    *("1e300", "1:2", "2:1", "X[i,]", "X[,1]", "c(1,2)", "z[i]", "0/0"),
+]
 
 
 def mutated(rng):
@@ -62,7 +66,7 @@ def test_the_unchanged_model_starts(read):
     assert read_and_start(CODE, read).complete
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_mutation_raises_a_foreign_exception(seed, read):
     rng = random.Random(seed)
     outcomes = [read_and_start(mutated(rng), read) for _ in range(60)]

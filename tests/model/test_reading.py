@@ -76,7 +76,8 @@ WINBUGS = """model { for (i in 1:N) { y[i] ~ dnorm(m + X[i, 2], 1.0E4) }
 @pytest.mark.parametrize(
     "rest",
     [
-        "Data\nlist(N = 2, y = c(12, 14), X = structure(.Data = c(1, 2, 3, 4), .Dim = c(2, 2)))\nInits\nlist(m = 3)",
+        "Data\nlist(N = 2, y = c(12, 14), X = structure(.Data = c(1, 2, 3, 4), .Dim = c(2, 2)))\n"
+        "Inits\nlist(m = 3)",
         "list(m = 3)\nlist(N = 2)\ny[] X[,1] X[,2]\n12 1 2\n14 3 4\nEND\n",
     ],
 )

@@ -79,6 +79,29 @@ def multi_state(rng):
     return code, {"y": np.where(rng.random(z.shape) < 0.5, z + 1, 3)}, {"phi": 0.8, "m": 0.25, "p": 0.5}
 
 
+def life_stages(rng):
+    """Stages come in order, so the unseen ones between two sightings must form a path."""
+    moves = 0.9 * (0.3 * np.eye(5) + 0.7 * np.eye(5, k=1))
+    moves[:, 4] += 1 - moves.sum(axis=1)
+    z = _chains(rng, moves, np.zeros(80, dtype=int), 8)
+    code = """p ~ dunif(0, 1)
+    for (s in 1:5) { for (k in 1:4) { O[s, k] <- p * (s == k) }; O[s, 5] <- 1 - p * (s < 5) }
+    for (i in 1:N) {
+      z[i, 1] <- 1
+      for (t in 2:T) { z[i, t] ~ dcat(S[z[i, t - 1], ]); y[i, t] ~ dcat(O[z[i, t], ]) }
+    }"""
+    return code, {"S": moves, "y": np.where(rng.random(z.shape) < 0.4, z + 1, 5)}, {"p": 0.4}
+
+
+def one_way_series(rng):
+    code = """p ~ dunif(0, 1); z[1] <- 1
+    for (s in 1:3) { for (k in 1:3) { O[s, k] <- p * (s == k) }; O[s, 4] <- 1 - p }
+    for (t in 2:T) { z[t] ~ dcat(S[z[t - 1], ]) }
+    for (t in 1:T) { y[t] ~ dcat(O[z[t], ]) }"""
+    y = np.where(rng.random(300) < 0.2, np.repeat([1, 2, 3], 100), 4)
+    return code, {"S": np.eye(3) + 0.01 * np.eye(3, k=1), "y": y}, {"p": 0.2}
+
+
 def augmentation(rng):
     y = rng.binomial(5, 0.3 * (np.arange(200) < 90))
     code = """omega ~ dunif(0, 1); p ~ dunif(0, 1); size <- sum(z)
@@ -188,7 +211,7 @@ COMMON = [occupancy, n_mixture, capture_recapture, zero_inflation, censoring, th
 OTHERS = [
     *(multi_state, augmentation, jolly_seber, open_population, summed_counts, summed_reals, intervals),
     *(rounding, latent_probit, unknown_maximum, identity_link, wishart_and_dirichlet, state_space),
-    *(hidden_markov, population_counts),
+    *(hidden_markov, population_counts, life_stages, one_way_series),
 ]
 
 

@@ -23,13 +23,15 @@ rank length"""
 EXPRESSIONS = [
     *(f"{name}(v)" for name in ON_FRACTIONS.split()),
     *(f"w {operator} (v - 0.1)" for operator in ("+", "-", "*", "<", "<=", ">", ">=", "==", "!=")),
-    *"""acosh(k); arccosh(k); round(w); trunc(w); step(w); -w; w / v; v ^ w; pow(w, 2); equals(w, 0); w && u;
-    w || 0; ifelse(w > 0, v, 9); sum(M); sum(v, M, 1); prod(v, 2); max(w, 3); min(M, w); mean(M); sd(M);
-    order(ties); rank(ties); c(M, u); rep(v, 2); rep(v, k); rep(u, 3); inprod(v, w); inprod(M, M); M %*% v;
-    v %*% w; v %*% S; M %*% S; t(v) %*% S %*% v; t(M); inverse(S); inverse(u); logdet(S);
-    interp.lin(1.5, k, w); interp.lin(0, k, w); interp.lin(9, k, w); dim(M); dim(v); length(M[1, ]); 2:4;
-    M[, 2:3]; M[2, k]; S[c(3, 1), c(2, 2)]; M * 2; M + M; dinterval(2, k); dround(2.345, 1); dsum(u, 2);
-    dsum(v, w); dnorm(w, 0, 2); pnorm(w, v, 2); exp(u); ilogit(u); phi(u); icloglog(u)""".split(";"),
+    *("acosh(k)", "arccosh(k)", "round(w)", "trunc(w)", "step(w)", "-w", "w / v", "v ^ w", "pow(w, 2)"),
+    *("equals(w, 0)", "w && u", "w || 0", "ifelse(w > 0, v, 9)", "sum(M)", "sum(v, M, 1)"),
+    *("prod(v, 2)", "max(w, 3)", "min(M, w)", "mean(M)", "sd(M)", "order(ties)", "rank(ties)"),
+    *("c(M, u)", "rep(v, 2)", "rep(v, k)", "rep(u, 3)", "inprod(v, w)", "inprod(M, M)", "M %*% v"),
+    *("v %*% w", "v %*% S", "M %*% S", "t(v) %*% S %*% v", "t(M)", "inverse(S)", "inverse(u)"),
+    *("logdet(S)", "interp.lin(1.5, k, w)", "interp.lin(0, k, w)", "interp.lin(9, k, w)", "dim(M)"),
+    *("dim(v)", "length(M[1, ])", "2:4", "M[, 2:3]", "M[2, k]", "S[c(3, 1), c(2, 2)]", "M * 2"),
+    *("M + M", "dinterval(2, k)", "dround(2.345, 1)", "dsum(u, 2)", "dsum(v, w)", "dnorm(w, 0, 2)"),
+    *("pnorm(w, v, 2)", "exp(u)", "ilogit(u)", "phi(u)", "icloglog(u)"),
 ]
 # The parameters, and a possible value.
 SCALARS = {

@@ -41,7 +41,10 @@ def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
     else:
         array = index.array.text if index.array else ""
         along = "" if index.array and len(index.array.subscripts) == 1 else f" on axis {index.axis + 1}"
-        problem = f"the subscript {text} is {value:g}{row}, but `{array}` has a length of only {index.length:g}{along}."
+        problem = (
+            f"the subscript {text} is {value:g}{row}, but `{array}` has a length of only "
+            f"{index.length:g}{along}."
+        )
     involved = used | names_in(*(loop.values for loop in block.loops), *filter(None, [index.array]))
     kind = DataError if involved & model.data.keys() else ModelError
     return kind(f"{model.at(block)}: {problem}\n{remedy}{others}")

@@ -37,14 +37,14 @@ def fitted_ranks(source: Source, program: Program, data: Mapping[str, Variable])
             if not isinstance(use, Name) or not use.subscripts:
                 continue
             where, name, rank = source.at(relation.line), use.text, len(use.subscripts)
-            if any(name == loop.counter for loop in loops):
+            if any(name == loop.counter for loop in loops) and use in parts_of(relation):
                 raise ModelError(f"{where}: `{name}` is a loop's counter, so it takes no subscripts.")
             earlier, line = first_use.setdefault(name, (use, relation.line))
             if len(earlier.subscripts) != rank:
                 raise ModelError(
-                    f"{where}: `{expression_text(use)}` has {rank} subscript(s), but `{expression_text(earlier)}` "
-                    f"{f'on line {line}' if line else 'as declared'} has {len(earlier.subscripts)}. "
-                    "Give it the same number everywhere."
+                    f"{where}: `{expression_text(use)}` has {rank} subscript(s), but "
+                    f"`{expression_text(earlier)}` {f'on line {line}' if line else 'as declared'} has "
+                    f"{len(earlier.subscripts)}. Give it the same number everywhere."
                 )
             if name in fitted and fitted[name].values.ndim != rank:
                 fitted[name] = _with_rank(fitted[name], use, where)
@@ -83,8 +83,9 @@ def check_responses(
             matches = [other for other in sorted(unused) if _bare(other) == _bare(name)]
             if matches := matches or (near_matches(name, unused) if is_prior else []):
                 raise DataError(
-                    f"{source.at(relation.line)}: the data have no `{name}`, so it would be drawn from the prior. "
-                    f"Did you mean `{matches[0]}`? Give the two the same name, or drop `{matches[0]}` from the data."
+                    f"{source.at(relation.line)}: the data have no `{name}`, so it would be drawn from the "
+                    f"prior. Did you mean `{matches[0]}`? Give the two the same name, or drop "
+                    f"`{matches[0]}` from the data."
                 )
     if is_prior and responses:
         warn(
@@ -100,7 +101,7 @@ def _bare(name: str) -> str:
 def check_alignment(axes: Axes) -> None:
     """JAGS matches inputs by position, so labels in another order would pair the wrong rows."""
     labels = dict(axes.own_labels())
-    for family in axes.families:
+    for family in axes.families if len(labels) > 1 else ():
         distinct: list[Axis] = []
         for axis in sorted(set(family) & labels.keys()):
             if not any(labels[axis].equals(labels[other]) for other in distinct):
@@ -112,9 +113,10 @@ def check_alignment(axes: Axes) -> None:
                     position for position, pair in enumerate(zip(a, b, strict=True)) if pair[0] != pair[1]
                 )
                 raise DataError(
-                    f"{_describe(one)} and {_describe(other)} share an index in the model, and hold the same labels "
-                    f"in different orders: position {at + 1} is {a[at]!r} in one and {b[at]!r} in the other. "
-                    "Put them in one order with `.reindex()`, or pass `.to_numpy()` to match them by position."
+                    f"{_describe(one)} and {_describe(other)} share an index in the model, and hold the "
+                    f"same labels in different orders: position {at + 1} is {a[at]!r} in one and {b[at]!r} "
+                    "in the other. Put them in one order with `.reindex()`, or pass `.to_numpy()` to match "
+                    "them by position."
                 )
 
 
@@ -143,7 +145,8 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
                 or f" The data have: {listing(list(offered), 10) or 'nothing'}."
             )
             raise DataError(
-                f"{where}: `{name}` is neither in the data nor defined by the model.{hint} Supply or define it."
+                f"{where}: `{name}` is neither in the data nor defined by the model.{hint} Supply or define "
+                "it."
             )
         if len(set(lengths.values())) > 1:
             found = [f"{_describe(axis)} number {length}" for axis, length in lengths.items()]
@@ -153,8 +156,8 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
             )
         if axes.goes_on_after(name) & lengths.keys():
             raise DataError(
-                f"{where}: `{name}` is not given, and cannot be inferred, since another range goes on from it "
-                f"through the same data. Put `{name}` in the data."
+                f"{where}: `{name}` is not given, and cannot be inferred, since another range goes on from "
+                f"it through the same data. Put `{name}` in the data."
             )
         for (variable, position), length in lengths.items():
             if position == LEVELS:

@@ -1,41 +1,43 @@
 """Mistakes that show in the model's text: unknown words, WinBUGS forms and misleading spellings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
     Call,
-    Deterministic,
     Name,
     Program,
     Stochastic,
     ancestors_of,
     calls_in,
     names_in,
+    parts_of,
     random_relations,
     relations_in,
+    walk,
 )
 from jagsbridge.errors import ModelError, did_you_mean, warn
 from jagsbridge.model.model import Model
 from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
 
 _CENSORING = (
-    "For censoring, leave the censored values of y missing, and add `censored[i] ~ dinterval(y[i], limit[i])`, "
-    "with censored[i] given as 1 above the limit and 0 below."
+    "For censoring, leave the censored values of y missing, and add `censored[i] ~ dinterval(y[i], "
+    "limit[i])`, with censored[i] given as 1 above the limit and 0 below."
 )
 _SPATIAL = "Write the field as `dmnorm` with a proper precision matrix, such as tau * (D - rho * W)."
 _WINBUGS_ONLY = {
-    "dflat": "JAGS needs proper priors. Write a wide one, such as `dnorm(0, 1.0E-6)` or `dunif(-1000, 1000)`.",
-    "dloglik": "Use the zeros trick: `zeros[i] ~ dpois(C - loglik[i])`, with zeros as data and C a large constant.",
+    "dflat": "JAGS needs proper priors. Write a wide one, such as `dnorm(0, 1.0E-6)`.",
+    "dloglik": "Use the zeros trick: `zeros[i] ~ dpois(C - loglik[i])`, with zeros as data and C large.",
     "car.normal": _SPATIAL,
     "car.l1": _SPATIAL,
     "car.proper": _SPATIAL,
     "cut": "Fit the first model alone, and pass its draws or their summary to the second as data.",
     "ranked": "Write `sorted <- sort(x)`, and then `sorted[k]`.",
 }
-_MODULES = {"mexp": "msm", "dmstate": "msm", "dpick": "mix"}
+_MODULES = dict.fromkeys(("mexp", "dmstate", "logdensity.mstate"), "msm")
+_MODULES |= dict.fromkeys(("dpick", "logdensity.pick"), "mix")
 _MODULES |= {
     name: found.module for name, found in DISTRIBUTIONS.items() if found.module not in ("bugs", "glm")
 }
@@ -57,8 +59,9 @@ def check_language(source: Source, program: Program, modules: Sequence[str]) -> 
             _warn_of_spread(where, relation)
         elif relation.link and relation.link not in INVERSE_LINKS:
             raise ModelError(
-                f"{where}: `{relation.link}` is not a link function.{did_you_mean(relation.link, INVERSE_LINKS)} "
-                f"Only {', '.join(INVERSE_LINKS)} can stand on the left; invert any other on the right."
+                f"{where}: `{relation.link}` is not a link function."
+                f"{did_you_mean(relation.link, INVERSE_LINKS)} Only {', '.join(INVERSE_LINKS)} can stand on "
+                "the left; invert any other on the right."
             )
         if any(relation.target.text == loop.counter for loop in loops):
             raise ModelError(
@@ -69,7 +72,7 @@ def check_language(source: Source, program: Program, modules: Sequence[str]) -> 
     _warn_of_ranges(source, program)
 
 
-def _check_word(where: str, kind: str, word: str, known: Sequence[str], modules: Sequence[str]) -> None:
+def _check_word(where: str, kind: str, word: str, known: Collection[str], modules: Sequence[str]) -> None:
     if word in _WINBUGS_ONLY:
         raise ModelError(f"{where}: WinBUGS's `{word}` is not in JAGS. {_WINBUGS_ONLY[word]}")
     if word in _MODULES and _MODULES[word] not in modules:
@@ -93,7 +96,7 @@ def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]
         name in FUNCTIONS and not name.startswith("d") and name not in DISTRIBUTIONS
     ):
         raise ModelError(f"{where}: `{name}` is a function, not a distribution. Write `<-` in place of `~`.")
-    _check_word(where, "distribution", name, list(DISTRIBUTIONS), modules)
+    _check_word(where, "distribution", name, DISTRIBUTIONS, modules)
     if relation.bounds_letter == "C":
         raise ModelError(f"{where}: JAGS has no `C(,)`. {_CENSORING}")
     distribution = DISTRIBUTIONS.get(name)
@@ -117,7 +120,7 @@ def _check_function(where: str, call: Call, modules: Sequence[str]) -> None:
     found = DISTRIBUTIONS.get(name)
     if found and not found.degenerate and given == len(found.parameters):
         raise ModelError(f"{where}: `{name}` is a distribution here. Write `~` in place of `<-`.")
-    _check_word(where, "function", name, list(FUNCTIONS), modules)
+    _check_word(where, "function", name, FUNCTIONS, modules)
     if name in FUNCTIONS and (arity := FUNCTIONS[name].arity) not in (None, given):
         raise ModelError(f"{where}: `{name}` takes {arity} argument(s), and is given {given}.")
 
@@ -127,24 +130,26 @@ def _warn_of_spread(where: str, relation: Stochastic) -> None:
         case Stochastic(_, "dnorm" | "dlnorm" | "dt", (_, Name(name) as spread, *_)):
             if _LIKE_A_SPREAD.search(name) and not re.search("inv|prec|tau", name, re.IGNORECASE):
                 warn(
-                    f"{where}: the second argument of {relation.distribution} is a precision, 1 / variance, but "
-                    f"`{name}` is named like a standard deviation. If it is one, write "
+                    f"{where}: the second argument of {relation.distribution} is a precision, 1 / variance, "
+                    f"but `{name}` is named like a standard deviation. If it is one, write "
                     f"`pow({expression_text(spread)}, -2)`."
                 )
 
 
 def _warn_of_ranges(source: Source, program: Program) -> None:
-    found: dict[tuple[int, Call], None] = {}
+    sums: dict[tuple[int, Call], None] = {}
     for relation, loops in relations_in(program.data + program.model):
-        found |= {(relation.line, call): None for call in calls_in(relation)}
-        for loop in loops:
-            found |= {
-                (loop.line, call): None for call in calls_in(Deterministic(relation.target, loop.values))
-            }
-    for line, call in found:
+        places = [(relation.line, parts_of(relation)), *((loop.line, walk(loop.values)) for loop in loops)]
+        sums |= {
+            (line, part): None
+            for line, parts in places
+            for part in parts
+            if isinstance(part, Call) and part.function in ("+", "-", "*", "/")
+        }
+    for line, call in sums:
         first, last = call.arguments[0], call.arguments[-1]
         span = next((end for end in (first, last) if isinstance(end, Call) and end.function == ":"), None)
-        if span is None or call.function not in ("+", "-", "*", "/"):
+        if span is None:
             continue
         text = expression_text(span)
         if f"({text})".replace(" ", "") in "".join(source.lines[line - 1].split()):
@@ -155,8 +160,9 @@ def _warn_of_ranges(source: Source, program: Program) -> None:
         else:
             start = Call(call.function, (*call.arguments[:-1], start))
         warn(
-            f"{source.at(line)}: JAGS reads this as `{expression_text(call).replace(text, f'({text})', 1)}`, "
-            f"where WinBUGS reads `{expression_text(Call(':', (start, stop)))}`. Add brackets to say which you mean."
+            f"{source.at(line)}: JAGS reads this as "
+            f"`{expression_text(call).replace(text, f'({text})', 1)}`, where WinBUGS reads "
+            f"`{expression_text(Call(':', (start, stop)))}`. Add brackets to say which you mean."
         )
 
 
@@ -169,6 +175,6 @@ def check_bounds_letters(model: Model) -> None:
             names_in(*relation.arguments), model.program.model, through_random=False
         ):
             raise ModelError(
-                f"{model.source.at(relation.line)}: in WinBUGS `I(,)` can mean censoring or truncation, and JAGS "
-                f"needs to be told which. For truncation, write `T(,)` in its place. {_CENSORING}"
+                f"{model.source.at(relation.line)}: in WinBUGS `I(,)` can mean censoring or truncation, and "
+                f"JAGS needs to be told which. For truncation, write `T(,)` in its place. {_CENSORING}"
             )

@@ -6,16 +6,16 @@ from collections.abc import Collection
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, IntArray
-from jagsbridge.bugs.tree import Name, children_of, names_in, parts_of
+from jagsbridge.bugs.tree import Deterministic, Expression, Name, children_of, names_in, parts_of
 from jagsbridge.errors import DataError, ModelError, listing, warn
 from jagsbridge.model.checks.inputs import CATEGORICAL_REMEDY
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Block, right_side
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.model.order import IN_CYCLE
 
-# JAGS walks a chain of deterministic nodes recursively, and overflows its stack on a longer one.
-MAX_RECURSION = 50_000
+# JAGS walks a chain of deterministic nodes recursively, and an 8 MB stack overflows before 90,000.
+MAX_RECURSION = 80_000
 
 
 def node_name(graph: Graph, name: str, cell: int) -> str:
@@ -39,7 +39,8 @@ def check_structure(model: Model) -> None:
             # With a random subscript, which cells are read depends on its distribution, and JAGS decides.
             if reference in block.cells and not (found := available[reference.text][cells]).all():
                 raise _undefined(model, graph, block, reference.text, np.unique(cells[~found]))
-    _check_recursions(model, graph)
+    _check_cycles(model, graph)
+    _check_depths(model, graph)
 
 
 def _check_against_data(model: Model, block: Block) -> None:
@@ -48,14 +49,16 @@ def _check_against_data(model: Model, block: Block) -> None:
     given = ~np.isnan(model.data[name].values.ravel()[block.target])
     if not block.is_random and given.any():
         raise DataError(
-            f"{model.at(block)}: the model computes `{name}`, but the data give it too"
-            f"{model.within(name, block.target[given][0])}. Drop or rename it in the data. To observe it, use `~`."
+            f"{model.at(block)}: the model computes `{name}`, but the data give it "
+            f"too{model.within(name, block.target[given][0])}. Drop or rename it in the data. To observe "
+            "it, use `~`."
         )
     if (partly := given.any(axis=1) & ~given.all(axis=1)).any():
         cells = block.target[partly][~given[partly]]
         raise DataError(
-            f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and JAGS cannot observe part of a "
-            f"multivariate node. Make the whole node missing, or write it as conditional parts.{model.others(name, cells)}"
+            f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and JAGS cannot observe "
+            "part of a multivariate node. Make the whole node missing, or write it as conditional parts."
+            f"{model.others(name, cells)}"
         )
 
 
@@ -74,8 +77,9 @@ def _check_defined_once(model: Model, graph: Graph, blocks: list[Block]) -> None
     remedy = "A node has one definition, so remove or rename one."
     if first.is_random != later[0].is_random:
         remedy += (
-            " WinBUGS lets a model compute a variable and then observe it, as with a transformed response or the "
-            "zeros trick. In JAGS, move the `<-` line into a `data { ... }` block before the model."
+            " WinBUGS lets a model compute a variable and then observe it, as with a transformed response "
+            "or the zeros trick. In JAGS, move the `<-` line into a `data { ... }` block before the "
+            "model."
         )
     raise ModelError(f"{model.at(later[0])}: `{node}` is already defined in {model.at(first)}. {remedy}")
 
@@ -83,17 +87,18 @@ def _check_defined_once(model: Model, graph: Graph, blocks: list[Block]) -> None
 def _undefined(model: Model, graph: Graph, block: Block, name: str, cells: IntArray) -> Exception:
     if name in model.data:
         return DataError(
-            f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and the model reads it. Only a node "
-            f"with a distribution can be imputed: drop the row, fill it in, or give `{name}` one with `~`."
-            f"{model.others(name, cells)}"
+            f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and the model reads it. "
+            f"Only a node with a distribution can be imputed: drop the row, fill it in, or give `{name}` "
+            f"one with `~`.{model.others(name, cells)}"
         )
+    nodes = listing([node_name(graph, name, cell) for cell in cells[:3]], total=len(cells))
     return ModelError(
-        f"{model.at(block)}: this reads {listing([node_name(graph, name, cell) for cell in cells[:3]], total=len(cells))}, "
+        f"{model.at(block)}: this reads {nodes}, "
         f"which nothing defines. Check the limits of the loop that defines `{name}`. {CATEGORICAL_REMEDY}"
     )
 
 
-def _check_recursions(model: Model, graph: Graph) -> None:
+def _check_cycles(model: Model, graph: Graph) -> None:
     for stage in (stage for stage in graph.stages if stage.is_recursive):
         stuck = [
             block
@@ -108,14 +113,31 @@ def _check_recursions(model: Model, graph: Graph) -> None:
             lines = sorted({block.relation.line for block in stuck})
             raise ModelError(
                 f"{model.at(stuck[0])}: there is a cycle, as `{stuck[0].name}` depends on itself through "
-                f"{listing(sorted({block.name for block in stuck}))} (lines {listing(lines)}). A BUGS model states relations, "
-                "not steps: give the new value a name or a subscript of its own."
+                f"{listing(sorted({block.name for block in stuck}))} (lines {listing(lines)}). A BUGS model "
+                "states relations, not steps: give the new value a name or a subscript of its own."
             )
-        if stage.depth > MAX_RECURSION and not any(block.is_random for block in stage.blocks):
+
+
+def _check_depths(model: Model, graph: Graph) -> None:
+    for stage in (stage for stage in graph.formulas if stage.is_recursive):
+        # JAGS makes a node of each operation, so a step costs as many as lead up from the step before.
+        steps = np.zeros(stage.depth + 1)
+        for block, levels in zip(stage.blocks, stage.levels, strict=True):
+            assert isinstance(block.relation, Deterministic)
+            steps[levels] = np.maximum(steps[levels], _nesting(right_side(block.relation), stage.names))
+        if steps.sum() > MAX_RECURSION and any(graph.informative[name].any() for name in stage.names):
             raise ModelError(
-                f"{model.at(stage.blocks[-1])}: this recursion is {stage.depth:,} deep, and JAGS crashes on those far "
-                f"beyond {MAX_RECURSION:,}. Write it in closed form, use `sum`, or compute it in Python."
+                f"{model.at(stage.blocks[-1])}: this recursion is {steps.sum():,.0f} operations deep, and "
+                f"the limit is {MAX_RECURSION:,}, since JAGS would crash. Write it in closed form, or with "
+                "`sum`."
             )
+
+
+def _nesting(expression: Expression, names: set[str]) -> float:
+    """The most calls around any of the names."""
+    if isinstance(expression, Name) and expression.text in names:
+        return 0
+    return 1 + max((_nesting(child, names) for child in children_of(expression)), default=-np.inf)
 
 
 def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
@@ -145,10 +167,11 @@ def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
             # Lagged covariates, and the occasion of marking, are rightly skipped at the start.
             unused[: np.flatnonzero(used)[-1]] = False
         if (rows := np.flatnonzero(unused)).size:
+            labels = listing([model.label(name, axis, row) for row in rows[:3]], total=len(rows))
             warn(
-                f"{model.at(block)}: the loop leaves {len(rows):,} of the {len(used):,} {'columns' if axis else 'rows'} of "
-                f"`{name}` unused: {listing([model.label(name, axis, row) for row in rows[:3]], total=len(rows))}. "
-                "Check its limits, or leave them out of the data to have them inferred."
+                f"{model.at(block)}: the loop leaves {len(rows):,} of the {len(used):,} "
+                f"{'columns' if axis else 'rows'} of `{name}` unused: {labels}. Check its limits, or leave "
+                "them out of the data to have them inferred."
             )
             return
 
@@ -156,7 +179,8 @@ def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
 def _counted(graph: Graph, block: Block, counter: str, length: int) -> IntArray:
     """The positions, from 0, that the outermost loop visits, even those where an inner loop is empty."""
     loop = block.loops[0]
-    values = graph.scope(block).value(loop.values) if loop.counter == counter else np.empty(0)
+    outside = graph.scope(Block(block.relation, (), 1, {}))
+    values = outside.value(loop.values) if loop.counter == counter else np.empty(0)
     return values[(values >= 1) & (values <= length)].astype(np.intp) - 1
 
 

@@ -1,6 +1,7 @@
 """Whether known values lie where their distributions allow. JAGS's conjugate samplers do not look."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,9 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     wrong = outside(x, low, high, distribution.discrete) > 0
     if distribution.open_ends and (at_end := np.isin(x, distribution.support(*arguments))).any():
         wrong |= at_end
-        bad |= (per_instance(at_end) > 0) & ~np.isfinite(scope.log_density())
+        # Only special values, such as a shape of exactly 1, give an end a finite density. 1.5 is not one.
+        density = distribution.log_density(x, [np.nan_to_num(value, nan=1.5) for value in arguments])
+        bad |= (per_instance(at_end) > 0) & ~np.isfinite(density)
     if not (instances := np.flatnonzero(bad[0])).size:
         return
     first = instances[0]
@@ -80,7 +83,7 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
 
 
 def _limit_passed(
-    block: Block, value: float, instance: int, arguments: list[FloatArray], bounds: tuple
+    block: Block, value: float, instance: int, arguments: list[FloatArray], bounds: tuple[Any, Any]
 ) -> str:
     """Which argument the value contradicts, such as ", but n[i] is only 12"."""
     relation = block.stochastic
