@@ -11,7 +11,6 @@ from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 from statsmodels.regression.mixed_linear_model import MixedLM, VCSpec
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import inputs_of, names_in, relations_in
@@ -31,6 +30,8 @@ from jagsbridge.report.comparison import Comparison, coding_note, compare_with_r
 from jagsbridge.report.nodes import node_names
 from jagsbridge.report.summary import Summary
 
+# As a share of the residual variance.
+_NO_VARIANCE = 1e-8
 _LINKS = {"exp": "Log", "ilogit": "Logit", "phi": "Probit", "icloglog": "CLogLog"}
 
 
@@ -217,13 +218,18 @@ def _mixed(design: _Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple
     ]
     names = [term.name for term in design.random]
     labels = [[[str(at) for at in range(block.shape[1])] for block in found] for found in blocks]
-    with warnings.catch_warnings():
-        # statsmodels warns of any variance below 0.01, whatever the units.
-        warnings.filterwarnings("ignore", "The MLE may be on the boundary", ConvergenceWarning)
-        fit = MixedLM(outcome, columns, groups, exog_vc=VCSpec(names, labels, blocks)).fit(
-            method=["lbfgs", "powell"]
-        )
-    return (
-        fit,
-        f"The reference is the linear mixed model (REML) with independent random effects for {listing(names)}.",
-    )
+    mixed = MixedLM(outcome, columns, groups, exog_vc=VCSpec(names, labels, blocks))
+    # The default optimisers can stop far from the optimum and report success. The warnings are of any
+    # variance below 0.01, whatever the units.
+    with warnings.catch_warnings(action="ignore"):
+        fit = mixed.fit(method="powell", ftol=1e-10)
+    if not fit.converged:
+        raise _none("statsmodels' fit of its mixed model does not converge")
+    shares = fit.vcomp / fit.scale * [np.mean(term.weights**2) for term in design.random]
+    if shares.min() < _NO_VARIANCE:
+        # At a variance of 0, statsmodels' standard errors are rounding noise.
+        idle = design.random[shares.argmin()]
+        fit, note = _fitted(replace(design, random=[t for t in design.random if t is not idle]), columns)
+        return fit, f"{note} `{idle.name}` is left out, since REML puts its variance at 0."
+    effects = f"independent random effects for {listing(names)}"
+    return fit, f"The reference is the linear mixed model (REML) with {effects}."

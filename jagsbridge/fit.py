@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.engine.runner import read_resources
+from jagsbridge.engine.resources import read_resources
 from jagsbridge.errors import ConvergenceWarning, DataError, ModelError, SamplingError, warn
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.model import Model
@@ -181,9 +181,8 @@ class Fit:
         from jagsbridge.report.ppc import plot_ppc
 
         few = self._sample("A predictive check").thinned_to(200)
-        return plot_ppc(
-            prediction.replicates(self._model, few, None, self._rng(None)), self._observed(), var_names
-        )
+        replicates = prediction.replicates(self._model, few, None, self._rng(None))
+        return plot_ppc(prediction.censored_alike(few.graph, replicates), self._observed(), var_names)
 
     def _observed(self) -> xr.Dataset:
         return Labeller(self._model).dataset(
@@ -196,31 +195,40 @@ class Fit:
 
         return compare_classically(self._model, self._record, self._summary, self._deviance, reference, terms)
 
-    def sensitivity(self, priors: Mapping[str, Mapping[str, str]], **resources: Any) -> Sensitivity:
+    def sensitivity(
+        self,
+        priors: Mapping[str, Mapping[str, str]],
+        *,
+        n_jobs: int | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> Sensitivity:
         """Refit under each labelled set of other priors, such as `{"wide": {"tau": "dgamma(1, 1)"}}`."""
         from jagsbridge.report.sensitivity import sensitivity_report
 
         if not isinstance(priors, Mapping) or not priors or "original" in priors:
             raise ValueError(
-                'Give one or more alternatives, none named "original", as in {"wide": {"tau": "dgamma(1, 1)"}}.'
+                'Give one or more alternatives, none named "original", '
+                'as in {"wide": {"tau": "dgamma(1, 1)"}}.'
             )
         sources = {label: with_priors(self._model, label, changes) for label, changes in priors.items()}
-        record, settings = self._record, self.settings
+        record, settings, resources = self._record, self.settings, read_resources(n_jobs, executor, progress)
         fits = {"original": self}
         for label, source in sources.items():
             model, _ = read_model(source, record.data, settings.modules, settings.rng(Stream.DATA_BLOCK))
             starts = find_starts(model, [{}] * settings.n_chains, settings.rng(Stream.STARTS))
-            fits[label] = finished(
-                sample(model, record.requests, starts, settings, read_resources(**resources)), model
-            )
+            fits[label] = finished(sample(model, record.requests, starts, settings, resources), model)
         return sensitivity_report(
             {label: fit._summary.moments(fit._summary.nodes) for label, fit in fits.items()}
         )
 
-    def update(self, n_iter: int, **resources: Any) -> Fit:
-        """A new Fit with the draws of `n_iter` more iterations appended. Takes `n_jobs`, `executor` and `progress`."""
+    def update(
+        self, n_iter: int, *, n_jobs: int | None = None, executor: Any = None, progress: bool | None = None
+    ) -> Fit:
+        """A new Fit with the draws of `n_iter` more iterations appended."""
         n_iter = whole_number("n_iter", n_iter, self.settings.n_thin)
-        return finished(extend(self._model, self._record, n_iter, read_resources(**resources)), self._model)
+        resources = read_resources(n_jobs, executor, progress)
+        return finished(extend(self._model, self._record, n_iter, resources), self._model)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, which `load` and ArviZ both open."""
@@ -237,7 +245,7 @@ def _plots() -> Any:
 
 def finished(outcome: Outcome, model: Model, judge: bool = True) -> Fit:
     """The fit of a run, with its warnings; or its error, carrying whatever was drawn."""
-    fit = outcome.record and Fit(outcome.record, model)
+    fit = None if outcome.record is None else Fit(outcome.record, model)
     if outcome.error or fit is None:
         assert outcome.error is not None
         if isinstance(outcome.error, SamplingError) and fit is not None:
@@ -270,8 +278,9 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     for name, found in others:
         if not np.array_equal(found, expected):
             raise DataError(
-                f"{first!r} and {name!r} were fitted to different observations ({len(expected):,} and {len(found):,} values), "
-                "so their DIC and LOO cannot be compared. Fit both to the same response, untransformed and in one order."
+                f"{first!r} and {name!r} were fitted to different observations "
+                f"({len(expected):,} and {len(found):,} values), so their DIC and LOO cannot be compared. "
+                "Fit both to the same response, untransformed and in one order."
             )
     deviances = {name: fit._deviance for name, fit in fits.items()}
     return criteria.comparison_table({name: fit.loo() for name, fit in fits.items()}, deviances)

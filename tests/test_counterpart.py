@@ -130,3 +130,9 @@ def test_a_given_reference_has_the_factor_codes_explained(example):
     )
     assert comparison.table.loc["alpha12", "estimate"] == pytest.approx(0.7781, abs=1e-4)
     assert "a73 = 1, a75 = 2" in " ".join(comparison.notes)
+
+
+def test_groups_that_do_not_differ_give_the_pooled_standard_error(table):
+    table = table.assign(y=(table["y"] - table.groupby("g")["y"].transform("mean")) / 1000)
+    found = derived(table, "y[i] ~ dnorm(u[g[i]], s)", "for (j in 1:J) { u[j] ~ dnorm(a, tau) }").table
+    assert found.loc["a", "se"] == pytest.approx(table["y"].sem(), rel=0.01)

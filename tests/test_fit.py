@@ -175,3 +175,9 @@ def test_compare_puts_the_better_model_first_and_refuses_other_observations(line
     logged = jb.jags(table.assign(growth=np.log(table["growth"])), params, model, seed=1)
     with pytest.raises(jb.DataError, match="different observations"):
         jb.compare({"line": line, "logged": logged})
+
+
+def test_a_node_that_overflows_keeps_its_percentiles_and_raises_no_alarm():
+    fit = jb.jags(None, "z", model_code="model { a ~ dnorm(1, 1); z <- exp(1000 * a) }", seed=1)
+    assert list(fit.summary().loc["z", ["2.5%", "75%"]]) == [0, np.inf]
+    assert "have converged" in repr(fit)

@@ -39,7 +39,7 @@ def test_the_tutorial_runs_in_a_notebook(tmp_path, monkeypatch):
     install = [sys.executable, "-m", "ipykernel", "install", "--name", "manual", "--prefix", tmp_path]
     subprocess.run(install, check=True, capture_output=True)
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "share" / "jupyter"))
-    strict = "import warnings; warnings.simplefilter('error', UserWarning); warnings.simplefilter('error', RuntimeWarning)"
+    strict = "import warnings\nfor kind in UserWarning, RuntimeWarning: warnings.simplefilter('error', kind)"
     blocks = [strict, *BLOCK.findall(TUTORIAL.read_text("utf-8"))]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(block) for block in blocks])
     NotebookClient(notebook, kernel_name="manual", resources={"metadata": {"path": tmp_path}}).execute()

@@ -6,7 +6,8 @@ from jagsbridge.arrays import IntArray
 from jagsbridge.model.axes import Axis
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.effects import has_population
-from jagsbridge.posterior.new_data import NewData, unseen_error
+from jagsbridge.posterior.matching import unseen_error
+from jagsbridge.posterior.new_data import NewData
 from jagsbridge.posterior.record import Hidden
 from jagsbridge.posterior.sample import Sample
 
@@ -22,7 +23,7 @@ def carried(sample: Sample, data: NewData, new: Model) -> Sample:
         columns = _columns(name, draws, data, new)
         lacking = np.flatnonzero(latent[name] & needed[name] & (columns < 0))
         if len(lacking) and not has_population(data.model, sample.graph, name):
-            raise unseen_error(name, [_level(new, name, cell) for cell in lacking])
+            raise unseen_error(name, [_level(new, name, cell) for cell in lacking.tolist()])
         cells = np.flatnonzero(latent[name] & (columns >= 0))
         variables[name] = Hidden(cells, draws.draws[..., columns[cells]])
     return Sample(graph, sample.n_chains, sample.draws, variables)
@@ -39,7 +40,7 @@ def _columns(name: str, draws: Hidden, data: NewData, new: Model) -> IntArray:
     column = np.full(old.shapes[name], -1)
     column.flat[draws.cells] = np.arange(len(draws.cells))
     # A cell that no observation informed, such as that of an unused level, holds only draws from its prior.
-    column.flat[~old.followed("Prediction").informative[name]] = -1
+    column.flat[np.flatnonzero(~old.followed("Prediction").informative[name])] = -1
     if not column.ndim:
         return column.ravel()
     origins = [_origins((name, axis), data, new) for axis in range(column.ndim)]

@@ -28,7 +28,7 @@ from jagsbridge.model.unroll import references_in
 
 
 def with_frozen_statistics(model: Model, cases: Collection[Axis]) -> tuple[Program, Values]:
-    """The program with a new constant for each statistic taken along the axes of `cases`, and those constants.
+    """The program with a constant for each statistic along the axes of `cases`, and those constants.
 
     The coefficients were fitted to `x - mean(x)`, so they mean nothing beside the mean of other data.
     """

@@ -143,7 +143,7 @@ class Keeping:
 
 
 def _deviance_shift(graph: Graph, plan: Plan, state: State) -> float:
-    """The constant between the user's deviance and a rewritten model's, found where rounding is least: at a draw."""
+    """The constant from a rewritten model's deviance to the user's, found at a draw to limit rounding."""
     assert plan.graph is not None
     own = graph.log_likelihood(plan.parameters_at(state.values, graph))
     return -2 * (own - plan.graph.log_likelihood(plan.graph.point([state.values]))).item()

@@ -78,7 +78,7 @@ class Labeller:
     ) -> xr.Dataset:
         """Arrays in their variables' shapes, after (chain, draw) if `draws` numbers the draws.
 
-        `axes` gives, for an array that is only part of its variable, the positions taken on each axis that it keeps.
+        `axes` gives, for a part of a variable, the positions taken on each axis that it keeps.
         """
         lead = () if draws is None else SAMPLE_DIMS
         variables, coordinates = {}, {}

@@ -57,8 +57,9 @@ def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Block]]]:
             unexplained &= ~linked
         if unexplained.any():
             raise ModelError(
-                f"{model.at(block)}: the probability of this interval cannot be worked out, since its first argument is "
-                "not a node of its own with a standard distribution. Define the censored value with `~`."
+                f"{model.at(block)}: the probability of this interval cannot be worked out, since its first "
+                "argument is not a node of its own with a standard distribution. "
+                "Define the censored value with `~`."
             )
     return dict(sorted(terms.items()))
 
@@ -110,7 +111,7 @@ def observations(model: Model) -> FloatArray:
 
 
 def is_censored(model: Model) -> bool:
-    """Whether some observations are intervals, which JAGS's deviance leaves out, with probabilities to add."""
+    """Whether some observations are intervals, whose probabilities JAGS's deviance leaves out."""
     if model.graph is None:
         return False
     try:

@@ -1,8 +1,9 @@
 """A fit's model, bound to new data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -10,23 +11,30 @@ from numpy.random import Generator
 
 from jagsbridge.bugs.tree import (
     Call,
+    Expression,
+    Loop,
     Name,
+    Number,
     Program,
+    Statement,
     ancestors_of,
     defining,
     names_in,
+    parts_of,
+    relations_in,
     targets_in,
     variables_in,
 )
 from jagsbridge.data.variable import Variable
-from jagsbridge.errors import DataError, did_you_mean, listing
-from jagsbridge.model.axes import LEVELS, Axis, is_label
+from jagsbridge.errors import DataError
+from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.binding import bind, plain
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_values
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.frozen import with_frozen_statistics
+from jagsbridge.posterior.matching import matched_inputs
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,7 @@ class NewData:
     def bound(self, rng: Generator) -> Model:
         program, constants = with_frozen_statistics(self.model, self.cases | self._series)
         program = self._leading_to_wanted(program)
+        program = replace(program, data=self._resized(program.data), model=self._resized(program.model))
         used, made = variables_in(program), targets_in(program.data)
         data = {name: self._variable(name) for name in self.model.data if name in used - made}
         data |= plain({name: value for name, value in constants.items() if name in used})
@@ -64,81 +73,45 @@ class NewData:
         needed = ancestors_of(self.wanted, made + program.model)
         return replace(program, model=defining(program.model, needed), data=defining(made, needed))
 
+    def _resized(self, statements: tuple[Statement, ...]) -> tuple[Statement, ...]:
+        """A loop limit that is written as a number follows the new data too."""
+        return tuple(
+            replace(found, values=self._range(found), body=self._resized(found.body))
+            if isinstance(found, Loop)
+            else found
+            for found in statements
+        )
+
+    def _range(self, loop: Loop) -> Expression:
+        match loop.values:
+            case Call(":", (first, Number(last))):
+                parts = (part for found in relations_in(loop.body) for part in parts_of(*found))
+                axes = {
+                    (part.text, position)
+                    for part in parts
+                    if isinstance(part, Name)
+                    for position, subscript in enumerate(part.subscripts)
+                    if subscript == Name(loop.counter)
+                }
+                return Call(":", (first, Number(self._limit(self._as_long_as(last, axes), last))))
+        return loop.values
+
+    def _as_long_as(self, length: float, axes: Iterable[Axis]) -> set[Axis]:
+        return {axis for axis in axes if self._old_length(axis) == length}
+
     @cached_property
     def predicted(self) -> set[str]:
-        """The responses that are drawn afresh. Those that others depend on keep the values that they are given."""
+        """The responses that are drawn afresh. Those that others depend on keep their given values."""
         needed = ancestors_of(self.wanted, self.model.program.model)
         blocks = (block for block in self.model.followed("Prediction").blocks if block.name in needed)
         return set(self.model.responses) - inputs_to(blocks)
 
     @cached_property
     def _supplied(self) -> dict[str, Variable]:
-        names = [name for name in self.model.data if name in self.offered]
-        if not names:
-            hints = (did_you_mean(name, self.model.data) for name in self.offered)
-            raise DataError(
-                f"new_data has none of the model's inputs, which are {listing(list(self.model.data), 10)}."
-                f"{next(filter(None, hints), '')}"
-            )
-        return {
-            name: self._recoded(name, self._with_old_columns(name, self._with_old_rank(name)))
-            for name in names
-        }
-
-    def _with_old_rank(self, name: str) -> Variable:
-        new, rank = self.offered[name], self.model.data[name].values.ndim
-        if new.values.ndim == rank:
-            return new
-        if new.values.size == 1:
-            return replace(new, values=new.values.reshape((1,) * rank), axes=(None,) * rank)
-        raise DataError(
-            f"`{name}` had {rank} dimension(s) in the fit, but has {new.values.ndim} in new_data. "
-            "Give it the same layout."
-        )
-
-    def _with_old_columns(self, name: str, new: Variable) -> Variable:
-        """Each column of a design matrix has its own coefficient, so all must be there, in the fit's order."""
-        old = self.model.data[name]
-        if new.values.ndim != 2 or self._is_open((name, 1)):
-            return new
-        (rows, after), before, count = new.axes, self.model.axes.labels.get((name, 1)), old.values.shape[1]
-        order = np.arange(new.values.shape[1])
-        if before is not None and after is not None and is_label(after) and after.is_unique:
-            order = after.get_indexer(before)
-        if len(order) != count or (order < 0).any():
-            named = "" if before is None else f" ({listing(before.tolist())})"
-            raise DataError(f"`{name}` in new_data must have the fit's {count} columns{named}.")
-        return replace(new, values=new.values[:, order], axes=(rows, old.axes[1]))
-
-    def _is_open(self, axis: Axis) -> bool:
-        """Whether it runs over observations or groups, of which there can be more."""
-        return any(name in self.model.responses or at == LEVELS for name, at in self._family(axis))
-
-    def _recoded(self, name: str, new: Variable) -> Variable:
-        """With the fit's codes, and further ones for levels that it never saw."""
-        levels = self.model.data[name].levels
-        if name in self.predicted or (levels is None and new.levels is None):
-            return new
-        if levels is None:
-            raise DataError(f"`{name}` held numbers in the fit, but is a factor in new_data. Pass numbers.")
-        known = ~np.isnan(new.values)
-        if new.levels is not None:
-            labels = new.levels[new.values[known].astype(int) - 1]
-        elif pd.api.types.is_numeric_dtype(levels):
-            labels = pd.Index(new.values[known])
-        else:
-            raise DataError(f"`{name}` has the levels {listing(levels.tolist())}. Pass those, not numbers.")
-        unseen = labels[levels.get_indexer(labels) < 0].unique()
-        if len(unseen):
-            if len(self.model.axes.family((name, LEVELS))) == 1:
-                raise unseen_error(name, [repr(level) for level in unseen.tolist()])
-            levels = levels.append(unseen).rename(levels.name)
-        codes = np.full(new.values.shape, np.nan)
-        codes[known] = levels.get_indexer(labels) + 1
-        return Variable(codes, new.axes, levels)
+        return matched_inputs(self.model, self.offered, self.predicted)
 
     def _family(self, axis: Axis) -> list[Axis]:
-        """Whole-vector arithmetic, as in `mu <- a + b * x`, leaves no tie to follow, so equal lengths stand in."""
+        """Vector arithmetic, as in `mu <- a + b * x`, leaves no tie to follow, so equal lengths stand in."""
         axes, length = self.model.axes, self._old_length(axis)
         family = axes.family(axis)
         if len(family) == 1 and axis[1] == 0 and axis[0] not in self.model.responses:
@@ -158,9 +131,7 @@ class NewData:
         for name, variable in self.model.data.items():
             if not variable.values.ndim:
                 spanned = (axes for span, axes in self.model.axes.ties if span and name in names_in(span))
-                alike = {
-                    axis for axes in spanned for axis in axes if self._old_length(axis) == variable.values
-                }
+                alike = self._as_long_as(variable.values.item(), chain.from_iterable(spanned))
                 limits[name] = alike | self.model.axes.ending_at(name)
         return limits
 
@@ -186,7 +157,7 @@ class NewData:
 
     @cached_property
     def _series(self) -> set[Axis]:
-        """The replaced axes along which a node depends on its own past. Their positions are times, not cases."""
+        """The replaced axes along which a node depends on its own past: times, not cases."""
         stepped = {
             (reference.text, position)
             for stage in self.model.followed("Prediction").stages
@@ -205,8 +176,9 @@ class NewData:
             is_shifted = before is not None and new.labels is not None and new.labels[0] != before[0]
             if new.length < length or is_shifted:
                 raise DataError(
-                    f"`{axis[0]}` runs along a series, in which each step depends on the last, so new_data must "
-                    f"begin with the {length:,} fitted steps. Give those, followed by the steps to forecast."
+                    f"`{axis[0]}` runs along a series, in which each step depends on the last, "
+                    f"so new_data must begin with the {length:,} fitted steps. "
+                    "Give those, followed by the steps to forecast."
                 )
         return series
 
@@ -216,7 +188,8 @@ class NewData:
         return {
             axis
             for axis in self._extents.keys() - self._series
-            if self._is_open(axis) and all(at != LEVELS for _, at in self._family(axis))
+            if any(name in self.model.responses for name, _ in self._family(axis))
+            and all(at != LEVELS for _, at in self._family(axis))
         }
 
     def _variable(self, name: str) -> Variable:
@@ -226,7 +199,7 @@ class NewData:
         if name in self.model.responses:
             return self._response(name, old)
         if self._limits.get(name):
-            return replace(old, values=np.array(self._limit(name), dtype=float))
+            return replace(old, values=np.array(self._limit(self._limits[name], old.values.item())))
         for position, length in enumerate(old.values.shape):
             extent = self._extents.get((name, position), _Extent(length))
             if (name, position) in self.cases or extent.length != length:
@@ -246,21 +219,13 @@ class NewData:
             values[shared] = old.values[shared]
         return Variable(values, tuple(extent.labels for extent in extents), old.levels)
 
-    def _limit(self, name: str) -> float:
+    def _limit(self, axes: set[Axis], old: float) -> float:
         """It follows its axes' new length, and a number of groups grows to take in new ones."""
-        axes, old = self._limits[name], float(self.model.data[name].values)
         lengths = [
-            self._extents[axis].length
+            float(self._extents[axis].length)
             for axis in axes & self._extents.keys()
             if axis in self.cases or self._extents[axis].length != self._old_length(axis)
         ]
         tied = {other for axis in axes for other in self._family(axis)}
         codes = [new.values for code, new in self._supplied.items() if (code, LEVELS) in tied]
         return max([*(lengths or [old]), *(np.nan_to_num(values).max() for values in codes)])
-
-
-def unseen_error(name: str, levels: list[str]) -> DataError:
-    return DataError(
-        f"new_data has {listing(levels)}, which the fit never saw, and `{name}` is a fixed effect, with no "
-        "population to draw a new one from. Check the spelling, or drop those rows."
-    )

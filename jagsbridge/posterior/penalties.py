@@ -16,8 +16,8 @@ def deviance_at_means(model: Model, sample: Sample) -> float:
     graph = sample.graph
     if discrete := discrete_parents(graph):
         raise ModelError(
-            f"The plug-in penalty needs the posterior mean of `{discrete[0]}`, which is discrete, so that its mean "
-            'is not a value that it can take. Use penalty="variance".'
+            f"The plug-in penalty needs the posterior mean of `{discrete[0]}`, which is discrete, "
+            'so that its mean is not a value that it can take. Use penalty="variance".'
         )
     variables = {
         name: Hidden(found.cells, found.draws.mean((0, 1), keepdims=True))
@@ -27,7 +27,7 @@ def deviance_at_means(model: Model, sample: Sample) -> float:
 
 
 def plummer_penalty(sample: Sample, rng: Generator) -> float:
-    """The mean Kullback-Leibler divergence between the likelihoods of two chains (Plummer 2002), by simulation."""
+    """The mean Kullback-Leibler divergence between two chains' likelihoods (Plummer 2002), simulated."""
     graph = sample.graph
     if sample.n_chains < 2:
         raise ValueError(
@@ -47,7 +47,7 @@ def plummer_penalty(sample: Sample, rng: Generator) -> float:
                     total += (scores[0] - scores[1]).sum() / 2
     if not np.isfinite(total):
         raise ModelError(
-            "Plummer's penalty is infinite here, since the values that an observation can take depend on a latent "
-            'node, as with censoring or occupancy. Use penalty="variance".'
+            "Plummer's penalty is infinite here, since the values that an observation can take depend on "
+            'a latent node, as with censoring or occupancy. Use penalty="variance".'
         )
     return total / len(sample)

@@ -46,7 +46,7 @@ class Sample:
     def batches(
         self, wanted: Collection[str], rng: Generator | None = None
     ) -> Iterator[tuple[slice, Values]]:
-        """The values of `wanted` and all that leads to them. With `rng`, nodes that have no draws get some."""
+        """The values of `wanted` and all that leads to them. With `rng`, nodes with no draws get some."""
         for rows in self.graph.batches(len(self), wanted):
             given = self.values(rows)
             if rng is None:
@@ -76,7 +76,8 @@ def sample_of(record: Record, graph: Graph) -> Sample:
     every, posterior = record.hidden_every, record.posterior
     if every > 1:
         warn(
-            f"To bound memory, this fit holds all its latent nodes for only 1 draw in {every}, and those draws are used."
+            f"To bound memory, this fit holds all its latent nodes for only 1 draw in {every}, "
+            "and those draws are used."
         )
     variables = dict(record.hidden)
     for name in {block.name for block in graph.latent} & record.requests.keys():

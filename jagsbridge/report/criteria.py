@@ -55,8 +55,9 @@ def loo(log_likelihood: xr.Dataset, pinned: Sequence[str] = ()) -> Any:
         )
     if pinned:
         warn(
-            f"LOO is unreliable, whatever Pareto k says: the observations fix the value of `{pinned[0]}` in some "
-            "cells, so no draw shows what it could be without them. Sum that latent state out of the model."
+            "LOO is unreliable, whatever Pareto k says: the observations fix the value of "
+            f"`{pinned[0]}` in some cells, so no draw shows what it could be without them. "
+            "Sum that latent state out of the model."
         )
     nodes = select(log_likelihood)
     first, *others = log_likelihood.data_vars.values()
@@ -82,10 +83,11 @@ def loo(log_likelihood: xr.Dataset, pinned: Sequence[str] = ()) -> Any:
         result = psis_loo(tree, pointwise=True, reff=relative_efficiency)
     shapes = result.pareto_k.values.ravel()
     if (bad := np.flatnonzero(~(shapes <= result.good_k))).size:
+        names = listing([nodes.names[at] for at in bad[:3]], total=len(bad))
         warn(
-            f"LOO is unreliable: Pareto k is above {result.good_k:.2f} for {len(bad):,} of {len(shapes):,} observations "
-            f"({listing([nodes.names[at] for at in bad[:3]], total=len(bad))}). Each has so much influence that leaving it out "
-            "cannot be mimicked, as is usual with one random effect or latent state per row. Refit without them, "
+            f"LOO is unreliable: Pareto k is above {result.good_k:.2f} for {len(bad):,} of {len(shapes):,} "
+            f"observations ({names}). Each has so much influence that leaving it out cannot be mimicked, "
+            "as is usual with one random effect or latent state per row. Refit without them, "
             "or compare the models in another way."
         )
     return result

@@ -1,11 +1,14 @@
 """R-hat and effective sample sizes, from ArviZ, and a quick screen that says where to look first."""
 
-from concurrent.futures import BrokenExecutor, Future
+from collections import deque
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.engine import workers
+from jagsbridge.engine.tasks import Lost, Tasks
 
 COLUMNS = ("r_hat", "ess_bulk", "ess_tail")
 # Fewer are done before a worker has imported ArviZ.
@@ -15,6 +18,8 @@ _NUMBERS_PER_TASK = 500_000
 _NUMBERS_PER_BLOCK = 200_000
 _BATCHES_PER_HALF = 5
 _ROUNDING = 1e-13
+# Stands for infinity, whose distance from the median may be undefined.
+_HUGE = 1e300
 # ArviZ needs four in each half of a chain.
 FEWEST_DRAWS = 8
 
@@ -27,7 +32,7 @@ def _varies(draws: FloatArray) -> np.ndarray:
 
 
 def _normal_scores(draws: FloatArray) -> FloatArray:
-    """Each node's ranks as normal quantiles: the step that takes most of ArviZ's time, done for all at once."""
+    """Each node's ranks as normal quantiles: the slowest of ArviZ's steps, done for all at once."""
     from scipy.special import ndtri
 
     values = draws.reshape(len(draws), -1)
@@ -71,7 +76,7 @@ def _diagnose(draws: FloatArray) -> FloatArray:
         with np.errstate(all="ignore"):
             for start in range(0, len(usable), step):
                 block = usable[start : start + step]
-                results[block] = _diagnose_block(draws[block])
+                results[block] = _diagnose_block(draws[block].clip(-_HUGE, _HUGE))
     return results
 
 
@@ -80,34 +85,31 @@ def diagnose(draws: FloatArray) -> FloatArray:
     cores = workers.usable_cores() if draws.size > _NUMBERS_WORTH_WORKERS else 1
     if cores == 1 or not workers.can_start_workers():
         return _diagnose(draws)
-    pieces = np.array_split(draws, min(len(draws), draws.size // _NUMBERS_PER_TASK))
-    pool = [workers.take() for _ in range(min(cores - 1, len(pieces)))]
-    release = workers.stop
-    try:
-        results = _shared(pieces, pool)
-        release = workers.give_back
-    except BrokenExecutor:
-        results = _diagnose(draws)
-    finally:
-        for worker in pool:
-            release(worker)
-    return results
+    return _in_workers(np.array_split(draws, min(len(draws), draws.size // _NUMBERS_PER_TASK)), cores)
 
 
-def _shared(pieces: list[FloatArray], pool: list[workers.Worker]) -> FloatArray:
-    """This process takes pieces too, and so loses nothing while the workers import ArviZ."""
-    tasks: dict[workers.Worker, list[Future[FloatArray]]] = {worker: [] for worker in pool}
-    results: list[FloatArray | Future[FloatArray]] = []
-    for piece in pieces:
-        # Two each, so that a worker has its next piece while this process is busy.
-        if free := [worker for worker, given in tasks.items() if len(given) < 2 or given[-2].done()]:
-            tasks[free[0]].append(free[0].submit(_diagnose, piece))
-        results.append(tasks[free[0]][-1] if free else _diagnose(piece))
-    return np.concatenate([found if isinstance(found, np.ndarray) else found.result() for found in results])
+def _in_workers(pieces: list[FloatArray], cores: int) -> FloatArray:
+    waiting, running, results = deque(range(len(pieces))), {}, {}
+    with closing(Tasks()) as tasks:
+
+        def occupy(worker: int) -> None:
+            if waiting:
+                running[worker] = waiting.popleft()
+                tasks.start(worker, partial(_diagnose, pieces[running[worker]]))
+            else:
+                tasks.release(worker)
+
+        for worker in range(cores):
+            occupy(worker)
+        for worker, result in tasks.results():
+            at = running[worker]
+            results[at] = _diagnose(pieces[at]) if isinstance(result, Lost) else result
+            occupy(worker)
+    return np.concatenate([results[at] for at in range(len(pieces))])
 
 
 def rough_ess(draws: FloatArray) -> FloatArray:
-    """A quick estimate for each cell of (chain, draw, cell), good only for ranking; infinite for constants."""
+    """A quick estimate for each cell of (chain, draw, cell), good for ranking; infinite for constants."""
     n_chains, n_draws, n_cells = draws.shape
     if n_draws < FEWEST_DRAWS:
         return np.full(n_cells, np.inf)
@@ -119,7 +121,7 @@ def rough_ess(draws: FloatArray) -> FloatArray:
 
 
 def _screen(draws: FloatArray) -> FloatArray:
-    """Batch means of the centre and of the spread, which rank R-hat also looks at. Clipping stands in for ranks."""
+    """Batch means of the centre and the spread, as rank R-hat looks at both. Clipping stands in for ranks."""
     n_halves, n_draws, n_cells = 2 * len(draws), draws.shape[1], draws.shape[2]
     n_batches = min(_BATCHES_PER_HALF, n_draws // 2)
     length = n_draws // (2 * n_batches)

@@ -23,8 +23,9 @@ class Printout:
 def printout(record: Record, summary: Summary, dic: Dic | None) -> Printout:
     settings, sizes = record.settings, record.posterior.sizes
     title = (
-        f"JAGS fit of {record.source.name}: {sizes['chain']} chain{'s' * (sizes['chain'] > 1)} of {settings.n_iter:,} "
-        f"iterations (first {settings.n_burnin:,} discarded), thinned by {settings.n_thin:,}\n"
+        f"JAGS fit of {record.source.name}: {sizes['chain']} chain{'s' * (sizes['chain'] > 1)} "
+        f"of {settings.n_iter:,} iterations (first {settings.n_burnin:,} discarded), "
+        f"thinned by {settings.n_thin:,}\n"
         f"{sizes['chain'] * sizes['draw']:,} draws kept; seed {settings.seed}"
     )
     if record.cut_short:
@@ -44,19 +45,19 @@ def printout(record: Record, summary: Summary, dic: Dic | None) -> Printout:
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for *values, r_hat, bulk, tail in table.to_numpy():
-        # Three decimals, unless that would hide the spread or fill the line.
-        scale = values[1] if values[1] > 0 else abs(values[0])
-        style = ".3g" if 0 < scale < 0.005 and abs(values[0]) < 1000 * scale else ".3f"
-        if 0 < scale < 0.005 and style == ".3f":
-            style = f".{min(12, 1 - int(np.floor(np.log10(scale))))}f"
+        style = _style(*values[:2])
         cells = [format(value, ".4g" if abs(value) >= 1e7 else style) for value in values]
-        rows.append(
-            [
-                *cells,
-                *(
-                    "" if np.isnan(x) else format(x, f)
-                    for x, f in ((r_hat, ".3f"), (bulk, ".0f"), (tail, ".0f"))
-                ),
-            ]
-        )
+        rows.append([*cells, _blank_or(r_hat, ".3f"), _blank_or(bulk, ".0f"), _blank_or(tail, ".0f")])
     return pd.DataFrame(rows, table.index, table.columns)
+
+
+def _style(mean: float, sd: float) -> str:
+    """Three decimals, unless that would hide the spread."""
+    scale = sd if sd > 1e-13 * abs(mean) else abs(mean)
+    if not 0 < scale < 0.005:
+        return ".3f"
+    return f".{3 + int(np.log10(max(1, abs(mean) / scale)))}g"
+
+
+def _blank_or(value: float, style: str) -> str:
+    return "" if np.isnan(value) else format(value, style)

@@ -46,14 +46,7 @@ class Summary:
             draws = piece.draws().reshape(len(piece), -1)
             with np.errstate(all="ignore"):
                 spread = draws.std(axis=1, ddof=1) if draws.shape[1] > 1 else np.full(len(draws), np.nan)
-                mean = draws.mean(axis=1)
-                # Sorting first is several times faster than NumPy's own selection.
-                draws.sort(axis=1)
-                rows.append(
-                    np.column_stack(
-                        [mean, spread, *np.percentile(draws, _PERCENTILES, axis=1, overwrite_input=True)]
-                    )
-                )
+                rows.append(np.column_stack([draws.mean(axis=1), spread, _percentiles(draws)]))
         return pd.DataFrame(
             np.concatenate(rows), nodes.names, ["mean", "sd", *(f"{level:g}%" for level in _PERCENTILES)]
         )
@@ -72,8 +65,13 @@ class Summary:
     @cached_property
     def _rough_ess(self) -> dict[str, FloatArray]:
         """For every cell, by variable."""
-        arrays = {str(name): self.posterior.variables[name].values for name in self.posterior.data_vars}
-        return {name: diagnostics.rough_ess(flat(array)) for name, array in arrays.items()}
+        arrays = {str(name): flat(self.posterior.variables[name].values) for name in self.posterior.data_vars}
+        # Scalars are screened together, since a call costs more than their numbers do.
+        rough, scalars = {}, [name for name, array in arrays.items() if array.shape[2] == 1]
+        if scalars:
+            together = diagnostics.rough_ess(np.concatenate([arrays.pop(name) for name in scalars], axis=2))
+            rough = dict(zip(scalars, together[:, None], strict=True))
+        return rough | {name: diagnostics.rough_ess(array) for name, array in arrays.items()}
 
     def suspects(self, most: int, below: float = np.inf) -> Nodes:
         """The nodes likeliest to have mixed worst."""
@@ -99,8 +97,8 @@ class Summary:
             return "Convergence cannot be judged: there are too few draws, or no node varies."
         if worst := shortfalls(table, GOOD_RHAT, GOOD_ESS):
             return (
-                f"The chains agree roughly, but some nodes miss R-hat {GOOD_RHAT} or {GOOD_ESS} effective draws: "
-                f"{listing(worst, 3)}. Run longer before you report intervals."
+                f"The chains agree roughly, but some nodes miss R-hat {GOOD_RHAT} or {GOOD_ESS} "
+                f"effective draws: {listing(worst, 3)}. Run longer before you report intervals."
             )
         scope = (
             "every node"
@@ -109,7 +107,18 @@ class Summary:
         )
         if self.posterior.sizes["chain"] == 1:
             return f"One chain cannot show convergence, but {scope} has {GOOD_ESS} or more effective draws."
-        return f"The chains have converged: R-hat is at most {GOOD_RHAT}, with {GOOD_ESS} or more effective draws, for {scope}."
+        return (
+            f"The chains have converged: R-hat is at most {GOOD_RHAT}, "
+            f"with {GOOD_ESS} or more effective draws, for {scope}."
+        )
+
+
+def _percentiles(draws: FloatArray) -> FloatArray:
+    """As NumPy's, but several times faster for sorting first, and right beside infinite draws."""
+    ordered, places = np.sort(draws), np.array(_PERCENTILES) / 100 * (draws.shape[1] - 1)
+    below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
+    between = np.where(below == above, below, below * (1 - places % 1) + above * (places % 1))
+    return np.where(np.isnan(ordered[:, -1:]), np.nan, between)
 
 
 def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False) -> list[str]:

@@ -216,3 +216,28 @@ def test_new_sites_and_new_animals_get_new_latent_states(example):
     phi, p = draws(animals, "phi", "p")
     caught = animals.predict({"first": np.ones(20)})["y"]
     assert caught[..., 2].mean() == pytest.approx((phi**2 * p).mean(), abs=0.015)
+
+
+def test_limits_written_as_numbers_follow_the_new_data(table):
+    body = f"{ROWS}; {EFFECTS['centred']}".replace("1:N", "1:48").replace("1:J", "1:6")
+    fit = fitted(table, ["u", "b"], body)
+    u, b = draws(fit, "u", "b")
+    for count in (2, 60):
+        mu = fit.predict({"g": ["B"] * (count - 1) + ["new"], "x": np.ones(count)}, "mu")["mu"].values
+        assert mu.shape[2] == count and np.isfinite(mu).all()
+        assert np.allclose(mu[..., :-1], u[..., [1]] + b)
+
+
+def test_a_groups_covariate_is_matched_by_label(table):
+    body = "for (i in 1:N) { y[i] ~ dnorm(mu[i], tau); mu[i] <- u[g[i]]; seen[i] <- v[g[i]] }"
+    body += "; for (j in 1:J) { u[j] ~ dnorm(a + b * v[j], 1) }"
+    fit = fitted([table, {"v": pd.Series(range(6), list("ABCDEF"))}], "b", body)
+    new = {"g": ["H", "C", "G"], "v": pd.Series({"G": 10, "H": 20})}
+    assert list(fit.predict(new, "seen")["seen"][0, 0]) == [20, 2, 10]
+    with pytest.raises(jb.DataError, match=r"no row for the new group\(s\) H"):
+        fit.predict(new | {"v": pd.Series({"G": 10})})
+
+
+def test_whole_vector_arithmetic_follows_the_new_data(table):
+    fit = fitted(table, ["a", "b"], "mu <- a + b * x; for (i in 1:N) { y[i] ~ dnorm(mu[i], tau) }")
+    assert fit.predict({"x": np.arange(60)})["y"].shape[2:] == (60,)

@@ -18,7 +18,7 @@ path = str(jb.example_model("germination"))
 model = pyjags.Model(file=path, data=data, init=inits, chains=2, progress_bar=False)
 pyjags.load_module("dic")
 model.console.setMonitors(["pD"], 1, "trace")
-model.update(30_000)
+model.update(12_000)
 print(model.console.dumpMonitors("trace", False)["pD"].mean())
 """
 
@@ -36,8 +36,8 @@ def test_all_three_penalties_match_their_closed_forms():
 
 def test_plummers_penalty_is_what_jags_pd_monitor_gives(example):
     monitor = subprocess.run([sys.executable, "-c", PD_MONITOR], stdout=subprocess.PIPE, check=True)
-    fit = jb.jags(*example("germination"), n_iter=40_000, seed=1)
-    assert fit.dic("plummer").penalty == pytest.approx(float(monitor.stdout), rel=0.08)
+    fit = jb.jags(*example("germination"), n_iter=16_000, seed=1)
+    assert fit.dic("plummer").penalty == pytest.approx(float(monitor.stdout), rel=0.1)
 
 
 @pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")

@@ -80,3 +80,10 @@ def test_another_prior_moves_the_answer_as_the_closed_form_does(grassland):
 def test_a_wrong_alternative_is_explained(grassland, priors, error, message):
     with pytest.raises(error, match=message):
         grassland.sensitivity(priors)
+
+
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+def test_the_predictive_check_censors_replicates_as_the_data_were(example):
+    table, params, model = example("survival")
+    curves = jb.jags(table, params, model, n_iter=200, seed=1).plot_ppc().axes[0].lines
+    assert 5 < max(curve.get_xdata().max() for curve in curves) <= table["follow_up"].max()

@@ -1,0 +1,107 @@
+"""New inputs, put in the layout and coding that a fit's had."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jagsbridge.data.variable import Variable
+from jagsbridge.errors import DataError, did_you_mean, listing
+from jagsbridge.model.axes import LEVELS, Axis, is_label
+from jagsbridge.model.model import Model
+
+
+def matched_inputs(model: Model, offered: Mapping[str, Variable], predicted: set[str]) -> dict[str, Variable]:
+    names = [name for name in model.data if name in offered]
+    if not names:
+        hints = (did_you_mean(name, model.data) for name in offered)
+        raise DataError(
+            f"new_data has none of the model's inputs, which are {listing(list(model.data), 10)}."
+            f"{next(filter(None, hints), '')}"
+        )
+    shaped = {
+        name: _with_old_columns(model, name, _with_old_rank(model, name, offered[name])) for name in names
+    }
+    coded = {name: new if name in predicted else _recoded(model, name, new) for name, new in shaped.items()}
+    return {name: _by_group(model, name, coded) for name in names}
+
+
+def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variable:
+    """A labelled row per group, lined up with the factor's levels. Known groups may be left out."""
+    old, new = model.data[name], coded[name]
+    if not new.axes or new.axes[0] is None or name in model.responses:
+        return new
+    factors = (coded.get(factor) for factor, at in model.axes.family((name, 0)) if at == LEVELS)
+    levels = next((factor.levels for factor in factors if factor and factor.levels is not None), None)
+    if levels is None or not is_label(new.axes[0]) or not new.axes[0].is_unique:
+        return new
+    rows, count = new.axes[0].get_indexer(levels), min(len(old.values), len(levels))
+    if lacking := levels[count:][rows[count:] < 0].tolist():
+        raise DataError(f"`{name}` in new_data has no row for the new group(s) {listing(lacking)}. Add them.")
+    values, unchanged = new.values[rows], np.flatnonzero(rows < 0)
+    values[unchanged] = old.values[unchanged]
+    return replace(new, values=values, axes=(levels, *new.axes[1:]))
+
+
+def _with_old_rank(model: Model, name: str, new: Variable) -> Variable:
+    rank = model.data[name].values.ndim
+    if new.values.ndim == rank:
+        return new
+    if new.values.size == 1:
+        return replace(new, values=new.values.reshape((1,) * rank), axes=(None,) * rank)
+    raise DataError(
+        f"`{name}` had {rank} dimension(s) in the fit, but has {new.values.ndim} in new_data. "
+        "Give it the same layout."
+    )
+
+
+def _with_old_columns(model: Model, name: str, new: Variable) -> Variable:
+    """Each column of a design matrix has its own coefficient, so all must be there, in the fit's order."""
+    old = model.data[name]
+    if new.values.ndim != 2 or _is_open(model, (name, 1)):
+        return new
+    (rows, after), before, count = new.axes, model.axes.labels.get((name, 1)), old.values.shape[1]
+    order = np.arange(new.values.shape[1])
+    if before is not None and after is not None and is_label(after) and after.is_unique:
+        order = after.get_indexer(before)
+    if len(order) != count or (order < 0).any():
+        named = "" if before is None else f" ({listing(before.tolist())})"
+        raise DataError(f"`{name}` in new_data must have the fit's {count} columns{named}.")
+    return replace(new, values=new.values[:, order], axes=(rows, old.axes[1]))
+
+
+def _recoded(model: Model, name: str, new: Variable) -> Variable:
+    """With the fit's codes, and further ones for levels that it never saw."""
+    levels = model.data[name].levels
+    if levels is None and new.levels is None:
+        return new
+    if levels is None:
+        raise DataError(f"`{name}` held numbers in the fit, but is a factor in new_data. Pass numbers.")
+    known = ~np.isnan(new.values)
+    if new.levels is not None:
+        labels = new.levels[new.values[known].astype(int) - 1]
+    elif pd.api.types.is_numeric_dtype(levels):
+        labels = pd.Index(new.values[known])
+    else:
+        raise DataError(f"`{name}` has the levels {listing(levels.tolist())}. Pass those, not numbers.")
+    unseen = labels[levels.get_indexer(labels) < 0].unique()
+    if len(unseen):
+        if len(model.axes.family((name, LEVELS))) == 1:
+            raise unseen_error(name, [repr(level) for level in unseen.tolist()])
+        levels = levels.append(unseen).rename(levels.name)
+    codes = np.full(new.values.shape, np.nan)
+    codes[known] = levels.get_indexer(labels) + 1
+    return Variable(codes, new.axes, levels)
+
+
+def _is_open(model: Model, axis: Axis) -> bool:
+    """Whether it runs over observations or groups, of which there can be more."""
+    return any(name in model.responses or at == LEVELS for name, at in model.axes.family(axis))
+
+
+def unseen_error(name: str, levels: list[str]) -> DataError:
+    return DataError(
+        f"new_data has {listing(levels)}, which the fit never saw, and `{name}` is a fixed effect, with no "
+        "population to draw a new one from. Check the spelling, or drop those rows."
+    )
