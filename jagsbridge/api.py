@@ -5,13 +5,15 @@ Each imports what needs pandas and SciPy only after it has started the workers, 
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from jagsbridge.bugs.source import read_source
 from jagsbridge.engine.resources import read_resources
-from jagsbridge.settings import read_keywords, read_settings, read_targets
+from jagsbridge.errors import did_you_mean
+from jagsbridge.settings import Settings, read_settings, read_targets
 
 if TYPE_CHECKING:
     from jagsbridge.fit import Fit
@@ -106,7 +108,7 @@ def autojags(
     source = read_source(model_file, model_code)
     resources = read_resources(n_jobs, executor, progress)
     targets = read_targets(rhat, min_ess, max_iter)
-    settings = read_keywords("autojags", n_chains, targets.first_stretch(keywords))
+    settings = _read_keywords("autojags", n_chains, targets.first_stretch(keywords))
     resources.warm_up(settings.n_chains)
 
     from jagsbridge.fit import finished
@@ -137,8 +139,15 @@ def jags_many(
     """
     source = read_source(model_file, model_code)
     resources = read_resources(n_jobs, executor, progress)
-    settings = read_keywords("jags_many", n_chains, keywords)
+    settings = _read_keywords("jags_many", n_chains, keywords)
 
     from jagsbridge.many import fit_each
 
     return fit_each(datasets, source, params, inits, settings, resources)
+
+
+def _read_keywords(function: str, n_chains: int, keywords: dict[str, Any]) -> Settings:
+    known = inspect.signature(read_settings).parameters
+    if unknown := [name for name in keywords if name not in known]:
+        raise TypeError(f"{function}() takes no argument `{unknown[0]}`.{did_you_mean(unknown[0], known)}")
+    return read_settings(n_chains, **keywords)

@@ -110,15 +110,16 @@ def _attempt(
 def _complete(calls: Iterator[_Call], total: int, at_once: int, resources: Resources) -> dict[int, _Attempt]:
     """The attempts by position: all of them, unless Ctrl-C comes first."""
     done: dict[int, _Attempt] = {}
-    if resources.in_process:
-        attempts = ((position, call()) for position, call in enumerate(calls))
-    else:
-        attempts = _in_workers(calls, at_once, resources.executor)
     try:
-        with closing(attempts), new_bar(resources.progress, total, "Fitting") as bar:
-            for position, attempt in attempts:
-                done[position] = attempt
-                bar.update()
+        with new_bar(resources.progress, total, "Fitting") as bar:
+            if resources.in_process:
+                attempts = ((position, call()) for position, call in enumerate(calls))
+            else:
+                attempts = _in_workers(calls, at_once, resources.executor, partial(bar.update, 0))
+            with closing(attempts):
+                for position, attempt in attempts:
+                    done[position] = attempt
+                    bar.update()
     except KeyboardInterrupt:
         workers.stop_idle()
         if not any(isinstance(attempt.result, Fit) for attempt in done.values()):
@@ -127,13 +128,13 @@ def _complete(calls: Iterator[_Call], total: int, at_once: int, resources: Resou
 
 
 def _in_workers(
-    calls: Iterator[_Call], at_once: int, executor: Any
+    calls: Iterator[_Call], at_once: int, executor: Any, tick: Callable[[], object]
 ) -> Generator[tuple[int, _Attempt], None, None]:
     numbered = enumerate(calls)
     with closing(Tasks(executor)) as tasks:
         for position, call in islice(numbered, at_once):
             tasks.start(position, call)
-        for position, attempt in tasks.results():
+        for position, attempt in tasks.results(tick):
             tasks.release(position)
             if following := next(numbered, None):
                 tasks.start(*following)

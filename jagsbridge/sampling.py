@@ -173,7 +173,7 @@ def _sample(
     if run.failed_to_start and plan.graph is not written.graph:
         # Either the model is at fault, and the message should be about it as written, or the rewrite is.
         run = run_with(plan := written)
-    error = run.failure and error_for(run.failure, keeping.model, plan, settings.seed)
+    error = error_for(run.failure, keeping.model, plan, settings.seed) if run.failure else None
     if not run.usable()[1]:
         if error is None:
             raise KeyboardInterrupt

@@ -1,6 +1,5 @@
 """The settings of a run, checked and with their defaults filled in."""
 
-import inspect
 import numbers
 import secrets
 from collections.abc import Iterable
@@ -9,8 +8,6 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-
-from jagsbridge.errors import did_you_mean
 
 # JAGS counts iterations in 32 bits.
 MAX_ITERATIONS = 2_000_000_000
@@ -111,13 +108,6 @@ def read_settings(
         (modules,) if isinstance(modules, str) else tuple(modules or ()),
         bool(optimize),
     )
-
-
-def read_keywords(function: str, n_chains: Any, keywords: dict[str, Any]) -> Settings:
-    known = inspect.signature(read_settings).parameters
-    for name in keywords.keys() - known.keys():
-        raise TypeError(f"{function}() takes no argument `{name}`.{did_you_mean(name, known)}")
-    return read_settings(n_chains, **keywords)
 
 
 def read_targets(rhat: Any, min_ess: Any, max_iter: Any) -> Targets:

@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -65,6 +66,12 @@ def test_failures_lose_no_other_fit():
     with pytest.warns(jb.JagsBridgeWarning, match=r"3 of 5 fits \('over', 'absent', 'killed'\) failed"):
         fits = jb.jags_many(datasets, **COIN)
     assert list(map(type, fits.values())) == [jb.DataError, jb.Fit, jb.DataError, jb.SamplingError, jb.Fit]
+
+
+def test_data_that_cannot_be_sent_lose_no_other_fit():
+    with pytest.warns(jb.JagsBridgeWarning, match="could not be sent"):
+        fits = jb.jags_many([{"y": 7, "unused": threading.Lock()}, {"y": 7}], **COIN)
+    assert list(map(type, fits)) == [jb.SamplingError, jb.Fit]
 
 
 def test_when_every_fit_fails_the_error_is_raised():

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Generator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +33,8 @@ class Chain:
         self.console: Console | None = None
         self.is_tuning = True
         self.seconds, self.step = _SECONDS, 1
-        # The time spent inside JAGS's updates during this stretch.
-        self.seconds_iterating = 0.0
+        # What it costs to begin recording, which a longer stretch would not raise.
+        self.seconds_to_watch = 0.0
         # JAGS records whole arrays, of which only the monitored cells show the size.
         sizes = [1 if monitor.cells is None else monitor.cells.max(initial=0) + 1 for monitor in job.monitors]
         self.longest_stretch = job.n_thin * max(1, _CHUNK_BYTES // (8 * int(1 + sum(sizes))))
@@ -67,13 +68,13 @@ class Chain:
         deadline = time.monotonic() + self.seconds
         if self.is_tuning and self._tune(console, deadline):
             self.is_tuning, setup = False, Setup(console.samplers(), self.n_adapted, console.version())
-        began, self.seconds_iterating = time.monotonic(), 0.0
         if not self.is_tuning:
             self._run(console, job.n_burnin, deadline)
             if job.n_burnin <= self.iteration < job.n_iterations:
                 draws = self._sample(console, deadline)
+        began = time.thread_time()
         self.state = console.state(self.iteration)
-        overhead = time.monotonic() - began - self.seconds_iterating
+        overhead = time.thread_time() - began + self.seconds_to_watch
         self.seconds = min(max(_SECONDS, overhead / _OVERHEAD), _MOST_SECONDS)
         return Chunk(self.state, draws, self.is_tuning, setup)
 
@@ -96,7 +97,6 @@ class Chain:
             console.update(count)
             self.iteration += count
             now = time.monotonic()
-            self.seconds_iterating += now - began
             # A replay goes one iteration at a time, to find the one that fails.
             if not self.is_replay:
                 per_second = count / max(now - began, 1e-6)
@@ -105,12 +105,13 @@ class Chain:
                 return
 
     def _sample(self, console: Console, deadline: float) -> list[FloatArray]:
-        job = self.job
+        job, began = self.job, time.thread_time()
         first, phase = divmod(self.iteration - job.n_burnin, job.n_thin)
         console.stop_tuning()
         # A new monitor restarts the thinning, so a stretch that begins between two draws only runs up to
         # the next. It is still watched, since JAGS draws unobserved leaves only while they are.
         console.watch(self.names, job.n_thin)
+        self.seconds_to_watch = time.thread_time() - began
         room = job.n_thin - phase if phase else self.longest_stretch
         self._run(console, min(job.n_iterations, self.iteration + room), deadline, job.n_thin)
         if not phase and self.step >= job.n_thin:
@@ -119,7 +120,8 @@ class Chain:
         for monitor in () if phase else job.monitors:
             rows = watched[monitor.name][-(job.first_draw + first) % monitor.every :: monitor.every]
             if monitor.cells is not None:
-                rows = rows[(slice(None), *np.unravel_index(monitor.cells, rows.shape[1:]))]
+                cells: tuple[Any, ...] = np.unravel_index(monitor.cells, rows.shape[1:])
+                rows = rows[:, *cells]
             draws.append(rows)
         return draws
 

@@ -1,8 +1,7 @@
 """A bar with the phase of a run and the time left."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from jagsbridge.engine.run import Run
@@ -41,21 +40,23 @@ def new_bar(wanted: bool | None, total: int, description: str, initial: int = 0)
         bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left",
         leave=bool(wanted),
         miniters=0,
-        # Chains report in bursts, so a shorter average would make the time left jump about.
-        smoothing=0.05,
+        # Chains report in bursts, so only the average over the whole run gives a steady time left.
+        smoothing=0,
+        # A quick run would leave an empty box under a notebook's cell.
+        delay=0 if wanted else 0.5,
     )
 
 
-@contextmanager
-def progress_bar(run: Run, wanted: bool | None) -> Iterator[Callable[[bool], None]]:
-    def done() -> int:
-        return sum(state.iteration for state in run.states)
+def bar_for(run: Run, wanted: bool | None) -> Any:
+    return new_bar(wanted, run.job.n_iterations * len(run.states), "Compiling", _iterations_done(run))
 
-    def report(is_tuning: bool) -> None:
-        started = [state.iteration for state in run.states if state.iteration]
-        phase = "Burning in" if min(started, default=0) < run.job.n_burnin else "Sampling"
-        bar.set_description_str("Tuning" if is_tuning else phase, refresh=False)
-        bar.update(done() - bar.n)
 
-    with new_bar(wanted, run.job.n_iterations * len(run.states), "Compiling", done()) as bar:
-        yield report
+def show(bar: Any, run: Run, is_tuning: bool) -> None:
+    started = [state.iteration for state in run.states if state.iteration]
+    phase = "Burning in" if min(started, default=0) < run.job.n_burnin else "Sampling"
+    bar.set_description_str("Tuning" if is_tuning else phase, refresh=False)
+    bar.update(_iterations_done(run) - bar.n)
+
+
+def _iterations_done(run: Run) -> int:
+    return sum(state.iteration for state in run.states)

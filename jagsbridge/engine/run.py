@@ -1,6 +1,6 @@
 """The draws of a run, as they come in."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class Run:
             store[chain, start : start + len(rows)] = rows
         self.states[chain] = chunk.state
         self.setup = self.setup or chunk.setup
+        # Which chain is blamed must not depend on which reports first.
+        if chunk.failure and (self.failure is None or chain < self.failure.chain):
+            self.failure = replace(chunk.failure, chain=chain)
 
     @property
     def failed_to_start(self) -> bool:

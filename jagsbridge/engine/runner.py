@@ -1,13 +1,11 @@
 """Drive the chains of a job to their end, an interrupt or a failure."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from functools import partial
 
 from jagsbridge.engine import chain as worker_side
-from jagsbridge.engine import workers
-from jagsbridge.engine.progress import progress_bar
+from jagsbridge.engine import progress, workers
 from jagsbridge.engine.records import Chunk, Failure, Job, State
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.resources import read_resources as read_resources
@@ -29,16 +27,19 @@ def run_chains(job: Job, states: list[State], resources: Resources) -> Run:
 
 
 def _drive(run: Run, resources: Resources) -> None:
-    stretches = _in_this_process(run) if resources.in_process else _in_workers(run, resources)
-    # Closing the stretches stops whatever is still running.
-    with progress_bar(run, resources.progress) as report, closing(stretches):
-        for chain, chunk in stretches:
-            run.add(chain, chunk)
-            if chunk.failure and (run.failure is None or chain < run.failure.chain):
-                run.failure = replace(chunk.failure, chain=chain)
-            report(chunk.is_tuning)
-            if resources.checkpoint:
-                resources.checkpoint.note(run)
+    with progress.bar_for(run, resources.progress) as bar:
+        if resources.executor is not None:
+            # Its chains report only when they end.
+            bar.set_description_str("Sampling", refresh=False)
+        tick = partial(bar.update, 0)
+        stretches = _in_this_process(run) if resources.in_process else _in_workers(run, resources, tick)
+        # Closing the stretches stops whatever is still running.
+        with closing(stretches):
+            for chain, chunk in stretches:
+                run.add(chain, chunk)
+                progress.show(bar, run, chunk.is_tuning)
+                if resources.checkpoint:
+                    resources.checkpoint.note(run)
 
 
 def _in_this_process(run: Run) -> Stretches:
@@ -49,7 +50,7 @@ def _in_this_process(run: Run) -> Stretches:
             return
 
 
-def _in_workers(run: Run, resources: Resources) -> Stretches:
+def _in_workers(run: Run, resources: Resources, tick: Callable[[], object]) -> Stretches:
     job, waiting = run.job, run.unfinished()
     first_call = worker_side.begin if resources.executor is None else worker_side.run_whole
 
@@ -61,7 +62,7 @@ def _in_workers(run: Run, resources: Resources) -> Stretches:
     with closing(Tasks(resources.executor)) as tasks:
         for _ in range(resources.chains_at_once(len(waiting))):
             start_next()
-        for chain, chunk in tasks.results():
+        for chain, chunk in tasks.results(tick):
             if isinstance(chunk, Lost):
                 state = run.states[chain]
                 chunk = Chunk(state, failure=Failure("crashed", chunk.cause, iteration=state.iteration))

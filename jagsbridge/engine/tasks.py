@@ -4,16 +4,18 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
+from pickle import PicklingError
 from typing import Any
 
 from jagsbridge.engine import workers
 
 _SECONDS_TO_WIND_DOWN = 1.0
+_LOSSES = (BrokenExecutor, MemoryError, PicklingError)
 
 
 @dataclass(frozen=True)
 class Lost:
-    """In place of a result, when the process that ran the call is gone."""
+    """In place of a result, when the call could not be sent or its process is gone."""
 
     cause: str
 
@@ -47,11 +49,11 @@ class Tasks:
         """End `results` soon, even if calls are still running."""
         self._deadline = self._deadline or time.monotonic() + _SECONDS_TO_WIND_DOWN
 
-    def results(self) -> Iterator[tuple[int, Any]]:
+    def results(self, while_waiting: Callable[[], object] = lambda: None) -> Iterator[tuple[int, Any]]:
         """Each key and result as it comes, for as long as calls are under way."""
         while self._active and (self._deadline is None or time.monotonic() < self._deadline):
-            # Dask's cancelled futures, and Ctrl-C in some threads, do not wake an endless wait.
-            wait(self._active, timeout=0.2, return_when=FIRST_COMPLETED)
+            if not wait(self._active, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                while_waiting()
             for future in [future for future in self._active if future.done()]:
                 key = self._active.pop(future)
                 result, retry = self._result(future), self._retries.pop(key, None)
@@ -76,6 +78,6 @@ class Tasks:
             return future.result()
         except Exception as error:
             # Each kind of executor has its own error for a lost worker.
-            if self._executor is None and not isinstance(error, BrokenExecutor | MemoryError):
+            if self._executor is None and not isinstance(error, _LOSSES):
                 raise
             return Lost(f"{type(error).__name__}: {' '.join(str(error).split())}")

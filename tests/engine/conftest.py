@@ -107,6 +107,9 @@ def when_shown(monkeypatch):
                 if word in text and pending:
                     pending.pop()()
 
+            def isatty(self):
+                return True
+
             def flush(self):
                 pass
 

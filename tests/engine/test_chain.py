@@ -39,8 +39,8 @@ def test_draws_are_those_of_one_unbroken_run_however_the_clock_cuts_it(job, star
     expected = console.collect(names)
 
     clock = itertools.accumulate(iter(np.random.default_rng(1).exponential, None))
-    monkeypatch.setattr(chain, "time", SimpleNamespace(monotonic=lambda: tick * next(clock)))
-    monkeypatch.setattr(chain, "_MOST_SECONDS", chain._SECONDS)
+    clocks = SimpleNamespace(monotonic=lambda: tick * next(clock), thread_time=lambda: 0)
+    monkeypatch.setattr(chain, "time", clocks)
     sparse = Monitor("y", np.array([3]), every=4)
     chunk = chain.run_whole(replace(task, monitors=(*task.monitors, sparse)), start)
 

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import signal
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -167,6 +168,15 @@ def test_progress_shows_the_phase_and_the_time_left_only_when_wanted(coin, capsy
     assert capsys.readouterr() == ("", "")
     jb.jags(**coin, progress=True)
     assert re.search(r"Compiling: +0%.*Sampling: 100%.* left", capsys.readouterr().err, re.DOTALL)
+
+
+def test_a_terminal_sees_signs_of_life_before_any_chain_reports(coin, when_shown):
+    seen = threading.Event()
+    when_shown("gone", seen.set)
+    with ThreadPoolExecutor(1) as executor:
+        blocker = executor.submit(seen.wait, 60)
+        jb.jags(**coin, executor=executor)
+    assert blocker.result()
 
 
 @pytest.mark.parametrize(

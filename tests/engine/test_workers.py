@@ -59,14 +59,13 @@ def test_scripts_forks_daemons_and_pyjags_users_all_get_the_same_draws(output_of
     assert output_of(code) == [expected] * 5 + ["5"]
 
 
-def test_a_notebook_gets_the_same_draws_and_a_progress_bar(coin, expected):
+def test_a_notebook_gets_the_same_draws(coin, expected):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     cell = nbformat.v4.new_code_cell(
         f"import jagsbridge as jb; print(jb.jags(**{coin!r}).to_dataframe()['p'].sum())"
     )
     nbclient.execute(nbformat.v4.new_notebook(cells=[cell]))
-    shown = {name: "".join(o.text for o in cell.outputs if o.name == name) for name in ("stdout", "stderr")}
-    assert shown["stdout"].strip() == expected and "left" in shown["stderr"]
+    assert [output.text for output in cell.outputs if output.name == "stdout"] == [f"{expected}\n"]
 
 
 def test_no_process_outlives_a_killed_caller(script, until):
@@ -134,10 +133,11 @@ def test_ctrl_c_keeps_what_was_drawn_and_leaves_no_worker(output_of):
         whole = longer.update(1e5)
         print(whole.cut_short, "cut_short" in whole.idata.posterior.attrs)
 
-        fit, said = interrupted("Sampling(?!: 100)", jb.autojags, **coin, rhat=1 + 1e-15, min_ess=1e7, max_iter=1e9)
+        fit, said = interrupted("Sampling(?!: 100)", jb.autojags, **coin, min_ess=1e7, max_iter=1e9)
         print(fit.cut_short, "interrupted" in said)
 
-        fits, said = interrupted("Fitting: +[1-9]", jb.jags_many, [{"y": 7}] * 100, "p", model_code=COIN, n_iter=1e5)
+        many = [coin.pop("data")] * 100
+        fits, said = interrupted("Fitting: +[1-9]", jb.jags_many, many, **coin, n_iter=1e5)
         print(len(fits), any(isinstance(fit, jb.Fit) for fit in fits), "interrupted" in str(fits[-1]))
     """
     shown = ["None", "None", "True True True", "True True", "False False", "True True", "100 True True"]
