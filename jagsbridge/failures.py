@@ -29,7 +29,7 @@ _REMEDIES = {
     ),
     "discrete-valued": "A count or an index is not certain to be a whole number. Wrap it in `round()`.",
     "cannot be bounded": "It takes no `T(,)`. Put the limits in its parameters, or choose another.",
-    "out of range": "Check the loop limits, and that each random index stays within its array.",
+    "out of range|out of bounds": "Check the loop limits, and that each random index stays within its array.",
     "Unknown variable|range of counter": (
         "Loop limits and subscripts on the left must come from the data. Compute them in a data block."
     ),

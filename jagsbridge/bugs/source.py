@@ -50,9 +50,11 @@ def read_source(model_file: str | PathLike[str] | None, model_code: str | None) 
     if (model_file is None) == (model_code is None):
         raise ValueError("Give the model in exactly one way: a path as model_file, or text as model_code.")
     if model_file is None:
-        if not isinstance(model_code, str):
+        if not isinstance(model_code, str) or re.fullmatch(r"[^{}~<#\n]+\.(bug|jags|txt)", model_code):
             raise ValueError("model_code must be the model's text. Give a path as model_file.")
         return Source(model_code)
+    if not isinstance(model_file, str | PathLike):
+        raise ValueError(f"model_file must be a path; it is {model_file!r}.")
     if isinstance(model_file, str) and "{" in model_file and re.search("~|<-", model_file):
         raise ValueError("model_file is a path, but this is a model's text. Pass it as model_code=...")
     path = Path(model_file).expanduser()

@@ -12,11 +12,9 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.data.coding import Unusable, to_variable
-from jagsbridge.data.r_text import parse_bugs_data, parse_dump
+from jagsbridge.data.r_text import Block, parse_bugs_data, parse_dump
 from jagsbridge.data.tables import read_text_table, read_workbook
 from jagsbridge.errors import DataError, did_you_mean, listing, warn
-
-__all__ = ["parse_bugs_data", "read_data"]
 
 type Contents = pd.DataFrame | dict[str, Any]
 
@@ -104,8 +102,8 @@ def _opened(objects: dict[str, Any]) -> dict[str, Any]:
     return objects
 
 
-def _merged(blocks: list[dict[str, object]], where: str) -> dict[str, object]:
-    data = [block for block in blocks if not getattr(block, "inits", False)]
+def _merged(blocks: list[Block], where: str) -> dict[str, object]:
+    data = [block for block in blocks if not block.inits]
     if data and len(data) < len(blocks):
         # Taken as data, initial values would pin the parameters.
         names = sorted({name for block in blocks for name in block}.difference(*data))

@@ -58,11 +58,11 @@ def parse_dump(text: str, where: str) -> dict[str, object]:
     return found
 
 
-def parse_bugs_data(text: str, where: str, first_line: int = 1) -> list[dict[str, object]]:
+def parse_bugs_data(text: str, where: str, first_line: int = 1) -> list[Block]:
     """One dict for each list(...) or rectangular block, in order. Headings between them are skipped."""
     context = _Context(where, first_line, "list")
     text = _plain(text)
-    blocks: list[dict[str, object]] = []
+    blocks: list[Block] = []
     end, inits = 0, False
     for node in _parse(text, "bugs", context).children:
         if isinstance(node, Token):

@@ -39,10 +39,10 @@ class Inputs(Mapping[str, Variable]):
         return len(self._offers)
 
 
-def gather(data: object) -> Inputs:
+def gather(data: object, origin: str = "data") -> Inputs:
     """The names in a table, a mapping, a file, or a list of these."""
     offers: dict[str, list[Offer]] = {}
-    for name, offer in _offers(data, "data"):
+    for name, offer in _offers(data, origin):
         if isinstance(name, str):
             offers.setdefault(name, []).append(offer)
     return Inputs(offers)
@@ -68,7 +68,7 @@ def _offers(source: Any, origin: str) -> Iterator[tuple[object, Offer]]:
     elif isinstance(source, pd.DataFrame):
         yield from _columns(source, origin)
     elif isinstance(source, Mapping):
-        for name in source.variables if is_xarray(source, "Dataset") else source:  # type: ignore[attr-defined]
+        for name in getattr(source, "variables", source):  # An xarray Dataset's coordinates count too.
             yield name, (origin, partial(getitem, source, name))
     elif isinstance(source, pd.Series) and isinstance(source.name, str):
         yield from _columns(source.to_frame(), origin)

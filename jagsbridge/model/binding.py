@@ -15,7 +15,7 @@ from jagsbridge.model.axes import Axes
 from jagsbridge.model.checks.indices import bad_index_error
 from jagsbridge.model.checks.inputs import check_alignment, check_responses, fitted_ranks, inferred_limits
 from jagsbridge.model.checks.structure import check_structure
-from jagsbridge.model.checks.values import check_values
+from jagsbridge.model.checks.values import check_results, check_values
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import BadIndex, Unfollowed, unroll
 from jagsbridge.model.vocabulary import MAX_CELLS, TooLarge, first_unfollowed
@@ -41,6 +41,7 @@ def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: 
         check_structure(before)
         check_values(before)
         values = before.graph.simulate({}, rng, 1)
+        check_results(before, values)
         made = targets_in(program.data) & values.keys()
         data = plain({name: values[name].reshape(before.graph.shapes[name]) for name in made}) | {
             name: variable for name, variable in data.items() if name not in made

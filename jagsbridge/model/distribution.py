@@ -77,7 +77,7 @@ class Distribution:
     typical: Callable[..., Any]
     support: Callable[..., tuple[Any, Any]] = lambda *_: (-np.inf, np.inf)
     # Completes "... must be", for data outside the support.
-    rule: str = "a number"
+    rule: str = "a finite number"
     law: Callable[..., Law] | None = None
     # These two stand in for the law, where SciPy has none or is slow.
     log_formula: Callable[..., FloatArray] | None = None

@@ -182,8 +182,14 @@ class Scope:
         arguments = ranked_arguments(
             self.block.distribution, [self.value(part) for part in relation.arguments]
         )
-        lower, upper = (bound and self.value(bound) for bound in (relation.lower, relation.upper))
-        return arguments, lower, upper
+        return arguments, self._bound(relation.lower), self._bound(relation.upper)
+
+    def _bound(self, expression: Expression | None) -> FloatArray | None:
+        if expression is None:
+            return None
+        if (bound := self.value(expression)).ndim > 2 or self.block.distribution.rank:
+            raise NotImplementedError("only one number can be truncated, and only by single numbers")
+        return bound
 
     def log_density(self) -> FloatArray:
         """As (draws, instances)."""

@@ -36,14 +36,21 @@ def read_inits(
     for chain, source in enumerate(sources):
         if id(source) not in read:
             read[id(source)] = _checked(
-                model, gather(source), f"In the initial values of chain {chain + 1}, "
+                model, gather(source, "inits"), f"In the initial values of chain {chain + 1}, "
             )
     return [read[id(source)] for source in sources]
 
 
 def _call(function: Callable[..., Any], chain: int, rng: Generator) -> Any:
-    accepted = inspect.signature(function).parameters
-    return function(**{name: value for name, value in (("chain", chain), ("rng", rng)) if name in accepted})
+    offered = {"chain": chain, "rng": rng}
+    signature = inspect.signature(function)
+    takes_any = any(found.kind == found.VAR_KEYWORD for found in signature.parameters.values())
+    arguments = {name: value for name, value in offered.items() if takes_any or name in signature.parameters}
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise ValueError(f"An inits function may take only `chain` and `rng`, by name: {error}.") from None
+    return function(**arguments)
 
 
 def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Values:
@@ -70,6 +77,8 @@ def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Valu
 def _fitted(model: Model, name: str, variable: Variable, context: str) -> FloatArray:
     graph = model.followed("Checking")
     shape, values = graph.shapes[name], variable.values
+    if variable.levels is not None:
+        raise DataError(f"{context}`{name}` is text or categorical. Give numbers.")
     if np.isnan(values).all():
         return np.full(shape, np.nan)
     if values.squeeze().shape != tuple(length for length in shape if length > 1):
@@ -85,7 +94,7 @@ def _fitted(model: Model, name: str, variable: Variable, context: str) -> FloatA
     fixed = graph.marks([*graph.observed, *(block for block in graph.blocks if not block.is_random)])[name]
     if (cells := np.flatnonzero(fixed & ~np.isnan(values) & (values != graph.known[name][0]))).size:
         raise DataError(
-            f"{context}`{name}` has a value{model.within(name, cells[0])}, where it is observed or "
+            f"{context}`{name}` has a value{model.within(name, int(cells[0]))}, where it is observed or "
             "computed. Only unobserved nodes defined with `~` take one: leave it out, or put NaN."
             f"{model.others(name, cells)}"
         )

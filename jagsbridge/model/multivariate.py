@@ -189,7 +189,7 @@ def _determined(
     def certain(x: FloatArray, *given: FloatArray) -> FloatArray:
         return np.asarray(0 * sum(map(per_instance, (x, *given))))
 
-    options = {"misfit": misfit, "log_formula": certain} | more
+    options: dict[str, Any] = {"misfit": misfit, "log_formula": certain} | more
     return Distribution(parameters, value, rule=rule, degenerate=True, **options)
 
 

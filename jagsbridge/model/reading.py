@@ -68,7 +68,8 @@ def _listings(source: Source, program: Program) -> tuple[list[Listing], list[Lis
     _, text = parse(source)
     if not text:
         return [], []
-    from jagsbridge.data.files import parse_bugs_data
+    # Few models have such text, and the readers take a while to load.
+    from jagsbridge.data.r_text import parse_bugs_data
 
     try:
         listings = parse_bugs_data(text, source.name)

@@ -66,13 +66,13 @@ class Repair:
                 self.move_whole(name, name in discrete)
             if self.state.any() and name in discrete:
                 self.move_paths(name)
-        weights, best, idle = np.ones(len(self.state)), np.inf, 0
+        weights, best, idle = np.ones(len(self.state)), len(self.state) + 1, 0
         while self.state.any() and idle < _ROUNDS_WITHOUT_GAIN:
             for name in names:
                 if self.state.any():
                     self.move_cells(name, name in discrete, weights)
             weights += self.state > 0
-            idle = 0 if (broken := np.count_nonzero(self.state)) < best else idle + 1
+            idle = 0 if (broken := int(np.count_nonzero(self.state))) < best else idle + 1
             best = min(best, broken)
         return not self.state.any()
 
@@ -117,8 +117,8 @@ class Repair:
         states, size = np.arange(low.min(), high.max() + 1), len(present)
         # Each constraint is taken as a link between the first and the last cell that it depends on.
         cells = np.arange(size)
-        first = size - self.downward(name, free * (size - cells)).astype(np.intp)
-        last = self.downward(name, free * (cells + 1)).astype(np.intp) - 1
+        first = size - self.downward(name, np.where(free, size - cells, 0.0)).astype(np.intp)
+        last = self.downward(name, np.where(free, cells + 1, 0.0)).astype(np.intp) - 1
         parents = cells.copy()
         parents[last[first < last]] = first[first < last]
         forest = Forest(parents)
@@ -195,7 +195,7 @@ class Repair:
 
     def downward(self, name: str, per_cell: FloatArray) -> FloatArray:
         """For each constraint, the largest figure among the cells of `name` that it depends on."""
-        figures = self._blank() | {name: per_cell.astype(float)}
+        figures = self._blank() | {name: per_cell.copy()}
 
         def largest(block: Block) -> FloatArray:
             found = figures[block.name][block.target].max(axis=1)

@@ -36,9 +36,10 @@ class Part:
 
 
 def read_params(model: Model, params: str | Iterable[str]) -> Requests:
-    texts = (
-        re.findall(r"[^\s,\[]+(?:\s*\[[^\]]*\]?)?", params) if isinstance(params, str) else list(params or ())
-    )
+    if isinstance(params, str):
+        texts = re.findall(r"[^\s,\[]+(?:\s*\[[^\]]*\]?)?", params)
+    else:
+        texts = list(params) if isinstance(params, Iterable) else []
     if not texts or not all(isinstance(text, str) for text in texts):
         raise ValueError(f'params must name at least one node to keep, as in ["a", "b"]; it is {params!r}.')
     known = targets_in(model.program.model) | model.data.keys()

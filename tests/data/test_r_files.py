@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 
-from jagsbridge.data.files import parse_bugs_data, read_data
-from jagsbridge.data.r_text import parse_dump
+from jagsbridge.data.files import read_data
+from jagsbridge.data.r_text import parse_bugs_data, parse_dump
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import DataError, JagsBridgeWarning
 

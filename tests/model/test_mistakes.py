@@ -23,6 +23,8 @@ def plots(**columns):
 Y = plots(y=[1, 0, 2])
 NORMAL = rows("y[i] ~ dnorm(m, r)")
 SLOPE = rows("y[i] ~ dnorm(m * x[i], r)")
+LOGGED = """data { for (i in 1:N) { z[i] <- log(y[i]) } }
+model { m ~ dnorm(0, 1); for (i in 1:N) { z[i] ~ dnorm(m, 1) } }"""
 DEEP = "a[1] <- m; for (t in 2:30001) { a[t] <- (a[t - 1] + 1) * 0.5 - 1 }\n"
 GROUPS = "for (j in 1:J) { a[j] ~ dnorm(0, 1) }\nfor (i in 1:N) { y[i] ~ dnorm(a[g[i]], 1) }"
 
@@ -141,6 +143,8 @@ IN_THE_DATA = {
         plots(y=1, x=["a", "b", "c"]),
         "factor with 3 levels",
     ),
+    "a data block with no result": (LOGGED, plots(y=[1, -1, 2]), "line 1|`z` has no value in row 'plot-6'"),
+    "a data block with an infinite result": (LOGGED, Y, "z is -inf in row 'plot-6'|logarithm of 0"),
     "data for a computed node": (
         rows("mu[i] <- m; y[i] ~ dnorm(mu[i], r)"),
         Y.assign(mu=1),
@@ -178,6 +182,8 @@ IN_THE_MODEL = {
         "line 6|Add a subscript|JAGS said: |Invalid vector argument to exp",
     ),
     "sides that differ": (NORMAL + "\ns[1:2] <- m * y", "line 6|differ in length|JAGS said"),
+    "a vector for a bound": (NORMAL + "\ns ~ dnorm(0, 1) T(y,)", "line 6|single numbers|JAGS said"),
+    "a random index past the end": (NORMAL + "z ~ dcat(rep(1, 4)); s <- y[z]", "within its array|y[4]"),
     "a truncated uniform": (NORMAL + "\ns ~ dunif(0, 9) T(1,)", "line 6|cannot be bounded"),
     "a real number of trials": (rows("y[i] ~ dbin(p, 2 + r)"), "line 4|round()"),
     "a Wishart with no sampler": (
@@ -210,6 +216,8 @@ IN_THE_INITS = {
     "a wrong shape": ({"m": [1, 2]}, "chain 1|`m` has the shape (2,)"),
     "outside the support": ([{"p": 0.5}, {"p": 1.5}], "chain 2|p is 1.5"),
     "a negative precision": ({"r": -1}, "chain 1|r is -1"),
+    "text": ({"m": "low"}, "`m` is text"),
+    "a bare number": (3, "`inits` is of type int"),
     "a value for data": ({"y": [5, 5, 5]}, "row 'plot-5'|observed"),
 }
 DOUBTFUL = {
@@ -276,6 +284,22 @@ def test_a_failure_while_sampling_names_the_line_and_keeps_the_words_of_jags(run
     code = "m ~ dnorm(0, 1)\ny ~ dnorm(m, 1)\nk ~ dpois(m + 1)"
     with pytest.raises(jb.SamplingError, match=r"(?s)line 4, `k ~ dpois.*left its range.*JAGS said"):
         run(code, {"y": 0}, "k", inits={"m": 1}, n_iter=2000)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ({"model_code": None, "model_file": 3}, "must be a path"),
+        ({"model_code": None, "model_file": "model { y ~ dnorm(0, 1) }"}, "Pass it as model_code"),
+        ({"model_code": "growth.bug"}, "Give a path as model_file"),
+        ({"params": 3}, "params must name"),
+        ({"inits": lambda i: {"m": i}}, "only `chain` and `rng`"),
+        ({"inits": [{}, {}]}, "2 sets of values for 3 chains"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_explained(arguments, phrase):
+    with pytest.raises(ValueError, match=phrase):
+        jb.jags(**{"data": Y, "params": "m", "model_code": f"model {{ {NORMAL} }}"} | arguments)
 
 
 def test_a_deep_recursion_that_no_observation_depends_on_is_allowed(read):

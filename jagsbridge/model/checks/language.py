@@ -44,7 +44,7 @@ _MODULES |= {
 _OTHER_SPELLINGS = {
     "normal": "dnorm", "gaussian": "dnorm", "poisson": "dpois", "bernoulli": "dbern", "binomial": "dbin",
     "uniform": "dunif", "dmvnorm": "dmnorm", "ln": "log", "expit": "ilogit",
-    "inv_logit": "ilogit", "lgamma": "loggam", "solve": "inverse",
+    "inv_logit": "ilogit", "lgamma": "loggam", "solve": "inverse", "nrow": "dim", "ncol": "dim",
 }  # fmt: skip
 _LIKE_A_SPREAD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
 

@@ -167,7 +167,7 @@ def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
             # Lagged covariates, and the occasion of marking, are rightly skipped at the start.
             unused[: np.flatnonzero(used)[-1]] = False
         if (rows := np.flatnonzero(unused)).size:
-            labels = listing([model.label(name, axis, row) for row in rows[:3]], total=len(rows))
+            labels = listing([model.label(name, axis, row) for row in rows[:3].tolist()], total=len(rows))
             warn(
                 f"{model.at(block)}: the loop leaves {len(rows):,} of the {len(used):,} "
                 f"{'columns' if axis else 'rows'} of `{name}` unused: {labels}. Check its limits, or leave "

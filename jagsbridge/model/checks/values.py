@@ -28,6 +28,16 @@ def check_values(model: Model, values: Values | None = None, context: str = "") 
                 _check_outcome(model, scope, context)
 
 
+def check_results(model: Model, values: Values) -> None:
+    """What a data block fails to compute would pass for missing, and be imputed."""
+    for block in (block for stage in model.followed("Checking").stages for block in stage.blocks):
+        if (cells := block.target[np.isnan(values[block.name][0, block.target])]).size:
+            raise DataError(
+                f"{model.at(block)}: `{block.name}` has no value{model.within(block.name, cells[0])}. Look "
+                f"for the logarithm or root of a negative number, or 0 / 0.{model.others(block.name, cells)}"
+            )
+
+
 def _check_parameters(model: Model, scope: Scope, context: str) -> None:
     block, relation = scope.block, scope.block.stochastic
     arguments, lower, upper = scope.parameters()
@@ -60,17 +70,17 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     if np.isnan(x).all():
         return
     arguments, lower, upper = scope.parameters()
-    bad = distribution.gap(x, arguments, lower, upper) > 0
+    bad = (distribution.gap(x, arguments, lower, upper) > 0) | np.isinf(per_instance(x))
     low, high = distribution.bounds(arguments, lower, upper)
     wrong = outside(x, low, high, distribution.discrete) > 0
     if distribution.open_ends and (at_end := np.isin(x, distribution.support(*arguments))).any():
         wrong |= at_end
         # Only special values, such as a shape of exactly 1, give an end a finite density. 1.5 is not one.
         density = distribution.log_density(x, [np.nan_to_num(value, nan=1.5) for value in arguments])
-        bad |= (per_instance(at_end) > 0) & ~np.isfinite(density)
+        bad |= (per_instance(1.0 * at_end) > 0) & ~np.isfinite(density)
     if not (instances := np.flatnonzero(bad[0])).size:
         return
-    first = instances[0]
+    first = int(instances[0])
     cells = block.target[instances, wrong[0].reshape(block.size, -1)[instances].argmax(axis=1)]
     value = scope.values[name][0, cells[0]]
     raise DataError(
@@ -114,6 +124,8 @@ def _remedy(model: Model, block: Block, value: float) -> str:
         )
     if value == 0 and block.stochastic.distribution in _CATEGORICAL:
         return "BUGS counts from 1: add 1, or make the column Categorical."
+    if np.isinf(value):
+        return "Look for the logarithm of 0, or a division by 0."
     if value < 0 or value in (99, 999, 9999):
         return "If it stands for a missing value, replace it with NaN."
     return "Correct it, set it to NaN, or choose a distribution that allows it."
