@@ -34,7 +34,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """An offset plus terms. Inside this module the arrays are (rows or 1, *event); `predictor` gives (rows,)."""
+    """An offset plus terms. `predictor` gives arrays of (rows,); on the way they are (rows or 1, *event)."""
 
     offset: FloatArray
     terms: tuple[Term, ...] = ()
@@ -49,6 +49,12 @@ class Affine:
         return Affine(
             change(self.offset), tuple(Term(t.name, change(t.cells), change(t.weights)) for t in self.terms)
         )
+
+    def take(self, rows: IntArray) -> "Affine":
+        return self.map(lambda array: array[rows] if len(array) > 1 else array.reshape((1,) * rows.ndim))
+
+    def column(self, at: int) -> "Affine":
+        return self.map(lambda array: array[..., min(at, array.shape[-1] - 1)])
 
     def times(self, factor: FloatArray) -> "Affine":
         return Affine(
@@ -92,7 +98,7 @@ def _total(vector: Affine | None) -> Affine | None:
     length = vector.shape[-1]
     if length > _MOST_TERMS:
         return None
-    return _sum(vector.map(lambda a, at=at: a[..., min(at, a.shape[-1] - 1)]) for at in range(length))  # type: ignore[misc]
+    return _sum(map(vector.column, range(length)))
 
 
 def _logistic_argument(expression: Expression) -> Expression | None:
@@ -157,8 +163,8 @@ class Linear:
             case Call("*", factors) if under == "exp":
                 parts = [self._affine(block, factor, under) for factor in factors]
                 return None if None in parts else _combined("+", parts)  # type: ignore[arg-type]
-        if under == "ilogit" and (argument := _logistic_argument(expression)):
-            return self._affine(block, argument)
+        if under == "ilogit" and (logit := _logistic_argument(expression)):
+            return self._affine(block, logit)
         constant = self._affine(block, expression) if under == "exp" else None
         return (
             Affine(np.log(constant.offset)) if constant and not constant.terms and not self.lenient else None
@@ -176,9 +182,7 @@ class Linear:
             inside = open_cells & (position[cells] >= 0)
             if inside.any() and (definition := self._definition(source, under)):
                 rows = np.where(inside, position[cells], position[cells][inside].flat[0])
-                taken = definition.map(
-                    lambda a, rows=rows: a[rows] if len(a) > 1 else a.reshape((1,) * rows.ndim)
-                )  # type: ignore[misc]
+                taken = definition.take(rows)
                 parts.append(taken if inside.all() else taken.times(inside * 1.0))
                 open_cells &= ~inside
         if open_cells.any():

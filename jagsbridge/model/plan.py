@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from jagsbridge.arrays import Values
 from jagsbridge.bugs.tree import Program, variables_in
 from jagsbridge.model.graph import Graph
@@ -12,7 +14,7 @@ from jagsbridge.model.starts import Starts
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Every parameter of the user's model is a node here too, and the deviance differs by a constant at most."""
+    """Each of the user's parameters is a node here too, and the deviance differs by a constant at most."""
 
     program: Program
     data: Values
@@ -27,8 +29,13 @@ class Plan:
     def parameters_at(self, chain: Values, original: Graph) -> Values:
         """The original model's parameters at a state of this one, as one draw."""
         assert self.graph is not None
-        values = self.graph.complete(self.graph.point([chain]), original.parameter_cells)
-        return {name: values[name] for name in original.parameter_cells}
+        return translated(self.graph.point([chain]), self.graph, original)
+
+
+def translated(point: Values, rewritten: Graph, original: Graph) -> Values:
+    """The original's parameters at a point of the rewritten model, with any constant cells put back."""
+    values = rewritten.complete(point, original.parameter_cells)
+    return {name: np.fmax(values[name], original.known[name]) for name in original.parameter_cells}
 
 
 def as_written(model: Model, starts: Starts) -> Plan:

@@ -14,28 +14,24 @@ BLOCK_SAMPLERS = (*SLOW, "glm::Generic")
 MOST_EXACT_TRIALS = 19
 
 
-def samplers_to_avoid(program: Program, graph: Graph | None) -> tuple[str, ...]:
-    random = random_relations(program.model)
-    if graph is None:
-        suspects, unknown = random, random
-    else:
-        suspects = [
-            block.stochastic
-            for block in graph.blocks
-            if block.is_random and not _has_few_trials(graph, block)
-        ]
-        unknown = [block.stochastic for block in graph.parameters]
-    counts = [relation.arguments[0] for relation in suspects if family(relation) in ("dpois", "dbin")]
-    # The module samples only nodes with normal priors, so a count that has none among its parents is safe.
-    normal = {
-        relation.target.text for relation in unknown if relation.distribution.startswith(("dnorm", "dmnorm"))
-    }
-    parents = ancestors_of(names_in(*counts), program.model, through_random=False)
-    return BLOCK_SAMPLERS if normal & parents else SLOW
-
-
 def family(relation: Stochastic) -> str:
     return ALIASES.get(relation.distribution, relation.distribution)
+
+
+def is_normal(relation: Stochastic) -> bool:
+    """The glm module samples only nodes with these priors."""
+    return relation.distribution in ("dnorm", "dmnorm", "dmnorm.vcov")
+
+
+def samplers_to_avoid(program: Program, graph: Graph | None) -> tuple[str, ...]:
+    suspects = unknown = random_relations(program.model)
+    if graph:
+        suspects = [b.stochastic for b in graph.blocks if b.is_random and not _has_few_trials(graph, b)]
+        unknown = [block.stochastic for block in graph.parameters]
+    counts = [relation.arguments[0] for relation in suspects if family(relation) in ("dpois", "dbin")]
+    parents = ancestors_of(names_in(*counts), program.model, through_random=False)
+    is_approximate = any(is_normal(relation) and relation.target.text in parents for relation in unknown)
+    return BLOCK_SAMPLERS if is_approximate else SLOW
 
 
 def _has_few_trials(graph: Graph, block: Block) -> bool:

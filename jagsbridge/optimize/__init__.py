@@ -7,7 +7,6 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.model.plan import Plan
-from jagsbridge.model.unroll import Unfollowed
 from jagsbridge.optimize.draft import Version
 from jagsbridge.optimize.strategy import rewritten
 from jagsbridge.optimize.verify import is_equivalent, with_probes
@@ -16,7 +15,7 @@ from jagsbridge.optimize.verify import is_equivalent, with_probes
 def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) -> Plan:
     """A faster plan with the same posterior, or else the plan itself.
 
-    `can_defer` says that every parameter is recorded at every draw, so that JAGS need not compute the kept nodes.
+    `can_defer` says that every parameter is recorded at every draw, so JAGS can skip the kept nodes.
     """
     if plan.graph is None or not plan.starts.complete or not plan.graph.parameters:
         return plan
@@ -30,8 +29,9 @@ def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) 
             if version is original:
                 return replace(plan, avoided_samplers=avoided, defers=can_defer)
             is_exact = is_equivalent(plan.graph, version)
-    except (Unfollowed, NotImplementedError, np.linalg.LinAlgError):
-        is_exact = False
+    except Exception as error:
+        # The model as written is always right, so no trouble with a rewrite may cost the user a fit.
+        return replace(plan, rewrites=(f"None: a rewrite was tried, and failed with {error!r}.",))
     if not is_exact:
         return replace(plan, rewrites=("None: a rewrite was tried, but could not be shown to be exact.",))
     chains = [version.graph.chain(version.point, chain) for chain in range(len(plan.starts.chains))]

@@ -1,5 +1,6 @@
 """The parameters that enter a model's linear predictors, numbered as the columns of one design matrix."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,11 +12,12 @@ from jagsbridge.model.evaluate import Block, right_side
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.linear import Affine, Linear, Term
 from jagsbridge.model.regression import Regression, regression_of
+from jagsbridge.model.samplers import is_normal
 from jagsbridge.model.vocabulary import INVERSE_LINKS
 
-# A fixed factor with more levels than this is treated as a random effect is: one cell per row, kept sparse.
+# A fixed factor with more levels than this is treated as a random effect is, which keeps it sparse.
 _MOST_FIXED_LEVELS = 12
-MOST_GLOBAL = 100
+_MOST_GLOBAL = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +27,10 @@ class Prior:
     block: Block
     deviation: Affine
     precision: FloatArray
-    # The prior is exactly that normal.
-    is_fixed_normal: bool
+    # The terms of the prior's mean.
+    parents: tuple[Term, ...] = ()
+    # The prior is exactly that normal, with known parameters.
+    is_fixed_normal: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +46,9 @@ class Coefficients:
 
     @cached_property
     def _columns(self) -> dict[str, IntArray]:
-        columns = {
-            prior.block.name: np.full(self.graph.known[prior.block.name].shape[1], -1)
-            for prior in self.priors
-        }
-        start = 0
-        for block in (prior.block for prior in self.priors):
+        blocks, start = [prior.block for prior in self.priors], 0
+        columns = {block.name: np.full(self.graph.known[block.name].shape[1], -1) for block in blocks}
+        for block in blocks:
             columns[block.name][block.target.ravel()] = np.arange(start, start := start + block.target.size)
         return columns
 
@@ -57,9 +58,8 @@ class Coefficients:
 
     @cached_property
     def is_global(self) -> BoolArray:
-        return np.concatenate(
-            [np.full(p.block.target.size, p.block.name not in self.grouped) for p in self.priors]
-        )
+        flags = [prior.block.name not in self.grouped for prior in self.priors]
+        return np.repeat(flags, [prior.block.target.size for prior in self.priors])
 
     @property
     def count(self) -> int:
@@ -72,59 +72,45 @@ class Coefficients:
     @property
     def is_whole_story(self) -> bool:
         """Nothing that the glm module could sample, and nothing in a predictor, lies outside the columns."""
-        terms = (term for regression in self.regressions for term in regression.predictor.terms)
-        normal = (
-            block
-            for block in self.graph.parameters
-            if block.stochastic.distribution.startswith(("dnorm", "dmnorm"))
-        )
+        cells = [(term.name, term.cells) for found in self.regressions for term in found.predictor.terms]
+        cells += [
+            (block.name, block.target) for block in self.graph.parameters if is_normal(block.stochastic)
+        ]
+        modelled = {found.block for found in self.regressions}
+        names = {prior.block.name for prior in self.priors}
+        elsewhere = (block for block in self.graph.observed if block not in modelled)
         return (
             not self.other_predictors
-            and all((self.columns_of(term.name, term.cells) >= 0).all() for term in terms)
-            and all((self.columns_of(block.name, block.target) >= 0).all() for block in normal)
+            and all((self.columns_of(*pair) >= 0).all() for pair in cells)
+            and not any(_depends_on(self.graph, block, names) for block in elsewhere)
         )
 
 
 def find_coefficients(graph: Graph) -> Coefficients | None:
     exact, rough = Linear(graph), Linear(graph, lenient=True)
     regressions = [found for block in graph.observed if (found := regression_of(exact, block))]
-    covered = {regression.block for regression in regressions}
-    others = _other_predictors(
-        rough, [block for block in (*graph.observed, *graph.parameters) if block not in covered]
-    )
-    forms = [*(regression.predictor for regression in regressions), *others]
-    marks, priors = graph.marks(), list[Prior]()
-    local: set[str] = set()
-    recursive = {name for stage in graph.stages if stage.is_recursive for name in stage.names}
-    while terms := [term for form in forms for term in form.terms if term.name not in recursive]:
-        fresh = graph.marks()
-        for term in terms:
-            fresh[term.name][term.cells] = ~marks[term.name][term.cells]
-            local |= set() if term.is_shared else {term.name}
-        found_priors = [
-            prior for block in select(graph.parameters, fresh) if (prior := _prior_of(rough, block))
-        ]
-        marks = {name: marks[name] | fresh[name] for name in marks}
-        priors += found_priors
-        forms = [
-            Affine(p.deviation.offset, p.deviation.terms[1:]) for p in found_priors if not p.is_fixed_normal
-        ]
-    sizes = {name: sum(p.block.target.size for p in priors if p.block.name == name) for name in local}
-    grouped = {
-        p.block.name
-        for p in priors
-        if p.block.name in local and (np.isnan(p.precision).any() or sizes[p.block.name] > _MOST_FIXED_LEVELS)
-    }
-    names = {prior.block.name for prior in priors}
-    # A global coefficient's prior must not depend on another coefficient, or shifting one by the other would be circular.
-    priors = [
-        p
-        for p in priors
-        if (p.block.name in grouped and not p.block.distribution.rank)
-        or (p.block.name not in grouped and not _depends_on(graph, p.block, names))
-    ]
-    found = Coefficients(graph, regressions, others, priors, grouped)
-    return found if priors and found.is_global.sum() <= MOST_GLOBAL else None
+    modelled = {regression.block for regression in regressions}
+    others = _other_predictors(rough, [b for b in (*graph.observed, *graph.parameters) if b not in modelled])
+    terms = [term for form in (*(found.predictor for found in regressions), *others) for term in form.terms]
+    priors = _priors_of(rough, terms)
+    local = {term.name for term in (*terms, *(t for p in priors for t in p.parents)) if not term.is_shared}
+    sizes: Counter[str] = Counter()
+    for prior in priors:
+        sizes[prior.block.name] += prior.block.target.size
+    random = {prior.block.name for prior in priors if prior.parents or np.isnan(prior.precision).any()}
+    grouped = {name for name in local & sizes.keys() if name in random or sizes[name] > _MOST_FIXED_LEVELS}
+
+    def can_move(block: Block) -> bool:
+        # Shifting a global coefficient by one that its own prior depends on would be circular.
+        return (
+            not block.distribution.rank
+            if block.name in grouped
+            else not _depends_on(graph, block, set(sizes))
+        )
+
+    priors = [prior for prior in priors if can_move(prior.block)]
+    coefficients = Coefficients(graph, regressions, others, priors, grouped)
+    return coefficients if priors and 0 < coefficients.is_global.sum() <= _MOST_GLOBAL else None
 
 
 def _depends_on(graph: Graph, block: Block, names: set[str]) -> bool:
@@ -145,17 +131,33 @@ def _other_predictors(linear: Linear, blocks: list[Block]) -> list[Affine]:
     return predictors
 
 
+def _priors_of(linear: Linear, terms: list[Term]) -> list[Prior]:
+    """The priors of the terms' cells, and of the cells in those priors' means, up the hierarchy."""
+    graph, priors = linear.graph, list[Prior]()
+    unseen = {name: ~flags for name, flags in graph.marks().items()}
+    for name in (name for stage in graph.stages if stage.is_recursive for name in stage.names):
+        unseen[name][:] = False
+    while terms:
+        fresh = graph.marks()
+        for term in terms:
+            fresh[term.name][term.cells] = unseen[term.name][term.cells]
+        blocks = select(graph.parameters, fresh)
+        for block in blocks:
+            unseen[block.name][block.target] = False
+        found = [prior for block in blocks if (prior := _prior_of(linear, block))]
+        priors, terms = priors + found, [term for prior in found for term in prior.parents]
+    return priors
+
+
 def _prior_of(linear: Linear, block: Block) -> Prior | None:
-    relation, scope = block.stochastic, linear.graph.scope(block)
-    arguments, lower, upper = scope.parameters()
+    relation = block.stochastic
+    arguments, lower, upper = linear.graph.scope(block).parameters()
     is_known = not any(np.isnan(value).any() for value in arguments)
     if relation.distribution == "dmnorm" and is_known and block.size == 1:
         root = np.linalg.cholesky(arguments[1][0, 0]).T
-        terms = tuple(
-            Term(block.name, np.full(len(root), cell), column)
-            for cell, column in zip(block.target[0], root.T, strict=True)
-        )
-        return Prior(block, Affine(-root @ arguments[0][0, 0], terms), np.ones(len(root)), True)
+        pairs = zip(block.target[0], root.T, strict=True)
+        terms = tuple(Term(block.name, np.full(len(root), cell), column) for cell, column in pairs)
+        return Prior(block, Affine(-root @ arguments[0][0, 0], terms), np.ones(len(root)), (), True)
     if not block.distribution.locations:
         return None
     first, second = (np.broadcast_to(value[0], block.size) for value in arguments[:2])
@@ -168,9 +170,5 @@ def _prior_of(linear: Linear, block: Block) -> Prior | None:
         return None
     own = Term(block.name, block.target[:, 0], np.ones(block.size))
     deviation = Affine(-mean.offset, (own, *mean.times(np.array(-1.0)).terms))
-    return Prior(
-        block,
-        deviation,
-        precision,
-        relation.distribution == "dnorm" and is_known and lower is None and upper is None,
-    )
+    is_fixed_normal = relation.distribution == "dnorm" and is_known and lower is None and upper is None
+    return Prior(block, deviation, precision, mean.terms, is_fixed_normal)

@@ -4,7 +4,9 @@ With y = X b + e, the likelihood depends on the rows only through R, Q'y and the
 squares, which is gamma given the precision. Group effects are factored group by group, so R stays sparse.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,21 +14,28 @@ from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import Expression, Number, Stochastic
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.linear import Affine, Linear, Term
-from jagsbridge.optimize.draft import Draft, Version, by_pattern
+from jagsbridge.optimize.draft import Draft, Version, compact
 from jagsbridge.optimize.rows import Fingerprints, group_rows
 
-_WORTHWHILE = 0.8
+_WORTHWHILE = 0.85
 # A column that shrinks to this share of its length depends on the earlier ones.
 _DEPENDENT = 1e-12
 
 
 @dataclass(frozen=True)
-class _Factors:
-    # For each new row, the old row whose cells it takes; its weights, with its value last.
+class _Rows:
+    """Rows of R. Each takes its cells and its precision from the old row at its origin."""
+
     origins: IntArray
-    rows: FloatArray
-    # For each precision, a row that has it, the degrees of freedom left, and the residual sum of squares.
-    class_origins: IntArray
+    # As (terms + 1, rows), with the rows' values last.
+    table: FloatArray
+
+
+@dataclass(frozen=True)
+class _Residuals:
+    """For each precision: an old row that has it, the degrees of freedom left, and the sum of squares."""
+
+    origins: IntArray
     freedom: IntArray
     squares: FloatArray
 
@@ -46,103 +55,103 @@ def compress_normals(version: Version) -> Version:
 
 
 def _compress(draft: Draft, block: Block, linear: Linear, fingerprints: Fingerprints) -> None:
-    relation = block.stochastic
-    stand_ins: dict[str, tuple[Block, Expression]] = {}
+    relation, name = block.stochastic, block.name.partition(".qr")[0]
+    stand_ins: list[Callable[[], None]] = []
 
-    def as_one_term(hint: str, expression: Expression) -> Affine:
+    def as_one_term(role: str, expression: Expression) -> Affine:
+        """What is not linear still takes only as many values as it has distinct rows."""
         groups, firsts = fingerprints.groups(block, expression)
-        stand_ins[hint] = block.take(firsts), expression
-        return Affine(np.zeros(block.size), (Term(hint, groups, np.ones(block.size)),))
+        vector = draft.fresh(f"{name}.{role}")
+        stand_ins.append(partial(draft.define, vector, block.take(firsts), expression))
+        return Affine(np.zeros(block.size), (Term(vector, groups, np.ones(block.size)),))
 
-    mean = linear.predictor(block, relation.arguments[0]) or as_one_term(" mean", relation.arguments[0])
+    mean = linear.predictor(block, relation.arguments[0]) or as_one_term("mean", relation.arguments[0])
     precision = linear.predictor(block, relation.arguments[1])
-    if not precision or (
-        precision.terms
-        and (len(precision.terms) > 1 or precision.offset.any() or (precision.terms[0].weights <= 0).any())
-    ):
-        precision = as_one_term(" precision", relation.arguments[1])
-    scale = (
-        precision.terms[0]
-        if precision.terms
-        else Term("", np.zeros(block.size, dtype=np.intp), precision.offset)
-    )
+    if precision is None or not _is_multiple(precision):
+        precision = as_one_term("precision", relation.arguments[1])
+    [scale] = precision.terms or [Term("", np.zeros(block.size, dtype=np.intp), precision.offset)]
     outcome = draft.graph.scope(block).outcome()[0]
     outcome = np.log(outcome) if relation.distribution == "dlnorm" else outcome
     terms = sorted(mean.terms, key=lambda term: term.is_shared)
     table = np.array([*(term.weights for term in terms), outcome - mean.offset]) * np.sqrt(scale.weights)
-    factors = _factor(table, [term.cells for term in terms if not term.is_shared], scale.cells)
-    spare = (factors.freedom > 0) & bool(scale.name)
-    sizes = np.abs(factors.rows[:-1])
-    cost = (sizes > 1e-13 * sizes.max(axis=0, initial=0)).sum() + 2 * len(factors.origins) + 3 * spare.sum()
-    if cost > _WORTHWHILE * block.size * (len(terms) + 2) or (factors.squares[spare] <= 0).any():
+    parts, residuals = _factor(table, [term.cells for term in terms if not term.is_shared], scale.cells)
+    forms = [_mean_of(part, terms) for part in parts]
+    spare = (residuals.freedom > 0) & bool(scale.name)
+    cost = sum(len(form.offset) * (len(form.terms) + 2) for form in forms) + 2 * spare.sum()
+    # A sum of squares of 0 has no gamma density.
+    if cost > _WORTHWHILE * block.size * (len(terms) + 2) or (residuals.squares[spare] <= 0).any():
         return
-    names = {
-        hint: draft.named(block.name + hint.replace(" ", "."), *found) for hint, found in stand_ins.items()
-    }
 
-    def precision_at(origins: IntArray) -> Expression:
-        return (
-            draft.cell(names.get(scale.name, scale.name), scale.cells[origins]) if scale.name else Number(1)
-        )
+    def observe(
+        role: str, values: FloatArray, distribution: str, first: Expression, origins: IntArray
+    ) -> None:
+        second = draft.cell(scale.name, scale.cells[origins]) if scale.name else Number(1)
+        target = draft.column(f"{name}.{role}", values)
+        draft.add(len(values), Stochastic(target, distribution, (first, second), line=relation.line))
 
-    pairs = zip(terms, factors.rows, strict=False)
-    form = Affine(
-        0 * factors.rows[-1],
-        tuple(Term(names.get(t.name, t.name), t.cells[factors.origins], w) for t, w in pairs),
-    )
-    for rows, part in by_pattern(form) if len(factors.origins) else ():
-        value = draft.column(f"{block.name}.qr", factors.rows[-1, rows])
-        draft.add(
-            len(rows),
-            Stochastic(
-                value, "dnorm", (draft.sum_of(part), precision_at(factors.origins[rows])), line=relation.line
-            ),
-        )
+    for define in stand_ins:
+        define()
+    for part, form in zip(parts, forms, strict=True):
+        observe("qr", part.table[-1], "dnorm", draft.sum_of(form), part.origins)
     if spare.any():
-        shape = draft.numbers(f"{block.name}.shape", factors.freedom[spare] / 2)
-        half = draft.column(f"{block.name}.half.rss", factors.squares[spare] / 2)
-        draft.add(
-            spare.sum(),
-            Stochastic(
-                half, "dgamma", (shape, precision_at(factors.class_origins[spare])), line=relation.line
-            ),
-        )
+        shape = draft.numbers(f"{name}.shape", residuals.freedom[spare] / 2)
+        observe("half.rss", residuals.squares[spare] / 2, "dgamma", shape, residuals.origins[spare])
     draft.remove(block)
-    count = len(factors.origins) + spare.sum()
+    count = sum(len(part.origins) for part in parts) + spare.sum()
     draft.notes.append(
-        f"Replaced the {block.size:,} normal rows of {block.name.partition('.qr')[0]} by {count:,} sufficient statistics (QR factors)."
+        f"Replaced the {block.size:,} normal rows of {name} by {count:,} sufficient statistics (QR factors)."
+        if count < block.size
+        else f"Wrote the statistics of {name} in the sampled nodes."
     )
 
 
-def _factor(table: FloatArray, group_cells: list[IntArray], precision_cells: IntArray) -> _Factors:
-    """Modified Gram-Schmidt on (columns, rows), whose last column is the outcome. It is changed in place."""
-    classes, groups = group_rows(precision_cells), group_rows(precision_cells, *group_cells)
-    partitions = [groups] * len(group_cells) + [classes] * (len(table) - 1 - len(group_cells))
+def _is_multiple(precision: Affine) -> bool:
+    """Known, or a known positive multiple of one node in each row."""
+    if len(precision.terms) != 1:
+        return not precision.terms
+    return not precision.offset.any() and bool((precision.terms[0].weights > 0).all())
 
-    def sums(members: IntArray, count: int, a: FloatArray, b: FloatArray) -> FloatArray:
-        return np.bincount(members, a * b, count) if count > 1 else np.atleast_1d(a @ b)
+
+def _mean_of(rows: _Rows, terms: list[Term]) -> Affine:
+    pairs = zip(terms, rows.table, strict=False)
+    taken = tuple(Term(term.name, term.cells[rows.origins], weights) for term, weights in pairs)
+    return compact(Affine(np.zeros(len(rows.origins)), taken))
+
+
+def _factor(
+    table: FloatArray, group_cells: list[IntArray], precision_cells: IntArray
+) -> tuple[list[_Rows], _Residuals]:
+    """Modified Gram-Schmidt, in place, on (terms + 1, rows): group terms first and the outcome last."""
+    classes, groups = group_rows(precision_cells), group_rows(precision_cells, *group_cells)
+    n_local, n_terms = len(group_cells), len(table) - 1
+    partitions = [groups] * n_local + [classes] * (n_terms - n_local)
+
+    def sums(partition: tuple[IntArray, IntArray], a: FloatArray, b: FloatArray) -> FloatArray:
+        members, firsts = partition
+        return np.bincount(members, a * b) if len(firsts) > 1 else np.atleast_1d(np.einsum("i,i", a, b))
 
     lengths = [
-        np.sqrt(sums(m, len(f), column, column)) for (m, f), column in zip(partitions, table, strict=False)
+        np.sqrt(sums(partition, column, column)) for partition, column in zip(partitions, table, strict=False)
     ]
-    origins, rows = [np.empty(0, dtype=np.intp)], [np.empty((len(table), 0))]
-    for at, (members, firsts) in enumerate(partitions):
+    parts = []
+    for at, partition in enumerate(partitions):
+        members, firsts = partition
         spread = members if len(firsts) > 1 else 0
-        row = np.zeros((len(table), len(firsts)))
-        row[at] = np.sqrt(sums(members, len(firsts), table[at], table[at]))
-        independent = row[at] > _DEPENDENT * lengths[at]
-        direction = table[at] / np.where(independent, row[at], np.inf)[spread]
+        rows = np.zeros((len(table), len(firsts)))
+        rows[at] = np.sqrt(sums(partition, table[at], table[at]))
+        independent = rows[at] > _DEPENDENT * lengths[at]
+        direction = table[at] / np.where(independent, rows[at], np.inf)[spread]
         for later in range(at + 1, len(table)):
-            row[later] = sums(members, len(firsts), direction, table[later])
-            table[later] -= direction * row[later][spread]
-        origins.append(firsts[independent])
-        rows.append(row[:, independent])
+            rows[later] = sums(partition, direction, table[later])
+            table[later] -= direction * rows[later][spread]
+        parts.append(_Rows(firsts[independent], rows[:, independent]))
+    if shared := parts[n_local:]:
+        origins, tables = zip(*((part.origins, part.table) for part in shared), strict=True)
+        parts[n_local:] = [_Rows(np.concatenate(origins), np.hstack(tables))]
     members, firsts = classes
-    freedom = np.bincount(members) - np.bincount(members[np.concatenate(origins)], minlength=len(firsts))
-    return _Factors(
-        np.concatenate(origins),
-        np.hstack(rows),
-        firsts,
-        freedom,
-        sums(members, len(firsts), table[-1], table[-1]),
+    freedom = np.bincount(members)
+    for part in parts:
+        freedom -= np.bincount(members[part.origins], minlength=len(firsts))
+    return [part for part in parts if len(part.origins)], _Residuals(
+        firsts, freedom, sums(classes, table[-1], table[-1])
     )

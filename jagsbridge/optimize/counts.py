@@ -7,58 +7,54 @@ summed in a few vector nodes, and enter through the zeros trick: `0 ~ dpois(x)` 
 import numpy as np
 from scipy.special import xlogy
 
+from jagsbridge.arrays import IntArray
 from jagsbridge.bugs.tree import Call, Expression, Name, Number, Stochastic, call
 from jagsbridge.model.linear import Affine, Linear
 from jagsbridge.model.regression import Regression, regression_of
-from jagsbridge.optimize.draft import Draft, Version, by_pattern
+from jagsbridge.optimize.draft import Draft, Version, compact
 from jagsbridge.optimize.rows import group_rows
 
-_LEAST_ROWS_PER_GROUP = 4
+LEAST_ROWS_PER_GROUP = 4
 
 
 def rewrite_counts(version: Version) -> Version:
     draft, linear = Draft(version), Linear(version.graph)
     for block in version.graph.observed:
         if (regression := regression_of(linear, block)) and regression.family != "dnorm":
-            [(_, form)] = by_pattern(regression.predictor, most=1)
+            form = compact(regression.predictor)
             groups, firsts = group_rows(np.zeros(block.size), *(term.cells for term in form.terms))
-            if regression.inverse_link in ("exp", "ilogit") and block.size >= _LEAST_ROWS_PER_GROUP * len(
+            if regression.inverse_link in ("exp", "ilogit") and block.size >= LEAST_ROWS_PER_GROUP * len(
                 firsts
             ):
                 _pool(draft, regression, form, groups, firsts)
             elif version.notes:
-                _restate(draft, regression)
+                _restate(draft, regression, form)
     return draft.finish()
 
 
-def _restate(draft: Draft, regression: Regression) -> None:
+def _restate(draft: Draft, regression: Regression, form: Affine) -> None:
     """Row by row, but straight from the sampled nodes, so that what has cancelled is not computed."""
     block, name = regression.block, regression.block.name
-    for rows, form in by_pattern(regression.predictor):
-        mean = call(regression.inverse_link, draft.sum_of(form))
-        trials = (
-            (draft.numbers(f"{name}.trials", regression.trials[rows]),)
-            if (regression.trials != 1).any()
-            else ()
-        )
-        kind = "dbern" if regression.family == "dbin" and not trials else regression.family
-        outcome = draft.column(f"{name}.rows", regression.outcome[rows])
-        draft.add(len(rows), Stochastic(outcome, kind, (mean, *trials), line=block.relation.line))
+    mean = call(regression.inverse_link, draft.sum_of(form))
+    trials = (draft.numbers(f"{name}.trials", regression.trials),) if (regression.trials != 1).any() else ()
+    kind = "dbern" if regression.family == "dbin" and not trials else regression.family
+    outcome = draft.column(f"{name}.rows", regression.outcome)
+    draft.add(block.size, Stochastic(outcome, kind, (mean, *trials), line=block.relation.line))
     draft.remove(block)
     draft.notes.append(f"Wrote the linear predictor of {name} in the sampled nodes.")
 
 
-def _pool(draft: Draft, regression: Regression, form: Affine, groups: np.ndarray, firsts: np.ndarray) -> None:
+def _pool(draft: Draft, regression: Regression, form: Affine, groups: IntArray, firsts: IntArray) -> None:
     block, name, y, n = regression.block, regression.block.name, regression.outcome, regression.trials
     columns = [term.weights for term in form.terms]
     coefficients: list[Expression] = [draft.cell(term.name, term.cells[firsts]) for term in form.terms]
     # A matrix with one column would be a vector to JAGS.
-    if form.offset.any() or len(columns) == 1:
+    if form.offset.any() or len(columns) < 2:
         columns, coefficients = [*columns, form.offset], [*coefficients, Number(1)]
     design, is_poisson = np.column_stack(columns), regression.family == "dpois"
     if not is_poisson:
         # Counted as failures, rows of all successes cannot overflow, however large their predictor.
-        design, y = np.where((y == n)[:, None], -design, design), np.where(y == n, 0, y)
+        design, y = design * np.where(y == n, -np.sign(n), 1)[:, None], np.where(y == n, 0, y)
     sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
     rows = call(
         ":",

@@ -1,4 +1,4 @@
-"""Sample coefficients in coordinates where they are nearly independent, with their priors transformed exactly.
+"""Sample coefficients in coordinates where they are nearly independent, with exactly transformed priors.
 
 The user's nodes stay in the model, as linear functions of the new ones.
 """
@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
-from scipy.linalg import block_diag, solve_triangular
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, Stochastic, call
@@ -17,6 +16,7 @@ from jagsbridge.model.linear import Affine, Term
 from jagsbridge.optimize.coefficients import Coefficients, Prior
 from jagsbridge.optimize.curvature import Curvature, dense, solve
 from jagsbridge.optimize.draft import Draft, Version
+from jagsbridge.optimize.verify import N_PROBES
 
 # Group effects absorb the coefficients wholly once the data outweigh their prior by this much.
 _FULL_CENTRING = 0.3
@@ -25,12 +25,14 @@ _INFLATION = 1.5
 
 
 def decorrelate(
-    version: Version, coefficients: Coefficients, curvature: Curvature, movable: BoolArray, rng: Generator
+    version: Version, coefficients: Coefficients, curvature: Curvature, chosen: frozenset[str], rng: Generator
 ) -> Version:
-    """`movable` flags the draws of the version's point that may be moved near the mode."""
+    """Starting values that were `chosen` for the user are moved near the mode, and the user's own are kept."""
     draft, is_global = Draft(version), coefficients.is_global
-    if not is_global.any():
-        return version
+    movable = np.full(
+        len(next(iter(version.point.values()))), all(p.block.name in chosen for p in coefficients.priors)
+    )
+    movable[-N_PROBES:] = True
     top, low = np.flatnonzero(is_global), np.flatnonzero(~is_global)
     total = curvature.likelihood + curvature.prior
     precision = dense(total[top][:, top])
@@ -41,14 +43,17 @@ def decorrelate(
         cross = shifts.T @ dense(total[low][:, top])
         precision = precision - cross - cross.T + shifts.T @ (total[low][:, low] @ shifts)
     root = np.linalg.cholesky(precision).T
-    unit = solve_triangular(root, np.eye(len(top)))
+    # SciPy's triangular solver would leave a thread spinning, which takes a core from the chains.
+    unit = np.linalg.inv(root)
     drawn = curvature.mode[top] + 1.5 * rng.normal(size=(len(movable), len(top))) @ unit.T
     values = _moved(draft, coefficients.global_priors, drawn, movable)
     if shifts.any():
         _centre(draft, coefficients, nodes, shifts, values)
-    if len(top) > 1 and all(prior.is_fixed_normal for prior in coefficients.global_priors):
+    is_correlated = (np.square(unit).sum(axis=1) * precision.diagonal()).max() > _INFLATION
+    can_rotate = len(top) > 1 and all(prior.is_fixed_normal for prior in coefficients.global_priors)
+    if can_rotate and (is_correlated or coefficients.is_whole_story):
         _rotate(draft, coefficients.global_priors, root, curvature.mode[top], values)
-    elif (np.square(unit).sum(axis=1) * precision.diagonal()).max() > _INFLATION:
+    elif is_correlated:
         _shear(draft, coefficients.global_priors, nodes, root, values)
     return draft.finish()
 
@@ -57,7 +62,7 @@ def _absorbed(curvature: Curvature, top: IntArray, low: IntArray) -> FloatArray:
     """How much of each global coefficient each group effect takes in."""
     own, prior = curvature.likelihood[low][:, low], curvature.prior.diagonal()[low]
     information = own.diagonal()
-    # Absorbing wholly takes group-level coefficients out of the likelihood, which makes them cheap and conjugate.
+    # Absorbed wholly, group-level coefficients leave the likelihood, and become cheap and conjugate.
     if (
         np.isclose(abs(own).sum(), information.sum())
         and np.median(information / (information + prior)) > _FULL_CENTRING
@@ -78,7 +83,7 @@ def _moved(draft: Draft, priors: list[Prior], drawn: FloatArray, movable: BoolAr
         movable = movable & ((piece > low) & (piece < high)).all(axis=1)
     for block, piece in zip(blocks, pieces, strict=True):
         draft.point[block.name] = values = draft.point[block.name].copy()
-        values[np.ix_(movable, block.target.ravel())] = piece[movable]
+        values[np.flatnonzero(movable)[:, None], block.target.ravel()] = piece[movable]
     return np.hstack([draft.point[block.name][:, block.target.ravel()] for block in blocks])
 
 
@@ -135,17 +140,15 @@ def _rotate(
     draft: Draft, priors: list[Prior], root: FloatArray, mode: FloatArray, values: FloatArray
 ) -> None:
     """Under normal priors, one rotation makes both the prior and the likelihood's curvature diagonal."""
-    roots = [
-        np.diag(np.sqrt(p.precision))
-        if not p.block.distribution.rank
-        else np.array([t.weights for t in p.deviation.terms]).T
-        for p in priors
-    ]
-    prior_root = block_diag(*roots)
-    prior_mean = np.linalg.solve(
-        prior_root, -np.concatenate([np.sqrt(p.precision) * p.deviation.offset for p in priors])
-    )
-    unit = solve_triangular(root, np.eye(len(root)))
+    prior_root, prior_offset, start = np.zeros_like(root), np.zeros(len(root)), 0
+    for prior in priors:
+        rows, scale = slice(start, start := start + len(prior.precision)), np.sqrt(prior.precision)
+        is_joint = prior.block.distribution.rank
+        prior_root[rows, rows] = (
+            np.transpose([t.weights for t in prior.deviation.terms]) if is_joint else np.diag(scale)
+        )
+        prior_offset[rows] = scale * prior.deviation.offset
+    prior_mean, unit = np.linalg.solve(prior_root, -prior_offset), np.linalg.inv(root)
     _, strengths, rotation = np.linalg.svd(prior_root @ unit)
     forward, backward, name = rotation @ root, unit @ rotation.T, draft.fresh("whitened")
     arguments = (

@@ -1,4 +1,4 @@
-"""Take out of JAGS whatever no likelihood depends on. The evaluator works it out afterwards, for the kept draws only."""
+"""Take out of JAGS whatever no likelihood depends on. The evaluator works it out afterwards."""
 
 from jagsbridge.errors import listing
 from jagsbridge.model.graph import marked_instances

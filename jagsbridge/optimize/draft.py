@@ -1,11 +1,11 @@
-"""The bookkeeping that every rewrite shares: take some relations out, put others in, drop what is left unused."""
+"""What every rewrite shares: take some relations out, put others in, and drop what is left unused."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
+from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import (
     Call,
     Deterministic,
@@ -28,7 +28,8 @@ from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.linear import Affine, Term
 from jagsbridge.model.unroll import unroll
-from jagsbridge.optimize.rows import group_rows
+
+_NOISE = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +53,9 @@ class Draft:
         self.statements: list[Statement] = []
         self.notes: list[str] = []
         self._removed, self._needed = self.graph.marks(), self.graph.marks()
-        self._taken = set(self.graph.shapes) | {
-            name for block in self.graph.blocks for name in block.counters
-        }
+        self._taken = set(self.graph.shapes)
         self.counter = Name(self.fresh("k"))
+        self._taken.update(name for block in self.graph.blocks for name in block.counters)
 
     def fresh(self, hint: str) -> str:
         name = next(
@@ -70,8 +70,13 @@ class Draft:
         self._removed[block.name][block.target] = True
 
     def add(self, count: int, *relations: Relation) -> None:
-        """Relations in a loop of `counter` over 1..count."""
-        self.statements.append(Loop(self.counter.text, call(":", Number(1), Number(count)), relations))
+        """Relations that hold as `counter` runs over 1..count."""
+        self.statements += self._repeated(count, relations)
+
+    def _repeated(self, count: int, relations: tuple[Relation, ...]) -> list[Statement]:
+        if count > 1:
+            return [Loop(self.counter.text, call(":", Number(1), Number(count)), relations)]
+        return [_substituted(relation, {self.counter.text: Number(1)}) for relation in relations]
 
     def table(self, hint: str, values: FloatArray | IntArray) -> str:
         self.data[name := self.fresh(hint)] = np.array(values, dtype=float, order="C")
@@ -111,13 +116,9 @@ class Draft:
         }
         return map_names(expression, lambda name: counters.get(name.text, name))
 
-    def named(self, hint: str, block: Block, expression: Expression) -> str:
-        """A new vector that holds the expression at each of the block's instances."""
-        self.add(
-            block.size,
-            Deterministic(Name(name := self.fresh(hint), (self.counter,)), self.borrowed(block, expression)),
-        )
-        return name
+    def define(self, vector: str, block: Block, expression: Expression) -> None:
+        """Have a new vector hold the expression at each of the block's instances."""
+        self.add(block.size, Deterministic(Name(vector, (self.counter,)), self.borrowed(block, expression)))
 
     def sum_of(self, form: Affine) -> Expression:
         parts = [self.numbers("offset", form.offset)] if form.offset.any() or not form.terms else []
@@ -154,6 +155,7 @@ class Draft:
 
     def _survivors(self, varying: set[str]) -> list[Block]:
         graph, needed = self.graph, self._needed
+        in_likelihood = {name for name, flags in needed.items() if flags.any()}
         left = {name: ~flags for name, flags in self._removed.items()}
         remaining = Graph(
             graph.shapes, graph.known, select((b for b in graph.blocks if b.name in varying), left)
@@ -162,43 +164,39 @@ class Draft:
             needed[name][cells] = True
         for block in remaining.observed:
             needed[block.name][block.target] = True
-        return select(remaining.blocks, remaining.ancestry(needed))
+        survivors = select(remaining.blocks, remaining.ancestry(needed))
+        # The glm module gives up if the first normal node that it meets is in no block, like a hyper-mean.
+        return sorted(survivors, key=lambda block: block.name not in in_likelihood)
 
     def _statement(self, block: Block) -> Statement:
+        if not block.whole:
+            counters = {name: self.numbers(f"{name}.at", values) for name, values in block.counters.items()}
+            return self._repeated(block.size, (_substituted(block.relation, counters),))[0]
         statement: Statement = block.relation
-        if block.whole:
-            for loop in reversed(block.loops):
-                statement = replace(loop, body=(statement,))
-            return statement
-        counters = {name: self.numbers(f"{name}.at", values) for name, values in block.counters.items()}
-        relation = map_statement(block.relation, lambda name: counters.get(name.text, name))
-        return Loop(self.counter.text, call(":", Number(1), Number(block.size)), (relation,))
+        for loop in reversed(block.loops):
+            statement = replace(loop, body=(statement,))
+        return statement
 
 
-def by_pattern(form: Affine, most: int = 40) -> Iterable[tuple[IntArray, Affine]]:
-    """The rows, in groups that use the same terms, so that JAGS multiplies by no zeros."""
+def _substituted(relation: Relation, counters: Mapping[str, Expression]) -> Relation:
+    return map_statement(relation, lambda name: counters.get(name.text, name))
+
+
+def compact(form: Affine) -> Affine:
+    """The same sums in as few terms as each variable needs, so that JAGS multiplies by few zeros."""
     if not form.terms:
-        return [(np.arange(len(form.offset)), form)]
-    sizes = np.abs([term.weights for term in form.terms])
+        return form
     # What cancels in exact arithmetic leaves rounding noise.
-    used: BoolArray = sizes > 1e-13 * sizes.max(axis=0)
-    kinds, firsts = group_rows(*np.packbits(used, axis=0))
-    groups = (
-        [np.flatnonzero(kinds == kind) for kind in range(len(firsts))]
-        if len(firsts) <= most
-        else [np.arange(len(kinds))]
-    )
-    return [
-        (
-            rows,
-            Affine(
-                form.offset[rows],
-                tuple(_rows(t, rows) for t, flags in zip(form.terms, used, strict=True) if flags[rows].any()),
-            ),
-        )
-        for rows in groups
-    ]
-
-
-def _rows(term: Term, rows: IntArray) -> Term:
-    return Term(term.name, term.cells[rows], term.weights[rows])
+    noise = _NOISE * np.max([np.abs(term.weights) for term in form.terms], axis=0)
+    terms: list[Term] = []
+    for name in dict.fromkeys(term.name for term in form.terms):
+        own = [term for term in form.terms if term.name == name and (np.abs(term.weights) > noise).any()]
+        used = np.array([np.abs(term.weights) > noise for term in own])
+        if not own or (needed := used.sum(axis=0).max()) == len(own):
+            terms += own
+            continue
+        order = np.argsort(~used, axis=0, kind="stable")[:needed]
+        cells = np.take_along_axis(np.array([term.cells for term in own]), order, axis=0)
+        weights = np.take_along_axis(np.array([term.weights for term in own]), order, axis=0)
+        terms += [Term(name, *pair) for pair in zip(cells, weights, strict=True)]
+    return Affine(form.offset, tuple(terms))

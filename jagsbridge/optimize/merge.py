@@ -33,11 +33,11 @@ def merge_rows(version: Version, most_trials: float = np.inf) -> Version:
         parameter = draft.borrowed(block.take(firsts), relation.arguments[0])
         total = draft.column(f"{block.name}.total", np.bincount(groups, scope.outcome()[0]))
         count = draft.numbers(f"{block.name}.count", np.bincount(groups, sizes))
-        merged = (
-            ("dpois", (call("*", count, parameter),)) if kind == "dpois" else ("dbin", (parameter, count))
-        )
+        arguments = (call("*", count, parameter),) if kind == "dpois" else (parameter, count)
         draft.remove(block)
-        draft.add(len(firsts), Stochastic(total, *merged, line=relation.line))
+        draft.add(
+            len(firsts), Stochastic(total, kind.replace("dbern", "dbin"), arguments, line=relation.line)
+        )
         draft.notes.append(
             f"Merged the {block.size:,} rows of {block.name} into {len(firsts):,} totals of equal rows."
         )

@@ -5,6 +5,7 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import Values
 from jagsbridge.model.graph import Graph
+from jagsbridge.model.plan import translated
 from jagsbridge.optimize.draft import Version
 
 N_PROBES = 3
@@ -27,25 +28,20 @@ def with_probes(graph: Graph, point: Values, rng: Generator) -> Values:
         probes = values[np.arange(N_PROBES) % len(values)]
         if name not in fixed:
             # Shrinking keeps proportions, precisions and matrices valid, and 0 needs a nudge.
-            probes = probes * (1 - 0.003 * rng.random((N_PROBES, 1 if name in limited else probes.shape[1])))
-            probes += 0 if name in limited else (probes == 0) * 1e-3 * rng.random(probes.shape)
+            cells = graph.parameter_cells[name]
+            noise = rng.random((N_PROBES, 1 if name in limited else len(cells)))
+            nudge = 0 if name in limited else 1e-3 * noise * (probes[:, cells] == 0)
+            probes[:, cells] = probes[:, cells] * (1 - 0.003 * noise) + nudge
         extended[name] = np.concatenate([values, probes])
     return extended
 
 
 def is_equivalent(original: Graph, version: Version) -> bool:
     """The log-likelihoods differ by one constant at every probe, and so do the log priors."""
-    graph = version.graph
-    values = graph.complete(version.point, original.parameter_cells)
-    size = max(len(found) for found in version.point.values())
-    probes = {
-        name: np.broadcast_to(values[name], (size, values[name].shape[1]))[-N_PROBES:]
-        for name in original.parameter_cells
-    }
+    probes = {name: values[-N_PROBES:] for name, values in version.point.items()}
+    originals = translated(probes, version.graph, original)
     for density in (Graph.log_likelihood, Graph.log_prior):
-        before, after = np.broadcast_arrays(
-            density(original, probes), density(graph, version.point)[-N_PROBES:]
-        )
+        before, after = density(original, originals), density(version.graph, probes)
         scale = np.abs(before).max() + np.abs(after).max() + 1
         if not (np.isfinite(scale) and np.ptp(before - after) <= _TOLERANCE * scale):
             return False

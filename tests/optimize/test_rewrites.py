@@ -1,0 +1,139 @@
+"""Which rewrites apply, and that users see only their own model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import jagsbridge as jb
+from jagsbridge import optimize
+from jagsbridge.optimize import strategy
+
+pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+
+RNG = np.random.default_rng(0)
+X = np.column_stack([np.ones(200), RNG.normal(2000, 10, 200)])
+Y = RNG.normal(X @ [-990, 0.5])
+GROUP = np.arange(200) % 10 + 1
+PRIORS = "for (k in 1:2) { b[k] ~ dnorm(0, 1.0E-10) }; tau ~ dgamma(0.001, 0.001)"
+
+
+def fit_of(likelihood, params=("b", "tau"), rest=PRIORS, data=None, **settings):
+    code = f"model {{ for (i in 1:N) {{ {likelihood} }}; {rest} }}"
+    data = {"y": Y, "X": X, "x": X[:, 1], "group": GROUP, "N": 200} | (data or {})
+    return jb.jags(data, params, model_code=code, **{"seed": 1} | settings)
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        "y[i] ~ dnorm(inprod(X[i, ], b[]), tau)",
+        "y[i] ~ dnorm(mu[i], tau); mu[i] <- b[1] + x[i] * b[2]",
+        "y[i] ~ dnorm(X[i, 1:2] %*% b, 1 / pow(pow(tau, -0.5), 2))",
+        "y[i] ~ dnorm(sum(part[i, ]), tau); for (k in 1:2) { part[i, k] <- X[i, k] * b[k] }",
+        "y[i] ~ dnorm((2 * b[1] - (-2) * b[2] * x[i]) / 2, tau)",
+    ],
+)
+def test_a_regression_is_compressed_however_it_is_spelled(likelihood):
+    fit = fit_of(likelihood)
+    assert "200 normal rows of y by 3 sufficient statistics" in fit.explain()
+    estimate, [squares], *_ = np.linalg.lstsq(X, Y)
+    errors = np.sqrt(np.diag(np.linalg.inv(X.T @ X)) * squares / 196)
+    table = fit.summary("b")
+    np.testing.assert_array_less(np.abs(table["mean"] - estimate) / errors, 0.1)
+    np.testing.assert_allclose(table["sd"], errors, rtol=0.06)
+    assert table["ess_bulk"].min() > 2000
+
+
+def test_optimize_false_gives_jags_the_model_as_written():
+    text = fit_of("y[i] ~ dnorm(b[1] + b[2] * x[i], tau)", optimize=False).explain()
+    assert "y[i] ~ dnorm(b[1] + b[2] * x[i], tau)" in text
+    assert "Rewrites:\n  none" in text
+
+
+def test_kept_nodes_are_worked_out_afterwards_from_the_same_draws():
+    likelihood = "y[i] ~ dnorm(mu[i], tau); mu[i] <- inprod(X[i, ], b); again[i] ~ dnorm(mu[i], tau)"
+    fit = fit_of(likelihood, ["b", "tau", "mu", "again"])
+    draws = fit.idata.posterior
+    assert "again" not in fit.explain().partition("BUGS code")[2]
+    np.testing.assert_allclose(draws["mu"], draws["b"].values @ X.T)
+    standardised = (draws["again"].values - draws["mu"].values) * np.sqrt(draws["tau"].values[..., None])
+    assert standardised.std() == pytest.approx(1, abs=0.01)
+
+
+def test_a_mean_that_is_not_linear_is_compressed_by_its_distinct_values():
+    rest = "for (j in 1:10) { z[j] ~ dnorm(0, 1) }; m ~ dnorm(0, 0.01); s ~ dunif(0, 9); tau ~ dgamma(1, 1)"
+    fit = fit_of("y[i] ~ dnorm(m + s * z[group[i]], tau)", "tau", rest)
+    assert "200 normal rows of y by 11 sufficient statistics" in fit.explain()
+    assert fit.summary().loc["tau", "mean"] == pytest.approx(1 / Y.var(), rel=0.06)
+
+
+def test_a_perfect_fit_is_left_alone():
+    rest = "m ~ dnorm(0, 1); tau ~ dgamma(2, 1)"
+    fit = fit_of("y[i] ~ dnorm(m, tau)", "tau", rest, {"y": np.zeros(200)})
+    assert "QR" not in fit.explain()
+    assert fit.summary().loc["tau", "mean"] == pytest.approx(101.5, rel=0.02)
+
+
+def test_equal_bernoulli_rows_merge_and_keep_the_conjugate_answer():
+    y = np.random.default_rng(1).binomial(1, GROUP / 11)
+    fit = fit_of("y[i] ~ dbern(p[group[i]])", "p", "for (j in 1:10) { p[j] ~ dbeta(1, 1) }", {"y": y})
+    assert "200 rows of y into 10 totals" in fit.explain()
+    np.testing.assert_allclose(fit.summary("p")["mean"], (np.bincount(GROUP, y)[1:] + 1) / 22, atol=0.01)
+
+
+def test_crossed_effects_merge_only_as_far_as_the_block_sampler_stays_exact():
+    y = np.random.default_rng(1).binomial(1, expit(GROUP % 2 - 0.5))
+    rest = (
+        "a ~ dnorm(0, 0.1); for (j in 1:2) { u[j] ~ dnorm(0, tau); v[j] ~ dnorm(0, tau) }; tau ~ dgamma(2, 1)"
+    )
+    data = {"y": y, "g": GROUP % 2 + 1, "h": (GROUP > 5) + 1}
+    text = fit_of("y[i] ~ dbern(p[i]); logit(p[i]) <- a + u[g[i]] + v[h[i]]", "a", rest, data).explain()
+    assert "glm::Generic" in text
+    assert "200 rows of y into 14 totals" in text
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        "y[i] ~ dnegbin(5 / (5 + m[i]), 5)",
+        "y[i] ~ dpois(m[i] * w[i]); w[i] ~ dbern(0.9)",
+        "seen[i] ~ dbern(0.9 * m[i] / (1 + m[i]))",
+    ],
+)
+def test_a_predictor_behind_any_outcome_is_whitened(outcome):
+    rng = np.random.default_rng(1)
+    data = {"y": rng.poisson(3, 200), "seen": rng.integers(2, size=200), "x": rng.normal(20, 1, 200)}
+    rest = "a ~ dnorm(0, 0.01); b ~ dnorm(0, 0.01)"
+    fit = fit_of(f"{outcome}; log(m[i]) <- a + b * x[i]", ["a", "b"], rest, data, n_iter=600)
+    assert fit.summary(["a", "b"])["ess_bulk"].min() > 300
+
+
+def test_initial_values_are_honoured_through_a_change_of_coordinates():
+    # One slice step moves a whitened coordinate by ten sds at most, so a far start shows in the first draw.
+    y = np.random.default_rng(1).poisson(20, 200)
+    rest = "a ~ dnorm(0, 0.01); b ~ dnorm(0, 0.01)"
+    inits = [{"a": -6, "b": 0}, {"a": 6, "b": 0}]
+    settings = {"n_chains": 2, "n_iter": 1, "n_burnin": 0, "n_adapt": 0, "inits": inits}
+    fit = fit_of("y[i] ~ dpois(exp(a + b * group[i]))", ["a", "b"], rest, {"y": y}, **settings)
+    assert "Whitened" in fit.explain()
+    np.testing.assert_allclose(fit.to_dataframe()["a"], [-6, 6], atol=0.8)
+
+
+def test_names_that_the_rewrites_like_may_be_the_users_own():
+    rest = "k ~ dnorm(0, 1.0E-10); whitened ~ dnorm(0, 1.0E-10); y.qr ~ dgamma(1, 1)"
+    fit = fit_of("y[i] ~ dnorm(k + whitened * x[i], y.qr)", "whitened", rest)
+    assert "Whitened" in fit.explain()
+    assert fit.summary().loc["whitened", "mean"] == pytest.approx(np.linalg.lstsq(X, Y)[0][1], abs=0.001)
+
+
+def test_a_wrong_rewrite_is_caught_and_the_model_runs_as_written(monkeypatch):
+    def careless(original, chosen, rng):
+        known = original.graph.known | {"y": original.graph.known["y"] + 0.01}
+        return strategy.rewritten(replace(original, graph=replace(original.graph, known=known)), chosen, rng)
+
+    monkeypatch.setattr(optimize, "rewritten", careless)
+    text = fit_of("y[i] ~ dnorm(b[1] + b[2] * x[i], tau)").explain()
+    assert "could not be shown to be exact" in text
+    assert "y[i] ~ dnorm(b[1] + b[2] * x[i], tau)" in text
