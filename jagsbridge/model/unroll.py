@@ -161,7 +161,10 @@ class _Unroller:
             return np.broadcast_to(np.rint(values), (outer.size, values.shape[1]))
 
         if isinstance(loop.values, Call) and loop.values.function == ":":
-            first, last = (limit(end)[:, 0] for end in loop.values.arguments)
+            ends = np.hstack([limit(end) for end in loop.values.arguments])
+            if ends.shape[1] != 2:
+                raise Unfollowed(loop.line, "a limit of the loop is not a single number")
+            first, last = ends.T
             if (total := np.maximum(last - first + 1, 0).sum()) > MAX_CELLS:
                 raise TooLarge(total, loop.line)
             counts = np.maximum(last - first + 1, 0).astype(np.intp)

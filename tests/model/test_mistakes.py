@@ -184,6 +184,7 @@ IN_THE_MODEL = {
     "sides that differ": (NORMAL + "\ns[1:2] <- m * y", "line 6|differ in length|JAGS said"),
     "a vector for a bound": (NORMAL + "\ns ~ dnorm(0, 1) T(y,)", "line 6|single numbers|JAGS said"),
     "a random index past the end": (NORMAL + "z ~ dcat(rep(1, 4)); s <- y[z]", "within its array|y[4]"),
+    "a vector for a limit": (NORMAL + "\nfor (j in 1:y) { a[j] <- m }", "line 6|not a single number"),
     "a truncated uniform": (NORMAL + "\ns ~ dunif(0, 9) T(1,)", "line 6|cannot be bounded"),
     "a real number of trials": (rows("y[i] ~ dbin(p, 2 + r)"), "line 4|round()"),
     "a Wishart with no sampler": (
