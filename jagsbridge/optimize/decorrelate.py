@@ -27,7 +27,7 @@ _INFLATION = 1.5
 def decorrelate(
     version: Version, coefficients: Coefficients, curvature: Curvature, chosen: frozenset[str], rng: Generator
 ) -> Version:
-    """Starting values that were `chosen` for the user are moved near the mode, and the user's own are kept."""
+    """Starting values that were `chosen` for the user move near the mode; the user's own are kept."""
     draft, is_global = Draft(version), coefficients.is_global
     movable = np.full(
         len(next(iter(version.point.values()))), all(p.block.name in chosen for p in coefficients.priors)

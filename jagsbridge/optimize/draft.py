@@ -1,5 +1,6 @@
 """What every rewrite shares: take some relations out, put others in, and drop what is left unused."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -58,11 +59,8 @@ class Draft:
         self._taken.update(name for block in self.graph.blocks for name in block.counters)
 
     def fresh(self, hint: str) -> str:
-        name = next(
-            name
-            for n in range(1, len(self._taken) + 2)
-            if (name := hint + str(n) * (n > 1)) not in self._taken
-        )
+        spellings = (hint if n == 1 else f"{hint}{n}" for n in itertools.count(1))
+        name = next(spelling for spelling in spellings if spelling not in self._taken)
         self._taken.add(name)
         return name
 
@@ -89,11 +87,8 @@ class Draft:
         """An expression with these values as `counter` runs, as plain as can be."""
         if (values == values[0]).all():
             return Number(float(values[0]))
-        return (
-            self.counter
-            if np.array_equal(values, np.arange(1, len(values) + 1))
-            else self.column(hint, values)
-        )
+        is_counter = np.array_equal(values, np.arange(1, len(values) + 1))
+        return self.counter if is_counter else self.column(hint, values)
 
     def cell(self, name: str, cells: IntArray) -> Name:
         """A reference to these cells as `counter` runs."""
@@ -124,12 +119,8 @@ class Draft:
         parts = [self.numbers("offset", form.offset)] if form.offset.any() or not form.terms else []
         for term in form.terms:
             reference = self.cell(term.name, term.cells)
-            is_plain = (term.weights == 1).all()
-            parts.append(
-                reference
-                if is_plain
-                else call("*", self.numbers(f"{term.name}.weight", term.weights), reference)
-            )
+            weight = self.numbers(f"{term.name}.weight", term.weights)
+            parts.append(reference if weight == Number(1) else call("*", weight, reference))
         return parts[0] if len(parts) == 1 else Call("+", tuple(parts))
 
     def finish(self) -> Version:

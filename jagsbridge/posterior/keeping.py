@@ -10,6 +10,7 @@ from numpy.random import Generator
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import targets_in
 from jagsbridge.engine.records import Monitor, State
+from jagsbridge.errors import warn
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.model.plan import Plan
@@ -115,9 +116,8 @@ class Keeping:
             if graph and plan.graph and plan.graph is not graph:
                 arrays[DEVIANCE] += _deviance_shift(graph, plan, state)
         axes = {name: dict(enumerate(part.positions)) for name, part in parts.items()}
-        return Labeller(self.model).dataset(arrays, range(size[1]), axes), {
-            name: hidden[name] for name in self.unlisted
-        }
+        posterior = Labeller(self.model).dataset(arrays, range(size[1]), axes)
+        return posterior, {name: hidden[name] for name in self.unlisted}
 
     def _part_of_recorded(self, name: str, draws: FloatArray) -> Part:
         # JAGS reports a scalar as a vector of one, so the model's subscripts decide.
@@ -139,7 +139,24 @@ class Keeping:
                 for name in rest
             }
 
-        return ready | (sample.gather(rest, kept_cells, rng) if rest else {})
+        computed = sample.gather(rest, kept_cells, rng) if rest else {}
+        for name, draws in computed.items():
+            self._warn_if_undefined(name, cells[name], draws, sample.graph)
+        return ready | computed
+
+    def _warn_if_undefined(self, name: str, cells: IntArray, draws: FloatArray, graph: Graph) -> None:
+        """JAGS would have stopped at such a draw. Afterwards, the rest of the run is worth keeping."""
+        has_gaps = np.isnan(draws.min(axis=(0, 1)))
+        for block in (block for block in graph.blocks if block.name == name) if has_gaps.any() else ():
+            if (found := np.flatnonzero(has_gaps & np.isin(cells, block.target))).size:
+                share = np.isnan(draws[..., found[0]]).mean()
+                place = self.model.within(name, cells[found[0]])
+                warn(
+                    f"{self.model.at(block)}: {name} is undefined{place} in "
+                    f"{share:.1%} of the draws, and is NaN there. An argument left its range, as a negative "
+                    "number does in `log`. Guard it with `max` or `ifelse`, or change the priors."
+                )
+                return
 
 
 def _deviance_shift(graph: Graph, plan: Plan, state: State) -> float:

@@ -62,6 +62,15 @@ def test_kept_nodes_are_worked_out_afterwards_from_the_same_draws():
     assert standardised.std() == pytest.approx(1, abs=0.01)
 
 
+def test_a_kept_node_that_is_undefined_at_some_draws_is_reported():
+    with pytest.warns(jb.JagsBridgeWarning, match=r"log\(m\).*q is undefined in [45]\d\.\d% of the draws"):
+        fit = jb.jags(
+            {"y": 0}, "m q", model_code="model { y ~ dnorm(m, 1); m ~ dnorm(0, 1); q <- log(m) }", seed=1
+        )
+    draws = fit.to_dataframe()
+    assert (draws["q"].isna() == (draws["m"] < 0)).all()
+
+
 def test_a_mean_that_is_not_linear_is_compressed_by_its_distinct_values():
     rest = "for (j in 1:10) { z[j] ~ dnorm(0, 1) }; m ~ dnorm(0, 0.01); s ~ dunif(0, 9); tau ~ dgamma(1, 1)"
     fit = fit_of("y[i] ~ dnorm(m + s * z[group[i]], tau)", "tau", rest)
