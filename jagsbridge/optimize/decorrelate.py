@@ -33,6 +33,8 @@ def decorrelate(
         len(next(iter(version.point.values()))), all(p.block.name in chosen for p in coefficients.priors)
     )
     movable[-N_PROBES:] = True
+    # For outcomes that we cannot fit, the mode is only a guess.
+    movable &= not coefficients.other_predictors
     top, low = np.flatnonzero(is_global), np.flatnonzero(~is_global)
     total = curvature.likelihood + curvature.prior
     precision = dense(total[top][:, top])

@@ -27,11 +27,12 @@ def with_probes(graph: Graph, point: Values, rng: Generator) -> Values:
     for name, values in point.items():
         probes = values[np.arange(N_PROBES) % len(values)]
         if name not in fixed:
-            # Shrinking keeps proportions, precisions and matrices valid, and 0 needs a nudge.
-            cells = graph.parameter_cells[name]
-            noise = rng.random((N_PROBES, 1 if name in limited else len(cells)))
-            nudge = 0 if name in limited else 1e-3 * noise * (probes[:, cells] == 0)
-            probes[:, cells] = probes[:, cells] * (1 - 0.003 * noise) + nudge
+            # A slight monotone shrinking keeps cells in order, and proportions and matrices valid.
+            cells, noise = graph.parameter_cells[name], 0.002 * rng.random((3, N_PROBES, 1))
+            x, is_free = probes[:, cells], name not in limited
+            probes[:, cells] = x * (1 - noise[0] - is_free * noise[1] * np.tanh(x) ** 2) + is_free * noise[
+                2
+            ] * (x == 0)
         extended[name] = np.concatenate([values, probes])
     return extended
 

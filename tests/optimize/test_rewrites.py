@@ -130,6 +130,13 @@ def test_initial_values_are_honoured_through_a_change_of_coordinates():
     np.testing.assert_allclose(fit.to_dataframe()["a"], [-6, 6], atol=0.8)
 
 
+def test_close_cut_points_do_not_cost_a_model_its_rewrites():
+    rest = f"{PRIORS}; for (k in 1:3) {{ cut[k] ~ dnorm(0, 1) }}; grade ~ dordered.logit(0, cut)"
+    inits = {"cut": [1, 1.00001, 1.00002]}
+    fit = fit_of("y[i] ~ dnorm(b[1] + b[2] * x[i], tau)", rest=rest, data={"grade": 2}, inits=inits)
+    assert "QR factors" in fit.explain()
+
+
 def test_names_that_the_rewrites_like_may_be_the_users_own():
     rest = "k ~ dnorm(0, 1.0E-10); whitened ~ dnorm(0, 1.0E-10); y.qr ~ dgamma(1, 1)"
     fit = fit_of("y[i] ~ dnorm(k + whitened * x[i], y.qr)", "whitened", rest)
