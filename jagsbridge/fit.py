@@ -20,7 +20,7 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, program_of, read_model
 from jagsbridge.model.starts import find_starts
 from jagsbridge.posterior import likelihood, penalties, prediction
-from jagsbridge.posterior.labelling import Labeller, data_tree
+from jagsbridge.posterior.labelling import data_tree
 from jagsbridge.posterior.priors import with_priors
 from jagsbridge.posterior.record import Record
 from jagsbridge.posterior.sample import Sample, sample_of
@@ -182,12 +182,8 @@ class Fit:
 
         few = self._sample("A predictive check").thinned_to(200)
         replicates = prediction.replicates(self._model, few, None, self._rng(None))
-        return plot_ppc(prediction.censored_alike(few.graph, replicates), self._observed(), var_names)
-
-    def _observed(self) -> xr.Dataset:
-        return Labeller(self._model).dataset(
-            {name: self._model.data[name].values for name in self._model.responses}
-        )
+        observed = prediction.modelled_data(self._model)
+        return plot_ppc(prediction.censored_alike(few.graph, replicates), observed, var_names)
 
     def frequentist(self, reference: Any = None, terms: Mapping[str, str] | None = None) -> Comparison:
         """The posterior beside a statsmodels fit: `reference`, or one derived from the model."""

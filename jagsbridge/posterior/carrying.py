@@ -3,6 +3,7 @@
 import numpy as np
 
 from jagsbridge.arrays import IntArray
+from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.effects import has_population
@@ -23,10 +24,21 @@ def carried(sample: Sample, data: NewData, new: Model) -> Sample:
         columns = _columns(name, draws, data, new)
         lacking = np.flatnonzero(latent[name] & needed[name] & (columns < 0))
         if len(lacking) and not has_population(data.model, sample.graph, name):
-            raise unseen_error(name, [_level(new, name, cell) for cell in lacking.tolist()])
+            raise _no_effect_error(name, lacking, data, new)
         cells = np.flatnonzero(latent[name] & (columns >= 0))
         variables[name] = Hidden(cells, draws.draws[..., columns[cells]])
     return Sample(graph, sample.n_chains, sample.draws, variables)
+
+
+def _no_effect_error(name: str, cells: IntArray, data: NewData, new: Model) -> DataError:
+    if any(axis[0] == name and axis not in new.axes.rows for axis in data.cases):
+        return DataError(
+            f"The rows of new_data have no labels, so they are new cases. But `{name}` is a fixed effect of "
+            "each fitted case, with no population to draw a new one from. To predict for fitted cases, "
+            "label the rows alike in the fit's data and in new_data. For new ones, give "
+            f"`{name}` a prior with parameters, or ask in `var_names` for nodes that do not depend on it."
+        )
+    return unseen_error(name, [_level(new, name, cell) for cell in cells.tolist()])
 
 
 def _level(model: Model, name: str, cell: int) -> str:

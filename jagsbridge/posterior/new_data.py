@@ -146,14 +146,21 @@ class NewData:
         }
         for name, new in self._supplied.items():
             for position, (length, labels) in enumerate(zip(new.values.shape, new.axes, strict=True)):
-                before = self.model.axes.labels.get((name, position))
-                if before is None or labels is None or not before.equals(labels):
+                if not self._is_fitted_axis(name, position):
                     stated[name, position] = _Extent(length, labels)
         extents: dict[Axis, _Extent] = {}
         # Labelled axes come last, so that their labels prevail.
         for axis, extent in sorted(stated.items(), key=lambda item: item[1].labels is not None):
             extents |= dict.fromkeys(self._family(axis), extent)
         return extents
+
+    def _is_fitted_axis(self, name: str, position: int) -> bool:
+        """With no labels, it is one that keeps its length while the table grows or shrinks along another."""
+        new, old_shape = self._supplied[name], self.model.data[name].values.shape
+        before, after = self.model.axes.labels.get((name, position)), new.axes[position]
+        if after is not None:
+            return before is not None and before.equals(after)
+        return new.values.shape != old_shape and new.values.shape[position] == old_shape[position]
 
     @cached_property
     def _series(self) -> set[Axis]:

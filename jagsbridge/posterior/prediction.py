@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from jagsbridge.arrays import Values
+from jagsbridge.arrays import BoolArray, Values
 from jagsbridge.bugs.tree import Name
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError, did_you_mean
@@ -97,7 +97,11 @@ def _simulated(model: Model, sample: Sample, names: list[str], rng: Generator) -
 
 def prior_draws(model: Model, n_draws: int, rng: Generator) -> xr.Dataset:
     model.followed("Drawing from the prior")
-    blank = {name: replace(model.data[name], values=_unobserved(model, name)) for name in model.responses}
+    blank = {
+        name: replace(variable, values=np.where(_is_modelled(model, name), np.nan, variable.values))
+        for name, variable in model.data.items()
+        if name in model.responses
+    }
     prior = rebind(model.source, model.axes.program, model.data | blank)
     graph = prior.followed("Drawing from the prior")
     check_structure(prior)
@@ -105,10 +109,18 @@ def prior_draws(model: Model, n_draws: int, rng: Generator) -> xr.Dataset:
     return _simulated(prior, Sample(graph, 1, range(n_draws), {}), names, rng)
 
 
-def _unobserved(model: Model, name: str) -> np.ndarray:
-    """Cells with no distribution, such as the first of a series, stay as data."""
-    graph, values = model.followed("Prediction"), model.data[name].values
-    return np.where(graph.marks(graph.observed)[name].reshape(values.shape), np.nan, values)
+def _is_modelled(model: Model, name: str) -> BoolArray:
+    """The observed cells that have a distribution. Others, such as the first of a series, are plain data."""
+    graph = model.followed("Prediction")
+    return graph.marks(graph.observed)[name].reshape(model.data[name].values.shape)
+
+
+def modelled_data(model: Model) -> xr.Dataset:
+    """The observations that replicates can be compared with."""
+    arrays = {
+        name: np.where(_is_modelled(model, name), model.data[name].values, np.nan) for name in model.responses
+    }
+    return Labeller(model).dataset(arrays)
 
 
 def _labelled(model: Model, sample: Sample, results: Values) -> xr.Dataset:

@@ -241,3 +241,29 @@ def test_a_groups_covariate_is_matched_by_label(table):
 def test_whole_vector_arithmetic_follows_the_new_data(table):
     fit = fitted(table, ["a", "b"], "mu <- a + b * x; for (i in 1:N) { y[i] ~ dnorm(mu[i], tau) }")
     assert fit.predict({"x": np.arange(60)})["y"].shape[2:] == (60,)
+
+
+def test_a_fixed_effect_per_case_needs_labelled_rows():
+    body = "for (i in 1:N) { y[i] ~ dbin(p[i], n[i]); p[i] ~ dbeta(1, 1) }"
+    trials = pd.DataFrame({"y": [9, 89], "n": [98, 98]}, index=["early", "late"])
+    with pytest.raises(jb.DataError, match=r"no labels.*`p` is a fixed effect of each fitted case"):
+        fitted(trials.to_dict("list"), "p", body).predict({"n": [1000]})
+    again = fitted(trials, "p", body).predict(pd.DataFrame({"n": [1000]}, index=["late"]))
+    assert again["y"].mean() == pytest.approx(900, abs=5)
+
+
+def test_a_table_of_series_that_grows_longer_goes_on_from_each_last_state():
+    body = """for (i in 1:N) {
+        z[i, 1] ~ dnorm(a, 1.0E-4)
+        for (t in 2:T) { z[i, t] ~ dnorm(z[i, t - 1], 100) }
+        for (t in 1:T) { w[i, t] ~ dnorm(z[i, t] + x[i, t], 100) }
+    }"""
+    fit = fitted({"w": np.repeat([[10], [-20]], 4, axis=1), "x": np.zeros((2, 4))}, "a", body)
+    forecast = fit.predict({"x": np.zeros((2, 5))})["w"].values[..., -1]
+    assert forecast.mean((0, 1)) == pytest.approx([10, -20], abs=0.1)
+
+
+def test_new_rows_of_an_unlabelled_table_keep_the_effects_of_its_columns():
+    body = "for (j in 1:J) { c[j] ~ dnorm(0, 0.01); for (i in 1:N) { y[i, j] ~ dnorm(c[j] + x[i, j], 100) } }"
+    fit = fitted({"y": np.tile([3, 7], (5, 1)), "x": np.zeros((5, 2))}, "c", body)
+    assert fit.predict({"x": [[1, 2]]})["y"].values.mean((0, 1, 2)) == pytest.approx([4, 9], abs=0.05)

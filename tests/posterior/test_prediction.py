@@ -87,3 +87,11 @@ def test_the_predictive_check_censors_replicates_as_the_data_were(example):
     table, params, model = example("survival")
     curves = jb.jags(table, params, model, n_iter=200, seed=1).plot_ppc().axes[0].lines
     assert 5 < max(curve.get_xdata().max() for curve in curves) <= table["follow_up"].max()
+
+
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+def test_the_predictive_check_leaves_out_data_that_have_no_distribution():
+    code = "model { for (t in 3:5) { y[t] ~ dnorm(m * y[t - 2], 1) }; m ~ dnorm(0, 1) }"
+    fit = jb.jags({"y": [90, 80, 0.5, -0.5, 1.5]}, "m", model_code=code, n_iter=200, seed=1)
+    observed = fit.plot_ppc().axes[1].collections[-1].get_offsets()[:, 1]
+    assert sorted(observed) == [-0.5, 0.5, 1.5]
