@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import Values
+from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.plan import translated
 from jagsbridge.optimize.draft import Version
@@ -38,12 +38,27 @@ def with_probes(graph: Graph, point: Values, rng: Generator) -> Values:
 
 
 def is_equivalent(original: Graph, version: Version) -> bool:
-    """The log-likelihoods differ by one constant at every probe, and so do the log priors."""
+    """The log-likelihoods differ by one constant at every point, and so do the log priors."""
     probes = {name: values[-N_PROBES:] for name, values in version.point.items()}
-    originals = translated(probes, version.graph, original)
-    for density in (Graph.log_likelihood, Graph.log_prior):
-        before, after = density(original, originals), density(version.graph, probes)
-        scale = np.abs(before).max() + np.abs(after).max() + 1
-        if not (np.isfinite(scale) and np.ptp(before - after) <= _TOLERANCE * scale):
-            return False
-    return True
+    before, after = _densities(original, version.graph, probes)
+    if not np.isfinite(before).all():
+        # A probe crossed a constraint. The starts cross none, but may lie far out, where rounding is worse.
+        before, after = _densities(original, version.graph, version.point)
+        valid = np.isfinite(before).all(axis=0)
+        before, after = before[:, valid], after[:, valid]
+    if len(np.unique(before.sum(axis=0))) < 2:
+        return False
+    scale = np.abs(before).max(axis=1) + np.abs(after).max(axis=1) + 1
+    return bool(np.isfinite(after).all() and (np.ptp(before - after, axis=1) <= _TOLERANCE * scale).all())
+
+
+def _densities(original: Graph, rewritten: Graph, point: Values) -> tuple[FloatArray, FloatArray]:
+    """For each model, the log-likelihood and the log prior at each draw."""
+    size = len(next(iter(point.values())))
+    before, after = (
+        np.array(
+            [np.broadcast_to(density(values), size) for density in (graph.log_likelihood, graph.log_prior)]
+        )
+        for graph, values in ((original, translated(point, rewritten, original)), (rewritten, point))
+    )
+    return before, after

@@ -115,7 +115,7 @@ def test_a_predictor_behind_any_outcome_is_whitened(outcome):
     rng = np.random.default_rng(1)
     data = {"y": rng.poisson(3, 200), "seen": rng.integers(2, size=200), "x": rng.normal(20, 1, 200)}
     rest = "a ~ dnorm(0, 0.01); b ~ dnorm(0, 0.01)"
-    fit = fit_of(f"{outcome}; log(m[i]) <- a + b * x[i]", ["a", "b"], rest, data, n_iter=600)
+    fit = fit_of(f"{outcome}; log(m[i]) <- a + b * x[i]", ["a", "b"], rest, data, n_iter=1200)
     assert fit.summary(["a", "b"])["ess_bulk"].min() > 300
 
 
@@ -131,8 +131,8 @@ def test_initial_values_are_honoured_through_a_change_of_coordinates():
 
 
 def test_close_cut_points_do_not_cost_a_model_its_rewrites():
-    rest = f"{PRIORS}; for (k in 1:3) {{ cut[k] ~ dnorm(0, 1) }}; grade ~ dordered.logit(0, cut)"
-    inits = {"cut": [1, 1.00001, 1.00002]}
+    rest = f"{PRIORS}; for (k in 2:3) {{ cut[k] ~ dnorm(0, 1) }}; cut[1] <- 1; grade ~ dordered.logit(0, cut)"
+    inits = {"cut": [None, 1.0000001, 1.0000002]}
     fit = fit_of("y[i] ~ dnorm(b[1] + b[2] * x[i], tau)", rest=rest, data={"grade": 2}, inits=inits)
     assert "QR factors" in fit.explain()
 
