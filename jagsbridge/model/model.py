@@ -38,7 +38,9 @@ class Model:
 
     @cached_property
     def responses(self) -> list[str]:
-        """The stochastic variables that have data."""
+        """The stochastic variables that have data in cells that a distribution covers."""
+        if self.graph:
+            return list(dict.fromkeys(block.name for block in self.graph.observed))
         random = (relation.target.text for relation in random_relations(self.program.model))
         return [
             name

@@ -143,6 +143,12 @@ def _draw_dirichlet(rng: Generator, alpha: FloatArray) -> FloatArray:
     return _shares(np.exp(logs - logs.max(-1, keepdims=True)))
 
 
+def _draw_multinomial(rng: Generator, weights: FloatArray, n: FloatArray) -> FloatArray:
+    # A total that would overflow NumPy's integers is drawn smaller and scaled up.
+    drawn = rng.multinomial(np.minimum(n, 1e18).astype(np.int64), np.nan_to_num(_shares(weights)))
+    return np.asarray(drawn * np.maximum(n / 1e18, 1)[..., None])
+
+
 def _draw_sample(rng: Generator, weights: FloatArray, size: FloatArray) -> FloatArray:
     # Independent trials, kept only when they total `size`.
     tails = _symmetric_sums(weights)
@@ -255,7 +261,7 @@ MULTIVARIATE: dict[str, Distribution] = {
         support=lambda *_: (0, np.inf),
         rule="counts that add up to the total",
         log_formula=lambda x, p, n: (xlogy(x, _shares(p)) - gammaln(x + 1)).sum(-1) + gammaln(n + 1),
-        generate=lambda rng, p, n: rng.multinomial(n.astype(np.int64), np.nan_to_num(_shares(p))),
+        generate=_draw_multinomial,
         misfit=lambda x, _, n: np.abs(x.sum(-1) - n),
         rank=1,
         discrete=True,

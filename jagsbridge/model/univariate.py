@@ -35,6 +35,11 @@ def log_normal(x: Any, mu: Any, tau: Any) -> Any:
     return 0.5 * np.log(tau / (2 * np.pi)) - (0.5 * tau) * np.square(x - mu)
 
 
+def _draw_binomial(rng: Any, n: Any, p: Any) -> Any:
+    # Vague priors reach totals that overflow NumPy's integers, where the noise is negligible.
+    return np.where(n < 1e18, rng.binomial(np.minimum(n, 1e18).astype(np.int64), p), np.rint(n * p))
+
+
 def _log_choose(n: Any, k: Any) -> Any:
     return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
 
@@ -154,7 +159,7 @@ UNIVARIATE: dict[str, Distribution] = {
         rule=_WITHIN_TRIALS,
         law=lambda p, n: Law("binom", (n, p)),
         log_formula=lambda x, p, n: _log_choose(n, x) + xlogy(x, p) + xlog1py(n - x, -p),
-        generate=lambda rng, p, n: rng.binomial(n.astype(np.int64), p),
+        generate=lambda rng, p, n: _draw_binomial(rng, n, p),
     ),
     "dpois": _count(
         (Parameter("mean", NON_NEGATIVE),),
@@ -196,6 +201,6 @@ UNIVARIATE["dbetabin"] = replace(
     support=lambda _a, _b, n: (0, n),
     law=lambda a, b, n: Law("betabinom", (n, a, b)),
     log_formula=None,
-    generate=lambda rng, a, b, n: rng.binomial(n.astype(np.int64), rng.beta(a, b)),
+    generate=lambda rng, a, b, n: _draw_binomial(rng, n, rng.beta(a, b)),
     module="mix",
 )

@@ -80,6 +80,16 @@ def _test(comparison: Callable[..., Any]) -> Function:
     return _cellwise(lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, comparison(a, b)), 2)
 
 
+def _times(a: FloatArray, b: FloatArray) -> FloatArray:
+    """In JAGS 0 times infinity is 0, which `r * log(r)` relies on."""
+    product = a * b
+    # The smaller factor is looked at first, since mostly it rules the case out.
+    small, large = (a, b) if a.size <= b.size else (b, a)
+    if ((small == 0) | np.isinf(small)).any() and np.isnan(product).any():
+        return np.where(np.isnan(product) & ~np.isnan(small) & ~np.isnan(large), 0.0, product)
+    return product
+
+
 def _flat(value: FloatArray) -> FloatArray:
     """The cells in JAGS's order, first subscript fastest."""
     return value.transpose(0, 1, *range(value.ndim - 1, 1, -1)).reshape(*value.shape[:2], -1)
@@ -200,7 +210,7 @@ FUNCTIONS: dict[str, Function] = {
     },
     **{name: _cellwise(operation) for name, operation in _ONE_ARGUMENT.items()},
     "+": _cellwise(lambda *terms: reduce(np.add, terms), None),
-    "*": _cellwise(lambda *factors: reduce(np.multiply, factors), None),
+    "*": _cellwise(lambda *factors: reduce(_times, factors), None),
     "-": _cellwise(np.subtract, 2),
     "/": _cellwise(np.divide, 2),
     "^": _cellwise(np.power, 2),

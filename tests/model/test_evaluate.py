@@ -109,6 +109,10 @@ MODELS = {
         M + "for (i in 1:4) { mu[i] <- ifelse(x[i] > 0, m * log(x[i]), 0) }" + LIKELIHOOD,
         {"y": Y, "x": [0, 1, 2, 3]},
     ),
+    "zero times infinity": (
+        M + "for (i in 1:4) { mu[i] <- (i - 1) * (log(i - 1) - m) }" + LIKELIHOOD,
+        {"y": Y},
+    ),
     "an infinite bound": (M + "y ~ dnorm(m, 1) T(log(0), 5)", {"y": 1}),
     "a missing covariate with a prior": (
         M + "for (i in 1:4) { x[i] ~ dnorm(0, 1); mu[i] <- m * x[i] }" + LIKELIHOOD,
@@ -160,6 +164,16 @@ def test_the_evaluator_agrees_with_jags(name, read, run, plain_jags):
 def test_a_data_block_may_compute_its_own_loop_limit(read):
     code = "data { for (i in 1:n) { z[i] <- 2 * x[i] }; n <- length(x) }\nmodel { s <- sum(z) }"
     assert read(code, {"x": [1, 2, 3]}).graph.known["s"] == 12
+
+
+def test_a_parameter_with_a_cell_fixed_by_data_is_no_response(read):
+    assert read("b[2] ~ dnorm(0, 1); y ~ dnorm(sum(b), 1)", {"y": 1, "b": [0, NA]}).responses == ["y"]
+
+
+def test_counts_are_drawn_from_totals_too_large_for_integers(read):
+    graph = read("a ~ dbin(0.25, 1e30); b ~ dmulti(c(1, 3), 1e30)").graph
+    drawn = graph.simulate({}, np.random.default_rng(1), 1)
+    np.testing.assert_allclose([*drawn["a"][0], *drawn["b"][0]], [2.5e29, 2.5e29, 7.5e29])
 
 
 def test_random_data_are_seeded_and_shared_by_the_chains(run):
