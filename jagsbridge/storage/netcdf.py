@@ -121,7 +121,8 @@ def _write_group(group: h5netcdf.Group, node: xr.DataTree, pool: _Pool) -> Json:
     for dim, size in dataset.sizes.items():
         group.dimensions[names[dim]] = size
     variables = []
-    for name, variable in dataset.variables.items():
+    # Coordinates go first, or HDF5 unties and reties each variable that already uses their dimension.
+    for name, variable in (*dataset.coords.variables.items(), *dataset.data_vars.variables.items()):
         dims = [names[dim] for dim in variable.dims]
         entry = {
             "name": encode_value(name),
