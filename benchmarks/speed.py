@@ -24,6 +24,7 @@ PEERS = {
 }
 # Of a long kept vector, this many evenly spaced nodes are diagnosed.
 MOST_NODES = 100
+SLOW_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -81,17 +82,15 @@ def compare(name, case, n_seeds, peers):
         for peer in running:
             theirs[peer].append(measure(PEERS[peer], case, seed))
         right = {peer: median_rate(results) for peer, results in theirs.items() if agree(results, ours)}
-        # A slow peer that is far behind cannot become the best, so one seed of it is enough.
-        running = [
-            p
-            for p in running
-            if theirs[p][0].seconds < 10 or theirs[p][0].rate > 0.6 * max(right.values(), default=0)
-        ]
+        # Of the slow peers, only the best needs more seeds.
+        best = max(right, key=right.get, default=None)
+        running = [peer for peer in peers if peer == best or theirs[peer][0].seconds < SLOW_SECONDS]
     cells = [
         f"{median_rate(results):,.1f}" + ("" if peer in right else " (wrong)")
         for peer, results in theirs.items()
     ]
-    ratio = median_rate(ours) / max(right.values(), default=np.nan)
+    # If no peer is right, all count, which can only understate our lead.
+    ratio = median_rate(ours) / max(right.values() or map(median_rate, theirs.values()))
     seconds, ess = median(r.seconds for r in ours), median(r.ess for r in ours)
     row = [name, f"{seconds:.3f}", f"{ess:,.0f}", f"{median_rate(ours):,.0f}", *cells, f"{ratio:.2f}"]
     print(f"| {' | '.join(row)} |", flush=True)

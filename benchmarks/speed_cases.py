@@ -187,9 +187,8 @@ def dose_response(rng, n=1600):
       for (i in 1:n) { probit(q[i]) <- c0 + c1 * dose[i]; dead[i] ~ dbern(q[i]) }
       c0 ~ dt(0, 1.0E-4, 7); c1 ~ dt(0, 1.0E-4, 7); ld50 <- -c0 / c1
     }"""
-    return Case(
-        code, {"dead": rng.normal(size=n) < -35 + 19.7 * dose, "dose": dose, "n": n}, ["c0", "c1", "ld50"]
-    )
+    data = {"dead": rng.normal(size=n) < -35 + 19.7 * dose, "dose": dose, "n": n}
+    return Case(code, data, ["c0", "c1", "ld50"], inits={"c0": -1, "c1": 1})
 
 
 def zero_inflated(rng, n=400):

@@ -160,11 +160,12 @@ class Graph:
     def leading_to(self, wanted: Collection[str] | None) -> list[Stage]:
         return _leading_to(self.stages, wanted)
 
-    def batches(self, n_draws: int, wanted: Collection[str] | None = None) -> Iterator[slice]:
+    def batches(self, n_draws: int, wanted: Collection[str], simulating: bool = False) -> Iterator[slice]:
         stages = self.leading_to(wanted)
         widest = max((block.target.size for stage in stages for block in stage.blocks), default=1)
         # A recursion costs a step per level however few draws it has, so it gets larger batches.
-        cells = _BATCH_CELLS * (32 if any(stage.is_recursive for stage in stages) else 1)
+        stepped = stages if simulating else _leading_to(self.formulas, wanted)
+        cells = _BATCH_CELLS * (32 if any(stage.is_recursive for stage in stepped) else 1)
         step = max(1, cells // widest)
         return (slice(start, min(start + step, n_draws)) for start in range(0, n_draws, step))
 

@@ -14,7 +14,7 @@ from jagsbridge.model.starts import Starts
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Each of the user's parameters is a node here too, and the deviance differs by a constant at most."""
+    """Each of the user's parameters is a node here too."""
 
     program: Program
     data: Values
@@ -25,6 +25,8 @@ class Plan:
     rewrites: tuple[str, ...] = ()
     # Kept nodes that are not parameters are left for the evaluator to work out from the draws.
     defers: bool = False
+    # JAGS's deviance is the user's, up to a constant. If not, the plan defers, and that is worked out too.
+    keeps_deviance: bool = True
 
     def parameters_at(self, chain: Values, original: Graph) -> Values:
         """The original model's parameters at a state of this one, as one draw."""

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from jagsbridge.model.plan import Plan
 from jagsbridge.optimize.draft import Version
+from jagsbridge.optimize.settle import settle_states
 from jagsbridge.optimize.strategy import rewritten
 from jagsbridge.optimize.verify import is_equivalent, with_probes
 
@@ -25,7 +26,9 @@ def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) 
     original = Version(plan.program, plan.data, graph, point, cells)
     try:
         with np.errstate(all="ignore"):
-            version, avoided = rewritten(original, plan.starts.chosen, rng)
+            version, avoided = rewritten(
+                settle_states(original) if can_defer else original, plan.starts.chosen, rng
+            )
             if version is original:
                 return replace(plan, avoided_samplers=avoided, defers=can_defer)
             is_exact = is_equivalent(plan.graph, version)
@@ -35,12 +38,14 @@ def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) 
     if not is_exact:
         return replace(plan, rewrites=("None: a rewrite was tried, but could not be shown to be exact.",))
     chains = [version.graph.chain(version.point, chain) for chain in range(len(plan.starts.chains))]
+    starts = replace(plan.starts, chains=chains)
     return Plan(
         version.program,
         version.data,
         version.graph,
-        replace(plan.starts, chains=chains),
+        starts,
         avoided,
         version.notes,
         can_defer,
+        version.keeps_deviance,
     )

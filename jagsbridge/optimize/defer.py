@@ -6,10 +6,8 @@ from jagsbridge.optimize.draft import Draft, Version
 
 
 def drop_unneeded(version: Version) -> Version:
-    """Any other rewrite has already dropped those nodes, as a Draft always does."""
     graph, draft = version.graph, Draft(version)
-    if not version.notes:
-        idle = (block for block in graph.blocks if not marked_instances(block, graph.informative).all())
-        if names := list(dict.fromkeys(block.name for block in idle if block.name not in version.kept)):
-            draft.notes.append(f"Left out of JAGS, since no likelihood depends on them: {listing(names, 8)}.")
+    idle = (block for block in graph.blocks if not marked_instances(block, graph.informative).all())
+    if names := list(dict.fromkeys(block.name for block in idle if block.name not in version.kept)):
+        draft.notes.append(f"Left out of JAGS, since no likelihood depends on them: {listing(names, 8)}.")
     return draft.finish()

@@ -45,6 +45,16 @@ class Version:
     # The cells that must survive, though nothing may depend on them.
     kept: Mapping[str, IntArray]
     notes: tuple[str, ...] = ()
+    # False once part of the prior has become likelihood.
+    keeps_deviance: bool = True
+
+    def restated(self, statements: tuple[Statement, ...], data: Values, note: str) -> "Version":
+        """For a rewrite that keeps every node."""
+        declared = tuple(name for name in self.program.declarations if name.text in self.graph.shapes)
+        graph = replace(unroll(statements, declared, data), anchors=self.graph.anchors)
+        point = {name: self.point[name] for name in graph.parameter_cells}
+        program, notes = Program(statements, (), declared), (*self.notes, note)
+        return replace(self, program=program, data=data, graph=graph, point=point, notes=notes)
 
 
 class Draft:
@@ -140,8 +150,9 @@ class Draft:
         new = replace(unroll(statements, declarations, data), anchors=graph.anchors)
         point = {name: self.point[name] for name in new.parameter_cells}
         kept = {name: cells for name, cells in self.version.kept.items() if name in targets_in(statements)}
-        return Version(
-            Program(statements, (), declarations), data, new, point, kept, (*self.version.notes, *self.notes)
+        program, notes = Program(statements, (), declarations), (*self.version.notes, *self.notes)
+        return replace(
+            self.version, program=program, data=data, graph=new, point=point, kept=kept, notes=notes
         )
 
     def _survivors(self, varying: set[str]) -> list[Block]:

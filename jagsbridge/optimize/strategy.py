@@ -10,6 +10,7 @@ from numpy.random import Generator
 from jagsbridge.bugs.tree import ancestors_of
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.samplers import BLOCK_SAMPLERS, MOST_EXACT_TRIALS, family, is_normal, samplers_to_avoid
+from jagsbridge.optimize.choices import spell_out_choices
 from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
 from jagsbridge.optimize.compress import compress_normals
 from jagsbridge.optimize.counts import LEAST_ROWS_PER_GROUP, rewrite_counts
@@ -27,6 +28,7 @@ _UNPOOLED_ROW_COST = 3
 
 def rewritten(original: Version, chosen: frozenset[str], rng: Generator) -> tuple[Version, tuple[str, ...]]:
     """The fastest equivalent model that we know, and the samplers that it should not use."""
+    original = spell_out_choices(original)
     has_blocks = _can_use_blocks(original)
     version = compress_normals(merge_rows(original))
     coefficients = find_coefficients(version.graph)

@@ -48,6 +48,8 @@ def is_equivalent(original: Graph, version: Version) -> bool:
         before, after = before[:, valid], after[:, valid]
     if len(np.unique(before.sum(axis=0))) < 2:
         return False
+    if not version.keeps_deviance:
+        before, after = before.sum(axis=0, keepdims=True), after.sum(axis=0, keepdims=True)
     scale = np.abs(before).max(axis=1) + np.abs(after).max(axis=1) + 1
     return bool(np.isfinite(after).all() and (np.ptp(before - after, axis=1) <= _TOLERANCE * scale).all())
 

@@ -11,7 +11,7 @@ from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import targets_in
 from jagsbridge.engine.records import Monitor, State
 from jagsbridge.errors import warn
-from jagsbridge.model.graph import Graph
+from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.plan import Plan
 from jagsbridge.model.reading import DEVIANCE
@@ -91,7 +91,7 @@ class Keeping:
                 for name in self._monitored(plan)
             ),
             *(Monitor(name, self.parameters[name], self.hidden_every) for name in self._hidden(plan)),
-            *([Monitor(DEVIANCE)] if self.has_deviance else []),
+            *([Monitor(DEVIANCE)] if self.has_deviance and plan.keeps_deviance else []),
         )
 
     def assemble(
@@ -111,7 +111,9 @@ class Keeping:
         for name, part in parts.items():
             if not part.wanted.all():
                 arrays[name] = np.where(part.wanted, arrays[name], np.nan)
-        if self.has_deviance:
+        if self.has_deviance and not plan.keeps_deviance:
+            arrays[DEVIANCE] = _deviance(sample).reshape(size)
+        elif self.has_deviance:
             arrays[DEVIANCE] = next(recorded).reshape(size)
             if graph and plan.graph and plan.graph is not graph:
                 arrays[DEVIANCE] += _deviance_shift(graph, plan, state)
@@ -157,6 +159,12 @@ class Keeping:
                     "number does in `log`. Guard it with `max` or `ifelse`, or change the priors."
                 )
                 return
+
+
+def _deviance(sample: Sample) -> FloatArray:
+    graph = sample.graph
+    batches = graph.batches(len(sample), inputs_to(graph.observed))
+    return -2 * np.concatenate([graph.log_likelihood(sample.values(rows)) for rows in batches])
 
 
 def _deviance_shift(graph: Graph, plan: Plan, state: State) -> float:

@@ -47,7 +47,7 @@ class Sample:
         self, wanted: Collection[str], rng: Generator | None = None
     ) -> Iterator[tuple[slice, Values]]:
         """The values of `wanted` and all that leads to them. With `rng`, nodes with no draws get some."""
-        for rows in self.graph.batches(len(self), wanted):
+        for rows in self.graph.batches(len(self), wanted, simulating=rng is not None):
             given = self.values(rows)
             if rng is None:
                 yield rows, self.graph.complete(given, wanted)
