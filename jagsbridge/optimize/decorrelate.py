@@ -22,6 +22,8 @@ from jagsbridge.optimize.verify import N_PROBES
 _FULL_CENTRING = 0.3
 # Below this variance inflation, the coordinates are good as they are.
 _INFLATION = 1.5
+# Slanted coordinates run into a bound that cuts the posterior, which only strong correlation makes up for.
+_INFLATION_AT_A_BOUND = 10
 
 
 def decorrelate(
@@ -47,11 +49,15 @@ def decorrelate(
     root = np.linalg.cholesky(precision).T
     # SciPy's triangular solver would leave a thread spinning, which takes a core from the chains.
     unit = np.linalg.inv(root)
+    variances = np.square(unit).sum(axis=1)
+    is_cut = _bound_is_near(draft, coefficients.global_priors, curvature.mode[top], np.sqrt(variances))
+    if is_cut and (variances * total.diagonal()[top]).max() < _INFLATION_AT_A_BOUND:
+        return version
     drawn = curvature.mode[top] + 1.5 * rng.normal(size=(len(movable), len(top))) @ unit.T
     values = _moved(draft, coefficients.global_priors, drawn, movable)
     if shifts.any():
         _centre(draft, coefficients, nodes, shifts, values)
-    is_correlated = (np.square(unit).sum(axis=1) * precision.diagonal()).max() > _INFLATION
+    is_correlated = (variances * precision.diagonal()).max() > _INFLATION
     can_rotate = len(top) > 1 and all(prior.is_fixed_normal for prior in coefficients.global_priors)
     if can_rotate and (is_correlated or coefficients.is_whole_story):
         _rotate(draft, coefficients.global_priors, root, curvature.mode[top], values)
@@ -76,13 +82,24 @@ def _absorbed(curvature: Curvature, top: IntArray, low: IntArray) -> FloatArray:
     return solve(total[low][:, low], dense(total[low][:, top]))
 
 
+def _bounds(draft: Draft, priors: list[Prior]) -> FloatArray:
+    """Each coefficient's lowest and highest value."""
+    blocks = [prior.block for prior in priors]
+    ends = (block.distribution.bounds(*draft.graph.scope(block).parameters()) for block in blocks)
+    pairs = zip(blocks, ends, strict=True)
+    return np.hstack([[np.resize(end, block.target.size) for end in both] for block, both in pairs])
+
+
+def _bound_is_near(draft: Draft, priors: list[Prior], mode: FloatArray, sds: FloatArray) -> bool:
+    low, high = _bounds(draft, priors)
+    return bool((np.minimum(mode - low, high - mode) < 2 * sds).any())
+
+
 def _moved(draft: Draft, priors: list[Prior], drawn: FloatArray, movable: BoolArray) -> FloatArray:
     """The global coefficients at each draw of the point, after moving them to `drawn` where allowed."""
-    blocks, graph = [prior.block for prior in priors], draft.graph
+    blocks, (low, high) = [prior.block for prior in priors], _bounds(draft, priors)
     pieces = np.split(drawn, np.cumsum([block.target.size for block in blocks])[:-1], axis=1)
-    for block, piece in zip(blocks, pieces, strict=True):
-        low, high = block.distribution.bounds(*graph.scope(block).parameters())
-        movable = movable & ((piece > low) & (piece < high)).all(axis=1)
+    movable = movable & ((drawn > low) & (drawn < high)).all(axis=1)
     for block, piece in zip(blocks, pieces, strict=True):
         draft.point[block.name] = values = draft.point[block.name].copy()
         values[np.flatnonzero(movable)[:, None], block.target.ravel()] = piece[movable]

@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.special import expit
 
 import jagsbridge as jb
@@ -44,15 +42,19 @@ INTERCEPTS = {
 }
 
 
-@st.composite
-def regressions(draw):
-    rng = np.random.default_rng(draw(st.integers(0, 10_000)))
-    kind, intercept = draw(st.sampled_from(list(OUTCOMES))), draw(st.sampled_from(list(INTERCEPTS)))
-    rows = draw(st.sampled_from([30, 60, 3]))
-    x = rng.integers(2, size=(rows, 3)) * 1.0 if draw(st.booleans()) else rng.normal(0.5, 0.7, (rows, 3))
-    if draw(st.booleans()):
+def regression(seed):
+    """From NumPy's generator, so that the cases stay the same under any version of the test tools."""
+    rng = np.random.default_rng(seed)
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    kind, intercept = pick(list(OUTCOMES)), pick(list(INTERCEPTS))
+    rows = pick([30, 60, 3])
+    x = rng.integers(2, size=(rows, 3)) * 1.0 if pick([True, False]) else rng.normal(0.5, 0.7, (rows, 3))
+    if pick([True, False]):
         x[:, 2] = x[:, 0] + x[:, 1]
-    n, eta = rng.integers(1, draw(st.sampled_from([5, 30])), rows), x @ [0.4, -0.3, 0.2]
+    n, eta = rng.integers(1, pick([5, 30]), rows), x @ [0.4, -0.3, 0.2]
     y = {
         "lognormal": rng.lognormal(eta),
         "poisson": rng.poisson(np.exp(eta)),
@@ -61,12 +63,12 @@ def regressions(draw):
         "binomial": rng.binomial(n, expit(eta)),
         "probit": rng.binomial(n, expit(eta)),
     }.get(kind, rng.normal(eta)) * 1.0
-    if draw(st.booleans()):
+    if pick([True, False]):
         y[::7] = np.nan
-    eta_text = f"{intercept} + {draw(st.sampled_from(SLOPES))}"
+    eta_text = f"{intercept} + {pick(SLOPES)}"
     code = f"""model {{
       for (i in 1:N) {{ {OUTCOMES[kind].format(eta=eta_text)} }}
-      {draw(st.sampled_from(PRIORS))}
+      {pick(PRIORS)}
       {INTERCEPTS[intercept]}
       Xb <- X %*% b
       tau ~ dgamma(3, 3); for (s in 1:2) {{ spread[s] ~ dunif(0.3, 3) }}
@@ -77,10 +79,9 @@ def regressions(draw):
     return code, data | {"b0": [0, 0.1, 0.2], "B0": 2 * np.eye(3) + 0.7}
 
 
-@settings(max_examples=40)
-@given(regressions())
-def test_the_posterior_does_not_depend_on_optimize(case):
-    code, data = case
+@pytest.mark.parametrize("seed", range(40))
+def test_the_posterior_does_not_depend_on_optimize(seed):
+    code, data = regression(seed)
     fast, plain = (
         jb.jags(
             data,

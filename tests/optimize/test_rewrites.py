@@ -170,6 +170,14 @@ def test_a_mixtures_means_are_chosen_with_ifelse_and_its_precisions_stay_conjuga
     np.testing.assert_allclose(fit.summary("mu")["mean"], [y[:60].mean(), y[60:].mean()], atol=0.02)
 
 
+def test_mild_correlation_is_left_alone_where_a_bound_cuts_the_posterior():
+    data = {"y": np.random.default_rng(1).poisson(2, 200), "x": GROUP % 2}
+    rest = "a ~ dnorm(0, 1); b ~ dnorm(0, 1) T({},)"
+    likelihood = "y[i] ~ dpois(exp(a + b * x[i]))"
+    cut, free = (fit_of(likelihood, "b", rest.format(bound), data).explain() for bound in (0, -5))
+    assert ("Centred" in cut, "Centred" in free) == (False, True)
+
+
 def test_names_that_the_rewrites_like_may_be_the_users_own():
     rest = "k ~ dnorm(0, 1.0E-10); whitened ~ dnorm(0, 1.0E-10); y.qr ~ dgamma(1, 1)"
     fit = fit_of("y[i] ~ dnorm(k + whitened * x[i], y.qr)", "whitened", rest)

@@ -6,6 +6,7 @@ import signal
 import tracemalloc
 import uuid
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import arviz as az
 import numpy as np
@@ -33,7 +34,7 @@ LABELS = {
     "tuples": pd.Index([("a", 1), ("b", 2)], tupleize_cols=False),
     "multi": pd.MultiIndex.from_product([["b", "a"], DAYS], names=["site", "day"]),
     "datetime": DAYS.as_unit("s"),
-    "zoned": pd.date_range("2021-03-27", periods=3, tz="Europe/Oslo"),
+    "zoned": pd.date_range("2021-03-27", periods=3, tz=ZoneInfo("Europe/Oslo")),
     "offset": DAYS.tz_localize(dt.timezone(dt.timedelta(hours=5.5))),
     "utc": DAYS.tz_localize("UTC").insert(1, pd.NaT),
     "date": pd.Index(DAYS.date),
@@ -191,7 +192,11 @@ def test_a_changed_byte_anywhere_or_a_lost_end_is_reported_as_damage(path):
 def test_missing_and_foreign_files_are_told_apart(path):
     with pytest.raises(DataError, match="No such file"):
         read(path)
-    for make in [path.touch, lambda: path.write_text("a,b\n"), lambda: tree_with().to_netcdf(path)]:
+    for make in [
+        path.touch,
+        lambda: path.write_text("a,b\n"),
+        lambda: tree_with().to_netcdf(path, engine="h5netcdf"),
+    ]:
         make()
         with pytest.raises(DataError, match="not a fit saved by jagsbridge"):
             read(path)
