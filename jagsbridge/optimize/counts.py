@@ -4,6 +4,8 @@ JAGS spends most of its time going from node to node. Rows that share their coef
 summed in a few vector nodes, and enter through the zeros trick: `0 ~ dpois(x)` has the log density -x.
 """
 
+import math
+
 import numpy as np
 from scipy.special import xlogy
 
@@ -65,7 +67,7 @@ def _pool(draft: Draft, regression: Regression, form: Affine, groups: IntArray, 
     # exp takes no vector in JAGS, and a power does.
     odds = call(
         "^",
-        Number(np.e),
+        Number(math.e),
         call("%*%", Name(draft.table(f"{name}.design", design[order]), (rows, None)), vector),
     )
     terms = odds if is_poisson else call("log", call("+", Number(1), odds))
