@@ -1,6 +1,7 @@
 """The errors and warnings that jagsbridge raises, and the phrases that their messages share."""
 
 import difflib
+import logging
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -36,6 +37,11 @@ class ConvergenceWarning(JagsBridgeWarning):
 def warn(message: str, category: type[Warning] = JagsBridgeWarning) -> None:
     """Warn from the user's own line, however deep in the package the cause was found."""
     warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def log_setback(message: str) -> None:
+    """Something was tried and given up. The fit is right all the same, so this is no warning."""
+    logging.getLogger("jagsbridge").info(message)
 
 
 def near_matches(name: str, known: Iterable[str]) -> list[str]:

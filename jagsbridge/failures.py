@@ -49,6 +49,14 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
             f"{run}: its process died. JAGS crashed, or the process was killed, perhaps for want of memory. "
             f"The next call starts a new one.\nThe executor said: {failure.message}"
         )
+    if failure.stage == "refused":
+        return ModelError(failure.message)
+    if failure.stage == "audit":
+        return SamplingError(
+            f"{failure.message}\nSo JAGS's draws would be wrong, even with its most general samplers (seed "
+            f"{seed}), and none are returned. Look for numbers that are tiny, huge or far in a tail, and "
+            "rescale them: JAGS takes constants within 3.6e-15 of each other for the same."
+        )
     where = _located(failure.message, model, plan)
     remedy = next((text for words, text in _REMEDIES.items() if re.search(words, failure.message)), "")
     # JAGS's line numbers are those of the text that we printed for it.
@@ -85,7 +93,7 @@ def _undefined_formula(message: str, model: Model) -> str:
 
 
 def _located(message: str, model: Model, plan: Plan) -> str:
-    lines = program_lines(plan.program)
+    lines = program_lines(plan.script.program)
     if (line := re.search(r"on line (\d+)", message)) and int(line[1]) <= len(lines):
         return model.source.at(lines[int(line[1]) - 1][1])
     node = _NODE.search(message.partition("in node ")[2])

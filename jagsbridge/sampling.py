@@ -13,23 +13,25 @@ from jagsbridge.bugs.printer import program_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.engine.checkpoint import Checkpoint, digest, digest_values
 from jagsbridge.engine.console import check_modules
-from jagsbridge.engine.records import Job, Monitor, Setup, State, seeded_stream
+from jagsbridge.engine.records import Job, Monitor, State, seeded_stream
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains
-from jagsbridge.errors import JagsBridgeError, ModelError
+from jagsbridge.errors import JagsBridgeError, ModelError, log_setback
 from jagsbridge.failures import error_for
 from jagsbridge.memory import check_room, has_room, least_thinning, no_room
 from jagsbridge.model.inits import read_inits
 from jagsbridge.model.model import Model
 from jagsbridge.model.plan import Plan, as_written
 from jagsbridge.model.reading import read_model
-from jagsbridge.model.samplers import BLOCK_SAMPLERS
+from jagsbridge.model.samplers.choice import check_exactness
 from jagsbridge.model.selection import Requests, read_params
 from jagsbridge.model.starts import Starts, find_starts
 from jagsbridge.optimize import optimized
+from jagsbridge.posterior.audit import Audit
 from jagsbridge.posterior.keeping import Keeping
 from jagsbridge.posterior.record import Record
+from jagsbridge.report.explain import explanation
 from jagsbridge.settings import Settings, Stream, seed_sequence
 
 # Fewer draws than this are not worth a trial run to learn their size.
@@ -55,6 +57,7 @@ def prepare(
     """The model, bound to its data and checked; the nodes to keep; and where the chains start."""
     check_modules(settings.modules)
     model, listed_inits = read_model(source, data, settings.modules, settings.rng(Stream.DATA_BLOCK))
+    check_exactness(model)
     requests, rng = read_params(model, params), settings.rng(Stream.STARTS)
     given = read_inits(model, inits, listed_inits, settings.n_chains, rng)
     if checkpoint:
@@ -106,7 +109,9 @@ def try_starting(
         _job(plan, monitors, settings), n_adapt=0, n_burnin=0, n_draws=int(bool(monitors)), n_thin=1
     )
     states = list(map(State, starts.chains, _streams(settings)))
-    run = run_chains(job, states, replace(resources, progress=False, checkpoint=None))
+    run = run_chains(
+        job, states, replace(resources, progress=False, checkpoint=None), Audit(model, plan).inspect_samplers
+    )
     if run.interrupted:
         raise KeyboardInterrupt
     if run.failure:
@@ -132,10 +137,10 @@ def _check_room(keeping: Keeping, starts: Starts, settings: Settings, resources:
 
 def _job(plan: Plan, monitors: tuple[Monitor, ...], settings: Settings, first_draw: int = 0) -> Job:
     return Job(
-        program_text(plan.program),
-        plan.data,
+        program_text(plan.script.program),
+        plan.script.data,
         settings.modules,
-        plan.avoided_samplers,
+        plan.script.factories,
         monitors,
         settings.n_adapt,
         settings.n_burnin,
@@ -159,34 +164,68 @@ def _sample(
     resources: Resources,
     iterations_before: int = 0,
 ) -> Outcome:
+    """Run the fastest plan, and then a safer one for as long as JAGS cannot start it or fails its audit."""
+    model, checkpoint = keeping.model, resources.checkpoint
+
     def job_for(plan: Plan) -> Job:
         return _job(plan, keeping.monitors(plan), settings, keeping.n_draws - settings.n_draws)
 
-    def run_with(plan: Plan) -> Run:
-        return run_chains(job_for(plan), list(map(State, plan.starts.chains, streams)), resources)
-
-    plan = written = as_written(keeping.model, starts)
-    # A run that fell back on the model as written resumes with it.
-    if settings.optimize and not (resources.checkpoint and resources.checkpoint.holds(job_for(written))):
+    written = as_written(model, starts)
+    fallbacks = (written, replace(written, is_general=True)) if checkpoint and checkpoint.recorded() else ()
+    # A run that fell back resumes with the plan that it fell back on.
+    plan = next((plan for plan in fallbacks if checkpoint and checkpoint.holds(job_for(plan))), None)
+    if plan is None and settings.optimize:
         plan = optimized(written, keeping.names, keeping.hidden_every == 1, settings.rng(Stream.REWRITES))
-    run = run_with(plan)
-    if run.failed_to_start and plan.graph is not written.graph:
+    plan = plan or written
+    while True:
+        job = job_for(plan)
+        audit = Audit(model, plan, frozenset(monitor.name for monitor in job.monitors))
+        run = run_chains(job, list(map(State, plan.starts.chains, streams)), resources, audit.inspect)
+        record = None
+        if run.usable()[1] and not run.is_unsound:
+            rng = settings.rng(Stream.DEFERRED, iterations_before)
+            try:
+                record = _audited_record(keeping, audit, run, settings, resources, rng)
+            except KeyboardInterrupt:
+                run.interrupted = True
+                record = _audited_record(keeping, audit, run, settings, resources, None)
+        if run.interrupted or (safer := _safer_plan(plan, written, run)) is None:
+            break
+        plan = safer
+    if record:
+        for setback in plan.setbacks:
+            log_setback(setback)
+    if record is None and run.interrupted:
+        raise KeyboardInterrupt
+    return Outcome(record, error_for(run.failure, model, plan, settings.seed) if run.failure else None)
+
+
+def _safer_plan(plan: Plan, written: Plan, run: Run) -> Plan | None:
+    if run.failure is None:
+        return None
+    if run.failure.stage == "audit" and not plan.is_general:
+        setback = f"A first run failed its audit, so the model ran as written. {run.failure.message}"
+        return replace(written, is_general=True, setbacks=(*plan.setbacks, setback))
+    if plan.rewrites and (run.failed_to_start or run.failure.stage == "refused"):
         # Either the model is at fault, and the message should be about it as written, or the rewrite is.
-        run = run_with(plan := written)
-    error = error_for(run.failure, keeping.model, plan, settings.seed) if run.failure else None
-    if not run.usable()[1]:
-        if error is None:
-            raise KeyboardInterrupt
-        return Outcome(None, error)
-    rng = settings.rng(Stream.DEFERRED, iterations_before)
-    return Outcome(_record(keeping, plan, run, settings, rng), error)
+        setback = f"JAGS could not start the rewritten model. {run.failure.message}"
+        return replace(written, setbacks=(*plan.setbacks, setback))
+    return None
 
 
-def _record(keeping: Keeping, plan: Plan, run: Run, settings: Settings, rng: Generator) -> Record:
+def _audited_record(
+    keeping: Keeping, audit: Audit, run: Run, settings: Settings, resources: Resources, rng: Generator | None
+) -> Record | None:
+    """None if the draws fail the audit, which is then the run's failure. For `rng`, see `assemble`."""
     assert run.setup is not None
-    model, (chains, n_draws) = keeping.model, run.usable()
-    states = [run.states[chain] for chain in chains]
-    posterior, hidden = keeping.assemble(plan, run.trimmed(), (len(chains), n_draws), states[0], rng)
+    model, plan, (chains, n_draws) = keeping.model, audit.plan, run.usable()
+    states, recorded = [run.states[chain] for chain in chains], keeping.recorded(plan, run)
+    if failure := audit.conclude(recorded, states):
+        run.fail(failure)
+        if resources.checkpoint:
+            resources.checkpoint.clear()
+        return None
+    posterior = keeping.assemble(plan, recorded, states[0], rng, resources.progress)
     if model.graph:
         states = [
             replace(state, values=model.graph.chain(plan.parameters_at(state.values, model.graph), 0))
@@ -204,12 +243,17 @@ def _record(keeping: Keeping, plan: Plan, run: Run, settings: Settings, rng: Gen
         keeping.requests,
         settings,
         posterior,
-        hidden,
+        {name: recorded.parameters[name] for name in keeping.unlisted},
         keeping.hidden_every,
         states,
-        _explanation(plan, run.setup, run.job.code),
+        explanation(plan, run.setup, run.job.code),
         versions,
     )
+    if rng is None:
+        return record.marked_short(
+            "it was interrupted while other nodes were worked out from the parameters' draws, so those nodes "
+            "are NaN. predict(var_names=...) gives them."
+        )
     if (len(chains), n_draws) == (settings.n_chains, settings.n_draws):
         return record
     cause = "a chain failed" if run.failure else "the run was interrupted"
@@ -222,20 +266,3 @@ def _record(keeping: Keeping, plan: Plan, run: Run, settings: Settings, rng: Gen
 @cache
 def _pyjags_version() -> str:
     return metadata.version("pyjags")
-
-
-def _explanation(plan: Plan, setup: Setup, code: str) -> str:
-    samplers = [
-        f"  {sampler}: "
-        + ", ".join(name if count == 1 else f"{name} ({count:,} nodes)" for name, count in nodes.items())
-        for sampler, nodes in setup.samplers.items()
-    ] or ["  none: every node is drawn from its prior"]
-    if set(BLOCK_SAMPLERS) <= set(plan.avoided_samplers):
-        samplers.append(
-            "  The glm module's block samplers are off: they would be approximate, or slower, here."
-        )
-    rewrites = [f"  {rewrite}" for rewrite in plan.rewrites] or ["  none"]
-    heading = (
-        f"Samplers of JAGS {setup.version}, tuned for {setup.n_adapt:,} iterations and during the burn-in:"
-    )
-    return "\n".join([heading, *samplers, "Rewrites:", *rewrites, "BUGS code that ran:", code])

@@ -1,3 +1,5 @@
+import inspect
+import logging
 import os
 import signal
 from pathlib import Path
@@ -10,6 +12,23 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def setbacks(request, caplog):
+    """A fit is right even if a rewrite or an audit fails, so such a failure must fail the test itself.
+
+    A test that is about one asks for this fixture, and gets a function that lists them.
+    """
+    caplog.set_level(logging.INFO, "jagsbridge")
+
+    def logged(*phases):
+        records = (record for phase in phases or ["call"] for record in caplog.get_records(phase))
+        return [record.getMessage() for record in records if record.name == "jagsbridge"]
+
+    yield logged
+    if "setbacks" not in inspect.signature(request.function).parameters:
+        assert logged("setup", "call") == []
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """The syntax tree of a BUGS model, and the walks over it that every pass shares."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -203,13 +204,33 @@ def map_names(expression: Expression, change: Callable[[Name], Expression]) -> E
     return expression
 
 
-def map_statement[S: Statement](statement: S, change: Callable[[Name], Expression]) -> S:
-    """The statement with `change` applied to every name in it. Targets must remain names."""
+def map_numbers(expression: Expression, change: Callable[[Number], Expression]) -> Expression:
+    """Subscripts stay as they are."""
+    match expression:
+        case Number():
+            return change(expression)
+        case Call(function, arguments):
+            return Call(function, tuple(map_numbers(argument, change) for argument in arguments))
+    return expression
+
+
+def map_statement[S: Statement](
+    statement: S,
+    change: Callable[[Any], Expression],
+    apply: Callable[[Expression, Any], Expression] = map_names,
+) -> S:
+    """The statement with `change` applied to every name in it, or number. Targets must remain names."""
     changes: dict[str, Any] = {}
     for key, value in vars(statement).items():
         if isinstance(value, Number | Name | Call):
-            changes[key] = map_names(value, change)
+            changes[key] = apply(value, change)
+        elif key == "body":
+            changes[key] = tuple(map_statement(part, change, apply) for part in value)
         elif isinstance(value, tuple):
-            apply: Any = map_statement if key == "body" else map_names
             changes[key] = tuple(apply(part, change) for part in value)
     return replace(statement, **changes)
+
+
+def unused_name(hint: str, taken: Container[str]) -> str:
+    spellings = (hint if n == 1 else f"{hint}{n}" for n in itertools.count(1))
+    return next(spelling for spelling in spellings if spelling not in taken)

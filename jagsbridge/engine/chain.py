@@ -15,7 +15,7 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.engine.console import Console, JagsFailure, configure
-from jagsbridge.engine.records import Chunk, Failure, Job, Setup, State
+from jagsbridge.engine.records import Chunk, Failure, Job, Setup, Snapshot, State
 
 MAX_ADAPT = 1000
 _ADAPT_STEP = 20
@@ -31,7 +31,7 @@ class Chain:
         self.iteration, self.n_adapted = state.iteration, 0
         self.names = list(dict.fromkeys(monitor.name for monitor in job.monitors))
         self.console: Console | None = None
-        self.is_tuning = True
+        self.is_tuning, self.needs_snapshot = True, True
         self.seconds, self.step = _SECONDS, 1
         # What it costs to begin recording, which a longer stretch would not raise.
         self.seconds_to_watch = 0.0
@@ -64,19 +64,20 @@ class Chain:
         return replace(_whole(shorter), failure=found)
 
     def _stretch(self, console: Console) -> Chunk:
-        job, setup, draws = self.job, None, []
+        job, setup, snapshot = self.job, None, None
+        draws: list[FloatArray] = []
         deadline = time.monotonic() + self.seconds
         if self.is_tuning and self._tune(console, deadline):
             self.is_tuning, setup = False, Setup(console.samplers(), self.n_adapted, console.version())
         if not self.is_tuning:
             self._run(console, job.n_burnin, deadline)
             if job.n_burnin <= self.iteration < job.n_iterations:
-                draws = self._sample(console, deadline)
+                draws, snapshot = self._sample(console, deadline)
         began = time.thread_time()
         self.state = console.state(self.iteration)
         overhead = time.thread_time() - began + self.seconds_to_watch
         self.seconds = min(max(_SECONDS, overhead / _OVERHEAD), _MOST_SECONDS)
-        return Chunk(self.state, draws, self.is_tuning, setup)
+        return Chunk(self.state, draws, self.is_tuning, setup, snapshot=snapshot)
 
     def _tune(self, console: Console, deadline: float) -> bool:
         asked = self.job.n_adapt
@@ -104,7 +105,7 @@ class Chain:
             if now > deadline:
                 return
 
-    def _sample(self, console: Console, deadline: float) -> list[FloatArray]:
+    def _sample(self, console: Console, deadline: float) -> tuple[list[FloatArray], Snapshot | None]:
         job, began = self.job, time.thread_time()
         first, phase = divmod(self.iteration - job.n_burnin, job.n_thin)
         console.stop_tuning()
@@ -113,7 +114,11 @@ class Chain:
         console.watch(self.names, job.n_thin)
         self.seconds_to_watch = time.thread_time() - began
         room = job.n_thin - phase if phase else self.longest_stretch
-        self._run(console, min(job.n_iterations, self.iteration + room), deadline, job.n_thin)
+        end, snapshot = min(job.n_iterations, self.iteration + room), None
+        if self.needs_snapshot and not phase:
+            snapshot, self.needs_snapshot = console.step_with_snapshot(self.names), False
+            self.iteration += 1
+        self._run(console, end, deadline, job.n_thin)
         if not phase and self.step >= job.n_thin:
             self._run(console, self.iteration + (job.n_burnin - self.iteration) % job.n_thin, np.inf)
         watched, draws = console.collect(self.names), []
@@ -123,7 +128,7 @@ class Chain:
                 cells: tuple[Any, ...] = np.unravel_index(monitor.cells, rows.shape[1:])
                 rows = rows[:, *cells]
             draws.append(rows)
-        return draws
+        return draws, snapshot
 
 
 # JAGS's random number code has static state, so a process runs one chain at a time.
@@ -139,11 +144,12 @@ def _to_the_end(chain: Chain) -> Generator[Chunk, None, None]:
 
 
 def _whole(chain: Chain) -> Chunk:
-    stretches, setup = [], None
+    stretches, setup, snapshot = [], None, None
     for chunk in _to_the_end(chain):
         stretches += [chunk.draws] if chunk.draws else []
-        setup = setup or chunk.setup
-    return replace(chunk, draws=[np.concatenate(rows) for rows in zip(*stretches, strict=True)], setup=setup)
+        setup, snapshot = setup or chunk.setup, snapshot or chunk.snapshot
+    draws = [np.concatenate(rows) for rows in zip(*stretches, strict=True)]
+    return replace(chunk, draws=draws, setup=setup, snapshot=snapshot)
 
 
 def stretches(job: Job, state: State) -> Generator[Chunk, None, None]:

@@ -49,7 +49,7 @@ def digest_values(values: Values) -> str:
 
 def _digest_job(job: Job) -> str:
     monitors = [part for monitor in job.monitors for part in (monitor.name, monitor.cells, monitor.every)]
-    return digest(job.code, digest_values(job.data), *monitors)
+    return digest(job.code, digest_values(job.data), job.factories, *monitors)
 
 
 class Checkpoint:
@@ -102,8 +102,8 @@ class Checkpoint:
             is_new = run.setup is None
             yield
             self._save(run)
-            if is_new and run.failed_to_start:
-                self._clear()
+            if run.is_unsound or (is_new and run.failed_to_start):
+                self.clear()
         finally:
             lock.release()
 
@@ -191,8 +191,8 @@ class Checkpoint:
             np.savez(file, _notes=json.dumps(notes), _rng=state.rng, **arrays)
         self._written[chain] = state.iteration, checksums
 
-    def _clear(self) -> None:
-        """Forget the chains that did start, so that the folder is free for a corrected call."""
+    def clear(self) -> None:
+        """Forget the chains, so that the folder is free for another plan or a corrected call."""
         for path in [*self.folder.glob("chain-*"), self.folder / "run.json"]:
             path.unlink(missing_ok=True)
 

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, Values
-from jagsbridge.engine.records import Job, State
+from jagsbridge.engine.records import Job, Snapshot, State
 from jagsbridge.errors import did_you_mean
 
 # The order decides which sampler and which monitor JAGS tries first.
 _STANDARD_MODULES = ("basemod", "bugs", "dic", "glm")
+_DEVIANCE = "deviance"
 
 
 class JagsFailure(Exception):
@@ -65,7 +66,7 @@ def _open_module(name: str) -> None:
         importlib.import_module("pyjags").load_module(name)
 
 
-def configure(modules: tuple[str, ...] = (), avoided_samplers: tuple[str, ...] = ()) -> None:
+def configure(modules: tuple[str, ...] = (), factories: tuple[str, ...] | None = None) -> None:
     """Modules and samplers are global to the process, so an earlier job's choices are undone."""
     jags = extension()
     wanted = list(dict.fromkeys(_STANDARD_MODULES + modules))
@@ -77,12 +78,12 @@ def configure(modules: tuple[str, ...] = (), avoided_samplers: tuple[str, ...] =
         for name in wanted:
             jags.Console.loadModule(name)
     for name, _ in jags.Console.listFactories(jags.SAMPLER_FACTORY):
-        jags.Console.setFactoryActive(name, jags.SAMPLER_FACTORY, name not in avoided_samplers)
+        jags.Console.setFactoryActive(name, jags.SAMPLER_FACTORY, factories is None or name in factories)
 
 
 class Console:
     def __init__(self, job: Job) -> None:
-        configure(job.modules, job.avoided_samplers)
+        configure(job.modules, job.factories)
         self._jags = extension()
         self._console = self._jags.Console()
         self._missing = self._jags.Console.na()
@@ -100,13 +101,27 @@ class Console:
 
     def state(self, iteration: int) -> State:
         dumped = self._call("dumpState", self._jags.DUMP_PARAMETERS, 1)
-        values = {
-            name: self._from_jags(value) for name, value in dumped.items() if not name.startswith(".RNG")
-        }
-        return State(values, dumped[".RNG.state"], iteration)
+        return State(self._nodes(dumped), dumped[".RNG.state"], iteration)
 
     def update(self, n_iterations: int) -> None:
         self._call("update", n_iterations)
+
+    def step_with_snapshot(self, watched: list[str]) -> Snapshot:
+        """One iteration, which must be the first since `watch`."""
+        try:
+            if _DEVIANCE not in watched:
+                self.watch([_DEVIANCE], 1)
+            has_deviance = True
+        except JagsFailure:  # No node is observed.
+            has_deviance = False
+        self.update(1)
+        deviance = self._call("dumpMonitors", "trace", False)[_DEVIANCE].item() if has_deviance else None
+        if has_deviance and _DEVIANCE not in watched:
+            self._call("clearMonitor", _DEVIANCE, "trace")
+        return Snapshot(self._nodes(self._call("dumpState", self._jags.DUMP_ALL, 1)), deviance)
+
+    def _nodes(self, dumped: Values) -> Values:
+        return {name: self._from_jags(value) for name, value in dumped.items() if not name.startswith(".RNG")}
 
     def needs_tuning(self) -> bool:
         return bool(self._call("isAdapting") and not self._call("checkAdaptation"))

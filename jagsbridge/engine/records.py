@@ -21,7 +21,8 @@ class Job:
     code: str
     data: Values
     modules: tuple[str, ...]
-    avoided_samplers: tuple[str, ...]
+    # The sampler factories that JAGS may use; None for all.
+    factories: tuple[str, ...] | None
     monitors: tuple[Monitor, ...]
     # None tunes until JAGS is content.
     n_adapt: int | None
@@ -55,7 +56,8 @@ class State:
 
 @dataclass(frozen=True)
 class Failure:
-    # "compiling", "starting", "sampling", or "crashed" when the process died.
+    # JAGS was "compiling", "starting" or "sampling"; its process "crashed"; or we stopped it, as it failed
+    # the "audit" or chose samplers for which the model is "refused".
     stage: str
     message: str
     chain: int = 0
@@ -71,6 +73,15 @@ class Setup:
 
 
 @dataclass(frozen=True, eq=False)
+class Snapshot:
+    """What JAGS made of the model at one draw: the values of all its nodes, and its deviance."""
+
+    values: Values
+    # None if no node is observed.
+    deviance: float | None
+
+
+@dataclass(frozen=True, eq=False)
 class Chunk:
     """A stretch of one chain."""
 
@@ -80,6 +91,8 @@ class Chunk:
     is_tuning: bool = False
     setup: Setup | None = None
     failure: Failure | None = None
+    # Of the first draw that the chain's console made.
+    snapshot: Snapshot | None = None
 
 
 def seeded_stream(seed: np.random.SeedSequence) -> FloatArray:

@@ -17,6 +17,8 @@ class Run:
     setup: Setup | None = None
     failure: Failure | None = None
     interrupted: bool = False
+    # It failed the audit, so none of its draws may be used.
+    is_unsound: bool = False
 
     def add(self, chain: int, chunk: Chunk) -> None:
         done = self.job.draws_by(self.states[chain].iteration)
@@ -30,9 +32,16 @@ class Run:
             store[chain, start : start + len(rows)] = rows
         self.states[chain] = chunk.state
         self.setup = self.setup or chunk.setup
-        # Which chain is blamed must not depend on which reports first.
-        if chunk.failure and (self.failure is None or chain < self.failure.chain):
-            self.failure = replace(chunk.failure, chain=chain)
+        if chunk.failure:
+            self.fail(replace(chunk.failure, chain=chain))
+
+    def fail(self, failure: Failure) -> None:
+        """A crash is never hidden, and which chain is blamed does not depend on which reports first."""
+        failures = [failure, *filter(None, [self.failure])]
+        self.failure = min(failures, key=lambda found: (found.stage != "crashed", found.chain))
+        if failure.stage in ("audit", "refused"):
+            self.is_unsound = True
+            self.failure = self.failure if self.failure.stage == "crashed" else failure
 
     @property
     def failed_to_start(self) -> bool:

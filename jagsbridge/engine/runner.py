@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from functools import partial
 
 from jagsbridge.engine import chain as worker_side
@@ -12,20 +13,22 @@ from jagsbridge.engine.run import Run
 from jagsbridge.engine.tasks import Lost, Tasks
 
 type Stretches = Generator[tuple[int, Chunk], None, None]
+# Looks at a stretch before it is kept, and may find that the run has failed.
+type Inspector = Callable[[Chunk], Failure | None]
 
 
-def run_chains(job: Job, states: list[State], resources: Resources) -> Run:
+def run_chains(job: Job, states: list[State], resources: Resources, inspect: Inspector | None = None) -> Run:
     run, checkpoint = Run(job, list(states)), resources.checkpoint
     with checkpoint.recording(run) if checkpoint else nullcontext():
         try:
-            _drive(run, resources)
+            _drive(run, resources, inspect)
         except KeyboardInterrupt:
             run.interrupted = True
             workers.stop_idle()
     return run
 
 
-def _drive(run: Run, resources: Resources) -> None:
+def _drive(run: Run, resources: Resources, inspect: Inspector | None) -> None:
     with progress.bar_for(run, resources.progress) as bar:
         if resources.executor is not None:
             # Its chains report only when they end.
@@ -35,6 +38,9 @@ def _drive(run: Run, resources: Resources) -> None:
         # Closing the stretches stops whatever is still running.
         with closing(stretches):
             for chain, chunk in stretches:
+                if inspect and (failure := inspect(chunk)):
+                    run.fail(replace(failure, chain=chain, iteration=chunk.state.iteration))
+                    return
                 run.add(chain, chunk)
                 progress.show(bar, run, chunk.is_tuning)
                 if resources.checkpoint:

@@ -1,5 +1,6 @@
 """Calls under way, in workers of our own or on the user's executor."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -27,19 +28,24 @@ class Tasks:
         self._executor = executor
         self._held: dict[int, workers.Worker] = {}
         self._active: dict[Future[Any], int] = {}
-        # A worker may have died while it was idle, so its first call gets a second try.
-        self._retries: dict[int, Callable[[], Any]] = {}
+        # A worker may have died while it was idle. Its first call then gets a second try, but only if it
+        # also failed to answer beforehand, since otherwise that call is what killed it.
+        self._retries: dict[int, tuple[Future[Any], Callable[[], Any]]] = {}
         self._deadline: float | None = None
 
     def start(self, key: int, call: Callable[[], Any]) -> None:
         if self._executor is None and key not in self._held:
-            self._held[key], self._retries[key] = workers.take(), call
+            self._held[key] = workers.take()
+            self._retries[key] = self._submit(key, os.getpid), call
+        self._active[self._submit(key, call)] = key
+
+    def _submit(self, key: int, call: Callable[[], Any]) -> Future[Any]:
         try:
-            future = self._held.get(key, self._executor).submit(call)
+            return self._held.get(key, self._executor).submit(call)
         except Exception as error:
-            future = Future()
+            future: Future[Any] = Future()
             future.set_exception(error)
-        self._active[future] = key
+            return future
 
     def release(self, key: int) -> None:
         if key in self._held:
@@ -59,9 +65,9 @@ class Tasks:
                 result, retry = self._result(future), self._retries.pop(key, None)
                 if isinstance(result, Lost) and key in self._held:
                     workers.stop(self._held.pop(key))
-                    if retry:
+                    if retry and isinstance(self._result(retry[0]), Lost):
                         self._held[key] = workers.new_worker()
-                        self.start(key, retry)
+                        self.start(key, retry[1])
                         continue
                 yield key, result
 

@@ -6,7 +6,7 @@ What the evaluator cannot follow raises NotImplementedError.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,11 +17,22 @@ from numpy.random import Generator
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Deterministic, Expression, Loop, Name, Number, Relation, Stochastic
 from jagsbridge.model.distribution import Distribution
-from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS, ranked_arguments, with_rank
+from jagsbridge.model.vocabulary import (
+    ALIASES,
+    DISTRIBUTIONS,
+    FUNCTIONS,
+    INVERSE_LINKS,
+    ranked_arguments,
+    with_rank,
+)
 
 type Shapes = Mapping[str, tuple[int, ...]]
 # The cell number for a subscript that is unknown or out of range.
 NOWHERE = -1
+# Nearer to 1 than this, a probability keeps under eight digits of its complement.
+_NEARLY_CERTAIN = 1 - 1e-8
+# How far another library, or another order of sums, may move a result.
+_ROUNDING = 8 * np.finfo(float).eps
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +62,16 @@ class Block:
     def stochastic(self) -> Stochastic:
         assert isinstance(self.relation, Stochastic)
         return self.relation
+
+    @property
+    def expression(self) -> Expression:
+        """A deterministic relation's value, with any link on the left inverted."""
+        assert isinstance(self.relation, Deterministic)
+        return right_side(self.relation)
+
+    @property
+    def family(self) -> str:
+        return family(self.stochastic)
 
     @property
     def distribution(self) -> Distribution:
@@ -103,8 +124,19 @@ class Scope:
     shapes: Shapes
     values: Values
     block: Block
+    # Each variable's deterministic blocks. Without them, densities are only as precise as JAGS's.
+    definitions: Mapping[str, Sequence[Block]] | None = None
+    # If given, each value gets a random rounding error, which shows how many digits of a result count.
+    rounding: Generator | None = None
 
     def value(self, expression: Expression) -> FloatArray:
+        value = self._value(expression)
+        if self.rounding is None:
+            return value
+        is_exact = (value == np.rint(value)) & (np.abs(value) < 2**31)
+        return np.where(is_exact, value, value * (1 + _ROUNDING * self.rounding.uniform(-1, 1, value.shape)))
+
+    def _value(self, expression: Expression) -> FloatArray:
         match expression:
             case Number(number):
                 return np.full((1, 1), number)
@@ -112,8 +144,8 @@ class Scope:
                 return self.block.counters[text][None]
             case Name():
                 return self._read(expression)
-            case Call("dim", (Name(text, ()),)) if len(self.shapes.get(text, ())) > 1:
-                return np.array(self.shapes[text], dtype=float)[None, None]
+            case Call("dim", (Name(text) as array,)) if len(self.shapes.get(text, ())) > 1:
+                return self._dimensions(array)
             case Call(function, arguments):
                 given = [self.value(argument) for argument in arguments]
                 with np.errstate(all="ignore"):
@@ -123,6 +155,11 @@ class Scope:
                         raise NotImplementedError(
                             f"the arguments of `{function}` differ in length"
                         ) from error
+
+    def _dimensions(self, array: Name) -> FloatArray:
+        """`dim` keeps the axes of length 1."""
+        lengths = [positions.shape[2] for positions in self.subscripts(array)]
+        return np.array(lengths, dtype=float)[None, None]
 
     def shape(self, name: str) -> tuple[int, ...]:
         """A scalar counts as a vector of one, as in JAGS."""
@@ -168,9 +205,7 @@ class Scope:
 
     def result(self) -> FloatArray:
         """The value of a deterministic relation."""
-        relation = self.block.relation
-        assert isinstance(relation, Deterministic)
-        return self.value(right_side(relation))
+        return self.value(self.block.expression)
 
     def outcome(self) -> FloatArray:
         """The present value of a stochastic relation's target."""
@@ -194,7 +229,44 @@ class Scope:
     def log_density(self) -> FloatArray:
         """As (draws, instances)."""
         with np.errstate(all="ignore"):
-            return self.block.distribution.log_density(self.outcome(), *self.parameters())
+            arguments, lower, upper = self.parameters()
+            density = self.block.distribution.log_density(self.outcome(), arguments, lower, upper)
+            is_binomial = self.block.family in ("dbern", "dbin") and lower is None and upper is None
+            if is_binomial and self.definitions is not None:
+                return self._from_log_odds(density, arguments)
+            return density
+
+    def _from_log_odds(self, density: FloatArray, arguments: list[FloatArray]) -> FloatArray:
+        """A binomial's density, mended where its probability has rounded to 0 or 1.
+
+        At the log odds x, y successes in n have C(n, y) e^(x y) / (1 + e^x)^n.
+        """
+        probability, trials = arguments[0], arguments[1] if len(arguments) > 1 else np.ones((1, 1))
+        if probability.max() < _NEARLY_CERTAIN and probability.min() > 0:
+            return density
+        if (log_odds := self._log_odds(self.block.stochastic.arguments[0])) is None:
+            return density
+        successes, failures = self.outcome(), trials - self.outcome()
+        at_even_odds = DISTRIBUTIONS["dbin"].log_density(successes, [np.full((1, 1), 0.5), trials])
+        precise = at_even_odds + trials * np.log(2)
+        precise = precise - successes * np.logaddexp(0, -log_odds) - failures * np.logaddexp(0, log_odds)
+        has_rounded = (probability >= _NEARLY_CERTAIN) | (probability == 0)
+        return np.where(has_rounded & np.isfinite(log_odds), precise, density)
+
+    def _log_odds(self, probability: Expression) -> FloatArray | None:
+        """The x of a probability that is written as the logistic function of x."""
+        if argument := logistic_argument(probability):
+            return self.value(argument)
+        if not isinstance(probability, Name) or probability not in self.block.cells or not self.definitions:
+            return None
+        name = probability.text
+        values = self.values | {name: np.full((1, self.values[name].shape[1]), np.nan)}
+        owned: set[str] = set()
+        for block in self.definitions.get(name, ()):
+            if argument := logistic_argument(block.expression):
+                log_odds = replace(self, block=block).value(argument)
+                replace(self, block=block, values=values).store(log_odds, owned)
+        return replace(self, values=values).value(probability)
 
     def draw(self, rng: Generator, n_draws: int) -> FloatArray:
         with np.errstate(all="ignore"):
@@ -215,6 +287,21 @@ class Scope:
             held = self.values[block.name] = np.broadcast_to(held, (n_draws, held.shape[1])).copy()
             owned.add(block.name)
         held[:, block.target] = result
+
+
+def logistic_argument(expression: Expression) -> Expression | None:
+    """The x of ilogit(x), 1 / (1 + exp(-x)) or exp(x) / (1 + exp(x))."""
+    match expression:
+        case Call("ilogit", (x,)):
+            return x
+        case Call("/", (top, Call("+", (Number(1), Call("exp", (x,))) | (Call("exp", (x,)), Number(1))))):
+            return Call("neg", (x,)) if top == Number(1) else x if top == Call("exp", (x,)) else None
+    return None
+
+
+def family(relation: Stochastic) -> str:
+    """The distribution's name, whichever of its spellings the model uses."""
+    return ALIASES.get(relation.distribution, relation.distribution)
 
 
 def right_side(relation: Deterministic) -> Expression:

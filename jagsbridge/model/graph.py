@@ -24,6 +24,8 @@ class Graph:
     blocks: list[Block]
     # Cells that always count as informative: in a rewritten model, the original's parameters.
     anchors: Mapping[str, IntArray] = field(default_factory=dict)
+    # If given, every value that is computed gets a random rounding error.
+    rounding: Generator | None = None
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -35,6 +37,14 @@ class Graph:
         return stages_of(
             [block for block in self.blocks if not block.is_random and not self.is_known(block).all()]
         )
+
+    @cached_property
+    def definitions(self) -> dict[str, list[Block]]:
+        """The blocks of `formulas`, by variable."""
+        found: dict[str, list[Block]] = {}
+        for block in (block for stage in self.formulas for block in stage.blocks):
+            found.setdefault(block.name, []).append(block)
+        return found
 
     def is_known(self, block: Block) -> BoolArray:
         """Per instance: observed if stochastic, and constant if deterministic."""
@@ -74,6 +84,33 @@ class Graph:
                         )
         return marks
 
+    def parents(self, blocks: Iterable[Block], only_certain: bool = False) -> Marks:
+        """The cells that the blocks read, directly or through formulas.
+
+        A random subscript or a recursion may read fewer cells than we must assume. `only_certain` leaves
+        those out.
+        """
+        marks = self.marks()
+        for block in blocks:
+            _mark_reads(block, marks, only_certain)
+        return self.through_formulas(marks, only_certain)
+
+    def through_formulas(self, marks: Marks, only_certain: bool = False) -> Marks:
+        """Add to the marks, in place, what they are computed from with no random node between."""
+        for stage in reversed(self._computed):
+            is_whole = stage.is_recursive and not only_certain and any(marks[n].any() for n in stage.names)
+            for block in stage.blocks if is_whole else select(stage.blocks, marks):
+                _mark_reads(block, marks, only_certain)
+        return marks
+
+    @cached_property
+    def _computed(self) -> list[Stage]:
+        """JAGS computes an unobserved `dinterval`, `dround` or `dsum` as it does a formula."""
+        determined = [block for block in self.latent if block.distribution.degenerate]
+        if not determined:
+            return self.formulas
+        return stages_of([*determined, *(block for stage in self.formulas for block in stage.blocks)])
+
     @cached_property
     def informative(self) -> Marks:
         """The cells that some observation depends on."""
@@ -109,7 +146,8 @@ class Graph:
         return arrays
 
     def scope(self, block: Block, values: Values | None = None) -> Scope:
-        return Scope(self.shapes, self.known if values is None else values, block)
+        held = self.known if values is None else values
+        return Scope(self.shapes, held, block, self.definitions, self.rounding)
 
     def complete(self, given: Mapping[str, FloatArray], wanted: Collection[str] | None = None) -> Values:
         """Add the deterministic variables (all, or those that `wanted` needs) to the stochastic ones."""
@@ -145,17 +183,41 @@ class Graph:
 
     def log_likelihood(self, point: Values) -> FloatArray:
         """One sum for each draw of the parameters."""
-        return self._total_log_density(self.observed, point)
+        return self._total_log_density(self.observed, self.complete(point, inputs_to(self.observed)))
 
-    def log_prior(self, point: Values) -> FloatArray:
-        return self._total_log_density(self.parameters, point)
+    def log_densities(self, point: Values) -> FloatArray:
+        """The log-likelihood and the log prior, as (2, draws). Both are -inf, never NaN, where impossible."""
+        n_draws, wanted = max(map(len, point.values()), default=1), self._density_inputs
+        totals = np.empty((2, n_draws))
+        for rows in self.batches(n_draws, wanted | {block.name for block in self.observed}):
+            given = {name: draws[rows] if len(draws) > 1 else draws for name, draws in point.items()}
+            values = self.complete(given, wanted)
+            totals[0, rows] = self._total_log_density(self.observed, values)
+            totals[1, rows] = self._total_log_density(self.parameters, values)
+        return np.where(np.isfinite(totals), totals, -np.inf)
 
-    def _total_log_density(self, blocks: list[Block], point: Values) -> FloatArray:
-        total, values = np.zeros(1), self.complete(point, inputs_to(blocks))
-        for block in blocks:
-            density = self.scope(block, values).log_density()
-            total = total + np.broadcast_to(density, (len(density), block.size)).sum(axis=1)
+    @cached_property
+    def _density_inputs(self) -> set[str]:
+        return inputs_to([*self.observed, *self.parameters])
+
+    def _total_log_density(self, blocks: list[Block], values: Values) -> FloatArray:
+        total = np.zeros(1)
+        with np.errstate(all="ignore"):
+            for block in blocks:
+                density = self.scope(block, values).log_density()
+                total = total + np.broadcast_to(density, (len(density), block.size)).sum(axis=1)
         return total
+
+    def bounds(self, point: Values) -> dict[str, FloatArray]:
+        """The lowest and the highest value of each parameter's cells at one draw, as (2, cells)."""
+        values = self.complete(point, inputs_to(self.parameters))
+        ends = np.array([[-np.inf], [np.inf]])
+        bounds = {name: np.repeat(ends, self.known[name].shape[1], axis=1) for name in self.parameter_cells}
+        for block in self.parameters:
+            low, high = block.distribution.bounds(*self.scope(block, values).parameters())
+            bounds[block.name][0, block.target] = np.reshape(low, (-1, 1))
+            bounds[block.name][1, block.target] = np.reshape(high, (-1, 1))
+        return bounds
 
     def leading_to(self, wanted: Collection[str] | None) -> list[Stage]:
         return _leading_to(self.stages, wanted)
@@ -168,6 +230,12 @@ class Graph:
         cells = _BATCH_CELLS * (32 if any(stage.is_recursive for stage in stepped) else 1)
         step = max(1, cells // widest)
         return (slice(start, min(start + step, n_draws)) for start in range(0, n_draws, step))
+
+
+def _mark_reads(block: Block, marks: Marks, only_certain: bool) -> None:
+    for reference, cells in block.reads:
+        if reference in block.cells or not only_certain:
+            marks[reference.text][cells] = True
 
 
 def marked_instances(block: Block, marks: Marks) -> BoolArray:

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray
-from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, Number
-from jagsbridge.model.evaluate import Block, right_side
+from jagsbridge.bugs.tree import Call, Expression, Name
+from jagsbridge.model.evaluate import Block, logistic_argument
 from jagsbridge.model.graph import Graph
 
 _MOST_TERMS = 300
+# Weights of one node whose sum is this share of their sizes cancel in exact arithmetic.
+_CANCELLED = 2e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +66,28 @@ class Affine:
 
 def _sum(parts: Iterable[Affine]) -> Affine:
     offset: Any = 0.0
-    merged: dict[tuple[str, int, int], list[Term]] = {}
+    # Lists of the terms that have the same cells, under a key that is quick to compare.
+    merged: dict[tuple[str, int, int], list[list[Term]]] = {}
     for part in parts:
         offset = offset + part.offset
         for term in part.terms:
             similar = merged.setdefault((term.name, int(term.cells.flat[0]), int(term.cells.flat[-1])), [])
-            at = next((at for at, other in enumerate(similar) if np.all(other.cells == term.cells)), None)
-            if at is None:
-                similar.append(term)
+            same = next((terms for terms in similar if np.all(terms[0].cells == term.cells)), None)
+            if same is None:
+                similar.append([term])
             else:
-                similar[at] = replace(term, weights=similar[at].weights + term.weights)
-    return Affine(offset, tuple(term for similar in merged.values() for term in similar))
+                same.append(term)
+    return Affine(offset, tuple(_added(terms) for similar in merged.values() for terms in similar))
+
+
+def _added(terms: list[Term]) -> Term:
+    """One term for several with the same cells. If they cancel in every row, no rounding error is left."""
+    if len(terms) == 1:
+        return terms[0]
+    total = reduce(np.add, (term.weights for term in terms))
+    size = reduce(np.add, (np.abs(term.weights) for term in terms))
+    cancels = (np.abs(total) <= _CANCELLED * size).all()
+    return replace(terms[0], weights=np.zeros_like(total) if cancels else total)
 
 
 def _aligned(parts: list[Affine]) -> list[Affine]:
@@ -99,14 +112,6 @@ def _total(vector: Affine | None) -> Affine | None:
     if length > _MOST_TERMS:
         return None
     return _sum(map(vector.column, range(length)))
-
-
-def _logistic_argument(expression: Expression) -> Expression | None:
-    """The x of 1 / (1 + exp(-x)) or exp(x) / (1 + exp(x))."""
-    match expression:
-        case Call("/", (top, Call("+", (Number(1), Call("exp", (x,))) | (Call("exp", (x,)), Number(1))))):
-            return Call("neg", (x,)) if top == Number(1) else x if top == Call("exp", (x,)) else None
-    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +168,7 @@ class Linear:
             case Call("*", factors) if under == "exp":
                 parts = [self._affine(block, factor, under) for factor in factors]
                 return None if None in parts else _combined("+", parts)  # type: ignore[arg-type]
-        if under == "ilogit" and (logit := _logistic_argument(expression)):
+        if under == "ilogit" and (logit := logistic_argument(expression)):
             return self._affine(block, logit)
         constant = self._affine(block, expression) if under == "exp" else None
         return (
@@ -203,8 +208,7 @@ class Linear:
     def _definition(self, block: Block, under: str) -> Affine | None:
         """With one row for each cell that the block defines."""
         if (block, under) not in self._found:
-            assert isinstance(block.relation, Deterministic)
-            found = self._affine(block, right_side(block.relation), under)
+            found = self._affine(block, block.expression, under)
             shape = (block.size, *found.shape[1:]) if found else ()
             self._found[block, under] = found and found.map(
                 lambda a: a.ravel() if a.size == 1 else np.broadcast_to(a, shape).ravel()

@@ -1,18 +1,18 @@
 """What JAGS is given in place of the user's model, which may be that model itself."""
 
 from dataclasses import dataclass
-
-import numpy as np
+from functools import cached_property
 
 from jagsbridge.arrays import Values
 from jagsbridge.bugs.tree import Program, variables_in
+from jagsbridge.model.equivalence import translated
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.model.samplers import samplers_to_avoid
+from jagsbridge.model.samplers.choice import Script, script_for
 from jagsbridge.model.starts import Starts
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
     """Each of the user's parameters is a node here too."""
 
@@ -20,13 +20,29 @@ class Plan:
     data: Values
     graph: Graph | None
     starts: Starts
-    avoided_samplers: tuple[str, ...]
-    # A sentence for each rewrite.
+    # False where the glm module's block sampler would be the slower.
+    uses_blocks: bool = True
+    # Slice and Metropolis samplers take every node that they can.
+    is_general: bool = False
+    # A sentence for each rewrite, and for each thing that was tried and given up.
     rewrites: tuple[str, ...] = ()
+    setbacks: tuple[str, ...] = ()
     # Kept nodes that are not parameters are left for the evaluator to work out from the draws.
     defers: bool = False
     # JAGS's deviance is the user's, up to a constant. If not, the plan defers, and that is worked out too.
     keeps_deviance: bool = True
+
+    @cached_property
+    def script(self) -> Script:
+        starts = self.graph.point(self.starts.chains) if self.graph else None
+        return script_for(
+            self.program,
+            self.data,
+            self.graph,
+            starts,
+            uses_blocks=self.uses_blocks,
+            is_general=self.is_general,
+        )
 
     def parameters_at(self, chain: Values, original: Graph) -> Values:
         """The original model's parameters at a state of this one, as one draw."""
@@ -34,13 +50,7 @@ class Plan:
         return translated(self.graph.point([chain]), self.graph, original)
 
 
-def translated(point: Values, rewritten: Graph, original: Graph) -> Values:
-    """The original's parameters at a point of the rewritten model, with any constant cells put back."""
-    values = rewritten.complete(point, original.parameter_cells)
-    return {name: np.fmax(values[name], original.known[name]) for name in original.parameter_cells}
-
-
 def as_written(model: Model, starts: Starts) -> Plan:
     used = variables_in(model.program)
     data = {name: variable.values for name, variable in model.data.items() if name in used}
-    return Plan(model.program, data, model.graph, starts, samplers_to_avoid(model.program, model.graph))
+    return Plan(program=model.program, data=data, graph=model.graph, starts=starts)

@@ -7,7 +7,6 @@ import numpy as np
 from jagsbridge.arrays import FloatArray
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.linear import Affine, Linear
-from jagsbridge.model.samplers import family
 
 # The inverse links that each family may have; "" is the identity.
 _INVERSE_LINKS = {
@@ -32,7 +31,7 @@ class Regression:
 
 def regression_of(linear: Linear, block: Block) -> Regression | None:
     relation, scope = block.stochastic, linear.graph.scope(block)
-    name = family(relation)
+    name = block.family
     if relation.lower or relation.upper:
         return None
     for inverse_link in _INVERSE_LINKS.get(name, ()):

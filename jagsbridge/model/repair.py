@@ -180,11 +180,7 @@ class Repair:
         return np.vstack([present, present + steps, present - steps, present / 3, present / 100, anywhere])
 
     def bounds(self, name: str) -> tuple[FloatArray, FloatArray]:
-        values = self.graph.complete(self.as_draw(), inputs_to(self.graph.parameters))
-        low, high = np.full((2, len(self.point[name])), [[-np.inf], [np.inf]])
-        for block in (block for block in self.graph.parameters if block.name == name):
-            ends = block.distribution.bounds(*self.graph.scope(block, values).parameters())
-            low[block.target], high[block.target] = (np.reshape(end, (-1, 1)) for end in ends)
+        low, high = self.graph.bounds(self.as_draw())[name]
         return low, high
 
     def _by_block(self, per_constraint: FloatArray) -> list[FloatArray]:

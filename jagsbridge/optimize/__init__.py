@@ -10,7 +10,7 @@ from jagsbridge.model.plan import Plan
 from jagsbridge.optimize.draft import Version
 from jagsbridge.optimize.settle import settle_states
 from jagsbridge.optimize.strategy import rewritten
-from jagsbridge.optimize.verify import is_equivalent, with_probes
+from jagsbridge.optimize.verify import Verifier
 
 
 def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) -> Plan:
@@ -21,31 +21,26 @@ def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) 
     if plan.graph is None or not plan.starts.complete or not plan.graph.parameters:
         return plan
     graph = replace(plan.graph, anchors=plan.graph.parameter_cells)
-    point = with_probes(graph, graph.point(plan.starts.chains), rng)
     cells = {} if can_defer else {name: np.arange(graph.known[name].shape[1]) for name in kept}
-    original = Version(plan.program, plan.data, graph, point, cells)
+    version = Version(plan.program, plan.data, graph, graph.point(plan.starts.chains), cells)
+    verifier = Verifier(version, rng)
     try:
         with np.errstate(all="ignore"):
-            version, avoided = rewritten(
-                settle_states(original) if can_defer else original, plan.starts.chosen, rng
-            )
-            if version is original:
-                return replace(plan, avoided_samplers=avoided, defers=can_defer)
-            is_exact = is_equivalent(plan.graph, version)
+            if can_defer:
+                version = verifier.apply(settle_states, version)
+            version, uses_blocks = rewritten(version, plan.starts.chosen, verifier)
     except Exception as error:
         # The model as written is always right, so no trouble with a rewrite may cost the user a fit.
-        return replace(plan, rewrites=(f"None: a rewrite was tried, and failed with {error!r}.",))
-    if not is_exact:
-        return replace(plan, rewrites=("None: a rewrite was tried, but could not be shown to be exact.",))
+        return replace(plan, setbacks=(*verifier.setbacks, f"Choosing rewrites failed with {error!r}."))
     chains = [version.graph.chain(version.point, chain) for chain in range(len(plan.starts.chains))]
-    starts = replace(plan.starts, chains=chains)
     return Plan(
-        version.program,
-        version.data,
-        version.graph,
-        starts,
-        avoided,
-        version.notes,
-        can_defer,
-        version.keeps_deviance,
+        program=version.program,
+        data=version.data,
+        graph=version.graph,
+        starts=replace(plan.starts, chains=chains),
+        uses_blocks=uses_blocks,
+        rewrites=version.notes,
+        setbacks=tuple(verifier.setbacks),
+        defers=can_defer,
+        keeps_deviance=version.keeps_deviance,
     )

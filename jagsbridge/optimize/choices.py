@@ -2,7 +2,6 @@
 
 from jagsbridge.bugs.tree import Expression, Name, Number, ancestors_of, call, map_statement
 from jagsbridge.errors import listing
-from jagsbridge.model.samplers import family
 from jagsbridge.optimize.draft import Version
 
 
@@ -11,10 +10,10 @@ def spell_out_choices(version: Version) -> Version:
     pairs = {
         block.name
         for block in graph.parameters
-        if family(block.stochastic) == "dcat" and graph.scope(block).parameters()[0][0].shape[-1] == 2
+        if block.family == "dcat" and graph.scope(block).parameters()[0][0].shape[-1] == 2
     }
     # Other priors, such as a precision's gamma, are conjugate only behind an index.
-    others = {block.name for block in graph.parameters if family(block.stochastic) != "dnorm"}
+    others = {block.name for block in graph.parameters if block.family != "dnorm"}
     changed: dict[str, None] = {}
 
     def change(reference: Name) -> Expression:

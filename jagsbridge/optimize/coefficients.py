@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
-from jagsbridge.bugs.tree import Call, Deterministic
-from jagsbridge.model.evaluate import Block, right_side
+from jagsbridge.bugs.tree import Call
+from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.linear import Affine, Linear, Term
 from jagsbridge.model.regression import Regression, regression_of
-from jagsbridge.model.samplers import is_normal
+from jagsbridge.model.samplers.table import NORMALS
 from jagsbridge.model.vocabulary import INVERSE_LINKS
 
 # A fixed factor with more levels than this is treated as a random effect is, which keeps it sparse.
@@ -73,9 +73,7 @@ class Coefficients:
     def is_whole_story(self) -> bool:
         """Nothing that the glm module could sample, and nothing in a predictor, lies outside the columns."""
         cells = [(term.name, term.cells) for found in self.regressions for term in found.predictor.terms]
-        cells += [
-            (block.name, block.target) for block in self.graph.parameters if is_normal(block.stochastic)
-        ]
+        cells += [(block.name, block.target) for block in self.graph.parameters if block.family in NORMALS]
         modelled = {found.block for found in self.regressions}
         names = {prior.block.name for prior in self.priors}
         elsewhere = (block for block in self.graph.observed if block not in modelled)
@@ -123,8 +121,7 @@ def _other_predictors(linear: Linear, blocks: list[Block]) -> list[Affine]:
         if stage.names & wanted:
             wanted |= stage.parents
             for block in select(stage.blocks, graph.informative):
-                assert isinstance(block.relation, Deterministic)
-                match right_side(block.relation):
+                match block.expression:
                     case Call(function, (argument,)) if function in INVERSE_LINKS.values():
                         if (found := linear.predictor(block, argument)) and len(found.terms) > 1:
                             predictors.append(found)

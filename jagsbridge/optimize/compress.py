@@ -19,7 +19,7 @@ from jagsbridge.optimize.rows import Fingerprints, group_rows
 
 _WORTHWHILE = 0.85
 # A column that shrinks to this share of its length depends on the earlier ones.
-_DEPENDENT = 1e-12
+_DEPENDENT = 1e-14
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,10 @@ def _factor(
         for later in range(at + 1, len(table)):
             rows[later] = sums(partition, direction, table[later])
             table[later] -= direction * rows[later][spread]
+            # Where most of a column cancels, as that of a covariate far from 0 does, a part is left behind.
+            remainder = sums(partition, direction, table[later])
+            table[later] -= direction * remainder[spread]
+            rows[later] += remainder
         parts.append(_Rows(firsts[independent], rows[:, independent]))
     if shared := parts[n_local:]:
         origins, tables = zip(*((part.origins, part.table) for part in shared), strict=True)

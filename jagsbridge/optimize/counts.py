@@ -14,6 +14,7 @@ from jagsbridge.bugs.tree import Call, Expression, Name, Number, Stochastic, cal
 from jagsbridge.model.linear import Affine, Linear
 from jagsbridge.model.regression import Regression, regression_of
 from jagsbridge.optimize.draft import Draft, Version, compact
+from jagsbridge.optimize.restate import restate
 from jagsbridge.optimize.rows import group_rows
 
 LEAST_ROWS_PER_GROUP = 4
@@ -30,20 +31,8 @@ def rewrite_counts(version: Version) -> Version:
             ):
                 _pool(draft, regression, form, groups, firsts)
             elif version.notes:
-                _restate(draft, regression, form)
+                restate(draft, regression)
     return draft.finish()
-
-
-def _restate(draft: Draft, regression: Regression, form: Affine) -> None:
-    """Row by row, but straight from the sampled nodes, so that what has cancelled is not computed."""
-    block, name = regression.block, regression.block.name
-    mean = call(regression.inverse_link, draft.sum_of(form))
-    trials = (draft.numbers(f"{name}.trials", regression.trials),) if (regression.trials != 1).any() else ()
-    kind = "dbern" if regression.family == "dbin" and not trials else regression.family
-    outcome = draft.column(f"{name}.rows", regression.outcome)
-    draft.add(block.size, Stochastic(outcome, kind, (mean, *trials), line=block.relation.line))
-    draft.remove(block)
-    draft.notes.append(f"Wrote the linear predictor of {name} in the sampled nodes.")
 
 
 def _pool(draft: Draft, regression: Regression, form: Affine, groups: IntArray, firsts: IntArray) -> None:

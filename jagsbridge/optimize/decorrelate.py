@@ -3,20 +3,20 @@
 The user's nodes stay in the model, as linear functions of the new ones.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import BoolArray, FloatArray, IntArray
+from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, Stochastic, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.linear import Affine, Term
 from jagsbridge.optimize.coefficients import Coefficients, Prior
 from jagsbridge.optimize.curvature import Curvature, dense, solve
-from jagsbridge.optimize.draft import Draft, Version
-from jagsbridge.optimize.verify import N_PROBES
+from jagsbridge.optimize.draft import Draft, Version, enlargement
 
 # Group effects absorb the coefficients wholly once the data outweigh their prior by this much.
 _FULL_CENTRING = 0.3
@@ -30,40 +30,38 @@ def decorrelate(
     version: Version, coefficients: Coefficients, curvature: Curvature, chosen: frozenset[str], rng: Generator
 ) -> Version:
     """Starting values that were `chosen` for the user move near the mode; the user's own are kept."""
-    draft, is_global = Draft(version), coefficients.is_global
-    movable = np.full(
-        len(next(iter(version.point.values()))), all(p.block.name in chosen for p in coefficients.priors)
-    )
-    movable[-N_PROBES:] = True
-    # For outcomes that we cannot fit, the mode is only a guess.
-    movable &= not coefficients.other_predictors
+    priors, is_global, basis = coefficients.global_priors, coefficients.is_global, curvature.basis
     top, low = np.flatnonzero(is_global), np.flatnonzero(~is_global)
     total = curvature.likelihood + curvature.prior
-    precision = dense(total[top][:, top])
-    nodes = [(p.block.name, int(cell)) for p in coefficients.global_priors for cell in p.block.target.ravel()]
+    conditional = precision = dense(total[top][:, top])
+    nodes = [(p.block.name, int(cell)) for p in priors for cell in p.block.target.ravel()]
     shifts = np.zeros((len(low), len(top)))
     if len(low):
         shifts = _absorbed(curvature, top, low)
         cross = shifts.T @ dense(total[low][:, top])
         precision = precision - cross - cross.T + shifts.T @ (total[low][:, low] @ shifts)
-    root = np.linalg.cholesky(precision).T
+    root, shifts = np.linalg.cholesky(precision).T @ basis, shifts @ basis
     # SciPy's triangular solver would leave a thread spinning, which takes a core from the chains.
     unit = np.linalg.inv(root)
-    variances = np.square(unit).sum(axis=1)
-    is_cut = _bound_is_near(draft, coefficients.global_priors, curvature.mode[top], np.sqrt(variances))
-    if is_cut and (variances * total.diagonal()[top]).max() < _INFLATION_AT_A_BOUND:
+    variances, mode = np.square(unit).sum(axis=1), curvature.mode[top]
+    is_cut = _bound_is_near(version, priors, mode, np.sqrt(variances))
+    if is_cut and (variances * (basis * (conditional @ basis)).sum(axis=0)).max() < _INFLATION_AT_A_BOUND:
         return version
-    drawn = curvature.mode[top] + 1.5 * rng.normal(size=(len(movable), len(top))) @ unit.T
-    values = _moved(draft, coefficients.global_priors, drawn, movable)
+    # For outcomes that we cannot fit, the mode is only a guess.
+    if all(prior.block.name in chosen for prior in coefficients.priors) and not coefficients.other_predictors:
+        n_chains = len(version.point[priors[0].block.name])
+        draft = Draft(_moved(version, priors, mode + 1.5 * rng.normal(size=(n_chains, len(top))) @ unit.T))
+    else:
+        draft = Draft(version)
     if shifts.any():
-        _centre(draft, coefficients, nodes, shifts, values)
-    is_correlated = (variances * precision.diagonal()).max() > _INFLATION
-    can_rotate = len(top) > 1 and all(prior.is_fixed_normal for prior in coefficients.global_priors)
+        _centre(draft, coefficients, nodes, shifts)
+    is_correlated = (variances * np.square(root).sum(axis=0)).max() > _INFLATION
+    can_rotate = len(top) > 1 and all(prior.is_fixed_normal for prior in priors)
     if can_rotate and (is_correlated or coefficients.is_whole_story):
-        _rotate(draft, coefficients.global_priors, root, curvature.mode[top], values)
+        _rotate(draft, priors, root, mode)
     elif is_correlated:
-        _shear(draft, coefficients.global_priors, nodes, root, values)
-    return draft.finish()
+        _shear(draft, priors, nodes, root)
+    return draft.finish() if draft.notes else version
 
 
 def _absorbed(curvature: Curvature, top: IntArray, low: IntArray) -> FloatArray:
@@ -82,28 +80,24 @@ def _absorbed(curvature: Curvature, top: IntArray, low: IntArray) -> FloatArray:
     return solve(total[low][:, low], dense(total[low][:, top]))
 
 
-def _bounds(draft: Draft, priors: list[Prior]) -> FloatArray:
-    """Each coefficient's lowest and highest value."""
-    blocks = [prior.block for prior in priors]
-    ends = (block.distribution.bounds(*draft.graph.scope(block).parameters()) for block in blocks)
-    pairs = zip(blocks, ends, strict=True)
-    return np.hstack([[np.resize(end, block.target.size) for end in both] for block, both in pairs])
+def _in_columns(point: Mapping[str, FloatArray], priors: list[Prior]) -> FloatArray:
+    """The priors' cells at each draw, side by side."""
+    return np.hstack([point[prior.block.name][:, prior.block.target.ravel()] for prior in priors])
 
 
-def _bound_is_near(draft: Draft, priors: list[Prior], mode: FloatArray, sds: FloatArray) -> bool:
-    low, high = _bounds(draft, priors)
+def _bound_is_near(version: Version, priors: list[Prior], mode: FloatArray, sds: FloatArray) -> bool:
+    low, high = _in_columns(version.graph.bounds({}), priors)
     return bool((np.minimum(mode - low, high - mode) < 2 * sds).any())
 
 
-def _moved(draft: Draft, priors: list[Prior], drawn: FloatArray, movable: BoolArray) -> FloatArray:
-    """The global coefficients at each draw of the point, after moving them to `drawn` where allowed."""
-    blocks, (low, high) = [prior.block for prior in priors], _bounds(draft, priors)
+def _moved(version: Version, priors: list[Prior], drawn: FloatArray) -> Version:
+    """With the global coefficients starting at `drawn`, in the chains for which the model allows that."""
+    blocks, moved = [prior.block for prior in priors], dict(version.point)
     pieces = np.split(drawn, np.cumsum([block.target.size for block in blocks])[:-1], axis=1)
-    movable = movable & ((drawn > low) & (drawn < high)).all(axis=1)
     for block, piece in zip(blocks, pieces, strict=True):
-        draft.point[block.name] = values = draft.point[block.name].copy()
-        values[np.flatnonzero(movable)[:, None], block.target.ravel()] = piece[movable]
-    return np.hstack([draft.point[block.name][:, block.target.ravel()] for block in blocks])
+        moved[block.name] = moved[block.name].copy()
+        moved[block.name][:, block.target.ravel()] = piece
+    return version.starting_at(moved)
 
 
 def _combination(nodes: list[tuple[str, int]], weights: FloatArray) -> Affine:
@@ -114,7 +108,7 @@ def _combination(nodes: list[tuple[str, int]], weights: FloatArray) -> Affine:
     )
 
 
-def _shift(draft: Draft, block: Block, shift: Affine, moved_by: FloatArray) -> None:
+def _shift(draft: Draft, block: Block, shift: Affine) -> None:
     """Sample the block's nodes plus `shift`. A location family's prior moves along with them."""
     relation, name = block.stochastic, draft.fresh(f"{block.name}.centred")
     shifted, by = Name(name, (draft.counter,)), draft.sum_of(shift)
@@ -135,29 +129,28 @@ def _shift(draft: Draft, block: Block, shift: Affine, moved_by: FloatArray) -> N
     draft.add(
         block.size, prior, Deterministic(draft.cell(block.name, block.target[:, 0]), call("-", shifted, by))
     )
-    draft.point[name] = draft.point[block.name][:, block.target[:, 0]] + moved_by
+
+    def shifted_draws(point: Values) -> FloatArray:
+        moves = (point[term.name][:, term.cells] * term.weights for term in shift.terms)
+        return point[block.name][:, block.target[:, 0]] + sum(moves)
+
+    draft.new_parameters[name] = shifted_draws
 
 
 def _centre(
-    draft: Draft,
-    coefficients: Coefficients,
-    nodes: list[tuple[str, int]],
-    shifts: FloatArray,
-    values: FloatArray,
+    draft: Draft, coefficients: Coefficients, nodes: list[tuple[str, int]], shifts: FloatArray
 ) -> None:
     blocks = [prior.block for prior in coefficients.priors if prior.block.name in coefficients.grouped]
     for block, rows in zip(
         blocks, np.split(shifts, np.cumsum([block.size for block in blocks])[:-1]), strict=True
     ):
         if (shift := _combination(nodes, rows)).terms:
-            _shift(draft, block, shift, values @ rows.T)
+            _shift(draft, block, shift)
             absorbed = list(dict.fromkeys(term.name for term in shift.terms))
             draft.notes.append(f"Centred {block.name} hierarchically, on {listing(absorbed, 8)}.")
 
 
-def _rotate(
-    draft: Draft, priors: list[Prior], root: FloatArray, mode: FloatArray, values: FloatArray
-) -> None:
+def _rotate(draft: Draft, priors: list[Prior], root: FloatArray, mode: FloatArray) -> None:
     """Under normal priors, one rotation makes both the prior and the likelihood's curvature diagonal."""
     prior_root, prior_offset, start = np.zeros_like(root), np.zeros(len(root)), 0
     for prior in priors:
@@ -167,37 +160,39 @@ def _rotate(
             np.transpose([t.weights for t in prior.deviation.terms]) if is_joint else np.diag(scale)
         )
         prior_offset[rows] = scale * prior.deviation.offset
-    prior_mean, unit = np.linalg.solve(prior_root, -prior_offset), np.linalg.inv(root)
-    _, strengths, rotation = np.linalg.svd(prior_root @ unit)
+    unit = np.linalg.inv(root)
+    directions, strengths, rotation = np.linalg.svd(prior_root @ unit)
+    # A prior that is vague enough rounds to none at all, which JAGS does not take.
+    strengths = np.maximum(strengths, 1e-100)
     forward, backward, name = rotation @ root, unit @ rotation.T, draft.fresh("whitened")
     arguments = (
-        draft.numbers(f"{name}.mean", forward @ (prior_mean - mode)),
+        draft.numbers(f"{name}.mean", -directions.T @ (prior_root @ mode + prior_offset) / strengths),
         draft.numbers(f"{name}.precision", strengths**2),
     )
     draft.add(len(root), Stochastic(Name(name, (draft.counter,)), "dnorm", arguments))
-    draft.point[name] = (values - mode) @ forward.T
+    draft.new_parameters[name] = lambda point: (_in_columns(point, priors) - mode) @ forward.T
+    factors = enlargement(np.abs(backward).max(axis=1))
     start = 0
     for block in (prior.block for prior in priors):
         rows = slice(start, start := start + block.target.size)
-        weights = Name(draft.table(f"{block.name}.rotation", backward[rows]), (draft.counter, None))
-        value = call(
-            "+", draft.numbers(f"{block.name}.mode", mode[rows]), call("inprod", weights, Name(name))
-        )
+        weights = draft.table(f"{block.name}.rotation", backward[rows] * factors[rows, None])
+        move = call("inprod", Name(weights, (draft.counter, None)), Name(name))
+        if (factors[rows] > 1).any():
+            move = call("/", move, draft.numbers(f"{block.name}.divisor", factors[rows]))
+        value = call("+", draft.numbers(f"{block.name}.mode", mode[rows]), move)
         draft.remove(block)
         draft.add(block.target.size, Deterministic(draft.cell(block.name, block.target.ravel()), value))
     draft.notes.append(f"Whitened {_names(priors)}: they are sampled along uncorrelated directions.")
 
 
-def _shear(
-    draft: Draft, priors: list[Prior], nodes: list[tuple[str, int]], root: FloatArray, values: FloatArray
-) -> None:
+def _shear(draft: Draft, priors: list[Prior], nodes: list[tuple[str, int]], root: FloatArray) -> None:
     """Under other priors, each coefficient is shifted by the later ones, as an intercept is by centring."""
     shifts, start = root / root.diagonal()[:, None] - np.eye(len(root)), 0
     for block in (prior.block for prior in priors):
         for instance in range(0 if block.distribution.rank else block.size):
             row = shifts[start + instance, None]
             if (shift := _combination(nodes, row)).terms:
-                _shift(draft, block.take(np.array([instance])), shift, values @ row.T)
+                _shift(draft, block.take(np.array([instance])), shift)
         start += block.target.size
     draft.notes.append(f"Centred {_names(priors)} on one another, with their priors shifted to match.")
 

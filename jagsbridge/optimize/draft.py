@@ -1,7 +1,6 @@
 """What every rewrite shares: take some relations out, put others in, and drop what is left unused."""
 
-import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +21,7 @@ from jagsbridge.bugs.tree import (
     map_statement,
     names_in,
     targets_in,
+    unused_name,
     variables_in,
     walk,
 )
@@ -30,7 +30,12 @@ from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.linear import Affine, Term
 from jagsbridge.model.unroll import unroll
 
-_NOISE = 1e-13
+# JAGS takes two formulas for one node if their constants lie within 3.6e-15 of each other. Constants
+# smaller than this would lose digits that way, so they are written larger, and the result is divided.
+TINY = 1e-6
+
+# For each new parameter, its draws as a function of draws of the old ones.
+type Formulas = dict[str, Callable[[Values], FloatArray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,27 +45,47 @@ class Version:
     program: Program
     data: Values
     graph: Graph
-    # Values of its parameters: a draw for each chain's start, and some more at which to verify.
+    # Values of its parameters: a draw for each chain's start.
     point: Values
     # The cells that must survive, though nothing may depend on them.
     kept: Mapping[str, IntArray]
     notes: tuple[str, ...] = ()
     # False once part of the prior has become likelihood.
     keeps_deviance: bool = True
+    # From draws of the previous version's parameters to draws of this one's.
+    carry: Callable[[Values], Values] = dict
+
+    def starting_at(self, moved: Values) -> "Version":
+        """With these starts, in the chains for which the model allows them."""
+        is_possible = np.isfinite(self.graph.log_densities(moved)).all(axis=0)[:, None]
+        point = {name: np.where(is_possible, moved[name], start) for name, start in self.point.items()}
+        return replace(self, point=point)
 
     def restated(self, statements: tuple[Statement, ...], data: Values, note: str) -> "Version":
         """For a rewrite that keeps every node."""
         declared = tuple(name for name in self.program.declarations if name.text in self.graph.shapes)
         graph = replace(unroll(statements, declared, data), anchors=self.graph.anchors)
-        point = {name: self.point[name] for name in graph.parameter_cells}
-        program, notes = Program(statements, (), declared), (*self.notes, note)
-        return replace(self, program=program, data=data, graph=graph, point=point, notes=notes)
+        return self.followed_by(Program(statements, (), declared), data, graph, (note,), {})
+
+    def followed_by(
+        self, program: Program, data: Values, graph: Graph, notes: tuple[str, ...], new_parameters: Formulas
+    ) -> "Version":
+        def carry(point: Values) -> Values:
+            return {
+                name: new_parameters[name](point) if name in new_parameters else point[name]
+                for name in graph.parameter_cells
+            }
+
+        kept = {name: cells for name, cells in self.kept.items() if name in targets_in(program.model)}
+        notes = (*self.notes, *notes)
+        return Version(program, data, graph, carry(self.point), kept, notes, self.keeps_deviance, carry)
 
 
 class Draft:
     def __init__(self, version: Version) -> None:
         self.version, self.graph = version, version.graph
-        self.data, self.point = dict(version.data), dict(version.point)
+        self.data = dict(version.data)
+        self.new_parameters: Formulas = {}
         self.statements: list[Statement] = []
         self.notes: list[str] = []
         self._removed, self._needed = self.graph.marks(), self.graph.marks()
@@ -69,9 +94,7 @@ class Draft:
         self._taken.update(name for block in self.graph.blocks for name in block.counters)
 
     def fresh(self, hint: str) -> str:
-        spellings = (hint if n == 1 else f"{hint}{n}" for n in itertools.count(1))
-        name = next(spelling for spelling in spellings if spelling not in self._taken)
-        self._taken.add(name)
+        self._taken.add(name := unused_name(hint, self._taken))
         return name
 
     def remove(self, block: Block) -> None:
@@ -126,6 +149,9 @@ class Draft:
         self.add(block.size, Deterministic(Name(vector, (self.counter,)), self.borrowed(block, expression)))
 
     def sum_of(self, form: Affine) -> Expression:
+        sizes = np.array([np.abs(part).max() for part in (form.offset, *(t.weights for t in form.terms))])
+        if (factor := enlargement(sizes[sizes > 0].min(initial=1))) > 1:
+            return call("/", self.sum_of(form.times(factor)), Number(float(factor)))
         parts = [self.numbers("offset", form.offset)] if form.offset.any() or not form.terms else []
         for term in form.terms:
             reference = self.cell(term.name, term.cells)
@@ -148,12 +174,8 @@ class Draft:
         arrays = sorted(name for name in used - data.keys() if graph.shapes.get(name))
         declarations = tuple(Name(name, tuple(map(Number, graph.shapes[name]))) for name in arrays)
         new = replace(unroll(statements, declarations, data), anchors=graph.anchors)
-        point = {name: self.point[name] for name in new.parameter_cells}
-        kept = {name: cells for name, cells in self.version.kept.items() if name in targets_in(statements)}
-        program, notes = Program(statements, (), declarations), (*self.version.notes, *self.notes)
-        return replace(
-            self.version, program=program, data=data, graph=new, point=point, kept=kept, notes=notes
-        )
+        program = Program(statements, (), declarations)
+        return self.version.followed_by(program, data, new, tuple(self.notes), self.new_parameters)
 
     def _survivors(self, varying: set[str]) -> list[Block]:
         graph, needed = self.graph, self._needed
@@ -184,16 +206,17 @@ def _substituted(relation: Relation, counters: Mapping[str, Expression]) -> Rela
     return map_statement(relation, lambda name: counters.get(name.text, name))
 
 
+def enlargement(sizes: FloatArray) -> FloatArray:
+    """The power of 2 that brings each size near 1 if it is tiny, and otherwise 1."""
+    return np.asarray(2 ** -np.floor(np.log2(np.where((sizes > 0) & (sizes < TINY), sizes, 1))))
+
+
 def compact(form: Affine) -> Affine:
     """The same sums in as few terms as each variable needs, so that JAGS multiplies by few zeros."""
-    if not form.terms:
-        return form
-    # What cancels in exact arithmetic leaves rounding noise.
-    noise = _NOISE * np.max([np.abs(term.weights) for term in form.terms], axis=0)
     terms: list[Term] = []
     for name in dict.fromkeys(term.name for term in form.terms):
-        own = [term for term in form.terms if term.name == name and (np.abs(term.weights) > noise).any()]
-        used = np.array([np.abs(term.weights) > noise for term in own])
+        own = [term for term in form.terms if term.name == name and term.weights.any()]
+        used = np.array([term.weights != 0 for term in own])
         if not own or (needed := used.sum(axis=0).max()) == len(own):
             terms += own
             continue

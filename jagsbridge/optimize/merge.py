@@ -3,7 +3,8 @@
 import numpy as np
 
 from jagsbridge.bugs.tree import Stochastic, call
-from jagsbridge.model.samplers import family
+from jagsbridge.model.linear import Linear
+from jagsbridge.model.regression import regression_of
 from jagsbridge.optimize.draft import Draft, Version
 from jagsbridge.optimize.rows import Fingerprints, group_rows
 
@@ -11,12 +12,25 @@ from jagsbridge.optimize.rows import Fingerprints, group_rows
 _WORTHWHILE = 0.6
 
 
+def drop_empty_rows(version: Version) -> Version:
+    """A logistic regression's rows of 0 trials say nothing, and would cost it the block sampler."""
+    draft, graph = Draft(version), version.graph
+    for block in (block for block in graph.observed if block.family == "dbin"):
+        is_empty = np.broadcast_to(
+            graph.scope(block).value(block.stochastic.arguments[1])[0] == 0, block.size
+        )
+        if is_empty.any() and not is_empty.all() and regression_of(Linear(graph), block):
+            draft.remove(block.take(is_empty))
+            draft.notes.append(f"Left out the {is_empty.sum():,} row(s) of {block.name} that have no trials.")
+    return draft.finish()
+
+
 def merge_rows(version: Version, most_trials: float = np.inf) -> Version:
     draft, graph = Draft(version), version.graph
     fingerprints = Fingerprints(graph)
     for block in graph.observed:
         relation, scope = block.stochastic, graph.scope(block)
-        kind = family(relation)
+        kind = block.family
         if kind not in ("dbern", "dbin", "dpois") or relation.lower or relation.upper:
             continue
         sizes = np.broadcast_to(scope.value(relation.arguments[1])[0] if kind == "dbin" else 1.0, block.size)

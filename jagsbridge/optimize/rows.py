@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import IntArray
-from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, children_of
-from jagsbridge.model.evaluate import Block, right_side
+from jagsbridge.bugs.tree import Call, Expression, Name, children_of
+from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph
 
 type Keys = np.ndarray[Any, np.dtype[np.uint64]]
@@ -70,8 +70,7 @@ class Fingerprints:
             )
             for stage in self.graph.formulas:
                 for block in stage.blocks if name in stage.names and not stage.is_recursive else ():
-                    assert isinstance(block.relation, Deterministic)
-                    own = self._of(block, right_side(block.relation))
+                    own = self._of(block, block.expression)
                     keys[block.target] = own[:, None] + np.arange(block.target.shape[1], dtype=np.uint64)
             self._cells[name] = np.where(np.isnan(known), keys, (known + 0.0).view(np.uint64))
         return self._cells[name]

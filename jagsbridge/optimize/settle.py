@@ -10,21 +10,20 @@ from dataclasses import replace
 import numpy as np
 
 from jagsbridge.arrays import IntArray
-from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name
+from jagsbridge.bugs.tree import Call, Expression, Name
 from jagsbridge.errors import listing
-from jagsbridge.model.evaluate import Block, right_side
+from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, select
-from jagsbridge.model.samplers import family
 from jagsbridge.optimize.draft import Version
 
 
 def settle_states(version: Version) -> Version:
     graph = version.graph
-    binary = [block for block in graph.parameters if family(block.stochastic) == "dbern"]
+    binary = [block for block in graph.parameters if block.family == "dbern"]
     if not binary:
         return version
     unsettled, settled = graph.marks(binary), graph.marks()
-    counts = (block for block in graph.observed if family(block.stochastic) in ("dbern", "dbin", "dpois"))
+    counts = (block for block in graph.observed if block.family in ("dbern", "dbin", "dpois"))
     masks = ((block, graph.scope(block).outcome()[0] > 0) for block in counts)
     positive = [block.take(mask) for block, mask in masks if mask.any()]
     while positive:
@@ -57,9 +56,7 @@ def _factors(graph: Graph, block: Block, expression: Expression) -> Iterator[tup
             read = {name: np.zeros(graph.known[name].shape[1], dtype=bool)}
             read[name][block.cells[expression]] = True
             for stage in graph.formulas:
-                for source in (
-                    select(stage.blocks, read) if name in stage.names and not stage.is_recursive else ()
-                ):
-                    assert isinstance(source.relation, Deterministic)
-                    if source.target.shape[1] == 1:
-                        yield from _factors(graph, source, right_side(source.relation))
+                if name in stage.names and not stage.is_recursive:
+                    for source in select(stage.blocks, read):
+                        if source.target.shape[1] == 1:
+                            yield from _factors(graph, source, source.expression)

@@ -5,11 +5,11 @@ samplers in decorrelated coordinates.
 """
 
 import numpy as np
-from numpy.random import Generator
 
 from jagsbridge.bugs.tree import ancestors_of
 from jagsbridge.model.graph import inputs_to
-from jagsbridge.model.samplers import BLOCK_SAMPLERS, MOST_EXACT_TRIALS, family, is_normal, samplers_to_avoid
+from jagsbridge.model.samplers.choice import blocks_are_exact
+from jagsbridge.model.samplers.table import MOST_EXACT_TRIALS, NORMALS
 from jagsbridge.optimize.choices import spell_out_choices
 from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
 from jagsbridge.optimize.compress import compress_normals
@@ -18,52 +18,69 @@ from jagsbridge.optimize.curvature import Curvature, approximate
 from jagsbridge.optimize.decorrelate import decorrelate
 from jagsbridge.optimize.defer import drop_unneeded
 from jagsbridge.optimize.draft import Version
-from jagsbridge.optimize.merge import merge_rows
+from jagsbridge.optimize.merge import drop_empty_rows, merge_rows
+from jagsbridge.optimize.restate import has_tiny_weights, restate_predictors
+from jagsbridge.optimize.units import rescale, with_starts_at_scale
+from jagsbridge.optimize.verify import Verifier
 
-_BLOCK_OUTCOMES = ("dnorm", "dmnorm", "dlogis", "dbern", "dbin", "dordered.logit", "dordered.probit")
+_BLOCK_OUTCOMES = ("dnorm", "dmnorm", "dbern", "dbin", "dordered.probit")
 # Measured times for one effective draw, in units of slice sampling one coefficient over one pooled row.
 _BLOCK_TRIAL_COST = 1.3
 _UNPOOLED_ROW_COST = 3
 
 
-def rewritten(original: Version, chosen: frozenset[str], rng: Generator) -> tuple[Version, tuple[str, ...]]:
-    """The fastest equivalent model that we know, and the samplers that it should not use."""
-    original = spell_out_choices(original)
+def rewritten(original: Version, chosen: frozenset[str], verifier: Verifier) -> tuple[Version, bool]:
+    """The fastest equivalent model that we know, and whether the block sampler suits it."""
+    apply = verifier.apply
+    original = apply(drop_empty_rows, apply(spell_out_choices, original))
     has_blocks = _can_use_blocks(original)
-    version = compress_normals(merge_rows(original))
-    coefficients = find_coefficients(version.graph)
-    if coefficients and not (has_blocks and _needs_blocks(coefficients)):
-        curvature = approximate(coefficients)
-        if not (has_blocks and _blocks_are_cheaper(coefficients, curvature)):
-            version = decorrelate(version, coefficients, curvature, chosen, rng)
-            version = drop_unneeded(rewrite_counts(compress_normals(version)))
-            return version, BLOCK_SAMPLERS if coefficients.is_whole_story else _inexact_samplers(version)
+    version, coefficients = _condensed(original, np.inf, chosen, verifier)
+    if coefficients:
+        curvature = approximate(coefficients, verifier.location(version).centre)
+        is_awkward = curvature.is_ill_conditioned or any(map(has_tiny_weights, coefficients.regressions))
+        suits_blocks = _needs_blocks(coefficients) or _blocks_are_cheaper(coefficients, curvature)
+        if not (has_blocks and suits_blocks) or curvature.is_ill_conditioned:
+            version = apply(decorrelate, version, coefficients, curvature, chosen, verifier.rng)
+            version = apply(restate_predictors, version) if is_awkward else version
+            version = apply(rewrite_counts, apply(compress_normals, version))
+            return _tidied(version, verifier), not coefficients.is_whole_story
     if has_blocks and not _can_use_blocks(version):
-        version = compress_normals(merge_rows(original, MOST_EXACT_TRIALS))
-        coefficients = find_coefficients(version.graph)
+        version, coefficients = _condensed(original, MOST_EXACT_TRIALS, chosen, verifier)
     if coefficients and coefficients.other_predictors and not coefficients.grouped:
         # The block sampler may not reach these predictors, and is none the worse for new coordinates.
-        version = decorrelate(version, coefficients, approximate(coefficients), chosen, rng)
-    version = drop_unneeded(version)
-    return version, _inexact_samplers(version)
+        curvature = approximate(coefficients, verifier.location(version).centre)
+        version = apply(decorrelate, version, coefficients, curvature, chosen, verifier.rng)
+    if coefficients and any(map(has_tiny_weights, coefficients.regressions)):
+        version = apply(restate_predictors, version)
+    return _tidied(version, verifier), True
 
 
-def _inexact_samplers(version: Version) -> tuple[str, ...]:
-    return samplers_to_avoid(version.program, version.graph)
+def _condensed(
+    version: Version, most_trials: float, chosen: frozenset[str], verifier: Verifier
+) -> tuple[Version, Coefficients | None]:
+    """The model with as few rows as it can have, and its regression coefficients."""
+    version = verifier.apply(compress_normals, verifier.apply(merge_rows, version, most_trials))
+    version = with_starts_at_scale(version, verifier.location(version), chosen)
+    return version, find_coefficients(version.graph)
+
+
+def _tidied(version: Version, verifier: Verifier) -> Version:
+    version = verifier.apply(drop_unneeded, version)
+    return verifier.apply(rescale, version, verifier.location_in(version))
 
 
 def _can_use_blocks(version: Version) -> bool:
     graph = version.graph
     latent = (block for block in graph.parameters if block.distribution.discrete)
-    outcomes = [block for block in (*graph.observed, *latent) if family(block.stochastic) in _BLOCK_OUTCOMES]
+    outcomes = [block for block in (*graph.observed, *latent) if block.family in _BLOCK_OUTCOMES]
     parents = ancestors_of(inputs_to(outcomes), version.program.model, through_random=False)
-    has_normals = any(is_normal(block.stochastic) and block.name in parents for block in graph.parameters)
-    return has_normals and _inexact_samplers(version) != BLOCK_SAMPLERS
+    has_normals = any(block.family in NORMALS and block.name in parents for block in graph.parameters)
+    return has_normals and blocks_are_exact(graph)
 
 
 def _fit_one_block(coefficients: Coefficients) -> bool:
-    relations = (prior.block.stochastic for prior in coefficients.priors)
-    return all(is_normal(relation) and not (relation.lower or relation.upper) for relation in relations)
+    blocks = (prior.block for prior in coefficients.priors)
+    return all(block.family in NORMALS and not block.stochastic.bounds_letter for block in blocks)
 
 
 def _needs_blocks(coefficients: Coefficients) -> bool:

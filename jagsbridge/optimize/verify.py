@@ -1,66 +1,81 @@
-"""The proof, before any sampling, that a rewritten model has the original's posterior."""
+"""Try each rewrite, and keep it only if it has the density of the model before it at every probe."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.arrays import Values
+from jagsbridge.model.equivalence import discrepancy
 from jagsbridge.model.graph import Graph
-from jagsbridge.model.plan import translated
 from jagsbridge.optimize.draft import Version
-
-N_PROBES = 3
-_TOLERANCE = 1e-9
-
-
-def with_probes(graph: Graph, point: Values, rng: Generator) -> Values:
-    """The chains' starts, followed by points near them at which to compare densities."""
-    fixed = {
-        b.name for b in graph.blocks if b.is_random and (b.distribution.discrete or b.distribution.degenerate)
-    }
-    fixed |= {block.name for block in graph.observed}
-    limited = {
-        block.name
-        for block in graph.parameters
-        if block.distribution.rank == 2 or block.distribution.open_ends
-    }
-    extended = {}
-    for name, values in point.items():
-        probes = values[np.arange(N_PROBES) % len(values)]
-        if name not in fixed:
-            # A slight monotone shrinking keeps cells in order, and proportions and matrices valid.
-            cells, noise = graph.parameter_cells[name], 0.002 * rng.random((3, N_PROBES, 1))
-            x, is_free = probes[:, cells], name not in limited
-            probes[:, cells] = x * (1 - noise[0] - is_free * noise[1] * np.tanh(x) ** 2) + is_free * noise[
-                2
-            ] * (x == 0)
-        extended[name] = np.concatenate([values, probes])
-    return extended
+from jagsbridge.optimize.locate import Location, locate
+from jagsbridge.optimize.probes import beside_bounds, location_of, probes_around, stacked
 
 
-def is_equivalent(original: Graph, version: Version) -> bool:
-    """The log-likelihoods differ by one constant at every point, and so do the log priors."""
-    probes = {name: values[-N_PROBES:] for name, values in version.point.items()}
-    before, after = _densities(original, version.graph, probes)
-    if not np.isfinite(before).all():
-        # A probe crossed a constraint. The starts cross none, but may lie far out, where rounding is worse.
-        before, after = _densities(original, version.graph, version.point)
-        valid = np.isfinite(before).all(axis=0)
-        before, after = before[:, valid], after[:, valid]
-    if len(np.unique(before.sum(axis=0))) < 2:
+class Verifier:
+    def __init__(self, original: Version, rng: Generator) -> None:
+        self.rng = rng
+        # A sentence for each rewrite that failed or was rejected.
+        self.setbacks: list[str] = []
+        self._original = original
+        self._location: Location | None = None
+        # The same points for every version, each in its own parameters.
+        self._probes: dict[Graph, Values] = {}
+
+    def apply(self, rewrite: Callable[..., Version], version: Version, *arguments: Any) -> Version:
+        """The rewritten version, or this one if the rewrite raises an error or changes the posterior."""
+        try:
+            new = rewrite(version, *arguments)
+            fault = "" if new is version else self._fault(version, new)
+        except Exception as error:
+            fault = f"it failed with {error!r}"
+        if fault:
+            self.setbacks.append(f"The rewrite {rewrite.__name__} was left out: {fault}.")
+        return version if fault else new
+
+    def location(self, version: Version) -> Location:
+        """Roughly where the posterior lies, in the user's parameters.
+
+        It is found once, in the first version that is asked about. That may be much the quicker to evaluate,
+        but must have the user's continuous parameters.
+        """
+        if self._location is None:
+            start = {name: values[:1] for name, values in self._original.point.items()}
+            n_chains = max(map(len, self._original.point.values()))
+            self._location = locate(version.graph, start, n_chains, self.rng)
+        return self._location
+
+    def location_in(self, version: Version) -> Location:
+        """The same place, in that version's own parameters."""
+        if version.graph is self._original.graph:
+            return self.location(version)
+        return location_of(self._probes[version.graph])
+
+    def _fault(self, old: Version, new: Version) -> str:
+        if not self._probes:
+            is_alike = new.graph.parameter_cells.keys() <= old.graph.parameter_cells.keys()
+            around = probes_around(old.graph, self.location(new if is_alike else old))
+            self._probes[old.graph] = stacked([around, old.point])
+        probes = self._probes[old.graph]
+        self._probes[new.graph] = carried = new.carry(probes)
+        if _fixes_a_free_cell(old.graph, new.graph, probes):
+            return "it fixes a state that the data leave open"
+        points = stacked([carried, *beside_bounds(new.graph, location_of(carried))])
+        keeps_deviance = new.keeps_deviance == old.keeps_deviance
+        found = discrepancy(old.graph, new.graph, points, keeps_deviance)
+        return found and f"it could not be shown to be exact, as {found}"
+
+
+def _fixes_a_free_cell(old: Graph, new: Graph, probes: Values) -> bool:
+    """Whether a parameter that has become data can take another value, at some probe, in the old model."""
+    n_probes = max(map(len, probes.values()))
+    differs = np.zeros(n_probes, dtype=bool)
+    for name, cells in old.parameter_cells.items():
+        fixed = new.known[name][:, cells]
+        differs |= ((probes[name][:, cells] != fixed) & ~np.isnan(fixed)).any(axis=1)
+    if not differs.any():
         return False
-    if not version.keeps_deviance:
-        before, after = before.sum(axis=0, keepdims=True), after.sum(axis=0, keepdims=True)
-    scale = np.abs(before).max(axis=1) + np.abs(after).max(axis=1) + 1
-    return bool(np.isfinite(after).all() and (np.ptp(before - after, axis=1) <= _TOLERANCE * scale).all())
-
-
-def _densities(original: Graph, rewritten: Graph, point: Values) -> tuple[FloatArray, FloatArray]:
-    """For each model, the log-likelihood and the log prior at each draw."""
-    size = len(next(iter(point.values())))
-    before, after = (
-        np.array(
-            [np.broadcast_to(density(values), size) for density in (graph.log_likelihood, graph.log_prior)]
-        )
-        for graph, values in ((original, translated(point, rewritten, original)), (rewritten, point))
-    )
-    return before, after
+    densities = old.log_densities({name: values[differs] for name, values in probes.items()})
+    return bool(np.isfinite(densities).all(axis=0).any())

@@ -9,7 +9,9 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import targets_in
+from jagsbridge.engine.progress import new_bar
 from jagsbridge.engine.records import Monitor, State
+from jagsbridge.engine.run import Run
 from jagsbridge.errors import warn
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
@@ -21,6 +23,37 @@ from jagsbridge.posterior.record import Hidden
 from jagsbridge.posterior.sample import Sample, flat
 
 HIDDEN_BYTES = 200_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """What JAGS recorded in one run, as (chain, draw, ...)."""
+
+    n_chains: int
+    n_draws: int
+    kept: Values
+    # Every parameter of the user's model, whether it is kept or hidden.
+    parameters: dict[str, Hidden]
+    deviance: FloatArray | None
+    # The draws at which the hidden parameters are held too.
+    complete: range
+
+    def sample(self, graph: Graph) -> Sample:
+        variables = {
+            name: found
+            if found.draws.shape[1] < self.n_draws
+            else Hidden(found.cells, self._thin(found.draws))
+            for name, found in self.parameters.items()
+        }
+        return Sample(graph, self.n_chains, self.complete, variables)
+
+    @property
+    def sampled_deviance(self) -> FloatArray | None:
+        """At the draws of `sample`, chain after chain."""
+        return None if self.deviance is None else self._thin(self.deviance).ravel()
+
+    def _thin(self, draws: FloatArray) -> FloatArray:
+        return draws[:, self.complete.start :: self.complete.step]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,39 +127,61 @@ class Keeping:
             *([Monitor(DEVIANCE)] if self.has_deviance and plan.keeps_deviance else []),
         )
 
+    def recorded(self, plan: Plan, run: Run) -> Recorded:
+        """The usable draws of a run with these `monitors`."""
+        (chains, n_draws), draws = run.usable(), iter(run.trimmed())
+        kept = dict(zip(self._monitored(plan), draws, strict=False))
+        parameters = {name: Hidden(self.parameters[name], next(draws)) for name in self._hidden(plan)}
+        for name in self.parameters.keys() - parameters.keys():
+            parameters[name] = Hidden(self.parts[name].cells, kept[name])
+        deviance = next(draws, None)
+        return Recorded(
+            n_chains=len(chains),
+            n_draws=n_draws,
+            kept=kept,
+            parameters=parameters,
+            deviance=None if deviance is None else deviance.reshape(len(chains), n_draws),
+            complete=range(-run.job.first_draw % self.hidden_every, n_draws, self.hidden_every),
+        )
+
     def assemble(
-        self, plan: Plan, draws: list[FloatArray], size: tuple[int, int], state: State, rng: Generator
-    ) -> tuple[xr.Dataset, dict[str, Hidden]]:
-        """The posterior and the hidden draws, from the draws of `monitors` in `size` (chains, draws)."""
-        recorded = iter(draws)
-        kept = dict(zip(self._monitored(plan), recorded, strict=False))
-        hidden = {name: Hidden(self.parameters[name], next(recorded)) for name in self._hidden(plan)}
+        self, plan: Plan, recorded: Recorded, state: State, rng: Generator | None, progress: bool | None
+    ) -> xr.Dataset:
+        """The posterior. With no `rng`, whatever would have to be worked out from the draws is NaN."""
+        kept, size = dict(recorded.kept), (recorded.n_chains, recorded.n_draws)
         parts = self.parts or {name: self._part_of_recorded(name, found) for name, found in kept.items()}
         if graph := self.model.graph:
-            sample = Sample(graph, size[0], range(size[1]), hidden if plan.defers else {})
-            kept |= self._computed(sample, [name for name in self.names if name not in kept], rng)
+            sample = Sample(graph, size[0], range(size[1]), recorded.parameters if plan.defers else {})
+            kept |= self._computed(sample, [name for name in self.names if name not in kept], rng, progress)
         else:
             kept = {name: flat(found)[..., parts[name].cells] for name, found in kept.items()}
         arrays = {name: kept[name].reshape(*size, *part.wanted.shape) for name, part in parts.items()}
         for name, part in parts.items():
             if not part.wanted.all():
                 arrays[name] = np.where(part.wanted, arrays[name], np.nan)
-        if self.has_deviance and not plan.keeps_deviance:
-            arrays[DEVIANCE] = _deviance(sample).reshape(size)
-        elif self.has_deviance:
-            arrays[DEVIANCE] = next(recorded).reshape(size)
-            if graph and plan.graph and plan.graph is not graph:
-                arrays[DEVIANCE] += _deviance_shift(graph, plan, state)
+        if self.has_deviance:
+            arrays[DEVIANCE] = self._deviance(plan, recorded, state, may_compute=rng is not None)
         axes = {name: dict(enumerate(part.positions)) for name, part in parts.items()}
-        posterior = Labeller(self.model).dataset(arrays, range(size[1]), axes)
-        return posterior, {name: hidden[name] for name in self.unlisted}
+        return Labeller(self.model).dataset(arrays, range(size[1]), axes)
+
+    def _deviance(self, plan: Plan, recorded: Recorded, state: State, may_compute: bool) -> FloatArray:
+        graph, size = self.model.graph, (recorded.n_chains, recorded.n_draws)
+        deviance = np.full(size, np.nan) if recorded.deviance is None else recorded.deviance.copy()
+        if graph is None:
+            return deviance
+        # JAGS's deviance is infinite where a probability rounds to 1, and the evaluator's is not.
+        if may_compute and not np.isfinite(deviance).all() and self.hidden_every == 1:
+            return _computed_deviance(recorded.sample(graph)).reshape(size)
+        return deviance + _deviance_shift(graph, plan, state) if plan.rewrites else deviance
 
     def _part_of_recorded(self, name: str, draws: FloatArray) -> Part:
         # JAGS reports a scalar as a vector of one, so the model's subscripts decide.
         is_scalar = draws.shape[2:] == (1,) and (name, 0) not in self.model.axes.neighbours
         return part_of(self.model, name, self.requests[name], () if is_scalar else draws.shape[2:])
 
-    def _computed(self, sample: Sample, names: list[str], rng: Generator) -> Values:
+    def _computed(
+        self, sample: Sample, names: list[str], rng: Generator | None, progress: bool | None
+    ) -> Values:
         cells = {name: self.parts[name].cells for name in names}
         ready = {
             name: sample.variables[name].draws
@@ -135,13 +190,20 @@ class Keeping:
         }
         rest = [name for name in names if name not in ready]
 
-        def kept_cells(values: Values, _: int) -> Values:
+        if not rest:
+            return ready
+        if rng is None:
+            return ready | {name: _sampled_part(sample, name)[..., cells[name]] for name in rest}
+
+        def kept_cells(values: Values, n_draws: int) -> Values:
+            bar.update(n_draws)
             return {
                 name: values[name] if self.parts[name].is_whole else values[name][:, cells[name]]
                 for name in rest
             }
 
-        computed = sample.gather(rest, kept_cells, rng) if rest else {}
+        with new_bar(progress, len(sample), "Computing") as bar:
+            computed = sample.gather(rest, kept_cells, rng)
         for name, draws in computed.items():
             self._warn_if_undefined(name, cells[name], draws, sample.graph)
         return ready | computed
@@ -161,10 +223,21 @@ class Keeping:
                 return
 
 
-def _deviance(sample: Sample) -> FloatArray:
+def _sampled_part(sample: Sample, name: str) -> FloatArray:
+    """A variable's data and parameters as (chain, draw, cell), with NaN for its other cells."""
+    draws = np.tile(sample.graph.known[name], (sample.n_chains, len(sample.draws), 1))
+    if found := sample.variables.get(name):
+        draws[..., found.cells] = found.draws
+    return draws
+
+
+def _computed_deviance(sample: Sample) -> FloatArray:
     graph = sample.graph
     batches = graph.batches(len(sample), inputs_to(graph.observed))
-    return -2 * np.concatenate([graph.log_likelihood(sample.values(rows)) for rows in batches])
+    deviance = np.empty(len(sample))
+    for rows in batches:
+        deviance[rows] = -2 * graph.log_likelihood(sample.values(rows))
+    return deviance
 
 
 def _deviance_shift(graph: Graph, plan: Plan, state: State) -> float:

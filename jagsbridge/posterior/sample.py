@@ -82,7 +82,11 @@ def sample_of(record: Record, graph: Graph) -> Sample:
     variables = dict(record.hidden)
     for name in {block.name for block in graph.latent} & record.requests.keys():
         draws = flat(posterior.variables[public_name(name)].values)[:, ::every]
-        is_whole = draws.shape[2] == graph.known[name].shape[1]
-        if is_whole and not np.isnan(draws[0, 0][graph.marks(graph.latent)[name]]).any():
+        if draws.shape[2] < graph.known[name].shape[1]:
+            continue
+        if not np.isnan(draws[0][:, graph.marks(graph.latent)[name]]).any():
             variables[name] = Hidden(np.arange(draws.shape[2]), draws)
+        elif name in graph.parameter_cells and name not in variables:
+            # Ctrl-C came before its other cells were drawn.
+            variables[name] = Hidden(cells := graph.parameter_cells[name], draws[..., cells])
     return Sample(graph, posterior.sizes["chain"], range(0, record.n_draws, every), variables)

@@ -63,7 +63,8 @@ def node_names(array: xr.DataArray) -> list[str]:
 def select(posterior: xr.Dataset, var_names: str | Sequence[str] | None = None) -> Nodes:
     """The nodes that `var_names` lists, as whole variables or singly, in its order; by default all.
 
-    Cells that are NaN in every draw, as the undefined cells of ragged arrays are, are left out.
+    Cells that are NaN in every draw, as the undefined cells of ragged arrays are, are left out. A
+    variable that is NaN throughout is not, since that is news.
     """
     known = [str(name) for name in posterior.data_vars]
     wanted = known if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
@@ -82,6 +83,8 @@ def select(posterior: xr.Dataset, var_names: str | Sequence[str] | None = None) 
             arrays[variable] = values.values
             all_names[variable] = _names(variable, values, indexes)
             defined[variable] = _defined_cells(arrays[variable])
+            if not len(defined[variable]):
+                defined[variable] = np.arange(len(all_names[variable]))
         if request == variable:
             requests.append((variable, defined[variable]))
             continue

@@ -23,10 +23,10 @@ def coin():
 def job():
     """Makes a job for the engine alone, which no check or rewrite sees."""
 
-    def make(code, data, names, n_draws=200, n_burnin=0, n_thin=1, n_adapt=None, modules=(), avoided=()):
+    def make(code, data, names, n_draws=200, n_burnin=0, n_thin=1, n_adapt=None, modules=(), factories=None):
         arrays = {name: np.array(value, dtype=float) for name, value in data.items()}
         monitors = tuple(map(Monitor, names))
-        return Job(code, arrays, modules, avoided, monitors, n_adapt, n_burnin, n_draws, n_thin)
+        return Job(code, arrays, modules, factories, monitors, n_adapt, n_burnin, n_draws, n_thin)
 
     return make
 

@@ -95,9 +95,9 @@ def test_modules_and_samplers_do_not_leak_into_the_next_job(job, start):
     assert "Unknown distribution" in chain.run_whole(job(code, {}, ["y"]), start).failure.message
 
     line = "model { a ~ dnorm(0, 1); b ~ dnorm(0, 1); y ~ dnorm(a + b, 1) }"
-    avoided = ("glm::Generic", "glm::Holmes-Held")
+    allowed = ("bugs::Conjugate", "base::Slice")
     samplers = [
-        list(started(job(line, {"y": 1}, [], avoided=names), start).samplers()) for names in (avoided, ())
+        list(started(job(line, {"y": 1}, [], factories=names), start).samplers()) for names in (allowed, None)
     ]
     assert samplers == [["bugs::ConjugateNormal"], ["glm::Generic"]]
 

@@ -103,12 +103,14 @@ def test_a_failed_start_leaves_the_folder_free(coin, tmp_path):
     assert not jb.jags(**coin, checkpoint=tmp_path).cut_short
 
 
-def test_a_run_that_fell_back_on_the_written_model_resumes(coin, tmp_path, monkeypatch):
+def test_a_run_that_fell_back_on_the_written_model_resumes(coin, tmp_path, monkeypatch, setbacks):
     broken, _ = parse(read_source(None, "model { y ~ dnorm(absent, 1) }"))
     monkeypatch.setattr(
-        sampling, "optimized", lambda plan, *_: replace(plan, program=broken, graph=replace(plan.graph))
+        sampling, "optimized", lambda plan, *_: replace(plan, program=broken, rewrites=("Broke it.",))
     )
     assert same(jb.jags(**coin, checkpoint=tmp_path), jb.jags(**coin, checkpoint=tmp_path))
+    [only] = setbacks()
+    assert "could not start the rewritten model" in only
 
 
 def test_killed_runs_resume_to_the_right_posterior_with_every_draw(coin, script, tmp_path, until):

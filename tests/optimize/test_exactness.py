@@ -64,7 +64,7 @@ def test_an_overdispersed_binomial_regression_is_unbiased(trials, optimize):
 
     assert_matches(fit, ["a", "b"], *moments(log_density, around(fit, "a"), around(fit, "b")))
     if not optimize:
-        assert ("glm::Generic" in fit.explain()) == (trials == 19)
+        assert ("glm::Generic:" in fit.explain()) == (trials == 19)
 
 
 def test_separated_data_keep_the_far_tail_of_a_vague_prior():

@@ -95,7 +95,9 @@ def test_the_posterior_does_not_depend_on_optimize(seed):
         )
         for choice in (True, False)
     )
-    assert "a rewrite was tried" not in fast.explain()
+    # Every case has nodes to leave out, and all but the smallest have more to gain.
+    rewrites = fast.explain().partition("Rewrites:\n")[2].partition("BUGS code")[0].splitlines()
+    assert "none" not in rewrites[0]
     one, other = fast.summary(), plain.summary()
     error = other["sd"] * np.sqrt(1 / one["ess_bulk"] + 1 / other["ess_bulk"])
     assert ((one["mean"] - other["mean"]).abs() < 5 * error).all()

@@ -1,14 +1,10 @@
 """Which rewrites apply, and that users see only their own model."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.special import expit
 
 import jagsbridge as jb
-from jagsbridge import optimize
-from jagsbridge.optimize import strategy
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 
@@ -156,6 +152,7 @@ def test_states_that_the_data_settle_are_fixed_and_stay_out_of_the_deviance():
 
 def test_a_model_whose_every_state_is_settled_still_fits():
     fit = jb.jags({"y": 1}, "z", model_code="model { z ~ dbern(0.3); y ~ dbern(0.5 * z) }", seed=1)
+    assert "Fixed the 1 states of z" in fit.explain()
     np.testing.assert_allclose(fit.summary()["mean"], [1, 2 * np.log(2)])
 
 
@@ -183,14 +180,3 @@ def test_names_that_the_rewrites_like_may_be_the_users_own():
     fit = fit_of("y[i] ~ dnorm(k + whitened * x[i], y.qr)", "whitened", rest)
     assert "Whitened" in fit.explain()
     assert fit.summary().loc["whitened", "mean"] == pytest.approx(np.linalg.lstsq(X, Y)[0][1], abs=0.001)
-
-
-def test_a_wrong_rewrite_is_caught_and_the_model_runs_as_written(monkeypatch):
-    def careless(original, chosen, rng):
-        known = original.graph.known | {"y": original.graph.known["y"] + 0.01}
-        return strategy.rewritten(replace(original, graph=replace(original.graph, known=known)), chosen, rng)
-
-    monkeypatch.setattr(optimize, "rewritten", careless)
-    text = fit_of("y[i] ~ dnorm(b[1] + b[2] * x[i], tau)").explain()
-    assert "could not be shown to be exact" in text
-    assert "y[i] ~ dnorm(b[1] + b[2] * x[i], tau)" in text

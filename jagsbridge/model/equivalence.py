@@ -1,0 +1,86 @@
+"""Whether two models have one posterior, judged by their densities at some points."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.model.graph import Graph
+
+# An error this small in a log density is far below what any run could show.
+_NEGLIGIBLE = 1e-5
+# Of a sum of many terms.
+_RELATIVE_ERROR = 1e-10
+# A density that is this far below the best on the log scale underflows, so it may as well be 0.
+_UNDERFLOW = 700
+# Out there, a probability or a mean may have only a few digits left.
+_REMOTE_ERROR = 1e-4
+_ROUNDING_TRIALS = 4
+_ROUNDING_MARGIN = 4
+
+
+def translated(point: Values, rewritten: Graph, original: Graph) -> Values:
+    """The original's parameters at a point of the rewritten model, with any constant cells put back."""
+    values = rewritten.complete(point, original.parameter_cells)
+    return {name: np.fmax(values[name], original.known[name]) for name in original.parameter_cells}
+
+
+def rounding_error(graph: Graph, compute: Callable[[Graph], FloatArray]) -> FloatArray:
+    """How far rounding alone can move a result, found by computing it again with random rounding errors.
+
+    So a tolerance needs no knowledge of the data's units, nor of what cancels.
+    """
+    exact, rounded = compute(graph), replace(graph, rounding=np.random.default_rng(0))
+    error = np.zeros(exact.shape)
+    for _ in range(_ROUNDING_TRIALS):
+        other = compute(rounded)
+        with np.errstate(all="ignore"):
+            change = np.nan_to_num(np.abs(other - exact), nan=np.inf, posinf=np.inf)
+        error = np.maximum(error, np.where(other == exact, 0, change))
+    return _ROUNDING_MARGIN * error
+
+
+def is_constant(differences: FloatArray, tolerances: FloatArray) -> bool:
+    """Whether one number lies within the tolerance of every difference."""
+    lowest, highest = differences - tolerances, differences + tolerances
+    return bool(lowest.max(initial=-np.inf) <= highest.min(initial=np.inf))
+
+
+def discrepancy(original: Graph, rewritten: Graph, point: Values, keeps_deviance: bool) -> str:
+    """How the models differ at the rewritten one's points; empty if they do not.
+
+    They must rule out the same points, and elsewhere their log densities must differ by one constant. With
+    `keeps_deviance`, that holds for the likelihood and the prior separately.
+    """
+    back = translated(point, rewritten, original)
+    before, after = np.broadcast_arrays(original.log_densities(back), rewritten.log_densities(point))
+    if not _discrepancy(before, after, np.zeros(before.shape), keeps_deviance):
+        return ""
+    errors = rounding_error(original, lambda graph: graph.log_densities(back))
+    errors = errors + rounding_error(rewritten, lambda graph: graph.log_densities(point))
+    return _discrepancy(before, after, errors, keeps_deviance)
+
+
+def _discrepancy(before: FloatArray, after: FloatArray, errors: FloatArray, keeps_deviance: bool) -> str:
+    """Each array holds the log-likelihood and the log prior, as (2, points)."""
+    totals = np.array([before.sum(axis=0), after.sum(axis=0)])
+    is_possible, is_telling = np.isfinite(totals), np.isfinite(errors).all(axis=0)
+    # Far out, either form of a likelihood may overflow first.
+    is_remote = (totals <= totals.max(axis=1, keepdims=True) - _UNDERFLOW).all(axis=0)
+    is_overflow = is_remote & np.isfinite(before[1]) & np.isfinite(after[1])
+    if ((is_possible[0] != is_possible[1]) & is_telling & ~is_overflow).any():
+        return "one allows values that the other rules out"
+    used = is_possible.all(axis=0) & is_telling
+    before, after, errors = before[:, used], after[:, used], errors[:, used]
+    differences = before - after
+    relative = np.where(is_remote[used], _REMOTE_ERROR, _RELATIVE_ERROR)
+    tolerances = _NEGLIGIBLE + relative * (np.abs(before) + np.abs(after)) + errors
+    if not keeps_deviance:
+        return (
+            "" if is_constant(differences.sum(axis=0), tolerances.sum(axis=0)) else "their densities differ"
+        )
+    for part, label in enumerate(("likelihoods", "priors")):
+        if not is_constant(differences[part], tolerances[part]):
+            return f"their {label} differ"
+    return ""

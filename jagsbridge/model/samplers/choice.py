@@ -1,0 +1,223 @@
+"""From the table to one model: the nodes that a flaw concerns are kept from that sampler, or refused."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jagsbridge.arrays import Values
+from jagsbridge.bugs.tree import Name, Program, random_relations
+from jagsbridge.errors import ModelError, listing
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph, marked_instances, select
+from jagsbridge.model.model import Model
+from jagsbridge.model.samplers.children import Children
+from jagsbridge.model.samplers.spelling import Spelling
+from jagsbridge.model.samplers.table import (
+    BINOMIAL_FACTORY,
+    BLOCK_FACTORY,
+    PRECISION_FLAW,
+    PRECISION_SAMPLERS,
+    SAMPLERS,
+    Flaw,
+    Sampler,
+)
+
+_FACTORIES = tuple(dict.fromkeys(sampler.factory for sampler in SAMPLERS))
+_DISTRUSTED = Flaw("an earlier run failed its audit")
+
+
+@dataclass(frozen=True, eq=False)
+class Script:
+    """A model as JAGS is told it, so that it can choose only exact samplers."""
+
+    program: Program
+    data: Values
+    # The sampler factories that are switched on.
+    factories: tuple[str, ...]
+    # A sentence for each sampler that was avoided.
+    avoided: tuple[str, ...]
+
+
+def script_for(
+    program: Program,
+    data: Values,
+    graph: Graph | None,
+    starts: Values | None,
+    *,
+    uses_blocks: bool,
+    is_general: bool,
+) -> Script:
+    """`is_general` leaves each node to a slice or Metropolis sampler if there is one for it."""
+    spelling = Spelling(program, data)
+    spelling.round_up_bounds(graph)
+    factories = [name for name in _FACTORIES if uses_blocks or name != BLOCK_FACTORY]
+    if graph is None:
+        avoided = _switch_off_by_text(program, factories, is_general)
+    else:
+        children = Children(replace(graph, anchors={}) if graph.anchors else graph, starts)
+        avoided = _avoid_flaws(children, factories, spelling, is_general)
+    return Script(spelling.program(), spelling.data, tuple(factories), tuple(avoided))
+
+
+def _flaws_of(sampler: Sampler, is_general: bool) -> tuple[Flaw, ...]:
+    """Those that another sampler can get round."""
+    if is_general and sampler.has_substitute:
+        return (_DISTRUSTED,)
+    return tuple(flaw for flaw in sampler.flaws if not flaw.restatement)
+
+
+def _candidates(sampler: Sampler, children: Children) -> list[Block]:
+    """The parameters for which JAGS may choose the sampler."""
+    blocks = [block for block in children.graph.parameters if sampler.prior(block.stochastic)]
+    if not blocks:
+        return []
+    disqualified = children.with_other_children(sampler.children)
+    masks = ((block, ~marked_instances(block, disqualified)) for block in blocks)
+    return [block.take(mask) for block, mask in masks if mask.any()]
+
+
+def _concerned(sampler: Sampler, flaw: Flaw, children: Children) -> list[Block]:
+    relations = (block.stochastic for block in children.graph.parameters)
+    if not any(sampler.prior(relation) and flaw.prior(relation) for relation in relations):
+        return []
+    blocks = [block for block in _candidates(sampler, children) if flaw.prior(block.stochastic)]
+    return select(blocks, flaw.cells(children)) if flaw.cells and blocks else blocks
+
+
+def _sentence(sampler: str, blocks: list[Block], reason: str) -> str:
+    return f"{sampler} for {listing(list(dict.fromkeys(block.name for block in blocks)), 8)}: {reason}."
+
+
+def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, is_general: bool) -> list[str]:
+    """Switch off each factory that no node may use, and guard the nodes that may not use one of the rest."""
+    graph, avoided = children.graph, []
+    guarded: dict[str, list[Block]] = {}
+    for factory in list(factories):
+        samplers = [sampler for sampler in SAMPLERS if sampler.factory == factory]
+        concerned = []
+        for sampler in samplers:
+            for flaw in _flaws_of(sampler, is_general):
+                if blocks := _concerned(sampler, flaw, children):
+                    concerned += blocks
+                    avoided.append(_sentence(sampler.names[0], blocks, flaw.reason))
+        if not concerned:
+            continue
+        barred = graph.marks(concerned)
+        candidates = (block for sampler in samplers for block in _candidates(sampler, children))
+        if all(marked_instances(block, barred).all() for block in candidates):
+            factories.remove(factory)
+        else:
+            guarded[factory] = concerned
+    # A binomial guard leaves a node its quick binomial slicer, which the Bernoulli one rules out.
+    from_all = graph.marks(guarded.pop(BINOMIAL_FACTORY, []))
+    from_others = graph.marks(block for blocks in guarded.values() for block in blocks)
+    spelling.guard(graph, select(graph.parameters, from_all), "dbern")
+    spelling.guard(graph, select(graph.parameters, from_others), "dbin")
+    if BLOCK_FACTORY in factories:
+        avoided += _detach_precisions(children, spelling)
+    return avoided
+
+
+def _detach_precisions(children: Children, spelling: Spelling) -> Iterator[str]:
+    graph = children.graph
+    precisions = [block for block in graph.parameters if block.family in PRECISION_SAMPLERS]
+    [block_sampler] = (sampler for sampler in SAMPLERS if sampler.factory == BLOCK_FACTORY)
+    effects = _candidates(block_sampler, children) if precisions else []
+    # One number makes no block.
+    if sum(block.target.size for block in effects) < 2:
+        return
+    for precision in precisions:
+        own = [block for block in effects if _reads_plainly(graph, block, precision)]
+        if not own:
+            continue
+        if precision.distribution.rank:
+            spelling.add_spare_effect(precision)
+        else:
+            spelling.multiply_precisions_by_one(own)
+        yield _sentence(PRECISION_SAMPLERS[precision.family], [precision], PRECISION_FLAW)
+
+
+def _reads_plainly(graph: Graph, effect: Block, precision: Block) -> bool:
+    """Whether the effect's precision is a bare name that may stand for that node."""
+    argument = effect.stochastic.arguments[1]
+    if not isinstance(argument, Name) or argument not in effect.cells:
+        return False
+    read = graph.marks()
+    read[argument.text][effect.cells[argument]] = True
+    return bool(marked_instances(precision, graph.through_formulas(read)).any())
+
+
+def _switch_off_by_text(program: Program, factories: list[str], is_general: bool) -> list[str]:
+    """With no graph, nothing is known of a node but its prior, so a factory that may be flawed goes."""
+    relations, avoided = random_relations(program.model), []
+    for factory in list(factories):
+        samplers = [sampler for sampler in SAMPLERS if sampler.factory == factory]
+        used = [sampler for sampler in samplers if any(map(sampler.prior, relations))]
+        is_needed = any(not sampler.has_substitute for sampler in used)
+        for sampler in used:
+            is_flawed = any(
+                (flaw.cells is None or not is_needed)
+                and any(sampler.prior(relation) and flaw.prior(relation) for relation in relations)
+                for flaw in _flaws_of(sampler, is_general and not is_needed)
+            )
+            if is_flawed and factory in factories:
+                factories.remove(factory)
+                avoided.append(f"{factory}: only JAGS can evaluate this model, so it may not be exact here.")
+    return avoided
+
+
+def blocks_are_exact(graph: Graph) -> bool:
+    """Whether every node that the glm module's block sampler could take may have it."""
+    children = Children(graph)
+    return not any(
+        _concerned(sampler, flaw, children)
+        for sampler in SAMPLERS
+        if sampler.factory == BLOCK_FACTORY
+        for flaw in sampler.flaws
+    )
+
+
+def check_exactness(model: Model) -> None:
+    """Refuse a model with a node for which JAGS has no exact sampler."""
+    if model.graph is None:
+        return
+    children = Children(model.graph)
+    for sampler in SAMPLERS:
+        for flaw in sampler.flaws:
+            if flaw.restatement and (blocks := _concerned(sampler, flaw, children)):
+                raise ModelError(
+                    f"{model.at(blocks[0])}: JAGS would get the posterior of `{blocks[0].name}` wrong, since "
+                    f"{flaw.reason}. {flaw.restatement}"
+                )
+
+
+def unlisted_samplers(chosen: Mapping[str, Mapping[str, int]]) -> list[str]:
+    """Those of JAGS's choices that the table does not allow."""
+    allowed = {name for sampler in SAMPLERS for name in sampler.names}
+    return [f"{name} for {listing(list(nodes))}" for name, nodes in chosen.items() if name not in allowed]
+
+
+def stuck_terms(graph: Graph, chosen: Mapping[str, Mapping[str, int]]) -> list[Block]:
+    """The terms of observed totals that JAGS chose to move one at a time, which the total forbids.
+
+    Whether its samplers for totals take a node depends on the order of compiling, so JAGS is asked.
+    """
+    totals = [family for family in ("dsum", "sum") if any(b.family == family for b in graph.observed)]
+    joint = [
+        chosen.get(name, {})
+        for sampler in SAMPLERS
+        if sampler.factory in ("bugs::DSum", "bugs::Sum")
+        for name in sampler.names
+    ]
+    tied = graph.marks()
+    for family in totals:
+        for name, flags in Children(graph).tied_terms(family).items():
+            tied[name] |= flags
+    terms = select(graph.parameters, tied) if totals else []
+    return [
+        block
+        for block in terms
+        if np.sum([other.size for other in terms if other.name == block.name])
+        > np.sum([nodes.get(block.name, 0) for nodes in joint])
+    ]

@@ -1,0 +1,134 @@
+"""Other ways to write a model, which change what JAGS does with it and leave its posterior and deviance."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import (
+    Expression,
+    Loop,
+    Name,
+    Number,
+    Program,
+    Relation,
+    Statement,
+    Stochastic,
+    call,
+    map_names,
+    map_numbers,
+    map_relations,
+    map_statement,
+    relations_in,
+    unused_name,
+    variables_in,
+)
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph
+from jagsbridge.model.vocabulary import DISTRIBUTIONS
+
+# JAGS takes numbers in the text that lie within 3.6e-15 of each other for the same number.
+_TINY = 1e-12
+
+
+class Spelling:
+    def __init__(self, program: Program, data: Values) -> None:
+        self.data = dict(data)
+        self._program = program
+        self._changed: dict[Relation, Relation] = {}
+        self._added: list[Statement] = []
+        self._taken: set[str] = set()
+
+    def program(self) -> Program:
+        statements = map_relations(self._program.model, lambda found: self._changed.get(found, found))
+        statements = tuple(map_statement(found, _as_quotient, map_numbers) for found in statements)
+        return replace(self._program, model=(*statements, *self._added))
+
+    def round_up_bounds(self, graph: Graph | None) -> None:
+        """Round up each count's lower bound. JAGS subtracts 1 from it, which is right only if it is whole."""
+        for relation, _ in relations_in(self._program.model):
+            if not isinstance(relation, Stochastic) or (lower := relation.lower) is None:
+                continue
+            distribution = DISTRIBUTIONS.get(relation.distribution)
+            if distribution and distribution.discrete and not _has_whole_lower_bound(relation, graph):
+                whole = call("trunc", lower)
+                self._changed[relation] = replace(relation, lower=call("+", whole, call(">", lower, whole)))
+
+    def guard(self, graph: Graph, blocks: Iterable[Block], distribution: str) -> None:
+        """Give each node a child that is always 1, through a formula that no specialised sampler takes."""
+        for block in blocks:
+            counter = self._counter()
+            shape = graph.shapes[block.name]
+            positions = np.unravel_index(block.target[:, 0], shape) if shape else ()
+            node = Name(
+                block.name, tuple(self._column(f"{block.name}.at", at + 1, counter) for at in positions)
+            )
+            trials = (Number(1),) if distribution == "dbin" else ()
+            one = self._column(f"{block.name}.guard", np.ones(block.size), counter)
+            self._repeat(block, counter, Stochastic(one, distribution, (call("==", node, node), *trials)))
+
+    def multiply_precisions_by_one(self, effects: Iterable[Block]) -> None:
+        """The block sampler looks after a precision only if its effects name it directly."""
+        for block in effects:
+            mean, precision = block.stochastic.arguments
+            hidden = call("*", precision, Number(1))
+            self._changed[block.relation] = replace(block.stochastic, arguments=(mean, hidden))
+
+    def add_spare_effect(self, precision: Block) -> None:
+        """The block sampler looks after a precision matrix only if all its effects are in one block.
+
+        The other sampler for a scaled Wishart takes no formula either, so it gets an effect that no data
+        inform. That needs a child in order to count, and N(0 | 0, 2 pi) has the density 1.
+        """
+        counter, name = self._counter(), precision.name
+        positions = {key: self._column(f"{key}.at", at, counter) for key, at in precision.counters.items()}
+        matrix = map_names(precision.relation.target, lambda found: positions.get(found.text, found))
+        length = math.isqrt(precision.target.shape[1])
+        spare = self._fresh(f"{name}.spare")
+        self._repeat(
+            precision,
+            counter,
+            Stochastic(
+                Name(spare, (counter, call(":", Number(1), Number(length)))),
+                "dmnorm",
+                (call("rep", Number(0), Number(length)), matrix),
+            ),
+            Stochastic(
+                self._column(f"{name}.zero", np.zeros(precision.size), counter),
+                "dnorm",
+                (call("*", Number(0), Name(spare, (counter, Number(1)))), Number(2 * math.pi)),
+            ),
+        )
+
+    def _fresh(self, hint: str) -> str:
+        if not self._taken:
+            counters = {loop.counter for _, loops in relations_in(self._program.model) for loop in loops}
+            self._taken = variables_in(self._program) | counters
+        self._taken.add(name := unused_name(hint, self._taken))
+        return name
+
+    def _counter(self) -> Name:
+        return Name(self._fresh("k"))
+
+    def _column(self, hint: str, values: FloatArray | IntArray, counter: Name) -> Name:
+        self.data[name := self._fresh(hint)] = np.array(values, dtype=float)
+        return Name(name, (counter,))
+
+    def _repeat(self, block: Block, counter: Name, *relations: Stochastic) -> None:
+        line = block.relation.line
+        body = tuple(replace(relation, line=line) for relation in relations)
+        self._added.append(Loop(counter.text, call(":", Number(1), Number(block.size)), body, line))
+
+
+def _has_whole_lower_bound(relation: Stochastic, graph: Graph | None) -> bool:
+    if graph is None:
+        return isinstance(relation.lower, Number) and relation.lower.value % 1 == 0
+    bounds = (graph.scope(block).parameters()[1] for block in graph.blocks if block.relation == relation)
+    return all(bound is not None and np.array_equal(bound, np.rint(bound)) for bound in bounds)
+
+
+def _as_quotient(number: Number) -> Expression:
+    is_tiny = 0 < abs(number.value) < _TINY and math.isfinite(1 / number.value)
+    return call("/", Number(1), Number(1 / number.value)) if is_tiny else number

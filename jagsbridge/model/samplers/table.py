@@ -1,0 +1,309 @@
+"""Every sampler that JAGS 4.3.2 can choose, with the conditions under which it is exact.
+
+The conditions come from the samplers' source, in the modules `basemod`, `bugs`, `glm` and `mix`.
+A factory that is not listed stays off. `python -m benchmarks.sweep` checks the table against exact answers.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from jagsbridge.arrays import BoolArray, FloatArray
+from jagsbridge.bugs.tree import Stochastic, names_in
+from jagsbridge.model.evaluate import Scope, family
+from jagsbridge.model.graph import Marks, select
+from jagsbridge.model.samplers.children import Children, Test
+from jagsbridge.model.vocabulary import DISTRIBUTIONS
+
+type PriorTest = Callable[[Stochastic], bool]
+
+BLOCK_FACTORY = "glm::Generic"
+BINOMIAL_FACTORY = "bugs::BinomSlice"
+# Up to here glm::Generic draws Pólya-gamma variables, which is exact.
+MOST_EXACT_TRIALS = 19
+NORMALS = ("dnorm", "dmnorm")
+# glm::Generic makes these for the precisions of the effects in its block, so they have no switch.
+PRECISION_SAMPLERS = {
+    "dgamma": "glm::REGamma2",
+    "dscaled.gamma": "glm::REScaledGamma2",
+    "dscaled.wishart": "glm::REScaledWishart2",
+}
+PRECISION_FLAW = "it moves a precision without rescaling its effects"
+
+
+def _any(_: object) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """A case in which a sampler is not exact."""
+
+    reason: str
+    # It concerns the nodes with such a prior, and of those only the cells that this finds, if given.
+    prior: PriorTest = _any
+    cells: Callable[[Children], Marks] | None = None
+    # Where no other sampler can stand in: how to write the model instead.
+    restatement: str = ""
+
+
+@dataclass(frozen=True)
+class Sampler:
+    # As JAGS reports them. The first is the one that `explain()` names.
+    names: tuple[str, ...]
+    factory: str
+    # JAGS chooses it only for a node with such a prior, all of whose children pass this test.
+    prior: PriorTest = _any
+    children: Test = _any
+    flaws: tuple[Flaw, ...] = ()
+    # A slice or Metropolis sampler, which needs nothing but the density, can take its nodes instead.
+    has_substitute: bool = True
+
+
+def _prior(*families: str) -> PriorTest:
+    return lambda relation: family(relation) in families
+
+
+def _is_truncated(relation: Stochastic) -> bool:
+    return bool(relation.lower or relation.upper)
+
+
+def _is_continuous_scalar(relation: Stochastic) -> bool:
+    distribution = DISTRIBUTIONS.get(relation.distribution)
+    return distribution is None or not (distribution.discrete or distribution.rank)
+
+
+def _untruncated(*families: str) -> Test:
+    return lambda child: child.block.family in families and not _is_truncated(child.block.stochastic)
+
+
+def _parent_of(test: Test) -> Callable[[Children], Marks]:
+    return lambda children: children.parents_of(test)
+
+
+def _trials(child: Scope) -> FloatArray:
+    """A binomial's, which are NaN if they are latent; 1 for any other node."""
+    is_binomial = child.block.family == "dbin"
+    return child.value(child.block.stochastic.arguments[1])[0] if is_binomial else np.ones(1)
+
+
+def _is_binomial_of_known_trials(child: Scope) -> BoolArray | bool:
+    return child.block.family == "dbin" and ~np.isnan(_trials(child))
+
+
+def _unchecked_probabilities(children: Children) -> Marks:
+    def is_unchecked(child: Scope) -> BoolArray | bool:
+        block = child.block
+        if block.family != "dbin" or children.is_probability(block, block.stochastic.arguments[0]):
+            return False
+        successes = child.outcome()[0]
+        return ~((successes > 0) & (successes < _trials(child)))
+
+    return children.parents_of(is_unchecked)
+
+
+def _with_unknown_parameters(children: Children) -> Marks:
+    graph = children.graph
+    return graph.marks(
+        block
+        for block in graph.parameters
+        if any(np.isnan(value).any() for value in graph.scope(block).parameters()[0])
+    )
+
+
+def _not_thinned_cell_by_cell(children: Children) -> Marks:
+    """The parents of binomials whose trials are not one cell that no other binomial has."""
+    graph = children.graph
+    uses = {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}
+    odd = []
+    for block in children.where(lambda child: np.isnan(_trials(child))):
+        form = children.linear.predictor(block, block.stochastic.arguments[1])
+        if form is None:
+            odd.append(block)
+            continue
+        is_cell = (form.offset == 0) & (sum(term.weights != 0 for term in form.terms) == 1)
+        if not is_cell.all():
+            odd.append(block.take(~is_cell))
+        for term in form.terms:
+            np.add.at(uses[term.name], term.cells, np.abs(term.weights))
+    return {name: flags | (uses[name] > 1) for name, flags in graph.parents(odd).items()}
+
+
+def _entangled_terms(children: Children) -> Marks:
+    """The terms of a `sum` that are parents of one another, or of a node that is not discrete as they are."""
+    graph, tied = children.graph, children.tied_terms("sum")
+    terms = select(graph.parameters, tied)
+    entangled = graph.parents(terms)
+    for block in terms:
+        is_discrete = block.distribution.discrete
+        unlike = (
+            child
+            for child in children.blocks
+            if child.family != "sum" and child.distribution.discrete != is_discrete
+        )
+        entangled[block.name][block.target] |= graph.parents(unlike)[block.name][block.target]
+    return {name: flags & entangled[name] for name, flags in tied.items()}
+
+
+def _degrees_of_scaled_wisharts(children: Children) -> Marks:
+    graph, roots = children.graph, children.graph.marks()
+    for block in children.blocks:
+        if block.family == "dscaled.wishart":
+            degrees = names_in(block.stochastic.arguments[1])
+            for reference, cells in block.reads:
+                roots[reference.text][cells] |= reference.text in degrees
+    return graph.through_formulas(roots)
+
+
+_LOST_SLOPE = Flaw(
+    "it finds a slope by adding 1, which rounding swallows at this scale",
+    cells=lambda children: children.with_lost_slopes,
+)
+_ROUNDED_TAIL = Flaw("it truncates by a distribution function that rounds to 1 in a tail", _is_truncated)
+_WRONG_WISHART_CONSTANT = Flaw(
+    "its density for dscaled.wishart is wrong as a function of the degrees of freedom",
+    cells=_degrees_of_scaled_wisharts,
+    restatement="Give the degrees of freedom a fixed value, such as 2.",
+)
+
+SAMPLERS = (
+    Sampler(
+        ("base::RealSlicer", "base::DiscreteSlicer", "base::MSlicer"),
+        "base::Slice",
+        flaws=(_WRONG_WISHART_CONSTANT,),
+        has_substitute=False,
+    ),
+    Sampler(("base::Finite",), "base::Finite", has_substitute=False),
+    Sampler(("bugs::MNormalMetropolis",), "bugs::MNormal", _prior("dmnorm"), has_substitute=False),
+    Sampler(("bugs::DirichletMetropolis",), "bugs::Dirichlet", _prior("ddirch"), has_substitute=False),
+    Sampler(("bugs::RW1",), "bugs::RW1", _prior("drw1"), has_substitute=False),
+    Sampler(("bugs::RealDSum", "bugs::DiscreteDSum", "bugs::DMultiDSum"), "bugs::DSum", has_substitute=False),
+    Sampler(
+        ("bugs::Sum",),
+        "bugs::Sum",
+        flaws=(
+            Flaw(
+                "its sampler for the terms of `~ sum()` fails when they depend on one another, or have a "
+                "child that is not discrete, or not continuous, as they are",
+                cells=_entangled_terms,
+                restatement="List the terms in `dsum`, as in `total ~ dsum(x[1], x[2], x[3])`.",
+            ),
+        ),
+        has_substitute=False,
+    ),
+    Sampler(
+        ("bugs::BinomSlicer",),
+        BINOMIAL_FACTORY,
+        _is_continuous_scalar,
+        _is_binomial_of_known_trials,
+        (
+            Flaw(
+                "it ignores the truncation of a binomial",
+                cells=_parent_of(lambda child: _is_truncated(child.block.stochastic)),
+            ),
+            Flaw(
+                "it lets a probability leave 0..1 when all trials end alike", cells=_unchecked_probabilities
+            ),
+        ),
+    ),
+    Sampler(
+        ("bugs::Censored",),
+        "bugs::Censored",
+        _is_continuous_scalar,
+        _untruncated("dinterval"),
+        (Flaw("this quantile function is wrong far in a tail", _prior("ddexp", "dnt", "dnchisqr", "df")),),
+    ),
+    Sampler(
+        ("bugs::ConjugateBeta",),
+        "bugs::Conjugate",
+        _prior("dbeta", "dunif"),
+        _untruncated("dbern", "dbin", "dnegbin"),
+        (_ROUNDED_TAIL,),
+    ),
+    Sampler(
+        ("bugs::ConjugateGamma",),
+        "bugs::Conjugate",
+        _prior("dgamma", "dexp"),
+        _untruncated("dexp", "dpois", "dgamma", "dnorm", "ddexp", "dweib", "dlnorm"),
+        (_ROUNDED_TAIL, _LOST_SLOPE),
+    ),
+    Sampler(
+        ("bugs::ConjugateNormal", "bugs::ConjugateMNormal"),
+        "bugs::Conjugate",
+        _prior(*NORMALS, "dexp"),
+        _untruncated(*NORMALS),
+        (
+            Flaw(
+                "it ignores the truncation of an exponential prior",
+                lambda relation: family(relation) == "dexp" and _is_truncated(relation),
+            ),
+            _LOST_SLOPE,
+        ),
+    ),
+    Sampler(
+        ("bugs::ConjugateDirichlet",), "bugs::Conjugate", _prior("ddirch"), _untruncated("dcat", "dmulti")
+    ),
+    Sampler(
+        ("bugs::ConjugateWishart",),
+        "bugs::Conjugate",
+        _prior("dwish"),
+        _untruncated("dmnorm"),
+        has_substitute=False,
+    ),
+    Sampler(
+        ("bugs::ShiftedCount",),
+        "bugs::Conjugate",
+        _prior("dpois", "dbin", "dnegbin"),
+        _untruncated("dbin"),
+        (Flaw("it takes the wrong size for a negative binomial", _prior("dnegbin")),),
+    ),
+    Sampler(
+        ("bugs::ShiftedMultiNomial",),
+        "bugs::Conjugate",
+        _prior("dmulti"),
+        _untruncated("dbin"),
+        (
+            Flaw(
+                "its sampler for a latent multinomial is right only if each cell is the number of trials "
+                "of one binomial at most",
+                _prior("dmulti"),
+                _not_thinned_cell_by_cell,
+                "Draw the cells in turn, as in `N[1] ~ dbin(p[1], total)`, "
+                "`N[2] ~ dbin(p[2] / (1 - p[1]), total - N[1])` and `N[3] <- total - N[1] - N[2]`.",
+            ),
+        ),
+        has_substitute=False,
+    ),
+    Sampler(
+        ("glm::Generic", "glm::Generic-Gibbs"),
+        BLOCK_FACTORY,
+        _prior(*NORMALS),
+        _untruncated(*NORMALS, "dbern", "dbin", "dpois", "dlogis", "dordered.logit", "dordered.probit"),
+        (
+            Flaw("it approximates Poisson outcomes", cells=_parent_of(_untruncated("dpois"))),
+            Flaw(
+                f"it approximates binomials whose trials are latent, or more than {MOST_EXACT_TRIALS}",
+                cells=_parent_of(lambda child: ~(_trials(child) <= MOST_EXACT_TRIALS)),
+            ),
+            Flaw(
+                "it gives NaN for a binomial of 0 trials", cells=_parent_of(lambda child: _trials(child) == 0)
+            ),
+            Flaw("it takes the rate of dlogis for a precision", cells=_parent_of(_untruncated("dlogis"))),
+            Flaw("it approximates dordered.logit", cells=_parent_of(_untruncated("dordered.logit"))),
+            _LOST_SLOPE,
+        ),
+    ),
+    # glm::Holmes-Held is left out: it approximates logit outcomes, and glm::Generic takes all its nodes.
+    Sampler(
+        ("glm::ScaledGamma",),
+        "glm::ScaledGamma",
+        _prior("dscaled.gamma"),
+        _untruncated("dnorm"),
+        (Flaw("its auxiliary variable goes stale when the prior changes", cells=_with_unknown_parameters),),
+    ),
+    Sampler(("glm::ScaledWishart",), "glm::ScaledWishart", _prior("dscaled.wishart"), has_substitute=False),
+    Sampler(("mix::DirichletCat",), "mix::DirichletCat", _prior("ddirch"), _untruncated("dcat")),
+    Sampler(("mix::NormMix",), "mix::TemperedMix"),
+    # mix::LDA is left out: it draws topics with their probabilities summed out, and leaves those stale.
+)

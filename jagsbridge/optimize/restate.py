@@ -1,0 +1,37 @@
+"""Write a regression row by row in the sampled nodes, so that what has cancelled is not computed."""
+
+import numpy as np
+
+from jagsbridge.bugs.tree import Stochastic, call
+from jagsbridge.model.linear import Linear
+from jagsbridge.model.regression import Regression, regression_of
+from jagsbridge.optimize.draft import TINY, Draft, Version, compact
+
+
+def restate_predictors(version: Version) -> Version:
+    draft, linear = Draft(version), Linear(version.graph)
+    for block in version.graph.observed:
+        if regression := regression_of(linear, block):
+            restate(draft, regression)
+    return draft.finish()
+
+
+def has_tiny_weights(regression: Regression) -> bool:
+    """As written, JAGS would take its rows for one another."""
+    return any(0 < np.abs(term.weights).max() < TINY for term in regression.predictor.terms)
+
+
+def restate(draft: Draft, regression: Regression) -> None:
+    block, name, family = regression.block, regression.block.name, regression.family
+    predictor = draft.sum_of(compact(regression.predictor))
+    arguments = [call(regression.inverse_link, predictor) if regression.inverse_link else predictor]
+    if family == "dnorm":
+        arguments.append(draft.borrowed(block, block.stochastic.arguments[1]))
+    elif (regression.trials != 1).any():
+        arguments.append(draft.numbers(f"{name}.trials", regression.trials))
+    elif family == "dbin":
+        family = "dbern"
+    outcome = draft.column(f"{name}.rows", regression.outcome)
+    draft.add(block.size, Stochastic(outcome, family, tuple(arguments), line=block.relation.line))
+    draft.remove(block)
+    draft.notes.append(f"Wrote the linear predictor of {name} in the sampled nodes.")

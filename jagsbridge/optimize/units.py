@@ -1,0 +1,85 @@
+"""Keep JAGS indifferent to the units of the data.
+
+Its slice samplers begin with steps of 1, and its conjugate and block samplers find slopes by adding 1.
+So a parameter that is far wider than that is sampled in units of its own spread.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.bugs.tree import Deterministic, Expression, Name, call
+from jagsbridge.errors import listing
+from jagsbridge.model.evaluate import Block
+from jagsbridge.optimize.draft import Draft, Version
+from jagsbridge.optimize.locate import Location, axes_of
+
+# A slice sampler's step grows by about a million in a thousand iterations of tuning.
+_WIDEST = 1e5
+# From a start that suits units of 1, a chain takes too long to find anything narrower.
+_NARROWEST = 1e-10
+# For each parameter of a distribution, the power of the variable's unit that it has.
+_UNIT_POWERS = {
+    "dnorm": (1, -2),
+    "dt": (1, -2, 0),
+    "dlogis": (1, -1),
+    "ddexp": (1, -1),
+    "dunif": (1, 1),
+    "dgamma": (0, -1),
+    "dexp": (-1,),
+    "dpar": (0, 1),
+    "dscaled.gamma": (-0.5, 0),
+}
+
+
+def with_starts_at_scale(version: Version, location: Location, chosen: frozenset[str]) -> Version:
+    """Where the posterior is far from units of 1, the starts that were `chosen` for the user move to it."""
+    axes = list(axes_of(version.graph))
+    scales = [location.scales(name)[cells].mean() for name, cells in axes]
+    if not any(scale > _WIDEST or 0 < scale < _NARROWEST for scale in scales):
+        return version
+    scattered = location.scattered(max(map(len, version.point.values())))
+    return version.starting_at(version.point | {name: scattered[name] for name, _ in axes if name in chosen})
+
+
+def rescale(version: Version, location: Location) -> Version:
+    wide = []
+    for block in version.graph.parameters:
+        scales = location.scales(block.name)[block.target[:, 0]]
+        if block.family in _UNIT_POWERS and (is_wide := scales > _WIDEST).any():
+            # Multiplying by a power of 4 is exact, and so is its root.
+            wide.append((block.take(is_wide), 4 ** np.rint(np.log2(scales[is_wide]) / 2)))
+    if not wide:
+        return version
+    draft = Draft(version)
+    for block, units in wide:
+        _sample_in(draft, block, units)
+    names = list(dict.fromkeys(block.name for block, _ in wide))
+    draft.notes.append(f"Sampled {listing(names, 8)} in larger units.")
+    return draft.finish()
+
+
+def _sample_in(draft: Draft, block: Block, units: FloatArray) -> None:
+    """The node becomes its unit times a new node, whose prior is the old one in that unit."""
+    relation, name, cells = block.stochastic, draft.fresh(f"{block.name}.scaled"), block.target[:, 0]
+
+    def converted(expression: Expression, power: float) -> Expression:
+        borrowed = draft.borrowed(block, expression)
+        if not power:
+            return borrowed
+        return call("/" if power > 0 else "*", borrowed, draft.numbers(f"{name}.unit", units ** abs(power)))
+
+    scaled = Name(name, (draft.counter,))
+    prior = replace(
+        relation,
+        target=scaled,
+        arguments=tuple(map(converted, relation.arguments, _UNIT_POWERS[block.family])),
+        lower=relation.lower and converted(relation.lower, 1),
+        upper=relation.upper and converted(relation.upper, 1),
+        bounds_letter="T" if relation.lower or relation.upper else "",
+    )
+    value = call("*", scaled, draft.numbers(f"{name}.unit", units))
+    draft.remove(block)
+    draft.add(block.size, prior, Deterministic(draft.cell(block.name, cells), value, line=relation.line))
+    draft.new_parameters[name] = lambda point: point[block.name][:, cells] / units

@@ -1,0 +1,258 @@
+"""Check what JAGS did against the evaluator, so that no run returns the draws of another model.
+
+At each chain's first draw, JAGS's values and deviance must be those of the plan that it was given. At the
+end, the draws must be finite and possible, and at a few of them the deviance must be the user's model's.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import Call, random_relations, walk
+from jagsbridge.engine.records import Chunk, Failure, Snapshot, State
+from jagsbridge.errors import listing
+from jagsbridge.model.distribution import per_instance
+from jagsbridge.model.equivalence import discrepancy, is_constant, rounding_error
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph, inputs_to, select
+from jagsbridge.model.model import Model
+from jagsbridge.model.plan import Plan
+from jagsbridge.model.samplers.choice import stuck_terms, unlisted_samplers
+from jagsbridge.posterior.keeping import Recorded
+
+# JAGS and SciPy compute some quantiles and tail areas to no more than this.
+_RELATIVE_ERROR, _TAIL_ERROR = 1e-5, 1e-12
+_ARITHMETIC = ("+", "-", "*", "/", "neg", "sum", "inprod", "%*%", "c")
+# A deviance is on the scale of a chi-square, where this much cannot show in the draws.
+_DEVIANCE_ERROR = 0.01
+# Of a long sum, and of the log factorials in the density of a large count.
+_SUM_ERROR, _COUNT_ERROR = 1e-9, 1e-13
+# As many draws are examined as make this many observations, within limits.
+_OBSERVATIONS, _FEWEST_DRAWS, _MOST_DRAWS = 200_000, 2, 12
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    model: Model
+    plan: Plan
+    # The variables that JAGS records, and so keeps up to date even if no data depend on them.
+    monitored: frozenset[str] = frozenset()
+    _snapshots: list[Snapshot] = field(default_factory=list)
+
+    def inspect(self, chunk: Chunk) -> Failure | None:
+        """Look at a chain's samplers and first draw as they come in, so that a bad run ends early."""
+        if failure := self.inspect_samplers(chunk):
+            return failure
+        if chunk.snapshot is None or self.plan.graph is None:
+            return None
+        self._snapshots.append(chunk.snapshot)
+        return _failure(self._check_snapshot(self.plan.graph, chunk.snapshot))
+
+    def conclude(self, recorded: Recorded, states: list[State]) -> Failure | None:
+        graph = self.model.graph
+        if graph is None:
+            return _failure(self._check_without_graph(recorded))
+        with np.errstate(all="ignore"):
+            finding = self._check_extremes(graph, recorded) or self._check_some_draws(graph, recorded)
+        if not finding and recorded.deviance is None:
+            finding = self._check_rewrites(graph, states)
+        return _failure(finding)
+
+    def inspect_samplers(self, chunk: Chunk) -> Failure | None:
+        if (setup := chunk.setup) is None:
+            return None
+        if unlisted := unlisted_samplers(setup.samplers):
+            return _failure(f"JAGS chose {unlisted[0]}, which is not known to be exact.")
+        if self.plan.graph and (stuck := stuck_terms(self.plan.graph, setup.samplers)):
+            return Failure(
+                "refused",
+                f"{self.model.at(stuck[0])}: `{stuck[0].name}` is a term of an observed total, so it cannot "
+                "move alone, and JAGS has no sampler that moves these terms together. Let `dsum` list only "
+                "unobserved nodes that are defined with `~`, each in one total. Subtract known terms from "
+                "the total, and compute a term from the others where two totals share it.",
+            )
+        return None
+
+    @cached_property
+    def _current_formulas(self) -> list[Block]:
+        """The deterministic nodes that JAGS surely keeps up to date."""
+        graph = self.plan.graph
+        assert graph is not None
+        marks = graph.parents([*graph.observed, *graph.parameters], only_certain=True)
+        for name in self.monitored & marks.keys():
+            marks[name][:] = True
+        graph.through_formulas(marks, only_certain=True)
+        for name, known in graph.known.items():
+            marks[name] |= ~np.isnan(known[0]) & graph.informative[name]
+        blocks = (block for stage in graph.stages for block in stage.blocks if not block.is_random)
+        return select(blocks, marks)
+
+    def _check_snapshot(self, graph: Graph, snapshot: Snapshot) -> str:
+        """Each node is computed from JAGS's own values of its parents, so errors do not pile up."""
+        values = graph.known | {
+            name: held.reshape(1, -1)
+            for name, held in snapshot.values.items()
+            if name in graph.known and held.size == graph.known[name].size
+        }
+        with np.errstate(all="ignore"):
+            for block in self._current_formulas:
+                if block.name in snapshot.values and (finding := self._check_formula(graph, block, values)):
+                    return finding
+            if snapshot.deviance is None:
+                return ""
+            ours = _deviance(graph, values).item()
+            gap = abs(snapshot.deviance - ours) - _deviance_tolerance(graph, values, ours).item()
+            # Where neither finds a number, the draws are at fault, and the last check names the node.
+            if gap <= 0 or not np.isfinite([ours, snapshot.deviance]).any():
+                return ""
+            if gap <= _deviance_error(graph, values, lambda _: values).item():
+                return ""
+        return self._wrong_deviance(graph, f"it is {snapshot.deviance:.8g} where it should be {ours:.8g}")
+
+    def _check_formula(self, graph: Graph, block: Block, values: Values) -> str:
+        def compute(graph: Graph) -> FloatArray:
+            result = graph.scope(block, values).result()[0]
+            return np.broadcast_to(result.reshape(len(result), -1), block.target.shape)
+
+        ours, theirs = compute(graph), values[block.name][0][block.target]
+        calls = {part.function for part in walk(block.expression) if isinstance(part, Call)}
+        tolerance = _RELATIVE_ERROR * np.abs(ours) + (0 if calls <= set(_ARITHMETIC) else _TAIL_ERROR)
+        gap = np.nan_to_num(np.abs(theirs - ours), nan=np.inf, posinf=np.inf)
+        is_wrong = np.isfinite(ours) & (gap > tolerance)
+        if is_wrong.any():
+            is_wrong &= gap > tolerance + rounding_error(graph, compute)
+        if not is_wrong.any():
+            return ""
+        return (
+            f"{self._node(block, block.target[is_wrong][0])} is {theirs[is_wrong][0]:.8g} in JAGS, where its "
+            f"formula gives {ours[is_wrong][0]:.8g}."
+        )
+
+    def _check_extremes(self, graph: Graph, recorded: Recorded) -> str:
+        """Every draw of every parameter must be finite, and within the bounds that the data fix."""
+        extremes = {}
+        for name, found in recorded.parameters.items():
+            if found.draws.size:
+                extremes[name] = np.zeros((2, graph.known[name].shape[1]))
+                extremes[name][:, found.cells] = found.draws.min(axis=(0, 1)), found.draws.max(axis=(0, 1))
+        bounds = graph.bounds({})
+        for block in (block for block in graph.parameters if block.name in extremes):
+            ends, (low, high) = extremes[block.name][:, block.target], bounds[block.name][:, block.target]
+            is_outside = (ends < low) | (ends > high)
+            if (is_wrong := is_outside | ~np.isfinite(ends)).any():
+                cell = np.broadcast_to(block.target, ends.shape)[is_wrong][0]
+                return f"{self._node(block, cell)} was drawn as {ends[is_wrong][0]:.8g}, which it cannot be."
+        return ""
+
+    def _check_some_draws(self, graph: Graph, recorded: Recorded) -> str:
+        sample, theirs = recorded.sample(graph), recorded.sampled_deviance
+        if not len(sample):
+            return ""
+        rows = _examined(graph, len(sample), theirs)
+        point, blocks = sample.values(rows), [*graph.parameters, *graph.observed]
+        values = graph.complete(point, inputs_to(blocks))
+        ours = np.zeros(len(rows))
+        for block in blocks:
+            scope = graph.scope(block, values)
+            density = np.broadcast_to(scope.log_density(), (len(rows), block.size))
+            is_impossible = density == -np.inf
+            arguments = scope.parameters()[0]
+            parameters = block.distribution.parameters_for(len(arguments))
+            for parameter, value in zip(parameters, arguments, strict=True):
+                if parameter.domain.low > -np.inf:
+                    is_impossible = is_impossible | (per_instance(parameter.domain.excess(value)) > 0)
+            if is_impossible.any():
+                cell = block.target[is_impossible.any(axis=0), 0][0]
+                return f"{self._node(block, cell)} is impossible at some of the draws."
+            if block in graph.observed:
+                ours -= 2 * density.sum(axis=1)
+        if theirs is None:
+            return ""
+        tolerances = _deviance_tolerance(graph, values, ours)
+        if self._agree(theirs[rows] - ours, tolerances):
+            return ""
+        errors = _deviance_error(graph, values, lambda graph: graph.complete(point, inputs_to(blocks)))
+        if self._agree(theirs[rows] - ours, tolerances + errors):
+            return ""
+        return self._wrong_deviance(graph, "it does not follow the likelihood from draw to draw")
+
+    def _agree(self, differences: FloatArray, tolerances: FloatArray) -> bool:
+        """A rewritten model's deviance may be off by a constant."""
+        differences, tolerances = differences[tolerances < np.inf], tolerances[tolerances < np.inf]
+        if self.plan.rewrites:
+            return bool(np.isfinite(differences).all()) and is_constant(differences, tolerances)
+        return bool((np.abs(differences) <= tolerances).all())
+
+    def _check_rewrites(self, graph: Graph, states: list[State]) -> str:
+        """With no deviance on record, the plan is held to the user's model at the chains' ends."""
+        if self.plan.graph is None or not self.plan.rewrites:
+            return ""
+        chains = [*(state.values for state in states), *(found.values for found in self._snapshots)]
+        point = self.plan.graph.point(chains[: _n_examined(graph)])
+        found = discrepancy(graph, self.plan.graph, point, self.plan.keeps_deviance)
+        return found and f"The rewritten model is not the original: {found}."
+
+    def _check_without_graph(self, recorded: Recorded) -> str:
+        """An undefined cell is NaN too, but at every draw, and then the deviance cannot depend on it."""
+        for relation in random_relations(self.model.program.model):
+            if (draws := recorded.kept.get(name := relation.target.text)) is None:
+                continue
+            is_undefined = np.isnan(draws).all(axis=(0, 1))
+            if is_undefined.all() or not (np.isfinite(draws).all(axis=(0, 1)) | is_undefined).all():
+                return f"{self.model.source.at(relation.line)}: some draws of {name} are not finite."
+        if recorded.deviance is not None and not np.isfinite(recorded.deviance).all():
+            return f"The deviance of {listing(self.model.responses)} is not finite at some draws."
+        return ""
+
+    def _node(self, block: Block, cell: int) -> str:
+        place = self.model.within(block.name, int(cell)) if block.name in self.model.shapes else ""
+        return f"{self.model.at(block)}: {block.name}{place}"
+
+    def _wrong_deviance(self, graph: Graph, detail: str) -> str:
+        names = listing(list(dict.fromkeys(block.name for block in graph.observed)))
+        return f"{self.model.at(graph.observed[0])}: JAGS's deviance of {names} is wrong: {detail}."
+
+
+def _failure(finding: str) -> Failure | None:
+    return Failure("audit", finding) if finding else None
+
+
+def _n_examined(graph: Graph) -> int:
+    n_observations = sum(block.target.size for block in graph.observed) + 1
+    return int(np.clip(_OBSERVATIONS // n_observations, _FEWEST_DRAWS, _MOST_DRAWS))
+
+
+def _examined(graph: Graph, n_draws: int, deviance: FloatArray | None) -> IntArray:
+    """Evenly spaced draws, of which the first gives way to the one with the worst deviance."""
+    rows = np.linspace(0, n_draws - 1, _n_examined(graph)).astype(np.intp)
+    if deviance is not None:
+        rows[0] = deviance.argmax()
+    return rows
+
+
+def _deviance(graph: Graph, values: Values, like_jags: bool = False) -> FloatArray:
+    total = np.zeros(1)
+    for block in graph.observed:
+        scope = graph.scope(block, values)
+        density = (replace(scope, definitions=None) if like_jags else scope).log_density()
+        total = total - 2 * np.broadcast_to(density, (len(density), block.size)).sum(axis=1)
+    return total
+
+
+def _deviance_tolerance(graph: Graph, values: Values, deviance: FloatArray | float) -> FloatArray:
+    counts = 0.0
+    for block in (block for block in graph.observed if block.distribution.discrete):
+        scope = graph.scope(block, values)
+        trials = scope.parameters()[0][-1] if block.family in ("dbin", "dbetabin") else scope.outcome()
+        counts += block.target.size * np.abs(trials).max()
+    return np.atleast_1d(_DEVIANCE_ERROR + _SUM_ERROR * np.abs(deviance) + _COUNT_ERROR * counts)
+
+
+def _deviance_error(graph: Graph, values: Values, complete: Callable[[Graph], Values]) -> FloatArray:
+    """What JAGS may lose to rounding, which is everything once a probability has rounded to 1."""
+    lost = np.abs(_deviance(graph, values, like_jags=True) - _deviance(graph, values))
+    error = rounding_error(graph, lambda graph: _deviance(graph, complete(graph), like_jags=True))
+    return np.nan_to_num(lost, nan=np.inf, posinf=np.inf) + error

@@ -1,0 +1,29 @@
+"""The text of `Fit.explain`: how a run was carried out."""
+
+from collections.abc import Sequence
+
+from jagsbridge.engine.records import Setup
+from jagsbridge.model.plan import Plan
+
+
+def explanation(plan: Plan, setup: Setup, code: str) -> str:
+    samplers = [
+        f"{sampler}: "
+        + ", ".join(name if count == 1 else f"{name} ({count:,} nodes)" for name, count in nodes.items())
+        for sampler, nodes in setup.samplers.items()
+    ]
+    tuning = f"tuned for {setup.n_adapt:,} iterations and during the burn-in"
+    lines = [
+        *_section(
+            f"Samplers of JAGS {setup.version}, {tuning}",
+            samplers or ["none: every node is drawn from its prior"],
+        ),
+        *_section("Samplers avoided, as they would not be exact", plan.script.avoided),
+        *_section("Rewrites", plan.rewrites or ["none"]),
+        *_section("Tried and given up", plan.setbacks),
+    ]
+    return "\n".join([*lines, "BUGS code that ran:", code])
+
+
+def _section(heading: str, lines: Sequence[str]) -> list[str]:
+    return [f"{heading}:", *(f"  {line}" for line in lines)] if lines else []
