@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import BoolArray, FloatArray
+from jagsbridge.model.law import Law
+from jagsbridge.model.tails import Tails
+
+EPSILON = float(np.finfo(float).eps)
+# Draws of a variable that must be above 0 are at least this.
+TINY = 1e-300
+# JAGS's densities take a number this close to a whole one, relative to its size, for that whole number.
+_WHOLE_TOLERANCE = 1e-7
+# Truncated values are drawn by rejection for as long as a round keeps this share.
+_LEAST_KEPT = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class Domain:
     high: float = np.inf
     excludes_low: bool = False
     whole: bool = False
+    includes_infinity: bool = False
 
     def excess(self, values: FloatArray) -> FloatArray:
         """How far each value lies outside: 0 inside, and for unknown (NaN) values."""
@@ -34,6 +45,11 @@ POSITIVE = Domain("above 0", 0, excludes_low=True)
 NON_NEGATIVE = Domain("0 or more", 0)
 PROBABILITY = Domain("between 0 and 1", 0, 1)
 COUNT = Domain("a whole number, 0 or more", 0, whole=True)
+WHOLE = Domain("a whole number", whole=True)
+
+
+def is_nearly_whole(values: FloatArray) -> BoolArray:
+    return np.asarray(np.abs(values - np.rint(values)) <= _WHOLE_TOLERANCE * np.maximum(1, np.abs(values)))
 
 
 def outside(values: FloatArray, low: Any, high: Any, whole: bool) -> FloatArray:
@@ -54,23 +70,6 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Law:
-    """A scipy.stats distribution, by name, with its arguments."""
-
-    name: str
-    shapes: tuple[Any, ...] = ()
-    loc: Any = 0
-    scale: Any = None
-
-    def __call__(self, method: str, *values: FloatArray, **options: Any) -> FloatArray:
-        from scipy import stats
-
-        placing = {"loc": self.loc} | ({} if self.scale is None else {"scale": self.scale})
-        found = getattr(getattr(stats, self.name), method)(*values, *self.shapes, **placing, **options)
-        return np.asarray(found, dtype=float)
-
-
-@dataclass(frozen=True)
 class Distribution:
     parameters: tuple[Parameter, ...]
     # A central value, from which chains can start.
@@ -79,8 +78,8 @@ class Distribution:
     # Completes "... must be", for data outside the support.
     rule: str = "a finite number"
     law: Callable[..., Law] | None = None
-    # These two stand in for the law, where SciPy has none or is slow.
     log_formula: Callable[..., FloatArray] | None = None
+    # Stands in for the law's own draws, where there is no law or it is slow.
     generate: Callable[..., FloatArray] | None = None
     # For constraints that bounds cannot express: how far (value, *parameters) is from meeting them.
     misfit: Callable[..., FloatArray] | None = None
@@ -95,6 +94,12 @@ class Distribution:
     # The parameters that move with the variable when a constant is added to it.
     locations: tuple[int, ...] = ()
     module: str = "bugs"
+    # JAGS refuses T(,) on some distributions that have a law, and on all that have none.
+    refuses_bounds: bool = False
+
+    @property
+    def can_be_truncated(self) -> bool:
+        return self.law is not None and not self.refuses_bounds
 
     def parameters_for(self, count: int) -> tuple[Parameter, ...]:
         return self.parameters * count if self.variadic else self.parameters
@@ -105,6 +110,7 @@ class Distribution:
         low, high = self.support(*arguments)
         return low if lower is None else np.fmax(low, lower), high if upper is None else np.fmin(high, upper)
 
+    @np.errstate(all="ignore")
     def gap(
         self, x: FloatArray, arguments: Sequence[FloatArray], lower: Any = None, upper: Any = None
     ) -> FloatArray:
@@ -112,23 +118,39 @@ class Distribution:
         distance = per_instance(outside(x, *self.bounds(arguments, lower, upper), self.discrete))
         return np.fmax(distance, self.misfit(x, *arguments)) if self.misfit else distance
 
+    @np.errstate(all="ignore")
     def log_density(
         self, x: FloatArray, arguments: Sequence[FloatArray], lower: Any = None, upper: Any = None
     ) -> FloatArray:
-        if self.log_formula:
-            density = self.log_formula(x, *arguments)
-        else:
-            density = self._law(arguments)("logpmf" if self.discrete else "logpdf", x)
+        assert self.log_formula is not None
+        density = self.log_formula(x, *arguments)
         if lower is not None or upper is not None:
             density = density - self.log_mass(arguments, lower, upper)
         beyond = self.gap(x, arguments, lower, upper) > 0
         return np.where(beyond, -np.inf, density) if beyond.any() else density
 
+    @np.errstate(all="ignore")
     def log_mass(self, arguments: Sequence[FloatArray], lower: Any, upper: Any) -> FloatArray:
         """The log probability of lying between the bounds, both included."""
-        _, near, far = self._tail(arguments, lower, upper)
-        return np.asarray(far + np.log1p(-np.exp(near - far)))
+        return self._tails().log_mass(arguments, lower, upper)
 
+    @np.errstate(all="ignore")
+    def quantile(self, probability: FloatArray, arguments: Sequence[FloatArray]) -> FloatArray:
+        """The least x with P(X <= x) >= probability. At 0 and 1, the ends of the support."""
+        share = np.where((probability > 0) & (probability < 1), probability, np.nan)
+        low, high = self.support(*arguments)
+        if self.discrete:
+            # JAGS's allowance for rounding, so that the quantile of P(X <= k) is k.
+            share = share * (1 - 64 * EPSILON)
+            is_always_low = self.log_mass(arguments, low + 1, None) == -np.inf
+            if self.misfit:
+                is_always_low |= self.misfit(low + 1, *arguments) > 0
+            high = np.where(np.isinf(high) & is_always_low, low, high)
+        inner = self._tails().quantile(share, arguments, None, None)
+        found = np.where(probability == 0, low, np.where(probability == 1, high, inner))
+        return np.where(np.isnan(sum(arguments)), np.nan, found)
+
+    @np.errstate(all="ignore")
     def draw(
         self,
         rng: Generator,
@@ -140,50 +162,56 @@ class Distribution:
         """Random values; NaN where the parameters are unknown or invalid."""
         valid = np.ones(size, dtype=bool)
         for parameter, value in zip(self.parameters_for(len(arguments)), arguments, strict=True):
-            valid &= (per_instance(parameter.domain.excess(value)) == 0) & np.isfinite(per_instance(value))
+            is_unusable = np.isnan(value) if parameter.domain.includes_infinity else ~np.isfinite(value)
+            valid &= per_instance(parameter.domain.excess(value) + is_unusable) == 0
         if self.locations == (0, 1):
             valid &= arguments[0] < arguments[1]
 
         def usable(value: Any) -> Any:
             return None if value is None else np.broadcast_to(value, size + value.shape[2:])[valid][None]
 
-        drawn = self._draw_valid(rng, [usable(value) for value in arguments], usable(lower), usable(upper))
-        if self.open_ends:
+        given = [usable(value) for value in arguments]
+        if lower is None and upper is None:
+            drawn = self._draw_freely(rng, given)
+        else:
+            drawn = self._draw_between(rng, given, usable(lower), usable(upper))
+        if self.open_ends and not self.rank:
             # Vague gamma and beta draws round to an end of the support, where their children are undefined.
-            drawn = np.clip(drawn, 1e-300, np.nextafter(self.support(*arguments)[1], 0))
+            least = TINY if upper is None else np.minimum(TINY, usable(upper))
+            drawn = np.clip(drawn, least, np.nextafter(self.support(*arguments)[1], 0))
         result = np.full(size + drawn.shape[2:], np.nan)
         result[valid] = drawn[0]
         return result
 
-    def _draw_valid(self, rng: Generator, arguments: list[FloatArray], lower: Any, upper: Any) -> FloatArray:
-        size = arguments[0].shape[:2]
+    def _draw_freely(self, rng: Generator, arguments: list[FloatArray]) -> FloatArray:
         if self.degenerate:
             return np.asarray(self.typical(*arguments), dtype=float)
-        if lower is None and upper is None:
-            if self.generate:
-                return np.asarray(self.generate(rng, *arguments), dtype=float)
-            return self._law(arguments)("rvs", size=size, random_state=rng)
-        law = self._law(arguments)
-        from_right, near, far = self._tail(arguments, lower, upper)
-        share = np.exp(near) + rng.random(size) * (np.exp(far) - np.exp(near))
-        drawn = np.where(from_right, law("isf", share), law("ppf", share))
-        low, high = self.bounds(arguments, lower, upper)
-        # So far out that the tail underflows, all the mass is at the nearer bound.
-        return np.clip(np.where(share > 0, drawn, np.where(from_right, low, high)), low, high)
+        if self.generate:
+            return np.asarray(self.generate(rng, *arguments), dtype=float)
+        return self._tails().law(*arguments).random(rng, arguments[0].shape)
 
-    def _tail(self, arguments: Sequence[FloatArray], lower: Any, upper: Any) -> tuple[Any, Any, Any]:
-        """Log tail areas at the two bounds, smaller first, taken from the side that keeps precision."""
-        law = self._law(arguments)
-        low = np.array(-np.inf) if lower is None else np.ceil(lower) - 1 if self.discrete else lower
-        high = np.array(np.inf) if upper is None else upper
-        below = law("logcdf", low)
-        from_right = below > np.log(0.5)
-        near = np.where(from_right, law("logsf", high), below)
-        return from_right, near, np.where(from_right, law("logsf", low), law("logcdf", high))
+    def _draw_between(
+        self, rng: Generator, arguments: list[FloatArray], lower: Any, upper: Any
+    ) -> FloatArray:
+        """By rejection while that pays, and for the rest by inverting the distribution function."""
+        tails, drawn = self._tails(), np.full(arguments[0].shape, np.nan)
+        low, high, _ = np.broadcast_arrays(*tails.within_support(arguments, lower, upper), drawn)
+        waiting = np.flatnonzero(low <= high)
+        while waiting.size:
+            proposed = self._draw_freely(rng, [value[:, waiting] for value in arguments])[0]
+            is_kept = (proposed >= low[0, waiting]) & (proposed <= high[0, waiting])
+            drawn[0, waiting[is_kept]] = proposed[is_kept]
+            waiting = waiting[~is_kept]
+            if is_kept.mean() < _LEAST_KEPT:
+                share = rng.uniform(TINY, 1, waiting.size)
+                rest = [value[0, waiting] for value in arguments]
+                drawn[0, waiting] = tails.quantile(share, rest, low[0, waiting], high[0, waiting])
+                break
+        return drawn
 
-    def _law(self, arguments: Sequence[FloatArray]) -> Law:
-        if self.law is None:
+    def _tails(self) -> Tails:
+        if self.law is None or self.log_formula is None:
             raise NotImplementedError(
                 "it needs the distribution function of a distribution that has none here"
             )
-        return self.law(*arguments)
+        return Tails(self.law, self.log_formula, self.support, self.discrete)

@@ -1,28 +1,51 @@
 """JAGS's distributions whose values or parameters are vectors or matrices."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import expit, gammaln, logsumexp, multigammaln, ndtr, xlogy
+from scipy.special import betaln, expit, gammaln, log_expit, log_ndtr, logsumexp, multigammaln, ndtr, xlogy
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.model.distribution import COUNT, NON_NEGATIVE, POSITIVE, Distribution, Parameter, per_instance
-from jagsbridge.model.univariate import log_normal
+from jagsbridge.model.densities import LARGE, MOST_DEGREES_OF_FREEDOM, careful_poisson, log_normal
+from jagsbridge.model.distribution import (
+    COUNT,
+    EPSILON,
+    NON_NEGATIVE,
+    POSITIVE,
+    TINY,
+    WHOLE,
+    Distribution,
+    Domain,
+    Parameter,
+    per_instance,
+)
+from jagsbridge.model.univariate import draw_log_gamma
 
+# How far JAGS lets an observed sum, and a rounded value, be from what its parents give.
+_SUM_TOLERANCE = EPSILON**0.5
+_ROUND_TOLERANCE = 16 * EPSILON
+_MOST_DIGITS = 308
+
+_ANY = Domain("a number", includes_infinity=True)
 _WEIGHTS = Parameter("probabilities", NON_NEGATIVE, 1)
-_MEANS, _CUTS = Parameter("mean", rank=1), Parameter("cut points", rank=1)
+_MEANS, _CUTS = Parameter("mean", rank=1), Parameter("cut points", _ANY, 1)
 _PRECISION = Parameter("precision matrix", rank=2)
 _DF = Parameter("degrees of freedom", POSITIVE)
 
 
+@np.errstate(all="ignore")
 def on_positive_definite(operation: Callable[[Any], Any], matrices: FloatArray) -> FloatArray:
     """A matrix operation that gives NaN, rather than failing, for unknown or unsuitable matrices."""
     identity = np.eye(matrices.shape[-1])
-    usable = np.isfinite(matrices).all(axis=(-2, -1), keepdims=True)
-    usable &= np.linalg.eigvalsh(np.where(usable, matrices, identity))[..., :1, None] > 0
+    # With a unit diagonal, variables in very different units do not hide the smallest eigenvalue.
+    scales = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
+    balanced = matrices / scales[..., :, None] / scales[..., None, :]
+    usable = np.isfinite(balanced).all(axis=(-2, -1), keepdims=True)
+    usable &= np.linalg.eigvalsh(np.where(usable, balanced, identity))[..., :1, None] > 0
     try:
         return np.where(usable, operation(np.where(usable, matrices, identity)), np.nan)
     except np.linalg.LinAlgError:  # Positive definite only to within rounding.
@@ -42,7 +65,9 @@ def log_determinant(matrices: FloatArray) -> FloatArray:
 
 
 def _shares(weights: FloatArray) -> FloatArray:
-    return weights / weights.sum(-1, keepdims=True)
+    total = weights.sum(-1, keepdims=True)
+    # A multinomial with a total of 0 may have no weight at all.
+    return weights / np.where(total == 0, 1.0, total)
 
 
 def pick(options: FloatArray, position: FloatArray) -> FloatArray:
@@ -73,12 +98,27 @@ def _categorical(
     )
 
 
-def _ordered(cumulative: Callable[[Any], Any]) -> Distribution:
+def _ordered(cumulative: Callable[[Any], Any], log_cumulative: Callable[[Any], Any]) -> Distribution:
+    """The category of a latent value around the mean, whose distribution F is symmetric."""
+
     def weights(mu: FloatArray, cuts: FloatArray) -> FloatArray:
         shares = np.diff(cumulative(cuts - mu[..., None]), prepend=0, append=1)
         return np.where((shares < 0).any(-1, keepdims=True), np.nan, shares)
 
-    return _categorical((Parameter("mean"), _CUTS), weights, "glm")
+    def log_formula(x: FloatArray, mu: FloatArray, cuts: FloatArray) -> FloatArray:
+        """F(high) - F(low), or its mirror image F(-low) - F(-high) where that keeps more digits."""
+        low, high = (end - mu for end in interval_ends(x - 1, cuts))
+        is_right = low > 0
+        log_inner = log_cumulative(np.where(is_right, -low, high))
+        log_outer = log_cumulative(np.where(is_right, -high, low))
+        log_mass = np.where(low == high, -np.inf, log_inner + np.log(-np.expm1(log_outer - log_inner)))
+        return np.where((np.diff(cuts) < 0).any(-1), np.nan, log_mass)
+
+    return replace(
+        _categorical((Parameter("mean"), _CUTS), weights, "glm"),
+        support=lambda _, cuts: (1, cuts.shape[-1] + 1),
+        log_formula=log_formula,
+    )
 
 
 def _distance(x: FloatArray, mu: FloatArray, precision: FloatArray) -> FloatArray:
@@ -97,9 +137,10 @@ def _noise(rng: Generator, covariance: FloatArray) -> FloatArray:
 
 def _student(x: FloatArray, mu: FloatArray, precision: FloatArray, k: FloatArray) -> FloatArray:
     d = x.shape[-1]
-    constant = (
-        gammaln((k + d) / 2) - gammaln(k / 2) - d / 2 * np.log(k * np.pi) + log_determinant(precision) / 2
-    )
+    k = np.minimum(k, MOST_DEGREES_OF_FREEDOM)
+    # Gamma((k + d) / 2) / Gamma(k / 2), in a form that stays accurate for large k.
+    log_gamma_ratio = gammaln(d / 2) - betaln(k / 2, d / 2)
+    constant = log_gamma_ratio - d / 2 * np.log(k * np.pi) + log_determinant(precision) / 2
     return np.asarray(constant - (k + d) / 2 * np.log1p(_distance(x, mu, precision) / k))
 
 
@@ -138,9 +179,17 @@ def _dirichlet(x: FloatArray, alpha: FloatArray) -> FloatArray:
 
 
 def _draw_dirichlet(rng: Generator, alpha: FloatArray) -> FloatArray:
-    # On the log scale, since gamma draws with small shapes underflow to 0.
-    logs = np.log(rng.gamma(alpha + 1)) + np.log(rng.random(alpha.shape)) / alpha
-    return _shares(np.exp(logs - logs.max(-1, keepdims=True)))
+    logs = draw_log_gamma(rng, alpha)
+    shares = _shares(np.exp(logs - logs.max(-1, keepdims=True)))
+    # Only a cell with no weight may be at an end of the support.
+    return np.where(alpha == 0, 0.0, np.clip(shares, TINY, np.nextafter(1, 0)))
+
+
+def _multinomial(x: FloatArray, weights: FloatArray, n: FloatArray) -> FloatArray:
+    if (n > LARGE).any():
+        # Independent Poisson counts, given their total.
+        return np.asarray(careful_poisson(x, n[..., None] * _shares(weights)).sum(-1) - careful_poisson(n, n))
+    return np.asarray((xlogy(x, _shares(weights)) - gammaln(x + 1)).sum(-1) + gammaln(n + 1))
 
 
 def _draw_multinomial(rng: Generator, weights: FloatArray, n: FloatArray) -> FloatArray:
@@ -151,20 +200,22 @@ def _draw_multinomial(rng: Generator, weights: FloatArray, n: FloatArray) -> Flo
 
 def _draw_sample(rng: Generator, weights: FloatArray, size: FloatArray) -> FloatArray:
     # Independent trials, kept only when they total `size`.
-    tails = _symmetric_sums(weights)
+    tails = _log_symmetric_sums(weights)
     left, drawn = size.copy(), np.zeros(weights.shape)
     for cell in range(weights.shape[-1]):
-        chance = weights[..., cell] * np.nan_to_num(pick(tails[cell + 1], left - 1)) / pick(tails[cell], left)
-        drawn[..., cell] = rng.random(left.shape) < chance
+        log_with_cell = np.log(weights[..., cell]) + pick(tails[cell + 1], left - 1)
+        drawn[..., cell] = rng.random(left.shape) < np.exp(log_with_cell - pick(tails[cell], left))
         left -= drawn[..., cell]
     return drawn
 
 
-def _symmetric_sums(weights: FloatArray) -> list[FloatArray]:
-    """For each start, the total weight of the subsets of each size among the cells from there on."""
-    sums = [np.broadcast_to(np.eye(weights.shape[-1] + 1)[0], (*weights.shape[:2], weights.shape[-1] + 1))]
-    for cell in reversed(range(weights.shape[-1])):
-        sums.append(sums[-1] + weights[..., cell, None] * np.roll(sums[-1], 1, -1))
+def _log_symmetric_sums(weights: FloatArray) -> list[FloatArray]:
+    """For each start, the log of the total weight of the subsets of each size of the cells from there on."""
+    n_cells = weights.shape[-1]
+    only_the_empty_subset = np.where(np.arange(n_cells + 1) == 0, 0.0, -np.inf)
+    sums = [np.broadcast_to(only_the_empty_subset, (*weights.shape[:2], n_cells + 1))]
+    for cell in reversed(range(n_cells)):
+        sums.append(np.logaddexp(sums[-1], np.log(weights[..., cell, None]) + np.roll(sums[-1], 1, -1)))
     return sums[::-1]
 
 
@@ -185,12 +236,32 @@ def _interval_misfit(x: FloatArray, t: FloatArray, cuts: FloatArray) -> FloatArr
     return np.where(t == low, 1e-3, np.fmax(np.fmax(low - t, t - high), 0))
 
 
+def _interval(t: FloatArray, cuts: FloatArray) -> FloatArray:
+    is_unknown = np.isnan(t) | np.isnan(cuts).any(-1)
+    return np.where(is_unknown, np.nan, (t[..., None] > cuts).sum(-1))
+
+
+def _rounded(t: FloatArray, digits: FloatArray) -> FloatArray:
+    """JAGS rounds the fraction apart from the whole part, in extended precision, and ties go to even."""
+    places = np.floor(np.minimum(digits, _MOST_DIGITS) + 0.5)
+    size, unit = np.abs(t).astype(np.longdouble), (10.0 ** np.abs(places)).astype(np.longdouble)
+    whole = np.floor(size)
+    to_decimals = whole + np.rint(((size - whole) * unit).astype(float)) / unit
+    to_tens = np.rint((size / unit).astype(float)) * unit
+    rounded = np.sign(t) * np.where(places > 0, to_decimals, to_tens).astype(float)
+    return np.where(np.isinf(t), t, rounded)
+
+
 def _determined(
-    parameters: tuple[Parameter, ...], value: Callable[..., Any], rule: str, **more: Any
+    parameters: tuple[Parameter, ...],
+    value: Callable[..., Any],
+    rule: str,
+    tolerance: float = _SUM_TOLERANCE,
+    **more: Any,
 ) -> Distribution:
     def misfit(x: FloatArray, *given: FloatArray) -> FloatArray:
-        distance = per_instance(np.abs(x.reshape(*x.shape[:2], -1) - np.atleast_3d(value(*given))))
-        return np.where(distance > 1e-8, distance, 0.0)
+        distances = np.abs(x.reshape(*x.shape[:2], -1) - np.atleast_3d(value(*given)))
+        return per_instance(np.where(distances > tolerance, distances, 0.0))
 
     def certain(x: FloatArray, *given: FloatArray) -> FloatArray:
         return np.asarray(0 * sum(map(per_instance, (x, *given))))
@@ -201,8 +272,8 @@ def _determined(
 
 MULTIVARIATE: dict[str, Distribution] = {
     "dcat": _categorical((_WEIGHTS,), lambda weights: weights, "bugs"),
-    "dordered.logit": _ordered(expit),
-    "dordered.probit": _ordered(ndtr),
+    "dordered.logit": _ordered(expit, log_expit),
+    "dordered.probit": _ordered(ndtr, log_ndtr),
     "dmnorm": Distribution(
         (_MEANS, _PRECISION),
         typical=lambda mu, _: mu,
@@ -260,7 +331,7 @@ MULTIVARIATE: dict[str, Distribution] = {
         typical=lambda p, n: np.diff(np.rint(_shares(p).cumsum(-1) * n[..., None]), prepend=0),
         support=lambda *_: (0, np.inf),
         rule="counts that add up to the total",
-        log_formula=lambda x, p, n: (xlogy(x, _shares(p)) - gammaln(x + 1)).sum(-1) + gammaln(n + 1),
+        log_formula=_multinomial,
         generate=_draw_multinomial,
         misfit=lambda x, _, n: np.abs(x.sum(-1) - n),
         rank=1,
@@ -271,7 +342,7 @@ MULTIVARIATE: dict[str, Distribution] = {
         typical=lambda p, size: 1.0 * ((-p).argsort(-1).argsort(-1) < size[..., None]),
         support=lambda *_: (0, 1),
         rule="zeros and ones that add up to the sample size",
-        log_formula=lambda x, p, size: xlogy(x, p).sum(-1) - np.log(pick(_symmetric_sums(p)[0], size)),
+        log_formula=lambda x, p, size: xlogy(x, p).sum(-1) - pick(_log_symmetric_sums(p)[0], size),
         generate=_draw_sample,
         misfit=lambda x, _, size: np.abs(x.sum(-1) - size),
         rank=1,
@@ -294,18 +365,19 @@ MULTIVARIATE: dict[str, Distribution] = {
         module="mix",
     ),
     "dinterval": _determined(
-        (Parameter("value"), _CUTS),
-        lambda t, cuts: (t[..., None] > cuts).sum(-1) + 0 * t,
+        (Parameter("value", _ANY), _CUTS),
+        _interval,
         "the number of cut points below the value: a whole number from 0 to the number of cut points",
         support=lambda _, cuts: (0, cuts.shape[-1]),
         misfit=_interval_misfit,
-        log_formula=lambda x, t, _: 0 * (x + t),
+        log_formula=lambda x, t, _: np.where(np.isnan(x + t), np.nan, 0.0),
         discrete=True,
     ),
     "dround": _determined(
-        (Parameter("value"), Parameter("digits")),
-        lambda t, digits: np.rint(t * 10**digits) / 10**digits,
+        (Parameter("value"), Parameter("digits", WHOLE)),
+        _rounded,
         "its parent, rounded",
+        _ROUND_TOLERANCE,
     ),
     "dsum": _determined(
         (Parameter("term"),), lambda *terms: reduce(np.add, terms), "the sum of its parents", variadic=True

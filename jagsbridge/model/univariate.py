@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, gammaln, xlog1py, xlogy
+from scipy.special import xlogy
 
+from jagsbridge.model import densities
 from jagsbridge.model.distribution import (
     COUNT,
     NON_NEGATIVE,
@@ -14,15 +15,18 @@ from jagsbridge.model.distribution import (
     PROBABILITY,
     Distribution,
     Domain,
-    Law,
     Parameter,
 )
+from jagsbridge.model.law import Law, NoncentralChiSquared, NoncentralT, SummedLaw
 
 _MEAN, _PRECISION = Parameter("mean"), Parameter("precision", POSITIVE)
 _SHAPE, _RATE = Parameter("shape", POSITIVE), Parameter("rate", POSITIVE)
 _DF = Parameter("degrees of freedom", POSITIVE)
+_DF_UP_TO_NORMAL = replace(_DF, domain=replace(POSITIVE, includes_infinity=True))
 _CHANCE, _TRIALS = Parameter("probability", PROBABILITY), Parameter("number of trials", COUNT)
 _WITHIN_TRIALS = "a whole number from 0 to its number of trials"
+# SciPy works out one tail of the non-central t as 1 minus the rest.
+_BY_SUBTRACTION = 1e-6
 
 _centred: Any = partial(Distribution, typical=lambda mu, *_: mu, locations=(0,))
 _positive: Any = partial(Distribution, support=lambda *_: (0, np.inf), rule="above 0", open_ends=True)
@@ -31,39 +35,86 @@ _count: Any = partial(
 )
 
 
-def log_normal(x: Any, mu: Any, tau: Any) -> Any:
-    return 0.5 * np.log(tau / (2 * np.pi)) - (0.5 * tau) * np.square(x - mu)
-
-
 def _draw_binomial(rng: Any, n: Any, p: Any) -> Any:
     # Vague priors reach totals that overflow NumPy's integers, where the noise is negligible.
     return np.where(n < 1e18, rng.binomial(np.minimum(n, 1e18).astype(np.int64), p), np.rint(n * p))
 
 
-def _log_choose(n: Any, k: Any) -> Any:
-    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+def _draw_poisson(rng: Any, mean: Any) -> Any:
+    # NumPy refuses huge means, where the noise is below a float's precision anyway.
+    return np.where(mean < 1e18, rng.poisson(np.fmin(mean, 1e18)), mean)
+
+
+def draw_log_gamma(rng: Any, shape: Any) -> Any:
+    """On the log scale, since gamma draws with small shapes underflow to 0."""
+    return np.log(rng.gamma(shape + 1)) + np.log(rng.random(shape.shape)) / shape
+
+
+def _draw_f(rng: Any, n: Any, m: Any) -> Any:
+    n, m = _capped(n), _capped(m)
+    return m / n * np.exp(draw_log_gamma(rng, n / 2) - draw_log_gamma(rng, m / 2))
+
+
+def _capped(degrees_of_freedom: Any) -> Any:
+    return np.minimum(degrees_of_freedom, densities.MOST_DEGREES_OF_FREEDOM)
+
+
+def _least_gamma_area(shape: Any) -> Any:
+    """For large shapes, SciPy cuts short the series that it uses beyond 4.5 standard deviations."""
+    return np.where(shape > 1e5, 1e-5, Law.least_accurate)
+
+
+def _hypergeometric(n1: Any, n2: Any, m: Any, odds: Any) -> Law:
+    return SummedLaw(
+        "nchypergeom_fisher",
+        # SciPy has no empty urn.
+        (np.maximum(n1 + n2, 1), n1, m, odds),
+        log_density=densities.log_hypergeometric,
+        arguments=(n1, n2, m, odds),
+        most=np.minimum(n1, m),
+    )
+
+
+def _power_of_gamma(shape: Any, log_factor: Any, power: Any) -> Law:
+    """The law of x, where factor * x^power is gamma(shape, 1)."""
+    return Law(
+        "loggamma",
+        (shape,),
+        inward=lambda x: log_factor + power * np.log(np.maximum(x, 0)),
+        outward=lambda log_gamma: np.exp((log_gamma - log_factor) / power),
+        least_accurate=_least_gamma_area(shape),
+    )
 
 
 UNIVARIATE: dict[str, Distribution] = {
     "dnorm": _centred(
         (_MEAN, _PRECISION),
         law=lambda mu, tau: Law("norm", (), mu, tau**-0.5),
-        log_formula=log_normal,
+        log_formula=densities.log_normal,
         generate=lambda rng, mu, tau: rng.normal(mu, tau**-0.5),
     ),
     "dt": _centred(
-        (_MEAN, _PRECISION, _DF),
+        (_MEAN, _PRECISION, _DF_UP_TO_NORMAL),
         law=lambda mu, tau, k: Law("t", (k,), mu, tau**-0.5),
-        log_formula=lambda x, mu, tau, k: (
-            np.log(tau / k) / 2 - betaln(k / 2, 0.5) - (k + 1) / 2 * np.log1p(tau * np.square(x - mu) / k)
-        ),
-        generate=lambda rng, mu, tau, k: mu + rng.standard_t(k) / np.sqrt(tau),
+        log_formula=densities.log_student,
+        generate=lambda rng, mu, tau, k: mu + rng.standard_t(_capped(k)) / np.sqrt(tau),
     ),
-    "dlogis": _centred((_MEAN, _RATE), law=lambda mu, rate: Law("logistic", (), mu, 1 / rate)),
-    "ddexp": _centred((_MEAN, _RATE), law=lambda mu, rate: Law("laplace", (), mu, 1 / rate)),
+    "dlogis": _centred(
+        (_MEAN, _RATE),
+        law=lambda mu, rate: Law("logistic", (), mu, 1 / rate),
+        log_formula=densities.log_logistic,
+    ),
+    "ddexp": _centred(
+        (_MEAN, _RATE),
+        law=lambda mu, rate: Law("laplace", (), mu, 1 / rate),
+        log_formula=lambda x, mu, rate: np.log(rate / 2) - rate * np.abs(x - mu),
+    ),
     "dnt": _centred(
         (_MEAN, _PRECISION, _DF),
-        law=lambda mu, tau, k: Law("nct", (k, mu * tau**0.5), 0, tau**-0.5),
+        law=lambda mu, tau, k: NoncentralT(
+            "nct", (k, mu * tau**0.5), 0, tau**-0.5, least_accurate=_BY_SUBTRACTION
+        ),
+        log_formula=densities.log_noncentral_student,
         locations=(),
     ),
     "dunif": Distribution(
@@ -75,6 +126,7 @@ UNIVARIATE: dict[str, Distribution] = {
         log_formula=lambda x, a, b: 0 * x - np.log(b - a),
         generate=lambda rng, a, b: rng.uniform(a, b),
         locations=(0, 1),
+        refuses_bounds=True,
     ),
     "dbeta": Distribution(
         (Parameter("first shape", POSITIVE), Parameter("second shape", POSITIVE)),
@@ -82,17 +134,15 @@ UNIVARIATE: dict[str, Distribution] = {
         support=lambda *_: (0, 1),
         rule="strictly between 0 and 1",
         law=lambda a, b: Law("beta", (a, b)),
-        log_formula=lambda x, a, b: xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b),
+        log_formula=densities.log_beta,
         generate=lambda rng, a, b: rng.beta(a, b),
         open_ends=True,
     ),
     "dgamma": _positive(
         (_SHAPE, _RATE),
         typical=lambda shape, rate: shape / rate,
-        law=lambda shape, rate: Law("gamma", (shape,), 0, 1 / rate),
-        log_formula=lambda x, shape, rate: (
-            shape * np.log(rate) - gammaln(shape) + xlogy(shape - 1, x) - rate * x
-        ),
+        law=lambda shape, rate: Law("gamma", (shape,), 0, 1 / rate, least_accurate=_least_gamma_area(shape)),
+        log_formula=densities.log_gamma,
         generate=lambda rng, shape, rate: rng.gamma(shape, 1 / rate),
     ),
     "dexp": _positive(
@@ -104,31 +154,48 @@ UNIVARIATE: dict[str, Distribution] = {
         rule="0 or more",
         open_ends=False,
     ),
-    "dchisqr": _positive((_DF,), typical=lambda k: k, law=lambda k: Law("chi2", (k,))),
+    "dchisqr": _positive(
+        (_DF,),
+        typical=lambda k: k,
+        law=lambda k: Law("chi2", (k,), least_accurate=_least_gamma_area(k / 2)),
+        log_formula=lambda x, k: densities.log_gamma(x, k / 2, 0.5),
+    ),
     "dnchisqr": _positive(
         (_DF, Parameter("non-centrality", NON_NEGATIVE)),
         typical=lambda k, delta: k + delta,
-        law=lambda k, delta: Law("ncx2", (k, delta)),
+        law=lambda k, delta: NoncentralChiSquared(
+            "ncx2", (k, delta), least_accurate=_least_gamma_area((k + delta) / 2)
+        ),
+        log_formula=densities.log_noncentral_chi_squared,
     ),
-    "df": _positive((_DF, _DF), typical=lambda n, _: np.ones_like(n), law=lambda n, m: Law("f", (n, m))),
+    "df": _positive(
+        (_DF_UP_TO_NORMAL, _DF_UP_TO_NORMAL),
+        typical=lambda n, _: np.ones_like(n),
+        law=lambda n, m: Law("f", (_capped(n), _capped(m))),
+        log_formula=densities.log_f,
+        generate=_draw_f,
+    ),
     "dlnorm": _positive(
         (_MEAN, _PRECISION),
         typical=lambda mu, _: np.exp(mu),
-        law=lambda mu, tau: Law("lognorm", (tau**-0.5,), 0, np.exp(mu)),
-        log_formula=lambda x, mu, tau: log_normal(np.log(x), mu, tau) - np.log(x),
+        law=lambda mu, tau: Law(
+            "norm", (), mu, tau**-0.5, inward=lambda x: np.log(np.maximum(x, 0)), outward=np.exp
+        ),
+        log_formula=densities.log_lognormal,
         generate=lambda rng, mu, tau: rng.lognormal(mu, tau**-0.5),
     ),
     "dweib": _positive(
         (_SHAPE, _RATE),
         typical=lambda shape, rate: (np.log(2) / rate) ** (1 / shape),
-        law=lambda shape, rate: Law("weibull_min", (shape,), 0, rate ** (-1 / shape)),
+        law=lambda shape, rate: replace(_power_of_gamma(1, np.log(rate), shape), name="gumbel_l", shapes=()),
         log_formula=lambda x, shape, rate: np.log(shape * rate) + xlogy(shape - 1, x) - rate * x**shape,
         generate=lambda rng, shape, rate: rng.exponential(1 / rate) ** (1 / shape),
     ),
     "dgen.gamma": _positive(
         (_SHAPE, _RATE, Parameter("power", POSITIVE)),
         typical=lambda shape, rate, power: shape ** (1 / power) / rate,
-        law=lambda shape, rate, power: Law("gengamma", (shape, power), 0, 1 / rate),
+        law=lambda shape, rate, power: _power_of_gamma(shape, power * np.log(rate), power),
+        log_formula=densities.log_generalised_gamma,
     ),
     "dpar": Distribution(
         (_SHAPE, Parameter("minimum", POSITIVE)),
@@ -136,11 +203,13 @@ UNIVARIATE: dict[str, Distribution] = {
         support=lambda _, least: (least, np.inf),
         rule="at least its minimum",
         law=lambda shape, least: Law("pareto", (shape,), 0, least),
+        log_formula=lambda x, shape, least: np.log(shape) - np.log(x) - shape * np.log(x / least),
     ),
     "dscaled.gamma": _positive(
         (Parameter("scale", POSITIVE), _DF),
         typical=lambda scale, _: scale**-2.0,
         law=lambda scale, k: Law("f", (k, 1), 0, scale**-2.0),
+        log_formula=lambda x, scale, k: densities.log_f(x * scale**2, k, 1.0) + 2 * np.log(scale),
         module="glm",
     ),
     "dbern": _count(
@@ -151,6 +220,7 @@ UNIVARIATE: dict[str, Distribution] = {
         law=lambda p: Law("bernoulli", (p,)),
         log_formula=lambda x, p: np.log((1 - x) + (2 * x - 1) * p),
         generate=lambda rng, p: rng.random(p.shape) < p,
+        refuses_bounds=True,
     ),
     "dbin": _count(
         (_CHANCE, _TRIALS),
@@ -158,16 +228,15 @@ UNIVARIATE: dict[str, Distribution] = {
         support=lambda _, n: (0, n),
         rule=_WITHIN_TRIALS,
         law=lambda p, n: Law("binom", (n, p)),
-        log_formula=lambda x, p, n: _log_choose(n, x) + xlogy(x, p) + xlog1py(n - x, -p),
+        log_formula=densities.log_binomial,
         generate=lambda rng, p, n: _draw_binomial(rng, n, p),
     ),
     "dpois": _count(
         (Parameter("mean", NON_NEGATIVE),),
         typical=np.rint,
-        law=lambda mean: Law("poisson", (mean,)),
-        log_formula=lambda x, mean: xlogy(x, mean) - mean - gammaln(x + 1),
-        # NumPy refuses huge means, where the noise is below a float's precision anyway.
-        generate=lambda rng, mean: np.where(mean < 1e18, rng.poisson(np.minimum(mean, 1e18)), mean),
+        law=lambda mean: Law("poisson", (mean,), least_accurate=_least_gamma_area(mean)),
+        log_formula=densities.log_poisson,
+        generate=_draw_poisson,
     ),
     "dnegbin": _count(
         (
@@ -177,8 +246,9 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda p, size: np.rint(size * (1 - p) / p),
         # SciPy has no size 0, which zero-inflated models use for "always 0".
         law=lambda p, size: Law("nbinom", (np.maximum(size, 1e-300), p)),
+        log_formula=densities.log_negative_binomial,
         misfit=lambda x, _, size: np.where(size == 0, x, 0.0),
-        generate=lambda rng, p, size: rng.poisson(np.minimum(rng.gamma(size, (1 - p) / p), 1e18)),
+        generate=lambda rng, p, size: _draw_poisson(rng, rng.gamma(size, (1 - p) / p)),
     ),
     "dhyper": _count(
         (
@@ -187,10 +257,12 @@ UNIVARIATE: dict[str, Distribution] = {
             Parameter("number drawn", COUNT),
             Parameter("odds ratio", POSITIVE),
         ),
-        typical=lambda n1, n2, m, _: np.rint(m * n1 / (n1 + n2)),
+        typical=lambda n1, n2, m, _: np.rint(m * n1 / np.maximum(n1 + n2, 1)),
         support=lambda n1, n2, m, _: (np.maximum(0, m - n2), np.minimum(n1, m)),
         rule="a whole number that the table's margins allow",
-        law=lambda n1, n2, m, odds: Law("nchypergeom_fisher", (n1 + n2, n1, m, odds)),
+        law=_hypergeometric,
+        log_formula=densities.log_hypergeometric,
+        refuses_bounds=True,
     ),
 }
 
@@ -199,8 +271,10 @@ UNIVARIATE["dbetabin"] = replace(
     parameters=(*UNIVARIATE["dbeta"].parameters, _TRIALS),
     typical=lambda a, b, n: np.rint(n * a / (a + b)),
     support=lambda _a, _b, n: (0, n),
-    law=lambda a, b, n: Law("betabinom", (n, a, b)),
-    log_formula=None,
+    law=lambda a, b, n: SummedLaw(
+        "betabinom", (n, a, b), log_density=densities.log_beta_binomial, arguments=(a, b, n), most=n
+    ),
+    log_formula=densities.log_beta_binomial,
     generate=lambda rng, a, b, n: _draw_binomial(rng, n, rng.beta(a, b)),
     module="mix",
 )

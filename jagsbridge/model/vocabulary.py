@@ -3,6 +3,7 @@
 Every array here has the shape (draws, instances, *event). NaN means "not known", and passes through.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -13,7 +14,7 @@ from scipy import special
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.tree import Statement, Stochastic, calls_in, relations_in
-from jagsbridge.model.distribution import Distribution
+from jagsbridge.model.distribution import EPSILON, Distribution
 from jagsbridge.model.multivariate import MULTIVARIATE, inverse, log_determinant, pick
 from jagsbridge.model.univariate import UNIVARIATE
 
@@ -35,6 +36,10 @@ INVERSE_LINKS = {"log": "exp", "logit": "ilogit", "probit": "phi", "cloglog": "i
 MAX_CELLS = 50_000_000
 # These read a variable's shape and none of its values.
 SHAPE_FUNCTIONS = ("length", "dim")
+# JAGS's `equals` allows this difference, and its `==` none.
+_EQUALS_TOLERANCE = 16 * EPSILON
+# From here down, JAGS's normal distribution function is 0.
+_NORMAL_UNDERFLOW = -37.5193
 
 
 @dataclass
@@ -64,12 +69,19 @@ def ranked_arguments(distribution: Distribution, arguments: Sequence[FloatArray]
     return ranked
 
 
+def _check_size(instances: int, cells_each: float) -> None:
+    """JAGS too keeps every cell of an intermediate result, for each pass through the loops."""
+    if instances * cells_each > MAX_CELLS:
+        raise TooLarge(instances * cells_each)
+
+
 def _cellwise(operation: Callable[..., Any], arity: int | None = 1) -> Function:
     def apply(*values: FloatArray) -> Any:
         events = {value.shape[2:] for value in values} - {()}
         if len(events) > 1:
             raise NotImplementedError(f"it combines arrays of the shapes {' and '.join(map(str, events))}")
         if events:
+            _check_size(max(value.shape[1] for value in values), math.prod(*events))
             values = tuple(with_rank(value, len(*events)) for value in values)
         return operation(*values)
 
@@ -90,6 +102,15 @@ def _times(a: FloatArray, b: FloatArray) -> FloatArray:
     return product
 
 
+def _phi(x: FloatArray) -> FloatArray:
+    """Where the probability of a finite x rounds to 0 or 1, JAGS moves it in by epsilon."""
+    p = special.ndtr(x)
+    is_zero, is_one = x <= _NORMAL_UNDERFLOW, p == 1
+    if not (is_zero.any() or is_one.any()):
+        return np.asarray(p)
+    return np.where(np.isinf(x), p, np.where(is_zero, EPSILON, np.where(is_one, 1 - EPSILON, p)))
+
+
 def _flat(value: FloatArray) -> FloatArray:
     """The cells in JAGS's order, first subscript fastest."""
     return value.transpose(0, 1, *range(value.ndim - 1, 1, -1)).reshape(*value.shape[:2], -1)
@@ -97,6 +118,7 @@ def _flat(value: FloatArray) -> FloatArray:
 
 def _joined(*values: FloatArray) -> FloatArray:
     size = np.broadcast_shapes(*(value.shape[:2] for value in values))
+    _check_size(size[1], sum(math.prod(value.shape[2:]) for value in values))
     return np.concatenate([np.broadcast_to(part, size + part.shape[2:]) for part in map(_flat, values)], -1)
 
 
@@ -118,20 +140,26 @@ def _fixed(value: FloatArray) -> Any:
         raise NotImplementedError("the length of a vector is not fixed by the data")
     if first.sum() > MAX_CELLS:
         raise TooLarge(first.sum())
-    return first.astype(np.intp)
+    return np.rint(first).astype(np.intp)
 
 
 def _sequence(first: FloatArray, last: FloatArray) -> FloatArray:
-    return first[..., None] + np.arange(_fixed(np.maximum(last - first + 1, 0)))
+    length = _fixed(np.maximum(last - first + 1, 0))
+    _check_size(first.shape[1], length)
+    return first[..., None] + np.arange(length)
 
 
 def _repeat(x: FloatArray, times: FloatArray) -> FloatArray:
-    return np.tile(_flat(x), _fixed(times)) if times.ndim == 2 else np.repeat(_flat(x), _fixed(times), -1)
+    cells, counts = _flat(x), _fixed(times)
+    _check_size(cells.shape[1], np.broadcast_to(counts, cells.shape[2]).sum())
+    return np.tile(cells, counts) if times.ndim == 2 else np.repeat(cells, counts, -1)
 
 
 def _matrix_product(a: FloatArray, b: FloatArray) -> FloatArray:
     a, b = with_rank(a, 1), with_rank(b, 1)
-    return (a[:, :, None] if a.ndim == 3 else a) @ with_rank(b, 2)
+    left, right = a[:, :, None] if a.ndim == 3 else a, with_rank(b, 2)
+    _check_size(max(left.shape[1], right.shape[1]), left.shape[2] * right.shape[3])
+    return left @ right
 
 
 def _inner_product(a: FloatArray, b: FloatArray) -> Any:
@@ -141,6 +169,8 @@ def _inner_product(a: FloatArray, b: FloatArray) -> Any:
 
 
 def _interpolate(at: FloatArray, x: FloatArray, y: FloatArray) -> FloatArray:
+    if x.ndim == 2:
+        return y + 0 * (at + x)
     left = np.clip((x <= at[..., None]).sum(-1) - 1.0, 0, x.shape[-1] - 2)
     share = np.clip((at - pick(x, left)) / (pick(x, left + 1) - pick(x, left)), 0, 1)
     return pick(y, left) * (1 - share) + pick(y, left + 1) * share
@@ -154,9 +184,6 @@ def _density_functions(name: str, distribution: Distribution) -> dict[str, Funct
             with_rank(x, distribution.rank), ranked_arguments(distribution, given)
         )
 
-    def by_law(method: str) -> Function:
-        return _cellwise(lambda x, *given: distribution.law and distribution.law(*given)(method, x), arity)
-
     arity = len(distribution.parameters) + 1
     if distribution.degenerate:
         return {
@@ -167,17 +194,19 @@ def _density_functions(name: str, distribution: Distribution) -> dict[str, Funct
 
     def cellwise_density(x: FloatArray, *given: FloatArray) -> FloatArray:
         shape = np.broadcast_shapes(x.shape, *(value.shape for value in given))
-        return log_density(
-            *(np.broadcast_to(value, shape).reshape(shape[0], -1) for value in (x, *given))
-        ).reshape(shape)
+        cells = (np.broadcast_to(value, shape).reshape(shape[0], -1) for value in (x, *given))
+        return np.where(np.isinf(x), -np.inf, log_density(*cells).reshape(shape))
+
+    def probability(x: FloatArray, *given: FloatArray) -> FloatArray:
+        return np.exp(distribution.log_mass(given, None, x))
 
     logarithm = {f"logdensity.{name[1:]}": _cellwise(cellwise_density, arity)}
     if name in ("dunif", "dbern"):
         return logarithm
     return logarithm | {
         name: _cellwise(lambda *given: np.exp(cellwise_density(*given)), arity),
-        f"p{name[1:]}": by_law("cdf"),
-        f"q{name[1:]}": by_law("ppf"),
+        f"p{name[1:]}": _cellwise(probability, arity),
+        f"q{name[1:]}": _cellwise(lambda p, *given: distribution.quantile(p, given), arity),
     }
 
 
@@ -193,9 +222,10 @@ _ONE_ARGUMENT: dict[str, Callable[..., Any]] = {
     "logit": special.logit,
     "ilogit": special.expit,
     "probit": special.ndtri,
-    "phi": special.ndtr,
+    "phi": _phi,
     "cloglog": lambda p: np.log(-np.log1p(-p)),
-    "icloglog": lambda x: -np.expm1(-np.exp(x)),
+    # As JAGS computes it, which is 0 below -37.4.
+    "icloglog": lambda x: 1 - np.exp(-np.exp(x)),
     "loggam": special.gammaln,
     "logfact": lambda x: special.gammaln(x + 1),
     "round": lambda x: np.floor(x + 0.5),
@@ -220,7 +250,7 @@ FUNCTIONS: dict[str, Function] = {
     ">": _test(np.greater),
     ">=": _test(np.greater_equal),
     "==": _test(np.equal),
-    "equals": _test(np.equal),
+    "equals": _test(lambda a, b: np.abs(a - b) < _EQUALS_TOLERANCE),
     "!=": _test(np.not_equal),
     "&&": _test(np.logical_and),
     "||": _test(np.logical_or),

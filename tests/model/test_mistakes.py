@@ -185,7 +185,10 @@ IN_THE_MODEL = {
     "a vector for a bound": (NORMAL + "\ns ~ dnorm(0, 1) T(y,)", "line 6|single numbers|JAGS said"),
     "a random index past the end": (NORMAL + "z ~ dcat(rep(1, 4)); s <- y[z]", "within its array|y[4]"),
     "a vector for a limit": (NORMAL + "\nfor (j in 1:y) { a[j] <- m }", "line 6|not a single number"),
-    "a truncated uniform": (NORMAL + "\ns ~ dunif(0, 9) T(1,)", "line 6|cannot be bounded"),
+    "a truncated uniform": (
+        NORMAL + "\ns ~ dunif(0, 9) T(1,)",
+        "line 6|cannot truncate dunif|its own two limits",
+    ),
     "a real number of trials": (rows("y[i] ~ dbin(p, 2 + r)"), "line 4|round()"),
     "a Wishart with no sampler": (
         "P ~ dwish(R, 3); y[1] ~ dnorm(P[1, 1], 1); \nR[1, 1:2] <- c(1, 0); R[2, 1:2] <- c(0, 1)",

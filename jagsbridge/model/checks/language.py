@@ -41,6 +41,17 @@ _MODULES |= dict.fromkeys(("dpick", "logdensity.pick"), "mix")
 _MODULES |= {
     name: found.module for name, found in DISTRIBUTIONS.items() if found.module not in ("bugs", "glm")
 }
+# Distributions that only JAGS knows, and that it cannot truncate.
+_UNBOUNDED_ELSEWHERE = ("dmstate", "dpick")
+_IN_PLACE_OF_BOUNDS = {
+    "dunif": "Put the bounds in its own two limits.",
+    "dcat": "Give the categories that you would exclude a probability of 0.",
+    "dbern": "A value that can only be 0, or only 1, belongs in the data.",
+}
+_BOUNDS_AS_DATA = (
+    "To condition the model on a bound, observe it: `ok ~ dinterval(x, limit)`, with ok given as 1 for "
+    "above the limit or 0 for below."
+)
 _OTHER_SPELLINGS = {
     "normal": "dnorm", "gaussian": "dnorm", "poisson": "dpois", "bernoulli": "dbern", "binomial": "dbin",
     "uniform": "dunif", "dmvnorm": "dmnorm", "ln": "log", "expit": "ilogit",
@@ -100,6 +111,12 @@ def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]
     if relation.bounds_letter == "C":
         raise ModelError(f"{where}: JAGS has no `C(,)`. {_CENSORING}")
     distribution = DISTRIBUTIONS.get(name)
+    is_bounded = relation.lower is not None or relation.upper is not None
+    if is_bounded and (name in _UNBOUNDED_ELSEWHERE or (distribution and not distribution.can_be_truncated)):
+        remedy = _IN_PLACE_OF_BOUNDS.get(name, _BOUNDS_AS_DATA)
+        raise ModelError(
+            f"{where}: JAGS cannot truncate {name}. Remove the `{relation.bounds_letter}(,)`. {remedy}"
+        )
     if not relation.arguments or (
         distribution and len(distribution.parameters_for(len(relation.arguments))) != len(relation.arguments)
     ):
