@@ -13,10 +13,19 @@ from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import Axes
 from jagsbridge.model.checks.indices import bad_index_error
-from jagsbridge.model.checks.inputs import check_alignment, check_responses, fitted_ranks, inferred_limits
+from jagsbridge.model.checks.inputs import (
+    check_alignment,
+    check_infinities,
+    check_responses,
+    fitted_ranks,
+    inferred_limits,
+)
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_results, check_values
+from jagsbridge.model.counts import rounded_counts
 from jagsbridge.model.model import Model
+from jagsbridge.model.order import MAX_STEPS, TooDeep
+from jagsbridge.model.reads import MAX_READS, TooManyReads
 from jagsbridge.model.unroll import BadIndex, Unfollowed, unroll
 from jagsbridge.model.vocabulary import MAX_CELLS, TooLarge, first_unfollowed
 
@@ -25,6 +34,7 @@ def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: 
     """Take what the program uses from the inputs, infer its loop limits and run its data block."""
     data = {name: inputs[name] for name in sorted(variables_in(program)) if name in inputs}
     data = fitted_ranks(source, program, data)
+    check_infinities(program, data)
     check_responses(source, program, data, inputs.keys())
     axes = Axes(program, data)
     check_alignment(axes)
@@ -64,6 +74,14 @@ def plain(values: Mapping[str, FloatArray | int]) -> dict[str, Variable]:
 
 
 def _unrolled(model: Model) -> Model:
+    """With its graph, and with its counts exactly whole. Only the graph says which cells are counts."""
+    first = _with_graph(model)
+    with np.errstate(all="ignore"):
+        rounded = rounded_counts(first)
+    return _with_graph(replace(model, data=model.data | rounded)) if rounded else first
+
+
+def _with_graph(model: Model) -> Model:
     program = model.program
     used = variables_in(replace(program, declarations=()))
     declared = [name for name in program.declarations if name.text in used]
@@ -80,5 +98,16 @@ def _unrolled(model: Model) -> Model:
             f"{model.source.at(size.line)}: this makes {size.cells:,.0f} nodes, and the limit is "
             f"{MAX_CELLS:,}, since JAGS would run out of memory or crash. Check the loop limits and the "
             "subscripts."
+        ) from None
+    except TooManyReads as reads:
+        raise ModelError(
+            f"{model.source.at(reads.line)}: with this line the model reads at least {reads.cells:,.0f} "
+            f"cells, and the limit is {MAX_READS:,}, since JAGS takes memory for each. Write a running total "
+            "as `s[i] <- s[i - 1] + x[i]`, or compute what depends only on the data in Python."
+        ) from None
+    except TooDeep as recursion:
+        raise ModelError(
+            f"{model.source.at(recursion.line)}: this recursion has more than {MAX_STEPS:,} steps, which is "
+            "the limit. Check the loop limits, or write it in closed form."
         ) from None
     return replace(model, graph=graph)

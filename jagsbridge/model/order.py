@@ -13,6 +13,13 @@ from jagsbridge.model.evaluate import Block
 
 # The level of an instance that depends on itself, or on one that does.
 IN_CYCLE = -1
+# The evaluator takes the steps of a recursion one at a time.
+MAX_STEPS = 1_000_000
+
+
+@dataclass
+class TooDeep(Exception):
+    line: int
 
 
 def components[N: (str, tuple[str, int])](parents: Mapping[N, set[N]]) -> Iterator[list[N]]:
@@ -82,6 +89,28 @@ class Stage:
     def depth(self) -> int:
         return max(int(levels.max()) for levels in self.levels) if self.is_recursive else 0
 
+    def check_depth(self) -> None:
+        """Raise TooDeep for a recursion of more than MAX_STEPS."""
+        can_be_deep = self.is_recursive and sum(block.size for block in self.blocks) > MAX_STEPS
+        if can_be_deep and (self._has_long_path_to_an_end() or self.depth > MAX_STEPS):
+            raise TooDeep(max(self.blocks, key=lambda block: block.size).relation.line)
+
+    def _has_long_path_to_an_end(self) -> bool:
+        """Most recursions end at a loop's first or last pass. Walking back is quicker than `levels`."""
+        starts = np.cumsum([0, *(block.size for block in self.blocks)])
+        parents, children = self._edges(starts)
+        latest_parent = np.full(starts[-1], -1)
+        np.maximum.at(latest_parent, children, parents)
+        largest = int(np.diff(starts).argmax())
+        for end in (starts[largest + 1] - 1, starts[largest]):
+            instance, path = int(end), set()
+            while instance >= 0 and instance not in path:
+                path.add(instance)
+                if len(path) > MAX_STEPS + 1:
+                    return True
+                instance = latest_parent.item(instance)
+        return False
+
     @cached_property
     def steps(self) -> Sequence[Block]:
         """Blocks in an order in which each reads only earlier ones."""
@@ -103,15 +132,15 @@ class Stage:
         owners = {name: np.full(size + 1, -1) for name, size in sizes.items()}
         for block, own in zip(self.blocks, instances, strict=True):
             owners[block.name][block.target] = own
-        edges = [np.empty((2, 0), dtype=np.intp)]
+        parents, children = [np.empty(0, dtype=np.intp)], [np.empty(0, dtype=np.intp)]
         for block, own in zip(self.blocks, instances, strict=True):
             for reference, cells in block.reads:
                 if reference.text in owners:
                     parent = owners[reference.text][np.minimum(cells, sizes[reference.text])]
-                    pairs = np.stack(np.broadcast_arrays(parent, own)).reshape(2, -1)
-                    edges.append(pairs[:, pairs[0] >= 0])
-        parents, children = np.concatenate(edges, axis=1)
-        return parents, children
+                    parent, child = np.broadcast_arrays(parent, own)
+                    parents.append(parent[parent >= 0])
+                    children.append(child[parent >= 0])
+        return np.concatenate(parents), np.concatenate(children)
 
 
 def stages_of(blocks: Sequence[Block]) -> list[Stage]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, FloatArray, Values
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import (
     Call,
     Expression,
@@ -23,9 +23,11 @@ from jagsbridge.bugs.tree import (
     relations_in,
     walk,
 )
+from jagsbridge.model.distribution import is_nearly_whole
 from jagsbridge.model.evaluate import NOWHERE, Block, Scope
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.order import IN_CYCLE, components, stages_of
+from jagsbridge.model.reads import MAX_READS, TooManyReads, cells_at, least_cells, range_lengths
 from jagsbridge.model.vocabulary import MAX_CELLS, SHAPE_FUNCTIONS, TooLarge
 
 type Definition = tuple[Relation, tuple[Loop, ...]]
@@ -83,11 +85,16 @@ def references_in(expressions: Iterable[Expression], counters: Iterable[str]) ->
             yield expression
 
 
+def _nearest_if_whole(size: float) -> float:
+    return float(np.rint(size) if is_nearly_whole(np.array(size)) else size)
+
+
 class _Unroller:
     def __init__(self, data: Mapping[str, FloatArray]) -> None:
         self.shapes = {name: values.shape for name, values in data.items()}
         self.known: Values = {name: values.reshape(1, -1) for name, values in data.items()}
         self.passes: dict[tuple[int, ...], tuple[int, dict[str, FloatArray]]] = {(): (1, {})}
+        self.n_reads = 0
 
     def graph(self, relations: list[Definition], declarations: Iterable[Name]) -> Graph:
         definitions: dict[str, list[Definition]] = defaultdict(list)
@@ -109,7 +116,9 @@ class _Unroller:
             outside = self.scope(Block(any_relation, (), 1, {}))
             with _following(0):
                 self.allocate(
-                    declared.text, [outside.value(size).max(initial=0) for size in children_of(declared)], 0
+                    declared.text,
+                    [_nearest_if_whole(outside.value(size).max(initial=0)) for size in children_of(declared)],
+                    0,
                 )
 
     def expand(self, name: str, definitions: list[Definition]) -> list[Block]:
@@ -151,7 +160,7 @@ class _Unroller:
             for reference in references_in([expression], outer.counters):
                 self.checked_subscripts(outer, reference)
             values = self.scope(outer).positions(expression)[0]
-            if (bad := ~(np.abs(values - np.rint(values)) < 1e-8)).any():
+            if (bad := ~is_nearly_whole(values)).any():
                 raise BadIndex(
                     Block(outer.relation, (*outer.loops, loop), outer.size, outer.counters),
                     expression,
@@ -185,7 +194,7 @@ class _Unroller:
                     is_range = isinstance(subscript, Call) and subscript.function == ":"
                     with _following(block.relation.line):
                         top = self.scope(block).value(children_of(subscript)[1] if is_range else subscript)
-                    sizes[axis] = max(sizes[axis], float(np.nan_to_num(top).max(initial=1)))
+                    sizes[axis] = max(sizes[axis], _nearest_if_whole(np.nan_to_num(top).max(initial=1)))
         return list(sizes.values())
 
     def settle(self, blocks: list[Block]) -> list[Block]:
@@ -200,9 +209,11 @@ class _Unroller:
         resolved = []
         for block in blocks:
             with _following(block.relation.line):
+                self.foresee_reads(block)
                 resolved += [self.resolve(part) for part in self.split(block)]
         owned: set[str] = set()
         for stage in stages_of([block for block in resolved if not block.is_random]):
+            stage.check_depth()
             is_circular = stage.is_recursive and any((levels == IN_CYCLE).any() for levels in stage.levels)
             # A recursion is slow to run, and has few constant cells unless all its inputs are known.
             is_open = stage.is_recursive and any(
@@ -222,6 +233,22 @@ class _Unroller:
                 return ()
             typical = block.distribution.typical(*scope.parameters()[0])
             return tuple(size for size in np.shape(typical)[2:] if size > 1)
+
+    def foresee_reads(self, block: Block) -> None:
+        """Refuse ranges such as `x[1:i]` at once, before `resolve` lists their cells length by length."""
+        scope, inputs = self.scope(block), inputs_of(block.relation)
+        references = dict.fromkeys(references_in(inputs, block.counters))
+        in_references = sum(least_cells(scope, reference) for reference in references)
+        in_longest_range = max(range_lengths(scope, part).sum() for part in walk(*inputs))
+        self.check_reads(max(in_references, in_longest_range), block)
+
+    def check_reads(self, further: float, block: Block) -> None:
+        if self.n_reads + further > MAX_READS:
+            raise TooManyReads(self.n_reads + further, block.relation.line)
+
+    def locate(self, block: Block, name: str, subscripts: list[FloatArray]) -> IntArray:
+        self.check_reads(cells_at(subscripts), block)
+        return self.scope(block).locate(name, subscripts)[0]
 
     def split(self, block: Block) -> Iterator[Block]:
         """Separate the instances whose ranges differ in length, as in `p[i, 1:n[i]]`."""
@@ -248,7 +275,7 @@ class _Unroller:
         scope, target = self.scope(block), block.relation.target
         for reference in dict.fromkeys(references_in(inputs_of(block.relation), block.counters)):
             subscripts = self.checked_subscripts(block, reference)
-            cells = scope.locate(reference.text, subscripts)[0]
+            cells = self.locate(block, reference.text, subscripts)
             if (cells != NOWHERE).all():
                 block.cells[reference] = cells
             else:
@@ -258,7 +285,8 @@ class _Unroller:
                     whole if np.isnan(own).any() else own
                     for own, whole in zip(subscripts, anywhere, strict=True)
                 ]
-                cells = scope.locate(reference.text, reach)[0]
+                cells = self.locate(block, reference.text, reach)
+            self.n_reads += cells.size
             block.reads.append((reference, cells.reshape(len(cells), -1)))
         for reference in references_in(children_of(target), block.counters):
             self.checked_subscripts(block, reference)
@@ -282,7 +310,7 @@ class _Unroller:
             bad = (
                 (positions < 0.5)
                 | (positions > shape[axis] + 0.5)
-                | (np.abs(positions - np.rint(positions)) > 1e-8)
+                | ~(is_nearly_whole(positions) | np.isnan(positions))
             )
             if (bad := bad | (fixed & np.isnan(positions))).any():
                 raise BadIndex(block, part, positions[0], bad[0], reference, axis, shape[axis])

@@ -41,7 +41,7 @@ IN_THE_DATA = {
         plots(y=[1, 1.5, 2]),
         "y is 1.5 in row 'plot-6'|whole number",
     ),
-    "a nearly whole count": (rows("y[i] ~ dpois(r)"), plots(y=[1, 2.0000001, 2]), "y is 2.0000001"),
+    "a nearly whole count": (rows("y[i] ~ dpois(r)"), plots(y=[1, 2.000001, 2]), "y is 2.000001"),
     "2 in a Bernoulli": (rows("y[i] ~ dbern(p)"), Y, "y is 2 in row 'plot-7'|0 or 1"),
     "text in a Bernoulli": (rows("y[i] ~ dbern(p)"), plots(y=["no", "yes", "no"]), "column == 'yes'"),
     "more successes than trials": (

@@ -12,8 +12,10 @@ from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
     Name,
     Program,
+    ancestors_of,
     childless,
     free_names,
+    names_in,
     parts_of,
     random_relations,
     relations_in,
@@ -23,6 +25,8 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, ModelError, did_you_mean, listing, near_matches, warn
 from jagsbridge.model.axes import LEVELS, Axes, Axis
+from jagsbridge.model.distribution import is_nearly_whole
+from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
 CATEGORICAL_REMEDY = (
     "If these are group IDs, make the column Categorical (`.astype('category')`) to number them 1..K."
@@ -65,6 +69,34 @@ def _with_rank(variable: Variable, use: Name, where: str) -> Variable:
         f"{where}: `{expression_text(use)}` has {rank} subscript(s), but `{use.text}` in the data has "
         f"{values.ndim} dimension(s), of shape {values.shape}. {remedy}, or change the subscripts."
     )
+
+
+def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
+    """Infinity is a mistake, except as a bound, a cut point, or another parameter that allows it."""
+    given = sorted(data.keys() - targets_in(program.data))
+    infinite = [name for name in given if np.isinf(data[name].values).any()]
+    if not infinite:
+        return
+    statements, unbounded = program.data + program.model, set()
+    for relation in random_relations(statements):
+        unbounded |= names_in(*filter(None, (relation.lower, relation.upper)))
+        if distribution := DISTRIBUTIONS.get(relation.distribution):
+            for parameter, argument in zip(distribution.parameters, relation.arguments, strict=False):
+                if parameter.domain.includes_infinity:
+                    unbounded |= names_in(argument)
+    unbounded |= ancestors_of(unbounded, statements, through_random=False)
+    for name in infinite:
+        if name not in unbounded:
+            variable = data[name]
+            position = np.argwhere(np.atleast_1d(np.isinf(variable.values)))[0]
+            labels = [
+                str(at + 1) if axis is None else repr(axis[at : at + 1].tolist()[0])
+                for at, axis in zip(position, variable.axes, strict=False)
+            ]
+            raise DataError(
+                f"`{name}` is infinite{f' at [{", ".join(labels)}]' if labels else ''}. Look for a log of "
+                "zero or a division by zero; use NaN for a missing value."
+            )
 
 
 def check_responses(
@@ -167,7 +199,8 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
 
 
 def _check_codes(where: str, limit: str, name: str, variable: Variable, length: int) -> None:
-    codes = np.unique(variable.values[~np.isnan(variable.values)])
+    given = variable.values[~np.isnan(variable.values)]
+    codes = np.unique(np.where(is_nearly_whole(given), np.rint(given), given))
     if variable.levels is None and (len(codes) != length or codes[0] != 1):
         raise DataError(
             f"{where}: `{limit}` is not given, and `{name}` is used as an index, but its values "

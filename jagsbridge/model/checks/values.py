@@ -11,10 +11,13 @@ from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, inputs_o
 from jagsbridge.errors import DataError, ModelError, listing
 from jagsbridge.model.distribution import outside, per_instance
 from jagsbridge.model.evaluate import Block, Scope
+from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 
 _CODES_ARE_FINE = ("==", "!=", "equals", "max", "length", "dim")
 _CATEGORICAL = ("dcat", "dordered.logit", "dordered.probit")
+# Valid as a probability, a scale or a subscript, and special as none.
+_ARBITRARY = 0.9
 
 
 def check_values(model: Model, values: Values | None = None, context: str = "") -> None:
@@ -38,6 +41,12 @@ def check_results(model: Model, values: Values) -> None:
             )
 
 
+def _shown(value: float) -> str:
+    """With every digit, where fewer would make a fraction look whole."""
+    text = f"{value:.15g}"
+    return repr(float(value)) if float(text).is_integer() and float(text) != value else text
+
+
 def _check_parameters(model: Model, scope: Scope, context: str) -> None:
     block, relation = scope.block, scope.block.stochastic
     arguments, lower, upper = scope.parameters()
@@ -52,7 +61,7 @@ def _check_parameters(model: Model, scope: Scope, context: str) -> None:
         if isinstance(expression, Name) and expression.text in model.data and expression in block.cells:
             name, cells = expression.text, block.cells[expression].reshape(bad.shape)[bad]
         raise (DataError if context or names_in(expression) & model.data.keys() else ModelError)(
-            f"{context}{model.at(block)}: {expression_text(expression)} is {value[0][bad][0]:.15g}"
+            f"{context}{model.at(block)}: {expression_text(expression)} is {_shown(value[0][bad][0])}"
             f"{model.within(name, cells[0])}, but the {parameter.name} of {relation.distribution} must be "
             f"{parameter.domain.wording}. Correct it.{model.others(name, cells)}"
         )
@@ -76,7 +85,8 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     if distribution.open_ends and (at_end := np.isin(x, distribution.support(*arguments))).any():
         wrong |= at_end
         # Only special values, such as a shape of exactly 1, give an end a finite density. 1.5 is not one.
-        density = distribution.log_density(x, [np.nan_to_num(value, nan=1.5) for value in arguments])
+        standing_in = [np.nan_to_num(value, nan=1.5) for value in _with_fixed_zeros(model, scope)]
+        density = distribution.log_density(x, standing_in)
         bad |= (per_instance(1.0 * at_end) > 0) & ~np.isfinite(density)
     if not (instances := np.flatnonzero(bad[0])).size:
         return
@@ -84,12 +94,23 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     cells = block.target[instances, wrong[0].reshape(block.size, -1)[instances].argmax(axis=1)]
     value = scope.values[name][0, cells[0]]
     raise DataError(
-        f"{context}{model.at(block)}: {name} is {value:.15g}{model.within(name, cells[0])}"
+        f"{context}{model.at(block)}: {name} is {_shown(value)}{model.within(name, cells[0])}"
         f"{_limit_passed(block, value, first, arguments, (low, high))}.\n"
         f"{_rule(block, lower is not None or upper is not None)} "
         f"{'Change it, or leave it out to have it chosen.' if context else _remedy(model, block, value)}"
         f"{model.others(name, cells)}"
     )
+
+
+def _with_fixed_zeros(model: Model, scope: Scope) -> list[FloatArray]:
+    """The arguments, with 0 for an unknown weight that is 0 whatever the parameters, as in `s * w[k]`."""
+    arguments = scope.parameters()[0]
+    if not scope.block.distribution.rank:
+        return arguments
+    graph = model.followed("Checking")
+    trial = {block.name: np.nan_to_num(scope.values[block.name], nan=_ARBITRARY) for block in graph.latent}
+    at_trial = graph.scope(scope.block, graph.complete(trial, inputs_to([scope.block]))).parameters()[0]
+    return [np.where(tried == 0, 0.0, value) for value, tried in zip(arguments, at_trial, strict=True)]
 
 
 def _limit_passed(

@@ -1,0 +1,124 @@
+"""Data that must be whole numbers, and miss them by a rounding error, as 0.07 * 100 does.
+
+JAGS's densities forgive that, but its samplers, subscripts and other distributions truncate such a number
+or compare it exactly. So the whole number takes its place.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from jagsbridge.bugs.tree import (
+    Call,
+    Deterministic,
+    Expression,
+    Loop,
+    Name,
+    Relation,
+    Stochastic,
+    children_of,
+    parts_of,
+    relations_in,
+)
+from jagsbridge.data.variable import Variable
+from jagsbridge.model.distribution import is_nearly_whole
+from jagsbridge.model.evaluate import NOWHERE, Block
+from jagsbridge.model.graph import Graph, Marks, select
+from jagsbridge.model.model import Model
+from jagsbridge.model.vocabulary import DISTRIBUTIONS
+
+# JAGS takes their result for a whole number only if their arguments are.
+_KEEP_WHOLE = ("+", "-", "neg", ":", "c", "sum", "max", "min")
+
+
+def rounded_counts(model: Model) -> dict[str, Variable]:
+    """Those of the data that hold such numbers, with the numbers rounded."""
+    slips = {
+        name: slipped
+        for name, variable in model.data.items()
+        if (inexact := np.abs(variable.values - np.rint(variable.values)) > 0).any()
+        and (slipped := inexact & is_nearly_whole(variable.values)).any()
+    }
+    if not slips:
+        return {}
+    marks = _count_cells(model.graph) if model.graph else _count_variables(model)
+    rounded = {}
+    for name in slips.keys() & marks.keys():
+        variable = model.data[name]
+        if (chosen := slips[name] & marks[name].reshape(variable.values.shape)).any():
+            # Adding 0 turns -0 into 0.
+            values = np.where(chosen, np.rint(variable.values) + 0.0, variable.values)
+            rounded[name] = replace(variable, values=values)
+    return rounded
+
+
+def _count_cells(graph: Graph) -> Marks:
+    """Cell by cell, since a matrix may hold counts in one column and tiny measurements in the next."""
+    marks = graph.marks()
+
+    def mark(block: Block, expression: Expression) -> None:
+        scope = graph.scope(block)
+        for reference in _terms_of(expression):
+            if reference.text not in block.counters and reference.text in marks:
+                cells = scope.locate(reference.text, scope.subscripts(reference))
+                marks[reference.text][cells[cells != NOWHERE]] = True
+
+    counted = {block.name for block in graph.blocks if block.is_random and block.distribution.discrete}
+    for block in graph.blocks:
+        for expression in _counts_in(block.relation, block.loops, counted):
+            mark(block, expression)
+    for stage in reversed(graph.stages):
+        for block in select(stage.blocks, marks):
+            if isinstance(block.relation, Deterministic) and not block.relation.link:
+                mark(block, block.relation.expression)
+    return marks
+
+
+def _count_variables(model: Model) -> Marks:
+    """Without a graph the cells are not known, so a variable counts only if all of it is nearly whole."""
+    names = {
+        reference.text
+        for relation, loops in relations_in(model.program.model)
+        for expression in _counts_in(relation, loops, set())
+        for reference in _terms_of(expression)
+    }
+    arrays = {name: model.data[name].values for name in names & model.data.keys()}
+    return {
+        name: np.ones(values.size, dtype=bool)
+        for name, values in arrays.items()
+        if (is_nearly_whole(values) | np.isnan(values)).all()
+    }
+
+
+def _counts_in(relation: Relation, loops: tuple[Loop, ...], counted: set[str]) -> Iterator[Expression]:
+    """The expressions that must be whole. `counted` names the variables that have a discrete distribution."""
+    yield from (loop.values for loop in loops)
+    for part in parts_of(relation, loops):
+        if isinstance(part, Name):
+            yield from children_of(part)
+        elif isinstance(part, Call) and part.function == ":":
+            yield part
+        elif isinstance(part, Call) and part.function == "rep":
+            yield part.arguments[1]
+    if not isinstance(relation, Stochastic) or relation.distribution not in DISTRIBUTIONS:
+        return
+    distribution, arguments = DISTRIBUTIONS[relation.distribution], relation.arguments
+    adds_counts = distribution.variadic and all(
+        isinstance(argument, Name) and argument.text in counted for argument in arguments
+    )
+    if distribution.discrete or adds_counts:
+        yield from filter(None, (relation.target, relation.lower, relation.upper))
+    for parameter, argument in zip(distribution.parameters_for(len(arguments)), arguments, strict=True):
+        if parameter.domain.whole:
+            yield argument
+
+
+def _terms_of(expression: Expression) -> Iterator[Name]:
+    """The references that must be whole if the expression must."""
+    match expression:
+        case Name():
+            yield expression
+        case Call(function, arguments) if function in _KEEP_WHOLE:
+            for argument in arguments:
+                yield from _terms_of(argument)
