@@ -103,9 +103,9 @@ def test_an_update_that_cannot_fit_in_memory_is_refused(monkeypatch):
 
 def test_the_size_of_a_model_that_only_jags_can_follow_is_found_by_trial(monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 1e8)
-    code = "model { for (i in 1:1000) { x[i] ~ dbetabin(1, 1, 5) } }"
+    code = "model { e <- mexp(A); for (i in 1:1000) { x[i] ~ dnorm(e[1, 1], 1) } }"
     with pytest.raises(ValueError, match=r"take 2\.40 GB.*n_thin="):
-        jb.jags({}, "x", model_code=code, modules="mix", n_iter=2e5, n_thin=1)
+        jb.jags({"A": np.eye(2)}, "x", model_code=code, modules="msm", n_iter=2e5, n_thin=1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")

@@ -89,11 +89,13 @@ def test_a_full_disk_loses_no_draws_and_leaves_a_folder_that_resumes(coin, tmp_p
         if next(room, None) is None:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    plain = jb.jags(**coin)
+    # The clock may put a write in mid-chain, from where only a sampler with no tuning repeats its draws.
+    call = coin | {"model_code": "model { p ~ dbeta(1, 1); y ~ dbin(p, 20); again ~ dbin(p, 20) }"}
+    plain = jb.jags(**call)
     with monkeypatch.context() as patch, pytest.warns(jb.JagsBridgeWarning, match="No space left"):
         patch.setattr(os, "fsync", fsync)
-        assert same(plain, jb.jags(**coin, checkpoint=tmp_path))
-    assert same(plain, jb.jags(**coin, checkpoint=tmp_path))
+        assert same(plain, jb.jags(**call, checkpoint=tmp_path))
+    assert same(plain, jb.jags(**call, checkpoint=tmp_path))
 
 
 def test_a_failed_start_leaves_the_folder_free(coin, tmp_path):
@@ -113,17 +115,36 @@ def test_a_run_that_fell_back_on_the_written_model_resumes(coin, tmp_path, monke
     assert "could not start the rewritten model" in only
 
 
-def test_killed_runs_resume_to_the_right_posterior_with_every_draw(coin, script, tmp_path, until):
-    call = coin | {"n_iter": 2e6, "n_burnin": 1000, "n_chains": 2, "checkpoint": str(tmp_path / "run")}
-    state, draws = tmp_path / "run" / "chain-0.npz", tmp_path / "run" / "chain-0-0.draws"
+# Stretches of 100 draws make the kill land with draws still to go, however fast the machine is.
+KILLED_AFTER_A_WRITE = """
+    import os, signal
+    from jagsbridge.engine import chain, checkpoint, workers
+
+    workers.can_start_workers = lambda: False
+    chain._CHUNK_BYTES = 100 * 8 * 4
+    write = checkpoint.Checkpoint._write
+
+    def write_and_die(self, run, number, setup):
+        write(self, run, number, setup)
+        if run.job.draws_by(run.states[number].iteration):
+            os.killpg(0, signal.SIGKILL)
+
+    checkpoint.Checkpoint._write = write_and_die
+    checkpoint.Checkpoint.note = checkpoint.Checkpoint._save
+"""
+
+
+def test_killed_runs_resume_to_the_right_posterior_with_every_draw(coin, script, tmp_path):
+    call = coin | {"n_iter": 21_000, "n_burnin": 1000, "n_chains": 2, "checkpoint": str(tmp_path / "run")}
+    draws, n_saved = tmp_path / "run" / "chain-0-0.draws", 0
     for hash_seed in ("1", "2"):
-        before = state.exists() and state.stat().st_mtime_ns
-        process = script(f"jb.jags(**{call!r})", PYTHONHASHSEED=hash_seed)
-        until(lambda before=before: state.exists() and state.stat().st_mtime_ns != before)
-        os.killpg(process.pid, signal.SIGKILL)
+        process = script(f"{KILLED_AFTER_A_WRITE}\n    jb.jags(**{call!r})", PYTHONHASHSEED=hash_seed)
         assert process.wait() == -signal.SIGKILL
-    first = np.fromfile(draws, count=1)
+        n_before, n_saved = n_saved, len(np.fromfile(draws))
+        assert n_before < n_saved < 1000
+    saved = np.fromfile(draws)
     p = jb.jags(**call).idata.posterior["p"].values
-    assert p.shape == (2, 1000) and p[0, 0] == first and len(np.unique(p)) == p.size
+    assert p.shape == (2, 1000) and len(np.unique(p)) == p.size
+    np.testing.assert_array_equal(p[0, :n_saved], saved)
     # The draws depend on when the kills land, so the bound is one that chance never reaches.
     assert stats.kstest(p.ravel(), stats.beta(8, 14).cdf).statistic < 0.08

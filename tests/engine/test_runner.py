@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import jagsbridge as jb
+from jagsbridge.engine import chain, workers
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.runner import run_chains
 
@@ -64,14 +65,16 @@ def test_dask_does_not_change_many_fits(coin, cluster):
     assert all(map(same, local, remote))
 
 
-def test_a_killed_dask_worker_is_survived(coin, cluster, until):
-    (pid,) = cluster.run(os.getpid).values()
-    settings = coin | {"n_iter": 200_000, "n_chains": 2}
-    with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(jb.jags, **settings, executor=cluster)
-        until(lambda: any(cluster.processing().values()))
-        os.kill(pid, signal.SIGKILL)
-        assert same(running.result(), jb.jags(**settings))
+def test_a_killed_dask_worker_is_survived(coin, cluster):
+    def die_in_the_next_chain():
+        from jagsbridge.engine.chain import Chain
+
+        Chain.advance = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        return os.getpid()
+
+    (doomed,) = cluster.run(die_in_the_next_chain).values()
+    assert same(jb.jags(**coin, executor=cluster), jb.jags(**coin))
+    assert doomed not in cluster.run(os.getpid).values()
 
 
 def test_calls_from_several_threads_do_not_disturb_each_other(refit):
@@ -135,7 +138,10 @@ def test_workers_that_died_while_idle_are_replaced(coin, worker_processes):
     assert same(before, jb.jags(**coin))
 
 
-def test_a_failure_names_its_iteration_and_keeps_every_draw_before_it():
+def test_a_failure_names_its_iteration_and_keeps_every_draw_before_it(monkeypatch):
+    # Only a failure in the first stretch is replayed, so the clock must not end that stretch sooner.
+    monkeypatch.setattr(workers, "can_start_workers", lambda: False)
+    monkeypatch.setattr(chain, "_SECONDS", 1000)
     code = "model { x ~ dnorm(0, 1); y ~ dnorm(x, 1.0E-6); z ~ dpois(3 - x) }"
     with pytest.raises(jb.SamplingError, match="Invalid parent values") as caught:
         jb.jags(

@@ -137,7 +137,7 @@ def test_ctrl_c_keeps_what_was_drawn_and_leaves_no_worker(output_of):
         print(fit.cut_short, "interrupted" in said)
 
         many = [coin.pop("data")] * 100
-        fits, said = interrupted("Fitting: +[1-9]", jb.jags_many, many, **coin, n_iter=1e5)
+        fits, said = interrupted("Fitting: +[1-9]", jb.jags_many, many, **coin, n_iter=1e5, n_jobs=2)
         print(len(fits), any(isinstance(fit, jb.Fit) for fit in fits), "interrupted" in str(fits[-1]))
     """
     shown = ["None", "None", "True True True", "True True", "False False", "True True", "100 True True"]

@@ -53,9 +53,8 @@ def test_every_shipped_model_can_be_checked(example, name, response):
         assert draws[response].shape[2:] == shape
         assert np.isfinite(draws[response]).mean() > 0.2
     if name != "survival":
-        assert fit.predict()[response].mean() == pytest.approx(
-            fit.idata.observed_data[response].mean(), abs=1
-        )
+        observed = fit.idata.observed_data[response]
+        assert abs(fit.predict()[response].mean() - observed.mean()) < 0.05 * observed.std()
     assert fit.plot_ppc().axes[0].get_title(loc="center") == response
 
 
