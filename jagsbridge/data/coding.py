@@ -70,11 +70,6 @@ def to_variable(name: str, value: object) -> Variable:
         raise DataError(f"`{name}` is empty (shape {shape}). Check any filter that produced it.")
     layout = _Layout(name, shape, axes)
     values, levels = _code(cells, layout)
-    if (infinite := np.isinf(values)).any():
-        raise DataError(
-            f"`{name}` is infinite in {_cells_where(infinite, layout)}. Look for a log of zero or a "
-            "division by zero; use NaN for a missing value."
-        )
     return Variable(values.reshape(shape), axes, None if levels is None else levels.rename(title or name))
 
 

@@ -182,4 +182,4 @@ class Axes:
             return variable.values.shape[position] if position < variable.values.ndim else 0
         if variable.levels is not None:
             return len(variable.levels)
-        return int(np.nan_to_num(variable.values).max(initial=0))
+        return round(np.nan_to_num(variable.values, posinf=0).max(initial=0))

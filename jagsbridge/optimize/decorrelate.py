@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, Stochastic, call
+from jagsbridge.bugs.tree import Deterministic, Expression, Name, Stochastic, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.linear import Affine, Term
@@ -114,8 +114,12 @@ def _shift(draft: Draft, block: Block, shift: Affine) -> None:
     shifted, by = Name(name, (draft.counter,)), draft.sum_of(shift)
 
     def placed(expression: Expression, moves: bool = True) -> Expression:
-        borrowed = draft.borrowed(block, expression)
-        return borrowed if not moves else by if borrowed == Number(0) else call("+", borrowed, by)
+        if not moves:
+            return draft.borrowed(block, expression)
+        known = np.broadcast_to(draft.graph.scope(block).value(expression)[0], block.size)
+        if np.isfinite(known).all():
+            return draft.sum_of(replace(shift, offset=known))
+        return call("+", draft.borrowed(block, expression), by)
 
     arguments = tuple(
         placed(part, at in block.distribution.locations) for at, part in enumerate(relation.arguments)

@@ -33,6 +33,7 @@ from jagsbridge.model.unroll import unroll
 # JAGS takes two formulas for one node if their constants lie within 3.6e-15 of each other. Constants
 # smaller than this would lose digits that way, so they are written larger, and the result is divided.
 TINY = 1e-6
+_ROUNDING = 1e-14
 
 # For each new parameter, its draws as a function of draws of the old ones.
 type Formulas = dict[str, Callable[[Values], FloatArray]]
@@ -149,9 +150,9 @@ class Draft:
         self.add(block.size, Deterministic(Name(vector, (self.counter,)), self.borrowed(block, expression)))
 
     def sum_of(self, form: Affine) -> Expression:
-        sizes = np.array([np.abs(part).max() for part in (form.offset, *(t.weights for t in form.terms))])
-        if (factor := enlargement(sizes[sizes > 0].min(initial=1))) > 1:
-            return call("/", self.sum_of(form.times(factor)), Number(float(factor)))
+        columns = (form.offset, *(term.weights for term in form.terms))
+        if (factor := enlargement(np.array([finest_detail(column) for column in columns])).max()) > 1:
+            return call("/", self.sum_of(form.times(np.array(factor))), Number(float(factor)))
         parts = [self.numbers("offset", form.offset)] if form.offset.any() or not form.terms else []
         for term in form.terms:
             reference = self.cell(term.name, term.cells)
@@ -204,6 +205,12 @@ class Draft:
 
 def _substituted(relation: Relation, counters: Mapping[str, Expression]) -> Relation:
     return map_statement(relation, lambda name: counters.get(name.text, name))
+
+
+def finest_detail(values: FloatArray) -> float:
+    """The range of the values or, if they are alike but for rounding, their size."""
+    size, spread = np.abs(values).max(), np.ptp(values)
+    return float(spread if spread > _ROUNDING * size else size)
 
 
 def enlargement(sizes: FloatArray) -> FloatArray:

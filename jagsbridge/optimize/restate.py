@@ -1,11 +1,9 @@
 """Write a regression row by row in the sampled nodes, so that what has cancelled is not computed."""
 
-import numpy as np
-
 from jagsbridge.bugs.tree import Stochastic, call
 from jagsbridge.model.linear import Linear
 from jagsbridge.model.regression import Regression, regression_of
-from jagsbridge.optimize.draft import TINY, Draft, Version, compact
+from jagsbridge.optimize.draft import TINY, Draft, Version, compact, finest_detail
 
 
 def restate_predictors(version: Version) -> Version:
@@ -18,7 +16,7 @@ def restate_predictors(version: Version) -> Version:
 
 def has_tiny_weights(regression: Regression) -> bool:
     """As written, JAGS would take its rows for one another."""
-    return any(0 < np.abs(term.weights).max() < TINY for term in regression.predictor.terms)
+    return any(0 < finest_detail(term.weights) < TINY for term in regression.predictor.terms)
 
 
 def restate(draft: Draft, regression: Regression) -> None:

@@ -97,7 +97,7 @@ def _needs_blocks(coefficients: Coefficients) -> bool:
         len(normal) == len(coefficients.regressions) and len(precisions) == 1 and not any(map(np.ptp, cells))
     )
     can_rotate = all(prior.is_fixed_normal for prior in coefficients.priors)
-    return bool(coefficients.grouped) or not is_single or (_fit_one_block(coefficients) and not can_rotate)
+    return _fit_one_block(coefficients) and (bool(coefficients.grouped) or not is_single or not can_rotate)
 
 
 def _blocks_are_cheaper(coefficients: Coefficients, curvature: Curvature) -> bool:

@@ -21,6 +21,7 @@ from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.model import Model
 from jagsbridge.model.plan import Plan
 from jagsbridge.model.samplers.choice import stuck_terms, unlisted_samplers
+from jagsbridge.model.samplers.table import BLOCK_FACTORY
 from jagsbridge.posterior.keeping import Recorded
 
 # JAGS and SciPy compute some quantiles and tail areas to no more than this.
@@ -30,6 +31,7 @@ _ARITHMETIC = ("+", "-", "*", "/", "neg", "sum", "inprod", "%*%", "c")
 _DEVIANCE_ERROR = 0.01
 # Of a long sum, and of the log factorials in the density of a large count.
 _SUM_ERROR, _COUNT_ERROR = 1e-9, 1e-13
+_NEAR_CUTOFF = 1 - 1e-12
 # As many draws are examined as make this many observations, within limits.
 _OBSERVATIONS, _FEWEST_DRAWS, _MOST_DRAWS = 200_000, 2, 12
 
@@ -41,6 +43,8 @@ class Audit:
     # The variables that JAGS records, and so keeps up to date even if no data depend on them.
     monitored: frozenset[str] = frozenset()
     _snapshots: list[Snapshot] = field(default_factory=list)
+    # The variables whose samplers evaluate their children's densities, as the block sampler does not.
+    _outside_blocks: set[str] = field(default_factory=set)
 
     def inspect(self, chunk: Chunk) -> Failure | None:
         """Look at a chain's samplers and first draw as they come in, so that a bad run ends early."""
@@ -64,6 +68,9 @@ class Audit:
     def inspect_samplers(self, chunk: Chunk) -> Failure | None:
         if (setup := chunk.setup) is None:
             return None
+        for sampler, variables in setup.samplers.items():
+            if not sampler.startswith(BLOCK_FACTORY):
+                self._outside_blocks.update(variables)
         if unlisted := unlisted_samplers(setup.samplers):
             return _failure(f"JAGS chose {unlisted[0]}, which is not known to be exact.")
         if self.plan.graph and (stuck := stuck_terms(self.plan.graph, setup.samplers)):
@@ -103,6 +110,8 @@ class Audit:
                     return finding
             if snapshot.deviance is None:
                 return ""
+            if finding := self._check_cutoffs(graph, values):
+                return finding
             ours = _deviance(graph, values).item()
             gap = abs(snapshot.deviance - ours) - _deviance_tolerance(graph, values, ours).item()
             # Where neither finds a number, the draws are at fault, and the last check names the node.
@@ -130,6 +139,22 @@ class Audit:
             f"{self._node(block, block.target[is_wrong][0])} is {theirs[is_wrong][0]:.8g} in JAGS, where its "
             f"formula gives {ours[is_wrong][0]:.8g}."
         )
+
+    def _check_cutoffs(self, graph: Graph, values: Values) -> str:
+        """To JAGS a failure is impossible once its log odds pass 36.7, which may cut the posterior off."""
+        for block in graph.observed:
+            scope = graph.scope(block, values)
+            if block.family not in ("dbern", "dbin") or scope.parameters()[0][0].max() < _NEAR_CUTOFF:
+                continue
+            lost = np.abs(scope.log_density() - replace(scope, definitions=None).log_density())[0]
+            if (is_near := np.broadcast_to(lost > _DEVIANCE_ERROR / 2, block.size)).any():
+                parents = graph.parents([block.take(is_near)])
+                if any(parents[name].any() for name in self._outside_blocks & parents.keys()):
+                    return (
+                        f"{self._node(block, block.target[is_near][0, 0])} is such an outlier that its "
+                        "probability rounds to 1, where JAGS cuts the posterior off."
+                    )
+        return ""
 
     def _check_extremes(self, graph: Graph, recorded: Recorded) -> str:
         """Every draw of every parameter must be finite, and within the bounds that the data fix."""

@@ -114,7 +114,6 @@ def test_a_categorical_may_tell_levels_apart_by_case():
         ([datetime.date(2024, 1, 1)], "dates"),
         ([np.array(["2024-01-01"], dtype="datetime64[ns]")], "dates"),
         (["2024-01-01", "2024-02-01"], "dates"),
-        (pd.Series([1, np.inf], index=["a", "b"]), "infinite in row 'b'"),
         ([], "empty"),
         (np.empty((3, 0)), "empty"),
         ([[1, 2], [3]], "ragged"),

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import jagsbridge as jb
-from jagsbridge.data.variable import Variable
 from jagsbridge.model.univariate import UNIVARIATE
 from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS
 
@@ -174,7 +173,7 @@ def test_a_proportion_may_be_0_only_where_its_weight_is(read, run):
 
 
 def test_a_cut_point_may_be_infinite_and_a_covariate_may_not(read, run):
-    cuts = Variable(np.array([1, np.inf]), (None,))
+    cuts = [1, np.inf]
     fit = run("t ~ dexp(1); y ~ dinterval(t, cuts)", {"y": 1, "cuts": cuts}, "t", n_iter=2000)
     assert fit.to_dataframe()["t"].mean() == pytest.approx(2, abs=0.2)
     with pytest.raises(jb.DataError, match=r"`x` is infinite at \[2\]"):

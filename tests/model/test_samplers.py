@@ -209,7 +209,7 @@ def test_correlated_effects_under_a_scaled_wishart_match_importance_sampling(run
           for (t in 1:2) { y[j, t] ~ dnorm(a + u[j, 1] + (b + u[j, 2]) * (2 * t - 3), 1) }
         }
         Sigma <- inverse(Omega); sd <- sqrt(c(Sigma[1, 1], Sigma[2, 2]))"""
-    fit = run(code, {"y": y}, "sd", n_iter=8000, optimize=optimize)
+    fit = run(code, {"y": y}, "sd", n_iter=40_000, optimize=optimize)
     # Huang and Wand's prior: an inverse Wishart with 5 degrees of freedom, scaled by sqrt(8 * gamma).
     scales = np.sqrt(8 * rng.gamma(0.5, 1, (200_000, 2)))
     prior = stats.invwishart.rvs(5, np.eye(2), 200_000, rng) * scales[:, :, None] * scales[:, None]
@@ -282,6 +282,13 @@ def test_a_slope_that_rounding_would_swallow_is_not_left_to_a_conjugate_sampler(
     code = "y ~ dnorm(1.0E17 + 0.001 * x, 1.0E-6); x ~ dnorm(0, 1.0E-16)"
     fit = run(code, {"y": 1e17}, "x", n_iter=8000)
     assert_posterior(fit, "x", 0, 1e6)
+
+
+@both_ways
+def test_priors_that_are_formulas_of_tiny_numbers_stay_apart(run, optimize):
+    code = "for (k in 1:2) { x[k] ~ dnorm(0, sd[k]^-2); y[k] ~ dnorm(x[k], 1) }"
+    fit = run(code, {"y": [0, 0], "sd": [1e-16, 1e-18]}, "x", n_iter=2000, optimize=optimize)
+    np.testing.assert_allclose(fit.summary("x")["sd"], [1e-16, 1e-18], rtol=0.1)
 
 
 def test_a_model_that_only_jags_can_evaluate_keeps_clear_of_the_flaws(run):

@@ -29,6 +29,7 @@ EXPRESSIONS = [
     *("c(M, u)", "rep(v, 2)", "rep(v, k)", "rep(u, 3)", "inprod(v, w)", "inprod(M, M)", "M %*% v"),
     *("v %*% w", "v %*% S", "M %*% S", "t(v) %*% S %*% v", "t(M)", "inverse(S)", "inverse(u)"),
     *("logdet(S)", "interp.lin(1.5, k, w)", "interp.lin(0, k, w)", "interp.lin(9, k, w)", "dim(M)"),
+    *("dim(M[1:1, ])", "dim(M[, 2])"),
     *("dim(v)", "length(M[1, ])", "2:4", "M[, 2:3]", "M[2, k]", "S[c(3, 1), c(2, 2)]", "M * 2"),
     *("M + M", "dinterval(2, k)", "dround(2.345, 1)", "dsum(u, 2)", "dsum(v, w)", "dnorm(w, 0, 2)"),
     *("pnorm(w, v, 2)", "exp(u)", "ilogit(u)", "phi(u)", "icloglog(u)"),

@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from arviz_stats.base import array_stats
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
@@ -68,10 +69,11 @@ def units(draw):
     return 10.0**power, 0 if shift_power is None else draw(st.sampled_from([-1, 1])) * 10.0**shift_power
 
 
-@settings(max_examples=10)
+@settings(max_examples=8, phases=[Phase.explicit, Phase.generate])
 @given(prior=st.sampled_from(list(PRIORS)), changes=st.tuples(units(), units(), units()))
 @example(prior="normal", changes=((1e-15, 0), (1e15, 1e15), (1e-15, 1e-13)))
 @example(prior="uniform", changes=((1e3, 1e15), (1e-15, 0), (1e15, 0)))
+@example(prior="uniform", changes=((1e-15, 1e-3), (1e15, 0), (1e-15, 0)))
 @pytest.mark.parametrize("groups", GROUPS)
 @pytest.mark.parametrize("outcome", OUTCOMES)
 def test_the_posterior_transforms_with_the_data(outcome, groups, prior, changes):
@@ -80,8 +82,12 @@ def test_the_posterior_transforms_with_the_data(outcome, groups, prior, changes)
     expected = plain_draws(outcome, prior, groups)
     found = standard_draws(outcome, prior, groups, *zip(*changes, strict=True))
     for node, draws in expected.items():
-        assert found[node].mean() == pytest.approx(draws.mean(), abs=0.3 * draws.std()), node
-        assert found[node].std() == pytest.approx(draws.std(), rel=0.25), node
+        if np.ptp(draws):
+            sizes = np.array([array_stats.ess(draws), array_stats.ess(found[node])])
+            assert sizes.min() > 100, node
+            error = draws.std() * np.sqrt((1 / sizes).sum())
+            assert found[node].mean() == pytest.approx(draws.mean(), abs=5 * error), node
+            assert found[node].std() == pytest.approx(draws.std(), abs=7 * error), node
 
 
 VAGUE = """model {

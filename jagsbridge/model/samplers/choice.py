@@ -55,6 +55,7 @@ def script_for(
     if graph is None:
         avoided = _switch_off_by_text(program, factories, is_general)
     else:
+        spelling.work_out_tiny_constants(graph)
         children = Children(replace(graph, anchors={}) if graph.anchors else graph, starts)
         avoided = _avoid_flaws(children, factories, spelling, is_general)
     return Script(spelling.program(), spelling.data, tuple(factories), tuple(avoided))

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import (
+    Call,
     Expression,
     Loop,
     Name,
@@ -24,6 +26,7 @@ from jagsbridge.bugs.tree import (
     relations_in,
     unused_name,
     variables_in,
+    walk,
 )
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph
@@ -37,7 +40,7 @@ class Spelling:
     def __init__(self, program: Program, data: Values) -> None:
         self.data = dict(data)
         self._program = program
-        self._changed: dict[Relation, Relation] = {}
+        self._changed: dict[Relation, Stochastic] = {}
         self._added: list[Statement] = []
         self._taken: set[str] = set()
 
@@ -54,7 +57,34 @@ class Spelling:
             distribution = DISTRIBUTIONS.get(relation.distribution)
             if distribution and distribution.discrete and not _has_whole_lower_bound(relation, graph):
                 whole = call("trunc", lower)
-                self._changed[relation] = replace(relation, lower=call("+", whole, call(">", lower, whole)))
+                self._change(relation, lower=call("+", whole, call(">", lower, whole)))
+
+    def work_out_tiny_constants(self, graph: Graph) -> None:
+        """Give as data each prior's argument that is a formula of tiny constants.
+
+        JAGS would take such formulas for one another, and the deviance would not show it.
+        """
+        for relation in dict.fromkeys(block.stochastic for block in graph.latent):
+            blocks = [block for block in graph.blocks if block.relation == relation]
+            arguments = tuple(self._as_data(graph, blocks, argument) for argument in relation.arguments)
+            if arguments != relation.arguments:
+                self._change(relation, arguments=arguments)
+
+    def _as_data(self, graph: Graph, blocks: list[Block], argument: Expression) -> Expression:
+        if not isinstance(argument, Call) or not any(_has_tiny_part(graph, b, argument) for b in blocks):
+            return argument
+        target = blocks[0].relation.target
+        table = np.full(graph.shapes[target.text], np.nan)
+        for block in blocks:
+            value = graph.scope(block).value(argument)[0]
+            if value.ndim > 1 or block.distribution.rank or np.isnan(value).any():
+                return argument
+            table.flat[block.target[:, 0]] = value
+        self.data[name := self._fresh(f"{target.text}.prior")] = table
+        return Name(name, target.subscripts)
+
+    def _change(self, relation: Stochastic, **changes: Any) -> None:
+        self._changed[relation] = replace(self._changed.get(relation, relation), **changes)
 
     def guard(self, graph: Graph, blocks: Iterable[Block], distribution: str) -> None:
         """Give each node a child that is always 1, through a formula that no specialised sampler takes."""
@@ -72,9 +102,9 @@ class Spelling:
     def multiply_precisions_by_one(self, effects: Iterable[Block]) -> None:
         """The block sampler looks after a precision only if its effects name it directly."""
         for block in effects:
-            mean, precision = block.stochastic.arguments
-            hidden = call("*", precision, Number(1))
-            self._changed[block.relation] = replace(block.stochastic, arguments=(mean, hidden))
+            mean, precision = self._changed.get(block.relation, block.stochastic).arguments
+            if isinstance(precision, Name):
+                self._change(block.stochastic, arguments=(mean, call("*", precision, Number(1))))
 
     def add_spare_effect(self, precision: Block) -> None:
         """The block sampler looks after a precision matrix only if all its effects are in one block.
@@ -127,6 +157,15 @@ def _has_whole_lower_bound(relation: Stochastic, graph: Graph | None) -> bool:
         return isinstance(relation.lower, Number) and relation.lower.value % 1 == 0
     bounds = (graph.scope(block).parameters()[1] for block in graph.blocks if block.relation == relation)
     return all(bound is not None and np.array_equal(bound, np.rint(bound)) for bound in bounds)
+
+
+def _has_tiny_part(graph: Graph, block: Block, expression: Expression) -> bool:
+    for part in walk(expression):
+        if isinstance(part, Number) or part in block.cells:
+            sizes = np.abs(graph.scope(block).value(part))
+            if ((sizes > 0) & (sizes < _TINY)).any():
+                return True
+    return False
 
 
 def _as_quotient(number: Number) -> Expression:

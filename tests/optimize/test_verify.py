@@ -1,0 +1,181 @@
+"""Faults that are put into the rewrites on purpose are caught before any sampling."""
+
+import re
+from dataclasses import replace
+from functools import wraps
+
+import numpy as np
+import pytest
+
+import jagsbridge as jb
+from jagsbridge import optimize
+from jagsbridge.bugs.parser import parse
+from jagsbridge.bugs.printer import program_text
+from jagsbridge.bugs.source import Source
+from jagsbridge.model.unroll import unroll
+from jagsbridge.optimize import strategy
+
+pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(10, 1, (100, 2))
+GROUP = np.arange(100) % 5 + 1
+DETECTIONS = RNG.binomial(1, 0.4 * (np.arange(40) % 2)[:, None], (40, 4))
+HISTORIES = np.array([[1, 0, 1, 0, 0], [1, 1, 0, 0, 0], [1, 0, 0, 0, 1]] * 10)
+MODELS = {
+    "regression": (
+        """for (i in 1:N) { y[i] ~ dnorm(a + inprod(X[i, ], b), sigma^-2) }
+        a ~ dnorm(0, 1.0E-4); for (k in 1:2) { b[k] ~ dnorm(0, 0.01) }; sigma ~ dunif(0, 20)""",
+        {"X": X, "y": RNG.normal(X @ [1, -0.5])},
+    ),
+    "huge regression": (
+        """for (i in 1:N) { y[i] ~ dnorm(a + inprod(X[i, ], b), sigma^-2) }
+        a ~ dnorm(0, 1.0E-30); for (k in 1:2) { b[k] ~ dnorm(0, 1.0E-30) }; sigma ~ dunif(0, 1.0E14)""",
+        {"X": X, "y": 1e12 * RNG.normal(X @ [1, -0.5])},
+    ),
+    "counts": (
+        "for (i in 1:N) { y[i] ~ dpois(exp(a + b * X[i, 1])) }; a ~ dunif(-9, 9); b ~ dunif(-1, 1)",
+        {"X": X, "y": RNG.poisson(np.exp(0.2 * X[:, 0]))},
+    ),
+    "groups": (
+        """for (i in 1:N) { y[i] ~ dpois(exp(a + u[g[i]])) }
+        for (j in 1:5) { u[j] ~ dnorm(0, tau) }; a ~ dnorm(0, 0.01); tau ~ dgamma(1, 1)""",
+        {"g": GROUP, "y": RNG.poisson(3 * GROUP)},
+    ),
+    "occupancy": (
+        """for (i in 1:N) { z[i] ~ dbern(a); for (t in 1:4) { y[i, t] ~ dbern(z[i] * p) } }
+        a ~ dbeta(1, 1); p ~ dbeta(1, 1)""",
+        {"y": DETECTIONS},
+    ),
+    "survival": (
+        """for (i in 1:30) { z[i, 1] ~ dbern(0.99)
+          for (t in 2:5) { z[i, t] ~ dbern(a * z[i, t - 1]) }
+          for (t in 1:5) { y[i, t] ~ dbern(p * z[i, t]) } }
+        a ~ dbeta(1, 1); p ~ dbeta(1, 1)""",
+        {"y": HISTORIES},
+    ),
+    "mixture": (
+        """for (i in 1:N) { y[i] ~ dnorm(mu[z[i]], 1); z[i] ~ dcat(c(a, 1 - a)) }
+        for (k in 1:2) { mu[k] ~ dnorm(k, 0.1) }; a ~ dbeta(1, 1)""",
+        {"y": RNG.normal(3 * (GROUP > 2))},
+    ),
+}
+
+
+def in_text(pattern, replacement):
+    def edit(text, data):
+        text, count = re.subn(pattern, replacement, text, count=1)
+        assert count, text
+        return text
+
+    return edit
+
+
+def in_data(name, change):
+    def edit(text, data):
+        data[name] = change(data[name].copy())
+        return text
+
+    return edit
+
+
+def with_one_more_state(z):
+    z.flat[np.flatnonzero(np.isnan(z))[-1]] = 1
+    return z
+
+
+# The model, the rewrite, and what goes wrong in its result.
+FAULTS = {
+    "a bound moved in": ("regression", "compress_normals", in_text(r"dunif\(0, 20\)", "dunif(0, 5)")),
+    "a bound moved out": ("regression", "compress_normals", in_text(r"dunif\(0, 20\)", "dunif(0, 21)")),
+    "a bound added": ("regression", "compress_normals", in_text(r"0\.0001\)", "0.0001) T(-500,)")),
+    "a shifted bound": ("counts", "decorrelate", in_text(r"dunif\(-9 ", "dunif(-8 ")),
+    "a bound that is not shifted": ("counts", "decorrelate", in_text(r"dunif\(-9 [^,]*", "dunif(-9")),
+    "a vague prior": ("regression", "compress_normals", in_text(r"0\.01\)", "0.02)")),
+    "a prior's shape": ("groups", "merge_rows", in_text(r"dgamma\(1, 1\)", "dgamma(1.01, 1)")),
+    "a rotated prior": ("regression", "decorrelate", in_data("whitened.mean", lambda mean: 0 * mean)),
+    "a centred prior": ("groups", "decorrelate", in_text(r"dnorm\(a,", "dnorm(0.99 * a,")),
+    "a degree of freedom": ("regression", "compress_normals", in_text(r"dgamma\(48\.5", "dgamma(49")),
+    "a constant": ("regression", "compress_normals", in_data("y.half.rss", lambda half: half * 1.001)),
+    "a constant, in huge units": (
+        "huge regression",
+        "compress_normals",
+        in_data("y.half.rss", lambda half: half * 1.001),
+    ),
+    "a unit": ("huge regression", "rescale", in_text(r"(sigma <- .*)", r"\1 * 2")),
+    "a dropped column": (
+        "regression",
+        "compress_normals",
+        in_text(r" \+ [\w.]+\[k\] \* b\[2\]", " + 0 * b[2]"),
+    ),
+    "a count": ("groups", "merge_rows", in_data("y.total", lambda total: total + np.eye(5)[4])),
+    "a pooled statistic": ("counts", "rewrite_counts", in_data("y.sums", lambda sums: sums * 1.0001)),
+    "every state fixed": ("occupancy", "settle_states", in_data("z", np.ones_like)),
+    "one state fixed": ("occupancy", "settle_states", in_data("z", with_one_more_state)),
+    "one state of a chain fixed": ("survival", "settle_states", in_data("z", with_one_more_state)),
+    "a state's factor lost": (
+        "occupancy",
+        "merge_rows",
+        in_text(r"dbin\((z\[[^*]*) \* p", r"dbin(max(\1, 0.01) * p"),
+    ),
+    "two means swapped": ("mixture", "spell_out_choices", in_text(r"mu\[2\], mu\[1\]", "mu[1], mu[2]")),
+}
+
+
+def spoil(monkeypatch, name, edit):
+    """Have the rewrite go wrong the first time that it applies. Returns a list that then has an entry."""
+    module = optimize if name == "settle_states" else strategy
+    rewrite, spoilt = getattr(module, name), []
+
+    @wraps(rewrite)
+    def faulty(version, *arguments):
+        new = rewrite(version, *arguments)
+        if new is version or spoilt:
+            return new
+        data = dict(new.data)
+        program, _ = parse(Source(edit(program_text(new.program), data)))
+        graph = replace(unroll(program.model, program.declarations, data), anchors=new.graph.anchors)
+        spoilt.append(name)
+
+        def carry(point):
+            return {
+                name: values for name, values in new.carry(point).items() if name in graph.parameter_cells
+            }
+
+        return replace(new, program=program, data=data, graph=graph, carry=carry)
+
+    monkeypatch.setattr(module, name, faulty)
+    return spoilt
+
+
+def fit_of(model, **settings):
+    code, data = MODELS[model]
+    # With every state starting at 1, the starts alone cannot show that one is wrongly fixed there.
+    inits = {"z": np.ones(len(DETECTIONS) if model == "occupancy" else HISTORIES.shape)}
+    inits = inits if model in ("occupancy", "survival") else None
+    return jb.jags(data, "a", model_code=f"model {{ {code} }}", inits=inits, n_iter=20, **settings)
+
+
+@pytest.mark.parametrize("n_chains", [1, 3])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_caught(monkeypatch, setbacks, fault, n_chains):
+    model, rewrite, edit = FAULTS[fault]
+    spoilt = spoil(monkeypatch, rewrite, edit)
+    text = fit_of(model, seed=n_chains, n_chains=n_chains).explain()
+    [only] = setbacks()
+    assert spoilt and only in text
+    assert re.match(rf"The rewrite {rewrite} was left out: it (could not be shown|fixes a state)", only)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_without_a_fault_every_rewrite_is_accepted(model):
+    assert "Rewrites:\n  none" not in fit_of(model, seed=1).explain()
+
+
+def test_a_rewrite_that_raises_costs_only_itself(monkeypatch, setbacks):
+    def decorrelate(*_):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(strategy, "decorrelate", decorrelate)
+    assert "QR factors" in fit_of("regression", seed=1).explain()
+    assert setbacks() == ["The rewrite decorrelate was left out: it failed with ZeroDivisionError()."]
