@@ -4,6 +4,7 @@ python -m benchmarks.conformance FOLDER [--only seeds rats/test2] [--ways optimi
 """
 
 import argparse
+import logging
 import re
 import sys
 import warnings
@@ -98,6 +99,9 @@ def main() -> int:
     if not chosen:
         parser.error(f"{options.folder} has no such test scripts")
     warnings.simplefilter("ignore", jb.JagsBridgeWarning)
+    # A rewrite that is rejected, or an audit that fails, costs only time, and so is only logged.
+    logging.basicConfig(format="     %(message)s", stream=sys.stdout)
+    logging.getLogger("jagsbridge").setLevel(logging.INFO)
     passes = []
     for name in chosen:
         for way in options.ways:
