@@ -1,0 +1,1 @@
+"""Checks the posteriors of many small models, which between them reach every sampler, against SciPy."""
