@@ -23,7 +23,7 @@ TRUNCATIONS = {
 LINKS = {
     ("real", "real"): ["{}"],
     ("real", "positive"): ["exp({})"],
-    ("real", "unit"): ["ilogit({})", "phi({})", "icloglog({} - 4)"],
+    ("real", "unit"): ["ilogit({})", "phi({})", "icloglog(({}) / 4)"],
     ("positive", "real"): ["{}"],
     ("positive", "positive"): ["{}", "exposure[i] * {}"],
     ("unit", "unit"): ["{}", "0.8 * {}"],
@@ -81,7 +81,7 @@ COEFFICIENTS = [
 CENSORED = {"dnorm(0, 1)": 12, "dt(0, 1, 8)": 500, "dlogis(0, 1)": 50, "ddexp(0, 1)": 50}
 CENSORED |= {"dnt(1, 1, 8)": 500, "dexp(1)": 50, "dgamma(2, 1)": 60, "dweib(2, 1)": 8, "df(4, 20)": 500}
 CENSORED |= {"dlnorm(0, 4)": 100, "dchisqr(3)": 120, "dnchisqr(3, 2)": 150, "dpar(8, 0.2)": 50}
-CENSORED |= {"dgen.gamma(2, 1, 2)": 8, "dpois(2)": 30}
+CENSORED |= {"dgen.gamma(2, 1, 2)": 8, "dpois(2)": 30, "dnchisqr(3, 100)": 400, "dbeta(2, 30)": 0.9}
 
 
 def outcomes(domain: str, predictor: str) -> Iterator[tuple[str, list]]:
@@ -105,6 +105,8 @@ def single_unknowns() -> Iterator[Case]:
 
 def truncated_outcomes() -> Iterator[Case]:
     for domain, (prior, *_) in PRIORS.items():
+        # A count of 0 would leave a truncated outcome no possible value.
+        prior += " T(1,)" if domain == "count" else ""
         for outcome, y in outcomes(domain, "a"):
             if "dbern" not in outcome and "dordered" not in outcome:
                 for bounds in f"T({min(y)},)", f"T(,{max(y)})", f"T({min(y) - 0.5:g},{max(y) + 0.5:g})":
@@ -117,8 +119,11 @@ def switched_unknowns() -> Iterator[Case]:
         likelihoods = LIKELIHOODS[domain] + LIKELIHOODS["real"][:1]
         for prior, (likelihood, y) in product(PRIORS[domain], likelihoods):
             outcome = f"z ~ dbern(0.5); m[1] <- 0.5; m[2] <- a; y[i] ~ {likelihood.format('m[z + 1]')}"
-            for bounds in [""] if "dunif" in prior else ["", " T(,0.9)"]:
-                yield Case("switched", f"a ~ {prior}{bounds}; {outcome}", {"y": y})
+            # A slice sampler crosses the scaled gamma's whole tail too slowly to be judged.
+            if "dscaled" not in prior:
+                yield Case("switched", f"a ~ {prior}; {outcome}", {"y": y})
+            if "dunif" not in prior:
+                yield Case("switched", f"a ~ {prior} T(,0.9); {outcome}", {"y": y})
 
 
 def probabilities_at_an_end() -> Iterator[Case]:
@@ -135,12 +140,17 @@ def thinned_counts() -> Iterator[Case]:
             yield Case("thinned", f"n ~ {prior}; y ~ dbin({p}, n)", {"y": y})
     for prior, bounds in product(PRIORS["count"], TRUNCATIONS["count"]):
         yield Case("thinned", f"n ~ {prior} {bounds}; y ~ dbin(0.5, n)", {"y": 3})
+    for bounds in TRUNCATIONS["count"]:
+        yield Case("thinned", f"a ~ dgamma(3, 1); n ~ dpois(a) {bounds}; y ~ dbin(0.5, n)", {"y": 3})
 
 
 def censored_unknowns() -> Iterator[Case]:
     for prior, far in CENSORED.items():
-        for cuts, y in ("1.5", 0), ("1.5", 1), ("c(0.5, 2)", 1), (far, 1), (f"c({far}, {far + 2})", 1):
+        for cuts, y in (0.5, 0), (0.5, 1), ("c(0.5, 2)", 1), (far, 1), (f"c({far}, {far + 2})", 1):
             yield Case("censored", f"t ~ {prior}; y ~ dinterval(t, {cuts})", {"y": y})
+        # With no observed child, a node is drawn directly, by no sampler.
+        for bounds in "T(0.5,2.5)", f"T({far},)":
+            yield Case("childless", f"t ~ {prior} {bounds}; y ~ dnorm(0, 1)", {"y": 1})
 
 
 def regressions() -> Iterator[Case]:

@@ -26,7 +26,7 @@ ALLOWED = [f"{module}::{name}" for module, names in SAMPLERS_BY_MODULE.items() f
 # Each way of fitting, and its value of `optimize`.
 WAYS = {"optimized": True, "as-written": False}
 
-# A right sampler passes this once in 26 million comparisons.
+# A right sampler exceeds this once in 26 million comparisons.
 LARGEST_Z = 5.5
 # A fit is lengthened until it has the ESS wanted, at which a shift of 0.12 sd fails.
 N_CHAINS, DRAWS_PER_CHAIN, THINNING = 2, 3000, (1, 5, 25, 125)

@@ -12,7 +12,7 @@ from scipy import special
 from benchmarks.sweep.case import CONSTANTS, LOOPS, Case, Statement, statements
 from benchmarks.sweep.distributions import IN_SCIPY, OTHERS, Distribution, scalar
 
-N_PRIOR_DRAWS = 200_000
+N_PRIOR_DRAWS, WANTED_ESS = 200_000, 5000
 POINTS_PER_AXIS = {1: 4000, 2: 250}
 LARGEST_REAL, LARGEST_COUNT = 1e6, 200
 
@@ -126,4 +126,7 @@ def reference(case: Case) -> Points:
     priors = run_model(model, case.observed, 100, rng).priors
     if len(priors) in POINTS_PER_AXIS and all(prior.support for prior in priors.values()):
         return on_grid(model, case.observed, priors)
-    return run_model(model, case.observed, N_PRIOR_DRAWS, rng)
+    points = run_model(model, case.observed, N_PRIOR_DRAWS, rng)
+    if 1 / (points.weights**2).sum() < WANTED_ESS:
+        return run_model(model, case.observed, 5 * N_PRIOR_DRAWS, rng)
+    return points

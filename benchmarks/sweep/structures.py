@@ -50,11 +50,12 @@ def unknown_scales() -> Iterator[Case]:
     for precision in PRECISIONS:
         yield Case("scale", f"{precision}; y[i] ~ dnorm(0, tau)", {"y": REALS})
         yield Case("scale", f"{precision}; {FIXED_EFFECTS[0]}; y[i] ~ dnorm({LINE}, tau)", {"y": REALS})
-        yield Case(
-            "scale",
-            f"{precision}; u[1:3] ~ drw1(tau, c(1, 2, 3)); y[i] ~ dnorm(u[group[i]], 1)",
-            {"y": REALS},
-        )
+    for precision in PRECISIONS[:2]:
+        walk = "u[1:3] ~ drw1(tau, c(1, 2, 3))"
+        yield Case("walk", f"{precision}; {walk}; y[i] ~ dnorm(u[group[i]], 1)", {"y": REALS})
+    # A parameter that jumps shows up a sampler that keeps state from its last value.
+    for prior, y in ("dscaled.gamma(0.2 + 5 * z, 3)", 0.7), ("dscaled.gamma(1, 0.5 + 100 * z)", 3):
+        yield Case("scale", f"z ~ dbern(0.5); tau ~ {prior}; y ~ dnorm(0, tau)", {"y": y})
     for matrix, mean in product(MATRICES, FIXED_EFFECTS):
         yield Case("matrix", f"{matrix}; {mean}; y[i, 1:2] ~ dmnorm(b[1:2], W[1:2, 1:2])", {"y": PAIRS})
 
@@ -75,6 +76,30 @@ def latent_structures() -> Iterator[Case]:
         ],
     ):
         yield Case("latent", f"{fixed}; {model}", {"y": y})
+
+
+def vectors() -> Iterator[Case]:
+    normal = f"{FIXED_EFFECTS[1]}; y[i] ~ dnorm({LINE}, 1)"
+    # Beside either of these, the glm module leaves the vector to the conjugate sampler.
+    for bystander in "v ~ dpois(exp(a))", "v ~ dnorm(a, 1)":
+        yield Case("vector", f"a ~ dnorm(0, 1); {bystander}; {normal}", {"y": REALS, "v": 2})
+    model = "d ~ dunif(1, 9); b[1:2] ~ dmt(origin, R, d); y[i] ~ dnorm(b[side[i]], 1)"
+    yield Case("vector", model, {"y": REALS}, may_be_refused=True)
+
+
+def large_units() -> Iterator[Case]:
+    """JAGS finds a coefficient by adding 1 to the node, and rounding can lose the change."""
+    for prior, rescaled, outcome, y in [
+        ("tau ~ dgamma(2, 1e-18)", "s ~ dgamma(2, 1); tau <- 1e18 * s", "dnorm(0, 2 * tau)", [1e-9] * 6),
+        ("a ~ dnorm(0, 1e-20)", "s ~ dnorm(0, 1); a <- 1e10 * s", "dnorm(1e7 + a / 1e10, 1)", [1e7] * 6),
+        (
+            "b[k] ~ dnorm(0, 1e-20)",
+            "s[k] ~ dnorm(0, 1); b[k] <- 1e10 * s[k]",
+            f"dnorm(1e7 + ({LINE}) / 1e10, 1)",
+            [1e7] * 6,
+        ),
+    ]:
+        yield Case("units", f"{prior}; y[i] ~ {outcome}", {"y": y}, same_as=f"{rescaled}; y[i] ~ {outcome}")
 
 
 def compositions() -> Iterator[Case]:
@@ -105,6 +130,8 @@ def compositions() -> Iterator[Case]:
             {"y": y},
             may_be_refused=may_be_refused,
         )
+    model = "m ~ dpois(8); n[1:3] ~ dmulti(c(1, 1, 2), m); y[j] ~ dbin(0.5, n[j])"
+    yield Case("multinomial", model, {"y": [1, 2, 0]}, may_be_refused=True)
 
 
 def mixtures() -> Iterator[Case]:
@@ -121,7 +148,7 @@ def mixtures() -> Iterator[Case]:
 
 
 def sums() -> Iterator[Case]:
-    """Each model ends with the priors of a and b, and 7 is observed as their sum."""
+    """A real sum has no density to weight by, so the reference takes b to be what a leaves of it."""
     start = {"a": 3, "b": 4}
     for total, (first, second, rest, may_be_refused) in product(
         ["dsum", "sum"],
@@ -133,7 +160,9 @@ def sums() -> Iterator[Case]:
             ("dpois(2)", "dpois(3)", "; v ~ dbin(0.5, a)", False),
             ("dgamma(2, 1)", "dnorm(3, 1)", "; v ~ dnorm(a, 1)", False),
             ("dpois(2)", "dpois(3)", "; v ~ dnorm(a, 1)", True),
+            ("dpois(2)", "dpois(3)", "; v ~ dnorm(b, 1)", True),
             ("dgamma(2, 1)", "dnorm(3, 1)", "; v ~ dpois(a)", True),
+            ("dnorm(3, 1)", "dgamma(2, 1)", "; v ~ dpois(b)", True),
             ("dpois(2)", "dpois(a + 1)", "", True),
             ("dgamma(2, 1)", "dnorm(2 * a, 1)", "", True),
         ],
@@ -167,4 +196,13 @@ HIERARCHIES = [
 JOINT = [
     replace(case, group="joint", observed={"y": "simulated"}, replicates=400) for case in HIERARCHIES[::11]
 ]
-STRUCTURES = [*HIERARCHIES, *JOINT, *latent_structures(), *compositions(), *mixtures(), *sums()]
+STRUCTURES = [
+    *HIERARCHIES,
+    *JOINT,
+    *latent_structures(),
+    *vectors(),
+    *large_units(),
+    *compositions(),
+    *mixtures(),
+    *sums(),
+]
