@@ -29,6 +29,7 @@ timings: $(READY)
 
 calibrate: $(READY)
 	$(BIN)/python -m benchmarks.calibration
+	$(BIN)/python -m benchmarks.sweep
 
 # Set EXAMPLES to the vol1 folder of JAGS's classic examples.
 conformance: $(READY)
