@@ -21,7 +21,7 @@ REACHED_BY = {
     "bugs::ConjugateDirichlet": "dirichlet: p[1:3] ~ ddirch(c(1, 2, 0.7)); y[i] ~ dcat",
     "bugs::ConjugateGamma": "plain: a ~ dgamma(2, 1); y[i] ~ dpois(exposure",
     "bugs::ConjugateNormal": "plain: a ~ dnorm(0.5, 1); y[i] ~ dnorm",
-    "bugs::ConjugateMNormal": "vector: a ~ dnorm(0, 1); v ~ dpois",
+    "bugs::ConjugateMNormal": "vector: a ~ dnorm(0, 1)",
     "bugs::ConjugateWishart": "matrix: W[1:2, 1:2] ~ dwish",
     "bugs::ShiftedCount": "thinned: n ~ dpois(6); y ~ dbin(0.5, n); y = 3",
     "bugs::ShiftedMultiNomial": "multinomial: n[1:3]",

@@ -80,7 +80,8 @@ def joint_draws(case: Case, way: str, seed: int) -> tuple[jb.Fit, dict]:
     truth = run_model(case.model, {}, case.replicates, np.random.default_rng(seed)).values
     inits = {s.name: np.moveaxis(truth[s.name], -1, 0) for s in statements(case.model) if s.family}
     data = {name: inits.pop(name) for name in case.observed}
-    fit = fit_case(case, way, data, n_chains=1, inits=inits, seed=seed, n_iter=100, n_adapt=100)
+    # While a sampler is being tuned, it need not preserve the distribution.
+    fit = fit_case(case, way, data, n_chains=1, inits=inits, seed=seed, n_iter=100, n_burnin=0, n_adapt=0)
     draws = {name: node.values[0] for name, node in fit.idata.posterior.items()}
     draws |= {name: np.array([y] * fit.idata.posterior.sizes["draw"]) for name, y in data.items()}
     return fit, {name: np.moveaxis(own, (1, 0), (-2, -1)) for name, own in draws.items()}
@@ -88,7 +89,7 @@ def joint_draws(case: Case, way: str, seed: int) -> tuple[jb.Fit, dict]:
 
 def effective_size(series: np.ndarray) -> float:
     n_chains = len(series)
-    if n_chains > N_CHAINS:
+    if n_chains > N_CHAINS and np.ptp(series) > 0:
         # Replicates are independent but differ in their data, which ArviZ would take for poor mixing.
         return n_chains * series.var() / series.mean(axis=1).var()
     return float(array_stats.ess(series, method="mean"))

@@ -12,9 +12,12 @@ PRECISIONS = [
     "tau ~ dgamma(1, 0.5)",
     "tau ~ dgamma(1, 1) T(2,)",
     "tau ~ dscaled.gamma(1, 3)",
+    "s ~ dunif(0.1, 2); tau <- 1 / (s * s)",
+]
+# Over random effects, these make a funnel that a slice sampler explores too slowly to be judged.
+NESTED_PRECISIONS = [
     "s ~ dunif(0.2, 3); tau ~ dscaled.gamma(s, 3)",
     "d ~ dunif(1, 9); tau ~ dscaled.gamma(1, d)",
-    "s ~ dunif(0.1, 2); tau <- 1 / (s * s)",
 ]
 MATRICES = [
     "W[1:2, 1:2] ~ dwish(R, 4)",
@@ -47,7 +50,7 @@ def random_effects() -> Iterator[Case]:
 
 
 def unknown_scales() -> Iterator[Case]:
-    for precision in PRECISIONS:
+    for precision in PRECISIONS + NESTED_PRECISIONS:
         yield Case("scale", f"{precision}; y[i] ~ dnorm(0, tau)", {"y": REALS})
         yield Case("scale", f"{precision}; {FIXED_EFFECTS[0]}; y[i] ~ dnorm({LINE}, tau)", {"y": REALS})
     for precision in PRECISIONS[:2]:
@@ -79,12 +82,12 @@ def latent_structures() -> Iterator[Case]:
 
 
 def vectors() -> Iterator[Case]:
-    normal = f"{FIXED_EFFECTS[1]}; y[i] ~ dnorm({LINE}, 1)"
-    # Beside either of these, the glm module leaves the vector to the conjugate sampler.
-    for bystander in "v ~ dpois(exp(a))", "v ~ dnorm(a, 1)":
-        yield Case("vector", f"a ~ dnorm(0, 1); {bystander}; {normal}", {"y": REALS, "v": 2})
-    model = "d ~ dunif(1, 9); b[1:2] ~ dmt(origin, R, d); y[i] ~ dnorm(b[side[i]], 1)"
-    yield Case("vector", model, {"y": REALS}, may_be_refused=True)
+    # Under a scalar mean, the glm module leaves the vector to the conjugate sampler.
+    for outcome, y in OUTCOMES[0], OUTCOMES[-1]:
+        model = f"a ~ dnorm(0, 1); b[1:2] ~ dmnorm(c(a, a), R); {outcome.format(LINE)}"
+        yield Case("vector", model, {"y": y})
+    model = "d ~ dunif(2, 9); b[1:2] ~ dmt(origin, R, d); y[i] ~ dnorm(b[side[i]], 1)"
+    yield Case("vector", model, {"y": REALS})
 
 
 def large_units() -> Iterator[Case]:
