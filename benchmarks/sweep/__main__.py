@@ -31,7 +31,8 @@ def main() -> int:
         return 0
 
     verdicts, ways = [], [options.way] if options.way else list(WAYS)
-    with ProcessPoolExecutor(options.jobs) as pool:
+    # The cases fill the cores, so threads in BLAS would only contend.
+    with ProcessPoolExecutor(options.jobs, env={"OMP_NUM_THREADS": "1"}) as pool:
         for own in pool.map(partial(judge, ways=ways, seed=options.seed), cases):
             verdicts += own
             for verdict in own:
