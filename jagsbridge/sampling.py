@@ -170,12 +170,13 @@ def _sample(
     def job_for(plan: Plan) -> Job:
         return _job(plan, keeping.monitors(plan), settings, keeping.n_draws - settings.n_draws)
 
-    written = as_written(model, starts)
+    can_defer = keeping.hidden_every == 1
+    written = as_written(model, starts, can_defer)
     fallbacks = (written, replace(written, is_general=True)) if checkpoint and checkpoint.recorded() else ()
     # A run that fell back resumes with the plan that it fell back on.
     plan = next((plan for plan in fallbacks if checkpoint and checkpoint.holds(job_for(plan))), None)
     if plan is None and settings.optimize:
-        plan = optimized(written, keeping.names, keeping.hidden_every == 1, settings.rng(Stream.REWRITES))
+        plan = optimized(written, keeping.names, can_defer, settings.rng(Stream.REWRITES))
     plan = plan or written
     while True:
         job = job_for(plan)

@@ -6,9 +6,10 @@ from functools import cached_property
 from jagsbridge.arrays import Values
 from jagsbridge.bugs.tree import Program, variables_in
 from jagsbridge.model.equivalence import translated
-from jagsbridge.model.graph import Graph
+from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
 from jagsbridge.model.samplers.choice import Script, script_for
+from jagsbridge.model.samplers.table import is_drawn_wrongly
 from jagsbridge.model.starts import Starts
 
 
@@ -50,7 +51,13 @@ class Plan:
         return translated(self.graph.point([chain]), self.graph, original)
 
 
-def as_written(model: Model, starts: Starts) -> Plan:
+def as_written(model: Model, starts: Starts, can_defer: bool = False) -> Plan:
+    """`can_defer` says that every parameter is recorded at every draw."""
+    graph = model.graph
+    leaves = (
+        select(graph.latent, {name: ~flags for name, flags in graph.informative.items()}) if graph else []
+    )
     used = variables_in(model.program)
     data = {name: variable.values for name, variable in model.data.items() if name in used}
-    return Plan(program=model.program, data=data, graph=model.graph, starts=starts)
+    defers = can_defer and any(map(is_drawn_wrongly, leaves))
+    return Plan(program=model.program, data=data, graph=graph, starts=starts, defers=defers)

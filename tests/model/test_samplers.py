@@ -238,6 +238,7 @@ def test_a_latent_multinomial_with_repeated_children_is_refused_and_the_advice_w
     ("code", "advice"),
     [
         ("N[1:3] ~ dmulti(c(1, 1, 1), 20); y ~ dbin(.5, N[1] + N[2])", "Draw the cells in turn"),
+        ("n ~ dpois(9); N[1:2] ~ dmulti(c(1, 1), n); y ~ dbin(.5, N[1])", "make each cell Poisson"),
         ("a ~ dpois(2); b ~ dpois(2); y ~ dsum(a, b, 1)", "Subtract known terms"),
         ("a ~ dpois(2); b ~ dpois(a + 1); y ~ sum(a, b)", "List the terms in `dsum`"),
         ("k ~ dunif(1, 9); W ~ dscaled.wishart(c(1, 1), k); y ~ dnorm(W[1, 1], 1)", "fixed value"),
@@ -289,6 +290,15 @@ def test_priors_that_are_formulas_of_tiny_numbers_stay_apart(run, optimize):
     code = "for (k in 1:2) { x[k] ~ dnorm(0, sd[k]^-2); y[k] ~ dnorm(x[k], 1) }"
     fit = run(code, {"y": [0, 0], "sd": [1e-16, 1e-18]}, "x", n_iter=2000, optimize=optimize)
     np.testing.assert_allclose(fit.summary("x")["sd"], [1e-16, 1e-18], rtol=0.1)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("prior", "mean"), [("dexp(1) T(800,)", 801), ("ddexp(0, 1) T(50,)", 51), ("dnorm(1, 1) T(50,)", 50.0204)]
+)
+def test_a_node_without_children_is_drawn_rightly_far_in_a_tail(run, prior, mean, optimize):
+    fit = run(f"x ~ {prior}", {}, "x", n_iter=4000, optimize=optimize)
+    assert_posterior(fit, "x", mean, 1 if mean % 1 == 0 else 0.0204)
 
 
 def test_a_model_that_only_jags_can_evaluate_keeps_clear_of_the_flaws(run):

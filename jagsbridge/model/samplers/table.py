@@ -11,8 +11,8 @@ import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.bugs.tree import Stochastic, names_in
-from jagsbridge.model.evaluate import Scope, family
-from jagsbridge.model.graph import Marks, select
+from jagsbridge.model.evaluate import Block, Scope, family
+from jagsbridge.model.graph import Graph, Marks, select
 from jagsbridge.model.samplers.children import Children, Test
 from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
@@ -146,16 +146,39 @@ def _entangled_terms(children: Children) -> Marks:
     return {name: flags & entangled[name] for name, flags in tied.items()}
 
 
-def _degrees_of_scaled_wisharts(children: Children) -> Marks:
-    graph, roots = children.graph, children.graph.marks()
-    for block in children.blocks:
-        if block.family == "dscaled.wishart":
-            degrees = names_in(block.stochastic.arguments[1])
-            for reference, cells in block.reads:
-                roots[reference.text][cells] |= reference.text in degrees
+def _parents_of_second_argument(graph: Graph, blocks: list[Block]) -> Marks:
+    roots = graph.marks()
+    for block in blocks:
+        names = names_in(block.stochastic.arguments[1])
+        for reference, cells in block.reads:
+            roots[reference.text][cells] |= reference.text in names
     return graph.through_formulas(roots)
 
 
+def _degrees_of_scaled_wisharts(children: Children) -> Marks:
+    wisharts = [block for block in children.blocks if block.family == "dscaled.wishart"]
+    return _parents_of_second_argument(children.graph, wisharts)
+
+
+def _totals_of_latent_multinomials(children: Children) -> Marks:
+    graph = children.graph
+    latent = [block for block in graph.parameters if block.family == "dmulti"]
+    seen = select(latent, graph.parents(graph.observed, only_certain=True)) if latent else []
+    return _parents_of_second_argument(graph, seen)
+
+
+def is_drawn_wrongly(block: Block) -> bool:
+    """Whether JAGS may err in drawing such a node from its prior, as it does one that no data depend on.
+
+    Its quantile functions fail far in a tail, and its draws of dsample do not follow that density.
+    """
+    return _is_truncated(block.stochastic) or block.family == "dsample"
+
+
+_CELLS_IN_TURN = (
+    "Draw the cells in turn, as in `N[1] ~ dbin(p[1], total)`, `N[2] ~ dbin(p[2] / (1 - p[1]), total - N[1])` "
+    "and `N[3] <- total - N[1] - N[2]`."
+)
 _LOST_SLOPE = Flaw(
     "it finds a slope by adding 1, which rounding swallows at this scale",
     cells=lambda children: children.with_lost_slopes,
@@ -166,12 +189,17 @@ _WRONG_WISHART_CONSTANT = Flaw(
     cells=_degrees_of_scaled_wisharts,
     restatement="Give the degrees of freedom a fixed value, such as 2.",
 )
+_FROZEN_TOTAL = Flaw(
+    "the total of a latent multinomial cannot move while its cells stay, and they cannot leave the total",
+    cells=_totals_of_latent_multinomials,
+    restatement=f"{_CELLS_IN_TURN} For a Poisson total, make each cell Poisson.",
+)
 
 SAMPLERS = (
     Sampler(
         ("base::RealSlicer", "base::DiscreteSlicer", "base::MSlicer"),
         "base::Slice",
-        flaws=(_WRONG_WISHART_CONSTANT,),
+        flaws=(_WRONG_WISHART_CONSTANT, _FROZEN_TOTAL),
         has_substitute=False,
     ),
     Sampler(("base::Finite",), "base::Finite", has_substitute=False),
@@ -212,7 +240,7 @@ SAMPLERS = (
         "bugs::Censored",
         _is_continuous_scalar,
         _untruncated("dinterval"),
-        (Flaw("this quantile function is wrong far in a tail", _prior("ddexp", "dnt", "dnchisqr", "df")),),
+        (Flaw("this quantile function is wrong far in a tail", _prior("dbeta", "ddexp", "dnt", "dnchisqr")),),
     ),
     Sampler(
         ("bugs::ConjugateBeta",),
@@ -269,8 +297,7 @@ SAMPLERS = (
                 "of one binomial at most",
                 _prior("dmulti"),
                 _not_thinned_cell_by_cell,
-                "Draw the cells in turn, as in `N[1] ~ dbin(p[1], total)`, "
-                "`N[2] ~ dbin(p[2] / (1 - p[1]), total - N[1])` and `N[3] <- total - N[1] - N[2]`.",
+                _CELLS_IN_TURN,
             ),
         ),
         has_substitute=False,
