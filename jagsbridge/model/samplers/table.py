@@ -176,8 +176,8 @@ def is_drawn_wrongly(block: Block) -> bool:
 
 
 _CELLS_IN_TURN = (
-    "Draw the cells in turn, as in `N[1] ~ dbin(p[1], total)`, `N[2] ~ dbin(p[2] / (1 - p[1]), total - N[1])` "
-    "and `N[3] <- total - N[1] - N[2]`."
+    "Draw the cells in turn, as in `N[1] ~ dbin(p[1], total)`, `N[2] ~ dbin(p[2] / (1 - p[1]), "
+    "total - N[1])` and `N[3] <- total - N[1] - N[2]`."
 )
 _LOST_SLOPE = Flaw(
     "it finds a slope by adding 1, which rounding swallows at this scale",
