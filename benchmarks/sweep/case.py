@@ -43,8 +43,10 @@ class Case:
     inits: dict[str, Any] | None = None
     # The same posterior in other words, for a model that the reference cannot integrate as written.
     same_as: str | None = None
-    # JAGS has no exact sampler, so a ModelError is as good as the right answer.
+    # JAGS has no exact sampler, so a refusal is as good as the right answer.
     may_be_refused: bool = False
+    # As written it has only a sampler that cannot mix at its scale, which the fit then warns of.
+    needs_rewrites: bool = field(default=False, kw_only=True)
     # If given, the joint distribution is tested, on this many simulated sets of observations.
     replicates: int = field(default=0, kw_only=True)
 

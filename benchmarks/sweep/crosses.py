@@ -147,7 +147,9 @@ def thinned_counts() -> Iterator[Case]:
 def censored_unknowns() -> Iterator[Case]:
     for prior, far in CENSORED.items():
         for cuts, y in (0.5, 0), (0.5, 1), ("c(0.5, 2)", 1), (far, 1), (f"c({far}, {far + 2})", 1):
-            yield Case("censored", f"t ~ {prior}; y ~ dinterval(t, {cuts})", {"y": y})
+            # JAGS's density of dnt is 0 that far out.
+            is_lost = prior.startswith("dnt") and str(far) in str(cuts)
+            yield Case("censored", f"t ~ {prior}; y ~ dinterval(t, {cuts})", {"y": y}, may_be_refused=is_lost)
         # With no observed child, a node is drawn directly, by no sampler.
         for bounds in "T(0.5,2.5)", f"T({far},)":
             yield Case("childless", f"t ~ {prior} {bounds}; y ~ dnorm(0, 1)", {"y": 1})

@@ -147,7 +147,7 @@ def judge_way(case: Case, way: str, right: Points, seed: int) -> Verdict:
             else:
                 fit, draws = posterior_draws(case, way, seed, thin)
         except Exception as error:
-            if case.may_be_refused and isinstance(error, jb.ModelError):
+            if case.may_be_refused and isinstance(error, jb.ModelError | jb.DataError):
                 return Verdict(case, way, set(), [], is_refused=True)
             return Verdict(case, way, set(), [f"{type(error).__name__}: {error}"])
         faults, ess = compare(draws, right)
@@ -161,5 +161,5 @@ def judge_way(case: Case, way: str, right: Points, seed: int) -> Verdict:
 
 
 def judge(case: Case, ways=tuple(WAYS), seed: int = 1) -> list[Verdict]:
-    right = reference(case)
+    right, ways = reference(case), [way for way in ways if WAYS[way] or not case.needs_rewrites]
     return [judge_way(case, way, right, zlib.crc32(f"{seed} {way} {case.name}".encode())) for way in ways]

@@ -102,7 +102,8 @@ def large_units() -> Iterator[Case]:
             [1e7] * 6,
         ),
     ]:
-        yield Case("units", f"{prior}; y[i] ~ {outcome}", {"y": y}, same_as=f"{rescaled}; y[i] ~ {outcome}")
+        model, same_as = (f"{first}; y[i] ~ {outcome}" for first in (prior, rescaled))
+        yield Case("units", model, {"y": y}, same_as=same_as, needs_rewrites="1e18" in rescaled)
 
 
 def compositions() -> Iterator[Case]:
