@@ -1,36 +1,64 @@
 """R's `lm` and `glm`: statsmodels fits whose numbers equal R's."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy
+from scipy import stats
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
-from statsmodels.regression.linear_model import OLS
+from statsmodels.regression.linear_model import OLS, WLS
 from statsmodels.tools.sm_exceptions import DomainWarning
 
-from jagsbridge.errors import DataError, did_you_mean, listing
-from jagsbridge.formula import NAMESPACE, Design, bind, quote, unquote, unreadable, unshadow
+from jagsbridge.arrays import FloatArray
+from jagsbridge.errors import DataError, did_you_mean, listing, warn
+from jagsbridge.formula import Design, bind
+from jagsbridge.formula_support import attach_formula
+
+# R's likelihoods take the dispersion from the deviance, though its standard errors take Pearson's.
+
+
+def _gaussian_likelihood(model: GLM, mean: FloatArray, deviance: float) -> FloatArray:
+    variance = deviance / len(mean) / model.var_weights
+    return -(np.log(2 * np.pi * variance) + 1) / 2
+
+
+def _gamma_likelihood(model: GLM, mean: FloatArray, deviance: float) -> FloatArray:
+    dispersion = deviance / model.var_weights.sum()
+    return model.var_weights * stats.gamma.logpdf(model.endog, 1 / dispersion, scale=mean * dispersion)
+
+
+def _poisson_likelihood(model: GLM, mean: FloatArray, deviance: float) -> FloatArray:
+    return model.var_weights * stats.poisson.logpmf(model.endog, mean)
+
+
+def _binomial_likelihood(model: GLM, mean: FloatArray, deviance: float) -> FloatArray:
+    """Weights repeat the rows of a cbind() response, and are the numbers of trials of any other."""
+    weights = model.var_weights * model.n_trials
+    trials = model.n_trials if (model.n_trials > 1).any() else weights
+    return weights / trials * stats.binom.logpmf(np.round(trials * model.endog), np.round(trials), mean)
 
 
 @dataclass(frozen=True)
 class _Family:
     distribution: type
     default_link: str
+    # Each row's log-likelihood. A quasi family has none.
+    likelihood: Callable[[GLM, FloatArray, float], FloatArray] | None
     free_dispersion: bool = False
-    quasi: bool = False
 
 
 _FAMILIES = {
-    "gaussian": _Family(families.Gaussian, "identity", free_dispersion=True),
-    "binomial": _Family(families.Binomial, "logit"),
-    "poisson": _Family(families.Poisson, "log"),
-    "quasibinomial": _Family(families.Binomial, "logit", free_dispersion=True, quasi=True),
-    "quasipoisson": _Family(families.Poisson, "log", free_dispersion=True, quasi=True),
-    "gamma": _Family(families.Gamma, "inverse", free_dispersion=True),
+    "gaussian": _Family(families.Gaussian, "identity", _gaussian_likelihood, free_dispersion=True),
+    "binomial": _Family(families.Binomial, "logit", _binomial_likelihood),
+    "poisson": _Family(families.Poisson, "log", _poisson_likelihood),
+    "quasibinomial": _Family(families.Binomial, "logit", None, free_dispersion=True),
+    "quasipoisson": _Family(families.Poisson, "log", None, free_dispersion=True),
+    "gamma": _Family(families.Gamma, "inverse", _gamma_likelihood, free_dispersion=True),
 }
 _LINKS = {
     "identity": families.links.Identity,
@@ -43,55 +71,82 @@ _LINKS = {
 }
 
 
-def lm(formula: str, frame: pd.DataFrame) -> Any:
+def lm(formula: str, frame: pd.DataFrame, *, weights: Any = None) -> Any:
     """Fit a linear model as R's `lm` does, and return the statsmodels result.
 
     The formula is R's: `*`, `:`, `^`, `.`, `I()`, `factor()`, `poly()`, `log()`, dotted and `backticked`
     names. Rows with missing values are dropped. Factors take treatment contrasts, ordered ones too, against
     a Categorical's first category or else the first level in dictionary order. Terms have statsmodels'
     names: `Intercept`, `extract[T.cucumber]`.
+
+    `weights` is a column's name or one number for each row, inversely proportional to the row's variance.
+    Rows of weight 0 are left out.
     """
-    design = bind(formula, frame)
+    design = bind(formula, frame, weights)
     if design.offset is not None:
         raise ValueError('lm takes no offset. Use glm(formula, frame, "gaussian"), which does.')
-    result = _model(OLS, formula, design, _numeric_response(design)).fit()
+    design, response = _rows_that_count(design, _numeric_response(design))
+    # Left to itself, statsmodels finds an intercept in `0 + factor`, and R-squared and F are not R's.
+    if design.weights is None:
+        model = OLS(response, design.matrix, hasconst=design.has_intercept)
+    else:
+        model = WLS(response, design.matrix, design.weights, hasconst=design.has_intercept)
+    result = model.fit()
+    # Without these, anova_lm works them out and forgets the weights.
+    result.effects = np.linalg.qr(model.wexog).Q.T @ model.wendog
     _report_likelihood(result, result.llf, len(result.params) + 1)
+    attach_formula(result, design)
     return result
 
 
-def glm(formula: str, frame: pd.DataFrame, family: str = "gaussian", *, link: str | None = None) -> Any:
+def glm(
+    formula: str,
+    frame: pd.DataFrame,
+    family: str = "gaussian",
+    *,
+    link: str | None = None,
+    weights: Any = None,
+) -> Any:
     """Fit a generalised linear model as R's `glm` does, and return the statsmodels result.
 
     `family` is gaussian, binomial, poisson, quasibinomial, quasipoisson or gamma, and `link` defaults to
-    R's (inverse for gamma). The formula is read as by `lm`, and may hold `offset()`. A binomial response
-    is `cbind(successes, failures)`, 0/1, or a factor whose first level is failure. The dispersion is the
-    result's `scale`. Its `conf_int()` gives Wald intervals, and its `predict()` takes offsets as `offset=`.
+    R's (inverse for gamma). The formula and `weights` are read as by `lm`, and the formula may hold
+    `offset()`. A binomial response is `cbind(successes, failures)`, 0/1, a factor whose first level is
+    failure, or a proportion whose `weights` are the numbers of trials. The dispersion is the result's
+    `scale`. Its `conf_int()` gives Wald intervals, and its `predict()` takes offsets as `offset=`.
     """
     kind = _choice("family", family, _FAMILIES)
     with warnings.catch_warnings():
         # statsmodels objects to links that can leave the mean's range, R's default for gamma among them.
         warnings.simplefilter("ignore", DomainWarning)
         distribution = kind.distribution(_choice("link", link or kind.default_link, _LINKS)())
-        design = bind(formula, frame)
-        response = _glm_response(design, kind)
-        model = _model(GLM, formula, design, response, family=distribution)
-    return fit_glm(model, family)
+        design = bind(formula, frame, weights)
+        design, response = _rows_that_count(design, _glm_response(design, kind))
+        model = GLM(response, design.matrix, distribution, offset=design.offset, var_weights=design.weights)
+    result = fit_glm(model, family)
+    _report_null_model(result, kind, design)
+    attach_formula(result, design)
+    return result
 
 
 def fit_glm(model: GLM, family: str) -> Any:
     """Fit a statsmodels GLM with R's dispersion, tests and likelihood for that family."""
     kind = _choice("family", family, _FAMILIES)
-    result = model.fit()
-    if kind.quasi:
+    result = model.fit(_gamma_start(model) if kind.distribution is families.Gamma else None)
+    if kind.likelihood is None:
         # statsmodels' own scale="X2" forgets the numbers of trials of a two-column response.
         result = model.fit(result.params, scale=float(result.pearson_chi2 / result.df_resid), use_t=True)
-        _report_likelihood(result, np.nan, len(result.params))
     elif kind.free_dispersion:
         result = model.fit(result.params, use_t=True)
-        # R's likelihood takes the dispersion from the deviance, though its standard errors take Pearson's.
-        llf = result.llf_scaled(result.deviance / result.nobs)
-        _report_likelihood(result, llf, len(result.params) + 1)
+    llf = _log_likelihood(kind, model, result.mu, result.deviance)
+    _report_likelihood(result, llf, len(result.params) + kind.free_dispersion)
     return result
+
+
+def _gamma_start(model: GLM) -> FloatArray:
+    """R's first step, from means equal to the response. From statsmodels' start the fit can diverge."""
+    predictor = model.family.link(model.endog) - (0.0 if model.offset is None else model.offset)
+    return WLS(predictor, model.exog, model.var_weights * model.family.weights(model.endog)).fit().params
 
 
 def _choice[T](what: str, name: object, table: dict[str, T]) -> T:
@@ -105,11 +160,11 @@ def _choice[T](what: str, name: object, table: dict[str, T]) -> T:
 
 def _numeric_response(design: Design) -> pd.DataFrame:
     response = design.response
-    if not isinstance(response, pd.Series):
+    if response.ndim == 2:
         raise ValueError("A cbind() response needs glm with the binomial or quasibinomial family.")
-    if not pd.api.types.is_numeric_dtype(response):
+    if isinstance(response, pd.Categorical):
         raise DataError(f"The response `{design.response_name}` must be numbers, but it holds labels.")
-    values = response.astype(float).to_frame(design.response_name)
+    values = pd.DataFrame({design.response_name: response}, design.rows.index)
     _refuse(design, np.isinf(values), values, "finite")
     return values
 
@@ -123,25 +178,34 @@ def _glm_response(design: Design, kind: _Family) -> pd.DataFrame:
         if kind.distribution is families.Poisson:
             _refuse(design, values < 0, values, "0 or more")
         return values
-    if not isinstance(response, pd.Series):
-        if response.shape[1] != 2 or response.dtype.kind not in "biuf":
+    if isinstance(response, pd.Categorical):
+        return pd.DataFrame({design.response_name: response.codes > 0}, design.rows.index, dtype=float)
+    if response.ndim == 2:
+        if response.shape[1] != 2:
             raise ValueError("cbind() takes two columns of counts: cbind(successes, failures).")
-        names = [f"{design.response_name}[{part}]" for part in ("successes", "failures")]
-        values = pd.DataFrame(response.astype(float), design.rows.index, names)
-        _refuse(design, values < 0, values, "two counts of 0 or more, successes and failures")
-        # R gives rows of no trials no weight and no degree of freedom; statsmodels would divide by 0.
-        values.loc[response.sum(axis=1) == 0] = np.nan
+        values = pd.DataFrame(response, design.rows.index, ["successes", "failures"])
+        wrong = (values < 0) | np.isinf(values)
+        _refuse(design, wrong, values, "two counts of 0 or more, successes and failures")
         return values
-    if isinstance(response.dtype, pd.CategoricalDtype):
-        return (response.cat.codes > 0).astype(float).to_frame(design.response_name)
     values = _numeric_response(design)
-    wrong = (values < 0) | (values > 1) if kind.quasi else values.notna() & ~values.isin([0, 1])
-    _refuse(design, wrong, values, "0 or 1; give counts as cbind(successes, failures)")
+    is_quasi = kind.likelihood is None
+    if design.weights is None and not is_quasi:
+        advice = "give counts as cbind(successes, failures), or proportions with the trials as `weights`"
+        _refuse(design, ~values.isin([0, 1]), values, f"0 or 1; {advice}")
+    _refuse(design, (values < 0) | (values > 1), values, "0 to 1; give counts as cbind(successes, failures)")
+    if design.weights is not None and not is_quasi:
+        successes = design.weights * response
+        if (fractional := np.flatnonzero(np.abs(successes - np.round(successes)) > 0.001)).size:
+            warn(
+                f"`{design.response_name}` times `weights` is {successes[fractional[0]]:g} in row "
+                f"{values.index.tolist()[fractional[0]]!r}, which is not a whole number of successes. "
+                "Give the numbers of trials as `weights`, or use the quasibinomial family."
+            )
     return values
 
 
 def _refuse(design: Design, wrong: pd.DataFrame, values: pd.DataFrame, what: str) -> None:
-    rows = values[wrong.to_numpy().any(axis=1)]
+    rows = values[wrong.to_numpy().any(axis=1) & _has_weight(design)]
     if len(rows):
         raise DataError(
             f"The response `{design.response_name}` is {', '.join(f'{v:g}' for v in rows.iloc[0])} in row "
@@ -150,28 +214,30 @@ def _refuse(design: Design, wrong: pd.DataFrame, values: pd.DataFrame, what: str
         )
 
 
-def _model(kind: Any, formula: str, design: Design, response: pd.DataFrame, **options: Any) -> Any:
-    keep = response.notna().all(axis=1).to_numpy()
-    rows = design.rows.assign(**{name: column.to_numpy() for name, column in response.items()})[keep]
+def _has_weight(design: Design) -> np.ndarray:
+    return np.ones(len(design.rows), dtype=bool) if design.weights is None else design.weights > 0
+
+
+def _rows_that_count(design: Design, response: pd.DataFrame) -> tuple[Design, pd.DataFrame]:
+    """R gives a row of no weight or no trials no degree of freedom; statsmodels would count it."""
+    keep = _has_weight(design)
+    if response.shape[1] == 2:
+        keep &= response.to_numpy().any(axis=1)
+    if not keep.any():
+        raise DataError("Every complete row has a weight of 0 or no trials, so there is nothing to fit.")
+    design = replace(
+        design,
+        rows=design.rows[keep],
+        response=design.response[keep],
+        matrix=design.matrix[keep],
+        offset=None if design.offset is None else design.offset[keep],
+        weights=None if design.weights is None else design.weights[keep],
+    )
+    _require_finite(design.matrix)
     if design.offset is not None:
-        options["offset"] = design.offset[keep]
-    columns = list(rows.columns)
-    predictors = unshadow(design.predictors, columns)
-    left = unshadow(" + ".join(map(quote, response.columns)), columns)
-    try:
-        with np.errstate(divide="ignore"):
-            terms = patsy.dmatrix(
-                predictors, rows, patsy.EvalEnvironment([NAMESPACE]), return_type="dataframe"
-            )
-    except patsy.PatsyError as error:
-        raise unreadable(formula, error) from error
-    terms.columns = [unquote(term, columns) for term in terms.columns]
-    _require_finite(terms)
-    _require_full_rank(terms)
-    model = kind.from_formula(f"{left} ~ {predictors}", rows, eval_env=NAMESPACE, **options)
-    model.data.xnames = [unquote(term, columns) for term in model.exog_names]
-    model.data.ynames = design.response_name
-    return model
+        _require_finite(pd.DataFrame({"offset()": design.offset}, design.rows.index))
+    _require_full_rank(design.matrix)
+    return design, response[keep]
 
 
 def _require_finite(terms: pd.DataFrame) -> None:
@@ -195,6 +261,25 @@ def _require_full_rank(terms: pd.DataFrame) -> None:
             f"The term `{terms.columns[redundant[0]]}` cannot be estimated: in these {len(exog)} rows it "
             "is a combination of the other terms. Remove it, or merge levels that have no data."
         )
+
+
+def _log_likelihood(kind: _Family, model: GLM, mean: FloatArray, deviance: float) -> float:
+    with np.errstate(all="ignore"):
+        return float(kind.likelihood(model, mean, deviance).sum()) if kind.likelihood else np.nan
+
+
+def _report_null_model(result: Any, kind: _Family, design: Design) -> None:
+    """Without an intercept R's null model is the offset alone, where statsmodels' still fits a mean."""
+    model, cache = result.model, result._results._cache
+    # An inverse link makes that model's mean infinite, and its deviance NaN as in R.
+    with np.errstate(all="ignore"):
+        if not design.has_intercept:
+            offset = np.zeros(len(design.rows)) if design.offset is None else design.offset
+            cache.update(null=model.family.fitted(offset), bic_deviance=result.bic_deviance)
+            result._results.df_model += 1
+            # This counts the parameters as df_model + 1.
+            result.info_criteria = partial(result.info_criteria, dk_params=-1)
+        cache["llnull"] = _log_likelihood(kind, model, np.asarray(result.null), result.null_deviance)
 
 
 def _report_likelihood(result: Any, llf: float, n_parameters: int) -> None:

@@ -1,243 +1,267 @@
-"""R's model formulas, restated for patsy, with the rows and factor levels that R would use."""
+"""R's model frame for a formula. formulaic expands the terms and codes the factors."""
 
-import keyword
-import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy
-import patsy.builtins
+from formulaic import Formula, ModelSpec
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms import C
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.errors import DataError, did_you_mean, listing
-
-_TOKEN = re.compile(
-    r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')
-      | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
-      | `(?P<quoted>[^`]+)`
-      | (?P<name>(?:[^\W\d]|\.)[\w.]*)(?P<role>\s*(?:\(|=(?!=)))?
-      | (?P<other>.)""",
-    re.VERBOSE | re.DOTALL,
+from jagsbridge.errors import DataError, listing
+from jagsbridge.r_expressions import (
+    Call,
+    Column,
+    Constant,
+    Expression,
+    States,
+    column_of,
+    columns_in,
+    evaluate,
+    parse,
 )
-_CONSTANTS = {"TRUE": "True", "FALSE": "False", "True": "True", "False": "False", "pi": "np.pi"}
+from jagsbridge.r_functions import Contrasted, Logical, factor, holds_labels, numbers
+
+_NO_TERMS = "(none - none)"
 
 
-class _Remembered:
-    """A transform that patsy applies to new data as it did to the fitted data."""
+@dataclass(frozen=True)
+class Predictors:
+    """All that it takes to code new rows as the fitted ones were."""
 
-    def __init__(self) -> None:
-        self.fitted = np.empty(0)
+    variables: list[Expression]
+    states: States
+    levels: dict[str, pd.Index]
+    spec: ModelSpec
 
-    def memorize_chunk(self, x: Any, *_: Any, **__: Any) -> None:
-        self.fitted = np.append(self.fitted, np.asarray(x, dtype=float))
-
-    def memorize_finish(self) -> None:
-        pass
-
-
-class _Scale(_Remembered):
-    """R divides by n - 1, where patsy's `scale` divides by n."""
-
-    def transform(self, x: Any, center: bool = True, scale: bool = True) -> Any:
-        middle = self.fitted.mean() if center else 0.0
-        spread = np.sqrt(np.sum((self.fitted - middle) ** 2) / (self.fitted.size - 1))
-        return (x - middle) / (spread if scale else 1.0)
-
-
-class _Poly(_Remembered):
-    """R's orthonormal polynomials."""
-
-    def transform(self, x: Any, degree: int = 1, raw: bool = False) -> FloatArray:
-        def powers(values: Any) -> FloatArray:
-            values = np.asarray(values, dtype=float)
-            return np.vander(values if raw else values - self.fitted.mean(), degree + 1, increasing=True)
-
-        if raw:
-            return powers(x)[:, 1:]
-        r = np.linalg.qr(powers(self.fitted), mode="r")
-        return (np.linalg.solve(r.T, powers(x).T).T * np.sign(np.diag(r)))[:, 1:]
-
-
-def _factor(x: Any, *contrast: Any, **options: Any) -> Any:
-    whole = isinstance(x, pd.Series) and x.dtype == float and (x % 1 == 0).all()
-    return patsy.builtins.C(x.astype("int64") if whole else x, *contrast, **options)
-
-
-FUNCTIONS: dict[str, Any] = {
-    **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
-    **{name: getattr(np, name) for name in ["log2", "log10", "log1p", "exp", "sqrt", "abs", "floor"]},
-    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "asin", "mean", "median", "min", "max"]},
-    "np": np,
-    "log": lambda x, base=np.e: np.log(x) / np.log(base),
-    "ifelse": np.where,
-    "C": _factor,
-    "factor": _factor,
-    "relevel": lambda x, ref: _factor(x, patsy.builtins.Treatment(ref)),
-    "scale": patsy.stateful_transform(_Scale),
-    "poly": patsy.stateful_transform(_Poly),
-    "cbind": lambda *columns: np.column_stack(np.broadcast_arrays(*columns)),
-    "offset": lambda x: x,
-}
-# R keeps functions and columns apart; in patsy a column named `Q` or `log` would hide the function.
-_ALIAS = "r_function_"
-NAMESPACE = FUNCTIONS | {_ALIAS + name: function for name, function in FUNCTIONS.items()}
+    def matrix(self, table: Any) -> pd.DataFrame:
+        """The design matrix of new rows, with NaN for incomplete ones."""
+        frame = _as_frame(table)
+        values = {variable.label: _variable(variable, frame, self.states) for variable in self.variables}
+        complete = _complete(list(values.values()), len(frame))
+        coded = {label: _coded(label, values[label], complete, self.levels.get(label)) for label in values}
+        matrix = np.full((len(frame), len(self.spec.column_names)), np.nan)
+        matrix[complete] = self.spec.get_model_matrix(_no_columns(complete), context=coded)
+        return pd.DataFrame(matrix, frame.index, list(self.spec.column_names))
 
 
 @dataclass(frozen=True)
 class Design:
     """A formula bound to the complete rows of its table."""
 
+    formula: str
     rows: pd.DataFrame
     response_name: str
-    response: pd.Series | np.ndarray  # an array for cbind()
-    predictors: str  # in patsy's spelling
+    response: Any  # two columns for cbind()
+    matrix: pd.DataFrame
+    has_intercept: bool
     offset: FloatArray | None
+    weights: FloatArray | None
+    predictors: Predictors
 
 
-def bind(formula: str, frame: Any) -> Design:
-    """Read `formula` as R would against `frame`."""
-    frame = pd.DataFrame(frame.to_pandas() if hasattr(frame, "to_pandas") else frame).rename(columns=str)
-    sides = list(_split(formula, "~"))
-    if len(sides) != 2 or not all(side.strip() for side in sides):
-        raise ValueError(f"A formula reads `response ~ terms`, as in `growth ~ tannin`, not {formula!r}.")
-    left, used = _translate(sides[0], list(frame.columns), dot=[])
-    right, more = _translate(sides[1], list(frame.columns), dot=[c for c in frame.columns if c not in used])
-    rows = _complete_rows(frame, list(dict.fromkeys(used + more)))
+def bind(formula: str, table: Any, weights: Any = None) -> Design:
+    """Read `formula` as R would against `table`."""
+    frame = _as_frame(table)
+    response_name, left, right = parse(formula, list(frame.columns))
+    dot = [Column(name) for name in frame.columns if name not in columns_in(left)]
+    variables, terms = _expand(formula, right, dot)
+
+    # R works out each variable on the whole table, and only then drops incomplete rows.
+    states: States = {}
+    values = {variable: _variable(variable, frame, states) for variable in [left, *variables]}
+    weights = None if weights is None else _weights(weights, frame)
+    complete = _complete([*values.values(), *([] if weights is None else [weights])], len(frame))
+    if not complete.any():
+        needed = [variable.label for variable in values] + ([] if weights is None else ["the weights"])
+        raise DataError(f"No row of the table has values for all of {listing(needed, 12)}.")
+
+    offsets = [each for each in variables if isinstance(each, Call) and each.function == "offset"]
+    terms = [term for term in terms if set(term).isdisjoint(offsets) and term != (left,)]
+    used = [variable for variable in variables if any(variable in term for term in terms)]
+    levels = {each.label: _levels(values[each], complete) for each in used if _is_factor(values[each])}
+    coded = {each.label: _coded(each.label, values[each], complete, levels.get(each.label)) for each in used}
+    spec = ModelSpec(_in_order(terms, levels), output="numpy", na_action="ignore")
     try:
-        predictors, offsets = _without_offsets(right)
-        response = _evaluate(left, rows)
-        offset = sum(np.asarray(_evaluate(code, rows), dtype=float) for code in offsets)
-    except (patsy.PatsyError, SyntaxError, TypeError) as error:
-        raise unreadable(formula, error) from error
+        matrix = spec.get_model_matrix(_no_columns(complete), context=coded)
+    except (FormulaicError, ValueError) as error:
+        raise ValueError(f"The formula {formula!r} cannot be worked out: {error}") from error
+    if not matrix.shape[1]:
+        raise ValueError(f"The formula {formula!r} leaves nothing to estimate. Add a term or the intercept.")
+
+    response = values[left].factor if isinstance(values[left], Contrasted) else values[left]
     return Design(
-        rows,
-        sides[0].strip().strip("`"),
-        response if np.ndim(response) == 2 else pd.Series(response, index=rows.index),
-        predictors,
-        np.broadcast_to(offset, len(rows)) if offsets else None,
+        formula=formula,
+        rows=frame[complete],
+        response_name=response_name,
+        response=factor(response[complete]) if holds_labels(response) else numbers(response)[complete],
+        matrix=pd.DataFrame(np.asarray(matrix), frame.index[complete], list(matrix.model_spec.column_names)),
+        has_intercept=() in terms,
+        offset=np.sum([values[offset] for offset in offsets], axis=0)[complete] if offsets else None,
+        weights=None if weights is None else weights[complete],
+        predictors=Predictors(used, states, levels, matrix.model_spec),
     )
 
 
-def unreadable(formula: str, error: Exception) -> ValueError:
-    return ValueError(f"The formula {formula!r} cannot be worked out: {error}")
+def _as_frame(table: Any) -> pd.DataFrame:
+    return pd.DataFrame(table.to_pandas() if hasattr(table, "to_pandas") else table).rename(columns=str)
 
 
-def quote(column: str) -> str:
-    """A column's name as patsy code, so that whatever it holds is never run."""
-    plain = column.isidentifier() and column.isascii() and not keyword.iskeyword(column)
-    return column if plain else f"Q({column!r})"
+def _no_columns(rows: np.ndarray) -> pd.DataFrame:
+    """formulaic counts the rows of its table, but a variable of several columns must come as context."""
+    return pd.DataFrame(index=range(rows.sum()))
 
 
-def unshadow(code: str, columns: Sequence[str]) -> str:
-    """Call by its alias each function that shares its name with a column."""
+def _expand(
+    formula: str, right: Expression, dot: list[Column]
+) -> tuple[list[Expression], list[tuple[Expression, ...]]]:
+    """The variables of the right side, and its terms as products of them. The intercept is ()."""
+    # formulaic sees only stand-ins, so it can take no name or label for code.
+    stand_ins: dict[Expression, str] = {}
+    has_intercept = True
 
-    def spell(token: re.Match[str]) -> str:
-        hidden = token["role"] == "(" and token["name"] in columns and token["name"] in FUNCTIONS
-        return _ALIAS * hidden + token[0]
+    def restate(expression: Expression, removed: bool = False) -> str:
+        nonlocal has_intercept
+        match expression:
+            case Constant(_, 0 | 1 as number):
+                # In R these set the intercept even from inside parentheses, and add no term.
+                has_intercept = bool(number) != removed
+                return _NO_TERMS
+            case Column(".") if expression not in dot:
+                return f"({' + '.join(map(restate, dot)) or _NO_TERMS})"
+            case Call(_, "(", [inside]):
+                return f"({restate(inside, removed)})"
+            case Call(_, "+" | "-" as sign, [operand]):
+                return f"({sign}{restate(operand, removed != (sign == '-'))})"
+            case Call(_, "+" | "-" | "*" | "/" | ":" as symbol, [first, second]):
+                return f"{restate(first, removed)} {symbol} {restate(second, removed != (symbol == '-'))}"
+            case Call(_, "%in%", [inner, outer]) if columns_in(outer):
+                return f"(({restate(inner)}):({restate(outer).replace('+', ':')}))"
+            case Call(_, "^", [base, Constant(_, int(power))]) if power > 0:
+                # formulaic's own ^ would put interactions among the main effects.
+                crossed = f"({restate(base)})"
+                return f"({' * '.join([crossed] * min(power, len(stand_ins) + 1))})"
+            case Constant() | Call(_, "^"):
+                raise ValueError(
+                    f"The formula {formula!r} cannot be worked out: `{expression.label}` is not a term. "
+                    "Put arithmetic inside I(), as in I(x / 2)."
+                )
+            case Call(_, "|"):
+                raise ValueError(
+                    f"The formula {formula!r} holds `|`, but lm and glm fit no random effects. "
+                    "Use statsmodels' mixedlm for those, or I(a | b) for a logical or."
+                )
+        return stand_ins.setdefault(expression, f"v{len(stand_ins)}")
 
-    return _TOKEN.sub(spell, code)
-
-
-def unquote(term: str, columns: Sequence[str]) -> str:
-    term = term.replace(_ALIAS, "")
-    for column in columns:
-        term = term.replace(quote(column), column)
-    return term
-
-
-def _split(text: str, separator: str) -> Iterator[str]:
-    start = 0
-    for token in _TOKEN.finditer(text):
-        if token["other"] == separator:
-            yield text[start : token.start()]
-            start = token.end()
-    yield text[start:]
-
-
-def _translate(side: str, columns: list[str], dot: list[str]) -> tuple[str, list[str]]:
-    """One side of a formula as patsy code, and the columns that it reads."""
-    code: list[str] = []
-    used: list[str] = []
-    for token in _TOKEN.finditer(side.strip()):
-        name = token["quoted"] or token["name"]
-        if token["other"] == "|":
-            raise ValueError(
-                f"`{side.strip()}` holds `|`, but lm and glm fit no random effects. "
-                "Use statsmodels' mixedlm for those."
-            )
-        if name is None:
-            if token["text"] and code[-1:] == ["Q("]:
-                used.append(_column(token["text"][1:-1], columns))
-            code.append({"^": "**", "\n": " "}.get(token[0], token[0]))
-        elif token["role"]:
-            code.append(_function(name) + "(" if token["role"].endswith("(") else token[0])
-        elif name == "." and name not in columns:
-            used += dot
-            code.append(f"({' + '.join(map(quote, dot)) or '1'})")
-        elif name not in columns and (name in _CONSTANTS or isinstance(FUNCTIONS.get(name), type)):
-            code.append(_CONSTANTS.get(name, name))
-        else:
-            used.append(_column(name, columns))
-            code.append(quote(name))
-    return "".join(code), used
-
-
-def _function(name: str) -> str:
-    name = "factor" if name == "as.factor" else name
-    if name not in FUNCTIONS and not name.startswith("np."):
+    try:
+        expanded: Any = Formula(f"0 + {restate(right)}", _ordering="none")
+    except (FormulaicError, TypeError) as error:
         raise ValueError(
-            f"Formulas have no function `{name}`.{did_you_mean(name, FUNCTIONS)} "
-            "Compute the term as a column of the table instead."
-        )
-    return name
+            f"The formula {formula!r} cannot be worked out. Put arithmetic inside I(), as in I(1 / x)."
+        ) from error
+    labels = [variable.label for variable in stand_ins]
+    if twins := [label for label in labels if labels.count(label) > 1]:
+        raise DataError(f"`{twins[0]}` names both a column and a computed term. Rename the column.")
+    variables = {stand_in: variable for variable, stand_in in stand_ins.items()}
+    terms = [tuple(variables[part.expr] for part in term.factors) for term in expanded]
+    return list(stand_ins), [(), *terms] if has_intercept else terms
 
 
-def _column(name: str, columns: list[str]) -> str:
-    if name not in columns:
+def _in_order(terms: list[tuple[Expression, ...]], levels: dict[str, pd.Index]) -> Formula:
+    """statsmodels' order: factors first, then the terms of each numeric variable, lowest degree first."""
+    groups: dict[frozenset[str], list[list[str]]] = {frozenset(): []}
+    for term in terms:
+        labels = [variable.label for variable in term]
+        groups.setdefault(frozenset(labels - levels.keys()), []).append(labels)
+    ordered = [labels for group in groups.values() for labels in sorted(group, key=len)]
+    # formulaic tells factors apart by their text alone, and a column may be named 1.
+    one = Factor("1.0" if any("1" in labels for labels in ordered) else "1", eval_method="literal")
+    return Formula(
+        [Term([Factor(label) for label in labels] or [one]) for labels in ordered], _ordering="none"
+    )
+
+
+def _variable(expression: Expression, frame: pd.DataFrame, states: States) -> Any:
+    value = evaluate(expression, frame, states)
+    if np.shape(value.factor if isinstance(value, Contrasted) else value)[:1] != (len(frame),):
+        raise ValueError(f"`{expression.label}` must give one value for each row. Make it use a column.")
+    return value
+
+
+def _weights(weights: Any, frame: pd.DataFrame) -> FloatArray:
+    if isinstance(weights, str):
+        values = column_of(frame, weights)
+    elif np.shape(weights) != (len(frame),):
         raise DataError(
-            f"The formula uses `{name}`, but the table has no such column.{did_you_mean(name, columns)} "
-            f"Its columns are: {listing(columns, 12)}."
+            f"`weights` has shape {np.shape(weights)}, but the table has {len(frame)} rows. "
+            "Give a column's name, or one number for each row."
         )
-    if columns.count(name) > 1:
-        raise DataError(f"The table has {columns.count(name)} columns named `{name}`. Rename all but one.")
-    return name
+    elif isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
+        raise DataError(
+            "`weights` has a different index from the table. "
+            "Use weights.loc[frame.index] to pair them by label, or weights.to_numpy() by position."
+        )
+    else:
+        values = column_of(pd.DataFrame({"weights": list(weights)}), "weights")
+    if holds_labels(values):
+        raise DataError("`weights` holds labels. Give numbers of 0 or more.")
+    values = numbers(values)
+    if (wrong := np.flatnonzero((values < 0) | np.isinf(values))).size:
+        raise DataError(
+            f"`weights` is {values[wrong[0]]:g} in row {frame.index.tolist()[wrong[0]]!r}, "
+            "but must be finite and 0 or more. A weight of 0 leaves a row out."
+        )
+    return values
 
 
-def _without_offsets(predictors: str) -> tuple[str, list[str]]:
-    description = patsy.ModelDesc.from_formula(predictors)
-    offsets = [
-        factor.code
-        for term in description.rhs_termlist
-        for factor in term.factors
-        if factor.code.startswith("offset(")
-    ]
-    return predictors + "".join(f" - {code}" for code in offsets), offsets
+def _complete(values: list[Any], n_rows: int) -> np.ndarray:
+    complete = np.ones(n_rows, dtype=bool)
+    for value in values:
+        missing = np.asarray(pd.isna(value.factor if isinstance(value, Contrasted) else value))
+        complete &= ~(missing.any(axis=1) if missing.ndim == 2 else missing)
+    return complete
 
 
-def _evaluate(code: str, rows: pd.DataFrame) -> Any:
-    return patsy.EvalEnvironment([dict(rows.items()), NAMESPACE]).eval(unshadow(code, list(rows.columns)))
+def _is_factor(value: Any) -> bool:
+    return isinstance(value, Logical) or holds_labels(value)
 
 
-def _complete_rows(frame: pd.DataFrame, used: list[str]) -> pd.DataFrame:
-    rows = frame[used].dropna()
-    if rows.empty:
-        raise DataError(f"No row of the table has values for all of {listing(used, 12)}.")
-    return pd.DataFrame({name: _as_in_r(column) for name, column in rows.items()})
+def _levels(value: Any, rows: np.ndarray) -> pd.Index:
+    if isinstance(value, Logical):
+        return pd.Index([False, True])
+    return factor(value)[rows].remove_unused_categories().categories
 
 
-def _as_in_r(column: pd.Series) -> pd.Series:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_unused_categories()
-    column = column.infer_objects()
-    if pd.api.types.is_bool_dtype(column):
-        return column.astype(bool)
-    if pd.api.types.is_numeric_dtype(column):
-        return column.astype(float)  # integers would overflow in `I(x^3)`, and refuse `I(x^-1)`
-    if column.dtype.kind in "mM":
-        raise DataError(f"`{column.name}` holds times. Turn it into a number, such as days since a start.")
-    # R sorts levels as a dictionary does (a, A, b, B); Python would put every capital first.
-    levels = sorted(column.unique(), key=lambda level: (str(level).casefold(), str(level).swapcase()))
-    return column.astype(pd.CategoricalDtype(levels))
+@dataclass(frozen=True)
+class _Spelled:
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _spelled(level: Any) -> Any:
+    """A level that formulaic names as statsmodels does, and keeps: it skips a str that starts with __."""
+    text = level if isinstance(level, str) else repr(level)
+    return _Spelled(text) if text != str(level) or text.startswith("__") else level
+
+
+def _coded(label: str, value: Any, rows: np.ndarray, levels: pd.Index | None) -> Any:
+    """A variable as formulaic takes it."""
+    if levels is None:
+        if holds_labels(value):
+            raise DataError(f"`{label}` holds labels, but it held numbers in the fit. Give it numbers.")
+        return numbers(value)[rows]
+    found = factor(value)[rows].remove_unused_categories()
+    position = {level: at for at, level in enumerate(levels)}
+    if unseen := [level for level in found.categories if level not in position]:
+        raise DataError(
+            f"`{label}` is {unseen[0]!r} in the new data, but the fit has no such level. "
+            f"Use one of: {listing(list(levels), 12)}."
+        )
+    codes = np.array([position[level] for level in found.categories], dtype=int)[found.codes]
+    column = pd.Series(pd.Categorical.from_codes(codes, [_spelled(level) for level in levels]))
+    return C(column, value.contrast if isinstance(value, Contrasted) else None)

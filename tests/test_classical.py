@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from statsmodels.stats.anova import anova_lm
 
-from jagsbridge import DataError, example_data, glm, lm
+from jagsbridge import DataError, JagsBridgeWarning, example_data, glm, lm
 
 SEEDS = "cbind(count, sample - count) ~ Orobanche * extract"
 
@@ -166,3 +167,94 @@ def test_the_callers_table_is_left_alone(seeds):
 def test_mistakes_are_explained(seeds, formula, family, error, message):
     with pytest.raises(error, match=message):
         glm(formula, seeds, family)
+
+
+@pytest.fixture
+def counts():
+    return pd.DataFrame(
+        {
+            "x": [-2, -1, 0, 1, 2, 9],
+            "z": [1, 0, 1, 0, 1, 1],
+            "c": [1, 0, 3, 2, 6, 9],
+            "n": [4, 5, 6, 7, 8, 12],
+            "w": [2, 1, 0, 3, 4, 0.5],
+            "k": [2, 1, 0, 3, 4, 1],
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("terms", "null_deviance", "null_df", "aic"),
+    [
+        ("0 + x", 40.41542, 6, 28.81186),
+        ("0 + x + offset(z)", 16.16167, 6, 21.62197),
+        ("x + offset(z)", 11.86144, 5, 23.58052),
+    ],
+)
+def test_the_null_model_keeps_the_offset_and_any_intercept(counts, terms, null_deviance, null_df, aic):
+    fit = glm(f"c ~ {terms}", counts, "poisson")
+    assert (fit.null_deviance, fit.df_model + fit.df_resid) == approx((null_deviance, null_df))
+    assert (fit.aic, fit.info_criteria("aic")) == approx((aic, aic))
+    assert 2 * (fit.llf - fit.llnull) == approx(null_deviance - fit.deviance)
+
+
+def test_r_squared_is_uncentred_with_no_intercept(counts):
+    fit = lm("c ~ 0 + factor(z)", counts)
+    assert (fit.rsquared, fit.rsquared_adj, fit.fvalue) == approx((0.7041985, 0.5562977, 4.76129))
+
+
+@pytest.mark.parametrize("given", [lambda w: w.name, lambda w: w, list, np.array])
+def test_weighted_least_squares_agrees_with_r(counts, given):
+    fit = lm("c ~ x + z", counts, weights=given(counts["w"]))
+    found = (fit.params["x"], fit.bse["x"], fit.rsquared, fit.aic, fit.bic)
+    assert found == approx((0.8444748, 0.2339968, 0.9137852, 20.75953, 19.19728))
+    assert list(anova_lm(fit)["F"][:2]) == approx([16.28467, 4.913193])
+    assert list(fit.get_prediction({"x": 3, "z": 1}).conf_int()[0]) == approx([2.701465, 9.541373])
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "weights", "expected"),
+    [
+        ("c ~ x", "gaussian", "n", (0.7631543, 0.1467313, 60.32522, 468.2857, 4, 25.57746)),
+        ("c ~ x", "poisson", "w", (0.1847744, 0.04952302, 11.98243, 23.14384, 3, 44.47991)),
+        ("c ~ x + offset(z)", "quasipoisson", "w", (0.1470448, 0.06737667, 7.352434, 15.03232, 3, np.nan)),
+        ("c + 1 ~ x", "gamma", "w", (-0.02317527, 0.01305833, 2.684997, 4.24009, 3, 49.15958)),
+        ("c / n ~ x", "binomial", "n", (0.2174463, 0.09022723, 7.572573, 14.53874, 4, 22.95344)),
+        ("c / n ~ x", "quasibinomial", "w", (0.4377715, 0.3483687, 1.914732, 3.553788, 3, np.nan)),
+        ("cbind(c, n - c) ~ x", "binomial", "w", (0.3511892, 0.1459084, 13.83568, 22.93715, 3, 38.83426)),
+        ("z ~ x", "binomial", "k", (0.2093473, 0.2890764, 13.76268, 14.4206, 3, 17.76268)),
+    ],
+)
+def test_each_family_takes_weights_as_r_does(counts, formula, family, weights, expected):
+    fit = glm(formula, counts, family, weights=weights)
+    found = (fit.params["x"], fit.bse["x"], fit.deviance, fit.null_deviance, fit.df_resid, fit.aic)
+    assert found == approx(expected, rel=1e-4, nan_ok=True)
+
+
+@pytest.mark.parametrize("weight", [0, None])
+def test_a_proportion_of_no_trials_or_unknown_trials_is_left_out(counts, weight):
+    counts.loc[6] = [3, 0, 2, 1, 0, 0]
+    fit = glm("c / n ~ x", counts, "binomial", weights=[4, 5, 6, 7, 8, 12, weight])
+    assert (fit.nobs, fit.aic) == approx((6, 22.95344))
+
+
+def test_weights_that_give_fractional_successes_are_doubted(counts):
+    with pytest.warns(JagsBridgeWarning, match="is 0.5 in row 0, which is not a whole number"):
+        glm("c / n ~ x", counts, "binomial", weights="w")
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ("W", "Did you mean `w`"),
+        ("x", "is -2 in row 0"),
+        ([1, 1, np.inf, 1, 1, 1], "is inf in row 2"),
+        ([1, 2], "the table has 6 rows"),
+        (list("abcdef"), "holds labels"),
+        ([0] * 6, "nothing to fit"),
+        (pd.Series(1, index=range(5, -1, -1)), "different index"),
+    ],
+)
+def test_unsuitable_weights_are_explained(counts, weights, message):
+    with pytest.raises(DataError, match=message):
+        lm("c ~ x", counts, weights=weights)
