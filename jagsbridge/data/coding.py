@@ -14,8 +14,8 @@ from pandas.api.extensions import ExtensionArray
 from pandas.api.types import infer_dtype
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
-from jagsbridge.data.levels import LEVELS_ATTRIBUTE, as_numbers, factorize
-from jagsbridge.data.variable import Variable
+from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, as_numbers, factorize
+from jagsbridge.data.variable import LevelOrder, Variable
 from jagsbridge.errors import DataError, listing
 
 type Axes = tuple[pd.Index | None, ...]
@@ -70,7 +70,23 @@ def to_variable(name: str, value: object) -> Variable:
         raise DataError(f"`{name}` is empty (shape {shape}). Check any filter that produced it.")
     layout = _Layout(name, shape, axes)
     values, levels = _code(cells, layout)
-    return Variable(values.reshape(shape), axes, None if levels is None else levels.rename(title or name))
+    if levels is None:
+        return Variable(values.reshape(shape), axes)
+    order = _level_order(value, cells, levels)
+    return Variable(values.reshape(shape), axes, levels.rename(title or name), order)
+
+
+def _level_order(value: Any, cells: Any, levels: pd.Index) -> LevelOrder:
+    if not isinstance(cells, pd.Categorical):
+        return LevelOrder.TEXT
+    if is_xarray(value, "DataArray") and isinstance(value.dtype, np.dtype):
+        return LevelOrder(value.attrs.get(ORDER_ATTRIBUTE, LevelOrder.STATED))
+    if cells.ordered or infer_dtype(levels) != "string":
+        return LevelOrder.STATED
+    texts = levels.tolist()
+    # pandas sorts capitals first, and R does not.
+    is_sorted = texts in (sorted(texts), sorted(texts, key=str.casefold))
+    return LevelOrder.ALPHABETICAL if is_sorted else LevelOrder.STATED
 
 
 def is_xarray(value: object, kind: str) -> bool:
@@ -271,6 +287,6 @@ def _refuse_times(name: str) -> NoReturn:
 
 def _refuse_ragged(name: str) -> NoReturn:
     raise DataError(
-        f"`{name}` is ragged: its rows are not all of one length. Pad the short rows with None, "
-        "or build it from a long table with wide()."
+        f"`{name}` is ragged: its rows are not all of one length. Put None in the place of each value "
+        "that a row lacks, or build it from a long table with wide()."
     ) from None

@@ -12,6 +12,8 @@ from jagsbridge.errors import DataError
 
 # xarray has no categorical type of every rank, so a DataArray keeps a Categorical's levels in this attribute.
 LEVELS_ATTRIBUTE = "levels"
+# And in this one, a `LevelOrder` if nobody stated their order.
+ORDER_ATTRIBUTE = "level_order"
 
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DIGITS = re.compile(r"([0-9]+)")
@@ -38,6 +40,28 @@ def factorize(name: str, cells: pd.Series) -> tuple[IntArray, pd.Index]:
     if "" in texts:
         order = order[np.array([text != "" for text in texts])[order]]
     return _reorder(codes, pd.Index(texts), order)
+
+
+def skipped_labels(labels: pd.Index) -> list[str]:
+    """The holes in numbers or dates that otherwise rise in equal steps, as 2001, 2002, 2004 do."""
+    if len(labels) < 3:
+        return []
+    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex):
+        times = labels.astype("int64").to_numpy()
+    elif pd.api.types.is_numeric_dtype(labels.dtype):
+        times = labels.to_numpy(float)
+    else:
+        times = as_numbers([str(label) for label in labels])
+    gaps = np.diff(times)
+    if not (gaps > 0).all() or not np.isfinite(gaps).all():
+        return []
+    steps = gaps / gaps.min()
+    is_single = np.isclose(steps, 1)
+    if not np.allclose(steps, np.rint(steps)) or 2 * is_single.sum() < len(steps):
+        return []
+    holes = np.flatnonzero(~is_single)
+    ends = zip(labels[holes].astype(str), labels[holes + 1].astype(str), strict=True)
+    return [f"from {before} to {after}" for before, after in ends]
 
 
 def as_numbers(texts: Sequence[str]) -> FloatArray:

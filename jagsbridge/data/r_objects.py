@@ -117,7 +117,8 @@ def _factor(name: str, codes: np.ndarray, value: RVector) -> object:
         return Unusable("it is not a plain factor. Convert it in R, with as.integer().")
     if not np.isin(codes[~np.isnan(codes)], np.arange(1, len(levels) + 1)).all():
         return Unusable(f"the factor `{name}` has codes beyond its {len(levels)} levels.")
-    return pd.Categorical.from_codes(np.nan_to_num(codes).ravel().astype(np.intp) - 1, levels)
+    is_ordered = "ordered" in _texts(value.attributes.get("class"))
+    return pd.Categorical.from_codes(np.nan_to_num(codes).ravel().astype(np.intp) - 1, levels, is_ordered)
 
 
 def _array(name: str, cells: np.ndarray, value: RVector) -> object:

@@ -1,6 +1,7 @@
 """Long tables to labelled arrays."""
 
 import math
+import numbers
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -11,8 +12,9 @@ import xarray as xr
 
 from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.data.coding import DATE_TEXT, to_pandas, to_variable
-from jagsbridge.data.levels import LEVELS_ATTRIBUTE, factorize
-from jagsbridge.errors import DataError, did_you_mean, listing
+from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, factorize, skipped_labels
+from jagsbridge.data.variable import LevelOrder, Variable
+from jagsbridge.errors import DataError, did_you_mean, listing, warn
 
 # 8 GB of floats. A larger grid is all but surely a measurement mistaken for a key.
 _MOST_CELLS = 10**9
@@ -20,14 +22,19 @@ _YEAR_FIRST = re.compile(r"\d{4}|\d{1,2}:")
 
 
 def wide(
-    frame: pd.DataFrame, index: str, columns: str | Sequence[str] | None = None, values: str | None = None
+    frame: pd.DataFrame,
+    index: str,
+    columns: str | Sequence[str] | None = None,
+    values: str | None = None,
+    *,
+    fill: float | str | None = None,
 ) -> xr.DataArray:
     """Reshape a long table into a labelled array, with one row for each individual.
 
     `index` names the column that identifies individuals, and `columns` one or more columns that each add
-    an axis. Combinations with no row are missing. With no `columns`, the result has one value for each
-    individual, which must be the same in all of that individual's rows. `values` may be left out when only
-    one other column remains.
+    an axis. Combinations with no row are missing, or take the value `fill`, such as 0 in a log of captures.
+    With no `columns`, the result has one value for each individual, which must be the same in all of that
+    individual's rows. `values` may be left out when only one other column remains.
     """
     if not isinstance(frame, pd.DataFrame):
         frame = to_pandas(frame) if hasattr(frame, "to_pandas") else pd.DataFrame(frame)
@@ -60,16 +67,56 @@ def wide(
         grid[cells[known]] = variable.values[known]
         _refuse_variation(column, axes[0], cells, known & (grid[cells] != variable.values))
 
-    attributes = {}
+    if fill is not None:
+        has_no_row = np.ones(grid.size, dtype=bool)
+        has_no_row[cells] = False
+        grid[has_no_row] = _fill_code(str(values), variable, fill)
+        for key, axis in zip(keys[1:], axes[1:], strict=True):
+            _warn_of_skipped(_column(frame, key), axis)
+
+    attributes: dict[str, Any] = {}
     if variable.levels is not None:
+        if variable.level_order != LevelOrder.STATED:
+            attributes[ORDER_ATTRIBUTE] = variable.level_order.value
         attributes[LEVELS_ATTRIBUTE] = variable.levels.tolist()
         grid = np.array([None, *variable.levels], dtype=object)[np.nan_to_num(grid).astype(np.intp)]
     coordinates = dict(zip(keys, axes, strict=True))
     return xr.DataArray(grid.reshape(shape), coordinates, keys, name=values, attrs=attributes)
 
 
+def _fill_code(name: str, variable: Variable, fill: object) -> float:
+    """The number that stands for `fill` among the variable's values."""
+    if variable.levels is None:
+        if isinstance(fill, numbers.Real | np.bool_):
+            return float(fill)
+        raise ValueError(f"`{name}` holds numbers, so `fill` must be a number; got {fill!r}.")
+    levels = variable.levels.tolist()
+    if fill not in levels:
+        raise ValueError(
+            f"`fill` is {fill!r}, which is not among the levels of `{name}` ({listing(levels)}). List it "
+            "in its place among them, with `pd.Categorical(column, categories=[...])`."
+        )
+    return levels.index(fill) + 1.0
+
+
+def _warn_of_skipped(key: pd.Series, axis: xr.Variable) -> None:
+    """An occasion on which nothing was seen has no row at all, so there is nothing to fill."""
+    if isinstance(key.dtype, pd.CategoricalDtype):
+        return
+    if skipped := skipped_labels(pd.Index(axis.values)):
+        warn(
+            f"`{key.name}` skips {listing(skipped)}, and an occasion with no row is left out, not filled. "
+            "List every occasion that was surveyed, with `pd.Categorical(column, categories=[...])`."
+        )
+
+
 def _only_other_column(frame: pd.DataFrame, keys: list[Any]) -> str:
     others = [name for name in frame.columns if name not in keys]
+    if not others:
+        raise ValueError(
+            "wide() needs a column of values. If each row is a sighting, add one with "
+            "`frame.assign(seen=1)`, and pass fill=0."
+        )
     if len(others) != 1:
         raise ValueError(
             f"Tell wide() which column holds the values, with values=. It has: {listing(others)}."
@@ -124,8 +171,8 @@ def _refuse_duplicates(frame: pd.DataFrame, keys: list[Any], cells: IntArray, si
     raise DataError(
         f"{cell} occurs more than once, in {_rows(frame.index, cells == cells[first])}"
         + (f" (so do {others:,} more combinations)" if others else "")
-        + ". A cell holds one value: drop or average the repeats, or add the column that tells them apart "
-        "to `columns`."
+        + ". A cell holds one value: add the column that tells the repeats apart to `columns`, or combine "
+        "them as the model needs: add up counts, and keep one of several sightings or of rows entered twice."
     )
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from jagsbridge.data.reshape import wide
 from jagsbridge.data.sources import gather
-from jagsbridge.errors import DataError
+from jagsbridge.errors import DataError, JagsBridgeWarning
 
 
 @pytest.fixture
@@ -115,3 +115,52 @@ def test_wrong_arguments_say_what_is_on_offer(roots):
         wide(roots, ["plant", "feed"], "week", "root")
     with pytest.raises(DataError, match="empty"):
         wide(roots[:0], "plant", "week", "root")
+
+
+def test_fill_is_for_combinations_with_no_row_and_not_for_missing_values(roots):
+    roots.loc[0, "root"] = np.nan
+    assert_array_equal(wide(roots, "plant", "week", "root", fill=0), [[0, 5], [3, 2], [np.nan, 4]])
+
+
+def test_fill_reaches_an_individual_that_only_a_categorical_lists():
+    totals = pd.DataFrame({"site": pd.Categorical(["b"], ["a", "b"]), "count": [4]})
+    assert wide(totals, "site", fill=0).values.tolist() == [0, 4]
+
+
+def test_the_fill_of_a_factor_must_be_one_of_its_levels(roots):
+    with pytest.raises(ValueError, match=r"not among the levels.*pd.Categorical"):
+        wide(roots, "plant", "week", "feed", fill="none")
+    roots["feed"] = pd.Categorical(roots["feed"], ["low", "high", "none"])
+    feed = gather({"f": wide(roots, "plant", "week", "feed", fill="none")})["f"]
+    assert_array_equal(feed.values, [[3, 1], [2, 2], [1, np.nan]])
+    with pytest.raises(ValueError, match="must be a number"):
+        wide(roots, "plant", "week", "root", fill="none")
+
+
+def test_a_log_with_no_column_of_values_is_told_to_add_one(roots):
+    log = roots[["plant", "week"]]
+    with pytest.raises(ValueError, match=r"assign\(seen=1\)"):
+        wide(log, "plant", "week", fill=0)
+    assert_array_equal(wide(log.assign(seen=1), "plant", "week", fill=0), [[0, 1], [1, 1], [1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("occasions", "skip"),
+    [
+        ([2001, 2002, 2004], "from 2002 to 2004"),
+        (["2", "4", "8"], "from 4 to 8"),
+        (pd.to_datetime(["2024-05-01", "2024-05-08", "2024-05-22"]), "from 2024-05-08 to 2024-05-22"),
+        (pd.PeriodIndex(["2023-11", "2023-12", "2024-02"], freq="M"), "from 2023-12 to 2024-02"),
+    ],
+)
+def test_filling_warns_of_a_skipped_occasion_unless_the_occasions_are_listed(occasions, skip):
+    log = pd.DataFrame({"id": [1, 2, 4], "t": occasions, "y": 1})
+    with pytest.warns(JagsBridgeWarning, match=f"`t` skips {skip}"):
+        wide(log, "id", "t", fill=0)
+    assert_array_equal(wide(log.astype({"t": "category"}), "id", "t", fill=0), np.eye(3))
+
+
+@pytest.mark.parametrize("occasions", [[2, 4, 6], [1, 3, 8], ["dawn", "dusk", "noon"]])
+def test_occasions_with_no_hole_or_no_rhythm_are_filled_in_silence(occasions):
+    log = pd.DataFrame({"id": [1, 2, 4], "t": occasions, "y": 1})
+    assert_array_equal(wide(log, "id", "t", fill=0), np.eye(3))
