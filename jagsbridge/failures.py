@@ -17,17 +17,22 @@ _REMEDIES = {
     "inconsistent with": "The value is impossible given its parents. Check the data, the priors and `inits`.",
     "Invalid parent values": (
         "A parameter left its range: a probability outside 0..1, a precision or rate of 0 or less, or a "
-        "matrix that is not positive definite. Use a link function, or priors that keep it inside."
+        "matrix that is not positive definite. Use a link function, or priors that keep it inside. In the "
+        "zeros or ones trick, raise the constant instead."
     ),
     "Invalid vector": "A whole array stands where one number is needed. Add a subscript, inside a loop.",
     "Slicer stuck": (
         "The density is infinite there, as a beta or gamma with a shape below 1 is at 0. "
-        "Truncate it slightly, as in `T(0.0001,)`, or use a prior with less weight at the edge."
+        "Use a prior with less weight at the edge. Truncating it, as in `T(1.0E-10,)`, also changes the "
+        "model, so check that another bound gives the same answer."
     ),
     "appropriate sampler": (
         "JAGS samples Wishart and multinomial nodes only in conjugate forms. Build it from scalar nodes."
     ),
-    "discrete-valued": "A count or an index is not certain to be a whole number. Wrap it in `round()`.",
+    "discrete-valued": (
+        "A count or an index is not certain to be a whole number. If it is unknown, give it a discrete "
+        "distribution such as `dpois` or `dcat`. If its formula always gives one, wrap that in `round()`."
+    ),
     "cannot be bounded": "It takes no `T(,)`. Put the limits in its parameters, or choose another.",
     "out of range|out of bounds": "Check the loop limits, and that each random index stays within its array.",
     "Unknown variable|range of counter": (

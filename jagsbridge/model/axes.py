@@ -10,6 +10,7 @@ import pandas as pd
 
 from jagsbridge.bugs.tree import (
     Call,
+    Deterministic,
     Expression,
     Loop,
     Name,
@@ -31,11 +32,30 @@ from jagsbridge.model.vocabulary import DISTRIBUTIONS
 type Axis = tuple[str, int]
 # Stands for the axis that a variable's values are positions on, as `g`'s are in `alpha[g[i]]`.
 LEVELS = -1
+# Functions whose result has the axes of their arguments.
+_CELL_BY_CELL = (
+    *("+", "-", "*", "/", "^", "neg", "pow", "abs", "sqrt", "exp", "log", "ifelse", "inverse"),
+    *("==", "!=", "<", "<=", ">", ">=", "&&", "||"),
+)
 
 
 def is_label(index: pd.Index) -> bool:
     """Unnamed integers are pandas' row numbers, perhaps shuffled or filtered, and would mislead as labels."""
     return index.name is not None or not pd.api.types.is_integer_dtype(index.dtype)
+
+
+def describe(axis: Axis) -> str:
+    name, position = axis
+    kind = {LEVELS: "levels", 0: "rows", 1: "columns"}.get(position, f"cells on axis {position + 1}")
+    return f"the {kind} of `{name}`"
+
+
+def shifted_name(subscript: Expression | None) -> Name | None:
+    """The `t` of `t - 1` or `t + 1`."""
+    match subscript:
+        case Call("+" | "-", (Name() as name, Number())) | Call("+", (Number(), Name() as name)):
+            return name
+    return None
 
 
 def _is_span(subscript: Expression | None) -> bool:
@@ -111,6 +131,66 @@ class Axes:
     def families(self) -> list[list[Axis]]:
         """Sets of axes that are tied, directly or through others."""
         return list(components(self.neighbours))
+
+    def paired(self, with_shifts: bool) -> list[list[Axis]]:
+        """Sets of axes whose cells JAGS pairs by position: the families, joined by ties that carry no labels.
+
+        `with_shifts` also joins `x[t - 1]` to `y[t]`, which must be in one order but may start apart.
+        """
+        groups = [*self.families, *self._paired_in_vectors]
+        for relation, loops in relations_in(self.program.data + self.program.model):
+            counted: dict[str, list[Axis]] = {loop.counter: [] for loop in loops}
+            for reference in (part for part in parts_of(relation, loops) if isinstance(part, Name)):
+                for position, subscript in enumerate(reference.subscripts):
+                    index = (shifted_name(subscript) if with_shifts else None) or subscript
+                    if isinstance(index, Name) and index.text in counted:
+                        counted[index.text].append((reference.text, position))
+                    elif isinstance(index, Name) and index.subscripts:
+                        groups.append([(reference.text, position), (index.text, LEVELS)])
+            groups += counted.values()
+        neighbours: dict[Axis, set[Axis]] = defaultdict(set)
+        for group in groups:
+            for axis in group:
+                neighbours[axis].add(group[0])
+                neighbours[group[0]].add(axis)
+        return list(components(neighbours))
+
+    @cached_property
+    def _paired_in_vectors(self) -> list[list[Axis]]:
+        """The axes that arithmetic on whole arrays pairs, as in `mu <- a + b * x`, or a distribution does."""
+        relations = [relation for relation, _ in relations_in(self.program.data + self.program.model)]
+        arrays = {name for name, variable in self.data.items() if variable.values.ndim}
+        for relation in relations:
+            arrays |= {part.text for part in parts_of(relation) if isinstance(part, Name) and part.subscripts}
+        groups: list[list[Axis]] = []
+
+        def pair(*operands: list[Axis]) -> list[Axis]:
+            longest = max(operands, key=len)
+            alike = (axes for axes in operands if len(axes) == len(longest))
+            groups.extend(map(list, zip(*alike, strict=True)))
+            return longest
+
+        def axes_of(expression: Expression) -> list[Axis]:
+            if isinstance(expression, Name):
+                return self._spans(expression) if expression.text in arrays else []
+            if not isinstance(expression, Call):
+                return []
+            operands = [axes_of(argument) for argument in expression.arguments]
+            if expression.function in ("inprod", "%*%"):
+                left, right = operands
+                pair(left[-1:], right[:1])
+                return left[:-1] + right[1:] if expression.function == "%*%" else []
+            return pair(*operands) if expression.function in _CELL_BY_CELL else []
+
+        for relation in relations:
+            inputs = [axes_of(expression) for expression in inputs_of(relation)]
+            if isinstance(relation, Deterministic):
+                if inputs[0]:
+                    arrays.add(relation.target.text)
+                pair(axes_of(relation.target), inputs[0])
+            elif getattr(DISTRIBUTIONS.get(relation.distribution), "rank", 0) == 1:
+                groups.append([axis for axes in (axes_of(relation.target), *inputs) for axis in axes])
+        return groups
 
     def family(self, axis: Axis) -> list[Axis]:
         return next((family for family in self.families if axis in family), [axis])

@@ -14,12 +14,12 @@ from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import Axes
 from jagsbridge.model.checks.indices import bad_index_error
 from jagsbridge.model.checks.inputs import (
-    check_alignment,
     check_infinities,
-    check_responses,
     fitted_ranks,
     inferred_limits,
 )
+from jagsbridge.model.checks.labels import check_alignment
+from jagsbridge.model.checks.observations import check_responses
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_results, check_values
 from jagsbridge.model.counts import rounded_counts

@@ -18,7 +18,11 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import DataError
 from jagsbridge.model.binding import bind
+from jagsbridge.model.checks.censoring import warn_of_nothing_censored
+from jagsbridge.model.checks.labels import warn_of_skipped_steps
 from jagsbridge.model.checks.language import check_bounds_letters, check_language
+from jagsbridge.model.checks.observations import warn_of_absent_observations, warn_of_only_ones
+from jagsbridge.model.checks.ordinal import check_ordinal_responses
 from jagsbridge.model.checks.structure import check_structure, warn_of_unused_rows
 from jagsbridge.model.checks.values import check_factors, check_values
 from jagsbridge.model.model import Model
@@ -41,10 +45,15 @@ def read_model(
     model = bind(source, program, inputs, rng)
     check_bounds_letters(model)
     check_factors(model)
+    check_ordinal_responses(model)
     if model.graph:
         check_structure(model)
         check_values(model)
         warn_of_unused_rows(model, read_elsewhere=variables_in(Program(program.data)))
+        warn_of_only_ones(model)
+        warn_of_nothing_censored(model)
+    warn_of_absent_observations(source, program, model.data, inputs.keys())
+    warn_of_skipped_steps(model)
     return model, listed_inits
 
 

@@ -43,7 +43,11 @@ IN_THE_DATA = {
     ),
     "a nearly whole count": (rows("y[i] ~ dpois(r)"), plots(y=[1, 2.000001, 2]), "y is 2.000001"),
     "2 in a Bernoulli": (rows("y[i] ~ dbern(p)"), Y, "y is 2 in row 'plot-7'|0 or 1"),
-    "text in a Bernoulli": (rows("y[i] ~ dbern(p)"), plots(y=["no", "yes", "no"]), "column == 'yes'"),
+    "text in a Bernoulli": (
+        rows("y[i] ~ dbern(p)"),
+        plots(y=["no", "yes", "no"]),
+        "map({'no': ..., 'yes': ...})",
+    ),
     "more successes than trials": (
         rows("y[i] ~ dbin(p, n[i])"),
         plots(y=[1, 2, 14], n=12),
@@ -148,7 +152,7 @@ IN_THE_DATA = {
     "data for a computed node": (
         rows("mu[i] <- m; y[i] ~ dnorm(mu[i], r)"),
         Y.assign(mu=1),
-        "computes `mu`|Drop or rename",
+        "computes `mu`|drop or rename",
     ),
     "data that the prior forbids": (
         "top ~ dunif(0, 1); for (i in 1:N) { y[i] ~ dunif(0, top) }",
@@ -158,7 +162,7 @@ IN_THE_DATA = {
 }
 IN_THE_MODEL = {
     "an unknown distribution": (rows("y[i] ~ dnrom(m, r)"), "line 4|Did you mean `dnorm`?"),
-    "Stan's distribution": (rows("y[i] ~ normal(m, r)"), "Did you mean `dnorm`?"),
+    "Stan's distribution": (rows("y[i] ~ normal(m, r)"), "Did you mean `dnorm`?|dnorm(mean, precision)"),
     "an unknown function": (rows("y[i] ~ dnorm(sqr(r), r)"), "Did you mean `sqrt`?"),
     "an alias as a function": (NORMAL + "d <- dbinom(1, p, 2)", "Did you mean `dbin`?"),
     "an unknown link": (NORMAL + "sqrt(s) <- m", "not a link function"),

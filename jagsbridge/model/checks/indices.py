@@ -32,10 +32,12 @@ def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
         problem = (
             f"{text} is missing{row}. Loop limits and subscripts on the left must be known from the data."
         )
-        remedy = "Fill it in, drop the row, or compute it in a data block."
+        remedy = "Supply its true value, drop the row from every input, or compute it in a data block."
     elif value != round(value):
         problem = f"{text} is {value:g}{row}, which is not a whole number."
-        remedy = "Round it, or use the variable that you meant."
+        remedy = "Check that it is the variable that you meant."
+        if index.array and row:
+            remedy += f" {CATEGORICAL_REMEDY} Rounding could merge them."
     elif value < 1:
         problem = f"the subscript {text} is {value:g}{row}, but BUGS counts from 1."
     else:

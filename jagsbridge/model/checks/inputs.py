@@ -1,9 +1,7 @@
 """Whether the names, ranks and labels of the data suit the model, and the loop limits that they imply."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
@@ -13,7 +11,6 @@ from jagsbridge.bugs.tree import (
     Name,
     Program,
     ancestors_of,
-    childless,
     free_names,
     names_in,
     parts_of,
@@ -23,8 +20,8 @@ from jagsbridge.bugs.tree import (
     variables_in,
 )
 from jagsbridge.data.variable import Variable
-from jagsbridge.errors import DataError, ModelError, did_you_mean, listing, near_matches, warn
-from jagsbridge.model.axes import LEVELS, Axes, Axis
+from jagsbridge.errors import DataError, ModelError, did_you_mean, listing
+from jagsbridge.model.axes import LEVELS, Axes, describe
 from jagsbridge.model.distribution import is_nearly_whole
 from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
@@ -95,67 +92,8 @@ def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
             ]
             raise DataError(
                 f"`{name}` is infinite{f' at [{", ".join(labels)}]' if labels else ''}. Look for a log of "
-                "zero or a division by zero; use NaN for a missing value."
+                "zero or a division by zero. Use NaN only for a value that was not observed."
             )
-
-
-def check_responses(
-    source: Source, program: Program, data: Collection[str], offered: Collection[str]
-) -> None:
-    """A response under another name would leave its parameters to be drawn from the prior."""
-    unused = set(offered) - set(data)
-    if not unused:
-        return
-    random = random_relations(program.model)
-    supplied = {*data, *targets_in(program.data)}
-    is_prior = not any(relation.target.text in supplied for relation in random)
-    responses = childless(program.model) - supplied
-    for relation in random:
-        if (name := relation.target.text) in responses:
-            matches = [other for other in sorted(unused) if _bare(other) == _bare(name)]
-            if matches := matches or (near_matches(name, unused) if is_prior else []):
-                raise DataError(
-                    f"{source.at(relation.line)}: the data have no `{name}`, so it would be drawn from the "
-                    f"prior. Did you mean `{matches[0]}`? Give the two the same name, or drop "
-                    f"`{matches[0]}` from the data."
-                )
-    if is_prior and responses:
-        warn(
-            f"No node of the model is observed, so the draws will come from the prior. The model has "
-            f"{listing(sorted(responses))}; the data's unused names are {listing(sorted(unused))}."
-        )
-
-
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-def check_alignment(axes: Axes) -> None:
-    """JAGS matches inputs by position, so labels in another order would pair the wrong rows."""
-    labels = dict(axes.own_labels())
-    for family in axes.families if len(labels) > 1 else ():
-        distinct: list[Axis] = []
-        for axis in sorted(set(family) & labels.keys()):
-            if not any(labels[axis].equals(labels[other]) for other in distinct):
-                distinct.append(axis)
-        for one, other in combinations(distinct, 2):
-            left, right = labels[one], labels[other]
-            if len(left) == len(right) and (a := left.tolist()) != (b := right.tolist()) and set(a) == set(b):
-                at = next(
-                    position for position, pair in enumerate(zip(a, b, strict=True)) if pair[0] != pair[1]
-                )
-                raise DataError(
-                    f"{_describe(one)} and {_describe(other)} share an index in the model, and hold the "
-                    f"same labels in different orders: position {at + 1} is {a[at]!r} in one and {b[at]!r} "
-                    "in the other. Put them in one order with `.reindex()`, or pass `.to_numpy()` to match "
-                    "them by position."
-                )
-
-
-def _describe(axis: Axis) -> str:
-    name, position = axis
-    kind = {LEVELS: "levels", 0: "rows", 1: "columns"}.get(position, f"cells on axis {position + 1}")
-    return f"the {kind} of `{name}`"
 
 
 def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dict[str, int]:
@@ -181,10 +119,11 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
                 "it."
             )
         if len(set(lengths.values())) > 1:
-            found = [f"{_describe(axis)} number {length}" for axis, length in lengths.items()]
+            found = [f"{describe(axis)} number {length}" for axis, length in lengths.items()]
             raise DataError(
                 f"{where}: `{name}` is not given, and cannot be inferred, since {listing(found)}. "
-                f"Make their lengths agree, or put `{name}` in the data."
+                "Give each a cell for every position, with NaN where a value is missing. Only if the "
+                f"extra cells come last and are not wanted, put `{name}` in the data."
             )
         if axes.goes_on_after(name) & lengths.keys():
             raise DataError(

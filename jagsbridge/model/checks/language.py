@@ -18,7 +18,7 @@ from jagsbridge.bugs.tree import (
     relations_in,
     walk,
 )
-from jagsbridge.errors import ModelError, did_you_mean, warn
+from jagsbridge.errors import ModelError, did_you_mean, near_matches, warn
 from jagsbridge.model.model import Model
 from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
 
@@ -28,12 +28,21 @@ _CENSORING = (
 )
 _SPATIAL = "Write the field as `dmnorm` with a proper precision matrix, such as tau * (D - rho * W)."
 _WINBUGS_ONLY = {
-    "dflat": "JAGS needs proper priors. Write a wide one, such as `dnorm(0, 1.0E-6)`.",
-    "dloglik": "Use the zeros trick: `zeros[i] ~ dpois(C - loglik[i])`, with zeros as data and C large.",
+    "dflat": (
+        "JAGS needs proper priors. Write one whose standard deviation is far above any plausible value: "
+        "that of `dnorm(0, 1.0E-6)` is 1,000."
+    ),
+    "dloglik": (
+        "Use the zeros trick: `zeros[i] ~ dpois(C - loglik[i])`, with zeros given as data, all 0, and C "
+        "above any value that loglik can take."
+    ),
     "car.normal": _SPATIAL,
     "car.l1": _SPATIAL,
     "car.proper": _SPATIAL,
-    "cut": "Fit the first model alone, and pass its draws or their summary to the second as data.",
+    "cut": (
+        "Fit the first model alone. Then fit the second once for each of many of its draws, given as data, "
+        "and pool the results. A single summary would leave out the first model's uncertainty."
+    ),
     "ranked": "Write `sorted <- sort(x)`, and then `sorted[k]`.",
 }
 _MODULES = dict.fromkeys(("mexp", "dmstate", "logdensity.mstate"), "msm")
@@ -50,7 +59,7 @@ _IN_PLACE_OF_BOUNDS = {
 }
 _BOUNDS_AS_DATA = (
     "To condition the model on a bound, observe it: `ok ~ dinterval(x, limit)`, with ok given as 1 for "
-    "above the limit or 0 for below."
+    "above the limit or 0 for below. That equals truncation only if the distribution's parameters are known."
 )
 _OTHER_SPELLINGS = {
     "normal": "dnorm", "gaussian": "dnorm", "poisson": "dpois", "bernoulli": "dbern", "binomial": "dbin",
@@ -94,8 +103,11 @@ def _check_word(where: str, kind: str, word: str, known: Collection[str], module
         and word not in _MODULES
         and set(modules) <= {"bugs", "dic", "glm", *_MODULES.values()}
     ):
-        usual = _OTHER_SPELLINGS.get(word.lower())
-        hint = f" Did you mean `{usual}`?" if usual else did_you_mean(word, known)
+        meant = _OTHER_SPELLINGS.get(word.lower()) or next(iter(near_matches(word, known)), "")
+        hint = f" Did you mean `{meant}`?" if meant else ""
+        if kind == "distribution" and meant in DISTRIBUTIONS:
+            # Other languages give a normal its standard deviation, and a binomial its trials first.
+            hint += f" Its parameters may differ from those you know: {_signature(meant)}."
         raise ModelError(
             f"{where}: JAGS has no {kind} `{word}`.{hint or ' The JAGS manual lists those that it has.'}"
         )
@@ -120,12 +132,15 @@ def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]
     if not relation.arguments or (
         distribution and len(distribution.parameters_for(len(relation.arguments))) != len(relation.arguments)
     ):
-        expected = (
-            ", ".join(parameter.name for parameter in distribution.parameters) if distribution else "..."
-        )
         raise ModelError(
-            f"{where}: {name} is given {len(relation.arguments)} parameter(s). Write {name}({expected})."
+            f"{where}: {name} is given {len(relation.arguments)} parameter(s). Write {_signature(name)}."
         )
+
+
+def _signature(name: str) -> str:
+    if name not in DISTRIBUTIONS:
+        return f"{name}(...)"
+    return f"{name}({', '.join(parameter.name for parameter in DISTRIBUTIONS[name].parameters)})"
 
 
 def _check_function(where: str, call: Call, modules: Sequence[str]) -> None:

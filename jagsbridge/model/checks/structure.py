@@ -8,6 +8,7 @@ import numpy as np
 from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, children_of, names_in, parts_of
 from jagsbridge.errors import DataError, ModelError, listing, warn
+from jagsbridge.model.checks.censoring import missing_limit_remedy
 from jagsbridge.model.checks.inputs import CATEGORICAL_REMEDY
 from jagsbridge.model.evaluate import Block, right_side
 from jagsbridge.model.graph import Graph
@@ -50,14 +51,15 @@ def _check_against_data(model: Model, block: Block) -> None:
     if not block.is_random and given.any():
         raise DataError(
             f"{model.at(block)}: the model computes `{name}`, but the data give it "
-            f"too{model.within(name, block.target[given][0])}. Drop or rename it in the data. To observe "
-            "it, use `~`."
+            f"too{model.within(name, block.target[given][0])}. If the data are observations of it, give "
+            "it a distribution with `~` in place of `<-`. If they only share its name, drop or rename them."
         )
     if (partly := given.any(axis=1) & ~given.all(axis=1)).any():
         cells = block.target[partly][~given[partly]]
         raise DataError(
             f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and JAGS cannot observe "
-            "part of a multivariate node. Make the whole node missing, or write it as conditional parts."
+            "part of a multivariate node. If a gap is a count of 0, make it 0, as `wide(..., fill=0)` does. "
+            "Otherwise write the node as one distribution for each cell, given the cells before it."
             f"{model.others(name, cells)}"
         )
 
@@ -72,7 +74,8 @@ def _check_defined_once(model: Model, graph: Graph, blocks: list[Block]) -> None
     if not later:
         raise ModelError(
             f"{model.at(first)}: `{node}` is defined {counts[cell]} times, once in each pass through a loop. "
-            "Give it the loop's counter as a subscript, or move it out of the loop."
+            "If all passes share it, move it out of the loop. If each has its own, give it the loop's "
+            "counter as a subscript."
         )
     remedy = "A node has one definition, so remove or rename one."
     if first.is_random != later[0].is_random:
@@ -86,10 +89,13 @@ def _check_defined_once(model: Model, graph: Graph, blocks: list[Block]) -> None
 
 def _undefined(model: Model, graph: Graph, block: Block, name: str, cells: IntArray) -> Exception:
     if name in model.data:
+        remedy = missing_limit_remedy(block, name) or (
+            f"Only a node with a distribution can be imputed: supply the true value, give `{name}` a "
+            "distribution with `~`, or drop the row from every input."
+        )
         return DataError(
             f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and the model reads it. "
-            f"Only a node with a distribution can be imputed: drop the row, fill it in, or give `{name}` "
-            f"one with `~`.{model.others(name, cells)}"
+            f"{remedy}{model.others(name, cells)}"
         )
     nodes = listing([node_name(graph, name, cell) for cell in cells[:3]], total=len(cells))
     return ModelError(
@@ -170,8 +176,8 @@ def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
             labels = listing([model.label(name, axis, row) for row in rows[:3].tolist()], total=len(rows))
             warn(
                 f"{model.at(block)}: the loop leaves {len(rows):,} of the {len(used):,} "
-                f"{'columns' if axis else 'rows'} of `{name}` unused: {labels}. Check its limits, or leave "
-                "them out of the data to have them inferred."
+                f"{'columns' if axis else 'rows'} of `{name}` unused: {labels}. Check the loop's limits. "
+                "A limit that the data do not give is inferred from their length."
             )
             return
 

@@ -4,15 +4,28 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.bugs.printer import expression_text
-from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, inputs_of, names_in, relations_in
+from jagsbridge.bugs.tree import (
+    Call,
+    Deterministic,
+    Expression,
+    Name,
+    Stochastic,
+    inputs_of,
+    names_in,
+    random_relations,
+    relations_in,
+)
 from jagsbridge.errors import DataError, ModelError, listing
+from jagsbridge.model.checks.censoring import explain_contradiction
 from jagsbridge.model.distribution import outside, per_instance
-from jagsbridge.model.evaluate import Block, Scope
+from jagsbridge.model.evaluate import Block, Scope, family
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
+from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
 _CODES_ARE_FINE = ("==", "!=", "equals", "max", "length", "dim")
 _CATEGORICAL = ("dcat", "dordered.logit", "dordered.probit")
@@ -93,12 +106,15 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     first = int(instances[0])
     cells = block.target[instances, wrong[0].reshape(block.size, -1)[instances].argmax(axis=1)]
     value = scope.values[name][0, cells[0]]
+    if block.family == "dinterval" and not context and not wrong[0].any():
+        conflict, explanation = explain_contradiction(scope, bad[0])
+    else:
+        conflict = _limit_passed(block, value, first, arguments, (low, high))
+        remedy = "Change it, or leave it out to have it chosen." if context else _remedy(block, value, high)
+        explanation = f"{_rule(block, lower is not None or upper is not None)} {remedy}"
     raise DataError(
-        f"{context}{model.at(block)}: {name} is {_shown(value)}{model.within(name, cells[0])}"
-        f"{_limit_passed(block, value, first, arguments, (low, high))}.\n"
-        f"{_rule(block, lower is not None or upper is not None)} "
-        f"{'Change it, or leave it out to have it chosen.' if context else _remedy(model, block, value)}"
-        f"{model.others(name, cells)}"
+        f"{context}{model.at(block)}: {name} is {_shown(value)}{model.within(name, cells[0])}{conflict}.\n"
+        f"{explanation}{model.others(name, cells)}"
     )
 
 
@@ -136,24 +152,30 @@ def _rule(block: Block, is_truncated: bool) -> str:
     return f"A value of {block.stochastic.distribution} must be {block.distribution.rule}{truncation}."
 
 
-def _remedy(model: Model, block: Block, value: float) -> str:
-    variable = model.data.get(block.name)
-    if variable is not None and variable.levels is not None:
+def _remedy(block: Block, value: float, highest: Any) -> str:
+    if value == 0 and block.family in _CATEGORICAL:
         return (
-            f"Text is coded 1..K, here for {listing(variable.levels.tolist())}; "
-            f"for 0 and 1, pass a comparison such as `column == {variable.levels.tolist()[-1]!r}`."
+            "Categories count from 1, in the order of the model's probabilities. If 0 is the last of them, "
+            f'as "not seen" usually is in a capture history, replace 0 with {np.max(highest):g} and keep the '
+            "other codes. If 0 is the first, add 1 to every code."
         )
-    if value == 0 and block.stochastic.distribution in _CATEGORICAL:
-        return "BUGS counts from 1: add 1, or make the column Categorical."
     if np.isinf(value):
         return "Look for the logarithm of 0, or a division by 0."
     if value < 0 or value in (99, 999, 9999):
         return "If it stands for a missing value, replace it with NaN."
-    return "Correct it, set it to NaN, or choose a distribution that allows it."
+    if block.family == "dinterval":
+        return "Recode it: with one limit, 1 is for a value above the limit and 0 for any other."
+    return (
+        "If it is a slip or another coding, correct it. If it is real, choose a distribution that allows "
+        "it, since leaving it out would bias the fit."
+    )
 
 
 def check_factors(model: Model) -> None:
     """Codes 1..K mean nothing as numbers, except that two levels make an indicator."""
+    for response in random_relations(model.program.model):
+        if (variable := model.data.get(response.target.text)) and variable.levels is not None:
+            _check_factor_response(model, response, variable.levels)
     factors = {
         name: found.levels
         for name, found in model.data.items()
@@ -171,8 +193,6 @@ def check_factors(model: Model) -> None:
                 computing.append(relation)
     for relation in computing:
         numbers = [name for expression in inputs_of(relation) for name in used_as_numbers(expression)]
-        if not isinstance(relation, Deterministic) and relation.distribution not in _CATEGORICAL:
-            numbers.append(relation.target.text)
         if name := next((name for name in numbers if name in factors), None):
             levels = factors[name]
             raise DataError(
@@ -181,6 +201,27 @@ def check_factors(model: Model) -> None:
                 f"be its code 1..{len(levels)}. Use it as an index, as in `effect[{name}[i]]`, or pass the "
                 "scores that you mean."
             )
+
+
+def _check_factor_response(model: Model, response: Stochastic, levels: pd.Index) -> None:
+    kind, labels = family(response), levels.tolist()
+    is_discrete = kind in DISTRIBUTIONS and DISTRIBUTIONS[kind].discrete
+    if kind in _CATEGORICAL or (len(labels) <= 2 and not is_discrete):
+        return
+    if not isinstance(labels[0], str):
+        remedy = "Pass the numbers themselves, with `column.astype(float)`."
+    else:
+        # A comparison such as `column == "yes"` would turn missing values into 0s.
+        mapping = ", ".join(f"{label!r}: ..." for label in labels[:5]) + ", ..." * (len(labels) > 5)
+        meaning = {
+            "dbern": "1 for the outcome whose probability the model gives, and 0 for any other",
+            "dinterval": "the number of limits below the value: with one limit, 1 above it and 0 otherwise",
+        }.get(kind, "the number that each stands for")
+        remedy = f"Recode it with `column.str.strip().map({{{mapping}}})`, giving {meaning}."
+    raise DataError(
+        f"{model.source.at(response.line)}: `{response.target.text}` is a factor with {len(labels)} "
+        f"level(s), so {response.distribution} would be given its codes, which count from 1. {remedy}"
+    )
 
 
 def used_as_numbers(expression: Expression) -> Iterator[str]:

@@ -1,0 +1,93 @@
+"""Whether a `dinterval` indicator, its values and its limits tell one story."""
+
+import numpy as np
+
+from jagsbridge.arrays import BoolArray, FloatArray
+from jagsbridge.bugs.printer import expression_text
+from jagsbridge.bugs.tree import Expression, Name
+from jagsbridge.errors import warn
+from jagsbridge.model.evaluate import Block, Scope
+from jagsbridge.model.model import Model
+
+
+def explain_contradiction(scope: Scope, bad: BoolArray) -> tuple[str, str]:
+    """What the first bad indicator contradicts, and the likeliest mistake with its remedy."""
+    name = scope.block.name
+    value_name, limit_name = map(_short, scope.block.stochastic.arguments)
+    indicators, values, limits = _columns(scope)
+    first = int(np.argmax(bad))
+    shown_limits = ", ".join(f"{limit:g}" for limit in limits[first])
+    conflict = f", but {value_name} is {values[first]:g} and {limit_name} is {shown_limits}"
+    blank = f"set `{value_name}` to NaN in the censored rows, and keep `{name}` and `{limit_name}` there"
+    if limits.shape[1] > 1:
+        return conflict, (
+            f"`{name}` must be the number of limits that lie below `{value_name}`. If the value is known "
+            f"only to lie in its interval, {blank}. Otherwise correct whichever of the three is wrong."
+        )
+    rule = f"`{name}` must be 1 where `{value_name}` is above `{limit_name}`, and 0 elsewhere."
+    flip = f"pass `1 - {name}`"
+    is_tied = values == limits[:, 0]
+    # A value at its limit fits either coding, so only the other rows can tell which one the table has.
+    is_telling = ~np.isnan(indicators + values) & ~is_tied
+    is_gap = np.isnan(values) & ~np.isnan(indicators)
+    if is_telling.any():
+        is_flipped = bool(bad[is_telling].all())
+    else:
+        is_flipped = bool(is_gap.any() and (indicators[is_gap] == 0).all())
+    if is_flipped:
+        return conflict, (
+            f"{rule} It looks the other way round, as a column with 1 for an event is: {flip}. "
+            f"`{value_name}` must be NaN in the censored rows."
+        )
+    if not is_tied[bad].all():
+        return conflict, f"{rule} If the row is censored, {blank}. If not, correct the one that is wrong."
+    if is_telling.any() or is_gap.any():
+        return conflict, f"{rule} A censored value is unknown, but here it is given as its limit: {blank}."
+    return conflict, (
+        f"{rule} If 1 marks an event in your table, {flip}, so that it marks censoring. In either case, "
+        f"{blank}."
+    )
+
+
+def missing_limit_remedy(block: Block, name: str) -> str:
+    """Tables often give a limit only where the value is censored. Empty if `name` is no such limit."""
+    if not block.is_random or block.family != "dinterval":
+        return ""
+    value, limit = block.stochastic.arguments
+    if not isinstance(limit, Name) or limit.text != name:
+        return ""
+    return (
+        f"Every row needs a limit, so keep the row. Where `{_short(value)}` is known, use it as its own "
+        f"limit, with `{block.name}` as 0."
+    )
+
+
+def warn_of_nothing_censored(model: Model) -> None:
+    """With every value given, each counts as exact, and the indicator changes nothing."""
+    graph = model.followed("Checking")
+    for block in (block for block in graph.observed if block.family == "dinterval"):
+        value = block.stochastic.arguments[0]
+        if not isinstance(value, Name) or value.text not in model.responses:
+            continue
+        indicators, values, _ = _columns(graph.scope(block))
+        if not np.isnan(values).any() and len(np.unique(indicators)) > 1:
+            warn(
+                f"{model.at(block)}: `{value.text}` is given in every row, so each value counts as exact "
+                f"and none as censored. Set `{value.text}` to NaN in the censored rows."
+            )
+            return
+
+
+def _columns(scope: Scope) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Each instance's indicator, value and row of limits."""
+    size = scope.block.size
+    values, limits = scope.parameters()[0]
+    return (
+        np.broadcast_to(scope.outcome()[0], size),
+        np.broadcast_to(values[0], size),
+        np.broadcast_to(limits[0], (size, limits.shape[-1])),
+    )
+
+
+def _short(expression: Expression) -> str:
+    return expression.text if isinstance(expression, Name) else expression_text(expression)
