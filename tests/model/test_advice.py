@@ -146,3 +146,11 @@ def test_two_fits_in_place_of_a_cut_keep_the_uncertainty_of_the_first(read, run)
     evenly_spread = np.quantile(first, (np.arange(12) + 0.5) / 12)
     pooled = [run(second, {"y": 0, "a": a}, "m").idata["posterior"]["m"] for a in evenly_spread]
     assert np.std(pooled) == pytest.approx(1, abs=0.12)
+
+
+def test_a_sampler_stuck_at_an_edge_is_freed_by_another_prior(run):
+    code = "m ~ dbeta(0.001, 0.001); y ~ dbin(pow(m, 1.01), 20)"
+    with pytest.raises(jb.SamplingError, match="Use a prior with less weight at the edge"):
+        run(code, {"y": 20}, "m", n_iter=20_000)
+    fit = run(code.replace("0.001", "1"), {"y": 20}, "m", n_iter=2000)
+    assert fit.summary().loc["m", "mean"] == pytest.approx(21.2 / 22.2, abs=0.01)
