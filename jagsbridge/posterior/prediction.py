@@ -8,18 +8,17 @@ import xarray as xr
 from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, Values
-from jagsbridge.bugs.tree import Name
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError, did_you_mean
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.model.multivariate import interval_ends
 from jagsbridge.posterior.carrying import carried
+from jagsbridge.posterior.censoring import censored_alike as censored_alike
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.posterior.new_data import NewData
-from jagsbridge.posterior.sample import Sample, flat
+from jagsbridge.posterior.sample import Sample
 
 
 def _outcomes_of(model: Model) -> list[str]:
@@ -64,26 +63,11 @@ def replicates(
     return _labelled(model, sample, sample.gather({*names, *inputs_to(redrawn)}, draw, rng))
 
 
-def censored_alike(graph: Graph, predicted: xr.Dataset) -> xr.Dataset:
-    """Replicates outside their observation's interval become missing, as censored observations are."""
-    for block in graph.observed:
-        value = block.stochastic.arguments[0]
-        is_interval = block.stochastic.distribution == "dinterval"
-        if is_interval and isinstance(value, Name) and value in block.cells and value.text in predicted:
-            scope, found = graph.scope(block), predicted[value.text]
-            low, high = interval_ends(scope.outcome(), scope.parameters()[0][1])
-            values, cells = flat(found.values).copy(), block.cells[value]
-            drawn = values[..., cells]
-            values[..., cells] = np.where((drawn <= low) | (drawn > high), np.nan, drawn)
-            predicted = predicted.assign({value.text: found.copy(data=values.reshape(found.shape))})
-    return predicted
-
-
 def new_cases(
     model: Model, sample: Sample, new_data: object, var_names: str | Sequence[str] | None, rng: Generator
 ) -> xr.Dataset:
     names = _chosen_names(sample.graph, var_names, _outcomes_of(model))
-    data = NewData(model, gather(new_data), names)
+    data = NewData(model, gather(new_data, "new_data"), names)
     new = data.bound(rng)
     return _simulated(new, carried(sample, data, new), names, rng)
 

@@ -94,3 +94,31 @@ def test_the_predictive_check_leaves_out_data_that_have_no_distribution():
     fit = jb.jags({"y": [90, 80, 0.5, -0.5, 1.5]}, "m", model_code=code, n_iter=200, seed=1)
     observed = fit.plot_ppc().axes[1].collections[-1].get_offsets()[:, 1]
     assert sorted(observed) == [-0.5, 0.5, 1.5]
+
+
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+@pytest.mark.parametrize("limit", ["own time", "a little later", "far off", "end of follow-up"])
+def test_the_predictive_check_of_a_true_survival_model_is_calibrated(limit):
+    rng = np.random.default_rng(3)
+    time, follow_up = rng.exponential(5, 600), rng.uniform(0, 8, 600)
+    censored = time > follow_up
+    at_events = {
+        "own time": time,
+        "a little later": time + 0.01,
+        "far off": 99,
+        "end of follow-up": follow_up,
+    }
+    data = {
+        "t": np.where(censored, np.nan, time),
+        "censored": censored,
+        "limit": np.where(censored, follow_up, at_events[limit]),
+    }
+    code = """model {
+        for (i in 1:N) { censored[i] ~ dinterval(t[i], limit[i]); t[i] ~ dexp(rate) }
+        rate ~ dgamma(0.01, 0.01)
+    }"""
+    distribution, single = jb.jags(data, "rate", model_code=code, n_iter=400, seed=1).plot_ppc().axes[:2]
+    tops = np.array([segment[1, 1] for segment in single.collections[0].get_segments()])
+    assert (single.collections[-1].get_offsets()[:, 1] > tops).mean() < 0.1
+    replicated = np.concatenate([curve.get_xdata() for curve in distribution.lines[:-1]])
+    assert replicated.mean() == pytest.approx(time[~censored].mean(), rel=0.1)
