@@ -1,37 +1,106 @@
 """A fit's draws, carried over to the model of new data."""
 
-import numpy as np
+from collections.abc import Collection
+from dataclasses import replace
 
-from jagsbridge.arrays import IntArray
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import names_in
 from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
+from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.effects import has_population
+from jagsbridge.posterior.given import check_shape
 from jagsbridge.posterior.matching import unseen_error
 from jagsbridge.posterior.new_data import NewData
 from jagsbridge.posterior.record import Hidden
 from jagsbridge.posterior.sample import Sample
 
 
-def carried(sample: Sample, data: NewData, new: Model) -> Sample:
+def carried(sample: Sample, data: NewData, new: Model, rng: Generator) -> Sample:
     """The draws of the cells that the new model shares with the old. The others are left to their priors."""
     graph = new.followed("Prediction")
     latent = graph.marks(graph.latent)
     needed = graph.ancestry(graph.marks(block for block in graph.blocks if block.name in data.wanted))
-    variables = {}
+    variables = _statistics(sample, data, latent.keys(), rng)
     for name in sample.graph.parameter_cells.keys() & latent.keys() - data.predicted:
+        if not latent[name].any():
+            continue
         draws = sample.variables[name]
         columns = _columns(name, draws, data, new)
-        lacking = np.flatnonzero(latent[name] & needed[name] & (columns < 0))
+        is_open = np.isnan(_given_cells(name, data, graph))
+        lacking = np.flatnonzero(latent[name] & needed[name] & is_open & (columns < 0))
         if len(lacking) and not has_population(data.model, sample.graph, name):
             raise _no_effect_error(name, lacking, data, new)
         cells = np.flatnonzero(latent[name] & (columns >= 0))
         variables[name] = Hidden(cells, draws.draws[..., columns[cells]])
-    return Sample(graph, sample.n_chains, sample.draws, variables)
+    given = {name: _given_cells(name, data, graph) for name in data.given.keys() & latent.keys()}
+    return _with_values(Sample(graph, sample.n_chains, sample.draws, variables), given)
+
+
+def _given_cells(name: str, data: NewData, graph: Graph) -> FloatArray:
+    if name not in data.given:
+        return np.full(graph.known[name].shape[1], np.nan)
+    check_shape(name, data.given[name], graph.shapes[name])
+    return data.given[name].values.ravel()
+
+
+def _with_values(sample: Sample, given: Values) -> Sample:
+    """The sample with the cells that are not NaN in `given` fixed at those values."""
+    if not given:
+        return sample
+    graph, variables = sample.graph, dict(sample.variables)
+    known, blocks = dict(graph.known), graph.blocks
+    for name, values in given.items():
+        is_open = np.isnan(values)
+        known[name] = np.where(is_open, known[name], values)
+        blocks = [
+            block.take(is_open[block.target].any(axis=1)) if block.name == name else block for block in blocks
+        ]
+        if name in variables:
+            cells, draws = variables[name].cells, variables[name].draws
+            variables[name] = Hidden(cells, np.where(is_open[cells], draws, values[cells]))
+    graph = replace(graph, known=known, blocks=[block for block in blocks if block.size])
+    return replace(sample, graph=graph, variables=variables)
+
+
+def _statistics(sample: Sample, data: NewData, used: Collection[str], rng: Generator) -> dict[str, Hidden]:
+    """Each draw's value of the held statistics, over the fitted cases and groups."""
+    statistics = {name: found for name, found in data.frozen.drawn.items() if name in used}
+    if not statistics:
+        return {}
+    fitted = _with_values(sample, _given_to_fitted_cells(data))
+
+    def tables(values: Values, _: int) -> Values:
+        return {
+            name: statistic.table(fitted.graph.scope(statistic.block, values).value(statistic.expression))
+            for name, statistic in statistics.items()
+        }
+
+    read = names_in(*(statistic.expression for statistic in statistics.values()))
+    draws = fitted.gather(read, tables, rng)
+    return {name: Hidden(np.arange(found.shape[2]), found) for name, found in draws.items()}
+
+
+def _given_to_fitted_cells(data: NewData) -> Values:
+    """With `u` set to 0, `u - mean(u)` is 0 too. Values for new cases say nothing of the fitted ones."""
+    given = {}
+    for name in data.given:
+        values, shape = data.layout.supplied[name].values, data.model.shapes[name]
+        if not values.ndim:
+            given[name] = np.full(shape, values).ravel()
+        elif data.layout.cases.isdisjoint(data.layout.axes_of(name)):
+            shared, cells = tuple(map(slice, np.minimum(values.shape, shape))), np.full(shape, np.nan)
+            cells[shared] = values[shared]
+            given[name] = cells.ravel()
+    return given
 
 
 def _no_effect_error(name: str, cells: IntArray, data: NewData, new: Model) -> DataError:
-    if any(axis[0] == name and axis not in new.axes.rows for axis in data.cases):
+    if any(axis[0] == name and axis not in new.axes.rows for axis in data.layout.cases):
         return DataError(
             f"The rows of new_data have no labels, so they are new cases. But `{name}` is a fixed effect of "
             "each fitted case, with no population to draw a new one from. To predict for fitted cases, "
@@ -67,4 +136,4 @@ def _origins(axis: Axis, data: NewData, new: Model) -> IntArray:
     if before is not None and after is not None and before.is_unique and len(after) >= new_length:
         return before[:old_length].get_indexer(after[:new_length])
     positions = np.arange(new_length)
-    return np.where((positions < old_length) & (axis not in data.cases), positions, -1)
+    return np.where((positions < old_length) & (axis not in data.layout.cases), positions, -1)

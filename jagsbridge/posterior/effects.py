@@ -28,7 +28,7 @@ def has_population(model: Model, graph: Graph, name: str) -> bool:
     return bool(
         name in model.responses
         or priors[0].distribution.discrete
-        or _parameters_behind(model, graph, inputs_to(priors)) - {name}
+        or _parameters_behind(model, graph, inputs_to(priors))
         or scales_of(model, graph, name)
     )
 

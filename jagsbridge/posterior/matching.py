@@ -6,10 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from jagsbridge.arrays import FloatArray
+from jagsbridge.data.levels import as_numbers
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, did_you_mean, listing
 from jagsbridge.model.axes import LEVELS, Axis, is_label
 from jagsbridge.model.model import Model
+from jagsbridge.posterior.given import nodes_of
 
 
 def matched_inputs(model: Model, offered: Mapping[str, Variable], predicted: set[str]) -> dict[str, Variable]:
@@ -20,11 +23,40 @@ def matched_inputs(model: Model, offered: Mapping[str, Variable], predicted: set
             f"new_data has none of the model's inputs, which are {listing(list(model.data), 10)}."
             f"{next(filter(None, hints), '')}"
         )
-    shaped = {
-        name: _with_old_columns(model, name, _with_old_rank(model, name, offered[name])) for name in names
+    ranked = {
+        name: _with_old_rank(model, name, _as_scalar_if_so(model, name, offered[name])) for name in names
     }
+    shaped = {name: _with_old_columns(model, name, new) for name, new in ranked.items()}
     coded = {name: new if name in predicted else _recoded(model, name, new) for name, new in shaped.items()}
-    return {name: _by_group(model, name, coded) for name in names}
+    matched = {name: _by_group(model, name, coded) for name in names}
+    for name in sorted(nodes_of(model).intersection(names)):
+        _check_node_is_covered(model, name, matched[name])
+    return matched
+
+
+def _as_scalar_if_so(model: Model, name: str, new: Variable) -> Variable:
+    """A table can set a parameter only with a column that repeats one value, as `assign(u=0)` makes."""
+    if name not in nodes_of(model) or new.values.ndim != 1 or (new.values != new.values[0]).any():
+        return new
+    is_per_row = any(other in model.responses for other, _ in model.axes.family((name, 0)))
+    is_column = new.axes[0] is not None and not is_label(new.axes[0])
+    if not model.data[name].values.ndim or (is_column and not is_per_row):
+        return replace(new, values=np.array(new.values[0]), axes=())
+    return new
+
+
+def _check_node_is_covered(model: Model, name: str, new: Variable) -> None:
+    """There may be other cases and further groups, but a node's other axes are as they were."""
+    shape = model.data[name].values.shape
+    for position, length in enumerate(new.values.shape):
+        family = model.axes.family((name, position))
+        is_per_row = any(other in model.responses for other, _ in family)
+        has_more_groups = length > shape[position] and _is_open(model, (name, position))
+        if length != shape[position] and not is_per_row and not has_more_groups:
+            raise DataError(
+                f"`{name}` has the shape {shape} in the fit, but {new.values.shape} in new_data. Give a "
+                "value for each cell, with NaN to keep the fitted draws, or a single value for all."
+            )
 
 
 def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variable:
@@ -32,21 +64,31 @@ def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variabl
     old, new = model.data[name], coded[name]
     if not new.axes or new.axes[0] is None or name in model.responses:
         return new
-    factors = (coded.get(factor) for factor, at in model.axes.family((name, 0)) if at == LEVELS)
+    is_node = name in nodes_of(model)
+    sources = {**model.data, **coded} if is_node else coded
+    factors = (sources.get(factor) for factor, at in model.axes.family((name, 0)) if at == LEVELS)
     levels = next((factor.levels for factor in factors if factor and factor.levels is not None), None)
+    if levels is None and is_node and not _is_open(model, (name, 0)):
+        levels = old.axes[0]
     if levels is None or not is_label(new.axes[0]) or not new.axes[0].is_unique:
         return new
     rows, count = new.axes[0].get_indexer(levels), min(len(old.values), len(levels))
-    if lacking := levels[count:][rows[count:] < 0].tolist():
+    if is_node and (strays := new.axes[0].difference(levels, sort=False).tolist()):
+        raise DataError(
+            f"`{name}` in new_data has a value for {listing(strays)}, but its labels are "
+            f"{listing(levels.tolist())}. Check the spelling, or drop those values."
+        )
+    if not is_node and (lacking := levels[count:][rows[count:] < 0].tolist()):
         raise DataError(f"`{name}` in new_data has no row for the new group(s) {listing(lacking)}. Add them.")
-    values, unchanged = new.values[rows], np.flatnonzero(rows < 0)
+    values, unchanged = new.values[rows], np.flatnonzero(rows[:count] < 0)
+    values[rows < 0] = np.nan
     values[unchanged] = old.values[unchanged]
     return replace(new, values=values, axes=(levels, *new.axes[1:]))
 
 
 def _with_old_rank(model: Model, name: str, new: Variable) -> Variable:
     rank = model.data[name].values.ndim
-    if new.values.ndim == rank:
+    if new.values.ndim in (0, rank):
         return new
     if new.values.size == 1:
         return replace(new, values=new.values.reshape((1,) * rank), axes=(None,) * rank)
@@ -81,10 +123,12 @@ def _recoded(model: Model, name: str, new: Variable) -> Variable:
     known = ~np.isnan(new.values)
     if new.levels is not None:
         labels = new.levels[new.values[known].astype(int) - 1]
-    elif pd.api.types.is_numeric_dtype(levels):
+    elif not np.isnan(_numbers_in(levels)).all():
         labels = pd.Index(new.values[known])
+        _refuse_codes(name, labels, levels)
     else:
         raise DataError(f"`{name}` has the levels {listing(levels.tolist())}. Pass those, not numbers.")
+    labels = _spelt_as(levels, labels)
     unseen = labels[levels.get_indexer(labels) < 0].unique()
     if len(unseen):
         if len(model.axes.family((name, LEVELS))) == 1:
@@ -93,6 +137,34 @@ def _recoded(model: Model, name: str, new: Variable) -> Variable:
     codes = np.full(new.values.shape, np.nan)
     codes[known] = levels.get_indexer(labels) + 1
     return Variable(codes, new.axes, levels)
+
+
+def _numbers_in(labels: pd.Index) -> FloatArray:
+    if pd.api.types.is_numeric_dtype(labels):
+        return np.asarray(labels, dtype=float)
+    return as_numbers([str(label) for label in labels])
+
+
+def _spelt_as(levels: pd.Index, labels: pd.Index) -> pd.Index:
+    """308 and "308" are one level, whichever way a file happened to be read."""
+    if pd.api.types.is_numeric_dtype(levels) == pd.api.types.is_numeric_dtype(labels):
+        return labels
+    by_number = dict(zip(_numbers_in(levels).tolist(), levels, strict=True))
+    numbers = _numbers_in(labels).tolist()
+    return pd.Index([by_number.get(number, label) for number, label in zip(numbers, labels, strict=True)])
+
+
+def _refuse_codes(name: str, numbers: pd.Index, levels: pd.Index) -> None:
+    """A number that is no level, but is the code of one, may mean that level or a new one."""
+    is_code = numbers.isin(np.arange(1, len(levels) + 1)) & ~numbers.isin(_numbers_in(levels))
+    if is_code.any():
+        code = int(numbers[is_code][0])
+        level = levels.tolist()[code - 1]
+        raise DataError(
+            f"`{name}` is {code} in new_data, which is not one of its levels ({listing(levels.tolist())}) "
+            f"but is the code of {level!r}. To mean that level, pass {level!r}. To mean a new one called "
+            f"{code}, make the column Categorical."
+        )
 
 
 def _is_open(model: Model, axis: Axis) -> bool:

@@ -69,7 +69,7 @@ def new_cases(
     names = _chosen_names(sample.graph, var_names, _outcomes_of(model))
     data = NewData(model, gather(new_data, "new_data"), names)
     new = data.bound(rng)
-    return _simulated(new, carried(sample, data, new), names, rng)
+    return _simulated(new, carried(sample, data, new, rng), names, rng)
 
 
 def _simulated(model: Model, sample: Sample, names: list[str], rng: Generator) -> xr.Dataset:

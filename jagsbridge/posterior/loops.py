@@ -1,0 +1,52 @@
+"""A program's loops, made to cover the rows and groups of new data."""
+
+from dataclasses import replace
+
+from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Number, Statement, call, parts_of, relations_in
+from jagsbridge.model.axes import Axis
+from jagsbridge.posterior.layout import Layout
+
+
+def resized(statements: tuple[Statement, ...], layout: Layout) -> tuple[Statement, ...]:
+    changed: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, Loop):
+            body = resized(statement.body, layout)
+            changed.append(replace(statement, values=_range(statement, layout), body=body))
+        else:
+            target = statement.target
+            subscripts = tuple(
+                _fitted_last((target.text, position), part, layout) or part
+                for position, part in enumerate(target.subscripts)
+            )
+            changed.append(replace(statement, target=replace(target, subscripts=subscripts)))
+    return tuple(changed)
+
+
+def _fitted_last(axis: Axis, subscript: Expression | None, layout: Layout) -> Number | None:
+    """A constraint on the last group, `u[J] <- ...`, stays with that group when others are added."""
+    is_limit = isinstance(subscript, Name) and subscript.text in layout.limits
+    is_of_groups = layout.is_of_groups(axis) and axis not in layout.steps
+    if is_limit and is_of_groups and layout.new_length(axis) > layout.old_length(axis):
+        return Number(layout.old_length(axis))
+    return None
+
+
+def _range(loop: Loop, layout: Layout) -> Expression:
+    parts = (part for found in relations_in(loop.body) for part in parts_of(*found))
+    axes = {
+        (part.text, position)
+        for part in parts
+        if isinstance(part, Name)
+        for position, subscript in enumerate(part.subscripts)
+        if subscript == Name(loop.counter)
+    }
+    match loop.values:
+        case Call(":", (first, Number(last))):
+            return call(":", first, Number(layout.limit(layout.as_long_as(last, axes), last)))
+        case Call(":", (first, Call("-", (limit, Number(1))))):
+            for axis in sorted(axes):
+                if last_fitted := _fitted_last(axis, limit, layout):
+                    before = call(":", first, Number(last_fitted.value - 1))
+                    return call("c", before, call(":", Number(last_fitted.value + 1), limit))
+    return loop.values
