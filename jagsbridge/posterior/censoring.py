@@ -40,7 +40,8 @@ def _redrawn(drawn: FloatArray, is_kept: BoolArray, rng: Generator) -> FloatArra
 
     Merely dropping them would give the rows with long follow-up more weight than they have in the data.
     """
-    values, kept = (array.reshape(-1, array.shape[-1]) for array in (drawn, is_kept))
+    values = drawn.reshape(-1, drawn.shape[-1])
+    kept = is_kept.reshape(values.shape)
     kept_first = np.take_along_axis(values, np.argsort(~kept, axis=0, kind="stable"), axis=0)
     picks = (rng.random(values.shape) * kept.sum(axis=0)).astype(int)
     substitutes = np.where(kept.any(axis=0), np.take_along_axis(kept_first, picks, axis=0), np.nan)

@@ -154,9 +154,21 @@ class Layout:
         return limits
 
     @cached_property
+    def constrained(self) -> set[Axis]:
+        """The axes of observations where one cell is made from the rest, as by `u[1] <- -sum(u[2:N])`."""
+        axes: set[Axis] = set()
+        for block in self.model.followed("Prediction").blocks:
+            if block.name in self.needed and not block.is_random:
+                own = (reference for reference in block.cells if reference.text == block.name)
+                spanned = {axis for reference in own for axis in spanned_axes(self.model, reference)}
+                spanned -= {*spanned_axes(self.model, block.relation.target), *_lagged_axes(block)}
+                axes.update(*map(self.family, filter(self.is_of_observations, spanned)))
+        return axes
+
+    @cached_property
     def steps(self) -> set[Axis]:
-        """The axes along which a needed node depends on its own past: times, not cases."""
-        graph, steps = self.model.followed("Prediction"), set[Axis]()
+        """The axes whose positions stay the fit's, since a needed node depends on its own past."""
+        graph, steps = self.model.followed("Prediction"), set(self.constrained)
         for stage in (stage for stage in graph.stages if stage.names <= self.needed):
             for block in stage.blocks:
                 for axis in _lagged_axes(block):

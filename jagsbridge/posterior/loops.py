@@ -26,7 +26,7 @@ def resized(statements: tuple[Statement, ...], layout: Layout) -> tuple[Statemen
 def _fitted_last(axis: Axis, subscript: Expression | None, layout: Layout) -> Number | None:
     """A constraint on the last group, `u[J] <- ...`, stays with that group when others are added."""
     is_limit = isinstance(subscript, Name) and subscript.text in layout.limits
-    is_of_groups = layout.is_of_groups(axis) and axis not in layout.steps
+    is_of_groups = axis in layout.constrained or (layout.is_of_groups(axis) and axis not in layout.steps)
     if is_limit and is_of_groups and layout.new_length(axis) > layout.old_length(axis):
         return Number(layout.old_length(axis))
     return None

@@ -22,7 +22,12 @@ from jagsbridge.posterior.given import check_shape, given_nodes, with_given_valu
 from jagsbridge.posterior.layout import Layout
 from jagsbridge.posterior.loops import resized
 from jagsbridge.posterior.matching import matched_inputs
-from jagsbridge.posterior.refusals import check_grids, check_rows_are_read, check_series
+from jagsbridge.posterior.refusals import (
+    check_grids,
+    check_rows_are_read,
+    check_series,
+    check_singled_out_rows,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +38,7 @@ class NewData:
 
     def bound(self, rng: Generator) -> Model:
         check_series(self.layout)
+        check_singled_out_rows(self.layout)
         check_grids(self.layout, self.model.data.keys() - self.predicted - set(self._nodes))
         program, node_values = with_given_values(self.frozen.program, self.given)
         program = self._leading_to_wanted(program)

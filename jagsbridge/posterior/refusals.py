@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jagsbridge.bugs.tree import Name, inputs_of, names_in, parts_of, relations_in
+from jagsbridge.bugs.tree import Name, Number, inputs_of, names_in, parts_of, relations_in
 from jagsbridge.errors import DataError, listing
 from jagsbridge.model.axes import LEVELS, Axis, is_label
 from jagsbridge.model.checks.values import used_as_numbers
@@ -16,6 +16,24 @@ def check_series(layout: Layout) -> None:
         is_cut = axis in layout.steps and layout.extents[axis].length < layout.old_length(axis)
         if layout.old_length(axis) and (is_cut or _labels_agree(layout, axis) is False):
             raise _series_error(layout, axis, "")
+
+
+def check_singled_out_rows(layout: Layout) -> None:
+    """`alpha[1] <- 0` is about the fit's first row, and must not pass to whichever now comes first."""
+    for relation, _ in relations_in(layout.model.program.model):
+        for position, subscript in enumerate(relation.target.subscripts):
+            axis = (relation.target.text, position)
+            if not isinstance(subscript, Number) or axis not in layout.cases or axis[0] not in layout.needed:
+                continue
+            before, after = layout.model.axes.labels.get(axis), layout.extents[axis].labels
+            row = int(subscript.value)
+            if before is None or after is None or not is_label(after):
+                continue
+            if (label := before[row - 1 : row].tolist()) != after[row - 1 : row].tolist():
+                raise DataError(
+                    f"{layout.model.source.at(relation.line)}: this singles out position {row}, which in "
+                    f"the fit is {listing(label)}. Put that at position {row} of new_data too."
+                )
 
 
 def check_grids(layout: Layout, inputs: set[str]) -> None:
@@ -76,7 +94,7 @@ def _series_error(layout: Layout, axis: Axis, finding: str) -> DataError:
     given = (other for other in sorted(layout.family(axis)) if other[0] in layout.supplied)
     axis = next((other for other in given if layout.old_length(other)), axis)
     message = (
-        f"`{axis[0]}` runs along a series, in which a row's position is its time, so new_data must begin "
+        f"`{axis[0]}` runs along a series, or other rows whose position matters, so new_data must begin "
         f"with the {layout.old_length(axis):,} fitted steps{finding}. Give those, followed by the steps to "
         "forecast."
     )

@@ -245,6 +245,22 @@ def test_a_new_group_leaves_the_constrained_effects_of_known_ones_alone(table, c
     assert ((mu[..., [6]] - mu[..., [7]]) / s).std() == pytest.approx(np.sqrt(2), rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("constraint", "message"),
+    [
+        ("e[1] <- 0; for (i in 2:N)", "Put that at position 1"),
+        ("e[1] <- -sum(e[2:N]); for (i in 2:N)", "begin with the 40 fitted"),
+        ("e[N] <- -sum(e[1:(N - 1)]); for (i in 1:(N - 1))", "begin with the 40 fitted"),
+    ],
+)
+def test_a_constraint_on_one_row_stays_with_that_row(table, constraint, message):
+    plots = table.rename_axis("plot")
+    fit = fitted(plots[:40], "mu", f"{rows('b * x[i] + e[i]')}; {constraint} {{ e[i] ~ dnorm(0, 1 / s^2) }}")
+    with pytest.raises(jb.DataError, match=message):
+        fit.predict(plots[::-1])
+    assert_same(means(fit, plots)[..., :40], *draws(fit, "mu"))
+
+
 def test_a_constraint_applies_to_the_effects_that_are_given(table):
     fit = fitted(table, "a", f"{rows('a + u[g[i]] - mean(u)')}; {CENTRED}")
     [a] = draws(fit, "a")
