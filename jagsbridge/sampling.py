@@ -22,7 +22,8 @@ from jagsbridge.failures import error_for
 from jagsbridge.memory import check_room, has_room, least_thinning, no_room
 from jagsbridge.model.inits import read_inits
 from jagsbridge.model.model import Model
-from jagsbridge.model.plan import Plan, as_written
+from jagsbridge.model.modes import improved
+from jagsbridge.model.plan import Plan, as_written, without_leaves
 from jagsbridge.model.reading import read_model
 from jagsbridge.model.samplers.choice import check_exactness
 from jagsbridge.model.selection import Requests, read_params
@@ -104,14 +105,18 @@ def try_starting(
     model: Model, starts: Starts, settings: Settings, resources: Resources, monitors: tuple[Monitor, ...] = ()
 ) -> Run:
     """Have JAGS start the model as written and draw the monitors once, and raise what it finds."""
-    plan = as_written(model, starts)
-    job = replace(
-        _job(plan, monitors, settings), n_adapt=0, n_burnin=0, n_draws=int(bool(monitors)), n_thin=1
-    )
-    states = list(map(State, starts.chains, _streams(settings)))
-    run = run_chains(
-        job, states, replace(resources, progress=False, checkpoint=None), Audit(model, plan).inspect_samplers
-    )
+
+    def run_with(plan: Plan) -> Run:
+        job = replace(
+            _job(plan, monitors, settings), n_adapt=0, n_burnin=0, n_draws=int(bool(monitors)), n_thin=1
+        )
+        states = list(map(State, plan.starts.chains, _streams(settings)))
+        quiet = replace(resources, progress=False, checkpoint=None)
+        return run_chains(job, states, quiet, Audit(model, plan).inspect_samplers)
+
+    run = run_with(plan := _well_started(as_written(model, starts), settings))
+    if run.failure and run.failure.stage == "starting" and (pruned := without_leaves(plan)):
+        run = run_with(plan := pruned)
     if run.interrupted:
         raise KeyboardInterrupt
     if run.failure:
@@ -172,12 +177,16 @@ def _sample(
 
     can_defer = keeping.hidden_every == 1
     written = as_written(model, starts, can_defer)
-    fallbacks = (written, replace(written, is_general=True)) if checkpoint and checkpoint.recorded() else ()
-    # A run that fell back resumes with the plan that it fell back on.
-    plan = next((plan for plan in fallbacks if checkpoint and checkpoint.holds(job_for(plan))), None)
-    if plan is None and settings.optimize:
-        plan = optimized(written, keeping.names, can_defer, settings.rng(Stream.REWRITES))
-    plan = plan or written
+    plan = None
+    if checkpoint and checkpoint.recorded():
+        # A run that fell back resumes with the plan that it fell back on.
+        started = _well_started(written, settings)
+        fallbacks = (started, without_leaves(started), replace(started, is_general=True))
+        plan = next((plan for plan in fallbacks if plan and checkpoint.holds(job_for(plan))), None)
+    if plan is None:
+        rng = settings.rng(Stream.REWRITES)
+        plan = optimized(written, keeping.names, can_defer, rng) if settings.optimize else written
+        plan = _well_started(plan, settings)
     while True:
         job = job_for(plan)
         audit = Audit(model, plan, frozenset(monitor.name for monitor in job.monitors))
@@ -190,9 +199,9 @@ def _sample(
             except KeyboardInterrupt:
                 run.interrupted = True
                 record = _audited_record(keeping, audit, run, settings, resources, None)
-        if run.interrupted or (safer := _safer_plan(plan, written, run)) is None:
+        if run.interrupted or (safer := _safer_plan(plan, written, run, can_defer)) is None:
             break
-        plan = safer
+        plan = _well_started(safer, settings)
     if record:
         for setback in plan.setbacks:
             log_setback(setback)
@@ -201,7 +210,15 @@ def _sample(
     return Outcome(record, error_for(run.failure, model, plan, settings.seed) if run.failure else None)
 
 
-def _safer_plan(plan: Plan, written: Plan, run: Run) -> Plan | None:
+def _well_started(plan: Plan, settings: Settings) -> Plan:
+    """The starts are improved on the model that will run, where that costs least."""
+    if plan.graph is None:
+        return plan
+    starts = improved(plan.graph, plan.starts, settings.rng(Stream.MODES))
+    return replace(plan, starts=replace(starts, chosen=frozenset()))
+
+
+def _safer_plan(plan: Plan, written: Plan, run: Run, can_defer: bool) -> Plan | None:
     if run.failure is None:
         return None
     if run.failure.stage == "audit" and not plan.is_general:
@@ -211,7 +228,7 @@ def _safer_plan(plan: Plan, written: Plan, run: Run) -> Plan | None:
         # Either the model is at fault, and the message should be about it as written, or the rewrite is.
         setback = f"JAGS could not start the rewritten model. {run.failure.message}"
         return replace(written, setbacks=(*plan.setbacks, setback))
-    return None
+    return without_leaves(plan) if run.failure.stage == "starting" and can_defer else None
 
 
 def _audited_record(

@@ -24,6 +24,7 @@ class Stream(IntEnum):
     PREDICTION = 4
     MANY = 5
     REWRITES = 6
+    MODES = 7
 
 
 @dataclass(frozen=True)

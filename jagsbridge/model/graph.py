@@ -187,18 +187,22 @@ class Graph:
 
     def log_densities(self, point: Values) -> FloatArray:
         """The log-likelihood and the log prior, as (2, draws). Both are -inf, never NaN, where impossible."""
-        n_draws, wanted = max(map(len, point.values()), default=1), self._density_inputs
-        totals = np.empty((2, n_draws))
-        for rows in self.batches(n_draws, wanted | {block.name for block in self.observed}):
+        return self._log_densities([self.observed, self.parameters], point)
+
+    def log_density_of(self, blocks: list[Block], point: Values) -> FloatArray:
+        """The sum over some stochastic blocks, for each draw."""
+        return np.asarray(self._log_densities([blocks], point)[0])
+
+    def _log_densities(self, groups: list[list[Block]], point: Values) -> FloatArray:
+        blocks = [block for group in groups for block in group]
+        n_draws, wanted = max(map(len, point.values()), default=1), inputs_to(blocks)
+        totals = np.empty((len(groups), n_draws))
+        for rows in self.batches(n_draws, wanted | {block.name for block in blocks}):
             given = {name: draws[rows] if len(draws) > 1 else draws for name, draws in point.items()}
             values = self.complete(given, wanted)
-            totals[0, rows] = self._total_log_density(self.observed, values)
-            totals[1, rows] = self._total_log_density(self.parameters, values)
+            for at, group in enumerate(groups):
+                totals[at, rows] = self._total_log_density(group, values)
         return np.where(np.isfinite(totals), totals, -np.inf)
-
-    @cached_property
-    def _density_inputs(self) -> set[str]:
-        return inputs_to([*self.observed, *self.parameters])
 
     def _total_log_density(self, blocks: list[Block], values: Values) -> FloatArray:
         total = np.zeros(1)

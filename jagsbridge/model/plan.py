@@ -1,10 +1,10 @@
 """What JAGS is given in place of the user's model, which may be that model itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from jagsbridge.arrays import Values
-from jagsbridge.bugs.tree import Program, variables_in
+from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, variables_in
 from jagsbridge.model.equivalence import translated
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
@@ -49,6 +49,29 @@ class Plan:
         """The original model's parameters at a state of this one, as one draw."""
         assert self.graph is not None
         return translated(self.graph.point([chain]), self.graph, original)
+
+
+def without_leaves(plan: Plan) -> Plan | None:
+    """The plan less the variables that no data depend on; None if it has none.
+
+    JAGS will not start where one is undefined, as a ratio is at 0 / 0, though the posterior is not affected.
+    """
+    graph = plan.graph
+    if graph is None or plan.program.data:
+        return None
+    informative = {name for name, flags in graph.informative.items() if flags.any()}
+    needed = ancestors_of(informative, plan.program.model)
+    if not informative or targets_in(plan.program.model) <= needed:
+        return None
+    declarations = tuple(name for name in plan.program.declarations if name.text in needed)
+    program = Program(defining(plan.program.model, needed), (), declarations)
+    return replace(
+        plan,
+        program=program,
+        data={name: values for name, values in plan.data.items() if name in variables_in(program)},
+        graph=replace(graph, blocks=[block for block in graph.blocks if block.name in needed]),
+        defers=True,
+    )
 
 
 def as_written(model: Model, starts: Starts, can_defer: bool = False) -> Plan:

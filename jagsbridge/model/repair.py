@@ -54,6 +54,12 @@ class Repair:
     def formulas(self) -> list[Block]:
         return [block for stage in self.graph.formulas for block in stage.steps]
 
+    @cached_property
+    def fixed_bounds(self) -> Values:
+        """The bounds that no parameter moves."""
+        bounds = self.graph.bounds({})
+        return {name: np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends) for name, ends in bounds.items()}
+
     def as_draw(self) -> Values:
         return {name: values[None] for name, values in self.point.items()}
 
@@ -151,15 +157,18 @@ class Repair:
         numbers[cells] = np.arange(1, len(cells) + 1)
         owners = self.downward(name, numbers).astype(np.intp)
         low, high = (end[cells] for end in self.bounds(name))
-        options = np.clip(
-            self.alternatives(present[cells], blame[cells] - 1, low, high, is_discrete), low, high
-        )
+        options = self.alternatives(present[cells], blame[cells] - 1, low, high, is_discrete)
+        # A count may pass a bound that is another parameter, which then has to follow.
+        options = np.clip(options, *(self.fixed_bounds[name][:, cells] if is_discrete else (low, high)))
         trials = np.tile(present, (len(options), 1))
         trials[:, cells] = options
         states = self.measure({name: trials})
         penalties = weights * ((states > 0) + np.log(np.maximum(states, 1)) / 10)
         costs = np.stack([np.bincount(owners, row, len(cells) + 1) for row in penalties])
-        choice = (costs + is_discrete * 1e-6 * self.rng.random(costs.shape)).argmin(axis=0)
+        # Among equally good counts, one near the present value keeps the start near what was counted.
+        distances = np.log(np.maximum(np.abs(options - present[cells]), 1))
+        costs[:, 1:] += is_discrete * 1e-6 * (distances + self.rng.random(distances.shape))
+        choice = costs.argmin(axis=0)
         present[cells] = options[choice[1:], np.arange(len(cells))]
         self.state = states[choice[owners], np.arange(len(owners))]
 

@@ -19,6 +19,9 @@ from jagsbridge.model.repair import Repair, faults
 from jagsbridge.model.vocabulary import with_rank
 
 _DEEPEST_IN_ORDER = 100
+_FRESH_TRIES = 3
+# Not 0, so that no two values tie.
+_LEAST_REACH = 1e-12
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,14 @@ def _search(model: Model, graph: Graph, inits: list[Values], rng: Generator) -> 
     both = _scatter(graph, {name: np.vstack([values, values]) for name, values in given.items()}, reach, rng)
     point = {name: both[name][:n_chains].copy() for name in given}
     level = _fit_of(graph, point, n_chains)
+    for chain in np.flatnonzero(np.isnan(level)):
+        own = {name: values[chain] for name, values in point.items()}
+        repair = Repair(graph, own, {name: cells[chain] for name, cells in free.items()}, rng)
+        if not repair.run():
+            obstacle = _obstacle(model, repair, inits[chain])
+            if not _start_afresh(repair, {name: values[[chain]] for name, values in given.items()}, point):
+                return Starts(inits, obstacle=obstacle)
     if np.isnan(level).any():
-        for chain in np.flatnonzero(np.isnan(level)):
-            own = {name: values[chain] for name, values in point.items()}
-            repair = Repair(graph, own, {name: cells[chain] for name, cells in free.items()}, rng)
-            if not repair.run():
-                return Starts(inits, obstacle=_obstacle(model, repair, inits[chain]))
         level = _fit_of(graph, point, n_chains)
     continuous = {block.name for block in graph.parameters if not block.distribution.discrete}
     goal = {name: both[name][n_chains:] for name in given if name in continuous and free[name].any()}
@@ -64,6 +69,28 @@ def _search(model: Model, graph: Graph, inits: list[Values], rng: Generator) -> 
     told = {name for chain in inits for name, values in chain.items() if not np.isnan(values).all()}
     chains = [graph.chain(point, chain) for chain in range(n_chains)]
     return Starts(chains, complete=True, chosen=frozenset(given.keys() - told))
+
+
+def _start_afresh(repair: Repair, given: Values, others: Values) -> bool:
+    """Repair a point from the other chains' starts, and then from other places among the priors."""
+    graph, n_others = repair.graph, len(next(iter(others.values())))
+    is_valid = ~np.isnan(_fit_of(graph, others, n_others))
+    repeated = {name: np.repeat(values, _FRESH_TRIES, axis=0) for name, values in given.items()}
+    fresh = across_priors(graph, repeated, np.linspace(0, 1, _FRESH_TRIES), repair.rng)
+    tries = {name: np.vstack([others[name][is_valid][:1], fresh[name]]) for name in given}
+    for attempt in range(len(next(iter(tries.values())))):
+        for name, values in repair.point.items():
+            values[repair.free[name]] = tries[name][attempt, repair.free[name]]
+        if repair.run():
+            return True
+    return False
+
+
+def across_priors(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> Values:
+    """The parameters simulated from the model. A reach of 0 is the priors' centres, and 1 their ranges."""
+    values = _scatter(graph, given, np.maximum(reach, _LEAST_REACH)[:, None], rng, is_wide=True)
+    shapes = {name: (len(reach), graph.known[name].shape[1]) for name in graph.parameter_cells}
+    return {name: np.broadcast_to(values[name], shape).copy() for name, shape in shapes.items()}
 
 
 def _calm(model: Model) -> float:
@@ -74,7 +101,7 @@ def _calm(model: Model) -> float:
     return float(np.clip(0.01 / largest, 1e-12, 1e-6))
 
 
-def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> Values:
+def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator, is_wide: bool = False) -> Values:
     values, owned = graph.known | given, set[str]()
 
     def sweep(blocks: Iterable[Block]) -> None:
@@ -83,9 +110,10 @@ def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> 
             if not block.is_random:
                 scope.store(scope.result(), owned)
             elif np.isnan(present := scope.outcome()).any():
-                scope.store(np.where(np.isnan(present), _sensible(scope, reach, rng), present), owned)
+                drawn = _sensible(scope, reach, rng, is_wide)
+                scope.store(np.where(np.isnan(present), drawn, present), owned)
 
-    for stage in graph.leading_to(given):
+    for stage in graph.leading_to(graph.parameter_cells):
         if stage.depth <= _DEEPEST_IN_ORDER or not any(block.is_random for block in stage.blocks):
             sweep(stage.steps)
             continue
@@ -93,7 +121,7 @@ def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> 
         first_steps = select(stage.blocks, _shallow(graph, stage))
         for _ in stage.blocks:
             sweep(first_steps)
-        for name in stage.names & given.keys():
+        for name in stage.names & graph.parameter_cells.keys():
             first = values[name][:, np.argmax(~np.isnan(values[name][0]))]
             values[name] = np.where(np.isnan(values[name]), first[:, None], values[name])
             owned.add(name)
@@ -110,8 +138,11 @@ def _shallow(graph: Graph, stage: Stage) -> dict[str, BoolArray]:
     )
 
 
-def _sensible(scope: Scope, reach: FloatArray, rng: Generator) -> FloatArray:
-    """A draw from the prior, pulled in to about a unit from its centre: vague priors reach absurdly far."""
+def _sensible(scope: Scope, reach: FloatArray, rng: Generator, is_wide: bool) -> FloatArray:
+    """A draw from the prior, pulled in to about a unit from its centre: vague priors reach absurdly far.
+
+    With `is_wide`, one that has two bounds is not pulled in.
+    """
     distribution = scope.block.distribution
     drawn = scope.draw(rng, len(reach))
     if distribution.discrete or distribution.degenerate:
@@ -125,6 +156,8 @@ def _sensible(scope: Scope, reach: FloatArray, rng: Generator) -> FloatArray:
         return np.asarray(centre + pull * np.nan_to_num(drawn - centre))
     spread = np.abs(drawn - centre)
     low, high = distribution.bounds(arguments, lower, upper)
+    middle = np.where((centre > low) & (centre < high), centre, drawn)
+    ranging = middle + reach * (drawn - middle)
     # A prior such as dunif(0, 1000) says nothing for its middle, so 0 or 1 is taken where it is as plausible.
     neutral = np.where(low < 0, 0.0, 1.0) + 0 * centre
     loss = distribution.log_density(centre, arguments) - distribution.log_density(neutral, arguments)
@@ -133,7 +166,7 @@ def _sensible(scope: Scope, reach: FloatArray, rng: Generator) -> FloatArray:
     centre = np.where(centre <= low, low + inward, np.where(centre >= high, high - inward, centre))
     room = np.fmin(np.maximum(1, np.abs(centre) / 4), 0.8 * np.fmin(centre - low, high - centre))
     step = np.fmin(spread, room * rng.uniform(0.2, 1, drawn.shape)) * rng.choice([-1, 1], drawn.shape)
-    return np.asarray(centre + reach * step)
+    return np.where(is_wide & np.isfinite(high - low), ranging, centre + reach * step)
 
 
 def _fit_of(graph: Graph, point: Values, n_chains: int, changed: set[str] | None = None) -> FloatArray:

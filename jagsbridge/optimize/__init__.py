@@ -33,11 +33,17 @@ def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) 
         # The model as written is always right, so no trouble with a rewrite may cost the user a fit.
         return replace(plan, setbacks=(*verifier.setbacks, f"Choosing rewrites failed with {error!r}."))
     chains = [version.graph.chain(version.point, chain) for chain in range(len(plan.starts.chains))]
+    chosen, parameters = plan.starts.chosen, version.graph.parameter_cells.keys()
+    # A new parameter is ours to choose only if all those that it stands for were.
+    if graph.parameter_cells.keys() - parameters <= chosen:
+        chosen |= parameters - graph.parameter_cells.keys()
+    elif parameters - graph.parameter_cells.keys():
+        chosen = frozenset()
     return Plan(
         program=version.program,
         data=version.data,
         graph=version.graph,
-        starts=replace(plan.starts, chains=chains),
+        starts=replace(plan.starts, chains=chains, chosen=chosen),
         uses_blocks=uses_blocks,
         rewrites=version.notes,
         setbacks=tuple(verifier.setbacks),

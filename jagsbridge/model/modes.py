@@ -1,0 +1,174 @@
+"""From valid starts to good ones: near a mode that has real mass, and still apart.
+
+Candidates come from the valid starts, the priors' centres and across the priors' ranges. Each climbs along
+the top-level parameters, with random effects and latent states held as they are. Those that end far below
+the best are dropped, and the chains share out the rest.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.bugs.tree import names_in
+from jagsbridge.model.climb import Line, is_constrained, is_continuous, lines_of
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph, Marks
+from jagsbridge.model.starts import Starts, across_priors
+
+# A variable with more cells is left alone, and so is a model with more of them in all.
+_MOST_CELLS, _MOST_LINES = 16, 48
+_MOST_OWN_STARTS, _N_SIMULATED_KEPT = 6, 2
+# The model is simulated from its priors as often as makes this many cells, within limits.
+_SIMULATED_CELLS, _FEWEST_SIMULATIONS, _MOST_SIMULATIONS = 100_000, 8, 200
+_N_PRIOR_DRAWS = 24
+_MOST_SWEEPS = 3
+# A mode this far below the best, on the log scale, has under 1% of its mass.
+_NEGLIGIBLE = 5.0
+# In posterior standard deviations.
+_SCATTER = 2.0
+# Further out, JAGS's conjugate samplers would lose their slopes, and they need no help to get there.
+_REACH = 1e9
+
+
+def improved(graph: Graph, starts: Starts, rng: Generator) -> Starts:
+    """Only the variables that were `chosen` for the user move."""
+    if not starts.complete or not (lines := _lines(graph, starts.chosen)):
+        return starts
+    own, n_chains = graph.point(starts.chains), len(starts.chains)
+    with np.errstate(all="ignore"):
+        points = _candidates(graph, own, lines, starts.chosen, rng)
+        scales = _climb(graph, points, lines, rng)
+        # Laplace's approximation to each mode's mass. A latent node's own density says nothing of that.
+        masses = _top_density(graph, points, lines) + np.log(scales).sum(axis=1)
+        n_latent = sum(map(len, graph.parameter_cells.values())) - len(lines)
+        kept = np.flatnonzero(masses >= masses.max() - _NEGLIGIBLE - np.sqrt(n_latent))
+        if not np.isfinite(masses).any():
+            return starts
+        shared = np.resize(_far_apart(points, kept, lines, scales), n_chains)
+        chosen = _scattered(graph, _rows(points, shared), lines, scales[shared], rng)
+    return replace(starts, chains=[graph.chain(chosen, chain) for chain in range(n_chains)])
+
+
+def _rows(points: Values, rows: np.ndarray) -> Values:
+    return {name: values[rows] for name, values in points.items()}
+
+
+def _lines(graph: Graph, chosen: frozenset[str]) -> list[Line]:
+    """The free continuous parameters whose priors have no unknown parameters."""
+    continuous = [block for block in graph.parameters if is_continuous(block)]
+    top = [
+        block
+        for block in continuous
+        if block.name in chosen
+        and block.target.size <= _MOST_CELLS
+        and not is_constrained(block)
+        and not any(np.isnan(graph.known[read.text][0][cells]).any() for read, cells in block.reads)
+    ]
+    lines = [line for block in top for line in lines_of(graph, block, _MOST_CELLS, _REACH)]
+    if any(block not in top and not is_constrained(block) for block in continuous):
+        # Noise would soak up whatever the effects that stay put should explain, and keep them there.
+        spreads = _spreads(graph)
+        lines = [line for line in lines if not spreads[line.name][line.cells].any()]
+    return lines if len(lines) <= _MOST_LINES else []
+
+
+def _spreads(graph: Graph) -> Marks:
+    """The cells that a precision, or the like, depends on."""
+    marks = graph.marks()
+    for block in (*graph.observed, *graph.parameters):
+        if block.distribution.locations == (0,) or block.family in ("dlnorm", "dmnorm", "dmnorm.vcov", "dmt"):
+            names = names_in(*block.stochastic.arguments[1:])
+            for reference, cells in block.reads:
+                marks[reference.text][cells] |= reference.text in names
+    return graph.through_formulas(marks)
+
+
+def _top_blocks(graph: Graph, lines: list[Line]) -> list[Block]:
+    names = {line.name for line in lines}
+    return [block for block in graph.parameters if block.name in names]
+
+
+def _top_density(graph: Graph, points: Values, lines: list[Line]) -> FloatArray:
+    """The log-likelihood, plus the log prior of the parameters that climb."""
+    return graph.log_density_of([*graph.observed, *_top_blocks(graph, lines)], points)
+
+
+def _candidates(
+    graph: Graph, own: Values, lines: list[Line], chosen: frozenset[str], rng: Generator
+) -> Values:
+    """Our own starts, the priors' centres and the best simulations, where the model is possible."""
+    size = sum(block.target.size for block in graph.blocks)
+    count = int(np.clip(_SIMULATED_CELLS // size, _FEWEST_SIMULATIONS, _MOST_SIMULATIONS))
+    n_own = len(next(iter(own.values())))
+    bases = _rows(own, np.arange(count + 2) % n_own)
+    given = {name: values for name, values in bases.items() if name not in chosen}
+    simulated = across_priors(graph, given, np.r_[0, 0, np.ones(count)], rng)
+    # At the centres, the latent states stay those that the data allow.
+    climbing = {line.name for line in lines}
+    for name in simulated.keys() - climbing:
+        simulated[name][:2] = bases[name][:2]
+    is_possible = np.isfinite(graph.log_densities(simulated)).all(axis=0)
+    scores = np.where(is_possible, _top_density(graph, simulated, lines), -np.inf)
+    rows = np.r_[0, 1, 2 + np.argsort(-scores[2:], kind="stable")[:_N_SIMULATED_KEPT]]
+    rows = rows[is_possible[rows]]
+    return {name: np.vstack([own[name][:_MOST_OWN_STARTS], simulated[name][rows]]) for name in own}
+
+
+def _climb(graph: Graph, points: Values, lines: list[Line], rng: Generator) -> FloatArray:
+    """Move the points in place. Returns the posterior's scale at each, as (points, lines)."""
+    n_points, bounds = len(next(iter(points.values()))), graph.bounds({})
+    lows = [bounds[line.name][0][line.cells] for line in lines]
+    # Whether the noise or the mean moves first can decide the mode, so half the points try each.
+    spreads, every_other = _spreads(graph), {name: values[1::2] for name, values in points.items()}
+    is_spread = [bool(spreads[line.name][line.cells].any()) for line in lines]
+    for at in np.flatnonzero(is_spread) if n_points > 1 else ():
+        lines[at].climb(every_other, lows[at])
+    scales, before = np.empty((n_points, len(lines))), _top_density(graph, points, lines)
+    for _ in range(_MOST_SWEEPS):
+        drawn = _prior_draws(graph, lines, n_points * _N_PRIOR_DRAWS, rng)
+        for at in np.argsort(is_spread, kind="stable"):
+            others = drawn[lines[at].name][:, lines[at].cells].reshape(n_points, _N_PRIOR_DRAWS, 1)
+            scales[:, at] = lines[at].climb(points, lows[at], others)
+        before, after = _top_density(graph, points, lines), before
+        if not (np.abs(before - after) > _NEGLIGIBLE).any():
+            break
+    return scales
+
+
+def _prior_draws(graph: Graph, lines: list[Line], count: int, rng: Generator) -> Values:
+    values, owned = dict(graph.known), set[str]()
+    for block in _top_blocks(graph, lines):
+        scope = graph.scope(block, values)
+        scope.store(scope.draw(rng, count), owned)
+    return values
+
+
+def _far_apart(points: Values, kept: np.ndarray, lines: list[Line], scales: FloatArray) -> list[int]:
+    """The kept points, each the furthest from those before it, so that every mode gets a chain."""
+    places = np.hstack([points[line.name][:, line.cells] for line in lines]) / scales[kept].max(axis=0)
+    distances = np.abs(places[:, None] - places).max(axis=2)
+    order, rest = [int(kept[0])], kept[1:].tolist()
+    while rest:
+        order.append(max(rest, key=lambda point: distances[point, order].min()))
+        rest.remove(order[-1])
+    return order
+
+
+def _scattered(graph: Graph, points: Values, lines: list[Line], scales: FloatArray, rng: Generator) -> Values:
+    """Each point moved at random about its mode, by less where that would leave it."""
+    peaks = graph.log_densities(points).sum(axis=0)
+    moves = _SCATTER * scales * rng.normal(size=scales.shape)
+    # Twice what such a move costs on average under a normal posterior.
+    allowance = _NEGLIGIBLE + _SCATTER**2 * len(lines)
+    waiting, scattered = np.ones(len(peaks), dtype=bool), points
+    for share in 3.0 ** -np.arange(4):
+        moved = {name: values.copy() for name, values in points.items()}
+        for at, line in enumerate(lines):
+            moved[line.name][:, line.cells] += share * moves[:, at, None]
+        fits = waiting & (graph.log_densities(moved).sum(axis=0) > peaks - allowance)
+        scattered = {name: np.where(fits[:, None], moved[name], scattered[name]) for name in points}
+        if not (waiting := waiting & ~fits).any():
+            break
+    return scattered
