@@ -70,6 +70,9 @@ def to_variable(name: str, value: object) -> Variable:
         raise DataError(f"`{name}` is empty (shape {shape}). Check any filter that produced it.")
     layout = _Layout(name, shape, axes)
     values, levels = _code(cells, layout)
+    if (is_missing := np.isnan(values)).any():
+        # R's NA is a signalling NaN, which `np.fmax` does not always pass over.
+        values = np.where(is_missing, np.nan, values)
     if levels is None:
         return Variable(values.reshape(shape), axes)
     order = _level_order(value, cells, levels)

@@ -16,7 +16,7 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Deterministic, Expression, Loop, Name, Number, Relation, Stochastic
-from jagsbridge.model.distribution import Distribution
+from jagsbridge.model.distribution import Distribution, per_instance
 from jagsbridge.model.vocabulary import (
     ALIASES,
     DISTRIBUTIONS,
@@ -233,8 +233,17 @@ class Scope:
             density = self.block.distribution.log_density(self.outcome(), arguments, lower, upper)
             is_binomial = self.block.family in ("dbern", "dbin") and lower is None and upper is None
             if is_binomial and self.definitions is not None:
-                return self._from_log_odds(density, arguments)
-            return density
+                density = self._from_log_odds(density, arguments)
+            return self._if_valid(density, arguments)
+
+    def _if_valid(self, density: FloatArray, arguments: list[FloatArray]) -> FloatArray:
+        """-inf where a parameter is out of range, as in JAGS, though the formula may give a number."""
+        parameters = self.block.distribution.parameters_for(len(arguments))
+        for domain, value in zip((parameter.domain for parameter in parameters), arguments, strict=True):
+            is_low = domain.low > -np.inf and np.fmin.reduce(value, None) <= domain.low
+            if is_low or (domain.high < np.inf and np.fmax.reduce(value, None) > domain.high):
+                density = np.where(per_instance(domain.excess(value)) > 0, -np.inf, density)
+        return density
 
     def _from_log_odds(self, density: FloatArray, arguments: list[FloatArray]) -> FloatArray:
         """A binomial's density, mended where its probability has rounded to 0 or 1.

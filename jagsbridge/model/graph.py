@@ -26,6 +26,8 @@ class Graph:
     anchors: Mapping[str, IntArray] = field(default_factory=dict)
     # If given, every value that is computed gets a random rounding error.
     rounding: Generator | None = None
+    # A failure is then impossible once its probability has rounded to 1, as it is to JAGS.
+    like_jags: bool = False
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -147,7 +149,7 @@ class Graph:
 
     def scope(self, block: Block, values: Values | None = None) -> Scope:
         held = self.known if values is None else values
-        return Scope(self.shapes, held, block, self.definitions, self.rounding)
+        return Scope(self.shapes, held, block, None if self.like_jags else self.definitions, self.rounding)
 
     def complete(self, given: Mapping[str, FloatArray], wanted: Collection[str] | None = None) -> Values:
         """Add the deterministic variables (all, or those that `wanted` needs) to the stochastic ones."""
@@ -183,7 +185,7 @@ class Graph:
 
     def log_likelihood(self, point: Values) -> FloatArray:
         """One sum for each draw of the parameters."""
-        return self._total_log_density(self.observed, self.complete(point, inputs_to(self.observed)))
+        return self.total_log_density(self.observed, self.complete(point, inputs_to(self.observed)))
 
     def log_densities(self, point: Values) -> FloatArray:
         """The log-likelihood and the log prior, as (2, draws). Both are -inf, never NaN, where impossible."""
@@ -201,10 +203,11 @@ class Graph:
             given = {name: draws[rows] if len(draws) > 1 else draws for name, draws in point.items()}
             values = self.complete(given, wanted)
             for at, group in enumerate(groups):
-                totals[at, rows] = self._total_log_density(group, values)
+                totals[at, rows] = self.total_log_density(group, values)
         return np.where(np.isfinite(totals), totals, -np.inf)
 
-    def _total_log_density(self, blocks: list[Block], values: Values) -> FloatArray:
+    def total_log_density(self, blocks: list[Block], values: Values) -> FloatArray:
+        """For each draw, given the values of all that the blocks read."""
         total = np.zeros(1)
         with np.errstate(all="ignore"):
             for block in blocks:

@@ -34,7 +34,8 @@ _REACH = 1e9
 
 def improved(graph: Graph, starts: Starts, rng: Generator) -> Starts:
     """Only the variables that were `chosen` for the user move."""
-    if not starts.complete or not (lines := _lines(graph, starts.chosen)):
+    graph = replace(graph, like_jags=True)
+    if not (starts.complete and starts.chosen and (lines := _lines(graph, starts.chosen))):
         return starts
     own, n_chains = graph.point(starts.chains), len(starts.chains)
     with np.errstate(all="ignore"):

@@ -159,7 +159,8 @@ class Repair:
         low, high = (end[cells] for end in self.bounds(name))
         options = self.alternatives(present[cells], blame[cells] - 1, low, high, is_discrete)
         # A count may pass a bound that is another parameter, which then has to follow.
-        options = np.clip(options, *(self.fixed_bounds[name][:, cells] if is_discrete else (low, high)))
+        least, most = self.fixed_bounds[name][:, cells] if is_discrete else (low, high)
+        options = np.clip(options, least, most)
         trials = np.tile(present, (len(options), 1))
         trials[:, cells] = options
         states = self.measure({name: trials})

@@ -14,7 +14,6 @@ from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, random_relations, walk
 from jagsbridge.engine.records import Chunk, Failure, Snapshot, State
 from jagsbridge.errors import listing
-from jagsbridge.model.distribution import per_instance
 from jagsbridge.model.equivalence import discrepancy, is_constant, rounding_error
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, inputs_to, select
@@ -181,15 +180,8 @@ class Audit:
         values = graph.complete(point, inputs_to(blocks))
         ours = np.zeros(len(rows))
         for block in blocks:
-            scope = graph.scope(block, values)
-            density = np.broadcast_to(scope.log_density(), (len(rows), block.size))
-            is_impossible = density == -np.inf
-            arguments = scope.parameters()[0]
-            parameters = block.distribution.parameters_for(len(arguments))
-            for parameter, value in zip(parameters, arguments, strict=True):
-                if parameter.domain.low > -np.inf:
-                    is_impossible = is_impossible | (per_instance(parameter.domain.excess(value)) > 0)
-            if is_impossible.any():
+            density = np.broadcast_to(graph.scope(block, values).log_density(), (len(rows), block.size))
+            if (is_impossible := density == -np.inf).any():
                 cell = block.target[is_impossible.any(axis=0), 0][0]
                 return f"{self._node(block, cell)} is impossible at some of the draws."
             if block in graph.observed:
@@ -258,13 +250,8 @@ def _examined(graph: Graph, n_draws: int, deviance: FloatArray | None) -> IntArr
     return rows
 
 
-def _deviance(graph: Graph, values: Values, like_jags: bool = False) -> FloatArray:
-    total = np.zeros(1)
-    for block in graph.observed:
-        scope = graph.scope(block, values)
-        density = (replace(scope, definitions=None) if like_jags else scope).log_density()
-        total = total - 2 * np.broadcast_to(density, (len(density), block.size)).sum(axis=1)
-    return total
+def _deviance(graph: Graph, values: Values) -> FloatArray:
+    return -2 * graph.total_log_density(graph.observed, values)
 
 
 def _deviance_tolerance(graph: Graph, values: Values, deviance: FloatArray | float) -> FloatArray:
@@ -278,6 +265,7 @@ def _deviance_tolerance(graph: Graph, values: Values, deviance: FloatArray | flo
 
 def _deviance_error(graph: Graph, values: Values, complete: Callable[[Graph], Values]) -> FloatArray:
     """What JAGS may lose to rounding, which is everything once a probability has rounded to 1."""
-    lost = np.abs(_deviance(graph, values, like_jags=True) - _deviance(graph, values))
-    error = rounding_error(graph, lambda graph: _deviance(graph, complete(graph), like_jags=True))
+    like_jags = replace(graph, like_jags=True)
+    lost = np.abs(_deviance(like_jags, values) - _deviance(graph, values))
+    error = rounding_error(like_jags, lambda graph: _deviance(graph, complete(graph)))
     return np.nan_to_num(lost, nan=np.inf, posinf=np.inf) + error

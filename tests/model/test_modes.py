@@ -114,6 +114,14 @@ def test_a_count_with_one_possible_value_is_found(run):
         assert (chain_means(fit, "n") == 3).all()
 
 
+def test_rs_own_kind_of_nan_is_missing_like_any_other(run):
+    y = np.ones(7)
+    y.view(np.uint64)[1::2] = y.view(np.uint64)[6] = 0x7FF00000000007A2
+    code = "for (i in 1:7) { y[i] ~ dnorm(m, 1); z[i] ~ dnorm(y[i], 1) }; m ~ dnorm(0, 1)"
+    fits = [run(code, {"y": given, "z": np.ones(7)}, "y") for given in (y, np.where(y == 1, 1, np.nan))]
+    assert fits[0].to_dataframe().equals(fits[1].to_dataframe())
+
+
 def test_the_users_own_starts_are_not_moved(run):
     code = "for (i in 1:N) { y[i] ~ dnorm(m * m, 1) }; m ~ dnorm(4, 1)"
     fit = jb.jags({"y": np.full(20, 25)}, "m", model_code=f"model {{ {code} }}", inits={"m": -5}, seed=1)

@@ -112,6 +112,12 @@ def _with_unknown_parameters(children: Children) -> Marks:
     )
 
 
+def _with_certain_success(children: Children) -> Marks:
+    graph = children.graph
+    binomials = (block for block in graph.parameters if block.family == "dbin")
+    return graph.marks(block for block in binomials if (graph.scope(block).parameters()[0][0] == 1).any())
+
+
 def _not_thinned_cell_by_cell(children: Children) -> Marks:
     """The parents of binomials whose trials are not one cell that no other binomial has."""
     graph = children.graph
@@ -284,7 +290,10 @@ SAMPLERS = (
         "bugs::Conjugate",
         _prior("dpois", "dbin", "dnegbin"),
         _untruncated("dbin"),
-        (Flaw("it takes the wrong size for a negative binomial", _prior("dnegbin")),),
+        (
+            Flaw("it takes the wrong size for a negative binomial", _prior("dnegbin")),
+            Flaw("it may compute 0 / 0 for a probability of 1", _prior("dbin"), _with_certain_success),
+        ),
     ),
     Sampler(
         ("bugs::ShiftedMultiNomial",),
