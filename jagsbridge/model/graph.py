@@ -105,6 +105,21 @@ class Graph:
                 _mark_reads(block, marks, only_certain)
         return marks
 
+    def largest_read(self, name: str, per_cell: FloatArray, blocks: Iterable[Block]) -> list[FloatArray]:
+        """For each instance, the largest figure among the cells of `name` that it is or depends on; or 0."""
+        figures = {other: np.zeros(known.shape[1]) for other, known in self.known.items()}
+        figures[name] = per_cell.copy()
+
+        def largest(block: Block) -> FloatArray:
+            found = figures[block.name][block.target].max(axis=1)
+            for reference, cells in block.reads:
+                found = np.maximum(found, figures[reference.text][cells].max(axis=1))
+            return found
+
+        for block in (block for stage in self.formulas for block in stage.steps):
+            figures[block.name][block.target] = largest(block)[:, None]
+        return [largest(block) for block in blocks]
+
     @cached_property
     def _computed(self) -> list[Stage]:
         """JAGS computes an unobserved `dinterval`, `dround` or `dsum` as it does a formula."""

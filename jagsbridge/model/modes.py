@@ -1,8 +1,8 @@
 """From valid starts to good ones: near a mode that has real mass, and still apart.
 
 Candidates come from the valid starts, the priors' centres and across the priors' ranges. Each climbs along
-the top-level parameters, with random effects and latent states held as they are. Those that end far below
-the best are dropped, and the chains share out the rest.
+the top-level parameters, and draws its lone latent states from the data. Random effects and other states
+stay as they are. Candidates that end far below the best are dropped, and the chains share out the rest.
 """
 
 from dataclasses import replace
@@ -13,8 +13,8 @@ from numpy.random import Generator
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.bugs.tree import names_in
 from jagsbridge.model.climb import Line, is_constrained, is_continuous, lines_of
-from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, Marks
+from jagsbridge.model.lone_states import LoneStates, lone_states
 from jagsbridge.model.starts import Starts, across_priors
 
 # A variable with more cells is left alone, and so is a model with more of them in all.
@@ -22,7 +22,7 @@ _MOST_CELLS, _MOST_LINES = 16, 48
 _MOST_OWN_STARTS, _N_SIMULATED_KEPT = 6, 2
 # The model is simulated from its priors as often as makes this many cells, within limits.
 _SIMULATED_CELLS, _FEWEST_SIMULATIONS, _MOST_SIMULATIONS = 100_000, 8, 200
-_N_PRIOR_DRAWS = 24
+_MOST_SIMULATIONS_WITH_STATES, _N_PRIOR_DRAWS = 40, 24
 _MOST_SWEEPS = 3
 # A mode this far below the best, on the log scale, has under 1% of its mass.
 _NEGLIGIBLE = 5.0
@@ -39,12 +39,14 @@ def improved(graph: Graph, starts: Starts, rng: Generator) -> Starts:
         return starts
     own, n_chains = graph.point(starts.chains), len(starts.chains)
     with np.errstate(all="ignore"):
-        points = _candidates(graph, own, lines, starts.chosen, rng)
-        scales = _climb(graph, points, lines, rng)
-        # Laplace's approximation to each mode's mass. A latent node's own density says nothing of that.
-        masses = _top_density(graph, points, lines) + np.log(scales).sum(axis=1)
-        n_latent = sum(map(len, graph.parameter_cells.values())) - len(lines)
-        kept = np.flatnonzero(masses >= masses.max() - _NEGLIGIBLE - np.sqrt(n_latent))
+        states = list(lone_states(graph, starts.chosen))
+        points = _candidates(graph, own, lines, states, starts.chosen, rng)
+        scales, heights = _climb(graph, points, lines, states, rng)
+        # Laplace's approximation to each mode's mass, which the nodes that stay put make noisy.
+        masses = heights + np.log(scales).sum(axis=1)
+        summed = {found.name for found in states}
+        n_held = sum(len(cells) for name, cells in graph.parameter_cells.items() if name not in summed)
+        kept = np.flatnonzero(masses >= masses.max() - _NEGLIGIBLE - np.sqrt(n_held - len(lines)))
         if not np.isfinite(masses).any():
             return starts
         shared = np.resize(_far_apart(points, kept, lines, scales), n_chains)
@@ -86,61 +88,75 @@ def _spreads(graph: Graph) -> Marks:
     return graph.through_formulas(marks)
 
 
-def _top_blocks(graph: Graph, lines: list[Line]) -> list[Block]:
-    names = {line.name for line in lines}
-    return [block for block in graph.parameters if block.name in names]
-
-
-def _top_density(graph: Graph, points: Values, lines: list[Line]) -> FloatArray:
-    """The log-likelihood, plus the log prior of the parameters that climb."""
-    return graph.log_density_of([*graph.observed, *_top_blocks(graph, lines)], points)
-
-
 def _candidates(
-    graph: Graph, own: Values, lines: list[Line], chosen: frozenset[str], rng: Generator
+    graph: Graph,
+    own: Values,
+    lines: list[Line],
+    states: list[LoneStates],
+    chosen: frozenset[str],
+    rng: Generator,
 ) -> Values:
     """Our own starts, the priors' centres and the best simulations, where the model is possible."""
     size = sum(block.target.size for block in graph.blocks)
-    count = int(np.clip(_SIMULATED_CELLS // size, _FEWEST_SIMULATIONS, _MOST_SIMULATIONS))
-    n_own = len(next(iter(own.values())))
-    bases = _rows(own, np.arange(count + 2) % n_own)
+    most = _MOST_SIMULATIONS_WITH_STATES if states else _MOST_SIMULATIONS
+    count = int(np.clip(_SIMULATED_CELLS // size, _FEWEST_SIMULATIONS, most))
+    bases = _rows(own, np.arange(count + 2) % len(next(iter(own.values()))))
     given = {name: values for name, values in bases.items() if name not in chosen}
-    simulated = across_priors(graph, given, np.r_[0, 0, np.ones(count)], rng)
-    # At the centres, the latent states stay those that the data allow.
-    climbing = {line.name for line in lines}
-    for name in simulated.keys() - climbing:
-        simulated[name][:2] = bases[name][:2]
-    is_possible = np.isfinite(graph.log_densities(simulated)).all(axis=0)
-    scores = np.where(is_possible, _top_density(graph, simulated, lines), -np.inf)
+    # The centres come twice, to climb in either order. Half the rest take a vague prior's range as a hint.
+    is_centre = np.arange(count + 2) < 2
+    is_wide = is_centre | (np.arange(count + 2) % 2 == 0)
+    simulated = across_priors(graph, given, 1.0 * ~is_centre, is_wide, rng)
+    # The latent states that the data allow stay at the centres, and wherever states are to be drawn anew.
+    for name in simulated.keys() - {line.name for line in lines}:
+        is_kept = is_centre | bool(states)
+        simulated[name][is_kept] = bases[name][is_kept]
+    scores = _heights(graph, simulated, [], states, rng)
+    scores[~np.isfinite(graph.log_densities(simulated)).all(axis=0)] = -np.inf
     rows = np.r_[0, 1, 2 + np.argsort(-scores[2:], kind="stable")[:_N_SIMULATED_KEPT]]
-    rows = rows[is_possible[rows]]
+    rows = rows[np.isfinite(scores[rows])]
     return {name: np.vstack([own[name][:_MOST_OWN_STARTS], simulated[name][rows]]) for name in own}
 
 
-def _climb(graph: Graph, points: Values, lines: list[Line], rng: Generator) -> FloatArray:
-    """Move the points in place. Returns the posterior's scale at each, as (points, lines)."""
+def _heights(
+    graph: Graph, points: Values, lines: list[Line], states: list[LoneStates], rng: Generator
+) -> FloatArray:
+    """The log-likelihood plus the lines' log priors. Other nodes were drawn from theirs, which do not count.
+
+    Lone states are drawn afresh, in place, and summed out by p(y) = p(y, z) / p(z | y).
+    """
+    drawn = sum(found.redraw(points, rng) for found in states)
+    names = {found.name for found in lines} | {found.name for found in states}
+    priors = [block for block in graph.parameters if block.name in names]
+    return graph.log_density_of([*graph.observed, *priors], points) - drawn
+
+
+def _climb(
+    graph: Graph, points: Values, lines: list[Line], states: list[LoneStates], rng: Generator
+) -> tuple[FloatArray, FloatArray]:
+    """Move the points in place. Returns the posterior's scale at each, as (points, lines), and its height."""
     n_points, bounds = len(next(iter(points.values()))), graph.bounds({})
     lows = [bounds[line.name][0][line.cells] for line in lines]
+    after, scales = _heights(graph, points, lines, states, rng), np.empty((n_points, len(lines)))
     # Whether the noise or the mean moves first can decide the mode, so half the points try each.
     spreads, every_other = _spreads(graph), {name: values[1::2] for name, values in points.items()}
     is_spread = [bool(spreads[line.name][line.cells].any()) for line in lines]
     for at in np.flatnonzero(is_spread) if n_points > 1 else ():
         lines[at].climb(every_other, lows[at])
-    scales, before = np.empty((n_points, len(lines))), _top_density(graph, points, lines)
     for _ in range(_MOST_SWEEPS):
         drawn = _prior_draws(graph, lines, n_points * _N_PRIOR_DRAWS, rng)
         for at in np.argsort(is_spread, kind="stable"):
             others = drawn[lines[at].name][:, lines[at].cells].reshape(n_points, _N_PRIOR_DRAWS, 1)
             scales[:, at] = lines[at].climb(points, lows[at], others)
-        before, after = _top_density(graph, points, lines), before
-        if not (np.abs(before - after) > _NEGLIGIBLE).any():
+        before, after = after, _heights(graph, points, lines, states, rng)
+        if not (after - before > _NEGLIGIBLE).any():
             break
-    return scales
+    return scales, after
 
 
 def _prior_draws(graph: Graph, lines: list[Line], count: int, rng: Generator) -> Values:
     values, owned = dict(graph.known), set[str]()
-    for block in _top_blocks(graph, lines):
+    names = {line.name for line in lines}
+    for block in (block for block in graph.parameters if block.name in names):
         scope = graph.scope(block, values)
         scope.store(scope.draw(rng, count), owned)
     return values

@@ -167,7 +167,7 @@ class Repair:
         penalties = weights * ((states > 0) + np.log(np.maximum(states, 1)) / 10)
         costs = np.stack([np.bincount(owners, row, len(cells) + 1) for row in penalties])
         # Among equally good counts, one near the present value keeps the start near what was counted.
-        distances = np.log(np.maximum(np.abs(options - present[cells]), 1))
+        distances = np.log(np.maximum(np.fabs(options - present[cells]), 1))
         costs[:, 1:] += is_discrete * 1e-6 * (distances + self.rng.random(distances.shape))
         choice = costs.argmin(axis=0)
         present[cells] = options[choice[1:], np.arange(len(cells))]
@@ -201,17 +201,7 @@ class Repair:
 
     def downward(self, name: str, per_cell: FloatArray) -> FloatArray:
         """For each constraint, the largest figure among the cells of `name` that it depends on."""
-        figures = self._blank() | {name: per_cell.copy()}
-
-        def largest(block: Block) -> FloatArray:
-            found = figures[block.name][block.target].max(axis=1)
-            for reference, cells in block.reads:
-                found = np.maximum(found, figures[reference.text][cells].max(axis=1))
-            return found
-
-        for block in self.formulas:
-            figures[block.name][block.target] = largest(block)[:, None]
-        return np.concatenate([largest(block) for block in self.constraints])
+        return np.concatenate(self.graph.largest_read(name, per_cell, self.constraints))
 
     def upward(self, per_constraint: FloatArray) -> Values:
         """For each cell, the largest figure among the constraints that depend on it."""

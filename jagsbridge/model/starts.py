@@ -76,7 +76,9 @@ def _start_afresh(repair: Repair, given: Values, others: Values) -> bool:
     graph, n_others = repair.graph, len(next(iter(others.values())))
     is_valid = ~np.isnan(_fit_of(graph, others, n_others))
     repeated = {name: np.repeat(values, _FRESH_TRIES, axis=0) for name, values in given.items()}
-    fresh = across_priors(graph, repeated, np.linspace(0, 1, _FRESH_TRIES), repair.rng)
+    fresh = across_priors(
+        graph, repeated, np.linspace(0, 1, _FRESH_TRIES), np.ones(_FRESH_TRIES, bool), repair.rng
+    )
     tries = {name: np.vstack([others[name][is_valid][:1], fresh[name]]) for name in given}
     for attempt in range(len(next(iter(tries.values())))):
         for name, values in repair.point.items():
@@ -86,9 +88,14 @@ def _start_afresh(repair: Repair, given: Values, others: Values) -> bool:
     return False
 
 
-def across_priors(graph: Graph, given: Values, reach: FloatArray, rng: Generator) -> Values:
-    """The parameters simulated from the model. A reach of 0 is the priors' centres, and 1 their ranges."""
-    values = _scatter(graph, given, np.maximum(reach, _LEAST_REACH)[:, None], rng, is_wide=True)
+def across_priors(
+    graph: Graph, given: Values, reach: FloatArray, is_wide: BoolArray, rng: Generator
+) -> Values:
+    """The parameters simulated from the model, once for each reach, which is from 0 to 1.
+
+    Where `is_wide`, a prior with two bounds is taken at its word: 0 is its middle, and 1 its whole range.
+    """
+    values = _scatter(graph, given, np.maximum(reach, _LEAST_REACH)[:, None], rng, is_wide[:, None])
     shapes = {name: (len(reach), graph.known[name].shape[1]) for name in graph.parameter_cells}
     return {name: np.broadcast_to(values[name], shape).copy() for name, shape in shapes.items()}
 
@@ -101,7 +108,9 @@ def _calm(model: Model) -> float:
     return float(np.clip(0.01 / largest, 1e-12, 1e-6))
 
 
-def _scatter(graph: Graph, given: Values, reach: FloatArray, rng: Generator, is_wide: bool = False) -> Values:
+def _scatter(
+    graph: Graph, given: Values, reach: FloatArray, rng: Generator, is_wide: BoolArray | bool = False
+) -> Values:
     values, owned = graph.known | given, set[str]()
 
     def sweep(blocks: Iterable[Block]) -> None:
@@ -138,7 +147,7 @@ def _shallow(graph: Graph, stage: Stage) -> dict[str, BoolArray]:
     )
 
 
-def _sensible(scope: Scope, reach: FloatArray, rng: Generator, is_wide: bool) -> FloatArray:
+def _sensible(scope: Scope, reach: FloatArray, rng: Generator, is_wide: BoolArray | bool) -> FloatArray:
     """A draw from the prior, pulled in to about a unit from its centre: vague priors reach absurdly far.
 
     With `is_wide`, one that has two bounds is not pulled in.

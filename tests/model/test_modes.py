@@ -108,6 +108,22 @@ def test_a_derived_node_that_is_undefined_at_the_start_stops_nothing(run, check,
     np.testing.assert_allclose(draws["half"], -draws["a"] / draws["b"])
 
 
+def test_latent_classes_start_from_the_data(run):
+    rng = np.random.default_rng(1)
+    present = rng.random(100) < 0.7
+    data = {
+        "y": rng.binomial(1, np.where(present, 0.5, 0.05)[:, None], (100, 5)),
+        "calls": rng.poisson(np.where(present, 3.5, 0.4)[:, None], (100, 5)),
+    }
+    code = """psi ~ dunif(0, 1); right ~ dunif(0, 1); wrong ~ dunif(0, 1)
+    rate ~ dunif(0, 1000); noise ~ dunif(0, 1000)
+    for (i in 1:100) { z[i] ~ dbern(psi); for (j in 1:5) {
+      y[i, j] ~ dbern(z[i] * right + (1 - z[i]) * wrong); calls[i, j] ~ dpois(rate * z[i] + noise) } }"""
+    for seed in range(10):
+        fit = run(code, data, "rate", seed=seed, n_chains=3, optimize=True)
+        np.testing.assert_allclose(chain_means(fit, "rate"), 3.1, atol=0.4)
+
+
 def test_a_count_with_one_possible_value_is_found(run):
     for seed in SEEDS:
         fit = run("n ~ dnegbin(0.1, 5); y ~ dbin(1, n)", {"y": 3}, "n", seed=seed, n_iter=2)

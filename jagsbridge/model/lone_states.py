@@ -1,0 +1,75 @@
+"""Discrete latent states that no density ties to one another, such as each site's occupancy."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import log_softmax
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import Graph, inputs_to
+
+_MOST_STATES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class LoneStates:
+    graph: Graph
+    name: str
+    states: FloatArray
+    # The stochastic instances that depend on the variable, and the one cell of it on which each does.
+    terms: list[tuple[Block, IntArray]]
+
+    def redraw(self, points: Values, rng: Generator) -> FloatArray:
+        """Draw the states in place, given all else. Returns the log probability of each point's draws."""
+        held, cells = points[self.name], self.graph.parameter_cells[self.name]
+        log_probabilities = np.zeros(len(held))
+        for at in range(len(held)):
+            table = self._log_densities({name: values[[at]] for name, values in points.items()})[:, cells]
+            if np.isfinite(table).any(axis=0).all():
+                table = log_softmax(table, axis=0)
+                drawn = (table + rng.gumbel(size=table.shape)).argmax(axis=0)
+                held[at, cells] = self.states[drawn]
+                log_probabilities[at] = table[drawn, np.arange(len(cells))].sum()
+        return log_probabilities
+
+    def _log_densities(self, point: Values) -> FloatArray:
+        """For each state of each cell, the sum of the densities that depend on that cell."""
+        trials = np.repeat(point[self.name], len(self.states), axis=0)
+        trials[:, self.graph.parameter_cells[self.name]] = self.states[:, None]
+        values = self.graph.complete(point | {self.name: trials}, inputs_to(block for block, _ in self.terms))
+        table = np.zeros(trials.shape)
+        for block, owners in self.terms:
+            density = np.broadcast_to(self.graph.scope(block, values).log_density(), (len(table), block.size))
+            for state, row in enumerate(np.where(np.isfinite(density), density, -np.inf)):
+                table[state] += np.bincount(owners, row, trials.shape[1])
+        return table
+
+
+def lone_states(graph: Graph, names: frozenset[str]) -> Iterator[LoneStates]:
+    """Those of the named variables that are lone states, with the same few values in every cell."""
+    blocks, bounds = [*graph.observed, *graph.parameters], graph.bounds({})
+    for name, cells in graph.parameter_cells.items():
+        own = [block.distribution for block in graph.parameters if block.name == name]
+        if name not in names or not all(law.discrete and not (law.rank or law.degenerate) for law in own):
+            continue
+        low, high = bounds[name][:, cells]
+        if not (high - low < _MOST_STATES).all() or np.ptp(low) or np.ptp(high):
+            continue
+        # With the cells numbered up and then down, the largest figures give the last and first cell read.
+        size = graph.known[name].shape[1]
+        up, down = np.zeros((2, size))
+        up[cells], down[cells] = cells + 1, size - cells
+        lasts, firsts = (graph.largest_read(name, numbers, blocks) for numbers in (up, down))
+        if all(
+            ((last == 0) | (last - 1 == size - first)).all()
+            for last, first in zip(lasts, firsts, strict=True)
+        ):
+            terms = [
+                (block.take(last > 0), last[last > 0].astype(np.intp) - 1)
+                for block, last in zip(blocks, lasts, strict=True)
+                if last.any()
+            ]
+            yield LoneStates(graph, name, np.arange(np.ceil(low[0]), np.floor(high[0]) + 1), terms)
