@@ -27,6 +27,7 @@ from jagsbridge.posterior.sample import Sample, sample_of
 from jagsbridge.report import criteria, tables
 from jagsbridge.report.printout import Printout, printout
 from jagsbridge.report.summary import Summary
+from jagsbridge.report.verdict import Judge, judge_of
 from jagsbridge.sampling import Outcome, extend, sample
 from jagsbridge.settings import Settings, Stream, whole_number
 
@@ -55,6 +56,10 @@ class Fit:
     @cached_property
     def _model(self) -> Model:
         return rebind(self._record.source, program_of(self._record.source), self._record.data)
+
+    @cached_property
+    def _judge(self) -> Judge:
+        return judge_of(self._record, self._model, self._summary)
 
     def _sample(self, feature: str) -> Sample:
         return sample_of(self._record, self._model.followed(feature))
@@ -89,9 +94,8 @@ class Fit:
         return pd.DataFrame(nodes.draws().reshape(len(nodes), -1).T, index, nodes.names, copy=False)
 
     def _printout(self) -> Printout:
-        return printout(
-            self._record, self._summary, self.dic() if DEVIANCE in self._record.posterior else None
-        )
+        dic = str(self.dic()) if DEVIANCE in self._record.posterior else ""
+        return printout(self._record, self._judge, dic, [])
 
     def __repr__(self) -> str:
         return tables.as_text(**vars(self._printout()))
@@ -252,7 +256,7 @@ def finished(outcome: Outcome, model: Model, judge: bool = True) -> Fit:
         raise outcome.error
     if fit.cut_short:
         warn(f"This fit is cut short: {fit._record.cut_short} Use update() to go on.")
-    elif judge and (message := fit._summary.warning()):
+    elif judge and (message := fit._judge.warning()):
         warn(message, ConvergenceWarning)
     return fit
 

@@ -1,12 +1,14 @@
 """Extend a run until it meets its targets for convergence."""
 
+from functools import partial
+
 import numpy as np
 
 from jagsbridge.engine.resources import Resources
 from jagsbridge.errors import ConvergenceWarning, listing, warn
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.record import Record
-from jagsbridge.report.summary import Summary, shortfalls
+from jagsbridge.report.verdict import FEW_SUSPECTS, Judge, judge_of, least_ess, shortfalls
 from jagsbridge.sampling import Outcome, extend
 from jagsbridge.settings import Targets
 
@@ -14,7 +16,6 @@ from jagsbridge.settings import Targets
 _MOST_DRAWS = 4000
 # R-hat splits each chain in two, and needs a few draws in each half.
 _FEWEST_DRAWS = 8
-_SUSPECTS = 20
 # R-hat and ESS work on ranks, and so pass a short approach from far away that would distort the moments.
 # A run that had to be extended therefore discards at least this share of its iterations.
 _LEAST_BURNIN = 0.2
@@ -23,10 +24,10 @@ _LEAST_BURNIN = 0.2
 def run_until(targets: Targets, model: Model, outcome: Outcome, resources: Resources) -> Outcome:
     try:
         while (record := outcome.record) and not record.cut_short and not outcome.error:
-            summary = Summary(record.posterior)
-            if not (misses := _misses(summary, targets)):
+            judge = judge_of(record, model)
+            if not (misses := _misses(judge, targets)):
                 break
-            n_iter = _next_stretch(record, _least_ess(summary), targets)
+            n_iter = _next_stretch(record, _least_ess(judge), targets)
             if n_iter < record.settings.n_thin:
                 warn(
                     f"autojags stopped at max_iter ({targets.max_iter:,}) short of R-hat {targets.rhat} and "
@@ -37,7 +38,7 @@ def run_until(targets: Targets, model: Model, outcome: Outcome, resources: Resou
                 break
             later = record.thinned(record.n_draws // 2, 1)
             # Half the draws can be worth more than all only if the first half had not converged.
-            if _least_ess(Summary(later.posterior)) > _least_ess(summary):
+            if _least_ess(judge_of(later, model)) > _least_ess(judge):
                 record = later
             record = _with_room_for(n_iter, record, targets)
             outcome = extend(model, record, n_iter - n_iter % record.settings.n_thin, resources)
@@ -70,18 +71,15 @@ def _with_room_for(n_iter: int, record: Record, targets: Targets) -> Record:
     return record
 
 
-def _least_ess(summary: Summary) -> float:
-    if summary.posterior.sizes["draw"] < _FEWEST_DRAWS:
+def _least_ess(judge: Judge) -> float:
+    if judge.kept.posterior.sizes["draw"] < _FEWEST_DRAWS:
         return 0
-    table = summary.diagnostics(summary.suspects(_SUSPECTS))
-    return float(np.nan_to_num(table[["ess_bulk", "ess_tail"]].min(axis=None)))
+    return least_ess(judge.suspects(FEW_SUSPECTS))
 
 
-def _misses(summary: Summary, targets: Targets) -> list[str]:
-    """Every node is checked only once the likeliest to fail have passed."""
-    if summary.posterior.sizes["draw"] < _FEWEST_DRAWS:
+def _misses(judge: Judge, targets: Targets) -> list[str]:
+    """The other nodes are checked only once the likeliest to fail have passed."""
+    if judge.kept.posterior.sizes["draw"] < _FEWEST_DRAWS:
         return ["too few draws to judge"]
-    for nodes in (summary.suspects(_SUSPECTS), summary.nodes):
-        if misses := shortfalls(summary.diagnostics(nodes), targets.rhat, targets.min_ess, tails=True):
-            return misses
-    return []
+    missing_in = partial(shortfalls, rhat=targets.rhat, ess=targets.min_ess, tails=True)
+    return missing_in(judge.suspects(FEW_SUSPECTS)) or missing_in(judge.thorough())

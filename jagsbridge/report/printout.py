@@ -1,5 +1,6 @@
 """The printed fit, as text and as HTML."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,10 +8,9 @@ import pandas as pd
 
 from jagsbridge.errors import listing
 from jagsbridge.posterior.record import Record
-from jagsbridge.report.criteria import Dic
 from jagsbridge.report.nodes import fair_share, label_text
-from jagsbridge.report.summary import Summary
 from jagsbridge.report.tables import MOST_ROWS
+from jagsbridge.report.verdict import Judge
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Printout:
     notes: list[str]
 
 
-def printout(record: Record, summary: Summary, dic: Dic | None) -> Printout:
-    settings, sizes = record.settings, record.posterior.sizes
+def printout(record: Record, judge: Judge, dic: str, cautions: Sequence[str]) -> Printout:
+    summary, settings, sizes = judge.kept, record.settings, record.posterior.sizes
     title = (
         f"JAGS fit of {record.source.name}: {sizes['chain']} chain{'s' * (sizes['chain'] > 1)} "
         f"of {settings.n_iter:,} iterations (first {settings.n_burnin:,} discarded), "
@@ -38,8 +38,8 @@ def printout(record: Record, summary: Summary, dic: Dic | None) -> Printout:
         if (levels := variable.levels) is not None:
             codes = [f"{label_text(level)} = {code}" for code, level in enumerate(levels[:8].tolist(), 1)]
             notes.append(f"Coding of {name}: {listing(codes, 8, len(levels))}.")
-    notes += [str(dic)] if dic else []
-    return Printout(title, _formatted(summary.table_of(shown)), [*notes, summary.verdict(shown)])
+    notes += [dic] if dic else []
+    return Printout(title, _formatted(summary.table_of(shown)), [*notes, judge.verdict(shown), *cautions])
 
 
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:

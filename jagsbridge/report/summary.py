@@ -1,4 +1,4 @@
-"""The table of a posterior, and the verdict on its convergence."""
+"""The table of a posterior, and each node's diagnostics."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,16 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.errors import listing
 from jagsbridge.posterior.sample import flat
 from jagsbridge.report import diagnostics
 from jagsbridge.report.nodes import Nodes, select
 
 _PERCENTILES = (2.5, 25, 50, 75, 97.5)
-GOOD_RHAT, GOOD_ESS = 1.01, 400
-POOR_RHAT, POOR_ESS = 1.05, 100
-# The screen's estimates are rough, so only those far above POOR_ESS go unchecked.
-_SURELY_MIXED = 4 * POOR_ESS
 _NUMBERS_IN_CACHE = 400_000
 # Enough to be worth sharing among workers.
 _NUMBERS_AT_ONCE = 16_000_000
@@ -73,44 +68,16 @@ class Summary:
             rough = dict(zip(scalars, together[:, None], strict=True))
         return rough | {name: diagnostics.rough_ess(array) for name, array in arrays.items()}
 
+    @property
+    def least_rough_ess(self) -> float:
+        return min((rough.min() for rough in self._rough_ess.values()), default=np.inf)
+
     def suspects(self, most: int, below: float = np.inf) -> Nodes:
         """The nodes likeliest to have mixed worst."""
         places = zip(self.nodes.variables, self.nodes.cells.tolist(), strict=True)
         rough = np.array([self._rough_ess[name][cell] for name, cell in places])
         order = np.argsort(rough, kind="stable")[:most]
         return self.nodes.take(order[rough[order] <= below])
-
-    def warning(self) -> str:
-        """Empty unless mixing is poor. A fit that passes the screen is spared the import of ArviZ."""
-        if all(rough.min() > _SURELY_MIXED for rough in self._rough_ess.values()):
-            return ""
-        worst = shortfalls(self.diagnostics(self.suspects(20, below=_SURELY_MIXED)), POOR_RHAT, POOR_ESS)
-        return _poor(worst) if worst else ""
-
-    def verdict(self, shown: Nodes, most: int = 200) -> str:
-        checked = self.suspects(most)
-        table = pd.concat([self.diagnostics(checked), self.diagnostics(shown)])
-        table = table[~table.index.duplicated()]
-        if worst := shortfalls(table, POOR_RHAT, POOR_ESS):
-            return _poor(worst)
-        if table["ess_bulk"].isna().all():
-            return "Convergence cannot be judged: there are too few draws, or no node varies."
-        if worst := shortfalls(table, GOOD_RHAT, GOOD_ESS):
-            return (
-                f"The chains agree roughly, but some nodes miss R-hat {GOOD_RHAT} or {GOOD_ESS} "
-                f"effective draws: {listing(worst, 3)}. Run longer before you report intervals."
-            )
-        scope = (
-            "every node"
-            if len(checked) == len(self.nodes)
-            else f"every node shown and each of the {most} that a screen ranked worst"
-        )
-        if self.posterior.sizes["chain"] == 1:
-            return f"One chain cannot show convergence, but {scope} has {GOOD_ESS} or more effective draws."
-        return (
-            f"The chains have converged: R-hat is at most {GOOD_RHAT}, "
-            f"with {GOOD_ESS} or more effective draws, for {scope}."
-        )
 
 
 def _percentiles(draws: FloatArray) -> FloatArray:
@@ -119,22 +86,3 @@ def _percentiles(draws: FloatArray) -> FloatArray:
     below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
     between = np.where(below == above, below, below * (1 - places % 1) + above * (places % 1))
     return np.where(np.isnan(ordered[:, -1:]), np.nan, between)
-
-
-def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False) -> list[str]:
-    """The nodes that miss the targets, worst first, each with its figures."""
-    size = table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"]
-    missing = (table["r_hat"] > rhat) | (size < ess)
-    return [
-        f"{name} ({'' if np.isnan(r_hat) else f'R-hat {r_hat:.3f}, '}ESS {least:.0f})"
-        for least, name, r_hat in sorted(
-            zip(size[missing], table.index[missing], table["r_hat"][missing], strict=True)
-        )
-    ]
-
-
-def _poor(worst: list[str]) -> str:
-    return (
-        f"The chains have not converged, so do not trust these summaries. Worst: {', '.join(worst[:3])}. "
-        "Run longer (raise n_iter, or use update or autojags), or check that the data identify these nodes."
-    )

@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from jagsbridge.report import diagnostics
 from jagsbridge.report.diagnostics import diagnose
 from jagsbridge.report.summary import Summary
+from jagsbridge.report.verdict import Judge
 
 SHAPE = (3, 1000)
 LAST = np.arange(3)[:, None] == 2
@@ -32,8 +33,8 @@ POOR = {
 }
 
 
-def summary_of(draws):
-    return Summary(xr.Dataset({"x": (("chain", "draw", "cell"), draws)}))
+def judge_of(draws):
+    return Judge(Summary(xr.Dataset({"x": (("chain", "draw", "cell"), draws)})))
 
 
 @pytest.fixture(scope="module")
@@ -46,14 +47,14 @@ def crowd():
 def test_one_poor_node_among_thousands_is_named(crowd, kind):
     draws = crowd.copy()
     draws[..., 1233] = POOR[kind](np.random.default_rng(1))
-    assert "Worst: x[1234] (" in summary_of(draws).warning()
+    assert "Worst: x[1234] (" in judge_of(draws).warning()
 
 
 def test_sound_and_constant_nodes_raise_no_alarm(crowd):
     draws = crowd.copy()
     draws[..., :3] = [0, 7, np.nan]
     draws[..., 3] = 1 + 2e-16 * LAST
-    assert summary_of(draws).warning() == ""
+    assert judge_of(draws).warning() == ""
 
 
 @pytest.mark.parametrize("length", [1000, 333, 9])

@@ -1,0 +1,48 @@
+"""The continuous parameters that `params` left out, named so that a verdict can speak of them."""
+
+import numpy as np
+import xarray as xr
+
+from jagsbridge.arrays import SAMPLE_DIMS, IntArray
+from jagsbridge.model.model import Model
+from jagsbridge.model.selection import part_of
+from jagsbridge.posterior.labelling import Labeller, public_name
+from jagsbridge.posterior.record import Record
+from jagsbridge.report.nodes import label_text
+
+
+def unkept_draws(record: Record, model: Model) -> xr.Dataset:
+    """Each array has one axis of cells, whose labels are their subscripts. It may have no variables."""
+    if (graph := model.graph) is None:
+        return xr.Dataset()
+    continuous = graph.marks(block for block in graph.parameters if not block.distribution.discrete)
+    variables, coordinates = {}, {}
+    for name, found in record.hidden.items():
+        is_judged = continuous[name]
+        if name in record.requests:
+            kept = part_of(model, name, record.requests[name], graph.shapes[name])
+            is_judged[kept.cells[kept.wanted.ravel()]] = False
+        if not (chosen := is_judged[found.cells]).any():
+            continue
+        draws = found.draws if chosen.all() else found.draws[..., chosen]
+        if graph.shapes[name]:
+            axis = f"cell of {name}"
+            variables[public_name(name)] = xr.Variable((*SAMPLE_DIMS, axis), draws)
+            coordinates[axis] = np.array(_subscripts(model, name, found.cells[chosen]), dtype=object)
+        else:
+            variables[public_name(name)] = xr.Variable(SAMPLE_DIMS, draws[..., 0])
+    return xr.Dataset(variables, coordinates)
+
+
+def node_name(model: Model, name: str, cell: int) -> str:
+    """As in the summary."""
+    return f"{name}[{_subscripts(model, name, np.array([cell]))[0]}]" if model.shapes[name] else name
+
+
+def _subscripts(model: Model, name: str, cells: IntArray) -> list[str]:
+    labeller, shape, axes = Labeller(model), model.shapes[name], []
+    for axis, positions in enumerate(np.unravel_index(cells, shape)):
+        _, labels = labeller.coordinate(name, axis, np.arange(shape[axis]))
+        texts = [label_text(label) for label in labels.tolist()]
+        axes.append([texts[position] for position in positions.tolist()])
+    return [",".join(parts) for parts in zip(*axes, strict=True)]
