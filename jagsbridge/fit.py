@@ -19,12 +19,14 @@ from jagsbridge.model.binding import rebind
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, program_of, read_model
 from jagsbridge.model.starts import find_starts
-from jagsbridge.posterior import likelihood, penalties, prediction
-from jagsbridge.posterior.labelling import data_tree
+from jagsbridge.posterior import dummies, likelihood, penalties, prediction
+from jagsbridge.posterior.labelling import data_tree, public_name
 from jagsbridge.posterior.priors import with_priors
 from jagsbridge.posterior.record import Record
 from jagsbridge.posterior.sample import Sample, sample_of
+from jagsbridge.posterior.tricks import Trick, tricks_in
 from jagsbridge.report import criteria, tables
+from jagsbridge.report.cautions import cautions_for
 from jagsbridge.report.printout import Printout, printout
 from jagsbridge.report.summary import Summary
 from jagsbridge.report.verdict import Judge, judge_of
@@ -61,6 +63,14 @@ class Fit:
     def _judge(self) -> Judge:
         return judge_of(self._record, self._model, self._summary)
 
+    @cached_property
+    def _tricks(self) -> list[Trick]:
+        return tricks_in(self._model)
+
+    @cached_property
+    def _cautions(self) -> list[str]:
+        return cautions_for(self._record, self._model, self._tricks)
+
     def _sample(self, feature: str) -> Sample:
         return sample_of(self._record, self._model.followed(feature))
 
@@ -94,8 +104,11 @@ class Fit:
         return pd.DataFrame(nodes.draws().reshape(len(nodes), -1).T, index, nodes.names, copy=False)
 
     def _printout(self) -> Printout:
-        dic = str(self.dic()) if DEVIANCE in self._record.posterior else ""
-        return printout(self._record, self._judge, dic, [])
+        try:
+            dic = str(self.dic()) if DEVIANCE in self._record.posterior else ""
+        except ModelError as refusal:
+            dic = str(refusal)
+        return printout(self._record, self._judge, dic, self._cautions)
 
     def __repr__(self) -> str:
         return tables.as_text(**vars(self._printout()))
@@ -111,7 +124,7 @@ class Fit:
     def _deviance(self) -> FloatArray | None:
         if DEVIANCE not in self._record.posterior:
             return None
-        if likelihood.is_censored(self._model):
+        if self._tricks or likelihood.is_censored(self._model):
             return likelihood.deviance(self._model, self._sample("The deviance"))
         return self._record.posterior.variables[DEVIANCE].values
 
@@ -123,14 +136,17 @@ class Fit:
             )
         if self._deviance is None:
             raise ModelError("This fit has no deviance. That takes an observed node, and dic=True.")
+        likelihood.check_uncertain([self._deviance])
         mean = float(self._deviance.mean())
         if penalty == "variance":
             size = criteria.variance_penalty(self._deviance)
         elif penalty == "plugin":
             size = mean - penalties.deviance_at_means(self._model, self._sample("The plug-in penalty"))
         else:
-            size = penalties.plummer_penalty(self._sample("Plummer's penalty"), self._rng(None))
-        return criteria.Dic(mean + size, size, mean, penalty, likelihood.is_censored(self._model))
+            size = penalties.plummer_penalty(self._model, self._sample("Plummer's penalty"), self._rng(None))
+        determined = likelihood.determined(self._model.graph) if self._model.graph else []
+        remarks = criteria.remarks_on_deviance(self._tricks, determined)
+        return criteria.Dic(mean + size, size, mean, penalty, likelihood.is_censored(self._model), remarks)
 
     def log_likelihood(self) -> xr.Dataset:
         """Each observation's log-likelihood at each draw, also put in `idata`."""
@@ -143,6 +159,12 @@ class Fit:
     def loo(self) -> Any:
         """ArviZ's PSIS-LOO, over the observations of all observed nodes."""
         pointwise, graph = self.log_likelihood(), self._model.followed("LOO")
+        likelihood.check_uncertain(found.values for found in pointwise.values())
+        if total := next((trick for trick in self._tricks if trick.is_total), None):
+            raise ModelError(
+                f"{self._model.at(total.block)}: this {total.title} has one term for all its data, so LOO "
+                "cannot leave one observation out. Give each observation a dummy of its own."
+            )
         pinned = likelihood.pinned_states(self._sample("LOO")) if likelihood.discrete_parents(graph) else []
         return criteria.loo(pointwise, pinned)
 
@@ -159,13 +181,16 @@ class Fit:
     ) -> xr.Dataset:
         """Posterior predictive draws, for the fitted cases or new ones. `var_names` may name any node."""
         draws, rng = self._sample("Prediction"), self._rng(seed)
+        var_names = dummies.without_dummies(self._model, self._tricks, var_names)
         if new_data is None:
             return prediction.replicates(self._model, draws, var_names, rng)
         return prediction.new_cases(self._model, draws, new_data, var_names, rng)
 
     def prior_predictive(self, n_draws: int = 1000, *, seed: int | None = None) -> xr.Dataset:
         """Every node drawn from the model with no response observed."""
-        return prediction.prior_draws(self._model, whole_number("n_draws", n_draws, 1), self._rng(seed))
+        dummies.check_prior_can_be_drawn(self._model, self._tricks)
+        draws = prediction.prior_draws(self._model, whole_number("n_draws", n_draws, 1), self._rng(seed))
+        return draws.drop_vars({public_name(trick.block.name) for trick in self._tricks})
 
     def plot(self, var_names: Names = None) -> Figure:
         """Each node's intervals, one colour per chain."""
@@ -185,7 +210,10 @@ class Fit:
         from jagsbridge.report.ppc import plot_ppc
 
         few = self._sample("A predictive check").thinned_to(200)
-        replicates = prediction.replicates(self._model, few, None, self._rng(None))
+        # This refuses a dummy that was asked for by name.
+        dummies.without_dummies(self._model, self._tricks, var_names)
+        responses = dummies.without_dummies(self._model, self._tricks, None)
+        replicates = prediction.replicates(self._model, few, responses, self._rng(None))
         observed = prediction.modelled_data(self._model)
         return plot_ppc(prediction.censored_alike(few.graph, replicates), observed, var_names)
 
@@ -258,6 +286,8 @@ def finished(outcome: Outcome, model: Model, judge: bool = True) -> Fit:
         warn(f"This fit is cut short: {fit._record.cut_short} Use update() to go on.")
     elif judge and (message := fit._judge.warning()):
         warn(message, ConvergenceWarning)
+    for caution in fit._cautions:
+        warn(caution)
     return fit
 
 

@@ -181,3 +181,19 @@ def test_a_node_that_overflows_keeps_its_percentiles_and_raises_no_alarm():
     fit = jb.jags(None, "z", model_code="model { a ~ dnorm(1, 1); z <- exp(1000 * a) }", seed=1)
     assert list(fit.summary().loc["z", ["2.5%", "75%"]]) == [0, np.inf]
     assert "have converged" in repr(fit)
+
+
+@pytest.mark.parametrize("observation", ["y[i] ~ dround(u[i], 0)", "y[i] ~ dbern(step(u[i]))"])
+def test_observations_that_follow_from_latent_states_have_no_criteria(observation):
+    code = f"model {{ for (i in 1:N) {{ {observation}; u[i] ~ dnorm(m, 1) }}; m ~ dnorm(0, 1) }}"
+    fit = jb.jags({"y": [0, 1, 1, 0]}, "m", model_code=code, inits={"u": [-0.2, 1, 1, -0.2]}, seed=1)
+    assert "DIC =" not in repr(fit) and "DIC and LOO say nothing" in repr(fit)
+    for feature in (fit.dic, fit.loo):
+        with pytest.raises(jb.ModelError, match="follow with certainty"):
+            feature()
+
+
+def test_dic_names_the_observations_that_it_cannot_measure():
+    code = "model { y ~ dround(u, 0); u ~ dnorm(m, 1); w ~ dnorm(m, 1); m ~ dnorm(0, 1) }"
+    fit = jb.jags({"y": 1, "w": 0}, "m", model_code=code, seed=1)
+    assert "does not measure the fit to `y`" in str(fit.dic())

@@ -15,19 +15,25 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.multivariate import interval_ends
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.posterior.sample import Sample
+from jagsbridge.posterior.tricks import tricks_in
+
+# A log-likelihood this near to 0 is that of a certainty.
+_CERTAIN = 1e-9
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
     """Observations of one kind. A censored one pairs its `dinterval` with the node whose value it bounds."""
 
     block: Block
     censored: Block | None = None
+    # Takes a zeros or ones trick's constant out.
+    shift: FloatArray | float = 0.0
 
     def log_likelihood(self, graph: Graph, values: Values) -> FloatArray:
         scope = graph.scope(self.block, values)
         if self.censored is None:
-            return scope.log_density()
+            return scope.log_density() + self.shift
         distribution = self.censored.distribution
         low, high = interval_ends(scope.outcome(), scope.parameters()[0][1])
         low = np.floor(low) + 1 if distribution.discrete else low
@@ -40,12 +46,30 @@ class Term:
             return inside - distribution.log_mass(arguments, lower, upper)
 
 
+def _plain_terms(model: Model, graph: Graph) -> dict[Block, Term]:
+    """For each observed block, but for a trick that states a prior."""
+    terms = {block: Term(block) for block in graph.observed}
+    for trick in tricks_in(model):
+        if trick.is_prior:
+            del terms[trick.block]
+        elif trick.log_constant is None:
+            form = "dpois(C - loglik[i])" if trick.is_zeros else "dbern(L[i] / C)"
+            raise ModelError(
+                f"{model.at(trick.block)}: the constant of this {trick.title} cannot be told from the "
+                f"likelihood, so DIC and LOO cannot be worked out. "
+                f"Write it as `{form}`, with C a whole number."
+            )
+        else:
+            terms[trick.block] = Term(trick.block, shift=trick.log_constant)
+    return terms
+
+
 def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Block]]]:
     """For each variable, its terms, each with the block whose cells it is reported at."""
     terms: dict[str, list[tuple[Term, Block]]] = {}
-    for block in graph.observed:
+    for block, plain in _plain_terms(model, graph).items():
         if block.stochastic.distribution != "dinterval":
-            terms.setdefault(block.name, []).append((Term(block), block))
+            terms.setdefault(block.name, []).append((plain, block))
             continue
         value = block.stochastic.arguments[0]
         # Where the value itself is observed, its interval adds nothing.
@@ -104,7 +128,8 @@ def _reduced_cells(shape: tuple[int, ...], kept: list[int], home: Block) -> IntA
 def observations(model: Model) -> FloatArray:
     """The observed values, in the order of the pointwise log-likelihood."""
     graph = model.followed("Comparing fits")
-    marks = graph.marks(graph.observed)
+    priors = {trick.block for trick in tricks_in(model) if trick.is_prior}
+    marks = graph.marks(block for block in graph.observed if block not in priors)
     return np.concatenate(
         [[], *(graph.known[name][0][marks[name]] for name in sorted(set(model.responses) & marks.keys()))]
     )
@@ -120,13 +145,31 @@ def is_censored(model: Model) -> bool:
         return False
 
 
+def check_uncertain(log_likelihoods: Iterable[FloatArray]) -> None:
+    """Refuse the criteria of observations that have probability 1 in every draw."""
+    for values in log_likelihoods:
+        # The first draw settles the matter for nearly every model.
+        if any((np.abs(part) > _CERTAIN).any() for part in (values[0, 0], values)) or np.isnan(values).all():
+            return
+    raise ModelError(
+        "DIC and LOO say nothing about this model: its observations follow with certainty from latent "
+        "states, so the deviance is 0 in every draw. To compare models, sum those states out."
+    )
+
+
+def determined(graph: Graph) -> list[str]:
+    """The observed variables, such as those of `dsum`, that are functions of latent nodes."""
+    blocks = (block for block in graph.observed if block.distribution.degenerate)
+    return sorted({block.name for block in blocks if block.family != "dinterval"})
+
+
 def deviance(model: Model, sample: Sample) -> FloatArray:
-    """As (chain, draw), with censored observations counted."""
+    """As (chain, draw), with censored observations counted and tricks' constants taken out."""
     graph = sample.graph
     if is_censored(model):
         terms = [term for found in _terms(model, graph).values() for term, _ in found]
     else:
-        terms = [Term(block) for block in graph.observed]
+        terms = list(_plain_terms(model, graph).values())
 
     def total(values: Values, n_draws: int) -> Values:
         parts = (

@@ -9,6 +9,7 @@ from jagsbridge.model.model import Model
 from jagsbridge.posterior.likelihood import deviance, discrete_parents
 from jagsbridge.posterior.record import Hidden
 from jagsbridge.posterior.sample import Sample
+from jagsbridge.posterior.tricks import tricks_in
 
 
 def deviance_at_means(model: Model, sample: Sample) -> float:
@@ -26,12 +27,17 @@ def deviance_at_means(model: Model, sample: Sample) -> float:
     return deviance(model, Sample(graph, 1, range(1), variables)).item()
 
 
-def plummer_penalty(sample: Sample, rng: Generator) -> float:
+def plummer_penalty(model: Model, sample: Sample, rng: Generator) -> float:
     """The mean Kullback-Leibler divergence between two chains' likelihoods (Plummer 2002), simulated."""
     graph = sample.graph
     if sample.n_chains < 2:
         raise ValueError(
             'Plummer\'s penalty compares chains, so it needs two or more. Use penalty="variance".'
+        )
+    if trick := next(iter(tricks_in(model)), None):
+        raise ModelError(
+            f"{model.at(trick.block)}: Plummer's penalty needs replicates of the data, which a {trick.title} "
+            'cannot give. Use penalty="variance" or "plugin".'
         )
     wanted, total = inputs_to(graph.observed), 0.0
     for rows, values in sample.batches(wanted):

@@ -11,6 +11,7 @@ import xarray as xr
 
 from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
 from jagsbridge.errors import listing, warn
+from jagsbridge.posterior.tricks import Trick
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
 from jagsbridge.report.nodes import select
 
@@ -30,12 +31,32 @@ class Dic:
     rule: str
     # Whether the deviance was worked out anew, since JAGS's own leaves censored observations out.
     censored: bool = False
+    # Sentences on what else the deviance holds or leaves out.
+    remarks: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return (
+        sentences = [
             f"DIC = {self.value:.1f}: mean deviance {self.mean_deviance:.1f} + penalty {self.penalty:.1f} "
             f"({PENALTIES[self.rule]})."
-        ) + " It counts the censored observations, which JAGS's `deviance` leaves out." * self.censored
+        ]
+        if self.censored:
+            sentences.append("It counts the censored observations, which JAGS's `deviance` leaves out.")
+        return " ".join([*sentences, *self.remarks])
+
+
+def remarks_on_deviance(tricks: Sequence[Trick], determined: Sequence[str]) -> tuple[str, ...]:
+    remarks = []
+    for trick in tricks:
+        part = "prior" if trick.is_prior else "constant"
+        remarks.append(
+            f"Unlike JAGS's `deviance`, it leaves out the {part} in the {trick.title} "
+            f"on `{trick.block.name}`."
+        )
+    remarks += [
+        f"It does not measure the fit to `{name}`, which follows with certainty from latent nodes."
+        for name in determined
+    ]
+    return tuple(dict.fromkeys(remarks))
 
 
 def variance_penalty(deviance: FloatArray) -> float:

@@ -1,0 +1,41 @@
+"""What may be predicted in a model with a zeros or ones trick, whose dummy is not data."""
+
+from collections.abc import Sequence
+
+from jagsbridge.errors import ModelError
+from jagsbridge.model.graph import inputs_to
+from jagsbridge.model.model import Model
+from jagsbridge.posterior.tricks import Trick
+
+type Names = str | Sequence[str] | None
+
+
+def without_dummies(model: Model, tricks: list[Trick], var_names: Names) -> Names:
+    """The names to predict: by default the real responses. To ask for a dummy is an error."""
+    if not tricks:
+        return var_names
+    dummies = {trick.block.name: trick for trick in tricks}
+    if var_names is None:
+        indicators = {
+            block.name
+            for block in model.followed("Prediction").observed
+            if block.family == "dinterval" and inputs_to([block]) & set(model.responses)
+        }
+        names = [name for name in model.responses if name not in dummies.keys() | indicators] or list(dummies)
+    else:
+        names = [var_names] if isinstance(var_names, str) else list(var_names)
+    if trick := next((dummies[name] for name in names if name in dummies), None):
+        raise ModelError(
+            f"{model.at(trick.block)}: `{trick.block.name}` is the dummy of a {trick.title}, which gives a "
+            "density but no way to draw from it. Name other nodes in the `var_names` of predict, or write "
+            "the data with a distribution of their own."
+        )
+    return names
+
+
+def check_prior_can_be_drawn(model: Model, tricks: list[Trick]) -> None:
+    if trick := next((trick for trick in tricks if trick.is_prior), None):
+        raise ModelError(
+            f"{model.at(trick.block)}: this {trick.title} is part of the prior, and gives no way to draw "
+            "from it. To sample the prior, run jags with the response missing."
+        )

@@ -1,0 +1,263 @@
+"""The zeros and ones tricks, which put any density L in a model through a dummy observation.
+
+`0 ~ dpois(C - log L)` has the likelihood L exp(-C), and `1 ~ dbern(L / C)` has L / C. A real response can
+be all 0s or all 1s too, so a trick is told by what its mean is made of: a density, or a large constant.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.bugs.tree import Call, Expression, Name, Number, ancestors_of, names_in
+from jagsbridge.model.evaluate import Block, logistic_argument
+from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.model import Model
+from jagsbridge.model.vocabulary import DISTRIBUTIONS
+
+# A real count with this mean is 0 once in 500 million, and a real trial this unlikely seldom succeeds.
+_LARGE_CONSTANT = 20
+_SUMS = frozenset({"+", "-", "neg"})
+_PRODUCTS = frozenset({"*", "/"})
+_ARITHMETIC = _SUMS | _PRODUCTS | {"sum", "prod", "inprod", "ifelse"}
+_POWERS = frozenset({"^", "pow"})
+_ONLY_IN_DENSITIES = frozenset({"loggam", "logfact", "logdet"})
+
+
+@dataclass(frozen=True, eq=False)
+class Trick:
+    block: Block
+    # What to add to each instance's log density to get log L; None if the constant cannot be told from L.
+    log_constant: FloatArray | None
+    # It reads no array of data, and the model has other observations: L is a prior.
+    is_prior: bool
+    # One dummy stands for a whole array of data.
+    is_total: bool
+
+    @property
+    def is_zeros(self) -> bool:
+        return self.block.family == "dpois"
+
+    @property
+    def title(self) -> str:
+        return "zeros trick" if self.is_zeros else "ones trick"
+
+    def slack(self, graph: Graph, values: Values) -> FloatArray:
+        """For each draw, how far the largest log L is below the most that the constant allows."""
+        mean = graph.scope(self.block, values).value(self.block.stochastic.arguments[0])
+        with np.errstate(all="ignore"):
+            return np.asarray(mean.min(axis=1) if self.is_zeros else -np.log(mean.max(axis=1)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """An expression, in the relation where it stands."""
+
+    graph: Graph
+    block: Block
+    expression: Expression
+
+    @property
+    def function(self) -> str:
+        return self.expression.function if isinstance(self.expression, Call) else ""
+
+    @property
+    def operands(self) -> list["_Part"]:
+        arguments = self.expression.arguments if isinstance(self.expression, Call) else ()
+        return [_Part(self.graph, self.block, argument) for argument in arguments]
+
+    @property
+    def definitions(self) -> list["_Part"]:
+        """The formulas that a name stands for."""
+        if not isinstance(self.expression, Name):
+            return []
+        blocks = self.graph.definitions.get(self.expression.text, ())
+        return [_Part(self.graph, block, block.expression) for block in blocks]
+
+    @property
+    def is_known(self) -> bool:
+        return not np.isnan(self.graph.scope(self.block).value(self.expression)).any()
+
+    @property
+    def number(self) -> float:
+        """Its value, if the data fix it and it is the same in every pass; otherwise NaN."""
+        value = self.graph.scope(self.block).value(self.expression)
+        return float(value.flat[0]) if (value == value.flat[0]).all() else np.nan
+
+    def reach(self, enters: Callable[["_Part"], bool]) -> Iterator["_Part"]:
+        """This part and those below it, through formulas and the calls that `enters` allows."""
+        pending, followed = [self], set()
+        while pending:
+            yield (part := pending.pop())
+            if isinstance(part.expression, Name) and part.expression.text not in followed:
+                followed.add(part.expression.text)
+                pending += part.definitions
+            elif part.function and enters(part):
+                pending += part.operands
+
+
+def tricks_in(model: Model) -> list[Trick]:
+    if (graph := model.graph) is None:
+        return []
+    dummies = [name for name in model.responses if _is_dummy(graph, name)]
+    arrays = {name for name, found in model.data.items() if found.values.size > 1} - set(dummies)
+    blocks = [block for block in graph.observed if block.name in dummies]
+    reads_data = [
+        bool(arrays & ancestors_of(inputs_to([block]), model.program.model, through_random=False))
+        for block in blocks
+    ]
+    has_observations = any(reads_data) or len(dummies) < len(model.responses)
+    return [
+        Trick(
+            block,
+            _log_constant(_mean_of(graph, block)),
+            is_prior=has_observations and not reads,
+            is_total=reads and graph.known[block.name].size == 1,
+        )
+        for block, reads in zip(blocks, reads_data, strict=True)
+    ]
+
+
+def _mean_of(graph: Graph, block: Block) -> _Part:
+    return _Part(graph, block, block.stochastic.arguments[0])
+
+
+def _is_dummy(graph: Graph, name: str) -> bool:
+    blocks = [block for block in graph.observed if block.name == name]
+    means = [_mean_of(graph, block) for block in blocks]
+    if all(block.family == "dpois" and not graph.scope(block).outcome().any() for block in blocks):
+        return any(_has_large_term(mean) or _is_log_density(mean) for mean in means)
+    if all(_always_succeeds(graph, block) for block in blocks):
+        return any(_has_large_divisor(mean) or _is_density(mean) for mean in means)
+    return False
+
+
+def _always_succeeds(graph: Graph, block: Block) -> bool:
+    if block.family not in ("dbern", "dbin"):
+        return False
+    scope = graph.scope(block)
+    trials = [scope.value(argument) for argument in block.stochastic.arguments[1:]]
+    return all((values == 1).all() for values in (scope.outcome(), *trials))
+
+
+def _is_linear(part: _Part) -> bool:
+    """A sum, or a known multiple."""
+    if part.function in _PRODUCTS:
+        return sum(not operand.is_known for operand in part.operands) == 1
+    return part.function in _ARITHMETIC
+
+
+def _has_large_term(mean: _Part) -> bool:
+    sums = (part for part in mean.reach(_is_linear) if part.function in _SUMS)
+    return any(abs(term.number) >= _LARGE_CONSTANT for part in sums for term in part.operands)
+
+
+def _has_large_divisor(mean: _Part) -> bool:
+    parts = mean.reach(lambda part: part.function in _PRODUCTS | {"ifelse"})
+    return any(_divisor(part) >= _LARGE_CONSTANT for part in parts)
+
+
+def _divisor(part: _Part) -> float:
+    """The known number that a quotient or a product divides by, or 1."""
+    if part.function == "/":
+        return float(np.nan_to_num(part.operands[1].number, nan=1))
+    if part.function == "*":
+        return 1 / min((factor.number for factor in part.operands if factor.number > 0), default=1)
+    return 1
+
+
+def _is_log_density(whole: _Part) -> bool:
+    for part in whole.reach(lambda part: part.function in _ARITHMETIC):
+        if part.function in _ONLY_IN_DENSITIES or part.function.startswith("logdensity."):
+            return True
+        if part.function == "log" and not part.is_known and not _is_link(part.operands[0].expression):
+            return True
+    return False
+
+
+def _is_link(argument: Expression) -> bool:
+    """The softplus log(1 + x) and the hazard -log(1 - p) are the means of real counts."""
+    match argument:
+        case Call("+", (Number(1), _) | (_, Number(1))) | Call("-", (Number(1), _)):
+            return True
+    return False
+
+
+def _is_density(whole: _Part) -> bool:
+    def enters(part: _Part) -> bool:
+        return part.function in _ARITHMETIC | _POWERS and not logistic_argument(part.expression)
+
+    for part in whole.reach(enters):
+        if part.function in DISTRIBUTIONS:
+            return True
+        if part.function == "exp" and _is_log_density(part.operands[0]):
+            return True
+        if part.function in _PRODUCTS and _is_normalised_kernel(part):
+            return True
+    return False
+
+
+def _is_normalised_kernel(product: _Part) -> bool:
+    """As in `rate * exp(-rate * y)`: a node of the exponent also stands outside it, as a factor."""
+    factors = list(product.reach(lambda part: part.function in _PRODUCTS | _POWERS | {"sqrt"}))
+    unknown = [factor for factor in factors if isinstance(factor.expression, Name) and not factor.is_known]
+    outside = {factor.expression.text for factor in unknown if isinstance(factor.expression, Name)}
+    exponents = (factor for factor in factors if factor.function == "exp")
+    inside = names_in(*(part.expression for factor in exponents for part in factor.reach(lambda _: True)))
+    return bool(outside & inside)
+
+
+def _log_constant(mean: _Part) -> FloatArray | None:
+    is_zeros = mean.block.family == "dpois"
+    found = _added_constant(mean, 1, frozenset()) if is_zeros else _log_divisor(mean, frozenset())
+    is_buried = not found.any() and (_has_large_term(mean) if is_zeros else _has_large_divisor(mean))
+    return None if is_buried or np.isnan(found).any() else found
+
+
+def _signed_terms(part: _Part, sign: int) -> Iterator[tuple[_Part, int]]:
+    if part.function not in _SUMS or part.is_known:
+        yield part, sign
+        return
+    signs = {"neg": [-sign], "-": [sign, -sign]}.get(part.function, [sign] * len(part.operands))
+    for operand, own in zip(part.operands, signs, strict=True):
+        yield from _signed_terms(operand, own)
+
+
+def _added_constant(part: _Part, sign: int, followed: frozenset[str]) -> FloatArray:
+    """The outermost whole number that `sign * part` adds. A density's own, like log(2 pi), are not whole."""
+    terms = list(_signed_terms(part, sign))
+    numbers = [own * term.number for term, own in terms]
+    if whole := [number for number in numbers if number > 0 and number.is_integer()]:
+        return np.full((1, 1), max(whole))
+    total = np.zeros((1, 1))
+    for term, own in terms:
+        total = total + _by_definition(term, followed, partial(_added_constant, sign=own))
+    return total
+
+
+def _log_divisor(part: _Part, followed: frozenset[str]) -> FloatArray:
+    """The log of the outermost whole number that divides the part. A factor of 0.5 is a density's own."""
+    divisor = _divisor(part)
+    is_whole = bool(np.isclose(divisor, np.rint(divisor), rtol=1e-12))
+    if is_whole and divisor > (1 if part.function == "/" else 2):
+        return np.full((1, 1), np.log(divisor))
+    if part.function == "exp":
+        return _added_constant(part.operands[0], -1, followed)
+    return _by_definition(part, followed, _log_divisor)
+
+
+def _by_definition(part: _Part, followed: frozenset[str], find: Callable[..., FloatArray]) -> FloatArray:
+    """What `find` gives for the formula behind each cell that a name reads; 0 if there is none."""
+    graph, name = part.graph, part.expression
+    if not isinstance(name, Name) or name.text in followed or not part.definitions:
+        return np.zeros((1, 1))
+    found = np.zeros_like(graph.known[name.text])
+    for formula in part.definitions:
+        found[0, formula.block.target] = find(formula, followed=followed | {name.text}).reshape(-1, 1)
+    read = graph.scope(part.block, graph.known | {name.text: found}).value(name)
+    if np.isnan(read).any() and not found.any():
+        # The subscript is random, but no cell has a constant.
+        return np.zeros((1, 1))
+    return read if read.ndim == 2 else np.full((1, 1), np.nan if read.any() else 0)

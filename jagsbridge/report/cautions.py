@@ -1,0 +1,49 @@
+"""What a user should know of a posterior even if its chains have converged."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jagsbridge.errors import log_setback
+from jagsbridge.model.model import Model
+from jagsbridge.posterior.record import Record
+from jagsbridge.posterior.sample import sample_of
+from jagsbridge.posterior.tricks import Trick
+from jagsbridge.report.conflict import prior_conflicts
+from jagsbridge.report.fixed_priors import FixedPriors
+from jagsbridge.report.walls import pressed_bounds, pressed_ceilings, pressed_constants
+
+# Fewer draws cannot show a share of 5%, and more would add little but time.
+_FEWEST_DRAWS, _MOST_DRAWS = 100, 1500
+
+
+def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]:
+    """One sentence for each finding."""
+    graph, every = model.graph, record.hidden_every
+    if graph is None or not graph.parameters or record.cut_short:
+        return []
+    if every > 1:
+        # Some draws are enough here, so there is no call for `sample_of` to warn.
+        record = replace(
+            record, posterior=record.posterior.isel(draw=slice(None, None, every)), hidden_every=1
+        )
+    sample = sample_of(record, graph)
+    if len(sample) < _FEWEST_DRAWS:
+        return []
+    fixed = FixedPriors(model, sample.thinned_to(_MOST_DRAWS))
+    searches = (
+        pressed_constants(model, sample, tricks),
+        pressed_ceilings(model, sample),
+        pressed_bounds(fixed),
+        prior_conflicts(fixed),
+    )
+    found: list[str] = []
+    for search in searches:
+        try:
+            # The searches go to values where the model may be undefined.
+            with np.errstate(all="ignore"):
+                found += search
+        except (NotImplementedError, ArithmeticError, ValueError) as error:
+            # The draws must reach the user all the same.
+            log_setback(f"A check of the posterior could not be made: {error!r}")
+    return found

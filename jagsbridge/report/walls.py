@@ -1,0 +1,171 @@
+"""Posteriors that press against a wall: a prior's bound, an augmentation's ceiling or a trick's constant."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from jagsbridge.arrays import BoolArray, FloatArray, Values
+from jagsbridge.model.evaluate import Block
+from jagsbridge.model.graph import inputs_to
+from jagsbridge.model.model import Model
+from jagsbridge.posterior.sample import Sample
+from jagsbridge.posterior.tricks import Trick
+from jagsbridge.report.fixed_priors import FixedPriors, Prior
+from jagsbridge.report.unkept import node_name
+
+# Draws press on a wall when this share of them lie in the tenth of their range that is nearest to it.
+# A normal distribution does so when the wall is within 1.5 sds, and cuts off 7% of it.
+_PRESSING_SHARE, _NEAREST_PART = 0.05, 0.1
+# A posterior whose distribution function stays this close to its prior's has learnt nothing from the data.
+_UNINFORMED = 0.08
+# A larger array, such as animals' positions in a plot, is expected to have some cells at the edges.
+_MOST_CELLS_JUDGED_SINGLY = 20
+# In ranges of the posterior. The likelihood is higher this far past a wall if it peaks 2 sds or more beyond.
+_WELL_BEYOND = 4
+# A variance that shrinks this many times over the posterior's range is as good as zero at its end.
+_VANISHING = 10
+# The order of an array shows augmentation if chance would give it less than once in this many times.
+_NO_COINCIDENCE = 1000
+# The share of added rows that must be left out of the population in some draw.
+_MOSTLY = 0.9
+# How many draws a trick is evaluated at, and from how many of them its wall is approached.
+_DRAWS_OF_A_TRICK, _PROBES = 300, 20
+_ROUNDING = 1e-9
+
+
+def _range_from(distances: FloatArray) -> FloatArray:
+    """How far from the wall the bulk of the draws reaches."""
+    return np.asarray(np.sort(distances, axis=0)[int(0.95 * len(distances))])
+
+
+def _presses(distances: FloatArray) -> BoolArray:
+    """Along the first axis, given each draw's distance from the wall."""
+    return np.asarray((distances <= _NEAREST_PART * _range_from(distances)).mean(axis=0) > _PRESSING_SHARE)
+
+
+def pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
+    for prior in fixed.priors:
+        relation, is_uniform = prior.block.stochastic, prior.block.family in ("dunif", "dcat")
+        for side, bounds, written in ((1, prior.high, relation.upper), (-1, prior.low, relation.lower)):
+            if not (is_uniform or written):
+                continue
+            draws = fixed.draws(prior.block.name, prior.cells)
+            pressed = np.flatnonzero(_presses(side * (bounds - draws)) & np.isfinite(bounds[0]))
+            if len(prior.cells) > _MOST_CELLS_JUDGED_SINGLY:
+                pressed = pressed[:1] if 2 * len(pressed) > len(prior.cells) else pressed[:0]
+            cut = (at for at in pressed.tolist() if _cuts_off(fixed, prior.only(at), draws[:, at], side))
+            if (at := next(cut, None)) is not None:
+                name = node_name(fixed.model, prior.block.name, prior.cells[at])
+                yield (
+                    f"{fixed.model.at(prior.block)}: the posterior of {name} presses against its prior's "
+                    f"{'upper' if side > 0 else 'lower'} bound of {bounds[0, at]:,g}, so unless values "
+                    "beyond it are impossible, move the bound."
+                )
+
+
+def _cuts_off(fixed: FixedPriors, prior: Prior, draws: FloatArray, side: int) -> bool:
+    """Whether the bound is the user's choice, and the data would go past it."""
+    bound, cell = (prior.high if side > 0 else prior.low).item(), (prior.block.name, int(prior.cells[0]))
+    distances = side * (bound - draws)
+    nearest, reach = int(distances.argmin()), _range_from(distances).item()
+    steps = reach * np.array([-1, 0, _NEAREST_PART, _WELL_BEYOND])
+    if prior.block.distribution.discrete:
+        steps = np.fmax(np.ceil(steps), [-np.inf, 0, 1, 1])
+    point = fixed.moved(nearest, {cell: bound + side * steps})
+    inside, _, just_beyond, well_beyond = fixed.log_support(point)
+    # Such bounds are mostly those of a scale, a probability or a correlation, and are meant.
+    is_conventional = abs(bound) <= _NEAREST_PART * reach or (abs(bound) == 1 and _is_within_one(prior))
+    if just_beyond == -np.inf or (is_conventional and well_beyond <= inside + _ROUNDING * abs(inside)):
+        return False
+    return not _variance_vanishes(fixed, point) and not _is_uninformed(prior, draws)
+
+
+def _is_within_one(prior: Prior) -> bool:
+    return prior.low.item() >= -1 and prior.high.item() <= 1
+
+
+def _variance_vanishes(fixed: FixedPriors, point: Values) -> bool:
+    """Whether some precision is far greater in the point's second draw than in its first."""
+    values = fixed.graph.complete(point, inputs_to(fixed.dependants))
+    for block in fixed.dependants:
+        for parameter, argument in zip(
+            block.distribution.parameters, block.stochastic.arguments, strict=False
+        ):
+            if parameter.name == "precision":
+                precision = fixed.graph.scope(block, values).value(argument)
+                if len(precision) > 1 and (precision[1] > _VANISHING * precision[0]).any():
+                    return True
+    return False
+
+
+def _is_uninformed(prior: Prior, draws: FloatArray) -> bool:
+    places = np.quantile(draws, np.linspace(0.1, 0.9, 9), method="nearest")[:, None]
+    arguments = [np.broadcast_to(argument, places.shape) for argument in prior.arguments]
+    below, whole = (prior.distribution.log_mass(arguments, prior.low, end) for end in (places, prior.high))
+    return bool(np.abs(np.exp(below - whole)[:, 0] - (draws <= places).mean(axis=1)).max() < _UNINFORMED)
+
+
+def pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
+    """Augmentation adds rows of individuals that were never seen, each of which may or may not exist.
+
+    Only their place at the end tells it from an occupancy model, where every site may well be occupied.
+    """
+    for block in sample.graph.parameters:
+        if block.family != "dbern" or len(sample.graph.shapes[block.name]) != 1:
+            continue
+        found, size = sample.variables[block.name], sample.graph.shapes[block.name][0]
+        is_doubted = np.zeros(size, dtype=bool)
+        is_doubted[found.cells] = found.draws.min(axis=(0, 1)) == 0
+        n_seen = int(is_doubted.argmax())
+        if is_doubted[n_seen:].mean() < _MOSTLY or not _is_unlikely_order(size, n_seen):
+            continue
+        if block.target.max() < size - 1 or not _shares_one_chance(sample, block):
+            continue
+        if _presses((found.draws == 0).sum(axis=2, dtype=float).ravel()):
+            yield (
+                f"{model.at(block)}: the sum of {block.name} presses against its ceiling of {size:,}, so if "
+                f"the last {size - n_seen:,} rows were added to augment the data, add more."
+            )
+
+
+def _is_unlikely_order(size: int, n_first: int) -> bool:
+    log_orders = math.lgamma(size + 1) - math.lgamma(n_first + 1) - math.lgamma(size - n_first + 1)
+    return log_orders > math.log(_NO_COINCIDENCE)
+
+
+def _shares_one_chance(sample: Sample, block: Block) -> bool:
+    values = sample.graph.complete(sample.values(slice(0, 1)), inputs_to([block]))
+    return not np.ptp(sample.graph.scope(block, values).value(block.stochastic.arguments[0]))
+
+
+def pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Iterator[str]:
+    for trick in tricks:
+        if _constant_cuts_off(sample.thinned_to(_DRAWS_OF_A_TRICK), trick):
+            limit = (
+                "the Poisson mean cannot fall below 0" if trick.is_zeros else "no probability can exceed 1"
+            )
+            remedy = "add a larger constant" if trick.is_zeros else "divide by a larger constant"
+            yield (
+                f"{model.at(trick.block)}: the {trick.title} cuts the posterior off, since {limit}, "
+                f"so do not trust these summaries: {remedy}."
+            )
+
+
+def _constant_cuts_off(sample: Sample, trick: Trick) -> bool:
+    graph, wanted = sample.graph, inputs_to([trick.block])
+    slack = np.empty(len(sample))
+    for rows, values in sample.batches(wanted):
+        slack[rows] = trick.slack(graph, values)
+    if not _presses(slack):
+        return False
+    # A probability may near 1 with no means to pass it. So go on from the nearest draws, away from others.
+    order = np.argsort(slack)
+    near, others = sample.values(order[:_PROBES]), sample.values(order[-_PROBES:])
+    discrete = {block.name for block in graph.latent if block.distribution.discrete}
+    beyond = {
+        name: draws if name in discrete else draws + (draws - others[name]) / 2
+        for name, draws in near.items()
+    }
+    has_crossed = trick.slack(graph, graph.complete(beyond, wanted)) < -_ROUNDING
+    return bool((has_crossed & np.isfinite(graph.log_densities(beyond)[1])).any())
