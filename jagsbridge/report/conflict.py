@@ -5,14 +5,17 @@ and leave the parameter at its prior. So the likelihood is asked, first at the p
 is higher there, for its maximum.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import expit
 
-from jagsbridge.arrays import FloatArray
-from jagsbridge.report.fixed_priors import Cell, FixedPriors, Prior
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray
+from jagsbridge.model.evaluate import Block
+from jagsbridge.posterior.effects import scales_of
+from jagsbridge.report.fixed_priors import FixedPriors, Prior
 from jagsbridge.report.unkept import node_name
 
 # A normal prior's log density falls by this much in 4 standard deviations, and in 10.
@@ -24,9 +27,16 @@ _ELSEWHERE = 3
 # In posterior sds. With a prior's edge further off than the last, the data have settled the parameter.
 _STEPS = np.linspace(0, 8, 33)
 # These bound the cost. A variable's cells are taken in the order of their priors' surprise.
-_MOST_CELLS_PER_PRIOR, _MOST_SEARCHES, _MOST_FREE_CELLS, _MOST_ITERATIONS = 4, 4, 24, 60
-# In posterior sds, for finite differences.
-_NUDGE = 1e-5
+_MOST_CELLS_PER_PRIOR, _MOST_SEARCHES, _MOST_PARTNERS, _MOST_ITERATIONS = 4, 4, 24, 60
+# A weaker correlation may be the sample's noise, which a long move would magnify.
+_LEAST_CORRELATION = 0.3
+# Up to some billions of steps. The shortest that comes within _LEAST_RISE of the best is taken.
+_LEAPS = np.array([0, *(side * 3.0**power for power in range(21) for side in (-1, 1))])
+_LEAST_RISE = 0.25
+# After a leap, the search's unit of length is this fraction of the distance come.
+_STRIDES_TO_THE_TOP = 10
+# In those units: the finite difference, and the slope at which the search ends.
+_NUDGE, _LEVEL = 1e-5, 1e-2
 # The normal distribution's mean and one sd to either side.
 _QUANTILES = (0.16, 0.5, 0.84)
 
@@ -40,8 +50,12 @@ class _Axis:
     spread: FloatArray
 
     @property
-    def cell(self) -> Cell:
-        return self.prior.block.name, int(self.prior.cells[0])
+    def name(self) -> str:
+        return self.prior.block.name
+
+    @property
+    def varies(self) -> BoolArray:
+        return np.asarray((self.spread > 0) & np.isfinite(self.spread))
 
     def only(self, at: int) -> "_Axis":
         return _Axis(self.prior.only(at), self.centre[at : at + 1], self.spread[at : at + 1])
@@ -87,81 +101,147 @@ def _axis_of(fixed: FixedPriors, prior: Prior) -> _Axis:
     return _Axis(prior, centre, (above - below) / 2)
 
 
+@dataclass(frozen=True, eq=False)
+class _Suspect:
+    """One parameter, and the likelihood as it moves from a draw at its median.
+
+    The other nodes start from a real draw, since their medians would understate their spread.
+    """
+
+    fixed: FixedPriors
+    axis: _Axis
+
+    @cached_property
+    def _draws(self) -> FloatArray:
+        return self.fixed.draws(self.axis.name, self.axis.prior.cells)[:, 0]
+
+    @cached_property
+    def _followers(self) -> list[tuple[str, IntArray, FloatArray]]:
+        """The nodes that make up for it, as group effects do for an intercept, with their rates."""
+        if np.isfinite([self.axis.prior.low, self.axis.prior.high]).any():
+            return []
+        own, followers = self._draws - self._draws.mean(), []
+        for block in filter(_is_unbounded, self.fixed.graph.parameters):
+            cells = block.target.ravel()
+            draws = self.fixed.draws(block.name, cells)
+            rates = own @ draws / (own @ own)
+            follows = np.abs(rates) * own.std() > _LEAST_CORRELATION * draws.std(axis=0)
+            if follows.any():
+                followers.append((block.name, cells[follows], rates[follows]))
+        return followers
+
+    def log_likelihood(self, steps: FloatArray, partners: Sequence[_Axis] = ()) -> FloatArray:
+        """For each row of steps: the suspect's own, and then each partner's."""
+        axis, middle = self.axis, int(np.argsort(self._draws)[len(self._draws) // 2])
+        names = {axis.name, *(partner.name for partner in partners), *(name for name, *_ in self._followers)}
+        point, own = self.fixed.copies(middle, len(steps), names), axis.value(steps[:, 0])
+        for partner, column in zip(partners, steps.T[1:], strict=True):
+            point[partner.name][:, partner.prior.cells] = partner.value(column)
+        for name, cells, rates in self._followers:
+            point[name][:, cells] += rates * (own - self._draws[middle])
+        point[axis.name][:, axis.prior.cells] = own
+        return self.fixed.log_support(point)
+
+
+def _is_unbounded(block: Block) -> bool:
+    is_located = block.distribution.locations == (0,) or block.family.startswith("dmnorm")
+    return is_located and not block.stochastic.bounds_letter
+
+
 def prior_conflicts(fixed: FixedPriors) -> Iterator[str]:
+    model = fixed.model
     axes = [_axis_of(fixed, prior) for prior in fixed.priors if not prior.block.distribution.discrete]
-    suspects = [suspect for axis in axes if (suspect := _suspect_among(fixed, axis))]
-    suspects.sort(key=lambda suspect: -suspect.surprise(np.zeros(1)).item())
+    # The `dnorm(0, 1)` of an effect that an unknown sd scales is no choice of prior.
+    chosen = (axis for axis in axes if not scales_of(model, fixed.graph, axis.name))
+    suspects = [suspect for axis in chosen if (suspect := _suspect_among(fixed, axis))]
+    suspects.sort(key=lambda suspect: -suspect.axis.surprise(np.zeros(1)).item())
     for suspect in suspects[:_MOST_SEARCHES]:
-        steps, gain = _best_for_data(fixed, suspect, _partners(suspect, axes))
-        if _is_conflict(suspect, steps, gain):
-            model, block = fixed.model, suspect.prior.block
-            median, alone = suspect.value(np.array([0, steps]))[:, 0]
+        axis, peak = suspect.axis, _peak_for_data(suspect, _partners(suspect.axis, axes))
+        if _is_conflict(axis, peak):
+            name = node_name(model, axis.name, axis.prior.cells[0])
+            value = float(f"{axis.value(np.array([peak.steps])).item():.3g}")
+            alone = "take it ever further out" if peak.is_endless else f"put it near {value:,g}"
             yield (
-                f"{model.at(block)}: the prior of {node_name(model, *suspect.cell)} is far from the data, "
-                f"which alone would put it near {_rounded(alone)} (the posterior median is "
-                f"{_rounded(median)}), so if that prior was meant to be vague, widen it or rescale the data."
+                f"{model.at(axis.prior.block)}: the prior of {name} is far from the data, which alone would "
+                f"{alone}, so if that prior was meant to be vague, widen it or rescale the data."
             )
 
 
-def _rounded(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,g}"
-
-
-def _suspect_among(fixed: FixedPriors, axis: _Axis) -> _Axis | None:
+def _suspect_among(fixed: FixedPriors, axis: _Axis) -> _Suspect | None:
     """A cell that lies beyond its prior's edge, or whose likelihood is higher at that edge."""
     is_out = np.stack([axis.surprise(side * _STEPS) > _FAR for side in (-1, 1)])
-    near = np.flatnonzero(is_out.any(axis=(0, 1)) & (axis.spread > 0) & np.isfinite(axis.spread))
+    near = np.flatnonzero(is_out.any(axis=(0, 1)) & axis.varies)
     order = np.argsort(-axis.surprise(np.zeros(1))[0, near])
     for at in near[order][:_MOST_CELLS_PER_PRIOR].tolist():
-        one = axis.only(at)
+        suspect = _Suspect(fixed, axis.only(at))
         if is_out[0, 0, at]:
-            return one
+            return suspect
         sides = zip((-1, 1), is_out[..., at], strict=True)
         edges = [side * _STEPS[out.argmax()] for side, out in sides if out.any()]
-        point = fixed.moved(_middle_draw(fixed, one), {one.cell: one.value(np.array([0, *edges]))[:, 0]})
-        here, *there = fixed.log_support(point)
+        here, *there = suspect.log_likelihood(np.array([0, *edges])[:, None])
         if max(there) > here:
-            return one
+            return suspect
     return None
 
 
-def _middle_draw(fixed: FixedPriors, axis: _Axis) -> int:
-    """Other nodes are held at a real draw, since their medians would understate their spread."""
-    draws = fixed.draws(axis.prior.block.name, axis.prior.cells)[:, 0]
-    return int(np.argsort(draws)[len(draws) // 2])
-
-
 def _partners(suspect: _Axis, axes: list[_Axis]) -> list[_Axis]:
-    """The other parameters that may move with the suspect, scalars first."""
+    """The other parameters that the search moves: singly while they are few, and then an array as one."""
     partners: list[_Axis] = []
     for axis in sorted(axes, key=lambda axis: len(axis.centre)):
-        if len(partners) + len(axis.centre) <= _MOST_FREE_CELLS:
-            partners += map(axis.only, np.flatnonzero((axis.spread > 0) & np.isfinite(axis.spread)).tolist())
-    return [partner for partner in partners if partner.cell != suspect.cell]
+        if len(partners) + len(axis.centre) <= _MOST_PARTNERS:
+            is_other = (axis.name != suspect.name) | (axis.prior.cells != suspect.prior.cells[0])
+            partners += map(axis.only, np.flatnonzero(axis.varies & is_other).tolist())
+        elif axis.prior.block is suspect.prior.block and axis.varies.all():
+            partners.append(axis)
+    return partners
 
 
-def _best_for_data(fixed: FixedPriors, suspect: _Axis, partners: list[_Axis]) -> tuple[float, float]:
-    """The steps to the suspect's maximum likelihood, and the profile log-likelihood's rise on the way."""
+@dataclass(frozen=True)
+class _Peak:
+    """A parameter's maximum likelihood, as seen from its posterior median."""
+
+    steps: float
+    # Of the profile log-likelihood.
+    rise: float
+    # The likelihood is as high twice as far out, as when a covariate separates a binary response.
+    is_endless: bool
+
+
+def _peak_for_data(suspect: _Suspect, partners: list[_Axis]) -> _Peak:
+    log_likelihood, directions = partial(suspect.log_likelihood, partners=partners), np.eye(1 + len(partners))
+    start, held = _climb(log_likelihood, np.zeros(len(directions)), directions[1:])
+    best, free = _climb(log_likelihood, start, directions)
+    further = log_likelihood(2 * best[None]).item()
+    is_endless = abs(best[0]) > _ELSEWHERE and further > free - _LEAST_RISE
+    return _Peak(float(best[0]), free - held, is_endless)
+
+
+def _climb(
+    height: Callable[[FloatArray], FloatArray], start: FloatArray, directions: FloatArray
+) -> tuple[FloatArray, float]:
+    """The highest point that the directions lead to, and its height."""
     from scipy.optimize import minimize
 
-    axes, draw = [suspect, *partners], _middle_draw(fixed, suspect)
+    if not len(directions):
+        return start, height(start[None]).item()
+    # The top may be millions of steps away, over ground too flat for a gradient. So leap first.
+    for direction in directions:
+        heights = height(start + _LEAPS[:, None] * direction)
+        start = start + _LEAPS[(heights >= heights.max() - _LEAST_RISE).argmax()] * direction
+    strides = directions * np.fmax(1, np.abs(start) / _STRIDES_TO_THE_TOP)
 
-    def loss(steps: FloatArray, is_held: bool) -> tuple[float, FloatArray]:
-        points = steps + _NUDGE * np.eye(len(steps) + 1, len(steps), -1)
-        if is_held:
-            points[:, 0] = 0
-        changes = {axis.cell: axis.value(column)[:, 0] for axis, column in zip(axes, points.T, strict=True)}
-        losses = -fixed.log_support(fixed.moved(draw, changes))
+    def loss(moves: FloatArray) -> tuple[float, FloatArray]:
+        nudged = moves + _NUDGE * np.eye(len(moves) + 1, len(moves), -1)
+        losses = -height(start + nudged @ strides)
         return losses[0], np.nan_to_num((losses[1:] - losses[0]) / _NUDGE, posinf=0, neginf=0)
 
-    search = {"jac": True, "method": "BFGS", "options": {"maxiter": _MOST_ITERATIONS, "gtol": 1e-2}}
-    held = minimize(loss, np.zeros(len(axes)), (True,), **search)
-    free = minimize(loss, held.x, (False,), **search)
-    return float(free.x[0]), float(held.fun - free.fun)
+    options = {"maxiter": _MOST_ITERATIONS, "gtol": _LEVEL}
+    found = minimize(loss, np.zeros(len(directions)), jac=True, method="BFGS", options=options)
+    return start + found.x @ strides, -float(found.fun)
 
 
-def _is_conflict(suspect: _Axis, steps: float, gain: float) -> bool:
-    """For a normal prior and likelihood, `here + gain` is half the square of their difference's z-score."""
-    below, here, above, there = suspect.surprise(np.array([-1, 0, 1, steps]))[:, 0]
-    matters = abs(above - below) / 2 > _LEAST_PULL or abs(steps) > _ELSEWHERE or here > _VERY_FAR
-    return bool(there > _FAR and here + gain > _FAR and matters)
+def _is_conflict(suspect: _Axis, peak: _Peak) -> bool:
+    """For a normal prior and likelihood, `here + rise` is half the square of their difference's z-score."""
+    below, here, above, there = suspect.surprise(np.array([-1, 0, 1, peak.steps]))[:, 0]
+    matters = abs(above - below) / 2 > _LEAST_PULL or abs(peak.steps) > _ELSEWHERE or here > _VERY_FAR
+    return bool(there > _FAR and here + peak.rise > _FAR and matters)

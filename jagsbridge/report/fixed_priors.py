@@ -1,6 +1,6 @@
 """The parameters whose priors the user wrote in numbers, and what the rest of the model says of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +14,6 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.vocabulary import DISTRIBUTIONS
 from jagsbridge.posterior.sample import Sample
 
-type Cell = tuple[str, int]
 # A `dcat` with this many equal weights is BUGS's way to write a uniform prior for a count.
 _FEWEST_FOR_A_COUNT = 10
 
@@ -73,15 +72,10 @@ class FixedPriors:
         found = self.sample.variables[name]
         return found.draws[..., np.searchsorted(found.cells, cells)].reshape(-1, len(cells))
 
-    def moved(self, draw: int, changes: Mapping[Cell, FloatArray]) -> Values:
-        """Copies of one draw, in which some cells take other values."""
-        count = max(map(len, changes.values()))
+    def copies(self, draw: int, count: int, names: Collection[str]) -> Values:
+        """One draw, with `count` copies of the named variables, which the caller may change."""
         values = self.sample.values(np.array([draw]))
-        for name in {name for name, _ in changes}:
-            values[name] = np.repeat(values[name], count, axis=0)
-        for (name, cell), column in changes.items():
-            values[name][:, cell] = column
-        return values
+        return values | {name: np.repeat(values[name], count, axis=0) for name in names}
 
     def log_support(self, point: Values) -> FloatArray:
         """The log density of all but the fixed priors, for each draw; -inf where it is undefined."""

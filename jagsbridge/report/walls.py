@@ -66,13 +66,14 @@ def pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
 
 def _cuts_off(fixed: FixedPriors, prior: Prior, draws: FloatArray, side: int) -> bool:
     """Whether the bound is the user's choice, and the data would go past it."""
-    bound, cell = (prior.high if side > 0 else prior.low).item(), (prior.block.name, int(prior.cells[0]))
+    bound, name = (prior.high if side > 0 else prior.low).item(), prior.block.name
     distances = side * (bound - draws)
     nearest, reach = int(distances.argmin()), _range_from(distances).item()
     steps = reach * np.array([-1, 0, _NEAREST_PART, _WELL_BEYOND])
     if prior.block.distribution.discrete:
         steps = np.fmax(np.ceil(steps), [-np.inf, 0, 1, 1])
-    point = fixed.moved(nearest, {cell: bound + side * steps})
+    point = fixed.copies(nearest, len(steps), [name])
+    point[name][:, prior.cells[0]] = bound + side * steps
     inside, _, just_beyond, well_beyond = fixed.log_support(point)
     # Such bounds are mostly those of a scale, a probability or a correlation, and are meant.
     is_conventional = abs(bound) <= _NEAREST_PART * reach or (abs(bound) == 1 and _is_within_one(prior))

@@ -1,6 +1,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jagsbridge as jb
@@ -133,3 +134,39 @@ def test_every_way_to_a_fit_gives_the_caution(tmp_path):
         jb.jags_many([data, {"y": NOISE[:30]}], "s", model_code=code, seed=1, n_jobs=1)
     fit.save(tmp_path / "fit.nc")
     assert words in " ".join(repr(jb.load(tmp_path / "fit.nc")).split())
+
+
+@pytest.mark.parametrize(
+    ("mean", "priors", "node"),
+    [
+        (
+            "m + u[j]",
+            "for (j in 1:J) { u[j] ~ dnorm(0, t) }; m ~ dnorm(0, 1e-4); t ~ dgamma(0.001, 0.001)",
+            "m",
+        ),
+        ("u[j]", "for (j in 1:J) { u[j] ~ dnorm(m, t) }; m ~ dnorm(0, 1e-4); t ~ dgamma(0.001, 0.001)", "m"),
+        ("u[j]", "for (j in 1:J) { u[j] ~ dnorm(0, 1e-4) }", "u["),
+    ],
+)
+def test_a_far_prior_is_found_when_other_nodes_make_up_for_it(mean, priors, node):
+    y = 3000 + 200 * NOISE[:30, None] + 300 * NOISE[100:340].reshape(30, 8)
+    code = f"for (j in 1:J) {{ for (i in 1:N) {{ y[j, i] ~ dnorm({mean}, tau) }} }}; {priors}; {GAMMA}"
+    [message] = cautions({"y": y}, code)
+    assert f"the prior of {node}" in message
+
+
+@pytest.mark.parametrize(("unit", "origin", "intercept"), [(1e6, 0, "1.18e+07"), (1, 2000, "2,4")])
+def test_the_intercept_of_a_short_table_is_far_in_other_units(example, unit, origin, intercept):
+    table, params, model = example("regression")
+    table = pd.concat([table, table], ignore_index=True)
+    table = table.assign(growth=unit * table["growth"], tannin=origin + table["tannin"])
+    with pytest.warns(jb.JagsBridgeWarning) as caught:
+        jb.jags(table, params, model, seed=1)
+    expected = f"prior of a is far from the data, which alone would put it near {intercept}"
+    assert any(expected in str(warning.message) for warning in caught)
+
+
+def test_separated_data_are_not_said_to_have_a_value_of_their_own():
+    code = "for (i in 1:N) { y[i] ~ dbern(ilogit(b * x[i])) }; b ~ dnorm(0, 1)"
+    [message] = cautions({"y": NOISE[:100] > 0, "x": NOISE[:100]}, code)
+    assert "take it ever further out" in message
