@@ -221,7 +221,9 @@ class Fit:
         """The posterior beside a statsmodels fit: `reference`, or one derived from the model."""
         from jagsbridge.counterpart import compare_classically
 
-        return compare_classically(self._model, self._record, self._summary, self._deviance, reference, terms)
+        is_refused = any(trick.log_constant is None and not trick.is_prior for trick in self._tricks)
+        deviance = None if is_refused else self._deviance
+        return compare_classically(self._model, self._record, self._summary, deviance, reference, terms)
 
     def sensitivity(
         self,

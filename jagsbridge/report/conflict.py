@@ -6,8 +6,9 @@ is higher there, for its maximum.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 from scipy.special import expit
@@ -28,6 +29,8 @@ _ELSEWHERE = 3
 _STEPS = np.linspace(0, 8, 33)
 # These bound the cost. A variable's cells are taken in the order of their priors' surprise.
 _MOST_CELLS_PER_PRIOR, _MOST_SEARCHES, _MOST_PARTNERS, _MOST_ITERATIONS = 4, 4, 24, 60
+# One draw may fit a few observations exactly by chance, so a conflict must show from this many.
+_WITNESSES = 3
 # A weaker correlation may be the sample's noise, which a long move would magnify.
 _LEAST_CORRELATION = 0.3
 # Up to some billions of steps. The shortest that comes within _LEAST_RISE of the best is taken.
@@ -110,6 +113,8 @@ class _Suspect:
 
     fixed: FixedPriors
     axis: _Axis
+    # Which draw, counted upwards from the median.
+    rank: int = 0
 
     @cached_property
     def _draws(self) -> FloatArray:
@@ -118,7 +123,7 @@ class _Suspect:
     @cached_property
     def _followers(self) -> list[tuple[str, IntArray, FloatArray]]:
         """The nodes that make up for it, as group effects do for an intercept, with their rates."""
-        if np.isfinite([self.axis.prior.low, self.axis.prior.high]).any():
+        if np.isfinite(self.axis.prior.low) or np.isfinite(self.axis.prior.high):
             return []
         own, followers = self._draws - self._draws.mean(), []
         for block in filter(_is_unbounded, self.fixed.graph.parameters):
@@ -132,7 +137,7 @@ class _Suspect:
 
     def log_likelihood(self, steps: FloatArray, partners: Sequence[_Axis] = ()) -> FloatArray:
         """For each row of steps: the suspect's own, and then each partner's."""
-        axis, middle = self.axis, int(np.argsort(self._draws)[len(self._draws) // 2])
+        axis, middle = self.axis, int(np.argsort(self._draws)[len(self._draws) // 2 + self.rank])
         names = {axis.name, *(partner.name for partner in partners), *(name for name, *_ in self._followers)}
         point, own = self.fixed.copies(middle, len(steps), names), axis.value(steps[:, 0])
         for partner, column in zip(partners, steps.T[1:], strict=True):
@@ -156,8 +161,10 @@ def prior_conflicts(fixed: FixedPriors) -> Iterator[str]:
     suspects = [suspect for axis in chosen if (suspect := _suspect_among(fixed, axis))]
     suspects.sort(key=lambda suspect: -suspect.axis.surprise(np.zeros(1)).item())
     for suspect in suspects[:_MOST_SEARCHES]:
-        axis, peak = suspect.axis, _peak_for_data(suspect, _partners(suspect.axis, axes))
-        if _is_conflict(axis, peak):
+        axis, partners = suspect.axis, _partners(fixed, suspect.axis, axes)
+        peak = _peak_for_data(suspect, partners)
+        repeats = (_peak_for_data(replace(suspect, rank=rank), partners) for rank in range(1, _WITNESSES))
+        if all(_is_conflict(axis, found) for found in chain([peak], repeats)):
             name = node_name(model, axis.name, axis.prior.cells[0])
             value = float(f"{axis.value(np.array([peak.steps])).item():.3g}")
             alone = "take it ever further out" if peak.is_endless else f"put it near {value:,g}"
@@ -184,13 +191,17 @@ def _suspect_among(fixed: FixedPriors, axis: _Axis) -> _Suspect | None:
     return None
 
 
-def _partners(suspect: _Axis, axes: list[_Axis]) -> list[_Axis]:
+def _partners(fixed: FixedPriors, suspect: _Axis, axes: list[_Axis]) -> list[_Axis]:
     """The other parameters that the search moves: singly while they are few, and then an array as one."""
+    cell = suspect.prior.cells[0]
+    children = (block for block in fixed.dependants if fixed.graph.parents([block])[suspect.name][cell])
+    # More could fit the suspect's children exactly, and so send any precision to infinity.
+    room = min(_MOST_PARTNERS, sum(block.target.size for block in children) // 2)
     partners: list[_Axis] = []
     for axis in sorted(axes, key=lambda axis: len(axis.centre)):
-        if len(partners) + len(axis.centre) <= _MOST_PARTNERS:
-            is_other = (axis.name != suspect.name) | (axis.prior.cells != suspect.prior.cells[0])
-            partners += map(axis.only, np.flatnonzero(axis.varies & is_other).tolist())
+        others = np.flatnonzero(axis.varies & ((axis.name != suspect.name) | (axis.prior.cells != cell)))
+        if len(partners) + len(others) <= room:
+            partners += map(axis.only, others.tolist())
         elif axis.prior.block is suspect.prior.block and axis.varies.all():
             partners.append(axis)
     return partners

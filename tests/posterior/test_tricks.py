@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -113,6 +114,7 @@ def test_a_constant_that_cannot_be_taken_out_refuses_the_criteria():
         with pytest.raises(jb.ModelError, match="cannot be told from the likelihood"):
             feature()
     assert "DIC =" not in repr(fit)
+    assert fit.frequentist(jb.lm("y ~ 1", pd.DataFrame({"y": Y})), {"mu": "Intercept"}).mean_deviance is None
 
 
 def test_one_dummy_for_all_the_data_refuses_loo():

@@ -170,3 +170,11 @@ def test_separated_data_are_not_said_to_have_a_value_of_their_own():
     code = "for (i in 1:N) { y[i] ~ dbern(ilogit(b * x[i])) }; b ~ dnorm(0, 1)"
     [message] = cautions({"y": NOISE[:100] > 0, "x": NOISE[:100]}, code)
     assert "take it ever further out" in message
+
+
+def test_more_coefficients_than_rows_do_not_make_the_prior_of_a_precision_far():
+    code = """for (i in 1:N) { y[i] ~ dnorm(inprod(X[i, ], b), tau) }
+    for (k in 1:K) { b[k] ~ dnorm(0, 2) }; tau ~ dgamma(3, 3)"""
+    for start in range(0, 120, 20):
+        data = {"y": NOISE[start : start + 3] / 3, "X": NOISE[start + 3 : start + 15].reshape(3, 4)}
+        assert cautions(data, code) == []
