@@ -101,8 +101,9 @@ def autojags(
     progress: bool | None = None,
     **keywords: Any,
 ) -> Fit:
-    """Like `jags`, but go on until every node has that R-hat and bulk and tail ESS, or until `max_iter`.
+    """Like `jags`, but go on until that R-hat and bulk and tail ESS are met, or until `max_iter`.
 
+    The targets hold for every kept node and every continuous parameter.
     Other keywords are those of `jags`, and describe the first stretch.
     """
     source = read_source(model_file, model_code)

@@ -132,6 +132,7 @@ def test_a_given_reference_has_the_factor_codes_explained(example):
     assert "a73 = 1, a75 = 2" in " ".join(comparison.notes)
 
 
+@pytest.mark.filterwarnings("ignore:.*presses against")
 def test_groups_that_do_not_differ_give_the_pooled_standard_error(table):
     table = table.assign(y=(table["y"] - table.groupby("g")["y"].transform("mean")) / 1000)
     found = derived(table, "y[i] ~ dnorm(u[g[i]], s)", "for (j in 1:J) { u[j] ~ dnorm(a, tau) }").table

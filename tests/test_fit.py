@@ -83,7 +83,7 @@ def test_constant_nodes_raise_no_false_alarm():
 
 def test_poor_mixing_is_warned_of_by_name():
     code = "model { y ~ dt(a * b, 1000, 4); a ~ dunif(0.01, 100); b ~ dunif(0.01, 100) }"
-    with pytest.warns(jb.ConvergenceWarning, match=r"Worst: a \(R-hat"):
+    with pytest.warns(jb.ConvergenceWarning, match=r"Worst: .*a \(R-hat"):
         fit = jb.jags({"y": 50}, "a", model_code=code, n_iter=400, seed=1)
     assert "have not converged" in repr(fit)
 

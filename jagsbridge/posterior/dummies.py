@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from jagsbridge.errors import ModelError
-from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
+from jagsbridge.posterior.prediction import outcomes_of
 from jagsbridge.posterior.tricks import Trick
 
 type Names = str | Sequence[str] | None
@@ -16,12 +16,7 @@ def without_dummies(model: Model, tricks: list[Trick], var_names: Names) -> Name
         return var_names
     dummies = {trick.block.name: trick for trick in tricks}
     if var_names is None:
-        indicators = {
-            block.name
-            for block in model.followed("Prediction").observed
-            if block.family == "dinterval" and inputs_to([block]) & set(model.responses)
-        }
-        names = [name for name in model.responses if name not in dummies.keys() | indicators] or list(dummies)
+        names = [name for name in outcomes_of(model) if name not in dummies] or list(dummies)
     else:
         names = [var_names] if isinstance(var_names, str) else list(var_names)
     if trick := next((dummies[name] for name in names if name in dummies), None):

@@ -21,7 +21,7 @@ from jagsbridge.posterior.new_data import NewData
 from jagsbridge.posterior.sample import Sample
 
 
-def _outcomes_of(model: Model) -> list[str]:
+def outcomes_of(model: Model) -> list[str]:
     """The responses, with a censored value in place of the indicator that bounds it."""
     graph = model.followed("Prediction")
     indicators = [block for block in graph.observed if block.stochastic.distribution == "dinterval"]
@@ -49,7 +49,7 @@ def replicates(
 ) -> xr.Dataset:
     """Each response drawn anew, given its parents' draws; any other node as it is at each draw."""
     graph = sample.graph
-    names = _chosen_names(graph, var_names, _outcomes_of(model))
+    names = _chosen_names(graph, var_names, outcomes_of(model))
     redrawn = [
         block for block in graph.blocks if block.is_random and block.name in set(names) & set(model.responses)
     ]
@@ -66,7 +66,7 @@ def replicates(
 def new_cases(
     model: Model, sample: Sample, new_data: object, var_names: str | Sequence[str] | None, rng: Generator
 ) -> xr.Dataset:
-    names = _chosen_names(sample.graph, var_names, _outcomes_of(model))
+    names = _chosen_names(sample.graph, var_names, outcomes_of(model))
     data = NewData(model, gather(new_data, "new_data"), names)
     new = data.bound(rng)
     return _simulated(new, carried(sample, data, new, rng), names, rng)

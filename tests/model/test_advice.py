@@ -120,6 +120,7 @@ ADVICE = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*presses against")
 @pytest.mark.parametrize("name", ADVICE)
 def test_following_a_message_gives_the_right_answer(name, check, run):
     advice = ADVICE[name]

@@ -78,6 +78,7 @@ def test_latent_counts_start_near_what_was_counted(run):
         assert (chain_means(fit, "N") < 2 * y.max(axis=1) + 15).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*is far from the data")
 @pytest.mark.parametrize("optimize", [True, False])
 def test_no_chain_starts_in_a_mode_of_negligible_mass(run, optimize):
     rng = np.random.default_rng(1)

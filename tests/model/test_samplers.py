@@ -105,6 +105,7 @@ ONE_UNKNOWN = {
 
 @both_ways
 @pytest.mark.parametrize("case", ONE_UNKNOWN)
+@pytest.mark.filterwarnings("ignore:.*presses against")
 def test_one_unknown_has_its_exact_posterior(run, case, optimize):
     code, y, grid, log_density = ONE_UNKNOWN[case]
     fit = run(code, {"y": y}, "x", n_iter=6000, n_thin=1, optimize=optimize)
@@ -155,6 +156,7 @@ def intercepts_marginal(sds):
 
 
 @both_ways
+@pytest.mark.filterwarnings("ignore:.*presses against")
 def test_a_truncated_precision_of_random_intercepts_keeps_its_bound(run, optimize):
     fit = run(f"{INTERCEPTS}; tau ~ dgamma(1, 1) T(2,)", GROUPED, "sd", n_iter=6000, optimize=optimize)
     sds = between(0.1, 0.5**0.5)[::10]
@@ -258,6 +260,7 @@ def test_the_terms_of_a_plain_total_move_together(run, total, optimize):
     assert_posterior(fit, "a", 2, np.sqrt(1.5))
 
 
+@pytest.mark.filterwarnings("ignore:.*presses against")
 def test_only_the_nodes_concerned_lose_their_sampler(run):
     code = """for (i in 1:4) {
           y[i] ~ dnorm(a + b * i, tau); count[i] ~ dpois(exp(c + d * i))

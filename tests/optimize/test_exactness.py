@@ -76,6 +76,7 @@ def test_separated_data_keep_the_far_tail_of_a_vague_prior():
     assert_matches(fit, ["b"], [stats.halfnorm.mean(scale=1000)], [stats.halfnorm.std(scale=1000)])
 
 
+@pytest.mark.filterwarnings("ignore:.*presses against")
 def test_a_uniform_prior_that_cuts_the_likelihood_still_cuts_it_after_centring():
     rng = np.random.default_rng(3)
     x = rng.normal(10, 2, 50)

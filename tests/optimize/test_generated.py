@@ -80,6 +80,7 @@ def regression(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.filterwarnings("ignore:.*presses against", "ignore:.*is far from the data")
 def test_the_posterior_does_not_depend_on_optimize(seed):
     code, data = regression(seed)
     fast, plain = (

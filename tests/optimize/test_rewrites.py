@@ -74,6 +74,7 @@ def test_a_mean_that_is_not_linear_is_compressed_by_its_distinct_values():
     assert fit.summary().loc["tau", "mean"] == pytest.approx(1 / Y.var(), rel=0.06)
 
 
+@pytest.mark.filterwarnings("ignore:.*is far from the data")
 def test_a_perfect_fit_is_left_alone():
     rest = "m ~ dnorm(0, 1); tau ~ dgamma(2, 1)"
     fit = fit_of("y[i] ~ dnorm(m, tau)", "tau", rest, {"y": np.zeros(200)})

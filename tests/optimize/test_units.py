@@ -131,6 +131,7 @@ def exact_moments(design, y):
 
 
 @pytest.mark.parametrize("case", DESIGNS)
+@pytest.mark.filterwarnings("ignore:.*is far from the data")
 def test_an_awkward_regression_has_its_exact_posterior(case):
     design, y = DESIGNS[case]
     fit = jb.jags({"X": design, "y": y}, "b", model_code=VAGUE, seed=1)

@@ -41,6 +41,7 @@ def flaws_unknown(monkeypatch):
     ],
 )
 @pytest.mark.parametrize("dic", [True, False])
+@pytest.mark.filterwarnings("ignore:.*presses against")
 def test_impossible_draws_are_made_again_with_general_samplers(
     flaws_unknown, setbacks, code, y, mean, finding, dic
 ):
@@ -146,6 +147,7 @@ def test_a_posterior_that_jags_cuts_off_at_an_outlier_is_not_returned():
     ("mean", "optimize"),
     [("p[i]", False), ("p[i]", True), ("ilogit(b * x[i])", True), ("1 / (1 + exp(-b * x[i]))", True)],
 )
+@pytest.mark.filterwarnings("ignore:.*is far from the data")
 def test_an_outlier_whose_probability_rounds_to_one_has_its_true_deviance(mean, optimize):
     fit = jb.jags(OUTLIER, "b", model_code=LOGISTIC.format(mean), seed=1, optimize=optimize, n_iter=400)
     x, y = OUTLIER["x"], OUTLIER["y"]

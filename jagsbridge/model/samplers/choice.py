@@ -58,6 +58,8 @@ def script_for(
         spelling.work_out_tiny_constants(graph)
         children = Children(replace(graph, anchors={}) if graph.anchors else graph, starts)
         avoided = _avoid_flaws(children, factories, spelling, is_general)
+    if is_general:
+        avoided = [f"All that a slice or Metropolis sampler can replace: {_DISTRUSTED.reason}."]
     return Script(spelling.program(), spelling.data, tuple(factories), tuple(avoided))
 
 
