@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from jagsbridge.api import check as check
     from jagsbridge.api import jags as jags
     from jagsbridge.api import jags_many as jags_many
-    from jagsbridge.classical import glm as glm
-    from jagsbridge.classical import lm as lm
+    from jagsbridge.classical.fits import glm as glm
+    from jagsbridge.classical.fits import lm as lm
     from jagsbridge.data.files import read_data as read_data
     from jagsbridge.data.reshape import wide as wide
     from jagsbridge.examples import example_data as example_data
@@ -41,8 +41,8 @@ _HOMES = {
     "read_data": "data.files",
     "example_data": "examples",
     "example_model": "examples",
-    "lm": "classical",
-    "glm": "classical",
+    "lm": "classical.fits",
+    "glm": "classical.fits",
 }
 
 __all__ = [

@@ -36,7 +36,7 @@ from jagsbridge.settings import Settings, Stream, whole_number
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jagsbridge.report.comparison import Comparison
+    from jagsbridge.classical.comparison import Comparison
     from jagsbridge.report.sensitivity import Sensitivity
 
 type Names = str | Sequence[str] | None
@@ -219,7 +219,7 @@ class Fit:
 
     def frequentist(self, reference: Any = None, terms: Mapping[str, str] | None = None) -> Comparison:
         """The posterior beside a statsmodels fit: `reference`, or one derived from the model."""
-        from jagsbridge.counterpart import compare_classically
+        from jagsbridge.classical.counterpart import compare_classically
 
         is_refused = any(trick.log_constant is None and not trick.is_prior for trick in self._tricks)
         deviance = None if is_refused else self._deviance

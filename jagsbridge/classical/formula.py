@@ -11,8 +11,7 @@ from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.errors import DataError, listing
-from jagsbridge.r_expressions import (
+from jagsbridge.classical.r_expressions import (
     Call,
     Column,
     Constant,
@@ -23,7 +22,8 @@ from jagsbridge.r_expressions import (
     evaluate,
     parse,
 )
-from jagsbridge.r_functions import Contrasted, Logical, factor, holds_labels, numbers
+from jagsbridge.classical.r_functions import Contrasted, Logical, factor, holds_labels, numbers
+from jagsbridge.errors import DataError, listing
 
 _NO_TERMS = "(none - none)"
 

@@ -14,7 +14,8 @@ from statsmodels.regression.mixed_linear_model import MixedLM, VCSpec
 
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import inputs_of, names_in, relations_in
-from jagsbridge.classical import fit_glm
+from jagsbridge.classical.comparison import Comparison, coding_note, compare_with_reference
+from jagsbridge.classical.fits import fit_glm
 from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.evaluate import Block
@@ -26,7 +27,6 @@ from jagsbridge.posterior.effects import scales_of
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.posterior.sample import sample_of
-from jagsbridge.report.comparison import Comparison, coding_note, compare_with_reference
 from jagsbridge.report.nodes import node_names
 from jagsbridge.report.summary import Summary
 

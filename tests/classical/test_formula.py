@@ -14,7 +14,7 @@ from pytest import approx
 from statsmodels.stats.anova import anova_lm
 
 from jagsbridge import DataError, glm, lm
-from jagsbridge.r_expressions import evaluate, parse
+from jagsbridge.classical.r_expressions import evaluate, parse
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from statsmodels.regression.linear_model import OLS, WLS
 from statsmodels.tools.sm_exceptions import DomainWarning
 
 from jagsbridge.arrays import FloatArray
+from jagsbridge.classical.formula import Design, bind
+from jagsbridge.classical.statsmodels_formula import attach_formula
 from jagsbridge.errors import DataError, did_you_mean, listing, warn
-from jagsbridge.formula import Design, bind
-from jagsbridge.formula_support import attach_formula
 
 # R's likelihoods take the dispersion from the deviance, though its standard errors take Pearson's.
 

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from pytest import approx
 
 from jagsbridge import example_data, glm, lm
-from jagsbridge.report.comparison import coding_note, compare_with_reference
+from jagsbridge.classical.comparison import coding_note, compare_with_reference
 
 TANNIN = example_data("regression")
 X = sm.add_constant(TANNIN["tannin"].to_numpy())

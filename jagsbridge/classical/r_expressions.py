@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from lark import Lark, Token, Tree, UnexpectedInput
 
+from jagsbridge.classical.r_functions import CONSTANTS, FUNCTIONS, STATEFUL, logical
 from jagsbridge.errors import DataError, did_you_mean, listing
-from jagsbridge.r_functions import CONSTANTS, FUNCTIONS, STATEFUL, logical
 
 # From the loosest operator to the tightest, as in R's ?Syntax.
 _GRAMMAR = r"""

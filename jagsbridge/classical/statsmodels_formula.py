@@ -16,8 +16,8 @@ from formulaic import ModelSpec
 from statsmodels.base.data import PandasData
 from statsmodels.formula._manager import FormulaManager
 
-from jagsbridge.formula import Design, Predictors
-from jagsbridge.r_expressions import columns_in
+from jagsbridge.classical.formula import Design, Predictors
+from jagsbridge.classical.r_expressions import columns_in
 
 
 def attach_formula(result: Any, design: Design) -> None:
