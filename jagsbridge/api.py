@@ -58,7 +58,7 @@ def jags(
     resources.warm_up(settings.n_chains)
 
     from jagsbridge.fit import finished
-    from jagsbridge.sampling import prepare, sample
+    from jagsbridge.run.pipeline import prepare, sample
 
     model, requests, starts = prepare(source, data, params, inits, settings, resources.checkpoint)
     outcome = sample(model, requests, starts, settings, resources)
@@ -79,7 +79,7 @@ def check(
     settings = read_settings(len(inits) if isinstance(inits, list | tuple) else 1, seed=0, modules=modules)
     resources.warm_up(1)
 
-    from jagsbridge.sampling import prepare, try_starting
+    from jagsbridge.run.pipeline import prepare, try_starting
 
     model, _, starts = prepare(source, data, "deviance", inits, settings)
     try_starting(model, starts, settings, resources)
@@ -113,8 +113,8 @@ def autojags(
     resources.warm_up(settings.n_chains)
 
     from jagsbridge.fit import finished
-    from jagsbridge.sampling import prepare, sample
-    from jagsbridge.targets import run_until
+    from jagsbridge.run.pipeline import prepare, sample
+    from jagsbridge.run.until_converged import run_until
 
     model, requests, starts = prepare(source, data, params, inits, settings)
     outcome = run_until(targets, model, sample(model, requests, starts, settings, resources), resources)
@@ -142,7 +142,7 @@ def jags_many(
     resources = read_resources(n_jobs, executor, progress)
     settings = _read_keywords("jags_many", n_chains, keywords)
 
-    from jagsbridge.many import fit_each
+    from jagsbridge.run.many import fit_each
 
     return fit_each(datasets, source, params, inits, settings, resources)
 

@@ -21,7 +21,6 @@ from jagsbridge.model.reading import DEVIANCE, program_of, read_model
 from jagsbridge.model.starts import find_starts
 from jagsbridge.posterior import dummies, likelihood, penalties, prediction
 from jagsbridge.posterior.labelling import data_tree, public_name
-from jagsbridge.posterior.priors import with_priors
 from jagsbridge.posterior.record import Record
 from jagsbridge.posterior.sample import Sample, sample_of
 from jagsbridge.posterior.tricks import Trick, tricks_in
@@ -30,7 +29,8 @@ from jagsbridge.report.cautions import cautions_for
 from jagsbridge.report.printout import Printout, printout
 from jagsbridge.report.summary import Summary
 from jagsbridge.report.verdict import Judge, judge_of
-from jagsbridge.sampling import Outcome, extend, sample
+from jagsbridge.run.other_priors import with_priors
+from jagsbridge.run.pipeline import Outcome, extend, sample
 from jagsbridge.settings import Settings, Stream, whole_number
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import pytest
 from scipy import stats
 
 import jagsbridge as jb
-from jagsbridge import sampling
 from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.source import read_source
 from jagsbridge.engine import runner
+from jagsbridge.run import pipeline as sampling
 
 
 def contents(folder):

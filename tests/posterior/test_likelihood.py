@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import jagsbridge as jb
-from jagsbridge.posterior import keeping
+from jagsbridge.run import monitors as keeping
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 

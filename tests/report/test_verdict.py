@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jagsbridge as jb
-from jagsbridge.posterior import keeping
+from jagsbridge.run import monitors as keeping
 
 Y = np.random.default_rng(0).normal(6, 1, 40)
 PRODUCT = """model {

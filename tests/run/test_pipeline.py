@@ -9,7 +9,7 @@ from scipy import stats
 
 import jagsbridge as jb
 from jagsbridge import memory
-from jagsbridge.posterior import keeping
+from jagsbridge.run import monitors as keeping
 
 GIBBS = "model { m ~ dnorm(0, t); t ~ dgamma(2, 2); y ~ dnorm(m, 1) }"
 # Single-site updates move along the ridge a + b = 0 in steps of about 0.1. Marginally, a is N(0, 1/2).

@@ -23,7 +23,7 @@ from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.tasks import Lost, Tasks
 from jagsbridge.errors import ConvergenceWarning, JagsBridgeError, SamplingError, listing, warn
 from jagsbridge.fit import Fit, finished
-from jagsbridge.sampling import prepare, sample
+from jagsbridge.run.pipeline import prepare, sample
 from jagsbridge.settings import Settings, Stream
 
 # How many fits wait on an executor at once, unless n_jobs says otherwise.

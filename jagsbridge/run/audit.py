@@ -21,7 +21,7 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.plan import Plan
 from jagsbridge.model.samplers.choice import stuck_terms, unlisted_samplers
 from jagsbridge.model.samplers.table import BLOCK_FACTORY
-from jagsbridge.posterior.keeping import Recorded
+from jagsbridge.run.monitors import Recorded
 
 # JAGS and SciPy compute some quantiles and tail areas to no more than this.
 _RELATIVE_ERROR, _TAIL_ERROR = 1e-5, 1e-12

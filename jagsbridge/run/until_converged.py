@@ -9,7 +9,7 @@ from jagsbridge.errors import ConvergenceWarning, listing, warn
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.verdict import FEW_SUSPECTS, Judge, judge_of, least_ess, shortfalls
-from jagsbridge.sampling import Outcome, extend
+from jagsbridge.run.pipeline import Outcome, extend
 from jagsbridge.settings import Targets
 
 # Beyond this many draws per chain, or ten for each effective draw wanted, the run is thinned.

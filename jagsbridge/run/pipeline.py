@@ -18,7 +18,6 @@ from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains
 from jagsbridge.errors import JagsBridgeError, ModelError, log_setback
-from jagsbridge.failures import error_for
 from jagsbridge.memory import check_room, has_room, least_thinning, no_room
 from jagsbridge.model.inits import read_inits
 from jagsbridge.model.model import Model
@@ -29,10 +28,11 @@ from jagsbridge.model.samplers.choice import check_exactness
 from jagsbridge.model.selection import Requests, read_params
 from jagsbridge.model.starts import Starts, find_starts
 from jagsbridge.optimize import optimized
-from jagsbridge.posterior.audit import Audit
-from jagsbridge.posterior.keeping import Keeping
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.explain import explanation
+from jagsbridge.run.audit import Audit
+from jagsbridge.run.jags_errors import error_for
+from jagsbridge.run.monitors import Keeping
 from jagsbridge.settings import Settings, Stream, seed_sequence
 
 # Fewer draws than this are not worth a trial run to learn their size.

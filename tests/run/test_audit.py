@@ -10,11 +10,11 @@ import pytest
 from scipy import stats
 
 import jagsbridge as jb
-from jagsbridge import sampling
 from jagsbridge.engine import tasks
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.samplers import choice
 from jagsbridge.optimize import decorrelate
+from jagsbridge.run import pipeline as sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 
