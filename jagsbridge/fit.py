@@ -18,12 +18,10 @@ from jagsbridge.errors import ConvergenceWarning, DataError, ModelError, Samplin
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, program_of, read_model
-from jagsbridge.model.starts import find_starts
 from jagsbridge.posterior import dummies, likelihood, penalties, prediction
 from jagsbridge.posterior.labelling import data_tree, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.posterior.sample import Sample, sample_of
-from jagsbridge.posterior.tricks import Trick, tricks_in
 from jagsbridge.report import criteria, tables
 from jagsbridge.report.cautions import cautions_for
 from jagsbridge.report.printout import Printout, printout
@@ -32,6 +30,8 @@ from jagsbridge.report.verdict import Judge, judge_of
 from jagsbridge.run.other_priors import with_priors
 from jagsbridge.run.pipeline import Outcome, extend, sample
 from jagsbridge.settings import Settings, Stream, whole_number
+from jagsbridge.starts.search import find_starts
+from jagsbridge.structure.tricks import Trick, tricks_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

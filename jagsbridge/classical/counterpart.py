@@ -20,15 +20,15 @@ from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph
-from jagsbridge.model.linear import Affine, Linear, Term
 from jagsbridge.model.model import Model
-from jagsbridge.model.regression import Regression, regression_of
-from jagsbridge.posterior.effects import scales_of
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.posterior.sample import sample_of
 from jagsbridge.report.nodes import node_names
 from jagsbridge.report.summary import Summary
+from jagsbridge.structure.effects import scales_of
+from jagsbridge.structure.linear import Affine, Linear, Term
+from jagsbridge.structure.regression import Regression, regression_of
 
 # As a share of the residual variance.
 _NO_VARIANCE = 1e-8

@@ -25,8 +25,8 @@ from jagsbridge.bugs.tree import (
     relations_in,
 )
 from jagsbridge.data.variable import Variable
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.order import components
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
 # A variable and one of its axes, counted from 0.
 type Axis = tuple[str, int]

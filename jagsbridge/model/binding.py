@@ -12,6 +12,7 @@ from jagsbridge.bugs.tree import Program, random_relations, targets_in, variable
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import Axes
+from jagsbridge.model.builtins.functions import MAX_CELLS, TooLarge, first_unfollowed
 from jagsbridge.model.checks.indices import bad_index_error
 from jagsbridge.model.checks.inputs import (
     check_infinities,
@@ -27,7 +28,6 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.order import MAX_STEPS, TooDeep
 from jagsbridge.model.reads import MAX_READS, TooManyReads
 from jagsbridge.model.unroll import BadIndex, Unfollowed, unroll
-from jagsbridge.model.vocabulary import MAX_CELLS, TooLarge, first_unfollowed
 
 
 def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: Generator) -> Model:

@@ -22,11 +22,11 @@ from jagsbridge.bugs.tree import (
     relations_in,
 )
 from jagsbridge.data.variable import Variable
-from jagsbridge.model.distribution import is_nearly_whole
+from jagsbridge.model.builtins.distribution import is_nearly_whole
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import NOWHERE, Block
 from jagsbridge.model.graph import Graph, Marks, select
 from jagsbridge.model.model import Model
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
 # JAGS takes their result for a whole number only if their arguments are.
 _KEEP_WHOLE = ("+", "-", "neg", ":", "c", "sum", "max", "min")

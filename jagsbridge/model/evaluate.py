@@ -16,8 +16,8 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Deterministic, Expression, Loop, Name, Number, Relation, Stochastic
-from jagsbridge.model.distribution import Distribution, per_instance
-from jagsbridge.model.vocabulary import (
+from jagsbridge.model.builtins.distribution import Distribution, per_instance
+from jagsbridge.model.builtins.functions import (
     ALIASES,
     DISTRIBUTIONS,
     FUNCTIONS,

@@ -23,12 +23,12 @@ from jagsbridge.bugs.tree import (
     relations_in,
     walk,
 )
-from jagsbridge.model.distribution import is_nearly_whole
+from jagsbridge.model.builtins.distribution import is_nearly_whole
+from jagsbridge.model.builtins.functions import MAX_CELLS, SHAPE_FUNCTIONS, TooLarge
 from jagsbridge.model.evaluate import NOWHERE, Block, Scope
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.order import IN_CYCLE, components, stages_of
 from jagsbridge.model.reads import MAX_READS, TooManyReads, cells_at, least_cells, range_lengths
-from jagsbridge.model.vocabulary import MAX_CELLS, SHAPE_FUNCTIONS, TooLarge
 
 type Definition = tuple[Relation, tuple[Loop, ...]]
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.model.plan import Plan
 from jagsbridge.optimize.draft import Version
 from jagsbridge.optimize.settle import settle_states
 from jagsbridge.optimize.strategy import rewritten
 from jagsbridge.optimize.verify import Verifier
+from jagsbridge.plan.plan import Plan
 
 
 def optimized(plan: Plan, kept: Sequence[str], can_defer: bool, rng: Generator) -> Plan:

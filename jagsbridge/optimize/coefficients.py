@@ -8,12 +8,12 @@ import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.bugs.tree import Call
+from jagsbridge.model.builtins.functions import INVERSE_LINKS
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, inputs_to, select
-from jagsbridge.model.linear import Affine, Linear, Term
-from jagsbridge.model.regression import Regression, regression_of
-from jagsbridge.model.samplers.table import NORMALS
-from jagsbridge.model.vocabulary import INVERSE_LINKS
+from jagsbridge.plan.samplers.table import NORMALS
+from jagsbridge.structure.linear import Affine, Linear, Term
+from jagsbridge.structure.regression import Regression, regression_of
 
 # A fixed factor with more levels than this is treated as a random effect is, which keeps it sparse.
 _MOST_FIXED_LEVELS = 12

@@ -13,9 +13,9 @@ import numpy as np
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import Expression, Number, Stochastic
 from jagsbridge.model.evaluate import Block
-from jagsbridge.model.linear import Affine, Linear, Term
 from jagsbridge.optimize.draft import Draft, Version, compact
-from jagsbridge.optimize.rows import Fingerprints, group_rows
+from jagsbridge.structure.equal_rows import Fingerprints, group_rows
+from jagsbridge.structure.linear import Affine, Linear, Term
 
 _WORTHWHILE = 0.85
 # A column that shrinks to this share of its length depends on the earlier ones.

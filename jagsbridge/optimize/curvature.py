@@ -10,11 +10,11 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
+from jagsbridge.model.builtins.functions import FUNCTIONS, INVERSE_LINKS
 from jagsbridge.model.graph import Graph, inputs_to
-from jagsbridge.model.linear import Affine
-from jagsbridge.model.regression import Regression
-from jagsbridge.model.vocabulary import FUNCTIONS, INVERSE_LINKS
 from jagsbridge.optimize.coefficients import Coefficients
+from jagsbridge.structure.linear import Affine
+from jagsbridge.structure.regression import Regression
 
 _MOST_STEPS = 15
 _SETTLED = 0.05

@@ -13,10 +13,10 @@ from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, Stochastic, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Block
-from jagsbridge.model.linear import Affine, Term
 from jagsbridge.optimize.coefficients import Coefficients, Prior
 from jagsbridge.optimize.curvature import Curvature, dense, solve
 from jagsbridge.optimize.draft import Draft, Version, enlargement
+from jagsbridge.structure.linear import Affine, Term
 
 # Group effects absorb the coefficients wholly once the data outweigh their prior by this much.
 _FULL_CENTRING = 0.3

@@ -27,8 +27,8 @@ from jagsbridge.bugs.tree import (
 )
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, select
-from jagsbridge.model.linear import Affine, Term
 from jagsbridge.model.unroll import unroll
+from jagsbridge.structure.linear import Affine, Term
 
 # JAGS takes two formulas for one node if their constants lie within 3.6e-15 of each other. Constants
 # smaller than this would lose digits that way, so they are written larger, and the result is divided.

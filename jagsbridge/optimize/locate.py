@@ -10,10 +10,10 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.model.climb import Line, is_constrained, is_continuous, lines_of
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
 from jagsbridge.optimize.curvature import approximate
+from jagsbridge.starts.climb import Line, is_constrained, is_continuous, lines_of
 
 N_STEPS = 4
 # The cells of a larger variable are searched together.

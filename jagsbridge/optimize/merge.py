@@ -3,10 +3,10 @@
 import numpy as np
 
 from jagsbridge.bugs.tree import Stochastic, call
-from jagsbridge.model.linear import Linear
-from jagsbridge.model.regression import regression_of
 from jagsbridge.optimize.draft import Draft, Version
-from jagsbridge.optimize.rows import Fingerprints, group_rows
+from jagsbridge.structure.equal_rows import Fingerprints, group_rows
+from jagsbridge.structure.linear import Linear
+from jagsbridge.structure.regression import regression_of
 
 # A binomial density costs more than a Bernoulli one, so a slight saving of rows is none.
 _WORTHWHILE = 0.6

@@ -1,9 +1,9 @@
 """Write a regression row by row in the sampled nodes, so that what has cancelled is not computed."""
 
 from jagsbridge.bugs.tree import Stochastic, call
-from jagsbridge.model.linear import Linear
-from jagsbridge.model.regression import Regression, regression_of
 from jagsbridge.optimize.draft import TINY, Draft, Version, compact, finest_detail
+from jagsbridge.structure.linear import Linear
+from jagsbridge.structure.regression import Regression, regression_of
 
 
 def restate_predictors(version: Version) -> Version:

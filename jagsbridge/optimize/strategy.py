@@ -8,8 +8,6 @@ import numpy as np
 
 from jagsbridge.bugs.tree import ancestors_of
 from jagsbridge.model.graph import inputs_to
-from jagsbridge.model.samplers.choice import blocks_are_exact
-from jagsbridge.model.samplers.table import MOST_EXACT_TRIALS, NORMALS
 from jagsbridge.optimize.choices import spell_out_choices
 from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
 from jagsbridge.optimize.compress import compress_normals
@@ -22,6 +20,8 @@ from jagsbridge.optimize.merge import drop_empty_rows, merge_rows
 from jagsbridge.optimize.restate import has_tiny_weights, restate_predictors
 from jagsbridge.optimize.units import rescale, with_starts_at_scale
 from jagsbridge.optimize.verify import Verifier
+from jagsbridge.plan.samplers.choice import blocks_are_exact
+from jagsbridge.plan.samplers.table import MOST_EXACT_TRIALS, NORMALS
 
 _BLOCK_OUTCOMES = ("dnorm", "dmnorm", "dbern", "dbin", "dordered.probit")
 # Measured times for one effective draw, in units of slice sampling one coefficient over one pooled row.

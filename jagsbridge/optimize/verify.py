@@ -7,11 +7,11 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import Values
-from jagsbridge.model.equivalence import discrepancy
 from jagsbridge.model.graph import Graph
 from jagsbridge.optimize.draft import Version
 from jagsbridge.optimize.locate import Location, locate
 from jagsbridge.optimize.probes import beside_bounds, location_of, probes_around, stacked
+from jagsbridge.plan.equivalence import discrepancy
 
 
 class Verifier:

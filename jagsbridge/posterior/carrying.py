@@ -12,12 +12,12 @@ from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.effects import has_population
 from jagsbridge.posterior.given import check_shape
 from jagsbridge.posterior.matching import unseen_error
 from jagsbridge.posterior.new_data import NewData
 from jagsbridge.posterior.record import Hidden
 from jagsbridge.posterior.sample import Sample
+from jagsbridge.structure.effects import has_population
 
 
 def carried(sample: Sample, data: NewData, new: Model, rng: Generator) -> Sample:

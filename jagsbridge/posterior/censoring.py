@@ -6,8 +6,8 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.bugs.tree import Name
+from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.graph import Graph
-from jagsbridge.model.multivariate import interval_ends
 from jagsbridge.posterior.sample import flat
 
 

@@ -37,11 +37,11 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.data.variable import Variable
 from jagsbridge.model.axes import Axis
 from jagsbridge.model.binding import plain, rebind
+from jagsbridge.model.builtins.functions import SHAPE_FUNCTIONS
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import references_in
-from jagsbridge.model.vocabulary import SHAPE_FUNCTIONS
 from jagsbridge.posterior.layout import REDUCTIONS, Layout, spanned_axes
 
 

@@ -9,13 +9,13 @@ import xarray as xr
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Name
 from jagsbridge.errors import ModelError
+from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.model.multivariate import interval_ends
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.posterior.sample import Sample
-from jagsbridge.posterior.tricks import tricks_in
+from jagsbridge.structure.tricks import tricks_in
 
 # A log-likelihood this near to 0 is that of a certainty.
 _CERTAIN = 1e-9

@@ -9,7 +9,7 @@ from jagsbridge.model.model import Model
 from jagsbridge.posterior.likelihood import deviance, discrete_parents
 from jagsbridge.posterior.record import Hidden
 from jagsbridge.posterior.sample import Sample
-from jagsbridge.posterior.tricks import tricks_in
+from jagsbridge.structure.tricks import tricks_in
 
 
 def deviance_at_means(model: Model, sample: Sample) -> float:

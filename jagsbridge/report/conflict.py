@@ -15,9 +15,9 @@ from scipy.special import expit
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.model.evaluate import Block
-from jagsbridge.posterior.effects import scales_of
 from jagsbridge.report.fixed_priors import FixedPriors, Prior
 from jagsbridge.report.unkept import node_name
+from jagsbridge.structure.effects import scales_of
 
 # A normal prior's log density falls by this much in 4 standard deviations, and in 10.
 _FAR, _VERY_FAR = 8, 50

@@ -11,9 +11,9 @@ import xarray as xr
 
 from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
 from jagsbridge.errors import listing, warn
-from jagsbridge.posterior.tricks import Trick
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
 from jagsbridge.report.nodes import select
+from jagsbridge.structure.tricks import Trick
 
 _FEWEST_FOR_LOO = 50
 PENALTIES = {

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jagsbridge.engine.records import Setup
-from jagsbridge.model.plan import Plan
+from jagsbridge.plan.plan import Plan
 
 
 def explanation(plan: Plan, setup: Setup, code: str) -> str:

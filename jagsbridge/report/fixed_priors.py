@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.model.distribution import Distribution, per_instance
+from jagsbridge.model.builtins.distribution import Distribution, per_instance
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import Block, Scope
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
 from jagsbridge.posterior.sample import Sample
 
 # A `dcat` with this many equal weights is BUGS's way to write a uniform prior for a count.

@@ -10,9 +10,9 @@ from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.sample import Sample
-from jagsbridge.posterior.tricks import Trick
 from jagsbridge.report.fixed_priors import FixedPriors, Prior
 from jagsbridge.report.unkept import node_name
+from jagsbridge.structure.tricks import Trick
 
 # Draws press on a wall when this share of them lie in the tenth of their range that is nearest to it.
 # A normal distribution does so when the wall is within 1.5 sds, and cuts off 7% of it.

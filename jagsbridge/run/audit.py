@@ -14,13 +14,13 @@ from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, random_relations, walk
 from jagsbridge.engine.records import Chunk, Failure, Snapshot, State
 from jagsbridge.errors import listing
-from jagsbridge.model.equivalence import discrepancy, is_constant, rounding_error
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.model import Model
-from jagsbridge.model.plan import Plan
-from jagsbridge.model.samplers.choice import stuck_terms, unlisted_samplers
-from jagsbridge.model.samplers.table import BLOCK_FACTORY
+from jagsbridge.plan.equivalence import discrepancy, is_constant, rounding_error
+from jagsbridge.plan.plan import Plan
+from jagsbridge.plan.samplers.choice import stuck_terms, unlisted_samplers
+from jagsbridge.plan.samplers.table import BLOCK_FACTORY
 from jagsbridge.run.monitors import Recorded
 
 # JAGS and SciPy compute some quantiles and tail areas to no more than this.

@@ -8,10 +8,10 @@ from jagsbridge.bugs.printer import program_lines
 from jagsbridge.bugs.tree import Deterministic, calls_in, relations_in
 from jagsbridge.engine.records import Failure
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, SamplingError
+from jagsbridge.model.builtins.functions import ALIASES, INVERSE_LINKS
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.model import Model
-from jagsbridge.model.plan import Plan
-from jagsbridge.model.vocabulary import ALIASES, INVERSE_LINKS
+from jagsbridge.plan.plan import Plan
 
 _REMEDIES = {
     "inconsistent with": "The value is impossible given its parents. Check the data, the priors and `inits`.",

@@ -15,9 +15,9 @@ from jagsbridge.engine.run import Run
 from jagsbridge.errors import warn
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.model.plan import Plan
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.model.selection import Part, Requests, part_of
+from jagsbridge.plan.plan import Plan
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.posterior.record import Hidden
 from jagsbridge.posterior.sample import Sample, flat

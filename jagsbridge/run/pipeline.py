@@ -19,21 +19,21 @@ from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains
 from jagsbridge.errors import JagsBridgeError, ModelError, log_setback
 from jagsbridge.memory import check_room, has_room, least_thinning, no_room
-from jagsbridge.model.inits import read_inits
 from jagsbridge.model.model import Model
-from jagsbridge.model.modes import improved
-from jagsbridge.model.plan import Plan, as_written, without_leaves
 from jagsbridge.model.reading import read_model
-from jagsbridge.model.samplers.choice import check_exactness
 from jagsbridge.model.selection import Requests, read_params
-from jagsbridge.model.starts import Starts, find_starts
 from jagsbridge.optimize import optimized
+from jagsbridge.plan.plan import Plan, as_written, without_leaves
+from jagsbridge.plan.samplers.choice import check_exactness
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.explain import explanation
 from jagsbridge.run.audit import Audit
 from jagsbridge.run.jags_errors import error_for
 from jagsbridge.run.monitors import Keeping
 from jagsbridge.settings import Settings, Stream, seed_sequence
+from jagsbridge.starts.inits import read_inits
+from jagsbridge.starts.modes import improved
+from jagsbridge.starts.search import Starts, find_starts
 
 # Fewer draws than this are not worth a trial run to learn their size.
 _FEW_DRAWS = 10_000

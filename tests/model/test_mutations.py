@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import jagsbridge as jb
-from jagsbridge.model.starts import find_starts
-from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS
+from jagsbridge.starts.search import find_starts
 
 CODE = """var P[2, 2];
 data { d <- dim(X); for (i in 1:d[1]) { v[i] <- log(x[i]) } }

@@ -12,8 +12,8 @@ from scipy import stats
 import jagsbridge as jb
 from jagsbridge.engine import tasks
 from jagsbridge.model.graph import Graph
-from jagsbridge.model.samplers import choice
 from jagsbridge.optimize import decorrelate
+from jagsbridge.plan.samplers import choice
 from jagsbridge.run import pipeline as sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")

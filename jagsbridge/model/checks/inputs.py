@@ -22,8 +22,8 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, ModelError, did_you_mean, listing
 from jagsbridge.model.axes import LEVELS, Axes, describe
-from jagsbridge.model.distribution import is_nearly_whole
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
+from jagsbridge.model.builtins.distribution import is_nearly_whole
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 
 CATEGORICAL_REMEDY = (
     "If these are group IDs, make the column Categorical (`.astype('category')`) to number them 1..K."

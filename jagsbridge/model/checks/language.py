@@ -19,8 +19,8 @@ from jagsbridge.bugs.tree import (
     walk,
 )
 from jagsbridge.errors import ModelError, did_you_mean, near_matches, warn
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
 from jagsbridge.model.model import Model
-from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
 
 _CENSORING = (
     "For censoring, leave the censored values of y missing, and add `censored[i] ~ dinterval(y[i], "

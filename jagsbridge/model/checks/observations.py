@@ -24,11 +24,11 @@ from jagsbridge.bugs.tree import (
 )
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, did_you_mean, listing, near_matches, warn
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.terms import terms_of
 from jagsbridge.model.evaluate import Block, family
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
 # The value that the zeros trick and the ones trick observe, and the names that it goes by.
 _TRICK_VALUES = {"dpois": 0, "dbern": 1}

@@ -20,12 +20,12 @@ from jagsbridge.bugs.tree import (
     relations_in,
 )
 from jagsbridge.errors import DataError, ModelError, listing
+from jagsbridge.model.builtins.distribution import outside, per_instance
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.censoring import explain_contradiction
-from jagsbridge.model.distribution import outside, per_instance
 from jagsbridge.model.evaluate import Block, Scope, family
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
 _CODES_ARE_FINE = ("==", "!=", "equals", "max", "length", "dim")
 _CATEGORICAL = ("dcat", "dordered.logit", "dordered.probit")

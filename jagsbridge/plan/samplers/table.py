@@ -11,10 +11,10 @@ import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.bugs.tree import Stochastic, names_in
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import Block, Scope, family
 from jagsbridge.model.graph import Graph, Marks, select
-from jagsbridge.model.samplers.children import Children, Test
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
+from jagsbridge.plan.samplers.children import Children, Test
 
 type PriorTest = Callable[[Stochastic], bool]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.model.evaluate import Block
-from jagsbridge.model.linear import Affine, Linear
+from jagsbridge.structure.linear import Affine, Linear
 
 # The inverse links that each family may have; "" is the identity.
 _INVERSE_LINKS = {

@@ -28,9 +28,9 @@ from jagsbridge.bugs.tree import (
     variables_in,
     walk,
 )
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
 # JAGS takes numbers in the text that lie within 3.6e-15 of each other for the same number.
 _TINY = 1e-12

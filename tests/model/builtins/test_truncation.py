@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import jagsbridge as jb
-from jagsbridge.model.vocabulary import ALIASES, DISTRIBUTIONS
+from jagsbridge.model.builtins.functions import ALIASES, DISTRIBUTIONS
 
 # The parameters, and bounds: ordinary, with a small mass, and where the mass underflows.
 BOUNDED = {

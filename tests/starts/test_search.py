@@ -5,8 +5,8 @@ import pytest
 from scipy.special import expit
 
 import jagsbridge as jb
-from jagsbridge.model.inits import read_inits
-from jagsbridge.model.starts import find_starts
+from jagsbridge.starts.inits import read_inits
+from jagsbridge.starts.search import find_starts
 
 
 def occupancy(rng):

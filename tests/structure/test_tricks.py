@@ -7,7 +7,7 @@ from scipy import stats
 import jagsbridge as jb
 from jagsbridge.bugs.source import Source
 from jagsbridge.model.reading import read_model
-from jagsbridge.posterior.tricks import tricks_in
+from jagsbridge.structure.tricks import tricks_in
 
 Y = np.random.default_rng(0).normal(0, 1, 30)
 PRIORS = "mu ~ dnorm(0, 0.01); s ~ dunif(0.01, 10)"

@@ -10,8 +10,8 @@ from numpy.random import Generator
 from scipy.special import betaln, expit, gammaln, log_expit, log_ndtr, logsumexp, multigammaln, ndtr, xlogy
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.model.densities import LARGE, MOST_DEGREES_OF_FREEDOM, careful_poisson, log_normal
-from jagsbridge.model.distribution import (
+from jagsbridge.model.builtins.densities import LARGE, MOST_DEGREES_OF_FREEDOM, careful_poisson, log_normal
+from jagsbridge.model.builtins.distribution import (
     COUNT,
     EPSILON,
     NON_NEGATIVE,
@@ -23,7 +23,7 @@ from jagsbridge.model.distribution import (
     Parameter,
     per_instance,
 )
-from jagsbridge.model.univariate import draw_log_gamma
+from jagsbridge.model.builtins.univariate import draw_log_gamma
 
 # How far JAGS lets an observed sum, and a rounded value, be from what its parents give.
 _SUM_TOLERANCE = EPSILON**0.5

@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import jagsbridge as jb
 from jagsbridge.engine import console
-from jagsbridge.model.samplers.table import SAMPLERS
+from jagsbridge.plan.samplers.table import SAMPLERS
 
 RNG = np.random.default_rng(5)
 both_ways = pytest.mark.parametrize("optimize", [True, False])

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import jagsbridge as jb
-from jagsbridge.model.univariate import UNIVARIATE
-from jagsbridge.model.vocabulary import DISTRIBUTIONS, FUNCTIONS
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS
+from jagsbridge.model.builtins.univariate import UNIVARIATE
 
 LIKE_JAGS = [
     *("phi(-37)", "phi(-37.6)", "phi(-50)", "1 - phi(9)", "phi(log(0))", "icloglog(-30)", "icloglog(-40)"),

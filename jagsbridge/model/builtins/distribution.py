@@ -11,8 +11,8 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray
-from jagsbridge.model.law import Law
-from jagsbridge.model.tails import Tails
+from jagsbridge.model.builtins.law import Law
+from jagsbridge.model.builtins.tails import Tails
 
 EPSILON = float(np.finfo(float).eps)
 # Draws of a variable that must be above 0 are at least this.

@@ -10,7 +10,7 @@ from jagsbridge.arrays import BoolArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Expression, Name, Number, call
 from jagsbridge.model.evaluate import Block, Scope
 from jagsbridge.model.graph import Graph, Marks
-from jagsbridge.model.linear import Affine, Linear
+from jagsbridge.structure.linear import Affine, Linear
 
 # Says which instances of a stochastic block have some property; one flag may stand for all.
 type Test = Callable[[Scope], BoolArray | np.bool_ | bool]

@@ -12,10 +12,10 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.bugs.tree import Call, Expression, Name, Number, ancestors_of, names_in
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import Block, logistic_argument
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.model.vocabulary import DISTRIBUTIONS
 
 # A real count with this mean is 0 once in 500 million, and a real trial this unlikely seldom succeeds.
 _LARGE_CONSTANT = 20

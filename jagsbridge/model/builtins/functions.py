@@ -14,9 +14,9 @@ from scipy import special
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.tree import Statement, Stochastic, calls_in, relations_in
-from jagsbridge.model.distribution import EPSILON, Distribution
-from jagsbridge.model.multivariate import MULTIVARIATE, inverse, log_determinant, pick
-from jagsbridge.model.univariate import UNIVARIATE
+from jagsbridge.model.builtins.distribution import EPSILON, Distribution
+from jagsbridge.model.builtins.multivariate import MULTIVARIATE, inverse, log_determinant, pick
+from jagsbridge.model.builtins.univariate import UNIVARIATE
 
 ALIASES = {
     "dbetabinom": "dbetabin",

@@ -11,9 +11,9 @@ from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, marked_instances, select
 from jagsbridge.model.model import Model
-from jagsbridge.model.samplers.children import Children
-from jagsbridge.model.samplers.spelling import Spelling
-from jagsbridge.model.samplers.table import (
+from jagsbridge.plan.samplers.children import Children
+from jagsbridge.plan.samplers.spelling import Spelling
+from jagsbridge.plan.samplers.table import (
     BINOMIAL_FACTORY,
     BLOCK_FACTORY,
     PRECISION_FLAW,

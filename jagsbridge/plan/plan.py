@@ -5,12 +5,12 @@ from functools import cached_property
 
 from jagsbridge.arrays import Values
 from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, variables_in
-from jagsbridge.model.equivalence import translated
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
-from jagsbridge.model.samplers.choice import Script, script_for
-from jagsbridge.model.samplers.table import is_drawn_wrongly
-from jagsbridge.model.starts import Starts
+from jagsbridge.plan.equivalence import translated
+from jagsbridge.plan.samplers.choice import Script, script_for
+from jagsbridge.plan.samplers.table import is_drawn_wrongly
+from jagsbridge.starts.search import Starts
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

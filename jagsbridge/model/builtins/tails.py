@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray
-from jagsbridge.model.densities import mended
-from jagsbridge.model.law import Law
-from jagsbridge.model.quadrature import log_integral, log_sum
+from jagsbridge.model.builtins.densities import mended
+from jagsbridge.model.builtins.law import Law
+from jagsbridge.model.builtins.quadrature import log_integral, log_sum
 
 # A mass above this is accurate as 1 minus the two tails.
 _BULK = 0.01

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jagsbridge.model.vocabulary import ALIASES, DISTRIBUTIONS, FUNCTIONS
+from jagsbridge.model.builtins.functions import ALIASES, DISTRIBUTIONS, FUNCTIONS
 
 DATA = {
     "u": 0.3,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
-from jagsbridge.model import densities
-from jagsbridge.model.distribution import (
+from jagsbridge.model.builtins import densities
+from jagsbridge.model.builtins.distribution import (
     COUNT,
     NON_NEGATIVE,
     POSITIVE,
@@ -17,7 +17,7 @@ from jagsbridge.model.distribution import (
     Domain,
     Parameter,
 )
-from jagsbridge.model.law import Law, NoncentralChiSquared, NoncentralT, SummedLaw
+from jagsbridge.model.builtins.law import Law, NoncentralChiSquared, NoncentralT, SummedLaw
 
 _MEAN, _PRECISION = Parameter("mean"), Parameter("precision", POSITIVE)
 _SHAPE, _RATE = Parameter("shape", POSITIVE), Parameter("rate", POSITIVE)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.model.densities import noncentral_chi_squared_area
+from jagsbridge.model.builtins.densities import noncentral_chi_squared_area
 
 _TERMS_AT_ONCE = 2**18
 

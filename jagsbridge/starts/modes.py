@@ -12,10 +12,10 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.bugs.tree import names_in
-from jagsbridge.model.climb import Line, is_constrained, is_continuous, lines_of
 from jagsbridge.model.graph import Graph, Marks
-from jagsbridge.model.lone_states import LoneStates, lone_states
-from jagsbridge.model.starts import Starts, across_priors
+from jagsbridge.starts.climb import Line, is_constrained, is_continuous, lines_of
+from jagsbridge.starts.search import Starts, across_priors
+from jagsbridge.structure.latent import LoneStates, lone_states
 
 # A variable with more cells is left alone, and so is a model with more of them in all.
 _MOST_CELLS, _MOST_LINES = 16, 48

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
-from jagsbridge.model.distribution import per_instance
+from jagsbridge.model.builtins.distribution import per_instance
 from jagsbridge.model.evaluate import Block, Scope
-from jagsbridge.model.forest import Forest
 from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.starts.forest import Forest
 
 _ROUNDS_WITHOUT_GAIN = 80
 # Choosing paths costs the square of this.

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray, Values
+from jagsbridge.model.builtins.functions import with_rank
 from jagsbridge.model.evaluate import Block, Scope
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.model import Model
 from jagsbridge.model.order import Stage
-from jagsbridge.model.repair import Repair, faults
-from jagsbridge.model.vocabulary import with_rank
+from jagsbridge.starts.repair import Repair, faults
 
 _DEEPEST_IN_ORDER = 100
 _FRESH_TRIES = 3
