@@ -18,10 +18,12 @@ from jagsbridge.errors import ConvergenceWarning, DataError, ModelError, Samplin
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, program_of, read_model
-from jagsbridge.posterior import dummies, likelihood, penalties, prediction
+from jagsbridge.posterior import likelihood, penalties
+from jagsbridge.posterior.draws import Sample, sample_of
 from jagsbridge.posterior.labelling import data_tree, public_name
 from jagsbridge.posterior.record import Record
-from jagsbridge.posterior.sample import Sample, sample_of
+from jagsbridge.prediction import dummies
+from jagsbridge.prediction import simulate as prediction
 from jagsbridge.report import criteria, tables
 from jagsbridge.report.cautions import cautions_for
 from jagsbridge.report.printout import Printout, printout

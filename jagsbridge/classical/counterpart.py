@@ -21,9 +21,9 @@ from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
+from jagsbridge.posterior.draws import sample_of
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
-from jagsbridge.posterior.sample import sample_of
 from jagsbridge.report.nodes import node_names
 from jagsbridge.report.summary import Summary
 from jagsbridge.structure.effects import scales_of

@@ -13,8 +13,8 @@ from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
+from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.posterior.sample import Sample
 from jagsbridge.structure.tricks import tricks_in
 
 # A log-likelihood this near to 0 is that of a certainty.

@@ -6,9 +6,9 @@ from numpy.random import Generator
 from jagsbridge.errors import ModelError
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
+from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.likelihood import deviance, discrete_parents
 from jagsbridge.posterior.record import Hidden
-from jagsbridge.posterior.sample import Sample
 from jagsbridge.structure.tricks import tricks_in
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from jagsbridge.errors import log_setback
 from jagsbridge.model.model import Model
+from jagsbridge.posterior.draws import sample_of
 from jagsbridge.posterior.record import Record
-from jagsbridge.posterior.sample import sample_of
 from jagsbridge.report.conflict import prior_conflicts
 from jagsbridge.report.fixed_priors import FixedPriors
 from jagsbridge.report.walls import pressed_bounds, pressed_ceilings, pressed_constants

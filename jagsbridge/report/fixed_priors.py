@@ -12,7 +12,7 @@ from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import Block, Scope
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.sample import Sample
+from jagsbridge.posterior.draws import Sample
 
 # A `dcat` with this many equal weights is BUGS's way to write a uniform prior for a count.
 _FEWEST_FOR_A_COUNT = 10

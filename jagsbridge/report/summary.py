@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.posterior.sample import flat
+from jagsbridge.posterior.draws import flat
 from jagsbridge.report import diagnostics
 from jagsbridge.report.nodes import Nodes, select
 

@@ -18,9 +18,9 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.model.selection import Part, Requests, part_of
 from jagsbridge.plan.plan import Plan
+from jagsbridge.posterior.draws import Sample, flat
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.posterior.record import Hidden
-from jagsbridge.posterior.sample import Sample, flat
 
 HIDDEN_BYTES = 200_000_000
 

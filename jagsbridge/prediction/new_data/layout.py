@@ -27,7 +27,7 @@ from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.model import Model
 from jagsbridge.model.order import components
-from jagsbridge.posterior.given import nodes_of
+from jagsbridge.prediction.new_data.given import nodes_of
 
 # The functions that make one number of many.
 REDUCTIONS = ("sum", "prod", "mean", "sd", "max", "min", "inprod", "%*%", "length")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Number, Statement, call, parts_of, relations_in
 from jagsbridge.model.axes import Axis
-from jagsbridge.posterior.layout import Layout
+from jagsbridge.prediction.new_data.layout import Layout
 
 
 def resized(statements: tuple[Statement, ...], layout: Layout) -> tuple[Statement, ...]:

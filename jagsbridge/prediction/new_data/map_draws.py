@@ -12,11 +12,11 @@ from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.given import check_shape
-from jagsbridge.posterior.matching import unseen_error
-from jagsbridge.posterior.new_data import NewData
+from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.record import Hidden
-from jagsbridge.posterior.sample import Sample
+from jagsbridge.prediction.new_data.align_inputs import unseen_error
+from jagsbridge.prediction.new_data.bind import NewData
+from jagsbridge.prediction.new_data.given import check_shape
 from jagsbridge.structure.effects import has_population
 
 

@@ -42,7 +42,7 @@ from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import references_in
-from jagsbridge.posterior.layout import REDUCTIONS, Layout, spanned_axes
+from jagsbridge.prediction.new_data.layout import REDUCTIONS, Layout, spanned_axes
 
 
 @dataclass(frozen=True, eq=False)

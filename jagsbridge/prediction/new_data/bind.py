@@ -17,12 +17,17 @@ from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_values
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.frozen import Frozen, frozen_statistics
-from jagsbridge.posterior.given import check_shape, given_nodes, with_given_values, with_nodes_as_inputs
-from jagsbridge.posterior.layout import Layout
-from jagsbridge.posterior.loops import resized
-from jagsbridge.posterior.matching import matched_inputs
-from jagsbridge.posterior.refusals import (
+from jagsbridge.prediction.new_data.align_inputs import matched_inputs
+from jagsbridge.prediction.new_data.fitted_statistics import Frozen, frozen_statistics
+from jagsbridge.prediction.new_data.given import (
+    check_shape,
+    given_nodes,
+    with_given_values,
+    with_nodes_as_inputs,
+)
+from jagsbridge.prediction.new_data.layout import Layout
+from jagsbridge.prediction.new_data.loops import resized
+from jagsbridge.prediction.new_data.refusals import (
     check_grids,
     check_rows_are_read,
     check_series,

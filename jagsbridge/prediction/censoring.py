@@ -8,7 +8,7 @@ from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.bugs.tree import Name
 from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.graph import Graph
-from jagsbridge.posterior.sample import flat
+from jagsbridge.posterior.draws import flat
 
 
 def censored_alike(graph: Graph, predicted: xr.Dataset) -> xr.Dataset:

@@ -14,11 +14,11 @@ from jagsbridge.model.binding import rebind
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.carrying import carried
-from jagsbridge.posterior.censoring import censored_alike as censored_alike
+from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.posterior.new_data import NewData
-from jagsbridge.posterior.sample import Sample
+from jagsbridge.prediction.censoring import censored_alike as censored_alike
+from jagsbridge.prediction.new_data.bind import NewData
+from jagsbridge.prediction.new_data.map_draws import carried
 
 
 def outcomes_of(model: Model) -> list[str]:

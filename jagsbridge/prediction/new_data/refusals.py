@@ -7,7 +7,7 @@ from jagsbridge.errors import DataError, listing
 from jagsbridge.model.axes import LEVELS, Axis, is_label
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.layout import Layout
+from jagsbridge.prediction.new_data.layout import Layout
 
 
 def check_series(layout: Layout) -> None:

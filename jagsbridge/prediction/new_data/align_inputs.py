@@ -12,7 +12,7 @@ from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, did_you_mean, listing
 from jagsbridge.model.axes import LEVELS, Axis, is_label
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.given import nodes_of
+from jagsbridge.prediction.new_data.given import nodes_of
 
 
 def matched_inputs(model: Model, offered: Mapping[str, Variable], predicted: set[str]) -> dict[str, Variable]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jagsbridge.errors import ModelError
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.prediction import outcomes_of
+from jagsbridge.prediction.simulate import outcomes_of
 from jagsbridge.structure.tricks import Trick
 
 type Names = str | Sequence[str] | None

@@ -1,0 +1,1 @@
+"""Draws of observations that were not made."""
