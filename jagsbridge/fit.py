@@ -25,7 +25,7 @@ from jagsbridge.posterior.record import Record
 from jagsbridge.prediction import dummies
 from jagsbridge.prediction import simulate as prediction
 from jagsbridge.report import criteria, tables
-from jagsbridge.report.cautions import cautions_for
+from jagsbridge.report.cautions.search import cautions_for
 from jagsbridge.report.printout import Printout, printout
 from jagsbridge.report.summary import Summary
 from jagsbridge.report.verdict import Judge, judge_of
@@ -209,7 +209,7 @@ class Fit:
 
     def plot_ppc(self, var_names: Names = None) -> Figure:
         """The observations beside replicates drawn from the fit."""
-        from jagsbridge.report.ppc import plot_ppc
+        from jagsbridge.report.plots.ppc import plot_ppc
 
         few = self._sample("A predictive check").thinned_to(200)
         # This refuses a dummy that was asked for by name.
@@ -264,13 +264,13 @@ class Fit:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, which `load` and ArviZ both open."""
-        from jagsbridge.storage.records import save_record
+        from jagsbridge.storage.fit_file import save_record
 
         save_record(path, self._record, self.idata)
 
 
 def _plots() -> Any:
-    from jagsbridge.report import plots
+    from jagsbridge.report.plots import chains as plots
 
     return plots
 
@@ -297,7 +297,7 @@ def finished(outcome: Outcome, model: Model, judge: bool = True) -> Fit:
 
 def load(path: str | PathLike[str]) -> Fit:
     """A fit that `Fit.save` wrote."""
-    from jagsbridge.storage.records import load_record
+    from jagsbridge.storage.fit_file import load_record
 
     record, idata = load_record(path)
     return Fit(record, idata=idata)

@@ -30,7 +30,7 @@ class Comparison:
 
     def plot(self) -> "Figure":
         """Each node's credible interval beside its confidence interval."""
-        from jagsbridge.report.intervals import draw_tables
+        from jagsbridge.report.plots.intervals import draw_tables
 
         tables = {
             "JAGS": self.table[["mean", "2.5%", "97.5%"]],

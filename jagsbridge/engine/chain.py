@@ -15,7 +15,7 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.engine.console import Console, JagsFailure, configure
-from jagsbridge.engine.records import Chunk, Failure, Job, Setup, Snapshot, State
+from jagsbridge.engine.messages import Chunk, Failure, Job, Setup, Snapshot, State
 
 MAX_ADAPT = 1000
 _ADAPT_STEP = 20

@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jagsbridge.arrays import Values
-from jagsbridge.engine.records import Chunk, Job, Setup, State
+from jagsbridge.engine.messages import Chunk, Job, Setup, State
 from jagsbridge.engine.run import Run
 from jagsbridge.errors import DataError, warn
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, Values
-from jagsbridge.engine.records import Job, Snapshot, State
+from jagsbridge.engine.messages import Job, Snapshot, State
 from jagsbridge.errors import did_you_mean
 
 # The order decides which sampler and which monitor JAGS tries first.

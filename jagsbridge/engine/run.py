@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.engine.records import Chunk, Failure, Job, Setup, State
+from jagsbridge.engine.messages import Chunk, Failure, Job, Setup, State
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from functools import partial
 
 from jagsbridge.engine import chain as worker_side
 from jagsbridge.engine import progress, workers
-from jagsbridge.engine.records import Chunk, Failure, Job, State
+from jagsbridge.engine.messages import Chunk, Failure, Job, State
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.run import Run
 from jagsbridge.engine.tasks import Lost, Tasks

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.optimize.draft import Version
-from jagsbridge.optimize.settle import settle_states
+from jagsbridge.optimize.rewrites.fix_states import settle_states
 from jagsbridge.optimize.strategy import rewritten
 from jagsbridge.optimize.verify import Verifier
 from jagsbridge.plan.plan import Plan

@@ -8,17 +8,17 @@ import numpy as np
 
 from jagsbridge.bugs.tree import ancestors_of
 from jagsbridge.model.graph import inputs_to
-from jagsbridge.optimize.choices import spell_out_choices
 from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
-from jagsbridge.optimize.compress import compress_normals
-from jagsbridge.optimize.counts import LEAST_ROWS_PER_GROUP, rewrite_counts
 from jagsbridge.optimize.curvature import Curvature, approximate
-from jagsbridge.optimize.decorrelate import decorrelate
-from jagsbridge.optimize.defer import drop_unneeded
 from jagsbridge.optimize.draft import Version
-from jagsbridge.optimize.merge import drop_empty_rows, merge_rows
-from jagsbridge.optimize.restate import has_tiny_weights, restate_predictors
-from jagsbridge.optimize.units import rescale, with_starts_at_scale
+from jagsbridge.optimize.rewrites.choices import spell_out_choices
+from jagsbridge.optimize.rewrites.compress import compress_normals
+from jagsbridge.optimize.rewrites.counts import LEAST_ROWS_PER_GROUP, rewrite_counts
+from jagsbridge.optimize.rewrites.decorrelate import decorrelate
+from jagsbridge.optimize.rewrites.merge import drop_empty_rows, merge_rows
+from jagsbridge.optimize.rewrites.prune import drop_unneeded
+from jagsbridge.optimize.rewrites.restate import has_tiny_weights, restate_predictors
+from jagsbridge.optimize.rewrites.units import rescale, with_starts_at_scale
 from jagsbridge.optimize.verify import Verifier
 from jagsbridge.plan.samplers.choice import blocks_are_exact
 from jagsbridge.plan.samplers.table import MOST_EXACT_TRIALS, NORMALS

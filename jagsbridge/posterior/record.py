@@ -8,7 +8,7 @@ import xarray as xr
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.source import Source
 from jagsbridge.data.variable import Variable
-from jagsbridge.engine.records import State
+from jagsbridge.engine.messages import State
 from jagsbridge.model.selection import Requests
 from jagsbridge.settings import Settings
 

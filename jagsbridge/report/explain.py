@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jagsbridge.engine.records import Setup
+from jagsbridge.engine.messages import Setup
 from jagsbridge.plan.plan import Plan
 
 

@@ -21,7 +21,7 @@ class Sensitivity:
 
     def plot(self) -> "Figure":
         """Each node's interval under each prior."""
-        from jagsbridge.report.intervals import draw_tables
+        from jagsbridge.report.plots.intervals import draw_tables
 
         by_prior = self.table[["mean", "2.5%", "97.5%"]].groupby(level="prior", sort=False)
         tables = {str(prior): rows.droplevel("prior") for prior, rows in by_prior}

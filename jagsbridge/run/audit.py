@@ -12,7 +12,7 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, random_relations, walk
-from jagsbridge.engine.records import Chunk, Failure, Snapshot, State
+from jagsbridge.engine.messages import Chunk, Failure, Snapshot, State
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import Graph, inputs_to, select

@@ -6,7 +6,7 @@ import numpy as np
 
 from jagsbridge.bugs.printer import program_lines
 from jagsbridge.bugs.tree import Deterministic, calls_in, relations_in
-from jagsbridge.engine.records import Failure
+from jagsbridge.engine.messages import Failure
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, SamplingError
 from jagsbridge.model.builtins.functions import ALIASES, INVERSE_LINKS
 from jagsbridge.model.evaluate import Block

@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import targets_in
+from jagsbridge.engine.messages import Monitor, State
 from jagsbridge.engine.progress import new_bar
-from jagsbridge.engine.records import Monitor, State
 from jagsbridge.engine.run import Run
 from jagsbridge.errors import warn
 from jagsbridge.model.graph import Graph, inputs_to

@@ -13,7 +13,7 @@ from jagsbridge.bugs.printer import program_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.engine.checkpoint import Checkpoint, digest, digest_values
 from jagsbridge.engine.console import check_modules
-from jagsbridge.engine.records import Job, Monitor, State, seeded_stream
+from jagsbridge.engine.messages import Job, Monitor, State, seeded_stream
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from jagsbridge.engine.records import Job, Monitor, State, seeded_stream
+from jagsbridge.engine.messages import Job, Monitor, State, seeded_stream
 
 # The posterior of p is Beta(8, 14). The uniform prior makes JAGS use a slice sampler, which is tuned.
 COIN = "model { p ~ dunif(0, 1); y ~ dbin(p^1, 20); again ~ dbin(p, 20) }"

@@ -10,7 +10,7 @@ import pytest
 
 from jagsbridge.engine import chain
 from jagsbridge.engine.console import Console, JagsFailure, configure, extension
-from jagsbridge.engine.records import Monitor, State, seeded_stream
+from jagsbridge.engine.messages import Monitor, State, seeded_stream
 
 LEAVES = """model {
   mu ~ dt(0, 1, 4); s ~ dunif(0, 5)

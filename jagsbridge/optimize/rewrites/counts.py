@@ -12,7 +12,7 @@ from scipy.special import xlogy
 from jagsbridge.arrays import IntArray
 from jagsbridge.bugs.tree import Call, Expression, Name, Number, Stochastic, call
 from jagsbridge.optimize.draft import Draft, Version, compact
-from jagsbridge.optimize.restate import restate
+from jagsbridge.optimize.rewrites.restate import restate
 from jagsbridge.structure.equal_rows import group_rows
 from jagsbridge.structure.linear import Affine, Linear
 from jagsbridge.structure.regression import Regression, regression_of

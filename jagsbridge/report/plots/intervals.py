@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.report.figures import (
+from jagsbridge.report.nodes import fair_share
+from jagsbridge.report.plots.figures import (
     PLAIN,
     add_caption,
     add_legend,
@@ -20,7 +21,6 @@ from jagsbridge.report.figures import (
     shorten,
     tidy,
 )
-from jagsbridge.report.nodes import fair_share
 
 MOST_ROWS = 60
 _AXIS_INCHES = 0.35

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.model.evaluate import Block
-from jagsbridge.report.fixed_priors import FixedPriors, Prior
+from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
 from jagsbridge.report.unkept import node_name
 from jagsbridge.structure.effects import scales_of
 

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.report.figures import add_caption, add_legend, colours, panel_grid
-from jagsbridge.report.intervals import MOST_ROWS, draw_intervals
 from jagsbridge.report.nodes import fair_share, select
-from jagsbridge.report.ppc import plot_ppc
+from jagsbridge.report.plots.figures import add_caption, add_legend, colours, panel_grid
+from jagsbridge.report.plots.intervals import MOST_ROWS, draw_intervals
+from jagsbridge.report.plots.ppc import plot_ppc
 
 __all__ = ["plot_autocorr", "plot_density", "plot_intervals", "plot_ppc", "plot_trace"]
 

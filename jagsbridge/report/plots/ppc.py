@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
 from jagsbridge.errors import DataError, ModelError, did_you_mean, listing
-from jagsbridge.report.figures import add_caption, add_legend, colours, panel_grid
+from jagsbridge.report.plots.figures import add_caption, add_legend, colours, panel_grid
 
 _MOST_VARIABLES = 6
 _MOST_OBSERVATIONS = 100

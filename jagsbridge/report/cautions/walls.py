@@ -10,7 +10,7 @@ from jagsbridge.model.evaluate import Block
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
-from jagsbridge.report.fixed_priors import FixedPriors, Prior
+from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
 from jagsbridge.report.unkept import node_name
 from jagsbridge.structure.tricks import Trick
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from jagsbridge.bugs.source import Source
 from jagsbridge.data.variable import Variable
-from jagsbridge.engine.records import State
+from jagsbridge.engine.messages import State
 from jagsbridge.errors import DataError
 from jagsbridge.posterior.record import Hidden, Record
 from jagsbridge.settings import Settings

@@ -8,9 +8,9 @@ from jagsbridge.errors import log_setback
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import sample_of
 from jagsbridge.posterior.record import Record
-from jagsbridge.report.conflict import prior_conflicts
-from jagsbridge.report.fixed_priors import FixedPriors
-from jagsbridge.report.walls import pressed_bounds, pressed_ceilings, pressed_constants
+from jagsbridge.report.cautions.conflict import prior_conflicts
+from jagsbridge.report.cautions.fixed_priors import FixedPriors
+from jagsbridge.report.cautions.walls import pressed_bounds, pressed_ceilings, pressed_constants
 from jagsbridge.structure.tricks import Trick
 
 # Fewer draws cannot show a share of 5%, and more would add little but time.

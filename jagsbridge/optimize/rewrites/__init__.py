@@ -1,0 +1,1 @@
+"""The rewrites: each is a function from a plan to an equivalent one."""
