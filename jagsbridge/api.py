@@ -11,12 +11,13 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from jagsbridge.bugs.source import read_source
-from jagsbridge.engine.resources import read_resources
+from jagsbridge.engine.resources import Resources, read_resources
 from jagsbridge.errors import did_you_mean
 from jagsbridge.settings import Settings, read_settings, read_targets
 
 if TYPE_CHECKING:
     from jagsbridge.fit import Fit
+    from jagsbridge.run.pipeline import Request
 
 type Path = str | PathLike[str]
 type Params = str | Iterable[str]
@@ -58,11 +59,9 @@ def jags(
     resources.warm_up(settings.n_chains)
 
     from jagsbridge.fit import finished
-    from jagsbridge.run.pipeline import prepare, sample
+    from jagsbridge.run import pipeline
 
-    model, requests, starts = prepare(source, data, params, inits, settings, resources.checkpoint)
-    outcome = sample(model, requests, starts, settings, resources)
-    return finished(outcome, model)
+    return finished(pipeline.run, pipeline.Request(source, data, params, inits, settings), resources)
 
 
 def check(
@@ -79,10 +78,9 @@ def check(
     settings = read_settings(len(inits) if isinstance(inits, list | tuple) else 1, seed=0, modules=modules)
     resources.warm_up(1)
 
-    from jagsbridge.run.pipeline import prepare, try_starting
+    from jagsbridge.run import pipeline
 
-    model, _, starts = prepare(source, data, "deviance", inits, settings)
-    try_starting(model, starts, settings, resources)
+    pipeline.check(pipeline.Request(source, data, (), inits, settings), resources)
 
 
 def autojags(
@@ -113,12 +111,11 @@ def autojags(
     resources.warm_up(settings.n_chains)
 
     from jagsbridge.fit import finished
-    from jagsbridge.run.pipeline import prepare, sample
+    from jagsbridge.run.pipeline import Request
     from jagsbridge.run.until_converged import run_until
 
-    model, requests, starts = prepare(source, data, params, inits, settings)
-    outcome = run_until(targets, model, sample(model, requests, starts, settings, resources), resources)
-    return finished(outcome, model, judge=False)
+    request = Request(source, data, params, inits, settings)
+    return finished(run_until, targets, request, resources, judge=False)
 
 
 def jags_many(
@@ -142,9 +139,18 @@ def jags_many(
     resources = read_resources(n_jobs, executor, progress)
     settings = _read_keywords("jags_many", n_chains, keywords)
 
+    from jagsbridge.run import pipeline
     from jagsbridge.run.many import fit_each
 
-    return fit_each(datasets, source, params, inits, settings, resources)
+    request = pipeline.Request(source, datasets, params, inits, settings)
+    return fit_each(_fit_one, request, resources)
+
+
+def _fit_one(request: Request, resources: Resources) -> Fit:
+    from jagsbridge.fit import finished
+    from jagsbridge.run import pipeline
+
+    return finished(pipeline.run, request, resources)
 
 
 def _read_keywords(function: str, n_chains: int, keywords: dict[str, Any]) -> Settings:

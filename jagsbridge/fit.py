@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -14,12 +14,13 @@ import xarray as xr
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.engine.resources import read_resources
-from jagsbridge.errors import ConvergenceWarning, DataError, ModelError, SamplingError, warn
+from jagsbridge.errors import ConvergenceWarning, DataError, ModelError, warn
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.model import Model
-from jagsbridge.model.reading import DEVIANCE, program_of, read_model
+from jagsbridge.model.reading import DEVIANCE, program_of
+from jagsbridge.model.selection import as_params
 from jagsbridge.posterior import likelihood, penalties
-from jagsbridge.posterior.draws import Sample, sample_of
+from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import data_tree, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.prediction import dummies
@@ -28,11 +29,10 @@ from jagsbridge.report import criteria, tables
 from jagsbridge.report.cautions.search import cautions_for
 from jagsbridge.report.printout import Printout, printout
 from jagsbridge.report.summary import Summary
-from jagsbridge.report.verdict import Judge, judge_of
+from jagsbridge.report.verdict import Convergence, convergence_of
+from jagsbridge.run import pipeline
 from jagsbridge.run.other_priors import with_priors
-from jagsbridge.run.pipeline import Outcome, extend, sample
 from jagsbridge.settings import Settings, Stream, whole_number
-from jagsbridge.starts.search import find_starts
 from jagsbridge.structure.tricks import Trick, tricks_in
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ class Fit:
         return rebind(self._record.source, program_of(self._record.source), self._record.data)
 
     @cached_property
-    def _judge(self) -> Judge:
-        return judge_of(self._record, self._model, self._summary)
+    def _convergence(self) -> Convergence:
+        return convergence_of(self._record, self._model, self._summary)
 
     @cached_property
     def _tricks(self) -> list[Trick]:
@@ -74,7 +74,7 @@ class Fit:
         return cautions_for(self._record, self._model, self._tricks)
 
     def _sample(self, feature: str) -> Sample:
-        return sample_of(self._record, self._model.followed(feature))
+        return self._record.sample(self._model.graph_for(feature))
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -110,7 +110,7 @@ class Fit:
             dic = str(self.dic()) if DEVIANCE in self._record.posterior else ""
         except ModelError as refusal:
             dic = str(refusal)
-        return printout(self._record, self._judge, dic, self._cautions)
+        return printout(self._record, self._convergence, dic, self._cautions)
 
     def __repr__(self) -> str:
         return tables.as_text(**vars(self._printout()))
@@ -160,11 +160,11 @@ class Fit:
 
     def loo(self) -> Any:
         """ArviZ's PSIS-LOO, over the observations of all observed nodes."""
-        pointwise, graph = self.log_likelihood(), self._model.followed("LOO")
+        pointwise, graph = self.log_likelihood(), self._model.graph_for("LOO")
         likelihood.check_uncertain(found.values for found in pointwise.values())
         if total := next((trick for trick in self._tricks if trick.is_total), None):
             raise ModelError(
-                f"{self._model.at(total.block)}: this {total.title} has one term for all its data, so LOO "
+                f"{self._model.at(total.plate)}: this {total.title} has one term for all its data, so LOO "
                 "cannot leave one observation out. Give each observation a dummy of its own."
             )
         pinned = likelihood.pinned_states(self._sample("LOO")) if likelihood.discrete_parents(graph) else []
@@ -192,7 +192,7 @@ class Fit:
         """Every node drawn from the model with no response observed."""
         dummies.check_prior_can_be_drawn(self._model, self._tricks)
         draws = prediction.prior_draws(self._model, whole_number("n_draws", n_draws, 1), self._rng(seed))
-        return draws.drop_vars({public_name(trick.block.name) for trick in self._tricks})
+        return draws.drop_vars({public_name(trick.plate.name) for trick in self._tricks})
 
     def plot(self, var_names: Names = None) -> Figure:
         """Each node's intervals, one colour per chain."""
@@ -231,6 +231,7 @@ class Fit:
         self,
         priors: Mapping[str, Mapping[str, str]],
         *,
+        inits: Any = None,
         n_jobs: int | None = None,
         executor: Any = None,
         progress: bool | None = None,
@@ -244,12 +245,12 @@ class Fit:
                 'as in {"wide": {"tau": "dgamma(1, 1)"}}.'
             )
         sources = {label: with_priors(self._model, label, changes) for label, changes in priors.items()}
-        record, settings, resources = self._record, self.settings, read_resources(n_jobs, executor, progress)
+        data, params = self._record.data, as_params(self._record.requests)
+        resources = read_resources(n_jobs, executor, progress)
         fits = {"original": self}
         for label, source in sources.items():
-            model, _ = read_model(source, record.data, settings.modules, settings.rng(Stream.DATA_BLOCK))
-            starts = find_starts(model, [{}] * settings.n_chains, settings.rng(Stream.STARTS))
-            fits[label] = finished(sample(model, record.requests, starts, settings, resources), model)
+            request = pipeline.Request(source, data, params, inits, self.settings)
+            fits[label] = finished(pipeline.run, request, resources)
         return sensitivity_report(
             {label: fit._summary.moments(fit._summary.nodes) for label, fit in fits.items()}
         )
@@ -260,7 +261,7 @@ class Fit:
         """A new Fit with the draws of `n_iter` more iterations appended."""
         n_iter = whole_number("n_iter", n_iter, self.settings.n_thin)
         resources = read_resources(n_jobs, executor, progress)
-        return finished(extend(self._model, self._record, n_iter, resources), self._model)
+        return finished(pipeline.extend, self._record, self._model, n_iter, resources)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, which `load` and ArviZ both open."""
@@ -275,20 +276,20 @@ def _plots() -> Any:
     return plots
 
 
-def finished(outcome: Outcome, model: Model, judge: bool = True) -> Fit:
-    """The fit of a run, with its warnings; or its error, carrying whatever was drawn."""
-    fit = None if outcome.record is None else Fit(outcome.record, model)
-    if outcome.error or fit is None:
-        assert outcome.error is not None
-        if isinstance(outcome.error, SamplingError) and fit is not None:
-            outcome.error.fit = fit
-            outcome.error.add_note(
-                f"The error's `fit` holds the {fit._record.n_draws:,} draws per chain made so far."
-            )
-        raise outcome.error
+def finished[*Arguments](
+    steps: Callable[[*Arguments], tuple[Record, Model]], *arguments: *Arguments, judge: bool = True
+) -> Fit:
+    """The fit that some steps of the pipeline make, with its warnings; or their error, with any draws."""
+    try:
+        fit = Fit(*steps(*arguments))
+    except pipeline.Unfinished as unfinished:
+        error, record = unfinished.error, unfinished.record
+        error.fit = Fit(record)
+        error.add_note(f"The error's `fit` holds the {record.n_draws:,} draws per chain made so far.")
+        raise error from None
     if fit.cut_short:
         warn(f"This fit is cut short: {fit._record.cut_short} Use update() to go on.")
-    elif judge and (message := fit._judge.warning()):
+    elif judge and (message := fit._convergence.warning()):
         warn(message, ConvergenceWarning)
     for caution in fit._cautions:
         warn(caution)

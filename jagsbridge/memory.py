@@ -3,6 +3,8 @@
 import gc
 import math
 import resource
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -48,6 +50,15 @@ def least_thinning(bytes_when_thinned: Callable[[int], float], most: int) -> int
     while factor < most and (excess := bytes_when_thinned(factor) / room) > 1:
         factor = min(most, math.ceil(factor * excess))
     return factor
+
+
+def check_disk(n_bytes: float) -> None:
+    folder = tempfile.gettempdir()
+    if n_bytes and n_bytes > (free := shutil.disk_usage(folder).free):
+        raise ValueError(
+            f"The kept nodes are worked out from {n_bytes / 1e9:,.2f} GB of draws, which wait in {folder}, "
+            f"but {free / 1e9:,.2f} GB is free there. Raise n_thin, or set TMPDIR to a larger disk."
+        )
 
 
 def check_room(bytes_per_draw: float, n_draws: int) -> None:

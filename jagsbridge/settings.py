@@ -20,7 +20,7 @@ class Stream(IntEnum):
     DATA_BLOCK = 0
     STARTS = 1
     CHAIN = 2
-    DEFERRED = 3
+    AFTERWARDS = 3
     PREDICTION = 4
     MANY = 5
     REWRITES = 6

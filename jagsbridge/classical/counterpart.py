@@ -18,15 +18,14 @@ from jagsbridge.classical.comparison import Comparison, coding_note, compare_wit
 from jagsbridge.classical.fits import fit_glm
 from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.checks.values import used_as_numbers
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.draws import sample_of
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.nodes import node_names
 from jagsbridge.report.summary import Summary
-from jagsbridge.structure.effects import scales_of
+from jagsbridge.structure.effects import is_random_effect, scales_of
 from jagsbridge.structure.linear import Affine, Linear, Term
 from jagsbridge.structure.regression import Regression, regression_of
 
@@ -59,7 +58,7 @@ def compare_classically(
         return compare_with_reference(summary.moments(summary.nodes), reference, terms, deviance, notes)
     if terms is not None:
         raise ValueError("`terms` names the terms of a `reference`. Give both, or neither.")
-    design = _design(model, model.followed("The classical counterpart"))
+    design = _design(model, model.graph_for("The classical counterpart"))
     table = _coefficients(model, record, list(design.fixed))
     fitted, note = _fitted(design, pd.DataFrame(dict(zip(table.index, design.fixed.values(), strict=True))))
     return compare_with_reference(table, fitted, None, deviance, [note])
@@ -82,14 +81,14 @@ def _none(reason: str) -> ModelError:
 def _design(model: Model, graph: Graph) -> _Design:
     if len(graph.observed) != 1:
         raise _none(f"it has {len(graph.observed)} observed relations, where a regression has one")
-    scales = {name: scales_of(model, graph, name) for name in graph.parameter_cells}
+    scales = {name: scales_of(graph, name) for name in graph.parameter_cells}
     # With its scale held at 1, an effect such as `sigma * z[j]` is linear.
     units = {
         scale: np.ones((1, 1)) for found in scales.values() for scale in found if not graph.shapes[scale]
     }
-    linear, [block] = Linear(replace(graph, known=graph.complete(units)) if units else graph), graph.observed
-    if (regression := regression_of(linear, block)) is None:
-        raise _none(f"{model.at(block)} is not a normal, binomial or Poisson outcome with a linear predictor")
+    linear, [plate] = Linear(replace(graph, known=graph.complete(units)) if units else graph), graph.observed
+    if (regression := regression_of(linear, plate)) is None:
+        raise _none(f"{model.at(plate)} is not a normal, binomial or Poisson outcome with a linear predictor")
     offset, pending = regression.predictor.offset, list(regression.predictor.terms)
     fixed: dict[tuple[str, int], FloatArray] = {}
     random = []
@@ -98,7 +97,7 @@ def _design(model: Model, graph: Graph) -> _Design:
         priors = _priors_of(graph, term)
         if scales[term.name] & units.keys():
             random.append(term)
-        elif not term.is_shared and any(_has_unknown_parameters(graph, prior) for prior in priors):
+        elif not term.is_shared and is_random_effect(graph, priors):
             mean = _population_mean(linear, term, priors)
             offset, pending = offset + mean.offset, [*pending, *mean.terms]
             random.append(term)
@@ -107,11 +106,11 @@ def _design(model: Model, graph: Graph) -> _Design:
                 column = np.where(term.cells == cell, term.weights, 0.0)
                 fixed[term.name, cell] = fixed.get((term.name, cell), 0.0) + column
     is_normal = regression.family == "dnorm"
-    weights = _precision_weights(Linear(graph), block) if is_normal else np.ones(block.size)
+    weights = _precision_weights(Linear(graph), plate) if is_normal else np.ones(plate.size)
     return _Design(regression, offset, fixed, random, weights)
 
 
-def _priors_of(graph: Graph, term: Term) -> list[Block]:
+def _priors_of(graph: Graph, term: Term) -> list[Plate]:
     candidates = (prior for prior in graph.parameters if prior.name == term.name)
     priors = [prior for prior in candidates if np.isin(term.cells, prior.target).any()]
     if not priors or any(prior.distribution.discrete for prior in priors):
@@ -119,11 +118,7 @@ def _priors_of(graph: Graph, term: Term) -> list[Block]:
     return priors
 
 
-def _has_unknown_parameters(graph: Graph, prior: Block) -> bool:
-    return any(np.isnan(value).any() for value in graph.scope(prior).parameters()[0])
-
-
-def _population_mean(linear: Linear, term: Term, priors: list[Block]) -> Affine:
+def _population_mean(linear: Linear, term: Term, priors: list[Plate]) -> Affine:
     """What a random effect's mean adds to each row's predictor."""
     prior, *others = priors
     relation = prior.stochastic
@@ -135,32 +130,27 @@ def _population_mean(linear: Linear, term: Term, priors: list[Block]) -> Affine:
     return mean.map(lambda array: array[instances]).times(term.weights)
 
 
-def _instances(block: Block, cells: IntArray) -> IntArray:
-    order = np.argsort(block.target[:, 0])
-    return order[np.searchsorted(block.target[order, 0], cells).clip(max=block.size - 1)]
+def _instances(plate: Plate, cells: IntArray) -> IntArray:
+    order = np.argsort(plate.target[:, 0])
+    return order[np.searchsorted(plate.target[order, 0], cells).clip(max=plate.size - 1)]
 
 
-def _precision_weights(linear: Linear, block: Block) -> FloatArray:
+def _precision_weights(linear: Linear, plate: Plate) -> FloatArray:
     """The known factors by which the rows' precisions differ from one unknown one."""
-    expression = block.stochastic.arguments[1]
-    precision = linear.predictor(block, expression)
-    if (
-        precision
-        and len(precision.terms) == 1
-        and precision.terms[0].is_shared
-        and not precision.offset.any()
-    ):
+    expression = plate.stochastic.arguments[1]
+    precision = linear.predictor(plate, expression)
+    if precision and precision.is_multiple and precision.terms[0].is_shared:
         return precision.terms[0].weights
-    if precision is None and not names_in(expression) & block.counters.keys():
-        return np.ones(block.size)
-    raise _none(f"`{block.name}` does not have one unknown variance")
+    if precision is None and not names_in(expression) & plate.counters.keys():
+        return np.ones(plate.size)
+    raise _none(f"`{plate.name}` does not have one unknown variance")
 
 
 def _coefficients(model: Model, record: Record, cells: list[tuple[str, int]]) -> pd.DataFrame:
     """Their posterior summaries, whether or not `params` listed them."""
     if not cells:
         raise _none("it has no fixed coefficient")
-    sample = sample_of(record, graph := model.followed("The classical counterpart"))
+    sample = record.sample(graph := model.graph_for("The classical counterpart"))
     values = sample.gather([], lambda found, _: {name: found[name] for name, _ in cells})
     arrays = {name: draws.reshape(*draws.shape[:2], *graph.shapes[name]) for name, draws in values.items()}
     summary = Summary(Labeller(model).dataset(arrays, sample.draws))
@@ -209,7 +199,7 @@ def _mixed(design: _Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple
     candidates = [term.cells for term in design.random] + [np.zeros(len(outcome), dtype=np.intp)]
     groups = next(found for found in candidates if all(_nests(term.cells, found) for term in design.random))
     members = list(pd.Series(np.arange(len(groups))).groupby(groups).indices.values())
-    blocks = [
+    matrices = [
         [
             (term.cells[rows, None] == np.unique(term.cells[rows])) * term.weights[rows, None]
             for rows in members
@@ -217,8 +207,8 @@ def _mixed(design: _Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple
         for term in design.random
     ]
     names = [term.name for term in design.random]
-    labels = [[[str(at) for at in range(block.shape[1])] for block in found] for found in blocks]
-    mixed = MixedLM(outcome, columns, groups, exog_vc=VCSpec(names, labels, blocks))
+    labels = [[[str(at) for at in range(matrix.shape[1])] for matrix in found] for found in matrices]
+    mixed = MixedLM(outcome, columns, groups, exog_vc=VCSpec(names, labels, matrices))
     # The default optimisers can stop far from the optimum and report success. The warnings are of any
     # variance below 0.01, whatever the units.
     with warnings.catch_warnings(action="ignore"):

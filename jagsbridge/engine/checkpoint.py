@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jagsbridge.arrays import Values
+from jagsbridge.arrays import Arrays
 from jagsbridge.engine.messages import Chunk, Job, Setup, State
 from jagsbridge.engine.run import Run
 from jagsbridge.errors import DataError, warn
@@ -43,7 +43,7 @@ def digest(*parts: object) -> str:
     return found.hexdigest()
 
 
-def digest_values(values: Values) -> str:
+def digest_values(values: Arrays) -> str:
     return digest(*(part for name in sorted(values) for part in (name, values[name])))
 
 
@@ -57,7 +57,6 @@ class Checkpoint:
         if not isinstance(folder, str | os.PathLike):
             raise ValueError(f"checkpoint must name a folder; it is {folder!r}.")
         self.folder = Path(folder).expanduser()
-        # What must be the same for a call to resume, by the name that a refusal gives it.
         self.identity: dict[str, Any] = {}
         # For each chain, the iteration that is on disk and the checksum of each monitor's draws.
         self._written: dict[int, tuple[int, list[int]]] = {}
@@ -71,10 +70,14 @@ class Checkpoint:
         except (OSError, ValueError, TypeError) as error:
             raise self._damaged(error) from None
 
+    def identify(self, identity: dict[str, object]) -> None:
+        """Only a call that is the same in all of this may resume."""
+        self.identity |= identity
+
     def holds(self, job: Job) -> bool:
         return self.recorded().get(_JOB) == _digest_job(job)
 
-    def first_drawn(self, inits: list[Values]) -> list[Values]:
+    def first_drawn(self, inits: list[Arrays]) -> list[Arrays]:
         """The initial values that the run began with, since a function may give others each time."""
         listed = [{name: value.tolist() for name, value in chain.items()} for chain in inits]
         self.identity[_INITS] = text = self.recorded().get(_INITS, json.dumps(listed))

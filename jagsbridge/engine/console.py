@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.arrays import Arrays, FloatArray
 from jagsbridge.engine.messages import Job, Snapshot, State
 from jagsbridge.errors import did_you_mean
 
@@ -120,7 +120,7 @@ class Console:
             self._call("clearMonitor", _DEVIANCE, "trace")
         return Snapshot(self._nodes(self._call("dumpState", self._jags.DUMP_ALL, 1)), deviance)
 
-    def _nodes(self, dumped: Values) -> Values:
+    def _nodes(self, dumped: Arrays) -> Arrays:
         return {name: self._from_jags(value) for name, value in dumped.items() if not name.startswith(".RNG")}
 
     def needs_tuning(self) -> bool:
@@ -141,7 +141,7 @@ class Console:
     def watch(self, names: list[str], n_thin: int) -> None:
         self._call("setMonitors", names, n_thin, "trace")
 
-    def collect(self, names: list[str]) -> Values:
+    def collect(self, names: list[str]) -> Arrays:
         """The draws since `watch`, as (draws, *shape)."""
         dumped = self._call("dumpMonitors", "trace", False)
         for name in names:
@@ -154,7 +154,7 @@ class Console:
         except self._jags.JagsError as error:
             raise JagsFailure(" ".join(str(error).split())) from None
 
-    def _to_jags(self, values: Values) -> Values:
+    def _to_jags(self, values: Arrays) -> Arrays:
         # JAGS takes NaN for a number; its missing value is a particular huge one.
         return {
             name: np.atleast_1d(np.where(np.isnan(value), self._missing, value))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.arrays import Arrays, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,12 +14,14 @@ class Monitor:
     cells: IntArray | None = None
     # Keep the draws whose number is a multiple of this.
     every: int = 1
+    # The draws are many, and needed only for a while, so they wait in a temporary file.
+    on_disk: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
     code: str
-    data: Values
+    data: Arrays
     modules: tuple[str, ...]
     # The sampler factories that JAGS may use; None for all.
     factories: tuple[str, ...] | None
@@ -49,7 +51,7 @@ class Job:
 class State:
     """All that a chain needs in order to go on."""
 
-    values: Values
+    values: Arrays
     rng: FloatArray
     iteration: int = 0
 
@@ -76,7 +78,7 @@ class Setup:
 class Snapshot:
     """What JAGS made of the model at one draw: the values of all its nodes, and its deviance."""
 
-    values: Values
+    values: Arrays
     # None if no node is observed.
     deviance: float | None
 

@@ -1,11 +1,20 @@
 """The draws of a run, as they come in."""
 
+import tempfile
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.engine.messages import Chunk, Failure, Job, Setup, State
+from jagsbridge.engine.messages import Chunk, Failure, Job, Monitor, Setup, State
+
+
+def _store(monitor: Monitor, shape: tuple[int, ...]) -> FloatArray:
+    if not monitor.on_disk:
+        return np.empty(shape)
+    # The mapping outlives the file's name and handle.
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, float, "w+", shape=shape))
 
 
 @dataclass(eq=False)
@@ -24,7 +33,7 @@ class Run:
         done = self.job.draws_by(self.states[chain].iteration)
         if chunk.draws and not self.draws:
             self.draws = [
-                np.empty((len(self.states), self.job.rows(monitor, self.job.n_draws), *rows.shape[1:]))
+                _store(monitor, (len(self.states), self.job.rows(monitor, self.job.n_draws), *rows.shape[1:]))
                 for monitor, rows in zip(self.job.monitors, chunk.draws, strict=True)
             ]
         for monitor, store, rows in zip(self.job.monitors, self.draws, chunk.draws, strict=False):

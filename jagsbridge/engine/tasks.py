@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
+from itertools import islice
 from pickle import PicklingError
 from typing import Any
 
@@ -70,6 +71,22 @@ class Tasks:
                         self.start(key, retry[1])
                         continue
                 yield key, result
+
+    def map(
+        self,
+        calls: Iterable[Callable[[], Any]],
+        at_once: int,
+        while_waiting: Callable[[], object] = lambda: None,
+    ) -> Iterator[tuple[int, Any]]:
+        """Each call's position and result as it comes, with no more than `at_once` under way."""
+        numbered = enumerate(calls)
+        for position, call in islice(numbered, at_once):
+            self.start(position, call)
+        for position, result in self.results(while_waiting):
+            self.release(position)
+            if following := next(numbered, None):
+                self.start(*following)
+            yield position, result
 
     def close(self) -> None:
         for future in self._active:

@@ -12,7 +12,7 @@ from jagsbridge.bugs.tree import Program, random_relations, targets_in, variable
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import Axes
-from jagsbridge.model.builtins.functions import MAX_CELLS, TooLarge, first_unfollowed
+from jagsbridge.model.builtins.functions import MAX_CELLS, TooLarge, first_unsupported
 from jagsbridge.model.checks.indices import bad_index_error
 from jagsbridge.model.checks.inputs import (
     check_infinities,
@@ -27,7 +27,7 @@ from jagsbridge.model.counts import rounded_counts
 from jagsbridge.model.model import Model
 from jagsbridge.model.order import MAX_STEPS, TooDeep
 from jagsbridge.model.reads import MAX_READS, TooManyReads
-from jagsbridge.model.unroll import BadIndex, Unfollowed, unroll
+from jagsbridge.model.unroll import BadIndex, Unsupported, unroll
 
 
 def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: Generator) -> Model:
@@ -44,13 +44,13 @@ def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: 
         if before.graph is None:
             if random_relations(program.data):
                 raise ModelError(
-                    f"The data block cannot be run once for all chains: {before.obstacle}. Make these data "
-                    "in Python."
+                    f"The data block cannot be run once for all chains: {before.unsupported}. "
+                    "Make these data in Python."
                 )
             return replace(before, program=program)
         check_structure(before)
         check_values(before)
-        values = before.graph.simulate({}, rng, 1)
+        values = before.graph.without_observations().simulate({}, rng, 1)
         check_results(before, values)
         made = targets_in(program.data) & values.keys()
         data = plain({name: values[name].reshape(before.graph.shapes[name]) for name in made}) | {
@@ -86,11 +86,11 @@ def _with_graph(model: Model) -> Model:
     used = variables_in(replace(program, declarations=()))
     declared = [name for name in program.declarations if name.text in used]
     try:
-        if found := first_unfollowed(program.model):
-            raise Unfollowed(*found)
+        if found := first_unsupported(program.model):
+            raise Unsupported(*found)
         graph = unroll(program.model, declared, {name: found.values for name, found in model.data.items()})
-    except Unfollowed as obstacle:
-        return replace(model, obstacle=f"in {model.source.at(obstacle.line)}, {obstacle.reason}")
+    except Unsupported as error:
+        return replace(model, unsupported=f"in {model.source.at(error.line)}, {error.reason}")
     except BadIndex as index:
         raise bad_index_error(model, index) from None
     except TooLarge as size:

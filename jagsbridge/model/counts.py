@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jagsbridge.arrays import Masks
 from jagsbridge.bugs.tree import (
     Call,
     Deterministic,
@@ -24,8 +25,8 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.data.variable import Variable
 from jagsbridge.model.builtins.distribution import is_nearly_whole
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.evaluate import NOWHERE, Block
-from jagsbridge.model.graph import Graph, Marks, select
+from jagsbridge.model.evaluate import NOWHERE, Plate
+from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
 
 # JAGS takes their result for a whole number only if their arguments are.
@@ -42,40 +43,40 @@ def rounded_counts(model: Model) -> dict[str, Variable]:
     }
     if not slips:
         return {}
-    marks = _count_cells(model.graph) if model.graph else _count_variables(model)
+    masks = _count_cells(model.graph) if model.graph else _count_variables(model)
     rounded = {}
-    for name in slips.keys() & marks.keys():
+    for name in slips.keys() & masks.keys():
         variable = model.data[name]
-        if (chosen := slips[name] & marks[name].reshape(variable.values.shape)).any():
+        if (chosen := slips[name] & masks[name].reshape(variable.values.shape)).any():
             # Adding 0 turns -0 into 0.
             values = np.where(chosen, np.rint(variable.values) + 0.0, variable.values)
             rounded[name] = replace(variable, values=values)
     return rounded
 
 
-def _count_cells(graph: Graph) -> Marks:
+def _count_cells(graph: Graph) -> Masks:
     """Cell by cell, since a matrix may hold counts in one column and tiny measurements in the next."""
-    marks = graph.marks()
+    masks = graph.masks()
 
-    def mark(block: Block, expression: Expression) -> None:
-        scope = graph.scope(block)
+    def mark(plate: Plate, expression: Expression) -> None:
+        scope = graph.scope(plate)
         for reference in _terms_of(expression):
-            if reference.text not in block.counters and reference.text in marks:
+            if reference.text not in plate.counters and reference.text in masks:
                 cells = scope.locate(reference.text, scope.subscripts(reference))
-                marks[reference.text][cells[cells != NOWHERE]] = True
+                masks[reference.text][cells[cells != NOWHERE]] = True
 
-    counted = {block.name for block in graph.blocks if block.is_random and block.distribution.discrete}
-    for block in graph.blocks:
-        for expression in _counts_in(block.relation, block.loops, counted):
-            mark(block, expression)
+    counted = {plate.name for plate in graph.plates if plate.is_random and plate.distribution.discrete}
+    for plate in graph.plates:
+        for expression in _counts_in(plate.relation, plate.loops, counted):
+            mark(plate, expression)
     for stage in reversed(graph.stages):
-        for block in select(stage.blocks, marks):
-            if isinstance(block.relation, Deterministic) and not block.relation.link:
-                mark(block, block.relation.expression)
-    return marks
+        for plate in select(stage.plates, masks):
+            if isinstance(plate.relation, Deterministic) and not plate.relation.link:
+                mark(plate, plate.relation.expression)
+    return masks
 
 
-def _count_variables(model: Model) -> Marks:
+def _count_variables(model: Model) -> Masks:
     """Without a graph the cells are not known, so a variable counts only if all of it is nearly whole."""
     names = {
         reference.text

@@ -36,7 +36,7 @@ _ROUNDING = 8 * np.finfo(float).eps
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Plate:
     """Instances of one relation, one per pass through its loops, whose parts all have the same shape."""
 
     relation: Relation
@@ -94,7 +94,7 @@ class Block:
             and (stop - first == 1 or (np.diff(self.cells[reference].ravel()) == 1).all())
         }
 
-    def take(self, instances: Any) -> "Block":
+    def take(self, instances: Any) -> "Plate":
         """Some of the instances, chosen by position or by mask."""
         if instances.dtype == bool:
             if instances.all():
@@ -123,9 +123,9 @@ def _without_unit_axes(value: Any) -> Any:
 class Scope:
     shapes: Shapes
     values: Values
-    block: Block
-    # Each variable's deterministic blocks. Without them, densities are only as precise as JAGS's.
-    definitions: Mapping[str, Sequence[Block]] | None = None
+    plate: Plate
+    # Each variable's deterministic plates. Without them, densities are only as precise as JAGS's.
+    definitions: Mapping[str, Sequence[Plate]] | None = None
     # If given, each value gets a random rounding error, which shows how many digits of a result count.
     rounding: Generator | None = None
 
@@ -140,8 +140,8 @@ class Scope:
         match expression:
             case Number(number):
                 return np.full((1, 1), number)
-            case Name(text) if text in self.block.counters:
-                return self.block.counters[text][None]
+            case Name(text) if text in self.plate.counters:
+                return self.plate.counters[text][None]
             case Name():
                 return self._read(expression)
             case Call("dim", (Name(text) as array,)) if len(self.shapes.get(text, ())) > 1:
@@ -195,8 +195,8 @@ class Scope:
         return _without_unit_axes(np.fmax(np.rint(cells), NOWHERE).astype(np.intp))
 
     def _read(self, reference: Name) -> FloatArray:
-        if (cells := self.block.cells.get(reference)) is not None:
-            held, run = self.values[reference.text], self.block.runs.get(reference)
+        if (cells := self.plate.cells.get(reference)) is not None:
+            held, run = self.values[reference.text], self.plate.runs.get(reference)
             return held[:, run].reshape(len(held), *cells.shape) if run else held.take(cells, axis=1)
         cells = self.locate(reference.text, self.subscripts(reference))
         held = self.values[reference.text]
@@ -205,24 +205,24 @@ class Scope:
 
     def result(self) -> FloatArray:
         """The value of a deterministic relation."""
-        return self.value(self.block.expression)
+        return self.value(self.plate.expression)
 
     def outcome(self) -> FloatArray:
         """The present value of a stochastic relation's target."""
-        return with_rank(self._read(self.block.relation.target), self.block.distribution.rank)
+        return with_rank(self._read(self.plate.relation.target), self.plate.distribution.rank)
 
     def parameters(self) -> tuple[list[FloatArray], FloatArray | None, FloatArray | None]:
         """A stochastic relation's arguments, lower bound and upper bound."""
-        relation = self.block.stochastic
+        relation = self.plate.stochastic
         arguments = ranked_arguments(
-            self.block.distribution, [self.value(part) for part in relation.arguments]
+            self.plate.distribution, [self.value(part) for part in relation.arguments]
         )
         return arguments, self._bound(relation.lower), self._bound(relation.upper)
 
     def _bound(self, expression: Expression | None) -> FloatArray | None:
         if expression is None:
             return None
-        if (bound := self.value(expression)).ndim > 2 or self.block.distribution.rank:
+        if (bound := self.value(expression)).ndim > 2 or self.plate.distribution.rank:
             raise NotImplementedError("only one number can be truncated, and only by single numbers")
         return bound
 
@@ -230,15 +230,15 @@ class Scope:
         """As (draws, instances)."""
         with np.errstate(all="ignore"):
             arguments, lower, upper = self.parameters()
-            density = self.block.distribution.log_density(self.outcome(), arguments, lower, upper)
-            is_binomial = self.block.family in ("dbern", "dbin") and lower is None and upper is None
+            density = self.plate.distribution.log_density(self.outcome(), arguments, lower, upper)
+            is_binomial = self.plate.family in ("dbern", "dbin") and lower is None and upper is None
             if is_binomial and self.definitions is not None:
                 density = self._from_log_odds(density, arguments)
             return self._if_valid(density, arguments)
 
     def _if_valid(self, density: FloatArray, arguments: list[FloatArray]) -> FloatArray:
         """-inf where a parameter is out of range, as in JAGS, though the formula may give a number."""
-        parameters = self.block.distribution.parameters_for(len(arguments))
+        parameters = self.plate.distribution.parameters_for(len(arguments))
         for domain, value in zip((parameter.domain for parameter in parameters), arguments, strict=True):
             is_low = domain.low > -np.inf and np.fmin.reduce(value, None) <= domain.low
             if is_low or (domain.high < np.inf and np.fmax.reduce(value, None) > domain.high):
@@ -253,7 +253,7 @@ class Scope:
         probability, trials = arguments[0], arguments[1] if len(arguments) > 1 else np.ones((1, 1))
         if probability.max() < _NEARLY_CERTAIN and probability.min() > 0:
             return density
-        if (log_odds := self._log_odds(self.block.stochastic.arguments[0])) is None:
+        if (log_odds := self._log_odds(self.plate.stochastic.arguments[0])) is None:
             return density
         successes, failures = self.outcome(), trials - self.outcome()
         at_even_odds = DISTRIBUTIONS["dbin"].log_density(successes, [np.full((1, 1), 0.5), trials])
@@ -266,36 +266,36 @@ class Scope:
         """The x of a probability that is written as the logistic function of x."""
         if argument := logistic_argument(probability):
             return self.value(argument)
-        if not isinstance(probability, Name) or probability not in self.block.cells or not self.definitions:
+        if not isinstance(probability, Name) or probability not in self.plate.cells or not self.definitions:
             return None
         name = probability.text
         values = self.values | {name: np.full((1, self.values[name].shape[1]), np.nan)}
         owned: set[str] = set()
-        for block in self.definitions.get(name, ()):
-            if argument := logistic_argument(block.expression):
-                log_odds = replace(self, block=block).value(argument)
-                replace(self, block=block, values=values).store(log_odds, owned)
+        for plate in self.definitions.get(name, ()):
+            if argument := logistic_argument(plate.expression):
+                log_odds = replace(self, plate=plate).value(argument)
+                replace(self, plate=plate, values=values).store(log_odds, owned)
         return replace(self, values=values).value(probability)
 
     def draw(self, rng: Generator, n_draws: int) -> FloatArray:
         with np.errstate(all="ignore"):
-            return self.block.distribution.draw(rng, (n_draws, self.block.size), *self.parameters())
+            return self.plate.distribution.draw(rng, (n_draws, self.plate.size), *self.parameters())
 
     def store(self, result: FloatArray, owned: set[str]) -> None:
         """Write the target's cells. `owned` names the arrays that may be changed in place."""
-        block, held = self.block, self.values[self.block.name]
-        n_draws, run = max(len(held), len(result)), block.runs.get(block.relation.target)
-        if math.prod(result.shape[2:]) != block.target.shape[1]:
+        plate, held = self.plate, self.values[self.plate.name]
+        n_draws, run = max(len(held), len(result)), plate.runs.get(plate.relation.target)
+        if math.prod(result.shape[2:]) != plate.target.shape[1]:
             raise NotImplementedError("its two sides differ in length")
-        result = np.broadcast_to(result.reshape(*result.shape[:2], -1), (n_draws, *block.target.shape))
+        result = np.broadcast_to(result.reshape(*result.shape[:2], -1), (n_draws, *plate.target.shape))
         if run == slice(0, held.shape[1]):
-            self.values[block.name] = result.reshape(n_draws, -1)
-            owned.discard(block.name)
+            self.values[plate.name] = result.reshape(n_draws, -1)
+            owned.discard(plate.name)
             return
-        if block.name not in owned or len(held) < n_draws:
-            held = self.values[block.name] = np.broadcast_to(held, (n_draws, held.shape[1])).copy()
-            owned.add(block.name)
-        held[:, block.target] = result
+        if plate.name not in owned or len(held) < n_draws:
+            held = self.values[plate.name] = np.broadcast_to(held, (n_draws, held.shape[1])).copy()
+            owned.add(plate.name)
+        held[:, plate.target] = result
 
 
 def logistic_argument(expression: Expression) -> Expression | None:

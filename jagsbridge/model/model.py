@@ -12,7 +12,7 @@ from jagsbridge.bugs.tree import Program, random_relations
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.axes import Axes, is_label
-from jagsbridge.model.evaluate import Block, Shapes
+from jagsbridge.model.evaluate import Plate, Shapes
 from jagsbridge.model.graph import Graph
 
 
@@ -24,15 +24,15 @@ class Model:
     # What the program uses: the user's variables, inferred loop limits and the data block's results.
     data: dict[str, Variable]
     axes: Axes
-    # None when the evaluator cannot follow the model; `obstacle` then says why.
+    # None when the evaluator does not support the model; `unsupported` then says why.
     graph: Graph | None = None
-    obstacle: str = ""
+    unsupported: str = ""
 
-    def followed(self, feature: str) -> Graph:
+    def graph_for(self, feature: str) -> Graph:
         if self.graph is None:
             raise ModelError(
-                f"{feature} is not available, since jagsbridge cannot evaluate this model: {self.obstacle}. "
-                "Define the nodes that you need in the model, and list them in `params`."
+                f"{feature} is not available, since jagsbridge cannot evaluate this model: "
+                f"{self.unsupported}. Define the nodes that you need in the model, and list them in `params`."
             )
         return self.graph
 
@@ -40,7 +40,7 @@ class Model:
     def responses(self) -> list[str]:
         """The stochastic variables that have data in cells that a distribution covers."""
         if self.graph:
-            return list(dict.fromkeys(block.name for block in self.graph.observed))
+            return list(dict.fromkeys(plate.name for plate in self.graph.observed))
         random = (relation.target.text for relation in random_relations(self.program.model))
         return [
             name
@@ -56,8 +56,8 @@ class Model:
             else {name: found.values.shape for name, found in self.data.items()}
         )
 
-    def at(self, block: Block) -> str:
-        return self.source.at(block.relation.line)
+    def at(self, plate: Plate) -> str:
+        return self.source.at(plate.relation.line)
 
     def place(self, name: str, cell: int) -> str:
         """Where a cell is, such as "row 'plot-7'"; empty for a scalar."""

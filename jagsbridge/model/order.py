@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from jagsbridge.arrays import IntArray
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 
 # The level of an instance that depends on itself, or on one that does.
 IN_CYCLE = -1
@@ -50,17 +50,17 @@ def components[N: (str, tuple[str, int])](parents: Mapping[N, set[N]]) -> Iterat
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """The blocks of one variable, or of several that define one another, as in a time series."""
+    """The plates of one variable, or of several that define one another, as in a time series."""
 
-    blocks: Sequence[Block]
+    plates: Sequence[Plate]
 
     @cached_property
     def names(self) -> set[str]:
-        return {block.name for block in self.blocks}
+        return {plate.name for plate in self.plates}
 
     @cached_property
     def parents(self) -> set[str]:
-        return {reference.text for block in self.blocks for reference, _ in block.reads}
+        return {reference.text for plate in self.plates for reference, _ in plate.reads}
 
     @property
     def is_recursive(self) -> bool:
@@ -68,8 +68,8 @@ class Stage:
 
     @cached_property
     def levels(self) -> list[IntArray]:
-        """For each block, the length of the longest path within the stage to each instance."""
-        starts = np.cumsum([0, *(block.size for block in self.blocks)])
+        """For each plate, the length of the longest path within the stage to each instance."""
+        starts = np.cumsum([0, *(plate.size for plate in self.plates)])
         parents, children = self._edges(starts)
         order = np.argsort(parents, kind="stable")
         first = np.searchsorted(parents[order], np.arange(starts[-1] + 1)).tolist()
@@ -91,13 +91,13 @@ class Stage:
 
     def check_depth(self) -> None:
         """Raise TooDeep for a recursion of more than MAX_STEPS."""
-        can_be_deep = self.is_recursive and sum(block.size for block in self.blocks) > MAX_STEPS
+        can_be_deep = self.is_recursive and sum(plate.size for plate in self.plates) > MAX_STEPS
         if can_be_deep and (self._has_long_path_to_an_end() or self.depth > MAX_STEPS):
-            raise TooDeep(max(self.blocks, key=lambda block: block.size).relation.line)
+            raise TooDeep(max(self.plates, key=lambda plate: plate.size).relation.line)
 
     def _has_long_path_to_an_end(self) -> bool:
         """Most recursions end at a loop's first or last pass. Walking back is quicker than `levels`."""
-        starts = np.cumsum([0, *(block.size for block in self.blocks)])
+        starts = np.cumsum([0, *(plate.size for plate in self.plates)])
         parents, children = self._edges(starts)
         latest_parent = np.full(starts[-1], -1)
         np.maximum.at(latest_parent, children, parents)
@@ -112,29 +112,29 @@ class Stage:
         return False
 
     @cached_property
-    def steps(self) -> Sequence[Block]:
-        """Blocks in an order in which each reads only earlier ones."""
+    def steps(self) -> Sequence[Plate]:
+        """Plates in an order in which each reads only earlier ones."""
         if not self.is_recursive:
-            return self.blocks
+            return self.plates
         steps = []
-        for block, levels in zip(self.blocks, self.levels, strict=True):
+        for plate, levels in zip(self.plates, self.levels, strict=True):
             order = np.argsort(levels, kind="stable")
-            cuts = [0, *(np.flatnonzero(np.diff(levels[order])) + 1), block.size]
-            steps += [(levels[order[start]], block.take(order[start:stop])) for start, stop in pairwise(cuts)]
-        return [block for _, block in sorted(steps, key=lambda step: step[0])]
+            cuts = [0, *(np.flatnonzero(np.diff(levels[order])) + 1), plate.size]
+            steps += [(levels[order[start]], plate.take(order[start:stop])) for start, stop in pairwise(cuts)]
+        return [plate for _, plate in sorted(steps, key=lambda step: step[0])]
 
     def _edges(self, starts: IntArray) -> tuple[IntArray, IntArray]:
         instances = [np.arange(start, stop)[:, None] for start, stop in pairwise(starts)]
         sizes: dict[str, int] = defaultdict(int)
-        for block in self.blocks:
-            sizes[block.name] = max(sizes[block.name], int(block.target.max()) + 1)
+        for plate in self.plates:
+            sizes[plate.name] = max(sizes[plate.name], int(plate.target.max()) + 1)
         # One slot more, for the cells beyond those that the stage defines.
         owners = {name: np.full(size + 1, -1) for name, size in sizes.items()}
-        for block, own in zip(self.blocks, instances, strict=True):
-            owners[block.name][block.target] = own
+        for plate, own in zip(self.plates, instances, strict=True):
+            owners[plate.name][plate.target] = own
         parents, children = [np.empty(0, dtype=np.intp)], [np.empty(0, dtype=np.intp)]
-        for block, own in zip(self.blocks, instances, strict=True):
-            for reference, cells in block.reads:
+        for plate, own in zip(self.plates, instances, strict=True):
+            for reference, cells in plate.reads:
                 if reference.text in owners:
                     parent = owners[reference.text][np.minimum(cells, sizes[reference.text])]
                     parent, child = np.broadcast_arrays(parent, own)
@@ -143,11 +143,11 @@ class Stage:
         return np.concatenate(parents), np.concatenate(children)
 
 
-def stages_of(blocks: Sequence[Block]) -> list[Stage]:
-    if len(blocks) < 2:
-        return [Stage(blocks)] if blocks else []
-    by_name: dict[str, list[Block]] = defaultdict(list)
-    for block in blocks:
-        by_name[block.name].append(block)
+def stages_of(plates: Sequence[Plate]) -> list[Stage]:
+    if len(plates) < 2:
+        return [Stage(plates)] if plates else []
+    by_name: dict[str, list[Plate]] = defaultdict(list)
+    for plate in plates:
+        by_name[plate.name].append(plate)
     parents = {name: Stage(found).parents for name, found in by_name.items()}
-    return [Stage([block for name in names for block in by_name[name]]) for names in components(parents)]
+    return [Stage([plate for name in names for plate in by_name[name]]) for names in components(parents)]

@@ -17,7 +17,7 @@ type Requests = dict[str, list[str]]
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Selection:
     """The smallest box of a variable that holds the requested cells."""
 
     shape: tuple[int, ...]
@@ -35,7 +35,7 @@ class Part:
         return self.wanted.shape == self.shape and bool(self.wanted.all())
 
 
-def read_params(model: Model, params: str | Iterable[str]) -> Requests:
+def read_params(model: Model, params: object) -> Requests:
     if isinstance(params, str):
         texts = re.findall(r"[^\s,\[]+(?:\s*\[[^\]]*\]?)?", params)
     else:
@@ -64,7 +64,11 @@ def read_params(model: Model, params: str | Iterable[str]) -> Requests:
     return requests
 
 
-def part_of(model: Model, name: str, requests: Iterable[str], shape: tuple[int, ...]) -> Part:
+def as_params(requests: Requests) -> list[str]:
+    return [f"{name}[{inside}]" if inside else name for name, texts in requests.items() for inside in texts]
+
+
+def selection_of(model: Model, name: str, requests: Iterable[str], shape: tuple[int, ...]) -> Selection:
     wanted = np.zeros(shape or 1, dtype=bool)
     for request in requests:
         subscripts = request.split(",") if request.strip() else [""] * wanted.ndim
@@ -78,12 +82,12 @@ def part_of(model: Model, name: str, requests: Iterable[str], shape: tuple[int, 
         ]
         wanted[np.ix_(*chosen)] = True
     if not shape:
-        return Part((), [], wanted.reshape(()))
+        return Selection((), [], wanted.reshape(()))
     positions = [
         np.flatnonzero(np.moveaxis(wanted, axis, 0).reshape(size, -1).any(1))
         for axis, size in enumerate(shape)
     ]
-    return Part(shape, positions, wanted[np.ix_(*positions)])
+    return Selection(shape, positions, wanted[np.ix_(*positions)])
 
 
 def _positions(model: Model, name: str, axis: int, text: str, length: int) -> IntArray:

@@ -25,7 +25,7 @@ from jagsbridge.bugs.tree import (
 )
 from jagsbridge.model.builtins.distribution import is_nearly_whole
 from jagsbridge.model.builtins.functions import MAX_CELLS, SHAPE_FUNCTIONS, TooLarge
-from jagsbridge.model.evaluate import NOWHERE, Block, Scope
+from jagsbridge.model.evaluate import NOWHERE, Plate, Scope
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.order import IN_CYCLE, components, stages_of
 from jagsbridge.model.reads import MAX_READS, TooManyReads, cells_at, least_cells, range_lengths
@@ -34,7 +34,7 @@ type Definition = tuple[Relation, tuple[Loop, ...]]
 
 
 @dataclass
-class Unfollowed(Exception):
+class Unsupported(Exception):
     """The evaluator cannot follow a line. JAGS may still run it."""
 
     line: int
@@ -45,7 +45,7 @@ class Unfollowed(Exception):
 class BadIndex(Exception):
     """A subscript or a loop limit is missing, fractional or out of range at some instances."""
 
-    block: Block
+    plate: Plate
     expression: Expression
     # As (instances or 1, positions).
     positions: FloatArray
@@ -64,15 +64,15 @@ def unroll(
 
 
 @contextmanager
-def _following(line: int) -> Iterator[None]:
+def _evaluating(line: int) -> Iterator[None]:
     try:
         yield
     except NotImplementedError as error:
-        raise Unfollowed(line, str(error)) from error
+        raise Unsupported(line, str(error)) from error
     except TooLarge as size:
         raise TooLarge(size.cells, size.line or line) from None
     except ValueError as error:  # NumPy could not broadcast.
-        raise Unfollowed(line, "its parts differ in length") from error
+        raise Unsupported(line, "its parts differ in length") from error
 
 
 def references_in(expressions: Iterable[Expression], counters: Iterable[str]) -> Iterator[Name]:
@@ -105,41 +105,43 @@ class _Unroller:
         for declared in declarations:
             self.declare(declared, relations[0][0])
         # Parents first, since a loop's limit or a subscript may be a constant that the model computes.
-        blocks = []
+        plates = []
         for names in components(parents):
-            blocks += self.settle([block for name in names for block in self.expand(name, definitions[name])])
+            plates += self.resolve_together(
+                [plate for name in names for plate in self.expand(name, definitions[name])]
+            )
         position = {id(relation): index for index, (relation, _) in enumerate(relations)}
-        return Graph(self.shapes, self.known, sorted(blocks, key=lambda block: position[id(block.relation)]))
+        return Graph(self.shapes, self.known, sorted(plates, key=lambda plate: position[id(plate.relation)]))
 
     def declare(self, declared: Name, any_relation: Relation) -> None:
         if declared.text not in self.shapes:
-            outside = self.scope(Block(any_relation, (), 1, {}))
-            with _following(0):
+            outside = self.scope(Plate(any_relation, (), 1, {}))
+            with _evaluating(0):
                 self.allocate(
                     declared.text,
                     [_nearest_if_whole(outside.value(size).max(initial=0)) for size in children_of(declared)],
                     0,
                 )
 
-    def expand(self, name: str, definitions: list[Definition]) -> list[Block]:
-        """The blocks of one variable, which is allocated if their subscripts give its shape."""
-        blocks = []
+    def expand(self, name: str, definitions: list[Definition]) -> list[Plate]:
+        """The plates of one variable, which is allocated if their subscripts give its shape."""
+        plates = []
         for relation, loops in definitions:
-            with _following(relation.line):
+            with _evaluating(relation.line):
                 size, counters = self.counters(relation, loops)
             if size:
-                blocks.append(Block(relation, loops, size, counters))
-        if blocks and name not in self.shapes and all(block.relation.target.subscripts for block in blocks):
-            self.allocate(name, self.extent(blocks), blocks[0].relation.line)
-        return blocks
+                plates.append(Plate(relation, loops, size, counters))
+        if plates and name not in self.shapes and all(plate.relation.target.subscripts for plate in plates):
+            self.allocate(name, self.extent(plates), plates[0].relation.line)
+        return plates
 
-    def scope(self, block: Block) -> Scope:
-        return Scope(self.shapes, self.known, block)
+    def scope(self, plate: Plate) -> Scope:
+        return Scope(self.shapes, self.known, plate)
 
     def allocate(self, name: str, sizes: Iterable[float], line: int) -> None:
         sizes = tuple(sizes)
         if not all(size >= 1 for size in sizes):
-            raise Unfollowed(line, f"`{name}` has no cells")
+            raise Unsupported(line, f"`{name}` has no cells")
         if math.prod(sizes) > MAX_CELLS:
             raise TooLarge(math.prod(sizes), line)
         self.shapes[name] = tuple(map(int, sizes))
@@ -151,18 +153,18 @@ class _Unroller:
         if key not in self.passes:
             size, outer = self.counters(relation, loops[:-1])
             self.passes[key] = (
-                self.descend(Block(relation, loops[:-1], size, outer), loops[-1]) if size else (0, {})
+                self.descend(Plate(relation, loops[:-1], size, outer), loops[-1]) if size else (0, {})
             )
         return self.passes[key]
 
-    def descend(self, outer: Block, loop: Loop) -> tuple[int, dict[str, FloatArray]]:
+    def descend(self, outer: Plate, loop: Loop) -> tuple[int, dict[str, FloatArray]]:
         def limit(expression: Expression) -> FloatArray:
             for reference in references_in([expression], outer.counters):
                 self.checked_subscripts(outer, reference)
             values = self.scope(outer).positions(expression)[0]
             if (bad := ~is_nearly_whole(values)).any():
                 raise BadIndex(
-                    Block(outer.relation, (*outer.loops, loop), outer.size, outer.counters),
+                    Plate(outer.relation, (*outer.loops, loop), outer.size, outer.counters),
                     expression,
                     values,
                     bad,
@@ -172,7 +174,7 @@ class _Unroller:
         if isinstance(loop.values, Call) and loop.values.function == ":":
             ends = np.hstack([limit(end) for end in loop.values.arguments])
             if ends.shape[1] != 2:
-                raise Unfollowed(loop.line, "a limit of the loop is not a single number")
+                raise Unsupported(loop.line, "a limit of the loop is not a single number")
             first, last = ends.T
             if (total := np.maximum(last - first + 1, 0).sum()) > MAX_CELLS:
                 raise TooLarge(total, loop.line)
@@ -184,100 +186,100 @@ class _Unroller:
         repeated = {name: np.repeat(counter, counts) for name, counter in outer.counters.items()}
         return len(values), repeated | {loop.counter: values}
 
-    def extent(self, blocks: list[Block]) -> list[float]:
+    def extent(self, plates: list[Plate]) -> list[float]:
         """The size of each axis of an array that only its definitions describe."""
         sizes: dict[int, float] = defaultdict(float)
-        for block in blocks:
-            for axis, subscript in enumerate(block.relation.target.subscripts):
+        for plate in plates:
+            for axis, subscript in enumerate(plate.relation.target.subscripts):
                 sizes[axis] += 0
                 if subscript is not None:
                     is_range = isinstance(subscript, Call) and subscript.function == ":"
-                    with _following(block.relation.line):
-                        top = self.scope(block).value(children_of(subscript)[1] if is_range else subscript)
+                    with _evaluating(plate.relation.line):
+                        top = self.scope(plate).value(children_of(subscript)[1] if is_range else subscript)
                     sizes[axis] = max(sizes[axis], _nearest_if_whole(np.nan_to_num(top).max(initial=1)))
         return list(sizes.values())
 
-    def settle(self, blocks: list[Block]) -> list[Block]:
-        """Resolve the blocks of variables that define one another, and work out their constant cells."""
-        pending = [block for block in blocks if block.name not in self.shapes]
+    def resolve_together(self, plates: list[Plate]) -> list[Plate]:
+        """Resolve the plates of variables that define one another, and work out their constant cells."""
+        pending = [plate for plate in plates if plate.name not in self.shapes]
         while pending:
             ready = [b for b in pending if names_in(*inputs_of(b.relation)) <= {*self.shapes, *b.counters}]
             # With none ready the definitions are circular, which the checks will report.
-            for block in ready or pending:
-                self.allocate(block.name, self.event_shape(block) if ready else (), block.relation.line)
-            pending = [block for block in pending if block.name not in self.shapes]
+            for plate in ready or pending:
+                self.allocate(plate.name, self.event_shape(plate) if ready else (), plate.relation.line)
+            pending = [plate for plate in pending if plate.name not in self.shapes]
         resolved = []
-        for block in blocks:
-            with _following(block.relation.line):
-                self.foresee_reads(block)
-                resolved += [self.resolve(part) for part in self.split(block)]
+        for plate in plates:
+            with _evaluating(plate.relation.line):
+                self.foresee_reads(plate)
+                resolved += [self.resolve(part) for part in self.split(plate)]
         owned: set[str] = set()
-        for stage in stages_of([block for block in resolved if not block.is_random]):
+        for stage in stages_of([plate for plate in resolved if not plate.is_random]):
             stage.check_depth()
             is_circular = stage.is_recursive and any((levels == IN_CYCLE).any() for levels in stage.levels)
             # A recursion is slow to run, and has few constant cells unless all its inputs are known.
             is_open = stage.is_recursive and any(
                 np.isnan(self.known[name]).all() for name in stage.parents - stage.names
             )
-            for block in () if is_circular or is_open else stage.steps:
-                with _following(block.relation.line):
-                    self.scope(block).store(self.scope(block).result(), owned)
+            for plate in () if is_circular or is_open else stage.steps:
+                with _evaluating(plate.relation.line):
+                    self.scope(plate).store(self.scope(plate).result(), owned)
         return resolved
 
-    def event_shape(self, block: Block) -> tuple[int, ...]:
-        with _following(block.relation.line):
-            scope = self.scope(block.take(np.arange(1)))
-            if not block.is_random:
+    def event_shape(self, plate: Plate) -> tuple[int, ...]:
+        with _evaluating(plate.relation.line):
+            scope = self.scope(plate.take(np.arange(1)))
+            if not plate.is_random:
                 return scope.result().shape[2:]
-            if not block.distribution.rank and not block.distribution.variadic:
+            if not plate.distribution.rank and not plate.distribution.variadic:
                 return ()
-            typical = block.distribution.typical(*scope.parameters()[0])
+            typical = plate.distribution.typical(*scope.parameters()[0])
             return tuple(size for size in np.shape(typical)[2:] if size > 1)
 
-    def foresee_reads(self, block: Block) -> None:
+    def foresee_reads(self, plate: Plate) -> None:
         """Refuse ranges such as `x[1:i]` at once, before `resolve` lists their cells length by length."""
-        scope, inputs = self.scope(block), inputs_of(block.relation)
-        references = dict.fromkeys(references_in(inputs, block.counters))
+        scope, inputs = self.scope(plate), inputs_of(plate.relation)
+        references = dict.fromkeys(references_in(inputs, plate.counters))
         in_references = sum(least_cells(scope, reference) for reference in references)
         in_longest_range = max(range_lengths(scope, part).sum() for part in walk(*inputs))
-        self.check_reads(max(in_references, in_longest_range), block)
+        self.check_reads(max(in_references, in_longest_range), plate)
 
-    def check_reads(self, further: float, block: Block) -> None:
+    def check_reads(self, further: float, plate: Plate) -> None:
         if self.n_reads + further > MAX_READS:
-            raise TooManyReads(self.n_reads + further, block.relation.line)
+            raise TooManyReads(self.n_reads + further, plate.relation.line)
 
-    def locate(self, block: Block, name: str, subscripts: list[FloatArray]) -> IntArray:
-        self.check_reads(cells_at(subscripts), block)
-        return self.scope(block).locate(name, subscripts)[0]
+    def locate(self, plate: Plate, name: str, subscripts: list[FloatArray]) -> IntArray:
+        self.check_reads(cells_at(subscripts), plate)
+        return self.scope(plate).locate(name, subscripts)[0]
 
-    def split(self, block: Block) -> Iterator[Block]:
+    def split(self, plate: Plate) -> Iterator[Plate]:
         """Separate the instances whose ranges differ in length, as in `p[i, 1:n[i]]`."""
         lengths = []
-        for part in walk(block.relation.target, *inputs_of(block.relation)):
+        for part in walk(plate.relation.target, *inputs_of(plate.relation)):
             if (
                 isinstance(part, Call)
                 and part.function in (":", "rep")
-                and names_in(part) & block.counters.keys()
+                and names_in(part) & plate.counters.keys()
             ):
                 length = Call("-", part.arguments) if part.function == ":" else part.arguments[1]
-                values = self.scope(block).positions(length)[0]
-                lengths.append(np.broadcast_to(values, (block.size, values.shape[1])))
+                values = self.scope(plate).positions(length)[0]
+                lengths.append(np.broadcast_to(values, (plate.size, values.shape[1])))
         if not lengths or all((values == values[0]).all() for values in lengths):
-            yield block
+            yield plate
             return
         _, kinds, counts = np.unique(
             np.nan_to_num(np.hstack(lengths)), axis=0, return_inverse=True, return_counts=True
         )
-        yield from map(block.take, np.split(np.argsort(kinds.ravel(), kind="stable"), counts.cumsum()[:-1]))
+        yield from map(plate.take, np.split(np.argsort(kinds.ravel(), kind="stable"), counts.cumsum()[:-1]))
 
-    def resolve(self, block: Block) -> Block:
-        """Fill in the block's cells and reads."""
-        scope, target = self.scope(block), block.relation.target
-        for reference in dict.fromkeys(references_in(inputs_of(block.relation), block.counters)):
-            subscripts = self.checked_subscripts(block, reference)
-            cells = self.locate(block, reference.text, subscripts)
+    def resolve(self, plate: Plate) -> Plate:
+        """Fill in the plate's cells and reads."""
+        scope, target = self.scope(plate), plate.relation.target
+        for reference in dict.fromkeys(references_in(inputs_of(plate.relation), plate.counters)):
+            subscripts = self.checked_subscripts(plate, reference)
+            cells = self.locate(plate, reference.text, subscripts)
             if (cells != NOWHERE).all():
-                block.cells[reference] = cells
+                plate.cells[reference] = cells
             else:
                 # A subscript that is itself random may select any position on its axis.
                 anywhere = scope.subscripts(Name(reference.text))
@@ -285,25 +287,25 @@ class _Unroller:
                     whole if np.isnan(own).any() else own
                     for own, whole in zip(subscripts, anywhere, strict=True)
                 ]
-                cells = self.locate(block, reference.text, reach)
+                cells = self.locate(plate, reference.text, reach)
             self.n_reads += cells.size
-            block.reads.append((reference, cells.reshape(len(cells), -1)))
-        for reference in references_in(children_of(target), block.counters):
-            self.checked_subscripts(block, reference)
-        block.cells[target] = scope.locate(target.text, self.checked_subscripts(block, target, fixed=True))[0]
+            plate.reads.append((reference, cells.reshape(len(cells), -1)))
+        for reference in references_in(children_of(target), plate.counters):
+            self.checked_subscripts(plate, reference)
+        plate.cells[target] = scope.locate(target.text, self.checked_subscripts(plate, target, fixed=True))[0]
         # The cells are final only now.
-        vars(block).pop("runs", None)
-        if block.is_random:
+        vars(plate).pop("runs", None)
+        if plate.is_random:
             arguments = scope.parameters()[0]
             lengths = {size for value in (scope.outcome(), *arguments) for size in value.shape[2:]}
-            if not block.distribution.degenerate and (
-                len(lengths) > 1 or scope.outcome().ndim - 2 > block.distribution.rank
+            if not plate.distribution.degenerate and (
+                len(lengths) > 1 or scope.outcome().ndim - 2 > plate.distribution.rank
             ):
                 raise NotImplementedError("the target and the parameters differ in length")
-        return block
+        return plate
 
-    def checked_subscripts(self, block: Block, reference: Name, fixed: bool = False) -> list[FloatArray]:
-        subscripts, shape = self.scope(block).subscripts(reference), self.scope(block).shape(reference.text)
+    def checked_subscripts(self, plate: Plate, reference: Name, fixed: bool = False) -> list[FloatArray]:
+        subscripts, shape = self.scope(plate).subscripts(reference), self.scope(plate).shape(reference.text)
         for axis, (part, positions) in enumerate(zip(reference.subscripts, subscripts, strict=False)):
             if part is None:
                 continue
@@ -313,5 +315,5 @@ class _Unroller:
                 | ~(is_nearly_whole(positions) | np.isnan(positions))
             )
             if (bad := bad | (fixed & np.isnan(positions))).any():
-                raise BadIndex(block, part, positions[0], bad[0], reference, axis, shape[axis])
+                raise BadIndex(plate, part, positions[0], bad[0], reference, axis, shape[axis])
         return subscripts

@@ -83,7 +83,7 @@ def approximate(coefficients: Coefficients, point: Values | None) -> Curvature:
     stated = np.concatenate([prior.precision for prior in priors])
     owners = np.repeat(np.arange(len(priors)), [len(prior.precision) for prior in priors])
     cuts = np.cumsum([len(regression.outcome) for regression in regressions], dtype=int)
-    values = point and graph.complete(point, inputs_to(regression.block for regression in regressions))
+    values = point and graph.complete(point, inputs_to(regression.plate for regression in regressions))
     nominal = [
         (np.full(len(form.offset), _NOMINAL_WEIGHT), form.offset) for form in coefficients.other_predictors
     ]
@@ -133,15 +133,15 @@ def _unit_variances(squared_design: Any, owners: IntArray, outcome_variance: flo
     return outcome_variance * np.where(squares > 0, n_rows / squares, 1)
 
 
-def _embedded(block: FloatArray, at: IntArray, size: int, is_dense: bool) -> Any:
-    """The identity matrix, with the block in those rows and columns."""
+def _embedded(inner: FloatArray, at: IntArray, size: int, is_dense: bool) -> Any:
+    """The identity matrix, with the inner one in those rows and columns."""
     if is_dense:
         matrix = np.eye(size)
     else:
         from scipy.sparse import eye_array
 
         matrix = eye_array(size, format="lil")
-    matrix[np.ix_(at, at)] = block
+    matrix[np.ix_(at, at)] = inner
     return matrix if is_dense else matrix.tocsr()  # type: ignore[attr-defined]
 
 
@@ -187,13 +187,13 @@ def _working(
 
 def _normal_precision(graph: Graph, values: Values | None, regression: Regression) -> FloatArray:
     """At the values or as stated; or as the compressed rows' sum of squares, or the rows' spread, implies."""
-    expression = regression.block.stochastic.arguments[1]
-    precision = graph.scope(regression.block, values).value(expression)[0]
+    expression = regression.plate.stochastic.arguments[1]
+    precision = graph.scope(regression.plate, values).value(expression)[0]
     if not np.isnan(precision).any():
         return precision
-    for block in graph.observed:
-        if block.stochastic.distribution == "dgamma" and block.stochastic.arguments[1] == expression:
-            scope = graph.scope(block)
+    for plate in graph.observed:
+        if plate.stochastic.distribution == "dgamma" and plate.stochastic.arguments[1] == expression:
+            scope = graph.scope(plate)
             return np.asarray((scope.parameters()[0][0] / scope.outcome()).mean())
     residuals = regression.outcome - regression.predictor.offset
     return np.nan_to_num(precision, nan=1 / (residuals.var() or np.square(residuals).mean() or 1))

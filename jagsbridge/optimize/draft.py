@@ -1,7 +1,7 @@
 """What every rewrite shares: take some relations out, put others in, and drop what is left unused."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,14 +20,15 @@ from jagsbridge.bugs.tree import (
     map_names,
     map_statement,
     names_in,
-    targets_in,
     unused_name,
     variables_in,
     walk,
 )
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.unroll import unroll
+from jagsbridge.plan.plan import Kind, Plan, Recovery, Rewrite
+from jagsbridge.starts.search import Starts
 from jagsbridge.structure.linear import Affine, Term
 
 # JAGS takes two formulas for one node if their constants lie within 3.6e-15 of each other. Constants
@@ -35,71 +36,27 @@ from jagsbridge.structure.linear import Affine, Term
 TINY = 1e-6
 _ROUNDING = 1e-14
 
-# For each new parameter, its draws as a function of draws of the old ones.
-type Formulas = dict[str, Callable[[Values], FloatArray]]
-
-
-@dataclass(frozen=True, eq=False)
-class Version:
-    """A model on its way through the rewrites."""
-
-    program: Program
-    data: Values
-    graph: Graph
-    # Values of its parameters: a draw for each chain's start.
-    point: Values
-    # The cells that must survive, though nothing may depend on them.
-    kept: Mapping[str, IntArray]
-    notes: tuple[str, ...] = ()
-    # False once part of the prior has become likelihood.
-    keeps_deviance: bool = True
-    # From draws of the previous version's parameters to draws of this one's.
-    carry: Callable[[Values], Values] = dict
-
-    def starting_at(self, moved: Values) -> "Version":
-        """With these starts, in the chains for which the model allows them."""
-        is_possible = np.isfinite(self.graph.log_densities(moved)).all(axis=0)[:, None]
-        point = {name: np.where(is_possible, moved[name], start) for name, start in self.point.items()}
-        return replace(self, point=point)
-
-    def restated(self, statements: tuple[Statement, ...], data: Values, note: str) -> "Version":
-        """For a rewrite that keeps every node."""
-        declared = tuple(name for name in self.program.declarations if name.text in self.graph.shapes)
-        graph = replace(unroll(statements, declared, data), anchors=self.graph.anchors)
-        return self.followed_by(Program(statements, (), declared), data, graph, (note,), {})
-
-    def followed_by(
-        self, program: Program, data: Values, graph: Graph, notes: tuple[str, ...], new_parameters: Formulas
-    ) -> "Version":
-        def carry(point: Values) -> Values:
-            return {
-                name: new_parameters[name](point) if name in new_parameters else point[name]
-                for name in graph.parameter_cells
-            }
-
-        kept = {name: cells for name, cells in self.kept.items() if name in targets_in(program.model)}
-        notes = (*self.notes, *notes)
-        return Version(program, data, graph, carry(self.point), kept, notes, self.keeps_deviance, carry)
-
 
 class Draft:
-    def __init__(self, version: Version) -> None:
-        self.version, self.graph = version, version.graph
-        self.data = dict(version.data)
-        self.new_parameters: Formulas = {}
+    def __init__(self, plan: Plan, kind: Kind) -> None:
+        self.plan, self.kind, self.graph = plan, kind, plan.graph
+        self.data = dict(plan.data)
+        # For each new parameter, its draws as a function of draws of the old ones.
+        self.new_parameters: dict[str, Callable[[Values], FloatArray]] = {}
         self.statements: list[Statement] = []
         self.notes: list[str] = []
-        self._removed, self._needed = self.graph.marks(), self.graph.marks()
+        self.recovery: Recovery | None = None
+        self._removed, self._needed = self.graph.masks(), self.graph.masks()
         self._taken = set(self.graph.shapes)
         self.counter = Name(self.fresh("k"))
-        self._taken.update(name for block in self.graph.blocks for name in block.counters)
+        self._taken.update(name for plate in self.graph.plates for name in plate.counters)
 
     def fresh(self, hint: str) -> str:
         self._taken.add(name := unused_name(hint, self._taken))
         return name
 
-    def remove(self, block: Block) -> None:
-        self._removed[block.name][block.target] = True
+    def remove(self, plate: Plate) -> None:
+        self._removed[plate.name][plate.target] = True
 
     def add(self, count: int, *relations: Relation) -> None:
         """Relations that hold as `counter` runs over 1..count."""
@@ -132,22 +89,22 @@ class Draft:
         positions = np.unravel_index(cells, shape) if (shape := self.graph.shapes[name]) else ()
         return Name(name, tuple(self.numbers(f"{name}.at", position + 1) for position in positions))
 
-    def borrowed(self, block: Block, expression: Expression) -> Expression:
-        """One of the block's expressions, with `counter` running over the block's instances."""
+    def borrowed(self, plate: Plate, expression: Expression) -> Expression:
+        """One of the plate's expressions, with `counter` running over the plate's instances."""
         used, parts = names_in(expression), set(walk(expression))
-        for reference, cells in block.reads:
+        for reference, cells in plate.reads:
             if reference in parts:
                 self._needed[reference.text][cells] = True
         counters = {
             name: self.numbers(f"{name}.at", values)
-            for name, values in block.counters.items()
+            for name, values in plate.counters.items()
             if name in used
         }
         return map_names(expression, lambda name: counters.get(name.text, name))
 
-    def define(self, vector: str, block: Block, expression: Expression) -> None:
-        """Have a new vector hold the expression at each of the block's instances."""
-        self.add(block.size, Deterministic(Name(vector, (self.counter,)), self.borrowed(block, expression)))
+    def define(self, vector: str, plate: Plate, expression: Expression) -> None:
+        """Have a new vector hold the expression at each of the plate's instances."""
+        self.add(plate.size, Deterministic(Name(vector, (self.counter,)), self.borrowed(plate, expression)))
 
     def sum_of(self, form: Affine) -> Expression:
         columns = (form.offset, *(term.weights for term in form.terms))
@@ -160,45 +117,76 @@ class Draft:
             parts.append(reference if weight == Number(1) else call("*", weight, reference))
         return parts[0] if len(parts) == 1 else Call("+", tuple(parts))
 
-    def finish(self) -> Version:
-        """The new version; the old one itself if nothing was noted."""
-        if not self.notes:
-            return self.version
+    def finish(self) -> Plan:
+        """The new plan; the old one itself if nothing was removed."""
+        if not any(mask.any() for mask in self._removed.values()):
+            return self.plan
         graph = self.graph
-        varying = {block.name for block in graph.blocks if block.is_random or not graph.is_known(block).all()}
-        constants = {block.name for block in graph.blocks} - varying
+        varying = {plate.name for plate in graph.plates if plate.is_random or not graph.is_known(plate).all()}
+        constants = {plate.name for plate in graph.plates} - varying
         self.data |= {name: graph.known[name].reshape(graph.shapes[name]) for name in constants}
         statements = (*map(self._statement, self._survivors(varying)), *self.statements)
         used = variables_in(Program(statements))
-        data = {name: values for name, values in self.data.items() if name in used}
+        self.data = {name: values for name, values in self.data.items() if name in used}
         # Arrays keep their shapes, however few of their cells are left.
-        arrays = sorted(name for name in used - data.keys() if graph.shapes.get(name))
+        arrays = sorted(name for name in used - self.data.keys() if graph.shapes.get(name))
         declarations = tuple(Name(name, tuple(map(Number, graph.shapes[name]))) for name in arrays)
-        new = replace(unroll(statements, declarations, data), anchors=graph.anchors)
-        program = Program(statements, (), declarations)
-        return self.version.followed_by(program, data, new, tuple(self.notes), self.new_parameters)
+        return self._plan_of(Program(statements, (), declarations))
 
-    def _survivors(self, varying: set[str]) -> list[Block]:
+    def finish_with(self, statements: tuple[Statement, ...]) -> Plan:
+        """The new plan, for a rewrite that writes the whole model itself and keeps every node."""
+        declared = tuple(name for name in self.plan.program.declarations if name.text in self.graph.shapes)
+        return self._plan_of(Program(statements, (), declared))
+
+    def _plan_of(self, program: Program) -> Plan:
+        old, graph = self.plan, unroll(program.model, program.declarations, self.data)
+        # What has become data is no longer an output.
+        unknown = {name: cells[np.isnan(graph.known[name][0, cells])] for name, cells in old.outputs.items()}
+        outputs = {name: cells for name, cells in unknown.items() if len(cells)}
+        graph = replace(graph, anchors=outputs)
+
+        def forward(point: Values) -> Values:
+            new = {name: formula(point) for name, formula in self.new_parameters.items()}
+            return {name: (point | new)[name] for name in graph.parameter_cells}
+
+        chains = graph.chains(forward(old.start_point), len(old.starts.chains))
+        return replace(
+            old,
+            program=program,
+            data=self.data,
+            graph=graph,
+            starts=Starts(chains, complete=True, chosen=self._chosen(graph)),
+            outputs=outputs,
+            rewrites=(*old.rewrites, Rewrite(self.kind, tuple(self.notes), forward, self.recovery)),
+        )
+
+    def _chosen(self, graph: Graph) -> frozenset[str]:
+        """A new parameter's start is ours to choose only if all those that it stands for were."""
+        chosen = self.plan.starts.chosen
+        if self.graph.parameter_cells.keys() - graph.parameter_cells.keys() <= chosen:
+            return chosen.union(self.new_parameters)
+        return frozenset() if self.new_parameters else chosen
+
+    def _survivors(self, varying: set[str]) -> list[Plate]:
         graph, needed = self.graph, self._needed
         in_likelihood = {name for name, flags in needed.items() if flags.any()}
         left = {name: ~flags for name, flags in self._removed.items()}
-        remaining = Graph(
-            graph.shapes, graph.known, select((b for b in graph.blocks if b.name in varying), left)
-        )
-        for name, cells in (*graph.anchors.items(), *self.version.kept.items()):
+        plates = select((plate for plate in graph.plates if plate.name in varying), left)
+        remaining = Graph(graph.shapes, graph.known, plates)
+        for name, cells in self.plan.outputs.items():
             needed[name][cells] = True
-        for block in remaining.observed:
-            needed[block.name][block.target] = True
-        survivors = select(remaining.blocks, remaining.ancestry(needed))
+        for plate in remaining.observed:
+            needed[plate.name][plate.target] = True
+        survivors = select(remaining.plates, remaining.ancestry(needed))
         # The glm module gives up if the first normal node that it meets is in no block, like a hyper-mean.
-        return sorted(survivors, key=lambda block: block.name not in in_likelihood)
+        return sorted(survivors, key=lambda plate: plate.name not in in_likelihood)
 
-    def _statement(self, block: Block) -> Statement:
-        if not block.whole:
-            counters = {name: self.numbers(f"{name}.at", values) for name, values in block.counters.items()}
-            return self._repeated(block.size, (_substituted(block.relation, counters),))[0]
-        statement: Statement = block.relation
-        for loop in reversed(block.loops):
+    def _statement(self, plate: Plate) -> Statement:
+        if not plate.whole:
+            counters = {name: self.numbers(f"{name}.at", values) for name, values in plate.counters.items()}
+            return self._repeated(plate.size, (_substituted(plate.relation, counters),))[0]
+        statement: Statement = plate.relation
+        for loop in reversed(plate.loops):
             statement = replace(loop, body=(statement,))
         return statement
 

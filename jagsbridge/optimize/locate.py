@@ -36,8 +36,8 @@ class Location:
 
 def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
     """The continuous parameters, as single cells or as the many cells of one relation."""
-    for block in filter(is_continuous, graph.parameters):
-        yield from ((line.name, line.cells) for line in lines_of(graph, block, _MOST_SINGLE_CELLS))
+    for plate in filter(is_continuous, graph.parameters):
+        yield from ((line.name, line.cells) for line in lines_of(graph, plate, _MOST_SINGLE_CELLS))
 
 
 def locate(graph: Graph, start: Values, n_steps: int, rng: Generator) -> Location:
@@ -45,22 +45,22 @@ def locate(graph: Graph, start: Values, n_steps: int, rng: Generator) -> Locatio
     centre = {name: values.copy() for name, values in start.items()}
     steps = {name: np.zeros((max(n_steps, N_STEPS), values.shape[1])) for name, values in start.items()}
     location, coefficients = Location(centre, steps), find_coefficients(graph)
-    searched = graph.marks(block for block in graph.parameters if not is_constrained(block))
+    searched = graph.masks(plate for plate in graph.parameters if not is_constrained(plate))
     if coefficients and not coefficients.other_predictors and _place(coefficients, location, None, rng):
         for prior in coefficients.priors:
-            searched[prior.block.name][prior.block.target] = False
+            searched[prior.plate.name][prior.plate.target] = False
         # The coefficients' mode and the normal outcomes' precision each depend on the other.
         if any(regression.family == "dnorm" for regression in coefficients.regressions):
             _search(graph, location, searched, rng)
             _place(coefficients, location, centre, rng)
     _search(graph, location, searched, rng)
     values = graph.complete(centre, inputs_to(graph.parameters))
-    for block in filter(is_constrained, graph.parameters):
-        if not block.distribution.discrete:
+    for plate in filter(is_constrained, graph.parameters):
+        if not plate.distribution.discrete:
             # Their supports are convex, so a step towards a draw from the prior stays inside.
-            drawn = graph.scope(block, values).draw(rng, len(steps[block.name]))
-            towards = drawn.reshape(len(drawn), *block.target.shape) - centre[block.name][:, block.target]
-            steps[block.name][:, block.target] = np.nan_to_num(towards) / 10
+            drawn = graph.scope(plate, values).draw(rng, len(steps[plate.name]))
+            towards = drawn.reshape(len(drawn), *plate.target.shape) - centre[plate.name][:, plate.target]
+            steps[plate.name][:, plate.target] = np.nan_to_num(towards) / 10
     for name, (low, high) in graph.bounds(centre).items():
         steps[name] = np.clip(steps[name], (low - centre[name]) / 2, (high - centre[name]) / 2)
     return location
@@ -78,7 +78,7 @@ def _place(coefficients: Coefficients, location: Location, point: Values | None,
         graph.bounds(location.centre),
     )
     for prior in coefficients.priors:
-        name, cells = prior.block.name, prior.block.target.ravel()
+        name, cells = prior.plate.name, prior.plate.target.ravel()
         columns, (low, high) = coefficients.columns_of(name, cells), bounds[name]
         margin = np.fmin(np.abs(steps[:, columns]).mean(axis=0), (high - low)[cells]) / 10
         centre[name][0, cells] = np.clip(placed[columns], low[cells] + margin, high[cells] - margin)

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jagsbridge.arrays import Values
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, inputs_to, where
 from jagsbridge.optimize.locate import N_STEPS, Location, axes_of
+from jagsbridge.structure.dependencies import parents
 
 # As a share of the posterior's scale.
 _DISTANCE_FROM_BOUND = 1e-3
@@ -27,7 +29,7 @@ def probes_around(graph: Graph, location: Location) -> Values:
         moved[0, cells] = scattered[name][at % N_STEPS, cells]
         points.append(centre | {name: moved})
     points += beside_bounds(graph, location)
-    for name in dict.fromkeys(block.name for block in graph.parameters if block.distribution.discrete):
+    for name in dict.fromkeys(plate.name for plate in graph.parameters if plate.distribution.discrete):
         points += [_other_states(graph, centre, name, change) for change in (-1, 1)]
     return stacked(points)
 
@@ -54,6 +56,10 @@ def beside_bounds(graph: Graph, location: Location) -> Iterator[Values]:
                 yield centre | {name: moved}
 
 
+def _impossible(graph: Graph, plates: list[Plate], values: Values) -> list[Plate]:
+    return where(plates, lambda plate: ~np.isfinite(graph.scope(plate, values).log_density()[0]))
+
+
 def _other_states(graph: Graph, centre: Values, name: str, change: int) -> Values:
     """A point at which as many of a discrete variable's cells are changed as the model allows.
 
@@ -62,15 +68,11 @@ def _other_states(graph: Graph, centre: Values, name: str, change: int) -> Value
     (low, high), cells = graph.bounds(centre)[name], graph.parameter_cells[name]
     states = centre[name].copy()
     states[0, cells] = np.clip(states[0, cells] + change, np.ceil(low[cells]), np.floor(high[cells]))
-    blocks = [*graph.observed, *graph.parameters]
+    plates = [*graph.observed, *graph.parameters]
     for _ in range(_MOST_REPAIRS):
-        values = graph.complete(centre | {name: states}, inputs_to(blocks))
-        broken = []
-        for block in blocks:
-            is_possible = np.isfinite(graph.scope(block, values).log_density()[0])
-            if not is_possible.all():
-                broken.append(block.take(np.broadcast_to(~is_possible, block.size)))
+        values = graph.complete(centre | {name: states}, inputs_to(plates))
+        broken = _impossible(graph, plates, values)
         if not broken:
             break
-        states = np.where(graph.parents(broken)[name] | graph.marks(broken)[name], centre[name], states)
+        states = np.where(parents(graph, broken)[name] | graph.masks(broken)[name], centre[name], states)
     return centre | {name: states}

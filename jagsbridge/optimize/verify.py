@@ -8,63 +8,63 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import Values
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize.draft import Version
 from jagsbridge.optimize.locate import Location, locate
 from jagsbridge.optimize.probes import beside_bounds, location_of, probes_around, stacked
 from jagsbridge.plan.equivalence import discrepancy
+from jagsbridge.plan.plan import Plan
 
 
 class Verifier:
-    def __init__(self, original: Version, rng: Generator) -> None:
+    def __init__(self, original: Plan, rng: Generator) -> None:
         self.rng = rng
         # A sentence for each rewrite that failed or was rejected.
         self.setbacks: list[str] = []
         self._original = original
         self._location: Location | None = None
-        # The same points for every version, each in its own parameters.
+        # The same points for every plan, each in its own parameters.
         self._probes: dict[Graph, Values] = {}
 
-    def apply(self, rewrite: Callable[..., Version], version: Version, *arguments: Any) -> Version:
-        """The rewritten version, or this one if the rewrite raises an error or changes the posterior."""
+    def apply(self, rewrite: Callable[..., Plan], plan: Plan, *arguments: Any) -> Plan:
+        """The rewritten plan, or this one if the rewrite raises an error or changes the posterior."""
         try:
-            new = rewrite(version, *arguments)
-            fault = "" if new is version else self._fault(version, new)
+            new = rewrite(plan, *arguments)
+            fault = "" if new is plan else self._fault(plan, new)
         except Exception as error:
             fault = f"it failed with {error!r}"
         if fault:
             self.setbacks.append(f"The rewrite {rewrite.__name__} was left out: {fault}.")
-        return version if fault else new
+        return plan if fault else new
 
-    def location(self, version: Version) -> Location:
+    def location(self, plan: Plan) -> Location:
         """Roughly where the posterior lies, in the user's parameters.
 
-        It is found once, in the first version that is asked about. That may be much the quicker to evaluate,
+        It is found once, in the first plan that is asked about. That may be much the quicker to evaluate,
         but must have the user's continuous parameters.
         """
         if self._location is None:
-            start = {name: values[:1] for name, values in self._original.point.items()}
-            n_chains = max(map(len, self._original.point.values()))
-            self._location = locate(version.graph, start, n_chains, self.rng)
+            start = {name: values[:1] for name, values in self._original.start_point.items()}
+            n_chains = len(self._original.starts.chains)
+            self._location = locate(plan.graph, start, n_chains, self.rng)
         return self._location
 
-    def location_in(self, version: Version) -> Location:
-        """The same place, in that version's own parameters."""
-        if version.graph is self._original.graph:
-            return self.location(version)
-        return location_of(self._probes[version.graph])
+    def location_in(self, plan: Plan) -> Location:
+        """The same place, in that plan's own parameters."""
+        if plan.graph is self._original.graph:
+            return self.location(plan)
+        return location_of(self._probes[plan.graph])
 
-    def _fault(self, old: Version, new: Version) -> str:
+    def _fault(self, old: Plan, new: Plan) -> str:
         if not self._probes:
             is_alike = new.graph.parameter_cells.keys() <= old.graph.parameter_cells.keys()
             around = probes_around(old.graph, self.location(new if is_alike else old))
-            self._probes[old.graph] = stacked([around, old.point])
+            self._probes[old.graph] = stacked([around, old.start_point])
         probes = self._probes[old.graph]
-        self._probes[new.graph] = carried = new.carry(probes)
+        rewrite = new.rewrites[-1]
+        self._probes[new.graph] = carried = rewrite.forward(probes)
         if _fixes_a_free_cell(old.graph, new.graph, probes):
             return "it fixes a state that the data leave open"
         points = stacked([carried, *beside_bounds(new.graph, location_of(carried))])
-        keeps_deviance = new.keeps_deviance == old.keeps_deviance
-        found = discrepancy(old.graph, new.graph, points, keeps_deviance)
+        found = discrepancy(old.graph, new.graph, points, [rewrite.recovery] if rewrite.recovery else [])
         return found and f"it could not be shown to be exact, as {found}"
 
 

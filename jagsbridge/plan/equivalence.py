@@ -1,12 +1,14 @@
 """Whether two models have one posterior, judged by their densities at some points."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.model.graph import Graph
+from jagsbridge.plan.plan import Recovery
 
 # An error this small in a log density is far below what any run could show.
 _NEGLIGIBLE = 1e-5
@@ -20,10 +22,18 @@ _ROUNDING_TRIALS = 4
 _ROUNDING_MARGIN = 4
 
 
-def translated(point: Values, rewritten: Graph, original: Graph) -> Values:
-    """The original's parameters at a point of the rewritten model, with any constant cells put back."""
-    values = rewritten.complete(point, original.parameter_cells)
-    return {name: np.fmax(values[name], original.known[name]) for name in original.parameter_cells}
+def translated(
+    point: Values, rewritten: Graph, original: Graph, recoveries: Sequence[Recovery], rng: Generator
+) -> tuple[Values, FloatArray]:
+    """The original's parameters at points of the rewritten model, and the log probability of those drawn."""
+    names = original.parameter_cells.keys() & rewritten.known.keys()
+    computed = rewritten.complete(point, names)
+    values = {name: np.fmax(computed[name], original.known[name]) for name in names}
+    log_probability = np.zeros(1)
+    for recovery in recoveries:
+        values, own = recovery.draw(values, rng)
+        log_probability = log_probability + own
+    return values, log_probability
 
 
 def rounding_error(graph: Graph, compute: Callable[[Graph], FloatArray]) -> FloatArray:
@@ -47,14 +57,16 @@ def is_constant(differences: FloatArray, tolerances: FloatArray) -> bool:
     return bool(lowest.max(initial=-np.inf) <= highest.min(initial=np.inf))
 
 
-def discrepancy(original: Graph, rewritten: Graph, point: Values, keeps_deviance: bool) -> str:
+def discrepancy(original: Graph, rewritten: Graph, point: Values, recoveries: Sequence[Recovery]) -> str:
     """How the models differ at the rewritten one's points; empty if they do not.
 
-    They must rule out the same points, and elsewhere their log densities must differ by one constant. With
-    `keeps_deviance`, that holds for the likelihood and the prior separately.
+    They must rule out the same points. Elsewhere, with the recovered parameters z drawn from q,
+    log p(y, theta, z) - log q(z | y, theta) - log p_new(y, theta) must be one constant. With nothing to
+    recover, that holds for the likelihood and the prior separately.
     """
-    back = translated(point, rewritten, original)
+    back, log_probability = translated(point, rewritten, original, recoveries, np.random.default_rng(0))
     before, after = np.broadcast_arrays(original.log_densities(back), rewritten.log_densities(point))
+    before, keeps_deviance = np.stack([before[0] - log_probability, before[1]]), not recoveries
     if not _discrepancy(before, after, np.zeros(before.shape), keeps_deviance):
         return ""
     errors = rounding_error(original, lambda graph: graph.log_densities(back))
@@ -77,9 +89,8 @@ def _discrepancy(before: FloatArray, after: FloatArray, errors: FloatArray, keep
     relative = np.where(is_remote[used], _REMOTE_ERROR, _RELATIVE_ERROR)
     tolerances = _NEGLIGIBLE + relative * (np.abs(before) + np.abs(after)) + errors
     if not keeps_deviance:
-        return (
-            "" if is_constant(differences.sum(axis=0), tolerances.sum(axis=0)) else "their densities differ"
-        )
+        is_same = is_constant(differences.sum(axis=0), tolerances.sum(axis=0))
+        return "" if is_same else "their densities differ"
     for part, label in enumerate(("likelihoods", "priors")):
         if not is_constant(differences[part], tolerances[part]):
             return f"their {label} differ"

@@ -1,54 +1,113 @@
-"""What JAGS is given in place of the user's model, which may be that model itself."""
+"""What JAGS is given in place of the user's model, and the way back to the user's parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import StrEnum, auto
 from functools import cached_property
+from typing import Protocol
 
-from jagsbridge.arrays import Values
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import Arrays, Cells, FloatArray, Values
 from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, variables_in
-from jagsbridge.model.graph import Graph, select
+from jagsbridge.errors import listing
+from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.plan.equivalence import translated
 from jagsbridge.plan.samplers.choice import Script, script_for
 from jagsbridge.plan.samplers.table import is_drawn_wrongly
 from jagsbridge.starts.search import Starts
 
 
+class Kind(StrEnum):
+    """The rewrites, as docs/speed.md lists them."""
+
+    COMPRESS = auto()
+    MERGE = auto()
+    DECORRELATE = auto()
+    VECTORISE = auto()
+    RESTATE = auto()
+    RESCALE = auto()
+    FIX = auto()
+    CHOOSE = auto()
+    PRUNE = auto()
+
+
+class Recovery(Protocol):
+    """Supplies those of the user's parameters that a rewrite took out of JAGS, given the others."""
+
+    def draw(self, values: Values, rng: Generator) -> tuple[Values, FloatArray]:
+        """The values with those parameters filled in, and each draw's log probability of what it got."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Rewrite:
+    kind: Kind
+    # What it did, in sentences for `explain()`.
+    notes: tuple[str, ...]
+    # From draws of the earlier plan's parameters to draws of the new one's.
+    forward: Callable[[Values], Values] = dict
+    recovery: Recovery | None = None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
-    """Each of the user's parameters is a node here too."""
-
     program: Program
-    data: Values
-    graph: Graph | None
+    data: Arrays
+    # Empty if the evaluator does not support the model.
+    graph: Graph
     starts: Starts
+    # The user's parameters that are nodes here too, sampled or computed. `recover` supplies the others.
+    outputs: Cells
+    rewrites: tuple[Rewrite, ...] = ()
     # False where the glm module's block sampler would be the slower.
-    uses_blocks: bool = True
+    uses_block_sampler: bool = True
     # Slice and Metropolis samplers take every node that they can.
     is_general: bool = False
-    # A sentence for each rewrite, and for each thing that was tried and given up.
-    rewrites: tuple[str, ...] = ()
+    # A sentence for each thing that was tried and given up.
     setbacks: tuple[str, ...] = ()
-    # Kept nodes that are not parameters are left for the evaluator to work out from the draws.
-    defers: bool = False
-    # JAGS's deviance is the user's, up to a constant. If not, the plan defers, and that is worked out too.
-    keeps_deviance: bool = True
+
+    @cached_property
+    def start_point(self) -> Values:
+        return self.graph.point(self.starts.chains)
 
     @cached_property
     def script(self) -> Script:
-        starts = self.graph.point(self.starts.chains) if self.graph else None
         return script_for(
             self.program,
             self.data,
-            self.graph,
-            starts,
-            uses_blocks=self.uses_blocks,
+            self.graph if self.graph.plates else None,
+            self.start_point,
+            uses_block_sampler=self.uses_block_sampler,
             is_general=self.is_general,
         )
 
-    def parameters_at(self, chain: Values, original: Graph) -> Values:
-        """The original model's parameters at a state of this one, as one draw."""
-        assert self.graph is not None
-        return translated(self.graph.point([chain]), self.graph, original)
+    @property
+    def recoveries(self) -> list[Recovery]:
+        """The last first. With any, part of the prior has become likelihood, and the deviance is another."""
+        return [rewrite.recovery for rewrite in reversed(self.rewrites) if rewrite.recovery]
+
+    def recover(self, outputs: Values, rng: Generator) -> Values:
+        """All the user's parameters, given draws of the outputs."""
+        for recovery in self.recoveries:
+            outputs, _ = recovery.draw(outputs, rng)
+        return outputs
+
+    def starting_at(self, point: Values) -> "Plan":
+        """With these starts, in the chains for which the model allows them."""
+        is_possible = np.isfinite(self.graph.log_densities(point)).all(axis=0)[:, None]
+        point = {name: np.where(is_possible, point[name], start) for name, start in self.start_point.items()}
+        return replace(self, starts=replace(self.starts, chains=self.graph.chains(point, len(is_possible))))
+
+
+def as_written(model: Model, starts: Starts) -> Plan:
+    graph, used = model.graph or Graph({}, {}, []), variables_in(model.program)
+    data = {name: variable.values for name, variable in model.data.items() if name in used}
+    plan = Plan(program=model.program, data=data, graph=graph, starts=starts, outputs=graph.parameter_cells)
+    if doubtful := [plate.name for plate in graph.leaves if is_drawn_wrongly(plate)]:
+        return _pruned(plan, doubtful, "JAGS may draw them wrongly")
+    return plan
 
 
 def without_leaves(plan: Plan) -> Plan | None:
@@ -56,31 +115,21 @@ def without_leaves(plan: Plan) -> Plan | None:
 
     JAGS will not start where one is undefined, as a ratio is at 0 / 0, though the posterior is not affected.
     """
-    graph = plan.graph
-    if graph is None or plan.program.data:
-        return None
-    informative = {name for name, flags in graph.informative.items() if flags.any()}
-    needed = ancestors_of(informative, plan.program.model)
-    if not informative or targets_in(plan.program.model) <= needed:
+    graph, statements = plan.graph, plan.program.model
+    needed = ancestors_of((name for name, mask in graph.informative.items() if mask.any()), statements)
+    if not needed or targets_in(statements) <= needed:
         return None
     declarations = tuple(name for name in plan.program.declarations if name.text in needed)
-    program = Program(defining(plan.program.model, needed), (), declarations)
-    return replace(
+    program = Program(defining(statements, needed), (), declarations)
+    smaller = replace(
         plan,
         program=program,
         data={name: values for name, values in plan.data.items() if name in variables_in(program)},
-        graph=replace(graph, blocks=[block for block in graph.blocks if block.name in needed]),
-        defers=True,
+        graph=replace(graph, plates=[plate for plate in graph.plates if plate.name in needed]),
     )
+    return _pruned(smaller, sorted(targets_in(statements) - needed), "JAGS could not start them")
 
 
-def as_written(model: Model, starts: Starts, can_defer: bool = False) -> Plan:
-    """`can_defer` says that every parameter is recorded at every draw."""
-    graph = model.graph
-    leaves = (
-        select(graph.latent, {name: ~flags for name, flags in graph.informative.items()}) if graph else []
-    )
-    used = variables_in(model.program)
-    data = {name: variable.values for name, variable in model.data.items() if name in used}
-    defers = can_defer and any(map(is_drawn_wrongly, leaves))
-    return Plan(program=model.program, data=data, graph=graph, starts=starts, defers=defers)
+def _pruned(plan: Plan, names: list[str], reason: str) -> Plan:
+    note = f"Worked out afterwards, since {reason}: {listing(list(dict.fromkeys(names)), 8)}."
+    return replace(plan, rewrites=(*plan.rewrites, Rewrite(Kind.PRUNE, (note,))))

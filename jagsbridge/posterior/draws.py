@@ -1,17 +1,36 @@
 """The draws of every parameter, as the evaluator takes them."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.errors import warn
+from jagsbridge.arrays import ChainValues, FloatArray, IntArray, Values
 from jagsbridge.memory import check_room
 from jagsbridge.model.graph import Graph
-from jagsbridge.posterior.labelling import public_name
-from jagsbridge.posterior.record import Hidden, Record
+
+
+@dataclass(frozen=True, eq=False)
+class CellDraws:
+    """Draws of some of a variable's cells."""
+
+    cells: IntArray
+    # As (chain, draw, cell).
+    draws: FloatArray
+
+    def at(self, draws: slice) -> "CellDraws":
+        return CellDraws(self.cells, self.draws[:, draws])
+
+    def copy(self) -> "CellDraws":
+        return CellDraws(self.cells, self.draws.copy())
+
+    def of(self, cells: IntArray) -> FloatArray:
+        """The draws of some of its cells."""
+        return (
+            self.draws if len(cells) == len(self.cells) else self.draws[..., self.cells.searchsorted(cells)]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,17 +39,15 @@ class Sample:
     n_chains: int
     # The draws' numbers within their chain.
     draws: range
-    variables: Mapping[str, Hidden]
+    variables: Mapping[str, CellDraws]
 
     def __len__(self) -> int:
         return self.n_chains * len(self.draws)
 
     def thinned_to(self, most: int) -> "Sample":
-        step = -(-len(self) // most)
-        variables = {
-            name: Hidden(found.cells, found.draws[:, ::step]) for name, found in self.variables.items()
-        }
-        return Sample(self.graph, self.n_chains, self.draws[::step], variables)
+        draws = slice(None, None, math.ceil(len(self) / most))
+        variables = {name: found.at(draws) for name, found in self.variables.items()}
+        return Sample(self.graph, self.n_chains, self.draws[draws], variables)
 
     def values(self, rows: slice | IntArray) -> Values:
         """Some draws, counted through the chains one after another."""
@@ -56,8 +73,8 @@ class Sample:
 
     def gather(
         self, wanted: Collection[str], compute: Callable[[Values, int], Values], rng: Generator | None = None
-    ) -> Values:
-        """Results of each batch of draws, as (chain, draw, cell). `compute` also gets the batch's size."""
+    ) -> ChainValues:
+        """The results of each batch of draws, joined. `compute` also gets the batch's size."""
         results: Values = {}
         for rows, values in self.batches(wanted, rng):
             for name, found in compute(values, rows.stop - rows.start).items():
@@ -70,23 +87,3 @@ class Sample:
 
 def flat(draws: FloatArray) -> FloatArray:
     return draws.reshape(*draws.shape[:2], -1)
-
-
-def sample_of(record: Record, graph: Graph) -> Sample:
-    every, posterior = record.hidden_every, record.posterior
-    if every > 1:
-        warn(
-            f"To bound memory, this fit holds all its latent nodes for only 1 draw in {every}, "
-            "and those draws are used."
-        )
-    variables = dict(record.hidden)
-    for name in {block.name for block in graph.latent} & record.requests.keys():
-        draws = flat(posterior.variables[public_name(name)].values)[:, ::every]
-        if draws.shape[2] < graph.known[name].shape[1]:
-            continue
-        if not np.isnan(draws[0][:, graph.marks(graph.latent)[name]]).any():
-            variables[name] = Hidden(np.arange(draws.shape[2]), draws)
-        elif name in graph.parameter_cells and name not in variables:
-            # Ctrl-C came before its other cells were drawn.
-            variables[name] = Hidden(cells := graph.parameter_cells[name], draws[..., cells])
-    return Sample(graph, posterior.sizes["chain"], range(0, record.n_draws, every), variables)

@@ -10,11 +10,12 @@ from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Name
 from jagsbridge.errors import ModelError
 from jagsbridge.model.builtins.multivariate import interval_ends
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.structure.latent import discrete_parents
 from jagsbridge.structure.tricks import tricks_in
 
 # A log-likelihood this near to 0 is that of a certainty.
@@ -25,13 +26,13 @@ _CERTAIN = 1e-9
 class Term:
     """Observations of one kind. A censored one pairs its `dinterval` with the node whose value it bounds."""
 
-    block: Block
-    censored: Block | None = None
+    plate: Plate
+    censored: Plate | None = None
     # Takes a zeros or ones trick's constant out.
     shift: FloatArray | float = 0.0
 
     def log_likelihood(self, graph: Graph, values: Values) -> FloatArray:
-        scope = graph.scope(self.block, values)
+        scope = graph.scope(self.plate, values)
         if self.censored is None:
             return scope.log_density() + self.shift
         distribution = self.censored.distribution
@@ -46,49 +47,49 @@ class Term:
             return inside - distribution.log_mass(arguments, lower, upper)
 
 
-def _plain_terms(model: Model, graph: Graph) -> dict[Block, Term]:
-    """For each observed block, but for a trick that states a prior."""
-    terms = {block: Term(block) for block in graph.observed}
+def _plain_terms(model: Model, graph: Graph) -> dict[Plate, Term]:
+    """For each observed plate, but for a trick that states a prior."""
+    terms = {plate: Term(plate) for plate in graph.observed}
     for trick in tricks_in(model):
         if trick.is_prior:
-            del terms[trick.block]
+            del terms[trick.plate]
         elif trick.log_constant is None:
             form = "dpois(C - loglik[i])" if trick.is_zeros else "dbern(L[i] / C)"
             raise ModelError(
-                f"{model.at(trick.block)}: the constant of this {trick.title} cannot be told from the "
+                f"{model.at(trick.plate)}: the constant of this {trick.title} cannot be told from the "
                 f"likelihood, so DIC and LOO cannot be worked out. "
                 f"Write it as `{form}`, with C a whole number."
             )
         else:
-            terms[trick.block] = Term(trick.block, shift=trick.log_constant)
+            terms[trick.plate] = Term(trick.plate, shift=trick.log_constant)
     return terms
 
 
-def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Block]]]:
-    """For each variable, its terms, each with the block whose cells it is reported at."""
-    terms: dict[str, list[tuple[Term, Block]]] = {}
-    for block, plain in _plain_terms(model, graph).items():
-        if block.stochastic.distribution != "dinterval":
-            terms.setdefault(block.name, []).append((plain, block))
+def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Plate]]]:
+    """For each variable, its terms, each with the plate whose cells it is reported at."""
+    terms: dict[str, list[tuple[Term, Plate]]] = {}
+    for plate, plain in _plain_terms(model, graph).items():
+        if not plate.distribution.censors:
+            terms.setdefault(plate.name, []).append((plain, plate))
             continue
-        value = block.stochastic.arguments[0]
+        value = plate.stochastic.arguments[0]
         # Where the value itself is observed, its interval adds nothing.
-        unexplained = np.broadcast_to(np.isnan(graph.scope(block).value(value)[0]), block.size).copy()
-        for linked, source in _bounded_by(graph, block):
-            term = Term(block.take(linked), source)
-            home = source if source.name in model.responses else term.block
+        unexplained = np.broadcast_to(np.isnan(graph.scope(plate).value(value)[0]), plate.size).copy()
+        for linked, source in _bounded_by(graph, plate):
+            term = Term(plate.take(linked), source)
+            home = source if source.name in model.responses else term.plate
             terms.setdefault(home.name, []).append((term, home))
             unexplained &= ~linked
         if unexplained.any():
             raise ModelError(
-                f"{model.at(block)}: the probability of this interval cannot be worked out, since its first "
+                f"{model.at(plate)}: the probability of this interval cannot be worked out, since its first "
                 "argument is not a node of its own with a standard distribution. "
                 "Define the censored value with `~`."
             )
     return dict(sorted(terms.items()))
 
 
-def _bounded_by(graph: Graph, interval: Block) -> Iterator[tuple[BoolArray, Block]]:
+def _bounded_by(graph: Graph, interval: Plate) -> Iterator[tuple[BoolArray, Plate]]:
     """The instances of a `dinterval` that each bound an unobserved node of their own, with those nodes."""
     value = interval.stochastic.arguments[0]
     if not isinstance(value, Name) or value not in interval.cells:
@@ -102,7 +103,7 @@ def _bounded_by(graph: Graph, interval: Block) -> Iterator[tuple[BoolArray, Bloc
                 yield linked, source.take(instances[linked])
 
 
-def _kept_axes(graph: Graph, homes: list[Block]) -> list[int]:
+def _kept_axes(graph: Graph, homes: list[Plate]) -> list[int]:
     """A multivariate node has one likelihood, so the axes that lie within nodes are dropped."""
     shape = graph.shapes[homes[0].name]
     if all(home.target.shape[1] == 1 for home in homes):
@@ -118,7 +119,7 @@ def _kept_axes(graph: Graph, homes: list[Block]) -> list[int]:
     return kept if len(np.unique(cells)) == len(cells) else list(range(len(shape)))
 
 
-def _reduced_cells(shape: tuple[int, ...], kept: list[int], home: Block) -> IntArray:
+def _reduced_cells(shape: tuple[int, ...], kept: list[int], home: Plate) -> IntArray:
     if not kept:
         return np.zeros(home.size, dtype=np.intp)
     positions = np.unravel_index(home.target[:, 0], shape)
@@ -127,11 +128,11 @@ def _reduced_cells(shape: tuple[int, ...], kept: list[int], home: Block) -> IntA
 
 def observations(model: Model) -> FloatArray:
     """The observed values, in the order of the pointwise log-likelihood."""
-    graph = model.followed("Comparing fits")
-    priors = {trick.block for trick in tricks_in(model) if trick.is_prior}
-    marks = graph.marks(block for block in graph.observed if block not in priors)
+    graph = model.graph_for("Comparing fits")
+    priors = {trick.plate for trick in tricks_in(model) if trick.is_prior}
+    masks = graph.masks(plate for plate in graph.observed if plate not in priors)
     return np.concatenate(
-        [[], *(graph.known[name][0][marks[name]] for name in sorted(set(model.responses) & marks.keys()))]
+        [[], *(graph.known[name][0][masks[name]] for name in sorted(set(model.responses) & masks.keys()))]
     )
 
 
@@ -159,8 +160,8 @@ def check_uncertain(log_likelihoods: Iterable[FloatArray]) -> None:
 
 def determined(graph: Graph) -> list[str]:
     """The observed variables, such as those of `dsum`, that are functions of latent nodes."""
-    blocks = (block for block in graph.observed if block.distribution.degenerate)
-    return sorted({block.name for block in blocks if block.family != "dinterval"})
+    plates = (plate for plate in graph.observed if plate.distribution.degenerate)
+    return sorted({plate.name for plate in plates if not plate.distribution.censors})
 
 
 def deviance(model: Model, sample: Sample) -> FloatArray:
@@ -171,22 +172,12 @@ def deviance(model: Model, sample: Sample) -> FloatArray:
     else:
         terms = list(_plain_terms(model, graph).values())
 
-    def total(values: Values, n_draws: int) -> Values:
-        parts = (
-            np.broadcast_to(term.log_likelihood(graph, values), (n_draws, term.block.size)) for term in terms
-        )
-        return {"total": np.sum([part.sum(axis=1, keepdims=True) for part in parts], axis=0)}
-
-    return -2 * sample.gather(_inputs(terms), total)["total"][..., 0]
-
-
-def discrete_parents(graph: Graph) -> list[str]:
-    """The discrete parameters that observations depend on with no other random node between."""
-    parents = inputs_to(block for block in graph.observed if block.stochastic.distribution != "dinterval")
-    for stage in reversed(graph.formulas):
-        if stage.names & parents:
-            parents |= stage.parents
-    return sorted(parents & {block.name for block in graph.parameters if block.distribution.discrete})
+    deviances = np.zeros(len(sample))
+    for rows, values in sample.batches(_inputs(terms)):
+        for term in terms:
+            pointwise = term.log_likelihood(graph, values)
+            deviances[rows] -= 2 * np.broadcast_to(pointwise, (len(pointwise), term.plate.size)).sum(axis=1)
+    return deviances.reshape(sample.n_chains, -1)
 
 
 def pinned_states(sample: Sample) -> list[str]:
@@ -201,7 +192,7 @@ def pinned_states(sample: Sample) -> list[str]:
 
 
 def _inputs(terms: Iterable[Term]) -> set[str]:
-    return inputs_to(block for term in terms for block in (term.block, term.censored) if block)
+    return inputs_to(plate for term in terms for plate in (term.plate, term.censored) if plate)
 
 
 def log_likelihood(model: Model, sample: Sample) -> xr.Dataset:

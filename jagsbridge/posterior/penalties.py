@@ -6,9 +6,9 @@ from numpy.random import Generator
 from jagsbridge.errors import ModelError
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.draws import Sample
-from jagsbridge.posterior.likelihood import deviance, discrete_parents
-from jagsbridge.posterior.record import Hidden
+from jagsbridge.posterior.draws import CellDraws, Sample
+from jagsbridge.posterior.likelihood import deviance
+from jagsbridge.structure.latent import discrete_parents
 from jagsbridge.structure.tricks import tricks_in
 
 
@@ -21,7 +21,7 @@ def deviance_at_means(model: Model, sample: Sample) -> float:
             'so that its mean is not a value that it can take. Use penalty="variance".'
         )
     variables = {
-        name: Hidden(found.cells, found.draws.mean((0, 1), keepdims=True))
+        name: CellDraws(found.cells, found.draws.mean((0, 1), keepdims=True))
         for name, found in sample.variables.items()
     }
     return deviance(model, Sample(graph, 1, range(1), variables)).item()
@@ -36,20 +36,20 @@ def plummer_penalty(model: Model, sample: Sample, rng: Generator) -> float:
         )
     if trick := next(iter(tricks_in(model)), None):
         raise ModelError(
-            f"{model.at(trick.block)}: Plummer's penalty needs replicates of the data, which a {trick.title} "
+            f"{model.at(trick.plate)}: Plummer's penalty needs replicates of the data, which a {trick.title} "
             'cannot give. Use penalty="variance" or "plugin".'
         )
     wanted, total = inputs_to(graph.observed), 0.0
     for rows, values in sample.batches(wanted):
         partners = (np.arange(rows.start, rows.stop) + len(sample.draws)) % len(sample)
         others = graph.complete(sample.values(partners), wanted)
-        for block in graph.observed:
-            own, other = (graph.scope(block, found).parameters() for found in (values, others))
+        for plate in graph.observed:
+            own, other = (graph.scope(plate, found).parameters() for found in (values, others))
             with np.errstate(all="ignore"):
                 # Each chain's replicate is scored under both, and the two directions are averaged.
                 for first, second in ((own, other), (other, own)):
-                    replicate = block.distribution.draw(rng, (len(partners), block.size), *first)
-                    scores = [block.distribution.log_density(replicate, *given) for given in (first, second)]
+                    replicate = plate.distribution.draw(rng, (len(partners), plate.size), *first)
+                    scores = [plate.distribution.log_density(replicate, *given) for given in (first, second)]
                     total += (scores[0] - scores[1]).sum() / 2
     if not np.isfinite(total):
         raise ModelError(

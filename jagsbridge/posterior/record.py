@@ -5,33 +5,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.source import Source
 from jagsbridge.data.variable import Variable
 from jagsbridge.engine.messages import State
+from jagsbridge.errors import warn
+from jagsbridge.model.graph import Graph
 from jagsbridge.model.selection import Requests
+from jagsbridge.posterior.draws import CellDraws, Sample, flat
+from jagsbridge.posterior.labelling import public_name
 from jagsbridge.settings import Settings
 
 
-@dataclass(frozen=True, eq=False)
-class Hidden:
-    """Draws of a variable's parameters that `params` left out, kept for likelihoods and predictions."""
-
-    cells: IntArray
-    # As (chain, draw, cell).
-    draws: FloatArray
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Record:
     source: Source
     data: dict[str, Variable]
     requests: Requests
     settings: Settings
     posterior: xr.Dataset
-    hidden: dict[str, Hidden]
-    # The hidden draws are those whose number is a multiple of this power of two.
-    hidden_every: int
+    # The parameters that `params` left out, for likelihoods and predictions.
+    unkept: dict[str, CellDraws]
+    # They are held at the draws whose number is a multiple of this power of two.
+    unkept_every: int
     # In the user's own nodes, whatever rewrites ran.
     states: list[State]
     explanation: str
@@ -43,12 +38,33 @@ class Record:
     def n_draws(self) -> int:
         return self.posterior.sizes["draw"]
 
+    def sample(self, graph: Graph, quietly: bool = False) -> Sample:
+        """Every parameter, and the leaves that were kept, at the draws that hold them all."""
+        every = self.unkept_every
+        if every > 1 and not quietly:
+            warn(
+                f"To bound memory, this fit holds all its latent nodes for only 1 draw in {every}, "
+                "and those draws are used."
+            )
+        variables = dict(self.unkept)
+        for name in {plate.name for plate in graph.latent} & self.requests.keys():
+            draws = flat(self.posterior.variables[public_name(name)].values)[:, ::every]
+            if draws.shape[2] < graph.known[name].shape[1]:
+                continue
+            if not np.isnan(draws[0][:, graph.masks(graph.latent)[name]]).any():
+                variables[name] = CellDraws(np.arange(draws.shape[2]), draws)
+            elif name in graph.parameter_cells and name not in variables:
+                # Ctrl-C came before its other cells were drawn.
+                cells = graph.parameter_cells[name]
+                variables[name] = CellDraws(cells, draws[..., cells])
+        return Sample(graph, self.posterior.sizes["chain"], range(0, self.n_draws, every), variables)
+
     def marked_short(self, cause: str) -> "Record":
         return replace(self, posterior=self.posterior.assign_attrs(cut_short=cause), cut_short=cause)
 
     def thinned(self, start: int, step: int) -> "Record":
         """Every `step`th draw (a power of two) from about `start` on, with settings to match."""
-        every, settings = self.hidden_every, self.settings
+        every, settings = self.unkept_every, self.settings
         start -= start % every
         posterior = self.posterior.isel(draw=slice(start, None, step)).copy(deep=True)
         rows = slice(start // every, None, max(1, step // every))
@@ -58,26 +74,27 @@ class Record:
                 settings, n_burnin=settings.n_burnin + start * settings.n_thin, n_thin=settings.n_thin * step
             ),
             posterior=posterior.assign_coords(draw=np.arange(posterior.sizes["draw"])),
-            hidden={
-                name: replace(found, draws=found.draws[:, rows].copy()) for name, found in self.hidden.items()
-            },
-            hidden_every=max(1, every // step),
+            unkept={name: found.at(rows).copy() for name, found in self.unkept.items()},
+            unkept_every=max(1, every // step),
         )
 
-    def followed_by(self, later: "Record") -> "Record":
-        """These draws, and then those of a run that went on from their end."""
-        step = later.hidden_every // self.hidden_every
+    def followed_by(self, later: "Record", iteration: int) -> "Record":
+        """These draws, and then those of a run that went on from their end, at that iteration."""
+        step = later.unkept_every // self.unkept_every
         posterior = xr.concat(
             [self.posterior, later.posterior], "draw", join="override", combine_attrs="override"
         )
         posterior.attrs = later.posterior.attrs
         return replace(
             later,
+            settings=replace(
+                self.settings, n_chains=len(self.states), n_iter=iteration + later.settings.n_iter
+            ),
             posterior=posterior.assign_coords(draw=np.arange(posterior.sizes["draw"])),
-            hidden={
+            unkept={
                 name: replace(
-                    found, draws=np.concatenate([self.hidden[name].draws[:, ::step], found.draws], axis=1)
+                    found, draws=np.concatenate([self.unkept[name].draws[:, ::step], found.draws], axis=1)
                 )
-                for name, found in later.hidden.items()
+                for name, found in later.unkept.items()
             },
         )

@@ -15,17 +15,17 @@ def censored_alike(graph: Graph, predicted: xr.Dataset) -> xr.Dataset:
     """Only uncensored values are compared, so each replicate is one that would not have been censored."""
     # A fixed seed, so that a fit always gives the same figure.
     rng = np.random.default_rng(0)
-    for block in graph.observed:
-        value = block.stochastic.arguments[0]
-        is_interval = block.stochastic.distribution == "dinterval"
-        if is_interval and isinstance(value, Name) and value in block.cells and value.text in predicted:
-            scope, found = graph.scope(block), predicted[value.text]
+    for plate in graph.observed:
+        value = plate.stochastic.arguments[0]
+        is_interval = plate.distribution.censors
+        if is_interval and isinstance(value, Name) and value in plate.cells and value.text in predicted:
+            scope, found = graph.scope(plate), predicted[value.text]
             (observed, cuts), _, _ = scope.parameters()
             observed, low, high = (
-                np.broadcast_to(part, (1, block.size))[0]
+                np.broadcast_to(part, (1, plate.size))[0]
                 for part in (observed, *interval_ends(scope.outcome(), cuts))
             )
-            values, cells = flat(found.values).copy(), block.cells[value]
+            values, cells = flat(found.values).copy(), plate.cells[value]
             drawn = values[..., cells]
             # Censoring on the left is censoring on the right of the negated values.
             lower = -_upper_limits(-observed, -high, -low, drawn.shape[:2], rng)

@@ -14,14 +14,14 @@ def without_dummies(model: Model, tricks: list[Trick], var_names: Names) -> Name
     """The names to predict: by default the real responses. To ask for a dummy is an error."""
     if not tricks:
         return var_names
-    dummies = {trick.block.name: trick for trick in tricks}
+    dummies = {trick.plate.name: trick for trick in tricks}
     if var_names is None:
         names = [name for name in outcomes_of(model) if name not in dummies] or list(dummies)
     else:
         names = [var_names] if isinstance(var_names, str) else list(var_names)
     if trick := next((dummies[name] for name in names if name in dummies), None):
         raise ModelError(
-            f"{model.at(trick.block)}: `{trick.block.name}` is the dummy of a {trick.title}, which gives a "
+            f"{model.at(trick.plate)}: `{trick.plate.name}` is the dummy of a {trick.title}, which gives a "
             "density but no way to draw from it. Name other nodes in the `var_names` of predict, or write "
             "the data with a distribution of their own."
         )
@@ -31,6 +31,6 @@ def without_dummies(model: Model, tricks: list[Trick], var_names: Names) -> Name
 def check_prior_can_be_drawn(model: Model, tricks: list[Trick]) -> None:
     if trick := next((trick for trick in tricks if trick.is_prior), None):
         raise ModelError(
-            f"{model.at(trick.block)}: this {trick.title} is part of the prior, and gives no way to draw "
+            f"{model.at(trick.plate)}: this {trick.title} is part of the prior, and gives no way to draw "
             "from it. To sample the prior, run jags with the response missing."
         )

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from jagsbridge.arrays import BoolArray, Values
+from jagsbridge.arrays import BoolArray, ChainValues, Values
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError, did_you_mean
 from jagsbridge.model.binding import rebind
@@ -23,15 +23,15 @@ from jagsbridge.prediction.new_data.map_draws import carried
 
 def outcomes_of(model: Model) -> list[str]:
     """The responses, with a censored value in place of the indicator that bounds it."""
-    graph = model.followed("Prediction")
-    indicators = [block for block in graph.observed if block.stochastic.distribution == "dinterval"]
-    censored = {block.name for block in indicators if inputs_to([block]) & set(model.responses)}
+    graph = model.graph_for("Prediction")
+    indicators = [plate for plate in graph.observed if plate.distribution.censors]
+    censored = {plate.name for plate in indicators if inputs_to([plate]) & set(model.responses)}
     return [name for name in model.responses if name not in censored and name in graph.shapes]
 
 
 def _chosen_names(graph: Graph, var_names: str | Sequence[str] | None, default: Iterable[str]) -> list[str]:
     names = list(default if var_names is None else [var_names] if isinstance(var_names, str) else var_names)
-    nodes = {block.name for block in graph.blocks}
+    nodes = {plate.name for plate in graph.plates}
     for name in names:
         if name not in nodes:
             raise ModelError(
@@ -51,13 +51,13 @@ def replicates(
     graph = sample.graph
     names = _chosen_names(graph, var_names, outcomes_of(model))
     redrawn = [
-        block for block in graph.blocks if block.is_random and block.name in set(names) & set(model.responses)
+        plate for plate in graph.plates if plate.is_random and plate.name in set(names) & set(model.responses)
     ]
 
     def draw(values: Values, n_draws: int) -> Values:
         results, owned = {name: values[name] for name in names}, set[str]()
-        for block in redrawn:
-            graph.scope(block, results).store(graph.scope(block, values).draw(rng, n_draws), owned)
+        for plate in redrawn:
+            graph.scope(plate, results).store(graph.scope(plate, values).draw(rng, n_draws), owned)
         return results
 
     return _labelled(model, sample, sample.gather({*names, *inputs_to(redrawn)}, draw, rng))
@@ -74,29 +74,29 @@ def new_cases(
 
 def _simulated(model: Model, sample: Sample, names: list[str], rng: Generator) -> xr.Dataset:
     """The named nodes, with every node that the sample lacks drawn given its parents."""
-    return _labelled(
-        model, sample, sample.gather(names, lambda values, _: {name: values[name] for name in names}, rng)
-    )
+    forward = replace(sample, graph=sample.graph.without_observations())
+    results = forward.gather(names, lambda values, _: {name: values[name] for name in names}, rng)
+    return _labelled(model, sample, results)
 
 
 def prior_draws(model: Model, n_draws: int, rng: Generator) -> xr.Dataset:
-    model.followed("Drawing from the prior")
+    model.graph_for("Drawing from the prior")
     blank = {
         name: replace(variable, values=np.where(_is_modelled(model, name), np.nan, variable.values))
         for name, variable in model.data.items()
         if name in model.responses
     }
     prior = rebind(model.source, model.axes.program, model.data | blank)
-    graph = prior.followed("Drawing from the prior")
+    graph = prior.graph_for("Drawing from the prior")
     check_structure(prior)
-    names = list(dict.fromkeys(block.name for block in graph.blocks))
+    names = list(dict.fromkeys(plate.name for plate in graph.plates))
     return _simulated(prior, Sample(graph, 1, range(n_draws), {}), names, rng)
 
 
 def _is_modelled(model: Model, name: str) -> BoolArray:
     """The observed cells that have a distribution. Others, such as the first of a series, are plain data."""
-    graph = model.followed("Prediction")
-    return graph.marks(graph.observed)[name].reshape(model.data[name].values.shape)
+    graph = model.graph_for("Prediction")
+    return graph.masks(graph.observed)[name].reshape(model.data[name].values.shape)
 
 
 def modelled_data(model: Model) -> xr.Dataset:
@@ -107,7 +107,7 @@ def modelled_data(model: Model) -> xr.Dataset:
     return Labeller(model).dataset(arrays)
 
 
-def _labelled(model: Model, sample: Sample, results: Values) -> xr.Dataset:
+def _labelled(model: Model, sample: Sample, results: ChainValues) -> xr.Dataset:
     shapes = sample.graph.shapes
     arrays = {name: found.reshape(*found.shape[:2], *shapes[name]) for name, found in results.items()}
     return Labeller(model).dataset(arrays, sample.draws)

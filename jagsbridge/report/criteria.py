@@ -12,7 +12,7 @@ import xarray as xr
 from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
 from jagsbridge.errors import listing, warn
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
-from jagsbridge.report.nodes import select
+from jagsbridge.report.nodes import select_nodes
 from jagsbridge.structure.tricks import Trick
 
 _FEWEST_FOR_LOO = 50
@@ -50,7 +50,7 @@ def remarks_on_deviance(tricks: Sequence[Trick], determined: Sequence[str]) -> t
         part = "prior" if trick.is_prior else "constant"
         remarks.append(
             f"Unlike JAGS's `deviance`, it leaves out the {part} in the {trick.title} "
-            f"on `{trick.block.name}`."
+            f"on `{trick.plate.name}`."
         )
     remarks += [
         f"It does not measure the fit to `{name}`, which follows with certainty from latent nodes."
@@ -80,7 +80,7 @@ def loo(log_likelihood: xr.Dataset, pinned: Sequence[str] = ()) -> Any:
             f"`{pinned[0]}` in some cells, so no draw shows what it could be without them. "
             "Sum that latent state out of the model."
         )
-    nodes = select(log_likelihood)
+    nodes = select_nodes(log_likelihood)
     first, *others = log_likelihood.data_vars.values()
     if others or first.ndim == 2 or len(nodes) < first[0, 0].size:
         pointwise = xr.DataArray(

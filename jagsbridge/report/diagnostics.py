@@ -1,6 +1,5 @@
 """R-hat and effective sample sizes, from ArviZ, and a quick screen that says where to look first."""
 
-from collections import deque
 from contextlib import closing
 from functools import partial
 
@@ -85,26 +84,12 @@ def diagnose(draws: FloatArray) -> FloatArray:
     cores = workers.usable_cores() if draws.size > _NUMBERS_WORTH_WORKERS else 1
     if cores == 1 or not workers.can_start_workers():
         return _diagnose(draws)
-    return _in_workers(np.array_split(draws, min(len(draws), draws.size // _NUMBERS_PER_TASK)), cores)
-
-
-def _in_workers(pieces: list[FloatArray], cores: int) -> FloatArray:
-    waiting, running, results = deque(range(len(pieces))), {}, {}
+    pieces = np.array_split(draws, min(len(draws), draws.size // _NUMBERS_PER_TASK))
     with closing(Tasks()) as tasks:
-
-        def occupy(worker: int) -> None:
-            if waiting:
-                running[worker] = waiting.popleft()
-                tasks.start(worker, partial(_diagnose, pieces[running[worker]]))
-            else:
-                tasks.release(worker)
-
-        for worker in range(cores):
-            occupy(worker)
-        for worker, result in tasks.results():
-            at = running[worker]
-            results[at] = _diagnose(pieces[at]) if isinstance(result, Lost) else result
-            occupy(worker)
+        results = dict(tasks.map((partial(_diagnose, piece) for piece in pieces), cores))
+    for at, piece in enumerate(pieces):
+        if isinstance(results[at], Lost):
+            results[at] = _diagnose(piece)
     return np.concatenate([results[at] for at in range(len(pieces))])
 
 

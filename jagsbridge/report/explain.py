@@ -12,6 +12,7 @@ def explanation(plan: Plan, setup: Setup, code: str) -> str:
         + ", ".join(name if count == 1 else f"{name} ({count:,} nodes)" for name, count in nodes.items())
         for sampler, nodes in setup.samplers.items()
     ]
+    rewrites = [f"{rewrite.kind}: {note}" for rewrite in plan.rewrites for note in rewrite.notes]
     tuning = f"tuned for {setup.n_adapt:,} iterations and during the burn-in"
     lines = [
         *_section(
@@ -19,7 +20,7 @@ def explanation(plan: Plan, setup: Setup, code: str) -> str:
             samplers or ["none: every node is drawn from its prior"],
         ),
         *_section("Samplers avoided, as they would not be exact", plan.script.avoided),
-        *_section("Rewrites", plan.rewrites or ["none"]),
+        *_section("Rewrites", rewrites or ["none"]),
         *_section("Tried and given up", plan.setbacks),
     ]
     return "\n".join([*lines, "BUGS code that ran:", code])

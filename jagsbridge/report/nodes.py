@@ -60,7 +60,7 @@ def node_names(array: xr.DataArray) -> list[str]:
     return _names(str(array.name), array.variable, array.xindexes)
 
 
-def select(posterior: xr.Dataset, var_names: str | Sequence[str] | None = None) -> Nodes:
+def select_nodes(posterior: xr.Dataset, var_names: str | Sequence[str] | None = None) -> Nodes:
     """The nodes that `var_names` lists, as whole variables or singly, in its order; by default all.
 
     Cells that are NaN in every draw, as the undefined cells of ragged arrays are, are left out. A

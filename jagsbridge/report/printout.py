@@ -10,7 +10,7 @@ from jagsbridge.errors import listing
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.nodes import fair_share, label_text
 from jagsbridge.report.tables import MOST_ROWS
-from jagsbridge.report.verdict import Judge
+from jagsbridge.report.verdict import Convergence
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Printout:
     notes: list[str]
 
 
-def printout(record: Record, judge: Judge, dic: str, cautions: Sequence[str]) -> Printout:
-    summary, settings, sizes = judge.kept, record.settings, record.posterior.sizes
+def printout(record: Record, convergence: Convergence, dic: str, cautions: Sequence[str]) -> Printout:
+    summary, settings, sizes = convergence.kept, record.settings, record.posterior.sizes
     title = (
         f"JAGS fit of {record.source.name}: {sizes['chain']} chain{'s' * (sizes['chain'] > 1)} "
         f"of {settings.n_iter:,} iterations (first {settings.n_burnin:,} discarded), "
@@ -39,7 +39,9 @@ def printout(record: Record, judge: Judge, dic: str, cautions: Sequence[str]) ->
             codes = [f"{label_text(level)} = {code}" for code, level in enumerate(levels[:8].tolist(), 1)]
             notes.append(f"Coding of {name}: {listing(codes, 8, len(levels))}.")
     notes += [dic] if dic else []
-    return Printout(title, _formatted(summary.table_of(shown)), [*notes, judge.verdict(shown), *cautions])
+    return Printout(
+        title, _formatted(summary.table_of(shown)), [*notes, convergence.verdict(shown), *cautions]
+    )
 
 
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:

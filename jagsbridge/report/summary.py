@@ -10,7 +10,7 @@ import xarray as xr
 from jagsbridge.arrays import FloatArray
 from jagsbridge.posterior.draws import flat
 from jagsbridge.report import diagnostics
-from jagsbridge.report.nodes import Nodes, select
+from jagsbridge.report.nodes import Nodes, select_nodes
 
 _PERCENTILES = (2.5, 25, 50, 75, 97.5)
 _NUMBERS_IN_CACHE = 400_000
@@ -27,10 +27,10 @@ class Summary:
 
     @cached_property
     def nodes(self) -> Nodes:
-        return select(self.posterior)
+        return select_nodes(self.posterior)
 
     def table(self, var_names: str | Sequence[str] | None = None) -> pd.DataFrame:
-        return self.table_of(self.nodes if var_names is None else select(self.posterior, var_names))
+        return self.table_of(self.nodes if var_names is None else select_nodes(self.posterior, var_names))
 
     def table_of(self, nodes: Nodes) -> pd.DataFrame:
         return pd.concat([self.moments(nodes), self.diagnostics(nodes)], axis=1)

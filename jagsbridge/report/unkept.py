@@ -5,7 +5,7 @@ import xarray as xr
 
 from jagsbridge.arrays import SAMPLE_DIMS, IntArray
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import part_of
+from jagsbridge.model.selection import selection_of
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.nodes import label_text
@@ -15,12 +15,12 @@ def unkept_draws(record: Record, model: Model) -> xr.Dataset:
     """Each array has one axis of cells, whose labels are their subscripts. It may have no variables."""
     if (graph := model.graph) is None:
         return xr.Dataset()
-    continuous = graph.marks(block for block in graph.parameters if not block.distribution.discrete)
+    continuous = graph.masks(plate for plate in graph.parameters if not plate.distribution.discrete)
     variables, coordinates = {}, {}
-    for name, found in record.hidden.items():
+    for name, found in record.unkept.items():
         is_judged = continuous[name]
         if name in record.requests:
-            kept = part_of(model, name, record.requests[name], graph.shapes[name])
+            kept = selection_of(model, name, record.requests[name], graph.shapes[name])
             is_judged[kept.cells[kept.wanted.ravel()]] = False
         if not (chosen := is_judged[found.cells]).any():
             continue

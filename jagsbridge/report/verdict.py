@@ -24,7 +24,7 @@ _AMPLE_DRAWS = 10 * GOOD_ESS
 
 
 @dataclass(frozen=True)
-class Judge:
+class Convergence:
     kept: Summary
     unkept: Summary | None = None
     # To bound memory, a fit may hold only one draw in this many of the parameters that were not kept.
@@ -97,10 +97,10 @@ class Judge:
         return scope
 
 
-def judge_of(record: Record, model: Model, kept: Summary | None = None) -> Judge:
+def convergence_of(record: Record, model: Model, kept: Summary | None = None) -> Convergence:
     unkept = unkept_draws(record, model)
-    return Judge(
-        kept or Summary(record.posterior), Summary(unkept) if unkept.data_vars else None, record.hidden_every
+    return Convergence(
+        kept or Summary(record.posterior), Summary(unkept) if unkept.data_vars else None, record.unkept_every
     )
 
 

@@ -14,7 +14,7 @@ from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, random_relations, walk
 from jagsbridge.engine.messages import Chunk, Failure, Snapshot, State
 from jagsbridge.errors import listing
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.model import Model
 from jagsbridge.plan.equivalence import discrepancy, is_constant, rounding_error
@@ -22,6 +22,7 @@ from jagsbridge.plan.plan import Plan
 from jagsbridge.plan.samplers.choice import stuck_terms, unlisted_samplers
 from jagsbridge.plan.samplers.table import BLOCK_FACTORY
 from jagsbridge.run.monitors import Recorded
+from jagsbridge.structure.dependencies import parents, with_parents
 
 # JAGS and SciPy compute some quantiles and tail areas to no more than this.
 _RELATIVE_ERROR, _TAIL_ERROR = 1e-5, 1e-12
@@ -49,7 +50,7 @@ class Audit:
         """Look at a chain's samplers and first draw as they come in, so that a bad run ends early."""
         if failure := self.inspect_samplers(chunk):
             return failure
-        if chunk.snapshot is None or self.plan.graph is None:
+        if chunk.snapshot is None or self.model.graph is None:
             return None
         self._snapshots.append(chunk.snapshot)
         return _failure(self._check_snapshot(self.plan.graph, chunk.snapshot))
@@ -72,7 +73,7 @@ class Audit:
                 self._outside_blocks.update(variables)
         if unlisted := unlisted_samplers(setup.samplers):
             return _failure(f"JAGS chose {unlisted[0]}, which is not known to be exact.")
-        if self.plan.graph and (stuck := stuck_terms(self.plan.graph, setup.samplers)):
+        if stuck := stuck_terms(self.plan.graph, setup.samplers):
             return Failure(
                 "refused",
                 f"{self.model.at(stuck[0])}: `{stuck[0].name}` is a term of an observed total, so it cannot "
@@ -83,18 +84,17 @@ class Audit:
         return None
 
     @cached_property
-    def _current_formulas(self) -> list[Block]:
+    def _current_formulas(self) -> list[Plate]:
         """The deterministic nodes that JAGS surely keeps up to date."""
         graph = self.plan.graph
-        assert graph is not None
-        marks = graph.parents([*graph.observed, *graph.parameters], only_certain=True)
-        for name in self.monitored & marks.keys():
-            marks[name][:] = True
-        graph.through_formulas(marks, only_certain=True)
+        masks = parents(graph, [*graph.observed, *graph.parameters], only_certain=True)
+        for name in self.monitored & masks.keys():
+            masks[name][:] = True
+        with_parents(graph, masks, only_certain=True)
         for name, known in graph.known.items():
-            marks[name] |= ~np.isnan(known[0]) & graph.informative[name]
-        blocks = (block for stage in graph.stages for block in stage.blocks if not block.is_random)
-        return select(blocks, marks)
+            masks[name] |= ~np.isnan(known[0]) & graph.informative[name]
+        plates = (plate for stage in graph.stages for plate in stage.plates if not plate.is_random)
+        return select(plates, masks)
 
     def _check_snapshot(self, graph: Graph, snapshot: Snapshot) -> str:
         """Each node is computed from JAGS's own values of its parents, so errors do not pile up."""
@@ -104,14 +104,14 @@ class Audit:
             if name in graph.known and held.size == graph.known[name].size
         }
         with np.errstate(all="ignore"):
-            for block in self._current_formulas:
-                if block.name in snapshot.values and (finding := self._check_formula(graph, block, values)):
+            for plate in self._current_formulas:
+                if plate.name in snapshot.values and (finding := self._check_formula(graph, plate, values)):
                     return finding
             if snapshot.deviance is None:
                 return ""
             if finding := self._check_cutoffs(graph, values):
                 return finding
-            ours = _deviance(graph, values).item()
+            ours = graph.deviance(values).item()
             gap = abs(snapshot.deviance - ours) - _deviance_tolerance(graph, values, ours).item()
             # Where neither finds a number, the draws are at fault, and the last check names the node.
             if gap <= 0 or not np.isfinite([ours, snapshot.deviance]).any():
@@ -120,13 +120,13 @@ class Audit:
                 return ""
         return self._wrong_deviance(graph, f"it is {snapshot.deviance:.8g} where it should be {ours:.8g}")
 
-    def _check_formula(self, graph: Graph, block: Block, values: Values) -> str:
+    def _check_formula(self, graph: Graph, plate: Plate, values: Values) -> str:
         def compute(graph: Graph) -> FloatArray:
-            result = graph.scope(block, values).result()[0]
-            return np.broadcast_to(result.reshape(len(result), -1), block.target.shape)
+            result = graph.scope(plate, values).result()[0]
+            return np.broadcast_to(result.reshape(len(result), -1), plate.target.shape)
 
-        ours, theirs = compute(graph), values[block.name][0][block.target]
-        calls = {part.function for part in walk(block.expression) if isinstance(part, Call)}
+        ours, theirs = compute(graph), values[plate.name][0][plate.target]
+        calls = {part.function for part in walk(plate.expression) if isinstance(part, Call)}
         tolerance = _RELATIVE_ERROR * np.abs(ours) + (0 if calls <= set(_ARITHMETIC) else _TAIL_ERROR)
         gap = np.nan_to_num(np.abs(theirs - ours), nan=np.inf, posinf=np.inf)
         is_wrong = np.isfinite(ours) & (gap > tolerance)
@@ -135,22 +135,22 @@ class Audit:
         if not is_wrong.any():
             return ""
         return (
-            f"{self._node(block, block.target[is_wrong][0])} is {theirs[is_wrong][0]:.8g} in JAGS, where its "
+            f"{self._node(plate, plate.target[is_wrong][0])} is {theirs[is_wrong][0]:.8g} in JAGS, where its "
             f"formula gives {ours[is_wrong][0]:.8g}."
         )
 
     def _check_cutoffs(self, graph: Graph, values: Values) -> str:
         """To JAGS a failure is impossible once its log odds pass 36.7, which may cut the posterior off."""
-        for block in graph.observed:
-            scope = graph.scope(block, values)
-            if block.family not in ("dbern", "dbin") or scope.parameters()[0][0].max() < _NEAR_CUTOFF:
+        for plate in graph.observed:
+            scope = graph.scope(plate, values)
+            if plate.family not in ("dbern", "dbin") or scope.parameters()[0][0].max() < _NEAR_CUTOFF:
                 continue
             lost = np.abs(scope.log_density() - replace(scope, definitions=None).log_density())[0]
-            if (is_near := np.broadcast_to(lost > _DEVIANCE_ERROR / 2, block.size)).any():
-                parents = graph.parents([block.take(is_near)])
-                if any(parents[name].any() for name in self._outside_blocks & parents.keys()):
+            if (is_near := np.broadcast_to(lost > _DEVIANCE_ERROR / 2, plate.size)).any():
+                causes = parents(graph, [plate.take(is_near)])
+                if any(causes[name].any() for name in self._outside_blocks & causes.keys()):
                     return (
-                        f"{self._node(block, block.target[is_near][0, 0])} is such an outlier that its "
+                        f"{self._node(plate, plate.target[is_near][0, 0])} is such an outlier that its "
                         "probability rounds to 1, where JAGS cuts the posterior off."
                     )
         return ""
@@ -158,40 +158,42 @@ class Audit:
     def _check_extremes(self, graph: Graph, recorded: Recorded) -> str:
         """Every draw of every parameter must be finite, and within the bounds that the data fix."""
         extremes = {}
-        for name, found in recorded.parameters.items():
+        is_recorded = graph.masks()
+        for name, found in recorded.outputs.items():
             if found.draws.size:
+                is_recorded[name][found.cells] = True
                 extremes[name] = np.zeros((2, graph.known[name].shape[1]))
                 extremes[name][:, found.cells] = found.draws.min(axis=(0, 1)), found.draws.max(axis=(0, 1))
         bounds = graph.bounds({})
-        for block in (block for block in graph.parameters if block.name in extremes):
-            ends, (low, high) = extremes[block.name][:, block.target], bounds[block.name][:, block.target]
+        for plate in select(graph.parameters, is_recorded):
+            ends, (low, high) = extremes[plate.name][:, plate.target], bounds[plate.name][:, plate.target]
             is_outside = (ends < low) | (ends > high)
             if (is_wrong := is_outside | ~np.isfinite(ends)).any():
-                cell = np.broadcast_to(block.target, ends.shape)[is_wrong][0]
-                return f"{self._node(block, cell)} was drawn as {ends[is_wrong][0]:.8g}, which it cannot be."
+                cell = np.broadcast_to(plate.target, ends.shape)[is_wrong][0]
+                return f"{self._node(plate, cell)} was drawn as {ends[is_wrong][0]:.8g}, which it cannot be."
         return ""
 
     def _check_some_draws(self, graph: Graph, recorded: Recorded) -> str:
-        sample, theirs = recorded.sample(graph), recorded.sampled_deviance
+        sample = recorded.sample(graph)
+        theirs = None if recorded.deviance is None else recorded.deviance[:, recorded.thinned].ravel()
         if not len(sample):
             return ""
         rows = _examined(graph, len(sample), theirs)
-        point, blocks = sample.values(rows), [*graph.parameters, *graph.observed]
-        values = graph.complete(point, inputs_to(blocks))
-        ours = np.zeros(len(rows))
-        for block in blocks:
-            density = np.broadcast_to(graph.scope(block, values).log_density(), (len(rows), block.size))
+        point = self.plan.recover(sample.values(rows), np.random.default_rng(0))
+        plates = [*graph.parameters, *graph.observed]
+        values = graph.complete(point, inputs_to(plates))
+        for plate in plates:
+            density = np.broadcast_to(graph.scope(plate, values).log_density(), (len(rows), plate.size))
             if (is_impossible := density == -np.inf).any():
-                cell = block.target[is_impossible.any(axis=0), 0][0]
-                return f"{self._node(block, cell)} is impossible at some of the draws."
-            if block in graph.observed:
-                ours -= 2 * density.sum(axis=1)
+                cell = plate.target[is_impossible.any(axis=0), 0][0]
+                return f"{self._node(plate, cell)} is impossible at some of the draws."
         if theirs is None:
             return ""
+        ours = np.broadcast_to(graph.deviance(values), len(rows))
         tolerances = _deviance_tolerance(graph, values, ours)
         if self._agree(theirs[rows] - ours, tolerances):
             return ""
-        errors = _deviance_error(graph, values, lambda graph: graph.complete(point, inputs_to(blocks)))
+        errors = _deviance_error(graph, values, lambda graph: graph.complete(point, inputs_to(plates)))
         if self._agree(theirs[rows] - ours, tolerances + errors):
             return ""
         return self._wrong_deviance(graph, "it does not follow the likelihood from draw to draw")
@@ -205,17 +207,17 @@ class Audit:
 
     def _check_rewrites(self, graph: Graph, states: list[State]) -> str:
         """With no deviance on record, the plan is held to the user's model at the chains' ends."""
-        if self.plan.graph is None or not self.plan.rewrites:
+        if not self.plan.rewrites:
             return ""
         chains = [*(state.values for state in states), *(found.values for found in self._snapshots)]
         point = self.plan.graph.point(chains[: _n_examined(graph)])
-        found = discrepancy(graph, self.plan.graph, point, self.plan.keeps_deviance)
+        found = discrepancy(graph, self.plan.graph, point, self.plan.recoveries)
         return found and f"The rewritten model is not the original: {found}."
 
     def _check_without_graph(self, recorded: Recorded) -> str:
         """An undefined cell is NaN too, but at every draw, and then the deviance cannot depend on it."""
         for relation in random_relations(self.model.program.model):
-            if (draws := recorded.kept.get(name := relation.target.text)) is None:
+            if (draws := recorded.whole.get(name := relation.target.text)) is None:
                 continue
             is_undefined = np.isnan(draws).all(axis=(0, 1))
             if is_undefined.all() or not (np.isfinite(draws).all(axis=(0, 1)) | is_undefined).all():
@@ -224,12 +226,12 @@ class Audit:
             return f"The deviance of {listing(self.model.responses)} is not finite at some draws."
         return ""
 
-    def _node(self, block: Block, cell: int) -> str:
-        place = self.model.within(block.name, int(cell)) if block.name in self.model.shapes else ""
-        return f"{self.model.at(block)}: {block.name}{place}"
+    def _node(self, plate: Plate, cell: int) -> str:
+        place = self.model.within(plate.name, int(cell)) if plate.name in self.model.shapes else ""
+        return f"{self.model.at(plate)}: {plate.name}{place}"
 
     def _wrong_deviance(self, graph: Graph, detail: str) -> str:
-        names = listing(list(dict.fromkeys(block.name for block in graph.observed)))
+        names = listing(list(dict.fromkeys(plate.name for plate in graph.observed)))
         return f"{self.model.at(graph.observed[0])}: JAGS's deviance of {names} is wrong: {detail}."
 
 
@@ -238,7 +240,7 @@ def _failure(finding: str) -> Failure | None:
 
 
 def _n_examined(graph: Graph) -> int:
-    n_observations = sum(block.target.size for block in graph.observed) + 1
+    n_observations = sum(plate.target.size for plate in graph.observed) + 1
     return int(np.clip(_OBSERVATIONS // n_observations, _FEWEST_DRAWS, _MOST_DRAWS))
 
 
@@ -250,22 +252,18 @@ def _examined(graph: Graph, n_draws: int, deviance: FloatArray | None) -> IntArr
     return rows
 
 
-def _deviance(graph: Graph, values: Values) -> FloatArray:
-    return -2 * graph.total_log_density(graph.observed, values)
-
-
 def _deviance_tolerance(graph: Graph, values: Values, deviance: FloatArray | float) -> FloatArray:
     counts = 0.0
-    for block in (block for block in graph.observed if block.distribution.discrete):
-        scope = graph.scope(block, values)
-        trials = scope.parameters()[0][-1] if block.family in ("dbin", "dbetabin") else scope.outcome()
-        counts += block.target.size * np.abs(trials).max()
+    for plate in (plate for plate in graph.observed if plate.distribution.discrete):
+        scope = graph.scope(plate, values)
+        trials = scope.parameters()[0][-1] if plate.family in ("dbin", "dbetabin") else scope.outcome()
+        counts += plate.target.size * np.abs(trials).max()
     return np.atleast_1d(_DEVIANCE_ERROR + _SUM_ERROR * np.abs(deviance) + _COUNT_ERROR * counts)
 
 
 def _deviance_error(graph: Graph, values: Values, complete: Callable[[Graph], Values]) -> FloatArray:
     """What JAGS may lose to rounding, which is everything once a probability has rounded to 1."""
     like_jags = replace(graph, like_jags=True)
-    lost = np.abs(_deviance(like_jags, values) - _deviance(graph, values))
-    error = rounding_error(like_jags, lambda graph: _deviance(graph, complete(graph)))
+    lost = np.abs(like_jags.deviance(values) - graph.deviance(values))
+    error = rounding_error(like_jags, lambda graph: graph.deviance(complete(graph)))
     return np.nan_to_num(lost, nan=np.inf, posinf=np.inf) + error

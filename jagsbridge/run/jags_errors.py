@@ -8,8 +8,8 @@ from jagsbridge.bugs.printer import program_lines
 from jagsbridge.bugs.tree import Deterministic, calls_in, relations_in
 from jagsbridge.engine.messages import Failure
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, SamplingError
-from jagsbridge.model.builtins.functions import ALIASES, INVERSE_LINKS
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.builtins.functions import ALIASES, INVERSE_LINKS, first_unsupported
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.model import Model
 from jagsbridge.plan.plan import Plan
 
@@ -70,11 +70,11 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
         return SamplingError(f"{run}, in {where}. {remedy}\n{words}")
     if undefined := _undefined_formula(failure.message, model):
         return DataError(f"{undefined}\n{words}")
-    if failure.stage == "starting" and plan.starts.obstacle:
+    if failure.stage == "starting" and plan.starts.reason:
         cause = [remedy] if "Invalid parent" in words else []
-        return DataError("\n".join([plan.starts.obstacle, *cause, words]))
-    if model.obstacle and "only JAGS knows" not in model.obstacle:
-        remedy = f"Note that {model.obstacle}. {remedy}"
+        return DataError("\n".join([plan.starts.reason, *cause, words]))
+    if model.unsupported and not first_unsupported(model.program.model):
+        remedy = f"Note that {model.unsupported}. {remedy}"
     kind = DataError if "inconsistent with" in failure.message else ModelError
     return kind(f"{where}: JAGS failed in {failure.stage} the model. {remedy}".rstrip() + f"\n{words}")
 
@@ -89,7 +89,7 @@ def _undefined_formula(message: str, model: Model) -> str:
     ]
     if not formula or not cells or any(name not in model.data for name, _ in cells):
         return ""
-    reading = (block for block in _blocks(model) if cells[0][0] in {read.text for read, _ in block.reads})
+    reading = (plate for plate in _plates(model) if cells[0][0] in {read.text for read, _ in plate.reads})
     values = (f"{name} is {model.data[name].values.flat[at]:g}{model.within(name, at)}" for name, at in cells)
     return (
         f"{next(map(model.at, reading), model.source.name)}: {' and '.join(values)}, so `{formula[1][1:-1]}` "
@@ -105,9 +105,9 @@ def _located(message: str, model: Model, plan: Plan) -> str:
     name = node[1] if node else ""
     if node and name in model.shapes:
         cell = _cell(model, name, node[2])
-        for block in _blocks(model):
-            if block.name == name and (block.target == cell).any():
-                return f"{model.at(block)}, at {name}{model.within(name, cell)}"
+        for plate in _plates(model):
+            if plate.name == name and (plate.target == cell).any():
+                return f"{model.at(plate)}, at {name}{model.within(name, cell)}"
     if word := re.search(r"(?:in distribution|in function|argument to) (\S+)", message):
         return _using(word[1], "bounded" in message, model)
     defining = (found.line for found, _ in relations_in(model.program.model) if found.target.text == name)
@@ -128,8 +128,8 @@ def _using(word: str, is_bounded: bool, model: Model) -> str:
     return " or ".join(map(model.source.at, sorted(lines)[:3])) or model.source.name
 
 
-def _blocks(model: Model) -> list[Block]:
-    return model.graph.blocks if model.graph else []
+def _plates(model: Model) -> list[Plate]:
+    return model.graph.plates if model.graph else []
 
 
 def _cell(model: Model, name: str, subscripts: str | None) -> int:

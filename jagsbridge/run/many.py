@@ -7,24 +7,21 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, M
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from os import PathLike
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 from loky import wrap_non_picklable_objects
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
-from jagsbridge.bugs.source import Source
 from jagsbridge.data.sources import gather
 from jagsbridge.engine import workers
 from jagsbridge.engine.progress import new_bar
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.tasks import Lost, Tasks
 from jagsbridge.errors import ConvergenceWarning, JagsBridgeError, SamplingError, listing, warn
-from jagsbridge.fit import Fit, finished
-from jagsbridge.run.pipeline import prepare, sample
-from jagsbridge.settings import Settings, Stream
+from jagsbridge.run.pipeline import Request
+from jagsbridge.settings import Stream
 
 # How many fits wait on an executor at once, unless n_jobs says otherwise.
 _IN_FLIGHT_ON_EXECUTOR = 256
@@ -32,32 +29,39 @@ _IN_FLIGHT_ON_EXECUTOR = 256
 _CATCHING_WARNINGS = threading.Lock()
 
 
+class _Fit(Protocol):
+    @property
+    def cut_short(self) -> bool: ...
+
+
+type _Fitter = Callable[[Request, Resources], _Fit]
+
+
 @dataclass(frozen=True)
 class _Attempt:
-    result: Fit | Exception
+    result: _Fit | Exception
     warned: list[tuple[type[Warning], str]] = field(default_factory=list)
 
 
 type _Call = Callable[[], _Attempt]
 
 
-def fit_each(
-    datasets: Any, source: Source, params: Any, inits: Any, settings: Settings, resources: Resources
-) -> Any:
-    keyed, is_keyed = _keyed(datasets)
+def fit_each(fit_one: _Fitter, request: Request, resources: Resources) -> Any:
+    """The request's data are several data sets."""
+    keyed, is_keyed = _keyed(request.data)
     at_once = resources.n_jobs or (_IN_FLIGHT_ON_EXECUTOR if resources.executor else workers.usable_cores())
     # With fewer data sets than cores, each fit spreads its chains over its share.
     share = at_once // max(1, len(keyed)) if resources.executor is None and not resources.in_process else 1
     within = Resources(n_jobs=share, progress=False, in_process=share < 2)
-    names = list(params) if isinstance(params, Iterator) else params
-    fit_one = partial(_attempt, source, names, _portable(inits), within)
+    params = list(request.params) if isinstance(request.params, Iterator) else request.params
+    request, settings = replace(request, params=params, inits=_portable(request.inits)), request.settings
 
     def calls() -> Iterator[_Call]:
         for position, data in enumerate(keyed.values()):
             own = replace(settings, seed=int(settings.rng(Stream.MANY, position).integers(2**63)))
             try:
                 # Files are read here, since the workers may not see them.
-                yield partial(fit_one, own, gather(data))
+                yield partial(_attempt, fit_one, replace(request, data=gather(data), settings=own), within)
             except JagsBridgeError as error:
                 yield partial(_Attempt, error)
 
@@ -92,17 +96,14 @@ def _portable(inits: Any) -> Any:
     return None if inits is None else gather(inits)
 
 
-def _attempt(
-    source: Source, params: Any, inits: Any, resources: Resources, settings: Settings, data: Any
-) -> _Attempt:
-    result: Fit | Exception
+def _attempt(fit_one: _Fitter, request: Request, resources: Resources) -> _Attempt:
+    result: _Fit | Exception
     with _CATCHING_WARNINGS, warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            model, requests, starts = prepare(source, data, params, inits, settings)
-            result = finished(sample(model, requests, starts, settings, resources), model)
+            result = fit_one(request, resources)
         except Exception as error:
             result = error
-    if isinstance(result, Fit) and result.cut_short:
+    if not isinstance(result, Exception) and result.cut_short:
         raise KeyboardInterrupt
     return _Attempt(result, [(warning.category, str(warning.message)) for warning in caught])
 
@@ -122,7 +123,7 @@ def _complete(calls: Iterator[_Call], total: int, at_once: int, resources: Resou
                     bar.update()
     except KeyboardInterrupt:
         workers.stop_idle()
-        if not any(isinstance(attempt.result, Fit) for attempt in done.values()):
+        if all(isinstance(attempt.result, Exception) for attempt in done.values()):
             raise
     return done
 
@@ -130,25 +131,18 @@ def _complete(calls: Iterator[_Call], total: int, at_once: int, resources: Resou
 def _in_workers(
     calls: Iterator[_Call], at_once: int, executor: Any, tick: Callable[[], object]
 ) -> Generator[tuple[int, _Attempt], None, None]:
-    numbered = enumerate(calls)
     with closing(Tasks(executor)) as tasks:
-        for position, call in islice(numbered, at_once):
-            tasks.start(position, call)
-        for position, attempt in tasks.results(tick):
-            tasks.release(position)
-            if following := next(numbered, None):
-                tasks.start(*following)
+        for position, attempt in tasks.map(calls, at_once, tick):
             if isinstance(attempt, Lost):
-                attempt = _Attempt(
-                    SamplingError(
-                        "No fit came back: JAGS crashed, its process was killed, or the data could not "
-                        f"be sent. Fit this data set alone with jags.\nThe executor said: {attempt.cause}"
-                    )
+                error = SamplingError(
+                    "No fit came back: JAGS crashed, its process was killed, or the data could not "
+                    f"be sent. Fit this data set alone with jags.\nThe executor said: {attempt.cause}"
                 )
+                attempt = _Attempt(error)
             yield position, attempt
 
 
-def _report_failures(results: dict[Hashable, Fit | Exception]) -> None:
+def _report_failures(results: dict[Hashable, _Fit | Exception]) -> None:
     failed = {key: result for key, result in results.items() if isinstance(result, Exception)}
     if not failed:
         return

@@ -8,26 +8,28 @@ from jagsbridge.engine.resources import Resources
 from jagsbridge.errors import ConvergenceWarning, listing, warn
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.record import Record
-from jagsbridge.report.verdict import FEW_SUSPECTS, Judge, judge_of, least_ess, shortfalls
-from jagsbridge.run.pipeline import Outcome, extend
+from jagsbridge.report.diagnostics import FEWEST_DRAWS
+from jagsbridge.report.verdict import FEW_SUSPECTS, Convergence, convergence_of, least_ess, shortfalls
+from jagsbridge.run.pipeline import Request, extend, run
 from jagsbridge.settings import Targets
 
 # Beyond this many draws per chain, or ten for each effective draw wanted, the run is thinned.
 _MOST_DRAWS = 4000
-# R-hat splits each chain in two, and needs a few draws in each half.
-_FEWEST_DRAWS = 8
+# An extension aims this far past the target, and grows the run by no less and no more than these shares.
+_MARGIN, _LEAST_GROWTH, _MOST_GROWTH = 1.4, 0.5, 4
 # R-hat and ESS work on ranks, and so pass a short approach from far away that would distort the moments.
 # A run that had to be extended therefore discards at least this share of its iterations.
 _LEAST_BURNIN = 0.2
 
 
-def run_until(targets: Targets, model: Model, outcome: Outcome, resources: Resources) -> Outcome:
+def run_until(targets: Targets, request: Request, resources: Resources) -> tuple[Record, Model]:
+    record, model = run(request, resources)
     try:
-        while (record := outcome.record) and not record.cut_short and not outcome.error:
-            judge = judge_of(record, model)
-            if not (misses := _misses(judge, targets)):
+        while not record.cut_short:
+            convergence = convergence_of(record, model)
+            if not (misses := _misses(convergence, targets)):
                 break
-            n_iter = _next_stretch(record, _least_ess(judge), targets)
+            n_iter = _further_iterations(record, _least_ess(convergence), targets)
             if n_iter < record.settings.n_thin:
                 warn(
                     f"autojags stopped at max_iter ({targets.max_iter:,}) short of R-hat {targets.rhat} and "
@@ -38,16 +40,13 @@ def run_until(targets: Targets, model: Model, outcome: Outcome, resources: Resou
                 break
             later = record.thinned(record.n_draws // 2, 1)
             # Half the draws can be worth more than all only if the first half had not converged.
-            if _least_ess(judge_of(later, model)) > _least_ess(judge):
-                record = later
-            record = _with_room_for(n_iter, record, targets)
-            outcome = extend(model, record, n_iter - n_iter % record.settings.n_thin, resources)
-            if outcome.record and not outcome.record.cut_short and not outcome.error:
-                outcome = Outcome(_burnt_in(outcome.record))
+            is_better = _least_ess(convergence_of(later, model)) > _least_ess(convergence)
+            thinned = _with_room_for(n_iter, later if is_better else record, targets)
+            record, _ = extend(thinned, model, n_iter - n_iter % thinned.settings.n_thin, resources)
+            record = record if record.cut_short else _burnt_in(record)
     except KeyboardInterrupt:
-        assert outcome.record is not None
-        return Outcome(outcome.record.marked_short("autojags was interrupted before it met its targets."))
-    return outcome
+        record = record.marked_short("autojags was interrupted before it met its targets.")
+    return record, model
 
 
 def _burnt_in(record: Record) -> Record:
@@ -56,10 +55,10 @@ def _burnt_in(record: Record) -> Record:
     return record.thinned(excess, 1) if excess > 0 else record
 
 
-def _next_stretch(record: Record, ess: float, targets: Targets) -> int:
+def _further_iterations(record: Record, ess: float, targets: Targets) -> int:
     """The iterations that should bring the ESS safely past its target, within limits."""
     settings = record.settings
-    growth = np.clip(1.4 * targets.min_ess / max(ess, 1) - 1, 0.5, 4)
+    growth = np.clip(_MARGIN * targets.min_ess / max(ess, 1) - 1, _LEAST_GROWTH, _MOST_GROWTH)
     wanted = max(int(growth * (settings.n_iter - settings.n_burnin)), 100 * settings.n_thin)
     return min(wanted, targets.max_iter - settings.n_iter)
 
@@ -71,15 +70,15 @@ def _with_room_for(n_iter: int, record: Record, targets: Targets) -> Record:
     return record
 
 
-def _least_ess(judge: Judge) -> float:
-    if judge.kept.posterior.sizes["draw"] < _FEWEST_DRAWS:
+def _least_ess(convergence: Convergence) -> float:
+    if convergence.kept.posterior.sizes["draw"] < FEWEST_DRAWS:
         return 0
-    return least_ess(judge.suspects(FEW_SUSPECTS))
+    return least_ess(convergence.suspects(FEW_SUSPECTS))
 
 
-def _misses(judge: Judge, targets: Targets) -> list[str]:
+def _misses(convergence: Convergence, targets: Targets) -> list[str]:
     """The other nodes are checked only once the likeliest to fail have passed."""
-    if judge.kept.posterior.sizes["draw"] < _FEWEST_DRAWS:
+    if convergence.kept.posterior.sizes["draw"] < FEWEST_DRAWS:
         return ["too few draws to judge"]
     missing_in = partial(shortfalls, rhat=targets.rhat, ess=targets.min_ess, tails=True)
-    return missing_in(judge.suspects(FEW_SUSPECTS)) or missing_in(judge.thorough())
+    return missing_in(convergence.suspects(FEW_SUSPECTS)) or missing_in(convergence.thorough())

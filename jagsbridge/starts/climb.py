@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.model.evaluate import Block
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph
+from jagsbridge.structure.dependencies import densities_with
 
 # Multiples of a step to try, and of the distance from a lower bound.
 _RUNGS = 4.0 ** np.arange(-4, 5)
@@ -21,13 +22,13 @@ _TOGETHER = 30_000
 _UNCONSTRAINED_VECTORS = ("dmnorm", "dmnorm.vcov", "dmt")
 
 
-def is_constrained(block: Block) -> bool:
+def is_constrained(plate: Plate) -> bool:
     """Its cells cannot move one at a time, as those of proportions or of a precision matrix cannot."""
-    return block.distribution.rank > 0 and block.family not in _UNCONSTRAINED_VECTORS
+    return plate.distribution.rank > 0 and plate.family not in _UNCONSTRAINED_VECTORS
 
 
-def is_continuous(block: Block) -> bool:
-    return not (block.distribution.discrete or block.distribution.degenerate)
+def is_continuous(plate: Plate) -> bool:
+    return not (plate.distribution.discrete or plate.distribution.degenerate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Line:
     name: str
     cells: IntArray
     # No cell is moved further from 0 than this.
-    reach: float = np.inf
+    furthest: float = np.inf
 
     def climb(self, points: Values, low: FloatArray, others: FloatArray | None = None) -> FloatArray:
         """Move each point, in place, to about the mode along the line, or to the best of `others`.
@@ -58,7 +59,7 @@ class Line:
                 # On the log scale, or a density with a spike at the bound would have no mode.
                 density = density + np.log(options - low).sum(axis=2)
             gains = np.fmax(density - density[:, :1], -np.inf)
-            gains[(np.abs(options) > self.reach).any(axis=2)] = -np.inf
+            gains[(np.abs(options) > self.furthest).any(axis=2)] = -np.inf
             moves = gains.max(axis=1) > _NOTICEABLE
             best = options[np.arange(len(active)), gains.argmax(axis=1)]
             held[active[moves, None], self.cells] = best[moves]
@@ -93,24 +94,19 @@ class Line:
             for name, values in points.items()
         }
         trials[self.name][:, self.cells] = options.reshape(-1, len(self.cells))
-        return self.graph.log_density_of(self._blocks, trials).reshape(n_points, n_options)
+        return self.graph.log_density_of(self._plates, trials).reshape(n_points, n_options)
 
     @cached_property
-    def _blocks(self) -> list[Block]:
-        changed = {self.name}
-        for stage in self.graph.formulas:
-            if stage.parents & changed:
-                changed |= stage.names
-        random = (*self.graph.observed, *self.graph.parameters)
-        return [block for block in random if block.name == self.name or changed & inputs_to([block])]
+    def _plates(self) -> list[Plate]:
+        return densities_with(self.graph, self.name, [*self.graph.observed, *self.graph.parameters])
 
     @cached_property
     def _size(self) -> int:
-        return sum(block.target.size for block in self.graph.blocks)
+        return sum(plate.target.size for plate in self.graph.plates)
 
 
-def lines_of(graph: Graph, block: Block, most_single: int, reach: float = np.inf) -> Iterator[Line]:
-    """A line for each of a block's cells if they are few, and otherwise one for them all."""
-    cells = block.target.ravel()
-    is_split = len(cells) <= most_single and not is_constrained(block)
-    return (Line(graph, block.name, own, reach) for own in (cells[:, None] if is_split else [cells]))
+def lines_of(graph: Graph, plate: Plate, most_single: int, furthest: float = np.inf) -> Iterator[Line]:
+    """A line for each of a plate's cells if they are few, and otherwise one for them all."""
+    cells = plate.target.ravel()
+    is_split = len(cells) <= most_single and not is_constrained(plate)
+    return (Line(graph, plate.name, own, furthest) for own in (cells[:, None] if is_split else [cells]))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.arrays import Arrays, FloatArray
 from jagsbridge.bugs.tree import targets_in
 from jagsbridge.data.sources import gather
 from jagsbridge.data.variable import Variable
@@ -18,7 +18,7 @@ from jagsbridge.model.model import Model
 
 def read_inits(
     model: Model, inits: Any, listed: Sequence[object], n_chains: int, rng: Generator
-) -> list[Values]:
+) -> list[Arrays]:
     """For each chain, arrays in the variables' own shapes, with NaN for what is left open."""
     if inits is None:
         sources: list[Any] = [*listed, *[None] * n_chains][:n_chains]
@@ -32,7 +32,7 @@ def read_inits(
         sources = list(inits) * (n_chains // len(inits))
     else:
         sources = [inits] * n_chains
-    read: dict[int, Values] = {}
+    read: dict[int, Arrays] = {}
     for chain, source in enumerate(sources):
         if id(source) not in read:
             read[id(source)] = _checked(
@@ -53,7 +53,7 @@ def _call(function: Callable[..., Any], chain: int, rng: Generator) -> Any:
     return function(**arguments)
 
 
-def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Values:
+def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arrays:
     nodes, values = targets_in(model.program.model), {}
     if model.graph:
         nodes &= model.graph.shapes.keys()
@@ -75,7 +75,7 @@ def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Valu
 
 
 def _fitted(model: Model, name: str, variable: Variable, context: str) -> FloatArray:
-    graph = model.followed("Checking")
+    graph = model.graph_for("Checking")
     shape, values = graph.shapes[name], variable.values
     if variable.levels is not None:
         raise DataError(f"{context}`{name}` is text or categorical. Give numbers.")
@@ -91,11 +91,11 @@ def _fitted(model: Model, name: str, variable: Variable, context: str) -> FloatA
         if own is not None and labels is not None and own.is_unique and set(own) == set(labels):
             values = values.take(own.get_indexer(labels), axis)
     values = values.ravel()
-    fixed = graph.marks([*graph.observed, *(block for block in graph.blocks if not block.is_random)])[name]
+    fixed = graph.masks([*graph.observed, *(plate for plate in graph.plates if not plate.is_random)])[name]
     if (cells := np.flatnonzero(fixed & ~np.isnan(values) & (values != graph.known[name][0]))).size:
         raise DataError(
             f"{context}`{name}` has a value{model.within(name, int(cells[0]))}, where it is observed or "
             "computed. Only unobserved nodes defined with `~` take one: leave it out, or put NaN."
             f"{model.others(name, cells)}"
         )
-    return np.where(graph.marks(graph.latent)[name], values, np.nan).reshape(shape)
+    return np.where(graph.masks(graph.latent)[name], values, np.nan).reshape(shape)

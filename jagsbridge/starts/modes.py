@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray, Values
-from jagsbridge.bugs.tree import names_in
-from jagsbridge.model.graph import Graph, Marks
+from jagsbridge.arrays import FloatArray, Masks, Values
+from jagsbridge.model.graph import Graph
 from jagsbridge.starts.climb import Line, is_constrained, is_continuous, lines_of
-from jagsbridge.starts.search import Starts, across_priors
+from jagsbridge.starts.scatter import scattered
+from jagsbridge.starts.search import Starts
+from jagsbridge.structure.dependencies import has_unknown_parents, parents_of_arguments
 from jagsbridge.structure.latent import LoneStates, lone_states
 
 # A variable with more cells is left alone, and so is a model with more of them in all.
@@ -29,7 +30,7 @@ _NEGLIGIBLE = 5.0
 # In posterior standard deviations.
 _SCATTER = 2.0
 # Further out, JAGS's conjugate samplers would lose their slopes, and they need no help to get there.
-_REACH = 1e9
+_FURTHEST = 1e9
 
 
 def improved(graph: Graph, starts: Starts, rng: Generator) -> Starts:
@@ -50,8 +51,8 @@ def improved(graph: Graph, starts: Starts, rng: Generator) -> Starts:
         if not np.isfinite(masses).any():
             return starts
         shared = np.resize(_far_apart(points, kept, lines, scales), n_chains)
-        chosen = _scattered(graph, _rows(points, shared), lines, scales[shared], rng)
-    return replace(starts, chains=[graph.chain(chosen, chain) for chain in range(n_chains)])
+        chosen = _jittered(graph, _rows(points, shared), lines, scales[shared], rng)
+    return replace(starts, chains=graph.chains(chosen, n_chains))
 
 
 def _rows(points: Values, rows: np.ndarray) -> Values:
@@ -60,32 +61,31 @@ def _rows(points: Values, rows: np.ndarray) -> Values:
 
 def _lines(graph: Graph, chosen: frozenset[str]) -> list[Line]:
     """The free continuous parameters whose priors have no unknown parameters."""
-    continuous = [block for block in graph.parameters if is_continuous(block)]
+    continuous = [plate for plate in graph.parameters if is_continuous(plate)]
     top = [
-        block
-        for block in continuous
-        if block.name in chosen
-        and block.target.size <= _MOST_CELLS
-        and not is_constrained(block)
-        and not any(np.isnan(graph.known[read.text][0][cells]).any() for read, cells in block.reads)
+        plate
+        for plate in continuous
+        if plate.name in chosen
+        and plate.target.size <= _MOST_CELLS
+        and not is_constrained(plate)
+        and not has_unknown_parents(graph, plate).any()
     ]
-    lines = [line for block in top for line in lines_of(graph, block, _MOST_CELLS, _REACH)]
-    if any(block not in top and not is_constrained(block) for block in continuous):
+    lines = [line for plate in top for line in lines_of(graph, plate, _MOST_CELLS, _FURTHEST)]
+    if any(plate not in top and not is_constrained(plate) for plate in continuous):
         # Noise would soak up whatever the effects that stay put should explain, and keep them there.
         spreads = _spreads(graph)
         lines = [line for line in lines if not spreads[line.name][line.cells].any()]
     return lines if len(lines) <= _MOST_LINES else []
 
 
-def _spreads(graph: Graph) -> Marks:
+def _spreads(graph: Graph) -> Masks:
     """The cells that a precision, or the like, depends on."""
-    marks = graph.marks()
-    for block in (*graph.observed, *graph.parameters):
-        if block.distribution.locations == (0,) or block.family in ("dlnorm", "dmnorm", "dmnorm.vcov", "dmt"):
-            names = names_in(*block.stochastic.arguments[1:])
-            for reference, cells in block.reads:
-                marks[reference.text][cells] |= reference.text in names
-    return graph.through_formulas(marks)
+    with_spread = (
+        plate
+        for plate in (*graph.observed, *graph.parameters)
+        if plate.distribution.locations == (0,) or plate.family in ("dlnorm", "dmnorm", "dmnorm.vcov", "dmt")
+    )
+    return parents_of_arguments(graph, with_spread, slice(1, None))
 
 
 def _candidates(
@@ -97,7 +97,7 @@ def _candidates(
     rng: Generator,
 ) -> Values:
     """Our own starts, the priors' centres and the best simulations, where the model is possible."""
-    size = sum(block.target.size for block in graph.blocks)
+    size = sum(plate.target.size for plate in graph.plates)
     most = _MOST_SIMULATIONS_WITH_STATES if states else _MOST_SIMULATIONS
     count = int(np.clip(_SIMULATED_CELLS // size, _FEWEST_SIMULATIONS, most))
     bases = _rows(own, np.arange(count + 2) % len(next(iter(own.values()))))
@@ -105,7 +105,7 @@ def _candidates(
     # The centres come twice, to climb in either order. Half the rest take a vague prior's range as a hint.
     is_centre = np.arange(count + 2) < 2
     is_wide = is_centre | (np.arange(count + 2) % 2 == 0)
-    simulated = across_priors(graph, given, 1.0 * ~is_centre, is_wide, rng)
+    simulated = scattered(graph, given, 1.0 * ~is_centre, rng, is_wide)
     # The latent states that the data allow stay at the centres, and wherever states are to be drawn anew.
     for name in simulated.keys() - {line.name for line in lines}:
         is_kept = is_centre | bool(states)
@@ -126,7 +126,7 @@ def _heights(
     """
     drawn = sum(found.redraw(points, rng) for found in states)
     names = {found.name for found in lines} | {found.name for found in states}
-    priors = [block for block in graph.parameters if block.name in names]
+    priors = [plate for plate in graph.parameters if plate.name in names]
     return graph.log_density_of([*graph.observed, *priors], points) - drawn
 
 
@@ -156,8 +156,8 @@ def _climb(
 def _prior_draws(graph: Graph, lines: list[Line], count: int, rng: Generator) -> Values:
     values, owned = dict(graph.known), set[str]()
     names = {line.name for line in lines}
-    for block in (block for block in graph.parameters if block.name in names):
-        scope = graph.scope(block, values)
+    for plate in (plate for plate in graph.parameters if plate.name in names):
+        scope = graph.scope(plate, values)
         scope.store(scope.draw(rng, count), owned)
     return values
 
@@ -173,19 +173,19 @@ def _far_apart(points: Values, kept: np.ndarray, lines: list[Line], scales: Floa
     return order
 
 
-def _scattered(graph: Graph, points: Values, lines: list[Line], scales: FloatArray, rng: Generator) -> Values:
+def _jittered(graph: Graph, points: Values, lines: list[Line], scales: FloatArray, rng: Generator) -> Values:
     """Each point moved at random about its mode, by less where that would leave it."""
     peaks = graph.log_densities(points).sum(axis=0)
     moves = _SCATTER * scales * rng.normal(size=scales.shape)
     # Twice what such a move costs on average under a normal posterior.
     allowance = _NEGLIGIBLE + _SCATTER**2 * len(lines)
-    waiting, scattered = np.ones(len(peaks), dtype=bool), points
+    waiting, jittered = np.ones(len(peaks), dtype=bool), points
     for share in 3.0 ** -np.arange(4):
         moved = {name: values.copy() for name, values in points.items()}
         for at, line in enumerate(lines):
             moved[line.name][:, line.cells] += share * moves[:, at, None]
         fits = waiting & (graph.log_densities(moved).sum(axis=0) > peaks - allowance)
-        scattered = {name: np.where(fits[:, None], moved[name], scattered[name]) for name in points}
+        jittered = {name: np.where(fits[:, None], moved[name], jittered[name]) for name in points}
         if not (waiting := waiting & ~fits).any():
             break
-    return scattered
+    return jittered

@@ -11,11 +11,12 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
+from jagsbridge.arrays import CellValues, FloatArray, IntArray, Masks, Values
 from jagsbridge.model.builtins.distribution import per_instance
-from jagsbridge.model.evaluate import Block, Scope
+from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.starts.forest import Forest
+from jagsbridge.structure.dependencies import largest_among_children, largest_among_parents
 
 _ROUNDS_WITHOUT_GAIN = 80
 # Choosing paths costs the square of this.
@@ -24,35 +25,31 @@ _MOST_STATES = 30
 _STRIDES = np.array([1.1, 1.5, 1.001, 1, 3, 20])[:, None]
 
 
-def faults(scope: Scope) -> tuple[FloatArray, FloatArray]:
-    """Per draw and instance: 0 if it is possible, else 1 plus the distance to that; and its log density."""
-    block, distribution = scope.block, scope.block.distribution
+def _faults(scope: Scope) -> FloatArray:
+    """Per draw and instance: 0 if it is possible, and otherwise 1 plus the distance to that."""
+    plate, distribution = scope.plate, scope.plate.distribution
     x, (arguments, lower, upper) = scope.outcome(), scope.parameters()
     density = distribution.log_density(x, arguments, lower, upper)
-    density = np.broadcast_to(density, (len(density), block.size))
+    density = np.broadcast_to(density, (len(density), plate.size))
     distance = 0.0 if np.isfinite(density).all() else distribution.gap(x, arguments, lower, upper)
     for parameter, value in zip(distribution.parameters_for(len(arguments)), arguments, strict=True):
         if parameter.domain.low > -np.inf:
             distance = distance + per_instance(parameter.domain.excess(value))
-    return np.where((distance > 0) | ~np.isfinite(density), 1 + np.fmin(distance, 1e12), 0.0), density
+    return np.where((distance > 0) | ~np.isfinite(density), 1 + np.fmin(distance, 1e12), 0.0)
 
 
 @dataclass
 class Repair:
     graph: Graph
     # One chain's values of each parameter, which are changed in place, and the cells that may be.
-    point: Values
-    free: dict[str, BoolArray]
+    point: CellValues
+    free: Masks
     rng: Generator
     state: FloatArray = field(init=False)
 
     @cached_property
-    def constraints(self) -> list[Block]:
+    def constraints(self) -> list[Plate]:
         return [*self.graph.observed, *self.graph.parameters]
-
-    @cached_property
-    def formulas(self) -> list[Block]:
-        return [block for stage in self.graph.formulas for block in stage.steps]
 
     @cached_property
     def fixed_bounds(self) -> Values:
@@ -65,7 +62,7 @@ class Repair:
 
     def run(self) -> bool:
         self.state = self.measure({})[0]
-        discrete = {block.name for block in self.graph.parameters if block.distribution.discrete}
+        discrete = {plate.name for plate in self.graph.parameters if plate.distribution.discrete}
         names = sorted(self.point, key=lambda name: name not in discrete)
         for name in names:
             if self.state.any():
@@ -78,26 +75,23 @@ class Repair:
                 if self.state.any():
                     self.move_cells(name, name in discrete, weights)
             weights += self.state > 0
-            idle = 0 if (broken := int(np.count_nonzero(self.state))) < best else idle + 1
+            broken = int(np.count_nonzero(self.state))
+            idle = 0 if broken < best else idle + 1
             best = min(best, broken)
         return not self.state.any()
 
-    def remaining(self) -> tuple[Block, IntArray, set[str]]:
-        """The first block that is still broken, its broken instances, and the parameters behind them."""
-        block, fault = next(
-            pair for pair in zip(self.constraints, self._by_block(self.state), strict=True) if pair[1].any()
-        )
-        return (
-            block,
-            np.flatnonzero(fault),
-            {name for name, marks in self.upward(self.state).items() if marks.any()},
-        )
+    def remaining(self) -> tuple[Plate, IntArray, set[str]]:
+        """The first plate that is still broken, its broken instances, and the parameters behind them."""
+        pairs = zip(self.constraints, self._by_plate(self.state), strict=True)
+        plate, fault = next((plate, fault) for plate, fault in pairs if fault.any())
+        blamed = {name for name, blame in self.upward(self.state).items() if blame.any()}
+        return plate, np.flatnonzero(fault), blamed
 
     def measure(self, changes: Values) -> FloatArray:
         """The faults of all constraints, as (alternatives, constraints)."""
         values = self.graph.complete(self.as_draw() | changes, inputs_to(self.constraints))
         count = max(map(len, changes.values()), default=1)
-        found = (faults(self.graph.scope(block, values))[0] for block in self.constraints)
+        found = (_faults(self.graph.scope(plate, values)) for plate in self.constraints)
         return np.hstack([np.broadcast_to(fault, (count, fault.shape[1])) for fault in found])
 
     def move_whole(self, name: str, is_discrete: bool) -> None:
@@ -152,7 +146,9 @@ class Repair:
             return
         # Cells that share no constraint can move at once, each judged by its own constraints.
         priority = np.where(candidates, self.rng.permutation(len(present)) + 1.0, 0)
-        cells = np.flatnonzero(candidates & (self.upward(self.downward(name, priority))[name] == priority))
+        first_in_each_constraint = self.downward(name, priority)
+        is_first_in_all = self.upward(first_in_each_constraint)[name] == priority
+        cells = np.flatnonzero(candidates & is_first_in_all)
         numbers = np.zeros(len(present))
         numbers[cells] = np.arange(1, len(cells) + 1)
         owners = self.downward(name, numbers).astype(np.intp)
@@ -193,27 +189,13 @@ class Repair:
         low, high = self.graph.bounds(self.as_draw())[name]
         return low, high
 
-    def _by_block(self, per_constraint: FloatArray) -> list[FloatArray]:
-        return np.split(per_constraint, np.cumsum([block.size for block in self.constraints])[:-1])
-
-    def _blank(self) -> Values:
-        return {name: np.zeros(values.shape[1]) for name, values in self.graph.known.items()}
+    def _by_plate(self, per_constraint: FloatArray) -> list[FloatArray]:
+        return np.split(per_constraint, np.cumsum([plate.size for plate in self.constraints])[:-1])
 
     def downward(self, name: str, per_cell: FloatArray) -> FloatArray:
         """For each constraint, the largest figure among the cells of `name` that it depends on."""
-        return np.concatenate(self.graph.largest_read(name, per_cell, self.constraints))
+        return np.concatenate(largest_among_parents(self.graph, name, per_cell, self.constraints))
 
-    def upward(self, per_constraint: FloatArray) -> Values:
+    def upward(self, per_constraint: FloatArray) -> CellValues:
         """For each cell, the largest figure among the constraints that depend on it."""
-        figures = self._blank()
-
-        def spread(block: Block, own: FloatArray) -> None:
-            for reference, cells in (*block.reads, (block.relation.target, block.target)):
-                source = own.max() if len(cells) == 1 else np.repeat(own, cells.shape[1])
-                np.maximum.at(figures[reference.text], cells.ravel(), source)
-
-        for block, own in zip(self.constraints, self._by_block(per_constraint), strict=True):
-            spread(block, own)
-        for block in reversed(self.formulas):
-            spread(block, figures[block.name][block.target].max(axis=1))
-        return figures
+        return largest_among_children(self.graph, self.constraints, self._by_plate(per_constraint))

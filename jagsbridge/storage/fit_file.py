@@ -10,7 +10,8 @@ from jagsbridge.bugs.source import Source
 from jagsbridge.data.variable import Variable
 from jagsbridge.engine.messages import State
 from jagsbridge.errors import DataError
-from jagsbridge.posterior.record import Hidden, Record
+from jagsbridge.posterior.draws import CellDraws
+from jagsbridge.posterior.record import Record
 from jagsbridge.settings import Settings
 from jagsbridge.storage import netcdf
 
@@ -21,8 +22,8 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
         "data": list(record.data),
         "requests": record.requests,
         "settings": asdict(record.settings),
-        "hidden": list(record.hidden),
-        "hidden_every": record.hidden_every,
+        "hidden": list(record.unkept),
+        "hidden_every": record.unkept_every,
         "states": [{"iteration": state.iteration, "values": list(state.values)} for state in record.states],
         "explanation": record.explanation,
         "versions": record.versions,
@@ -35,8 +36,8 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
         for axis, index in (*enumerate(variable.axes), ("levels", variable.levels))
         if index is not None
     }
-    for name, hidden in record.hidden.items():
-        arrays |= {f"hidden/{name}/cells": hidden.cells, f"hidden/{name}/draws": hidden.draws}
+    for name, unkept in record.unkept.items():
+        arrays |= {f"hidden/{name}/cells": unkept.cells, f"hidden/{name}/draws": unkept.draws}
     for chain, state in enumerate(record.states):
         arrays |= {f"rng/{chain}": state.rng} | {
             f"state/{chain}/{name}": value for name, value in state.values.items()
@@ -52,29 +53,27 @@ def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
         axes = tuple(indexes.get(f"{name}/{axis}") for axis in range(values.ndim))
         return Variable(values, axes, indexes.get(f"{name}/levels"))
 
+    def unkept(name: str) -> CellDraws:
+        return CellDraws(arrays[f"hidden/{name}/cells"], arrays[f"hidden/{name}/draws"])
+
+    def state(chain: int) -> State:
+        listed = header["states"][chain]
+        values = {name: arrays[f"state/{chain}/{name}"] for name in listed["values"]}
+        return State(values, arrays[f"rng/{chain}"], listed["iteration"])
+
     try:
         record = Record(
-            Source(**header["source"]),
-            {name: variable(name) for name in header["data"]},
-            header["requests"],
-            Settings(**header["settings"] | {"modules": tuple(header["settings"]["modules"])}),
-            idata["posterior"].to_dataset(),
-            {
-                name: Hidden(arrays[f"hidden/{name}/cells"], arrays[f"hidden/{name}/draws"])
-                for name in header["hidden"]
-            },
-            header["hidden_every"],
-            [
-                State(
-                    {name: arrays[f"state/{at}/{name}"] for name in state["values"]},
-                    arrays[f"rng/{at}"],
-                    state["iteration"],
-                )
-                for at, state in enumerate(header["states"])
-            ],
-            header["explanation"],
-            header["versions"],
-            header["cut_short"],
+            source=Source(**header["source"]),
+            data={name: variable(name) for name in header["data"]},
+            requests=header["requests"],
+            settings=Settings(**header["settings"] | {"modules": tuple(header["settings"]["modules"])}),
+            posterior=idata["posterior"].to_dataset(),
+            unkept={name: unkept(name) for name in header["hidden"]},
+            unkept_every=header["hidden_every"],
+            states=[state(chain) for chain in range(len(header["states"]))],
+            explanation=header["explanation"],
+            versions=header["versions"],
+            cut_short=header["cut_short"],
         )
     except (KeyError, TypeError) as error:
         raise DataError(f"{path} lacks part of a fit ({error}). Load a file that Fit.save wrote.") from None

@@ -9,8 +9,9 @@ import pandas as pd
 
 from jagsbridge.arrays import IntArray
 from jagsbridge.bugs.tree import Call, Expression, Name, children_of
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
+from jagsbridge.structure.dependencies import definitions_of
 
 type Keys = np.ndarray[Any, np.dtype[np.uint64]]
 
@@ -45,20 +46,20 @@ class Fingerprints:
     graph: Graph
     _cells: dict[str, Keys] = field(default_factory=dict)
 
-    def groups(self, block: Block, expression: Expression) -> tuple[IntArray, IntArray]:
-        return group_rows(np.broadcast_to(self._of(block, expression), block.size))
+    def groups(self, plate: Plate, expression: Expression) -> tuple[IntArray, IntArray]:
+        return group_rows(np.broadcast_to(self._of(plate, expression), plate.size))
 
-    def _of(self, block: Block, expression: Expression) -> Keys:
-        if isinstance(expression, Name) and expression in block.cells:
-            return _along_rows(self._of_cells(expression.text)[block.cells[expression]])
-        if isinstance(expression, Name) and expression.text not in block.counters:
+    def _of(self, plate: Plate, expression: Expression) -> Keys:
+        if isinstance(expression, Name) and expression in plate.cells:
+            return _along_rows(self._of_cells(expression.text)[plate.cells[expression]])
+        if isinstance(expression, Name) and expression.text not in plate.counters:
             present = "".join("," if part is None else "x" for part in expression.subscripts)
             return _mixed(
-                expression.text + present, *(self._of(block, part) for part in children_of(expression))
+                expression.text + present, *(self._of(plate, part) for part in children_of(expression))
             )
         if isinstance(expression, Call) and expression.function not in ("length", "dim"):
-            return _mixed(expression.function, *(self._of(block, part) for part in expression.arguments))
-        return _along_rows((self.graph.scope(block).value(expression)[0] + 0.0).view(np.uint64))
+            return _mixed(expression.function, *(self._of(plate, part) for part in expression.arguments))
+        return _along_rows((self.graph.scope(plate).value(expression)[0] + 0.0).view(np.uint64))
 
     def _of_cells(self, name: str) -> Keys:
         if name not in self._cells:
@@ -68,9 +69,8 @@ class Fingerprints:
                 if np.isnan(known).any()
                 else np.empty(len(known), np.uint64)
             )
-            for stage in self.graph.formulas:
-                for block in stage.blocks if name in stage.names and not stage.is_recursive else ():
-                    own = self._of(block, block.expression)
-                    keys[block.target] = own[:, None] + np.arange(block.target.shape[1], dtype=np.uint64)
+            for plate in definitions_of(self.graph, name):
+                own = self._of(plate, plate.expression)
+                keys[plate.target] = own[:, None] + np.arange(plate.target.shape[1], dtype=np.uint64)
             self._cells[name] = np.where(np.isnan(known), keys, (known + 0.0).view(np.uint64))
         return self._cells[name]

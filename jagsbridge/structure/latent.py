@@ -1,4 +1,4 @@
-"""Discrete latent states that no density ties to one another, such as each site's occupancy."""
+"""Discrete latent states. Lone ones, such as each site's occupancy, share no density with one another."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,10 +8,18 @@ from numpy.random import Generator
 from scipy.special import log_softmax
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.structure.dependencies import largest_among_parents, parent_names
 
 _MOST_STATES = 8
+
+
+def discrete_parents(graph: Graph) -> list[str]:
+    """The discrete parameters that are parents of observations."""
+    uncensored = (plate for plate in graph.observed if not plate.distribution.censors)
+    discrete = {plate.name for plate in graph.parameters if plate.distribution.discrete}
+    return sorted(discrete & parent_names(graph, inputs_to(uncensored)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +28,7 @@ class LoneStates:
     name: str
     states: FloatArray
     # The stochastic instances that depend on the variable, and the one cell of it on which each does.
-    terms: list[tuple[Block, IntArray]]
+    terms: list[tuple[Plate, IntArray]]
 
     def redraw(self, points: Values, rng: Generator) -> FloatArray:
         """Draw the states in place, given all else. Returns the log probability of each point's draws."""
@@ -39,10 +47,10 @@ class LoneStates:
         """For each state of each cell, the sum of the densities that depend on that cell."""
         trials = np.repeat(point[self.name], len(self.states), axis=0)
         trials[:, self.graph.parameter_cells[self.name]] = self.states[:, None]
-        values = self.graph.complete(point | {self.name: trials}, inputs_to(block for block, _ in self.terms))
+        values = self.graph.complete(point | {self.name: trials}, inputs_to(plate for plate, _ in self.terms))
         table = np.zeros(trials.shape)
-        for block, owners in self.terms:
-            density = np.broadcast_to(self.graph.scope(block, values).log_density(), (len(table), block.size))
+        for plate, owners in self.terms:
+            density = np.broadcast_to(self.graph.scope(plate, values).log_density(), (len(table), plate.size))
             for state, row in enumerate(np.where(np.isfinite(density), density, -np.inf)):
                 table[state] += np.bincount(owners, row, trials.shape[1])
         return table
@@ -50,9 +58,9 @@ class LoneStates:
 
 def lone_states(graph: Graph, names: frozenset[str]) -> Iterator[LoneStates]:
     """Those of the named variables that are lone states, with the same few values in every cell."""
-    blocks, bounds = [*graph.observed, *graph.parameters], graph.bounds({})
+    plates, bounds = [*graph.observed, *graph.parameters], graph.bounds({})
     for name, cells in graph.parameter_cells.items():
-        own = [block.distribution for block in graph.parameters if block.name == name]
+        own = [plate.distribution for plate in graph.parameters if plate.name == name]
         if name not in names or not all(law.discrete and not (law.rank or law.degenerate) for law in own):
             continue
         low, high = bounds[name][:, cells]
@@ -62,14 +70,14 @@ def lone_states(graph: Graph, names: frozenset[str]) -> Iterator[LoneStates]:
         size = graph.known[name].shape[1]
         up, down = np.zeros((2, size))
         up[cells], down[cells] = cells + 1, size - cells
-        lasts, firsts = (graph.largest_read(name, numbers, blocks) for numbers in (up, down))
+        lasts, firsts = (largest_among_parents(graph, name, numbers, plates) for numbers in (up, down))
         if all(
             ((last == 0) | (last - 1 == size - first)).all()
             for last, first in zip(lasts, firsts, strict=True)
         ):
             terms = [
-                (block.take(last > 0), last[last > 0].astype(np.intp) - 1)
-                for block, last in zip(blocks, lasts, strict=True)
+                (plate.take(last > 0), last[last > 0].astype(np.intp) - 1)
+                for plate, last in zip(plates, lasts, strict=True)
                 if last.any()
             ]
             yield LoneStates(graph, name, np.arange(np.ceil(low[0]), np.floor(high[0]) + 1), terms)

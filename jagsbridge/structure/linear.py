@@ -1,7 +1,4 @@
-"""Linear predictors, found by structure however they are spelled.
-
-The classical counterpart and the speed rewrites both start from here.
-"""
+"""Linear predictors, found by structure however they are spelled."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -12,10 +9,12 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import Call, Expression, Name
-from jagsbridge.model.evaluate import Block, logistic_argument
+from jagsbridge.model.evaluate import Plate, logistic_argument
 from jagsbridge.model.graph import Graph
+from jagsbridge.structure.dependencies import definitions_of
 
 _MOST_TERMS = 300
+_LINEAR_FUNCTIONS = ("+", "-", "neg", "*", "/", "inprod", "%*%", "sum")
 # Weights of one node whose sum is this share of their sizes cancel in exact arithmetic.
 _CANCELLED = 2e-14
 
@@ -46,6 +45,11 @@ class Affine:
         return np.broadcast_shapes(
             self.offset.shape, *(a.shape for term in self.terms for a in (term.cells, term.weights))
         )
+
+    @property
+    def is_multiple(self) -> bool:
+        """In each row it is a known positive multiple of one node."""
+        return len(self.terms) == 1 and not self.offset.any() and bool((self.terms[0].weights > 0).all())
 
     def map(self, change: Callable[[Any], Any]) -> "Affine":
         return Affine(
@@ -97,11 +101,9 @@ def _aligned(parts: list[Affine]) -> list[Affine]:
 
 def _product(factors: list[Affine]) -> Affine | None:
     varying, *constants = sorted(_aligned(factors), key=lambda factor: not factor.terms)
-    return (
-        None
-        if any(factor.terms for factor in constants)
-        else reduce(Affine.times, (f.offset for f in constants), varying)
-    )
+    if any(factor.terms for factor in constants):
+        return None
+    return reduce(Affine.times, (factor.offset for factor in constants), varying)
 
 
 def _total(vector: Affine | None) -> Affine | None:
@@ -121,59 +123,44 @@ class Linear:
     graph: Graph
     # Leave out whatever is not linear, for uses that need only the rough shape.
     lenient: bool = False
-    _found: dict[tuple[Block, str], Affine | None] = field(default_factory=dict)
+    _found: dict[tuple[Plate, str], Affine | None] = field(default_factory=dict)
 
-    def predictor(self, block: Block, expression: Expression, inverse_link: str = "") -> Affine | None:
-        """The eta for which the expression is `inverse_link(eta)`, at each instance of the block."""
+    def predictor(self, plate: Plate, expression: Expression, inverse_link: str = "") -> Affine | None:
+        """The eta for which the expression is `inverse_link(eta)`, at each instance of the plate."""
         with np.errstate(all="ignore"):
-            found = self._affine(block, expression, inverse_link)
+            found = self._affine(plate, expression, inverse_link)
         if found is None or found.offset.ndim > 1 or len(found.terms) > _MOST_TERMS:
             return None
-        if not all(
-            np.isfinite(array).all() for array in (found.offset, *(term.weights for term in found.terms))
-        ):
+        numbers = (found.offset, *(term.weights for term in found.terms))
+        if not all(np.isfinite(array).all() for array in numbers):
             return None
-        return found.map(lambda array: np.broadcast_to(array, block.size))
+        return found.map(lambda array: np.broadcast_to(array, plate.size))
 
-    def _affine(self, block: Block, expression: Expression, under: str = "") -> Affine | None:
-        if isinstance(expression, Name) and expression in block.cells:
-            return self._reference(expression.text, block.cells[expression], under)
+    def _affine(self, plate: Plate, expression: Expression, under: str = "") -> Affine | None:
+        if isinstance(expression, Name) and expression in plate.cells:
+            return self._reference(expression.text, plate.cells[expression], under)
         if under:
-            return self._beneath(block, expression, under)
-        found = None
-        if isinstance(expression, Call) and expression.function in (
-            "+",
-            "-",
-            "neg",
-            "*",
-            "/",
-            "inprod",
-            "%*%",
-            "sum",
-        ):
-            parts = [self._affine(block, argument) for argument in expression.arguments]
-            found = _combined(expression.function, parts) if None not in parts else None  # type: ignore[arg-type]
-        elif not np.isnan(value := self.graph.scope(block).value(expression)[0]).any():
-            found = Affine(value)
-        return (
-            Affine(np.zeros(1))
-            if found is None and self.lenient and isinstance(expression, Call) and expression.function == "*"
-            else found
-        )
+            return self._beneath(plate, expression, under)
+        if not isinstance(expression, Call) or expression.function not in _LINEAR_FUNCTIONS:
+            value = self.graph.scope(plate).value(expression)[0]
+            return None if np.isnan(value).any() else Affine(value)
+        found = _combined(expression.function, [self._affine(plate, part) for part in expression.arguments])
+        if found is None and self.lenient and expression.function == "*":
+            return Affine(np.zeros(1))
+        return found
 
-    def _beneath(self, block: Block, expression: Expression, under: str) -> Affine | None:
+    def _beneath(self, plate: Plate, expression: Expression, under: str) -> Affine | None:
         match expression:
             case Call(function, (argument,)) if function == under:
-                return self._affine(block, argument)
+                return self._affine(plate, argument)
             case Call("*", factors) if under == "exp":
-                parts = [self._affine(block, factor, under) for factor in factors]
-                return None if None in parts else _combined("+", parts)  # type: ignore[arg-type]
+                return _combined("+", [self._affine(plate, factor, under) for factor in factors])
         if under == "ilogit" and (logit := logistic_argument(expression)):
-            return self._affine(block, logit)
-        constant = self._affine(block, expression) if under == "exp" else None
-        return (
-            Affine(np.log(constant.offset)) if constant and not constant.terms and not self.lenient else None
-        )
+            return self._affine(plate, logit)
+        constant = self._affine(plate, expression) if under == "exp" else None
+        if constant is None or constant.terms or self.lenient:
+            return None
+        return Affine(np.log(constant.offset))
 
     def _reference(self, name: str, cells: IntArray, under: str) -> Affine | None:
         known = self.graph.known[name][0][cells]
@@ -181,7 +168,7 @@ class Linear:
         if under and not open_cells.all():
             return Affine(np.log(known)) if under == "exp" and not open_cells.any() else None
         parts = [Affine(np.where(open_cells, 0.0, known))]
-        for source in self._definitions(name) if open_cells.any() else ():
+        for source in definitions_of(self.graph, name):
             position = np.full(self.graph.known[name].shape[1], -1)
             position[source.target.ravel()] = np.arange(source.target.size)
             inside = open_cells & (position[cells] >= 0)
@@ -193,30 +180,25 @@ class Linear:
         if open_cells.any():
             if under:
                 return None
-            parts.append(
-                Affine(
-                    np.zeros(1),
-                    (Term(name, np.where(open_cells, cells, cells[open_cells].flat[0]), open_cells * 1.0),),
-                )
-            )
+            own = Term(name, np.where(open_cells, cells, cells[open_cells].flat[0]), open_cells * 1.0)
+            parts.append(Affine(np.zeros(1), (own,)))
         return _sum(parts)
 
-    def _definitions(self, name: str) -> list[Block]:
-        stages = (stage for stage in self.graph.formulas if name in stage.names)
-        return [block for stage in stages if not stage.is_recursive for block in stage.blocks]
-
-    def _definition(self, block: Block, under: str) -> Affine | None:
-        """With one row for each cell that the block defines."""
-        if (block, under) not in self._found:
-            found = self._affine(block, block.expression, under)
-            shape = (block.size, *found.shape[1:]) if found else ()
-            self._found[block, under] = found and found.map(
+    def _definition(self, plate: Plate, under: str) -> Affine | None:
+        """With one row for each cell that the plate defines."""
+        if (plate, under) not in self._found:
+            found = self._affine(plate, plate.expression, under)
+            shape = (plate.size, *found.shape[1:]) if found else ()
+            self._found[plate, under] = found and found.map(
                 lambda a: a.ravel() if a.size == 1 else np.broadcast_to(a, shape).ravel()
             )
-        return self._found[block, under]
+        return self._found[plate, under]
 
 
-def _combined(function: str, parts: list[Affine]) -> Affine | None:
+def _combined(function: str, operands: list[Affine | None]) -> Affine | None:
+    parts = [operand for operand in operands if operand]
+    if len(parts) < len(operands):
+        return None
     first, last = parts[0], parts[-1]
     match function:
         case "+":

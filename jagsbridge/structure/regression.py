@@ -5,21 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph
 from jagsbridge.structure.linear import Affine, Linear
 
 # The inverse links that each family may have; "" is the identity.
 _INVERSE_LINKS = {
     "dnorm": ("",),
     "dpois": ("exp",),
-    "dbern": ("ilogit", "phi", "icloglog"),
     "dbin": ("ilogit", "phi", "icloglog"),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    block: Block
+    plate: Plate
     # "dnorm", "dpois" or "dbin", which includes Bernoulli outcomes.
     family: str
     inverse_link: str
@@ -29,18 +29,21 @@ class Regression:
     trials: FloatArray
 
 
-def regression_of(linear: Linear, block: Block) -> Regression | None:
-    relation, scope = block.stochastic, linear.graph.scope(block)
-    name = block.family
-    if relation.lower or relation.upper:
+def trials_of(graph: Graph, plate: Plate) -> FloatArray:
+    """For each instance: a binomial's, which are NaN if they are latent; 1 for any other node."""
+    is_binomial = plate.family == "dbin"
+    trials = graph.scope(plate).value(plate.stochastic.arguments[1])[0] if is_binomial else 1.0
+    return np.broadcast_to(trials, plate.size)
+
+
+def regression_of(linear: Linear, plate: Plate) -> Regression | None:
+    relation, graph = plate.stochastic, linear.graph
+    trials = trials_of(graph, plate)
+    if relation.lower or relation.upper or np.isnan(trials).any():
         return None
-    for inverse_link in _INVERSE_LINKS.get(name, ()):
-        if (predictor := linear.predictor(block, relation.arguments[0], inverse_link)) and predictor.terms:
-            trials = np.broadcast_to(
-                scope.value(relation.arguments[1])[0] if name == "dbin" else 1.0, block.size
-            )
-            if not np.isnan(trials).any():
-                return Regression(
-                    block, name.replace("dbern", "dbin"), inverse_link, predictor, scope.outcome()[0], trials
-                )
+    family = "dbin" if plate.family == "dbern" else plate.family
+    for inverse_link in _INVERSE_LINKS.get(family, ()):
+        predictor = linear.predictor(plate, relation.arguments[0], inverse_link)
+        if predictor and predictor.terms:
+            return Regression(plate, family, inverse_link, predictor, graph.scope(plate).outcome()[0], trials)
     return None

@@ -13,7 +13,7 @@ import numpy as np
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.bugs.tree import Call, Expression, Name, Number, ancestors_of, names_in
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.evaluate import Block, logistic_argument
+from jagsbridge.model.evaluate import Plate, logistic_argument
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 
@@ -28,7 +28,7 @@ _ONLY_IN_DENSITIES = frozenset({"loggam", "logfact", "logdet"})
 
 @dataclass(frozen=True, eq=False)
 class Trick:
-    block: Block
+    plate: Plate
     # What to add to each instance's log density to get log L; None if the constant cannot be told from L.
     log_constant: FloatArray | None
     # It reads no array of data, and the model has other observations: L is a prior.
@@ -38,7 +38,7 @@ class Trick:
 
     @property
     def is_zeros(self) -> bool:
-        return self.block.family == "dpois"
+        return self.plate.family == "dpois"
 
     @property
     def title(self) -> str:
@@ -46,7 +46,7 @@ class Trick:
 
     def slack(self, graph: Graph, values: Values) -> FloatArray:
         """For each draw, how far the largest log L is below the most that the constant allows."""
-        mean = graph.scope(self.block, values).value(self.block.stochastic.arguments[0])
+        mean = graph.scope(self.plate, values).value(self.plate.stochastic.arguments[0])
         with np.errstate(all="ignore"):
             return np.asarray(mean.min(axis=1) if self.is_zeros else -np.log(mean.max(axis=1)))
 
@@ -56,7 +56,7 @@ class _Part:
     """An expression, in the relation where it stands."""
 
     graph: Graph
-    block: Block
+    plate: Plate
     expression: Expression
 
     @property
@@ -66,24 +66,24 @@ class _Part:
     @property
     def operands(self) -> list["_Part"]:
         arguments = self.expression.arguments if isinstance(self.expression, Call) else ()
-        return [_Part(self.graph, self.block, argument) for argument in arguments]
+        return [_Part(self.graph, self.plate, argument) for argument in arguments]
 
     @property
     def definitions(self) -> list["_Part"]:
         """The formulas that a name stands for."""
         if not isinstance(self.expression, Name):
             return []
-        blocks = self.graph.definitions.get(self.expression.text, ())
-        return [_Part(self.graph, block, block.expression) for block in blocks]
+        plates = self.graph.definitions.get(self.expression.text, ())
+        return [_Part(self.graph, plate, plate.expression) for plate in plates]
 
     @property
     def is_known(self) -> bool:
-        return not np.isnan(self.graph.scope(self.block).value(self.expression)).any()
+        return not np.isnan(self.graph.scope(self.plate).value(self.expression)).any()
 
     @property
     def number(self) -> float:
         """Its value, if the data fix it and it is the same in every pass; otherwise NaN."""
-        value = self.graph.scope(self.block).value(self.expression)
+        value = self.graph.scope(self.plate).value(self.expression)
         return float(value.flat[0]) if (value == value.flat[0]).all() else np.nan
 
     def reach(self, enters: Callable[["_Part"], bool]) -> Iterator["_Part"]:
@@ -103,42 +103,44 @@ def tricks_in(model: Model) -> list[Trick]:
         return []
     dummies = [name for name in model.responses if _is_dummy(graph, name)]
     arrays = {name for name, found in model.data.items() if found.values.size > 1} - set(dummies)
-    blocks = [block for block in graph.observed if block.name in dummies]
-    reads_data = [
-        bool(arrays & ancestors_of(inputs_to([block]), model.program.model, through_random=False))
-        for block in blocks
-    ]
+    plates = [plate for plate in graph.observed if plate.name in dummies]
+    reads_data = [bool(arrays & _sources_of(model, plate)) for plate in plates]
     has_observations = any(reads_data) or len(dummies) < len(model.responses)
     return [
         Trick(
-            block,
-            _log_constant(_mean_of(graph, block)),
+            plate,
+            _log_constant(_mean_of(graph, plate)),
             is_prior=has_observations and not reads,
-            is_total=reads and graph.known[block.name].size == 1,
+            is_total=reads and graph.known[plate.name].size == 1,
         )
-        for block, reads in zip(blocks, reads_data, strict=True)
+        for plate, reads in zip(plates, reads_data, strict=True)
     ]
 
 
-def _mean_of(graph: Graph, block: Block) -> _Part:
-    return _Part(graph, block, block.stochastic.arguments[0])
+def _sources_of(model: Model, plate: Plate) -> set[str]:
+    """By the text, since the graph no longer shows which data a constant was computed from."""
+    return ancestors_of(inputs_to([plate]), model.program.model, through_random=False)
+
+
+def _mean_of(graph: Graph, plate: Plate) -> _Part:
+    return _Part(graph, plate, plate.stochastic.arguments[0])
 
 
 def _is_dummy(graph: Graph, name: str) -> bool:
-    blocks = [block for block in graph.observed if block.name == name]
-    means = [_mean_of(graph, block) for block in blocks]
-    if all(block.family == "dpois" and not graph.scope(block).outcome().any() for block in blocks):
+    plates = [plate for plate in graph.observed if plate.name == name]
+    means = [_mean_of(graph, plate) for plate in plates]
+    if all(plate.family == "dpois" and not graph.scope(plate).outcome().any() for plate in plates):
         return any(_has_large_term(mean) or _is_log_density(mean) for mean in means)
-    if all(_always_succeeds(graph, block) for block in blocks):
+    if all(_always_succeeds(graph, plate) for plate in plates):
         return any(_has_large_divisor(mean) or _is_density(mean) for mean in means)
     return False
 
 
-def _always_succeeds(graph: Graph, block: Block) -> bool:
-    if block.family not in ("dbern", "dbin"):
+def _always_succeeds(graph: Graph, plate: Plate) -> bool:
+    if plate.family not in ("dbern", "dbin"):
         return False
-    scope = graph.scope(block)
-    trials = [scope.value(argument) for argument in block.stochastic.arguments[1:]]
+    scope = graph.scope(plate)
+    trials = [scope.value(argument) for argument in plate.stochastic.arguments[1:]]
     return all((values == 1).all() for values in (scope.outcome(), *trials))
 
 
@@ -210,7 +212,7 @@ def _is_normalised_kernel(product: _Part) -> bool:
 
 
 def _log_constant(mean: _Part) -> FloatArray | None:
-    is_zeros = mean.block.family == "dpois"
+    is_zeros = mean.plate.family == "dpois"
     found = _added_constant(mean, 1, frozenset()) if is_zeros else _log_divisor(mean, frozenset())
     is_buried = not found.any() and (_has_large_term(mean) if is_zeros else _has_large_divisor(mean))
     return None if is_buried or np.isnan(found).any() else found
@@ -255,8 +257,8 @@ def _by_definition(part: _Part, followed: frozenset[str], find: Callable[..., Fl
         return np.zeros((1, 1))
     found = np.zeros_like(graph.known[name.text])
     for formula in part.definitions:
-        found[0, formula.block.target] = find(formula, followed=followed | {name.text}).reshape(-1, 1)
-    read = graph.scope(part.block, graph.known | {name.text: found}).value(name)
+        found[0, formula.plate.target] = find(formula, followed=followed | {name.text}).reshape(-1, 1)
+    read = graph.scope(part.plate, graph.known | {name.text: found}).value(name)
     if np.isnan(read).any() and not found.any():
         # The subscript is random, but no cell has a constant.
         return np.zeros((1, 1))

@@ -11,7 +11,8 @@ import jagsbridge as jb
 from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.source import read_source
 from jagsbridge.engine import runner
-from jagsbridge.run import pipeline as sampling
+from jagsbridge.plan.plan import Kind, Rewrite
+from jagsbridge.run import pipeline
 
 
 def contents(folder):
@@ -107,8 +108,9 @@ def test_a_failed_start_leaves_the_folder_free(coin, tmp_path):
 
 def test_a_run_that_fell_back_on_the_written_model_resumes(coin, tmp_path, monkeypatch, setbacks):
     broken, _ = parse(read_source(None, "model { y ~ dnorm(absent, 1) }"))
+    rewrites = (Rewrite(Kind.RESTATE, ("Broke it.",)),)
     monkeypatch.setattr(
-        sampling, "optimized", lambda plan, *_: replace(plan, program=broken, rewrites=("Broke it.",))
+        pipeline, "optimized", lambda plan, _: replace(plan, program=broken, rewrites=rewrites)
     )
     assert same(jb.jags(**coin, checkpoint=tmp_path), jb.jags(**coin, checkpoint=tmp_path))
     [only] = setbacks()

@@ -149,11 +149,11 @@ MODELS = {
 def test_the_evaluator_agrees_with_jags(name, read, run, plain_jags):
     code, data = MODELS[name]
     model = read(code, data)
-    graph = model.followed("This test")
+    graph = model.graph_for("This test")
     nodes = sorted(targets_in(model.program.model) & graph.shapes.keys())
     draws = plain_jags(code, {key: np.array(value) for key, value in data.items()}, [*nodes, "deviance"], 5)
     theirs = {node: np.where(found < -1e308, NA, found).reshape(5, -1) for node, found in draws.items()}
-    point = {block.name: theirs[block.name] for block in graph.latent}
+    point = {plate.name: theirs[plate.name] for plate in graph.latent}
     ours = graph.complete(point)
     for node in nodes:
         np.testing.assert_allclose(np.broadcast_to(ours[node], theirs[node].shape), theirs[node], atol=1e-9)

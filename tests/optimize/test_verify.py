@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import jagsbridge as jb
-from jagsbridge import optimize
 from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.printer import program_text
 from jagsbridge.bugs.source import Source
@@ -109,10 +108,10 @@ FAULTS = {
         in_text(r" \+ [\w.]+\[k\] \* b\[2\]", " + 0 * b[2]"),
     ),
     "a count": ("groups", "merge_rows", in_data("y.total", lambda total: total + np.eye(5)[4])),
-    "a pooled statistic": ("counts", "rewrite_counts", in_data("y.sums", lambda sums: sums * 1.0001)),
-    "every state fixed": ("occupancy", "settle_states", in_data("z", np.ones_like)),
-    "one state fixed": ("occupancy", "settle_states", in_data("z", with_one_more_state)),
-    "one state of a chain fixed": ("survival", "settle_states", in_data("z", with_one_more_state)),
+    "a pooled statistic": ("counts", "vectorise_counts", in_data("y.sums", lambda sums: sums * 1.0001)),
+    "every state fixed": ("occupancy", "fix_states", in_data("z", np.ones_like)),
+    "one state fixed": ("occupancy", "fix_states", in_data("z", with_one_more_state)),
+    "one state of a chain fixed": ("survival", "fix_states", in_data("z", with_one_more_state)),
     "a state's factor lost": (
         "occupancy",
         "merge_rows",
@@ -124,27 +123,29 @@ FAULTS = {
 
 def spoil(monkeypatch, name, edit):
     """Have the rewrite go wrong the first time that it applies. Returns a list that then has an entry."""
-    module = optimize if name == "settle_states" else strategy
-    rewrite, spoilt = getattr(module, name), []
+    rewrite, spoilt = getattr(strategy, name), []
 
     @wraps(rewrite)
-    def faulty(version, *arguments):
-        new = rewrite(version, *arguments)
-        if new is version or spoilt:
+    def faulty(plan, *arguments):
+        new = rewrite(plan, *arguments)
+        if new is plan or spoilt:
             return new
         data = dict(new.data)
         program, _ = parse(Source(edit(program_text(new.program), data)))
         graph = replace(unroll(program.model, program.declarations, data), anchors=new.graph.anchors)
         spoilt.append(name)
 
-        def carry(point):
+        *earlier, last = new.rewrites
+
+        def forward(point):
             return {
-                name: values for name, values in new.carry(point).items() if name in graph.parameter_cells
+                name: values for name, values in last.forward(point).items() if name in graph.parameter_cells
             }
 
-        return replace(new, program=program, data=data, graph=graph, carry=carry)
+        rewrites = (*earlier, replace(last, forward=forward))
+        return replace(new, program=program, data=data, graph=graph, rewrites=rewrites)
 
-    monkeypatch.setattr(module, name, faulty)
+    monkeypatch.setattr(strategy, name, faulty)
     return spoilt
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import jagsbridge as jb
-from jagsbridge.run import monitors as keeping
+from jagsbridge.run import contents
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 
@@ -113,7 +113,7 @@ def test_loo_says_when_it_is_unreliable(example):
 
 def test_hidden_draws_past_the_bound_are_a_regular_subset(example, monkeypatch, tmp_path):
     data, _, model = example("growth")
-    monkeypatch.setattr(keeping, "HIDDEN_BYTES", 50_000)
+    monkeypatch.setattr(contents, "UNKEPT_BYTES", 50_000)
     fit = jb.jags(data, ["sigma", "beta"], model, n_iter=700, seed=1).update(n_iter=333)
     fit.save(tmp_path / "fit.nc")
     fit = jb.load(tmp_path / "fit.nc")

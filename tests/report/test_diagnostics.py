@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 from jagsbridge.report import diagnostics
 from jagsbridge.report.diagnostics import diagnose
 from jagsbridge.report.summary import Summary
-from jagsbridge.report.verdict import Judge
+from jagsbridge.report.verdict import Convergence
 
 SHAPE = (3, 1000)
 LAST = np.arange(3)[:, None] == 2
@@ -33,8 +33,8 @@ POOR = {
 }
 
 
-def judge_of(draws):
-    return Judge(Summary(xr.Dataset({"x": (("chain", "draw", "cell"), draws)})))
+def convergence_of(draws):
+    return Convergence(Summary(xr.Dataset({"x": (("chain", "draw", "cell"), draws)})))
 
 
 @pytest.fixture(scope="module")
@@ -47,14 +47,14 @@ def crowd():
 def test_one_poor_node_among_thousands_is_named(crowd, kind):
     draws = crowd.copy()
     draws[..., 1233] = POOR[kind](np.random.default_rng(1))
-    assert "Worst: x[1234] (" in judge_of(draws).warning()
+    assert "Worst: x[1234] (" in convergence_of(draws).warning()
 
 
 def test_sound_and_constant_nodes_raise_no_alarm(crowd):
     draws = crowd.copy()
     draws[..., :3] = [0, 7, np.nan]
     draws[..., 3] = 1 + 2e-16 * LAST
-    assert judge_of(draws).warning() == ""
+    assert convergence_of(draws).warning() == ""
 
 
 @pytest.mark.parametrize("length", [1000, 333, 9])

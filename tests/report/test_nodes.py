@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from jagsbridge.errors import ModelError
-from jagsbridge.report.nodes import node_names, select
+from jagsbridge.report.nodes import node_names, select_nodes
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_labels_read_as_people_write_them(labels, expected):
 
 
 def test_variables_and_single_nodes_come_in_the_order_asked_and_once(posterior):
-    nodes = select(posterior, ["beta[ID 8]", "Y[ID7, 4]", "a", "beta"])
+    nodes = select_nodes(posterior, ["beta[ID 8]", "Y[ID7, 4]", "a", "beta"])
     assert nodes.names == ["beta[ID 8]", "Y[ID7,4]", "a", "beta[ID7]"]
     assert nodes.variables == ["beta", "Y", "a", "beta"]
     beta = posterior["beta"].values
@@ -61,25 +61,25 @@ def test_variables_and_single_nodes_come_in_the_order_asked_and_once(posterior):
 
 @pytest.mark.parametrize("positions", [[8, 0], np.array([8, 0]), slice(8, None, -8)])
 def test_take_keeps_names_and_draws_together(posterior, positions):
-    nodes = select(posterior, None).take(positions)
+    nodes = select_nodes(posterior, None).take(positions)
     assert nodes.names == ["Y[ID 8,6]", "a"]
     np.testing.assert_array_equal(nodes.draws()[0], posterior["Y"][..., 1, 2])
 
 
 def test_taking_nothing_gives_no_draws(posterior):
-    assert select(posterior, "a").take([]).draws().shape == (0, 2, 5)
+    assert select_nodes(posterior, "a").take([]).draws().shape == (0, 2, 5)
 
 
 def test_only_cells_that_are_always_nan_are_left_out(posterior):
     posterior["Y"][:, :, 0, :] = np.nan
     posterior["Y"][1, 4, 0, 1] = 1.0
-    assert select(posterior, "Y").names[:2] == ["Y[ID7,4]", "Y[ID 8,2]"]
+    assert select_nodes(posterior, "Y").names[:2] == ["Y[ID7,4]", "Y[ID 8,2]"]
 
 
 @pytest.mark.parametrize(("wrong", "right"), [("Beta", "beta"), ("beta[id7]", "beta[ID7]")])
 def test_an_unknown_name_gets_a_suggestion(posterior, wrong, right):
     with pytest.raises(ModelError) as error:
-        select(posterior, wrong)
+        select_nodes(posterior, wrong)
     assert f"Did you mean `{right}`?" in str(error.value)
 
 

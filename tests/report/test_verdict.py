@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jagsbridge as jb
-from jagsbridge.run import monitors as keeping
+from jagsbridge.run import contents
 
 Y = np.random.default_rng(0).normal(6, 1, 40)
 PRODUCT = """model {
@@ -49,7 +49,7 @@ def test_the_verdict_says_what_it_covers():
 
 
 def test_draws_let_go_to_save_memory_do_not_count_against_a_fit(monkeypatch):
-    monkeypatch.setattr(keeping, "HIDDEN_BYTES", 50_000)
+    monkeypatch.setattr(contents, "UNKEPT_BYTES", 50_000)
     fit = jb.autojags({"y": Y}, "m", model_code=PER_ROW, max_iter=20_000, seed=1)
     assert "by looser limits" in " ".join(repr(fit).split())
 

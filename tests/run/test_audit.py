@@ -14,7 +14,7 @@ from jagsbridge.engine import tasks
 from jagsbridge.model.graph import Graph
 from jagsbridge.optimize.rewrites import decorrelate
 from jagsbridge.plan.samplers import choice
-from jagsbridge.run import pipeline as sampling
+from jagsbridge.run import pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 
@@ -77,8 +77,8 @@ def test_a_wrong_rewrite_that_the_verifier_misses_fails_the_audit(monkeypatch, s
         known = plan.graph.known | {"y": plan.graph.known["y"] + 1}
         return verify_and_optimize(replace(plan, graph=replace(plan.graph, known=known)), *arguments)
 
-    verify_and_optimize = sampling.optimized
-    monkeypatch.setattr(sampling, "optimized", with_other_data)
+    verify_and_optimize = pipeline.optimized
+    monkeypatch.setattr(pipeline, "optimized", with_other_data)
     code = LINE.format("y[i] ~ dnorm(a + b * x[i], 1)")
     fit = jb.jags({"x": X - X.mean(), "y": np.zeros(30)}, "a", model_code=code, seed=1, dic=dic)
     assert "failed its audit" in setbacks()[0]

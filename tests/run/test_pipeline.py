@@ -9,7 +9,7 @@ from scipy import stats
 
 import jagsbridge as jb
 from jagsbridge import memory
-from jagsbridge.run import monitors as keeping
+from jagsbridge.run import contents
 
 GIBBS = "model { m ~ dnorm(0, t); t ~ dgamma(2, 2); y ~ dnorm(m, 1) }"
 # Single-site updates move along the ridge a + b = 0 in steps of about 0.1. Marginally, a is N(0, 1/2).
@@ -30,7 +30,7 @@ def test_update_gives_the_draws_of_one_longer_run_and_leaves_the_old_fit():
 
 @pytest.mark.parametrize("optimize", [True, False])
 def test_hidden_draws_stay_with_their_iterations_as_updates_thin_them(monkeypatch, optimize):
-    monkeypatch.setattr(keeping, "HIDDEN_BYTES", 20_000)
+    monkeypatch.setattr(contents, "UNKEPT_BYTES", 20_000)
     fit = jb.jags({"y": 1}, "deviance", model_code=GIBBS, seed=1, n_iter=802, optimize=optimize)
     for n_iter in (333, 1001):
         fit = fit.update(n_iter)

@@ -89,6 +89,8 @@ class Distribution:
     open_ends: bool = False
     # The value is a function of the parameters, as in dinterval and dsum.
     degenerate: bool = False
+    # Its value says in which interval its first parameter lies.
+    censors: bool = False
     # Takes any number of parameters, all like the first.
     variadic: bool = False
     # The parameters that move with the variable when a constant is added to it.

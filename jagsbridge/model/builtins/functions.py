@@ -278,7 +278,7 @@ FUNCTIONS: dict[str, Function] = {
 }
 
 
-def first_unfollowed(statements: Iterable[Statement]) -> tuple[int, str] | None:
+def first_unsupported(statements: Iterable[Statement]) -> tuple[int, str] | None:
     """The line and the reason, if a relation names something that only a further JAGS module knows."""
     for relation, loops in relations_in(statements):
         if isinstance(relation, Stochastic) and relation.distribution not in DISTRIBUTIONS:

@@ -370,6 +370,7 @@ MULTIVARIATE: dict[str, Distribution] = {
         "the number of cut points below the value: a whole number from 0 to the number of cut points",
         support=lambda _, cuts: (0, cuts.shape[-1]),
         misfit=_interval_misfit,
+        censors=True,
         log_formula=lambda x, t, _: np.where(np.isnan(x + t), np.nan, 0.0),
         discrete=True,
     ),

@@ -6,14 +6,14 @@ from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.tree import Expression, Name
 from jagsbridge.errors import warn
-from jagsbridge.model.evaluate import Block, Scope
+from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.model import Model
 
 
 def explain_contradiction(scope: Scope, bad: BoolArray) -> tuple[str, str]:
     """What the first bad indicator contradicts, and the likeliest mistake with its remedy."""
-    name = scope.block.name
-    value_name, limit_name = map(_short, scope.block.stochastic.arguments)
+    name = scope.plate.name
+    value_name, limit_name = map(_short, scope.plate.stochastic.arguments)
     indicators, values, limits = _columns(scope)
     first = int(np.argmax(bad))
     shown_limits = ", ".join(f"{limit:g}" for limit in limits[first])
@@ -49,30 +49,30 @@ def explain_contradiction(scope: Scope, bad: BoolArray) -> tuple[str, str]:
     )
 
 
-def missing_limit_remedy(block: Block, name: str) -> str:
+def missing_limit_remedy(plate: Plate, name: str) -> str:
     """Tables often give a limit only where the value is censored. Empty if `name` is no such limit."""
-    if not block.is_random or block.family != "dinterval":
+    if not plate.is_random or not plate.distribution.censors:
         return ""
-    value, limit = block.stochastic.arguments
+    value, limit = plate.stochastic.arguments
     if not isinstance(limit, Name) or limit.text != name:
         return ""
     return (
         f"Every row needs a limit, so keep the row. Where `{_short(value)}` is known, use it as its own "
-        f"limit, with `{block.name}` as 0."
+        f"limit, with `{plate.name}` as 0."
     )
 
 
 def warn_of_nothing_censored(model: Model) -> None:
     """With every value given, each counts as exact, and the indicator changes nothing."""
-    graph = model.followed("Checking")
-    for block in (block for block in graph.observed if block.family == "dinterval"):
-        value = block.stochastic.arguments[0]
+    graph = model.graph_for("Checking")
+    for plate in (plate for plate in graph.observed if plate.distribution.censors):
+        value = plate.stochastic.arguments[0]
         if not isinstance(value, Name) or value.text not in model.responses:
             continue
-        indicators, values, _ = _columns(graph.scope(block))
+        indicators, values, _ = _columns(graph.scope(plate))
         if not np.isnan(values).any() and len(np.unique(indicators)) > 1:
             warn(
-                f"{model.at(block)}: `{value.text}` is given in every row, so each value counts as exact "
+                f"{model.at(plate)}: `{value.text}` is given in every row, so each value counts as exact "
                 f"and none as censored. Set `{value.text}` to NaN in the censored rows."
             )
             return
@@ -80,7 +80,7 @@ def warn_of_nothing_censored(model: Model) -> None:
 
 def _columns(scope: Scope) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Each instance's indicator, value and row of limits."""
-    size = scope.block.size
+    size = scope.plate.size
     values, limits = scope.parameters()[0]
     return (
         np.broadcast_to(scope.outcome()[0], size),

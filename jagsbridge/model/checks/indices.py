@@ -12,22 +12,22 @@ from jagsbridge.model.unroll import BadIndex
 
 
 def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
-    block, text = index.block, expression_text(index.expression)
+    plate, text = index.plate, expression_text(index.expression)
     instances = np.flatnonzero(index.bad.any(axis=1))
     value = index.positions[instances[0]][index.bad[instances[0]]][0]
     used = names_in(index.expression)
     row, others, remedy = "", "", "Check the loop limits against the lengths of the data."
     if isinstance(index.expression, Name) and (name := index.expression.text) in model.data:
-        if model.data[name].values.ndim and names_in(index.expression) <= {*model.data, *block.counters}:
+        if model.data[name].values.ndim and names_in(index.expression) <= {*model.data, *plate.counters}:
             known = {key: variable.values.reshape(1, -1) for key, variable in model.data.items()}
-            scope = Scope(model.shapes, known, block)
+            scope = Scope(model.shapes, known, plate)
             located = scope.locate(name, scope.subscripts(index.expression))[0]
             cells = np.unique(located.reshape(len(located), -1)[instances, 0])
             row, others = model.within(name, int(located[instances[0]].flat[0])), model.others(name, cells)
             if index.array and model.data[name].levels is None:
                 remedy = CATEGORICAL_REMEDY
-    elif counters := [name for name in block.counters if name in used and name != text]:
-        row = " at " + ", ".join(f"{name} = {block.counters[name][instances[0]]:g}" for name in counters)
+    elif counters := [name for name in plate.counters if name in used and name != text]:
+        row = " at " + ", ".join(f"{name} = {plate.counters[name][instances[0]]:g}" for name in counters)
     if np.isnan(value):
         problem = (
             f"{text} is missing{row}. Loop limits and subscripts on the left must be known from the data."
@@ -47,6 +47,6 @@ def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
             f"the subscript {text} is {value:g}{row}, but `{array}` has a length of only "
             f"{index.length:g}{along}."
         )
-    involved = used | names_in(*(loop.values for loop in block.loops), *filter(None, [index.array]))
+    involved = used | names_in(*(loop.values for loop in plate.loops), *filter(None, [index.array]))
     kind = DataError if involved & model.data.keys() else ModelError
-    return kind(f"{model.at(block)}: {problem}\n{remedy}{others}")
+    return kind(f"{model.at(plate)}: {problem}\n{remedy}{others}")

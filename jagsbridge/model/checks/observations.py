@@ -26,7 +26,7 @@ from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, did_you_mean, listing, near_matches, warn
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.terms import terms_of
-from jagsbridge.model.evaluate import Block, family
+from jagsbridge.model.evaluate import Plate, family
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 
@@ -191,23 +191,23 @@ def _holds_density(expression: Expression, evidence: _Evidence) -> bool:
 
 def warn_of_only_ones(model: Model) -> None:
     """A log of captures has no row for a miss, so its 0s arrive as gaps, which JAGS imputes."""
-    graph = model.followed("Checking")
+    graph = model.graph_for("Checking")
     for name in model.responses:
-        blocks = [block for block in graph.blocks if block.name == name and block.is_random]
-        if not all(_is_binary(graph, block) for block in blocks):
+        plates = [plate for plate in graph.plates if plate.name == name and plate.is_random]
+        if not all(_is_binary(graph, plate) for plate in plates):
             continue
-        modelled = graph.known[name][0, np.concatenate([block.target.ravel() for block in blocks])]
+        modelled = graph.known[name][0, np.concatenate([plate.target.ravel() for plate in plates])]
         if not np.isnan(modelled).any() or (graph.known[name] == 0).any():
             continue
         # A latent state, such as being alive, is rightly given as 1 where it is known and NaN elsewhere.
         if name not in ancestors_of(set(model.responses) - {name}, model.program.model):
             warn(
-                f"{model.at(blocks[0])}: `{name}` has nothing but 1s and gaps, and a gap counts as unknown, "
+                f"{model.at(plates[0])}: `{name}` has nothing but 1s and gaps, and a gap counts as unknown, "
                 "not as 0. If a gap means that nothing was seen, make it 0, as `wide(..., fill=0)` does."
             )
 
 
-def _is_binary(graph: Graph, block: Block) -> bool:
-    if block.family == "dbin":
-        return bool((graph.scope(block).parameters()[0][1] == 1).all())
-    return block.family == "dbern"
+def _is_binary(graph: Graph, plate: Plate) -> bool:
+    if plate.family == "dbin":
+        return bool((graph.scope(plate).parameters()[0][1] == 1).all())
+    return plate.family == "dbern"

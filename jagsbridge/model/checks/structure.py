@@ -10,7 +10,7 @@ from jagsbridge.bugs.tree import Deterministic, Expression, Name, children_of, n
 from jagsbridge.errors import DataError, ModelError, listing, warn
 from jagsbridge.model.checks.censoring import missing_limit_remedy
 from jagsbridge.model.checks.inputs import CATEGORICAL_REMEDY
-from jagsbridge.model.evaluate import Block, right_side
+from jagsbridge.model.evaluate import Plate, right_side
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.model.order import IN_CYCLE
@@ -25,51 +25,51 @@ def node_name(graph: Graph, name: str, cell: int) -> str:
 
 
 def check_structure(model: Model) -> None:
-    graph = model.followed("Checking")
-    definitions: dict[str, list[Block]] = defaultdict(list)
-    for block in graph.blocks:
-        definitions[block.name].append(block)
-        _check_against_data(model, block)
-    for blocks in definitions.values():
-        _check_defined_once(model, graph, blocks)
-    available = graph.marks(graph.blocks)
+    graph = model.graph_for("Checking")
+    definitions: dict[str, list[Plate]] = defaultdict(list)
+    for plate in graph.plates:
+        definitions[plate.name].append(plate)
+        _check_against_data(model, plate)
+    for plates in definitions.values():
+        _check_defined_once(model, graph, plates)
+    available = graph.masks(graph.plates)
     for name in model.data:
         available[name] |= ~np.isnan(graph.known[name][0])
-    for block in graph.blocks:
-        for reference, cells in block.reads:
+    for plate in graph.plates:
+        for reference, cells in plate.reads:
             # With a random subscript, which cells are read depends on its distribution, and JAGS decides.
-            if reference in block.cells and not (found := available[reference.text][cells]).all():
-                raise _undefined(model, graph, block, reference.text, np.unique(cells[~found]))
+            if reference in plate.cells and not (found := available[reference.text][cells]).all():
+                raise _undefined(model, graph, plate, reference.text, np.unique(cells[~found]))
     _check_cycles(model, graph)
     _check_depths(model, graph)
 
 
-def _check_against_data(model: Model, block: Block) -> None:
-    if (name := block.name) not in model.data:
+def _check_against_data(model: Model, plate: Plate) -> None:
+    if (name := plate.name) not in model.data:
         return
-    given = ~np.isnan(model.data[name].values.ravel()[block.target])
-    if not block.is_random and given.any():
+    given = ~np.isnan(model.data[name].values.ravel()[plate.target])
+    if not plate.is_random and given.any():
         raise DataError(
-            f"{model.at(block)}: the model computes `{name}`, but the data give it "
-            f"too{model.within(name, block.target[given][0])}. If the data are observations of it, give "
+            f"{model.at(plate)}: the model computes `{name}`, but the data give it "
+            f"too{model.within(name, plate.target[given][0])}. If the data are observations of it, give "
             "it a distribution with `~` in place of `<-`. If they only share its name, drop or rename them."
         )
     if (partly := given.any(axis=1) & ~given.all(axis=1)).any():
-        cells = block.target[partly][~given[partly]]
+        cells = plate.target[partly][~given[partly]]
         raise DataError(
-            f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and JAGS cannot observe "
+            f"{model.at(plate)}: `{name}` is missing{model.within(name, cells[0])}, and JAGS cannot observe "
             "part of a multivariate node. If a gap is a count of 0, make it 0, as `wide(..., fill=0)` does. "
             "Otherwise write the node as one distribution for each cell, given the cells before it."
             f"{model.others(name, cells)}"
         )
 
 
-def _check_defined_once(model: Model, graph: Graph, blocks: list[Block]) -> None:
-    counts = np.bincount(np.concatenate([block.target.ravel() for block in blocks]))
+def _check_defined_once(model: Model, graph: Graph, plates: list[Plate]) -> None:
+    counts = np.bincount(np.concatenate([plate.target.ravel() for plate in plates]))
     if counts.max() < 2:
         return
     cell = int(np.argmax(counts > 1))
-    first, *later = (block for block in blocks if (block.target == cell).any())
+    first, *later = (plate for plate in plates if (plate.target == cell).any())
     node = node_name(graph, first.name, cell)
     if not later:
         raise ModelError(
@@ -87,19 +87,19 @@ def _check_defined_once(model: Model, graph: Graph, blocks: list[Block]) -> None
     raise ModelError(f"{model.at(later[0])}: `{node}` is already defined in {model.at(first)}. {remedy}")
 
 
-def _undefined(model: Model, graph: Graph, block: Block, name: str, cells: IntArray) -> Exception:
+def _undefined(model: Model, graph: Graph, plate: Plate, name: str, cells: IntArray) -> Exception:
     if name in model.data:
-        remedy = missing_limit_remedy(block, name) or (
+        remedy = missing_limit_remedy(plate, name) or (
             f"Only a node with a distribution can be imputed: supply the true value, give `{name}` a "
             "distribution with `~`, or drop the row from every input."
         )
         return DataError(
-            f"{model.at(block)}: `{name}` is missing{model.within(name, cells[0])}, and the model reads it. "
+            f"{model.at(plate)}: `{name}` is missing{model.within(name, cells[0])}, and the model reads it. "
             f"{remedy}{model.others(name, cells)}"
         )
     nodes = listing([node_name(graph, name, cell) for cell in cells[:3]], total=len(cells))
     return ModelError(
-        f"{model.at(block)}: this reads {nodes}, "
+        f"{model.at(plate)}: this reads {nodes}, "
         f"which nothing defines. Check the limits of the loop that defines `{name}`. {CATEGORICAL_REMEDY}"
     )
 
@@ -107,33 +107,33 @@ def _undefined(model: Model, graph: Graph, block: Block, name: str, cells: IntAr
 def _check_cycles(model: Model, graph: Graph) -> None:
     for stage in (stage for stage in graph.stages if stage.is_recursive):
         stuck = [
-            block
-            for block, levels in zip(stage.blocks, stage.levels, strict=True)
+            plate
+            for plate, levels in zip(stage.plates, stage.levels, strict=True)
             if (levels == IN_CYCLE).any()
         ]
         # A random subscript may reach fewer cells than we must assume.
         is_certain = all(
-            ref in block.cells for block in stuck for ref, _ in block.reads if ref.text in stage.names
+            ref in plate.cells for plate in stuck for ref, _ in plate.reads if ref.text in stage.names
         )
         if stuck and is_certain:
-            lines = sorted({block.relation.line for block in stuck})
+            lines = sorted({plate.relation.line for plate in stuck})
             raise ModelError(
                 f"{model.at(stuck[0])}: there is a cycle, as `{stuck[0].name}` depends on itself through "
-                f"{listing(sorted({block.name for block in stuck}))} (lines {listing(lines)}). A BUGS model "
+                f"{listing(sorted({plate.name for plate in stuck}))} (lines {listing(lines)}). A BUGS model "
                 "states relations, not steps: give the new value a name or a subscript of its own."
             )
 
 
 def _check_depths(model: Model, graph: Graph) -> None:
-    for stage in (stage for stage in graph.formulas if stage.is_recursive):
+    for stage in (stage for stage in graph.deterministic if stage.is_recursive):
         # JAGS makes a node of each operation, so a step costs as many as lead up from the step before.
         steps = np.zeros(stage.depth + 1)
-        for block, levels in zip(stage.blocks, stage.levels, strict=True):
-            assert isinstance(block.relation, Deterministic)
-            steps[levels] = np.maximum(steps[levels], _nesting(right_side(block.relation), stage.names))
+        for plate, levels in zip(stage.plates, stage.levels, strict=True):
+            assert isinstance(plate.relation, Deterministic)
+            steps[levels] = np.maximum(steps[levels], _nesting(right_side(plate.relation), stage.names))
         if steps.sum() > MAX_RECURSION and any(graph.informative[name].any() for name in stage.names):
             raise ModelError(
-                f"{model.at(stage.blocks[-1])}: this recursion is {steps.sum():,.0f} operations deep, and "
+                f"{model.at(stage.plates[-1])}: this recursion is {steps.sum():,.0f} operations deep, and "
                 f"the limit is {MAX_RECURSION:,}, since JAGS would crash. Write it in closed form, or with "
                 "`sum`."
             )
@@ -147,27 +147,27 @@ def _nesting(expression: Expression, names: set[str]) -> float:
 
 
 def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
-    graph = model.followed("Checking")
-    touched = graph.marks(graph.blocks)
+    graph = model.graph_for("Checking")
+    touched = graph.masks(graph.plates)
     # What loop limits and subscripts on the left read is not recorded.
     unrecorded = set(read_elsewhere)
-    looped: dict[tuple[str, int], tuple[Block, str]] = {}
-    for block in graph.blocks:
-        unrecorded |= names_in(*children_of(block.relation.target), *(loop.values for loop in block.loops))
-        for reference, cells in block.reads:
+    looped: dict[tuple[str, int], tuple[Plate, str]] = {}
+    for plate in graph.plates:
+        unrecorded |= names_in(*children_of(plate.relation.target), *(loop.values for loop in plate.loops))
+        for reference, cells in plate.reads:
             touched[reference.text][cells] = True
-        for part in parts_of(block.relation):
+        for part in parts_of(plate.relation):
             if isinstance(part, Name) and part.text in model.data:
                 for axis, subscript in enumerate(part.subscripts):
-                    if isinstance(subscript, Name) and subscript.text in block.counters:
-                        looped.setdefault((part.text, axis), (block, subscript.text))
+                    if isinstance(subscript, Name) and subscript.text in plate.counters:
+                        looped.setdefault((part.text, axis), (plate, subscript.text))
     for name, axis in sorted(looped, key=lambda found: found[0] not in model.responses):
-        block, counter = looped[name, axis]
+        plate, counter = looped[name, axis]
         if name in unrecorded or touched[name].all() or not touched[name].any():
             continue
         values = model.data[name].values
         used = _along(touched[name].reshape(values.shape), axis)
-        used[_counted(graph, block, counter, len(used))] = True
+        used[_counted(graph, plate, counter, len(used))] = True
         unused = ~used & _along(~np.isnan(values), axis)
         if axis or name not in model.responses:
             # Lagged covariates, and the occasion of marking, are rightly skipped at the start.
@@ -175,17 +175,17 @@ def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
         if (rows := np.flatnonzero(unused)).size:
             labels = listing([model.label(name, axis, row) for row in rows[:3].tolist()], total=len(rows))
             warn(
-                f"{model.at(block)}: the loop leaves {len(rows):,} of the {len(used):,} "
+                f"{model.at(plate)}: the loop leaves {len(rows):,} of the {len(used):,} "
                 f"{'columns' if axis else 'rows'} of `{name}` unused: {labels}. Check the loop's limits. "
                 "A limit that the data do not give is inferred from their length."
             )
             return
 
 
-def _counted(graph: Graph, block: Block, counter: str, length: int) -> IntArray:
+def _counted(graph: Graph, plate: Plate, counter: str, length: int) -> IntArray:
     """The positions, from 0, that the outermost loop visits, even those where an inner loop is empty."""
-    loop = block.loops[0]
-    outside = graph.scope(Block(block.relation, (), 1, {}))
+    loop = plate.loops[0]
+    outside = graph.scope(Plate(plate.relation, (), 1, {}))
     values = outside.value(loop.values) if loop.counter == counter else np.empty(0)
     return values[(values >= 1) & (values <= length)].astype(np.intp) - 1
 

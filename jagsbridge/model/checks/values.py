@@ -23,8 +23,8 @@ from jagsbridge.errors import DataError, ModelError, listing
 from jagsbridge.model.builtins.distribution import outside, per_instance
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.censoring import explain_contradiction
-from jagsbridge.model.evaluate import Block, Scope, family
-from jagsbridge.model.graph import inputs_to
+from jagsbridge.model.evaluate import Plate, Scope, family
+from jagsbridge.model.graph import inputs_to, plates_in
 from jagsbridge.model.model import Model
 
 _CODES_ARE_FINE = ("==", "!=", "equals", "max", "length", "dim")
@@ -35,22 +35,22 @@ _ARBITRARY = 0.9
 
 def check_values(model: Model, values: Values | None = None, context: str = "") -> None:
     """Check the data or, given `values`, one chain's initial values and what follows from them."""
-    graph = model.followed("Checking")
+    graph = model.graph_for("Checking")
     with np.errstate(all="ignore"):
-        for block in graph.blocks:
-            if block.is_random:
-                scope = graph.scope(block, values)
+        for plate in graph.plates:
+            if plate.is_random:
+                scope = graph.scope(plate, values)
                 _check_parameters(model, scope, context)
                 _check_outcome(model, scope, context)
 
 
 def check_results(model: Model, values: Values) -> None:
     """What a data block fails to compute would pass for missing, and be imputed."""
-    for block in (block for stage in model.followed("Checking").stages for block in stage.blocks):
-        if (cells := block.target[np.isnan(values[block.name][0, block.target])]).size:
+    for plate in plates_in(model.graph_for("Checking").stages):
+        if (cells := plate.target[np.isnan(values[plate.name][0, plate.target])]).size:
             raise DataError(
-                f"{model.at(block)}: `{block.name}` has no value{model.within(block.name, cells[0])}. Look "
-                f"for the logarithm or root of a negative number, or 0 / 0.{model.others(block.name, cells)}"
+                f"{model.at(plate)}: `{plate.name}` has no value{model.within(plate.name, cells[0])}. Look "
+                f"for the logarithm or root of a negative number, or 0 / 0.{model.others(plate.name, cells)}"
             )
 
 
@@ -61,33 +61,33 @@ def _shown(value: float) -> str:
 
 
 def _check_parameters(model: Model, scope: Scope, context: str) -> None:
-    block, relation = scope.block, scope.block.stochastic
+    plate, relation = scope.plate, scope.plate.stochastic
     arguments, lower, upper = scope.parameters()
-    parameters = block.distribution.parameters_for(len(arguments))
+    parameters = plate.distribution.parameters_for(len(arguments))
     for parameter, expression, value in zip(parameters, relation.arguments, arguments, strict=True):
         if not (bad := parameter.domain.excess(value)[0] > 0).any():
             continue
         name, cells = (
-            block.name,
-            block.target[per_instance(bad[None])[0] > 0 if len(bad) > 1 else slice(1), 0],
+            plate.name,
+            plate.target[per_instance(bad[None])[0] > 0 if len(bad) > 1 else slice(1), 0],
         )
-        if isinstance(expression, Name) and expression.text in model.data and expression in block.cells:
-            name, cells = expression.text, block.cells[expression].reshape(bad.shape)[bad]
+        if isinstance(expression, Name) and expression.text in model.data and expression in plate.cells:
+            name, cells = expression.text, plate.cells[expression].reshape(bad.shape)[bad]
         raise (DataError if context or names_in(expression) & model.data.keys() else ModelError)(
-            f"{context}{model.at(block)}: {expression_text(expression)} is {_shown(value[0][bad][0])}"
+            f"{context}{model.at(plate)}: {expression_text(expression)} is {_shown(value[0][bad][0])}"
             f"{model.within(name, cells[0])}, but the {parameter.name} of {relation.distribution} must be "
             f"{parameter.domain.wording}. Correct it.{model.others(name, cells)}"
         )
-    low, high = np.broadcast_arrays(*block.distribution.bounds(arguments, lower, upper))
-    if (empty := (low > high) if block.distribution.discrete else (low >= high)).any():
+    low, high = np.broadcast_arrays(*plate.distribution.bounds(arguments, lower, upper))
+    if (empty := (low > high) if plate.distribution.discrete else (low >= high)).any():
         raise (DataError if context else ModelError)(
-            f"{context}{model.at(block)}: the lower limit, {low[empty][0]:g}, is not below the upper limit, "
-            f"{high[empty][0]:g}, so `{block.name}` can take no value. Swap or correct them."
+            f"{context}{model.at(plate)}: the lower limit, {low[empty][0]:g}, is not below the upper limit, "
+            f"{high[empty][0]:g}, so `{plate.name}` can take no value. Swap or correct them."
         )
 
 
 def _check_outcome(model: Model, scope: Scope, context: str) -> None:
-    block, distribution, name = scope.block, scope.block.distribution, scope.block.name
+    plate, distribution, name = scope.plate, scope.plate.distribution, scope.plate.name
     x = scope.outcome()
     if np.isnan(x).all():
         return
@@ -104,16 +104,16 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     if not (instances := np.flatnonzero(bad[0])).size:
         return
     first = int(instances[0])
-    cells = block.target[instances, wrong[0].reshape(block.size, -1)[instances].argmax(axis=1)]
+    cells = plate.target[instances, wrong[0].reshape(plate.size, -1)[instances].argmax(axis=1)]
     value = scope.values[name][0, cells[0]]
-    if block.family == "dinterval" and not context and not wrong[0].any():
+    if plate.distribution.censors and not context and not wrong[0].any():
         conflict, explanation = explain_contradiction(scope, bad[0])
     else:
-        conflict = _limit_passed(block, value, first, arguments, (low, high))
-        remedy = "Change it, or leave it out to have it chosen." if context else _remedy(block, value, high)
-        explanation = f"{_rule(block, lower is not None or upper is not None)} {remedy}"
+        conflict = _limit_passed(plate, value, first, arguments, (low, high))
+        remedy = "Change it, or leave it out to have it chosen." if context else _remedy(plate, value, high)
+        explanation = f"{_rule(plate, lower is not None or upper is not None)} {remedy}"
     raise DataError(
-        f"{context}{model.at(block)}: {name} is {_shown(value)}{model.within(name, cells[0])}{conflict}.\n"
+        f"{context}{model.at(plate)}: {name} is {_shown(value)}{model.within(name, cells[0])}{conflict}.\n"
         f"{explanation}{model.others(name, cells)}"
     )
 
@@ -121,24 +121,24 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
 def _with_fixed_zeros(model: Model, scope: Scope) -> list[FloatArray]:
     """The arguments, with 0 for an unknown weight that is 0 whatever the parameters, as in `s * w[k]`."""
     arguments = scope.parameters()[0]
-    if not scope.block.distribution.rank:
+    if not scope.plate.distribution.rank:
         return arguments
-    graph = model.followed("Checking")
-    trial = {block.name: np.nan_to_num(scope.values[block.name], nan=_ARBITRARY) for block in graph.latent}
-    at_trial = graph.scope(scope.block, graph.complete(trial, inputs_to([scope.block]))).parameters()[0]
+    graph = model.graph_for("Checking")
+    trial = {plate.name: np.nan_to_num(scope.values[plate.name], nan=_ARBITRARY) for plate in graph.latent}
+    at_trial = graph.scope(scope.plate, graph.complete(trial, inputs_to([scope.plate]))).parameters()[0]
     return [np.where(tried == 0, 0.0, value) for value, tried in zip(arguments, at_trial, strict=True)]
 
 
 def _limit_passed(
-    block: Block, value: float, instance: int, arguments: list[FloatArray], bounds: tuple[Any, Any]
+    plate: Plate, value: float, instance: int, arguments: list[FloatArray], bounds: tuple[Any, Any]
 ) -> str:
     """Which argument the value contradicts, such as ", but n[i] is only 12"."""
-    relation = block.stochastic
-    low, high = (np.broadcast_to(bound, (1, block.size))[0, instance] for bound in bounds)
+    relation = plate.stochastic
+    low, high = (np.broadcast_to(bound, (1, plate.size))[0, instance] for bound in bounds)
     for expression, argument in reversed(list(zip(relation.arguments, arguments, strict=True))):
-        given = np.broadcast_to(argument[0], (block.size, *argument.shape[2:]))[instance]
+        given = np.broadcast_to(argument[0], (plate.size, *argument.shape[2:]))[instance]
         text = expression.text if isinstance(expression, Name) else expression_text(expression)
-        if block.distribution.misfit and given.size == 1 and not np.isnan(given):
+        if plate.distribution.misfit and given.size == 1 and not np.isnan(given):
             return f", but {text} is {given.item():g}"
         if given.size == 1 and (value > high == given or value < low == given):
             return f", but {text} is {'only ' * bool(value > high)}{given.item():g}"
@@ -147,13 +147,13 @@ def _limit_passed(
     )
 
 
-def _rule(block: Block, is_truncated: bool) -> str:
+def _rule(plate: Plate, is_truncated: bool) -> str:
     truncation = ", and lie within its truncation bounds" if is_truncated else ""
-    return f"A value of {block.stochastic.distribution} must be {block.distribution.rule}{truncation}."
+    return f"A value of {plate.stochastic.distribution} must be {plate.distribution.rule}{truncation}."
 
 
-def _remedy(block: Block, value: float, highest: Any) -> str:
-    if value == 0 and block.family in _CATEGORICAL:
+def _remedy(plate: Plate, value: float, highest: Any) -> str:
+    if value == 0 and plate.family in _CATEGORICAL:
         return (
             "Categories count from 1, in the order of the model's probabilities. If 0 is the last of them, "
             f'as "not seen" usually is in a capture history, replace 0 with {np.max(highest):g} and keep the '
@@ -163,7 +163,7 @@ def _remedy(block: Block, value: float, highest: Any) -> str:
         return "Look for the logarithm of 0, or a division by 0."
     if value < 0 or value in (99, 999, 9999):
         return "If it stands for a missing value, replace it with NaN."
-    if block.family == "dinterval":
+    if plate.distribution.censors:
         return "Recode it: with one limit, 1 is for a value above the limit and 0 for any other."
     return (
         "If it is a slip or another coding, correct it. If it is real, choose a distribution that allows "

@@ -12,11 +12,13 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import Expression, Number, Stochastic
-from jagsbridge.model.evaluate import Block
-from jagsbridge.optimize.draft import Draft, Version, compact
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.optimize.draft import Draft, compact
+from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.equal_rows import Fingerprints, group_rows
 from jagsbridge.structure.linear import Affine, Linear, Term
 
+# The rows are replaced only if that leaves at most this share of JAGS's nodes.
 _WORTHWHILE = 0.85
 # A column that shrinks to this share of its length depends on the earlier ones.
 _DEPENDENT = 1e-14
@@ -40,37 +42,37 @@ class _Residuals:
     squares: FloatArray
 
 
-def compress_normals(version: Version) -> Version:
-    draft, graph = Draft(version), version.graph
+def compress_normals(plan: Plan) -> Plan:
+    draft, graph = Draft(plan, Kind.COMPRESS), plan.graph
     linear, fingerprints = Linear(graph), Fingerprints(graph)
-    for block in graph.observed:
-        relation = block.stochastic
-        if (
-            relation.distribution in ("dnorm", "dlnorm")
-            and not (relation.lower or relation.upper)
-            and block.size > 1
-        ):
-            _compress(draft, block, linear, fingerprints)
+    for plate in graph.observed:
+        relation = plate.stochastic
+        if plate.family in ("dnorm", "dlnorm") and not (relation.lower or relation.upper) and plate.size > 1:
+            _compress(draft, plate, linear, fingerprints)
     return draft.finish()
 
 
-def _compress(draft: Draft, block: Block, linear: Linear, fingerprints: Fingerprints) -> None:
-    relation, name = block.stochastic, block.name.partition(".qr")[0]
+def _compress(draft: Draft, plate: Plate, linear: Linear, fingerprints: Fingerprints) -> None:
+    """With X = Q R and the precision tau, |y - X b|^2 = |Q'y - R b|^2 + RSS.
+
+    So the rows become Q'y ~ N(R b, tau), and RSS / 2 ~ gamma((rows - rank) / 2, tau).
+    """
+    relation, name = plate.stochastic, plate.name
     stand_ins: list[Callable[[], None]] = []
 
     def as_one_term(role: str, expression: Expression) -> Affine:
         """What is not linear still takes only as many values as it has distinct rows."""
-        groups, firsts = fingerprints.groups(block, expression)
+        groups, firsts = fingerprints.groups(plate, expression)
         vector = draft.fresh(f"{name}.{role}")
-        stand_ins.append(partial(draft.define, vector, block.take(firsts), expression))
-        return Affine(np.zeros(block.size), (Term(vector, groups, np.ones(block.size)),))
+        stand_ins.append(partial(draft.define, vector, plate.take(firsts), expression))
+        return Affine(np.zeros(plate.size), (Term(vector, groups, np.ones(plate.size)),))
 
-    mean = linear.predictor(block, relation.arguments[0]) or as_one_term("mean", relation.arguments[0])
-    precision = linear.predictor(block, relation.arguments[1])
-    if precision is None or not _is_multiple(precision):
+    mean = linear.predictor(plate, relation.arguments[0]) or as_one_term("mean", relation.arguments[0])
+    precision = linear.predictor(plate, relation.arguments[1])
+    if precision is None or (precision.terms and not precision.is_multiple):
         precision = as_one_term("precision", relation.arguments[1])
-    [scale] = precision.terms or [Term("", np.zeros(block.size, dtype=np.intp), precision.offset)]
-    outcome = draft.graph.scope(block).outcome()[0]
+    [scale] = precision.terms or [Term("", np.zeros(plate.size, dtype=np.intp), precision.offset)]
+    outcome = draft.graph.scope(plate).outcome()[0]
     outcome = np.log(outcome) if relation.distribution == "dlnorm" else outcome
     terms = sorted(mean.terms, key=lambda term: term.is_shared)
     table = np.array([*(term.weights for term in terms), outcome - mean.offset]) * np.sqrt(scale.weights)
@@ -79,7 +81,7 @@ def _compress(draft: Draft, block: Block, linear: Linear, fingerprints: Fingerpr
     spare = (residuals.freedom > 0) & bool(scale.name)
     cost = sum(len(form.offset) * (len(form.terms) + 2) for form in forms) + 2 * spare.sum()
     # A sum of squares of 0 has no gamma density.
-    if cost > _WORTHWHILE * block.size * (len(terms) + 2) or (residuals.squares[spare] <= 0).any():
+    if cost > _WORTHWHILE * plate.size * (len(terms) + 2) or (residuals.squares[spare] <= 0).any():
         return
 
     def observe(
@@ -96,20 +98,13 @@ def _compress(draft: Draft, block: Block, linear: Linear, fingerprints: Fingerpr
     if spare.any():
         shape = draft.numbers(f"{name}.shape", residuals.freedom[spare] / 2)
         observe("half.rss", residuals.squares[spare] / 2, "dgamma", shape, residuals.origins[spare])
-    draft.remove(block)
+    draft.remove(plate)
     count = sum(len(part.origins) for part in parts) + spare.sum()
     draft.notes.append(
-        f"Replaced the {block.size:,} normal rows of {name} by {count:,} sufficient statistics (QR factors)."
-        if count < block.size
+        f"Replaced the {plate.size:,} normal rows of {name} by {count:,} sufficient statistics (QR factors)."
+        if count < plate.size
         else f"Wrote the statistics of {name} in the sampled nodes."
     )
-
-
-def _is_multiple(precision: Affine) -> bool:
-    """Known, or a known positive multiple of one node in each row."""
-    if len(precision.terms) != 1:
-        return not precision.terms
-    return not precision.offset.any() and bool((precision.terms[0].weights > 0).all())
 
 
 def _mean_of(rows: _Rows, terms: list[Term]) -> Affine:
@@ -156,6 +151,5 @@ def _factor(
     freedom = np.bincount(members)
     for part in parts:
         freedom -= np.bincount(members[part.origins], minlength=len(firsts))
-    return [part for part in parts if len(part.origins)], _Residuals(
-        firsts, freedom, sums(classes, table[-1], table[-1])
-    )
+    residuals = _Residuals(firsts, freedom, sums(classes, table[-1], table[-1]))
+    return [part for part in parts if len(part.origins)], residuals

@@ -12,10 +12,11 @@ from numpy.random import Generator
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, Stochastic, call
 from jagsbridge.errors import listing
-from jagsbridge.model.evaluate import Block
-from jagsbridge.optimize.coefficients import Coefficients, Prior
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.optimize.coefficients import Coefficients, NormalPrior, with_columns
 from jagsbridge.optimize.curvature import Curvature, dense, solve
-from jagsbridge.optimize.draft import Draft, Version, enlargement
+from jagsbridge.optimize.draft import Draft, enlargement
+from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.linear import Affine, Term
 
 # Group effects absorb the coefficients wholly once the data outweigh their prior by this much.
@@ -24,17 +25,21 @@ _FULL_CENTRING = 0.3
 _INFLATION = 1.5
 # Slanted coordinates run into a bound that cuts the posterior, which only strong correlation makes up for.
 _INFLATION_AT_A_BOUND = 10
+# In posterior sds: how far apart the chains start, and how near a bound must be to cut the posterior.
+_SCATTER, _NEAR = 1.5, 2
 
 
-def decorrelate(
-    version: Version, coefficients: Coefficients, curvature: Curvature, chosen: frozenset[str], rng: Generator
-) -> Version:
-    """Starting values that were `chosen` for the user move near the mode; the user's own are kept."""
+def decorrelate(plan: Plan, coefficients: Coefficients, curvature: Curvature, rng: Generator) -> Plan:
+    """Group effects u become u + S b, for the global coefficients b, which are then rotated or sheared.
+
+    With the curvature H in blocks, b given u + S b has the precision H_bb - S'H_ub - H_bu S + S'H_uu S,
+    which is root' root. Starts that were chosen for the user move near the mode.
+    """
     priors, is_global, basis = coefficients.global_priors, coefficients.is_global, curvature.basis
     top, low = np.flatnonzero(is_global), np.flatnonzero(~is_global)
     total = curvature.likelihood + curvature.prior
     conditional = precision = dense(total[top][:, top])
-    nodes = [(p.block.name, int(cell)) for p in priors for cell in p.block.target.ravel()]
+    nodes = [(p.plate.name, int(cell)) for p in priors for cell in p.plate.target.ravel()]
     shifts = np.zeros((len(low), len(top)))
     if len(low):
         shifts = _absorbed(curvature, top, low)
@@ -44,24 +49,26 @@ def decorrelate(
     # SciPy's triangular solver would leave a thread spinning, which takes a core from the chains.
     unit = np.linalg.inv(root)
     variances, mode = np.square(unit).sum(axis=1), curvature.mode[top]
-    is_cut = _bound_is_near(version, priors, mode, np.sqrt(variances))
+    is_cut = _bound_is_near(plan, priors, mode, np.sqrt(variances))
     if is_cut and (variances * (basis * (conditional @ basis)).sum(axis=0)).max() < _INFLATION_AT_A_BOUND:
-        return version
+        return plan
     # For outcomes that we cannot fit, the mode is only a guess.
-    if all(prior.block.name in chosen for prior in coefficients.priors) and not coefficients.other_predictors:
-        n_chains = len(version.point[priors[0].block.name])
-        draft = Draft(_moved(version, priors, mode + 1.5 * rng.normal(size=(n_chains, len(top))) @ unit.T))
-    else:
-        draft = Draft(version)
+    is_ours = all(prior.plate.name in plan.starts.chosen for prior in coefficients.priors)
+    moved = plan
+    if is_ours and not coefficients.other_predictors:
+        noise = rng.normal(size=(len(plan.starts.chains), len(top)))
+        moved = _moved(plan, priors, mode + _SCATTER * noise @ unit.T)
+    draft = Draft(moved, Kind.DECORRELATE)
     if shifts.any():
         _centre(draft, coefficients, nodes, shifts)
     is_correlated = (variances * np.square(root).sum(axis=0)).max() > _INFLATION
     can_rotate = len(top) > 1 and all(prior.is_fixed_normal for prior in priors)
-    if can_rotate and (is_correlated or coefficients.is_whole_story):
+    if can_rotate and (is_correlated or coefficients.is_exhaustive):
         _rotate(draft, priors, root, mode)
     elif is_correlated:
         _shear(draft, priors, nodes, root)
-    return draft.finish() if draft.notes else version
+    new = draft.finish()
+    return plan if new is moved else new
 
 
 def _absorbed(curvature: Curvature, top: IntArray, low: IntArray) -> FloatArray:
@@ -80,24 +87,22 @@ def _absorbed(curvature: Curvature, top: IntArray, low: IntArray) -> FloatArray:
     return solve(total[low][:, low], dense(total[low][:, top]))
 
 
-def _in_columns(point: Mapping[str, FloatArray], priors: list[Prior]) -> FloatArray:
+def _in_columns(point: Mapping[str, FloatArray], priors: list[NormalPrior]) -> FloatArray:
     """The priors' cells at each draw, side by side."""
-    return np.hstack([point[prior.block.name][:, prior.block.target.ravel()] for prior in priors])
+    return np.hstack([point[prior.plate.name][:, prior.plate.target.ravel()] for prior in priors])
 
 
-def _bound_is_near(version: Version, priors: list[Prior], mode: FloatArray, sds: FloatArray) -> bool:
-    low, high = _in_columns(version.graph.bounds({}), priors)
-    return bool((np.minimum(mode - low, high - mode) < 2 * sds).any())
+def _bound_is_near(plan: Plan, priors: list[NormalPrior], mode: FloatArray, sds: FloatArray) -> bool:
+    low, high = _in_columns(plan.graph.bounds({}), priors)
+    return bool((np.minimum(mode - low, high - mode) < _NEAR * sds).any())
 
 
-def _moved(version: Version, priors: list[Prior], drawn: FloatArray) -> Version:
+def _moved(plan: Plan, priors: list[NormalPrior], drawn: FloatArray) -> Plan:
     """With the global coefficients starting at `drawn`, in the chains for which the model allows that."""
-    blocks, moved = [prior.block for prior in priors], dict(version.point)
-    pieces = np.split(drawn, np.cumsum([block.target.size for block in blocks])[:-1], axis=1)
-    for block, piece in zip(blocks, pieces, strict=True):
-        moved[block.name] = moved[block.name].copy()
-        moved[block.name][:, block.target.ravel()] = piece
-    return version.starting_at(moved)
+    moved = {name: values.copy() for name, values in plan.start_point.items()}
+    for prior, columns in with_columns(priors):
+        moved[prior.plate.name][:, prior.plate.target.ravel()] = drawn[:, columns]
+    return plan.starting_at(moved)
 
 
 def _combination(nodes: list[tuple[str, int]], weights: FloatArray) -> Affine:
@@ -108,35 +113,35 @@ def _combination(nodes: list[tuple[str, int]], weights: FloatArray) -> Affine:
     )
 
 
-def _shift(draft: Draft, block: Block, shift: Affine) -> None:
-    """Sample the block's nodes plus `shift`. A location family's prior moves along with them."""
-    relation, name = block.stochastic, draft.fresh(f"{block.name}.centred")
+def _shift(draft: Draft, plate: Plate, shift: Affine) -> None:
+    """Sample the plate's nodes plus `shift`. A location family's prior moves along with them."""
+    relation, name = plate.stochastic, draft.fresh(f"{plate.name}.centred")
     shifted, by = Name(name, (draft.counter,)), draft.sum_of(shift)
 
     def placed(expression: Expression, moves: bool = True) -> Expression:
         if not moves:
-            return draft.borrowed(block, expression)
-        known = np.broadcast_to(draft.graph.scope(block).value(expression)[0], block.size)
+            return draft.borrowed(plate, expression)
+        known = np.broadcast_to(draft.graph.scope(plate).value(expression)[0], plate.size)
         if np.isfinite(known).all():
             return draft.sum_of(replace(shift, offset=known))
-        return call("+", draft.borrowed(block, expression), by)
+        return call("+", draft.borrowed(plate, expression), by)
 
     arguments = tuple(
-        placed(part, at in block.distribution.locations) for at, part in enumerate(relation.arguments)
+        placed(part, at in plate.distribution.locations) for at, part in enumerate(relation.arguments)
     )
     lower, upper = (bound and placed(bound) for bound in (relation.lower, relation.upper))
     letter = "T" if lower or upper else ""
     prior = replace(
         relation, target=shifted, arguments=arguments, lower=lower, upper=upper, bounds_letter=letter
     )
-    draft.remove(block)
+    draft.remove(plate)
     draft.add(
-        block.size, prior, Deterministic(draft.cell(block.name, block.target[:, 0]), call("-", shifted, by))
+        plate.size, prior, Deterministic(draft.cell(plate.name, plate.target[:, 0]), call("-", shifted, by))
     )
 
     def shifted_draws(point: Values) -> FloatArray:
         moves = (point[term.name][:, term.cells] * term.weights for term in shift.terms)
-        return point[block.name][:, block.target[:, 0]] + sum(moves)
+        return point[plate.name][:, plate.target[:, 0]] + sum(moves)
 
     draft.new_parameters[name] = shifted_draws
 
@@ -144,25 +149,27 @@ def _shift(draft: Draft, block: Block, shift: Affine) -> None:
 def _centre(
     draft: Draft, coefficients: Coefficients, nodes: list[tuple[str, int]], shifts: FloatArray
 ) -> None:
-    blocks = [prior.block for prior in coefficients.priors if prior.block.name in coefficients.grouped]
-    for block, rows in zip(
-        blocks, np.split(shifts, np.cumsum([block.size for block in blocks])[:-1]), strict=True
-    ):
-        if (shift := _combination(nodes, rows)).terms:
-            _shift(draft, block, shift)
+    grouped = [prior for prior in coefficients.priors if prior.plate.name in coefficients.grouped]
+    for prior, rows in with_columns(grouped):
+        if (shift := _combination(nodes, shifts[rows])).terms:
+            _shift(draft, prior.plate, shift)
             absorbed = list(dict.fromkeys(term.name for term in shift.terms))
-            draft.notes.append(f"Centred {block.name} hierarchically, on {listing(absorbed, 8)}.")
+            draft.notes.append(f"Centred {prior.plate.name} hierarchically, on {listing(absorbed, 8)}.")
 
 
-def _rotate(draft: Draft, priors: list[Prior], root: FloatArray, mode: FloatArray) -> None:
-    """Under normal priors, one rotation makes both the prior and the likelihood's curvature diagonal."""
-    prior_root, prior_offset, start = np.zeros_like(root), np.zeros(len(root)), 0
-    for prior in priors:
-        rows, scale = slice(start, start := start + len(prior.precision)), np.sqrt(prior.precision)
-        is_joint = prior.block.distribution.rank
-        prior_root[rows, rows] = (
-            np.transpose([t.weights for t in prior.deviation.terms]) if is_joint else np.diag(scale)
-        )
+def _rotate(draft: Draft, priors: list[NormalPrior], root: FloatArray, mode: FloatArray) -> None:
+    """Under normal priors, one rotation makes both the prior and the likelihood's curvature diagonal.
+
+    The prior says that P b + c is standard normal. With P root^-1 = U D V', the coordinates
+    w = V' root (b - mode) have independent priors, with the means -U'(P mode + c) / D and precisions D^2.
+    """
+    prior_root, prior_offset = np.zeros_like(root), np.zeros(len(root))
+    for prior, rows in with_columns(priors):
+        scale = np.sqrt(prior.precision)
+        if prior.plate.distribution.rank:
+            prior_root[rows, rows] = np.transpose([term.weights for term in prior.deviation.terms])
+        else:
+            prior_root[rows, rows] = np.diag(scale)
         prior_offset[rows] = scale * prior.deviation.offset
     unit = np.linalg.inv(root)
     directions, strengths, rotation = np.linalg.svd(prior_root @ unit)
@@ -176,30 +183,29 @@ def _rotate(draft: Draft, priors: list[Prior], root: FloatArray, mode: FloatArra
     draft.add(len(root), Stochastic(Name(name, (draft.counter,)), "dnorm", arguments))
     draft.new_parameters[name] = lambda point: (_in_columns(point, priors) - mode) @ forward.T
     factors = enlargement(np.abs(backward).max(axis=1))
-    start = 0
-    for block in (prior.block for prior in priors):
-        rows = slice(start, start := start + block.target.size)
-        weights = draft.table(f"{block.name}.rotation", backward[rows] * factors[rows, None])
+    for prior, rows in with_columns(priors):
+        plate = prior.plate
+        weights = draft.table(f"{plate.name}.rotation", backward[rows] * factors[rows, None])
         move = call("inprod", Name(weights, (draft.counter, None)), Name(name))
         if (factors[rows] > 1).any():
-            move = call("/", move, draft.numbers(f"{block.name}.divisor", factors[rows]))
-        value = call("+", draft.numbers(f"{block.name}.mode", mode[rows]), move)
-        draft.remove(block)
-        draft.add(block.target.size, Deterministic(draft.cell(block.name, block.target.ravel()), value))
+            move = call("/", move, draft.numbers(f"{plate.name}.divisor", factors[rows]))
+        value = call("+", draft.numbers(f"{plate.name}.mode", mode[rows]), move)
+        draft.remove(plate)
+        draft.add(plate.target.size, Deterministic(draft.cell(plate.name, plate.target.ravel()), value))
     draft.notes.append(f"Whitened {_names(priors)}: they are sampled along uncorrelated directions.")
 
 
-def _shear(draft: Draft, priors: list[Prior], nodes: list[tuple[str, int]], root: FloatArray) -> None:
+def _shear(draft: Draft, priors: list[NormalPrior], nodes: list[tuple[str, int]], root: FloatArray) -> None:
     """Under other priors, each coefficient is shifted by the later ones, as an intercept is by centring."""
-    shifts, start = root / root.diagonal()[:, None] - np.eye(len(root)), 0
-    for block in (prior.block for prior in priors):
-        for instance in range(0 if block.distribution.rank else block.size):
-            row = shifts[start + instance, None]
-            if (shift := _combination(nodes, row)).terms:
-                _shift(draft, block.take(np.array([instance])), shift)
-        start += block.target.size
+    shifts = root / root.diagonal()[:, None] - np.eye(len(root))
+    for prior, rows in with_columns(priors):
+        if prior.plate.distribution.rank:
+            continue
+        for instance, row in enumerate(shifts[rows]):
+            if (shift := _combination(nodes, row[None])).terms:
+                _shift(draft, prior.plate.take(np.array([instance])), shift)
     draft.notes.append(f"Centred {_names(priors)} on one another, with their priors shifted to match.")
 
 
-def _names(priors: list[Prior]) -> str:
-    return listing(list(dict.fromkeys(prior.block.name for prior in priors)), 8)
+def _names(priors: list[NormalPrior]) -> str:
+    return listing(list(dict.fromkeys(prior.plate.name for prior in priors)), 8)

@@ -5,58 +5,72 @@ occupied, and a caught animal was alive, then and before. Such states need no up
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 
-from jagsbridge.arrays import IntArray
+from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Expression, Name
 from jagsbridge.errors import listing
-from jagsbridge.model.evaluate import Block
-from jagsbridge.model.graph import Graph, select
-from jagsbridge.optimize.draft import Version
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, select, where
+from jagsbridge.optimize.draft import Draft
+from jagsbridge.plan.plan import Kind, Plan
+from jagsbridge.structure.dependencies import definitions_of
 
 
-def settle_states(version: Version) -> Version:
-    graph = version.graph
-    binary = [block for block in graph.parameters if block.family == "dbern"]
+@dataclass(frozen=True, eq=False)
+class _FixedStates:
+    # Each variable as one draw, with NaN for the cells that are still unknown.
+    known: Values
+
+    def draw(self, values: Values, rng: Generator) -> tuple[Values, FloatArray]:
+        filled = {name: np.fmax(known, values.get(name, known)) for name, known in self.known.items()}
+        return values | filled, np.zeros(1)
+
+
+def fix_states(plan: Plan) -> Plan:
+    graph = plan.graph
+    binary = [plate for plate in graph.parameters if plate.family == "dbern"]
     if not binary:
-        return version
-    unsettled, settled = graph.marks(binary), graph.marks()
-    counts = (block for block in graph.observed if block.family in ("dbern", "dbin", "dpois"))
-    masks = ((block, graph.scope(block).outcome()[0] > 0) for block in counts)
-    positive = [block.take(mask) for block, mask in masks if mask.any()]
+        return plan
+    unsettled, settled = graph.masks(binary), graph.masks()
+    counts = (plate for plate in graph.observed if plate.family in ("dbern", "dbin", "dpois"))
+    positive = where(counts, lambda plate: graph.scope(plate).outcome()[0] > 0)
     while positive:
-        fresh = graph.marks()
-        for block in positive:
-            for name, cells in _factors(graph, block, block.stochastic.arguments[0]):
+        fresh = graph.masks()
+        for plate in positive:
+            for name, cells in _factors(graph, plate, plate.stochastic.arguments[0]):
                 fresh[name][cells] = unsettled[name][cells]
         positive = select(binary, fresh)
-        for block in positive:
-            unsettled[block.name][block.target], settled[block.name][block.target] = False, True
+        for plate in positive:
+            unsettled[plate.name][plate.target], settled[plate.name][plate.target] = False, True
     names = [name for name, flags in settled.items() if flags.any()]
     if not names:
-        return version
-    data = dict(version.data)
+        return plan
+    draft = Draft(plan, Kind.FIX)
+    known = {name: np.where(settled[name], 1.0, graph.known[name]) for name in names}
     for name in names:
-        data[name] = np.where(settled[name].reshape(graph.shapes[name]), 1.0, data.get(name, np.nan))
+        draft.data[name] = np.where(
+            settled[name].reshape(graph.shapes[name]), 1.0, plan.data.get(name, np.nan)
+        )
+    draft.recovery = _FixedStates(known)
     count = sum(settled[name].sum() for name in names)
-    note = f"Fixed the {count:,} states of {listing(names)} that the data settle."
-    return replace(version.restated(version.program.model, data, note), keeps_deviance=False)
+    draft.notes.append(f"Fixed the {count:,} states of {listing(names)} that the data settle.")
+    return draft.finish_with(plan.program.model)
 
 
-def _factors(graph: Graph, block: Block, expression: Expression) -> Iterator[tuple[str, IntArray]]:
+def _factors(graph: Graph, plate: Plate, expression: Expression) -> Iterator[tuple[str, IntArray]]:
     """The cells that the expression is a multiple of."""
     match expression:
         case Call("*", factors):
             for factor in factors:
-                yield from _factors(graph, block, factor)
-        case Name(name) if expression in block.cells:
-            yield name, block.cells[expression]
+                yield from _factors(graph, plate, factor)
+        case Name(name) if expression in plate.cells:
+            yield name, plate.cells[expression]
             read = {name: np.zeros(graph.known[name].shape[1], dtype=bool)}
-            read[name][block.cells[expression]] = True
-            for stage in graph.formulas:
-                if name in stage.names and not stage.is_recursive:
-                    for source in select(stage.blocks, read):
-                        if source.target.shape[1] == 1:
-                            yield from _factors(graph, source, source.expression)
+            read[name][plate.cells[expression]] = True
+            for source in select(definitions_of(graph, name), read):
+                if source.target.shape[1] == 1:
+                    yield from _factors(graph, source, source.expression)

@@ -1,15 +1,16 @@
 """Write a regression row by row in the sampled nodes, so that what has cancelled is not computed."""
 
 from jagsbridge.bugs.tree import Stochastic, call
-from jagsbridge.optimize.draft import TINY, Draft, Version, compact, finest_detail
+from jagsbridge.optimize.draft import TINY, Draft, compact, finest_detail
+from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.linear import Linear
 from jagsbridge.structure.regression import Regression, regression_of
 
 
-def restate_predictors(version: Version) -> Version:
-    draft, linear = Draft(version), Linear(version.graph)
-    for block in version.graph.observed:
-        if regression := regression_of(linear, block):
+def restate_predictors(plan: Plan) -> Plan:
+    draft, linear = Draft(plan, Kind.RESTATE), Linear(plan.graph)
+    for plate in plan.graph.observed:
+        if regression := regression_of(linear, plate):
             restate(draft, regression)
     return draft.finish()
 
@@ -20,16 +21,16 @@ def has_tiny_weights(regression: Regression) -> bool:
 
 
 def restate(draft: Draft, regression: Regression) -> None:
-    block, name, family = regression.block, regression.block.name, regression.family
+    plate, name, family = regression.plate, regression.plate.name, regression.family
     predictor = draft.sum_of(compact(regression.predictor))
     arguments = [call(regression.inverse_link, predictor) if regression.inverse_link else predictor]
     if family == "dnorm":
-        arguments.append(draft.borrowed(block, block.stochastic.arguments[1]))
+        arguments.append(draft.borrowed(plate, plate.stochastic.arguments[1]))
     elif (regression.trials != 1).any():
         arguments.append(draft.numbers(f"{name}.trials", regression.trials))
     elif family == "dbin":
         family = "dbern"
     outcome = draft.column(f"{name}.rows", regression.outcome)
-    draft.add(block.size, Stochastic(outcome, family, tuple(arguments), line=block.relation.line))
-    draft.remove(block)
+    draft.add(plate.size, Stochastic(outcome, family, tuple(arguments), line=plate.relation.line))
+    draft.remove(plate)
     draft.notes.append(f"Wrote the linear predictor of {name} in the sampled nodes.")

@@ -11,9 +11,10 @@ import numpy as np
 from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, call
 from jagsbridge.errors import listing
-from jagsbridge.model.evaluate import Block
-from jagsbridge.optimize.draft import Draft, Version
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.optimize.draft import Draft
 from jagsbridge.optimize.locate import Location, axes_of
+from jagsbridge.plan.plan import Kind, Plan
 
 # A slice sampler's step grows by about a million in a thousand iterations of tuning.
 _WIDEST = 1e5
@@ -33,39 +34,40 @@ _UNIT_POWERS = {
 }
 
 
-def with_starts_at_scale(version: Version, location: Location, chosen: frozenset[str]) -> Version:
-    """Where the posterior is far from units of 1, the starts that were `chosen` for the user move to it."""
-    axes = list(axes_of(version.graph))
+def with_starts_at_scale(plan: Plan, location: Location) -> Plan:
+    """Where the posterior is far from units of 1, the starts that were chosen for the user move to it."""
+    axes = list(axes_of(plan.graph))
     scales = [location.scales(name)[cells].mean() for name, cells in axes]
     if not any(scale > _WIDEST or 0 < scale < _NARROWEST for scale in scales):
-        return version
-    scattered = location.scattered(max(map(len, version.point.values())))
-    return version.starting_at(version.point | {name: scattered[name] for name, _ in axes if name in chosen})
+        return plan
+    scattered = location.scattered(len(plan.starts.chains))
+    moved = {name: scattered[name] for name, _ in axes if name in plan.starts.chosen}
+    return plan.starting_at(plan.start_point | moved)
 
 
-def rescale(version: Version, location: Location) -> Version:
+def rescale(plan: Plan, location: Location) -> Plan:
     wide = []
-    for block in version.graph.parameters:
-        scales = location.scales(block.name)[block.target[:, 0]]
-        if block.family in _UNIT_POWERS and (is_wide := scales > _WIDEST).any():
+    for plate in plan.graph.parameters:
+        scales = location.scales(plate.name)[plate.target[:, 0]]
+        if plate.family in _UNIT_POWERS and (is_wide := scales > _WIDEST).any():
             # Multiplying by a power of 4 is exact, and so is its root.
-            wide.append((block.take(is_wide), 4 ** np.rint(np.log2(scales[is_wide]) / 2)))
+            wide.append((plate.take(is_wide), 4 ** np.rint(np.log2(scales[is_wide]) / 2)))
     if not wide:
-        return version
-    draft = Draft(version)
-    for block, units in wide:
-        _sample_in(draft, block, units)
-    names = list(dict.fromkeys(block.name for block, _ in wide))
+        return plan
+    draft = Draft(plan, Kind.RESCALE)
+    for plate, units in wide:
+        _sample_in(draft, plate, units)
+    names = list(dict.fromkeys(plate.name for plate, _ in wide))
     draft.notes.append(f"Sampled {listing(names, 8)} in larger units.")
     return draft.finish()
 
 
-def _sample_in(draft: Draft, block: Block, units: FloatArray) -> None:
+def _sample_in(draft: Draft, plate: Plate, units: FloatArray) -> None:
     """The node becomes its unit times a new node, whose prior is the old one in that unit."""
-    relation, name, cells = block.stochastic, draft.fresh(f"{block.name}.scaled"), block.target[:, 0]
+    relation, name, cells = plate.stochastic, draft.fresh(f"{plate.name}.scaled"), plate.target[:, 0]
 
     def converted(expression: Expression, power: float) -> Expression:
-        borrowed = draft.borrowed(block, expression)
+        borrowed = draft.borrowed(plate, expression)
         if not power:
             return borrowed
         return call("/" if power > 0 else "*", borrowed, draft.numbers(f"{name}.unit", units ** abs(power)))
@@ -74,12 +76,12 @@ def _sample_in(draft: Draft, block: Block, units: FloatArray) -> None:
     prior = replace(
         relation,
         target=scaled,
-        arguments=tuple(map(converted, relation.arguments, _UNIT_POWERS[block.family])),
+        arguments=tuple(map(converted, relation.arguments, _UNIT_POWERS[plate.family])),
         lower=relation.lower and converted(relation.lower, 1),
         upper=relation.upper and converted(relation.upper, 1),
         bounds_letter="T" if relation.lower or relation.upper else "",
     )
     value = call("*", scaled, draft.numbers(f"{name}.unit", units))
-    draft.remove(block)
-    draft.add(block.size, prior, Deterministic(draft.cell(block.name, cells), value, line=relation.line))
-    draft.new_parameters[name] = lambda point: point[block.name][:, cells] / units
+    draft.remove(plate)
+    draft.add(plate.size, prior, Deterministic(draft.cell(plate.name, cells), value, line=relation.line))
+    draft.new_parameters[name] = lambda point: point[plate.name][:, cells] / units

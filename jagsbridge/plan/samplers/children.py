@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, IntArray, Values
+from jagsbridge.arrays import BoolArray, IntArray, Masks, Values
 from jagsbridge.bugs.tree import Call, Expression, Name, Number, call
-from jagsbridge.model.evaluate import Block, Scope
-from jagsbridge.model.graph import Graph, Marks
+from jagsbridge.model.evaluate import Plate, Scope
+from jagsbridge.model.graph import Graph, where
+from jagsbridge.structure.dependencies import parents
 from jagsbridge.structure.linear import Affine, Linear
 
-# Says which instances of a stochastic block have some property; one flag may stand for all.
+# Says which instances of a stochastic plate have some property; one flag may stand for all.
 type Test = Callable[[Scope], BoolArray | np.bool_ | bool]
 
 _INTO_UNIT_INTERVAL = ("ilogit", "phi", "icloglog")
@@ -25,90 +26,85 @@ class Children:
     graph: Graph
     # The parameters where the chains start, if that is known.
     starts: Values | None = None
-    _disqualified: dict[Test, Marks] = field(default_factory=dict)
+    _disqualified: dict[Test, Masks] = field(default_factory=dict)
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def plates(self) -> list[Plate]:
         """JAGS computes an unobserved `dinterval`, `dround` or `dsum` as it does a deterministic node."""
-        latent = (block for block in self.graph.parameters if not block.distribution.degenerate)
+        latent = (plate for plate in self.graph.parameters if not plate.distribution.degenerate)
         return [*self.graph.observed, *latent]
 
     @cached_property
     def linear(self) -> Linear:
         return Linear(self.graph)
 
-    def where(self, test: Test) -> list[Block]:
-        found = []
-        for block in self.blocks:
-            passes = np.broadcast_to(test(self.graph.scope(block)), block.size)
-            if passes.any():
-                found.append(block.take(passes))
-        return found
+    def where(self, test: Test) -> list[Plate]:
+        return where(self.plates, lambda plate: test(self.graph.scope(plate)))
 
-    def parents_of(self, test: Test) -> Marks:
+    def parents_of(self, test: Test) -> Masks:
         """The cells that may have a child that passes the test."""
-        return self.graph.parents(self.where(test))
+        return parents(self.graph, self.where(test))
 
-    def with_other_children(self, test: Test) -> Marks:
+    def with_other_children(self, test: Test) -> Masks:
         """The cells that surely have a child that fails the test."""
         if test not in self._disqualified:
             others = self.where(lambda scope: np.logical_not(test(scope)))
-            self._disqualified[test] = self.graph.parents(others, only_certain=True)
+            self._disqualified[test] = parents(self.graph, others, only_certain=True)
         return self._disqualified[test]
 
     @cached_property
-    def _probabilities(self) -> Marks:
+    def _probabilities(self) -> Masks:
         """The cells that lie between 0 and 1 whatever the parameters are."""
-        marks = {name: (known[0] >= 0) & (known[0] <= 1) for name, known in self.graph.known.items()}
+        masks = {name: (known[0] >= 0) & (known[0] <= 1) for name, known in self.graph.known.items()}
         for stage in self.graph.stages:
-            for block in stage.blocks:
-                if block.is_random:
-                    low, high = block.distribution.bounds(*self.graph.scope(block).parameters())
+            for plate in stage.plates:
+                if plate.is_random:
+                    low, high = plate.distribution.bounds(*self.graph.scope(plate).parameters())
                     is_inside = bool(np.all(low >= 0) and np.all(high <= 1))
                 else:
-                    is_inside = _is_probability(block, block.expression, marks)
+                    is_inside = _is_probability(plate, plate.expression, masks)
                 if is_inside:
-                    marks[block.name][block.target] = True
-        return marks
+                    masks[plate.name][plate.target] = True
+        return masks
 
-    def is_probability(self, block: Block, expression: Expression) -> bool:
-        return _is_probability(block, expression, self._probabilities)
+    def is_probability(self, plate: Plate, expression: Expression) -> bool:
+        return _is_probability(plate, expression, self._probabilities)
 
-    def tied_terms(self, family: str) -> Marks:
+    def tied_terms(self, family: str) -> Masks:
         """The parameters that an observed total of this family ties together, so that none moves alone."""
-        tied, is_parameter = self.graph.marks(), self.graph.marks(self.graph.parameters)
-        for block in self.graph.observed:
-            if block.family != family:
+        tied, is_parameter = self.graph.masks(), self.graph.masks(self.graph.parameters)
+        for plate in self.graph.observed:
+            if plate.family != family:
                 continue
             terms = [
                 (name, cells, is_used & is_parameter[name][cells])
-                for name, cells, is_used in self._terms_of_total(block)
+                for name, cells, is_used in self._terms_of_total(plate)
             ]
-            n_unknown = sum((is_unknown.sum(axis=1) for _, _, is_unknown in terms), np.zeros(block.size))
-            is_open = n_unknown > block.target.shape[1]
+            n_unknown = sum((is_unknown.sum(axis=1) for _, _, is_unknown in terms), np.zeros(plate.size))
+            is_open = n_unknown > plate.target.shape[1]
             for name, cells, is_unknown in terms:
                 tied[name][cells[is_unknown & is_open[:, None]]] = True
         return tied
 
-    def _terms_of_total(self, block: Block) -> Iterator[tuple[str, IntArray, BoolArray]]:
+    def _terms_of_total(self, plate: Plate) -> Iterator[tuple[str, IntArray, BoolArray]]:
         """Each variable's cells, and whether they count, as (instances, terms)."""
         random = {other.name for other in self.graph.latent}
-        for argument in block.stochastic.arguments:
-            if isinstance(argument, Name) and argument.text in random and argument in block.cells:
-                cells = block.cells[argument].reshape(len(block.cells[argument]), -1)
-                cells = np.broadcast_to(cells, (block.size, cells.shape[1]))
+        for argument in plate.stochastic.arguments:
+            if isinstance(argument, Name) and argument.text in random and argument in plate.cells:
+                cells = plate.cells[argument].reshape(len(plate.cells[argument]), -1)
+                cells = np.broadcast_to(cells, (plate.size, cells.shape[1]))
                 yield argument.text, cells, np.ones(cells.shape, dtype=bool)
-            elif form := self.linear.predictor(block, call("sum", argument)):
+            elif form := self.linear.predictor(plate, call("sum", argument)):
                 for term in form.terms:
                     yield term.name, term.cells[:, None], term.weights[:, None] != 0
 
     @cached_property
-    def with_lost_slopes(self) -> Marks:
+    def with_lost_slopes(self) -> Masks:
         """The cells to which adding 1 changes their children's parameters by little more than rounding."""
-        graph, lost = self.graph, self.graph.marks()
+        graph, lost = self.graph, self.graph.masks()
         if self.starts is None:
             return lost
-        forms = [form for block in self.blocks if (form := self._predictor(block))]
+        forms = [form for plate in self.plates if (form := self._predictor(plate))]
         values = graph.complete(self.starts, {term.name for form in forms for term in form.terms})
         # For each cell, the largest share of a predictor's size that its slope makes up.
         shares = {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}
@@ -127,35 +123,35 @@ class Children:
                 lost[name] = (is_huge | is_drowned) & self._in_formulas[name]
         return lost
 
-    def _predictor(self, block: Block) -> Affine | None:
+    def _predictor(self, plate: Plate) -> Affine | None:
         inverse_links = {"dnorm": ("",), "dbern": ("ilogit", "phi"), "dbin": ("ilogit", "phi")}
-        for inverse_link in inverse_links.get(block.family, ()):
-            if form := self.linear.predictor(block, block.stochastic.arguments[0], inverse_link):
+        for inverse_link in inverse_links.get(plate.family, ()):
+            if form := self.linear.predictor(plate, plate.stochastic.arguments[0], inverse_link):
                 return form
         return None
 
     @cached_property
-    def _in_formulas(self) -> Marks:
+    def _in_formulas(self) -> Masks:
         """The cells that some child reads through a formula. JAGS needs no slope for the others."""
-        marks = self.graph.marks()
-        for block in self.graph.blocks:
-            direct = block.stochastic.arguments if block.is_random else ()
-            for reference, cells in block.reads:
-                if reference not in direct or reference not in block.cells:
-                    marks[reference.text][cells] = True
-        return marks
+        masks = self.graph.masks()
+        for plate in self.graph.plates:
+            direct = plate.stochastic.arguments if plate.is_random else ()
+            for reference, cells in plate.reads:
+                if reference not in direct or reference not in plate.cells:
+                    masks[reference.text][cells] = True
+        return masks
 
 
-def _is_probability(block: Block, expression: Expression, probabilities: Marks) -> bool:
+def _is_probability(plate: Plate, expression: Expression, probabilities: Masks) -> bool:
     match expression:
         case Number(value):
             return 0 <= value <= 1
         case Name(name):
-            read = [cells for reference, cells in block.reads if reference == expression]
+            read = [cells for reference, cells in plate.reads if reference == expression]
             return bool(read) and bool(probabilities[name][read[0]].all())
         case Call("*", factors):
-            return all(_is_probability(block, factor, probabilities) for factor in factors)
+            return all(_is_probability(plate, factor, probabilities) for factor in factors)
         case Call("-", (Number(1), other)):
-            return _is_probability(block, other, probabilities)
+            return _is_probability(plate, other, probabilities)
         case Call(function, _):
             return function in _INTO_UNIT_INTERVAL

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jagsbridge.arrays import Values
+from jagsbridge.arrays import Arrays, Values
 from jagsbridge.bugs.tree import Name, Program, random_relations
 from jagsbridge.errors import ModelError, listing
-from jagsbridge.model.evaluate import Block
-from jagsbridge.model.graph import Graph, marked_instances, select
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, masked_instances, select, where
 from jagsbridge.model.model import Model
 from jagsbridge.plan.samplers.children import Children
 from jagsbridge.plan.samplers.spelling import Spelling
@@ -22,6 +22,7 @@ from jagsbridge.plan.samplers.table import (
     Flaw,
     Sampler,
 )
+from jagsbridge.structure.dependencies import with_parents
 
 _FACTORIES = tuple(dict.fromkeys(sampler.factory for sampler in SAMPLERS))
 _DISTRUSTED = Flaw("an earlier run failed its audit")
@@ -32,7 +33,7 @@ class Script:
     """A model as JAGS is told it, so that it can choose only exact samplers."""
 
     program: Program
-    data: Values
+    data: Arrays
     # The sampler factories that are switched on.
     factories: tuple[str, ...]
     # A sentence for each sampler that was avoided.
@@ -41,17 +42,17 @@ class Script:
 
 def script_for(
     program: Program,
-    data: Values,
+    data: Arrays,
     graph: Graph | None,
     starts: Values | None,
     *,
-    uses_blocks: bool,
+    uses_block_sampler: bool,
     is_general: bool,
 ) -> Script:
     """`is_general` leaves each node to a slice or Metropolis sampler if there is one for it."""
     spelling = Spelling(program, data)
     spelling.round_up_bounds(graph)
-    factories = [name for name in _FACTORIES if uses_blocks or name != BLOCK_FACTORY]
+    factories = [name for name in _FACTORIES if uses_block_sampler or name != BLOCK_FACTORY]
     if graph is None:
         avoided = _switch_off_by_text(program, factories, is_general)
     else:
@@ -70,51 +71,50 @@ def _flaws_of(sampler: Sampler, is_general: bool) -> tuple[Flaw, ...]:
     return tuple(flaw for flaw in sampler.flaws if not flaw.restatement)
 
 
-def _candidates(sampler: Sampler, children: Children) -> list[Block]:
+def _candidates(sampler: Sampler, children: Children) -> list[Plate]:
     """The parameters for which JAGS may choose the sampler."""
-    blocks = [block for block in children.graph.parameters if sampler.prior(block.stochastic)]
-    if not blocks:
+    plates = [plate for plate in children.graph.parameters if sampler.prior(plate.stochastic)]
+    if not plates:
         return []
     disqualified = children.with_other_children(sampler.children)
-    masks = ((block, ~marked_instances(block, disqualified)) for block in blocks)
-    return [block.take(mask) for block, mask in masks if mask.any()]
+    return where(plates, lambda plate: ~masked_instances(plate, disqualified))
 
 
-def _concerned(sampler: Sampler, flaw: Flaw, children: Children) -> list[Block]:
-    relations = (block.stochastic for block in children.graph.parameters)
+def _concerned(sampler: Sampler, flaw: Flaw, children: Children) -> list[Plate]:
+    relations = (plate.stochastic for plate in children.graph.parameters)
     if not any(sampler.prior(relation) and flaw.prior(relation) for relation in relations):
         return []
-    blocks = [block for block in _candidates(sampler, children) if flaw.prior(block.stochastic)]
-    return select(blocks, flaw.cells(children)) if flaw.cells and blocks else blocks
+    plates = [plate for plate in _candidates(sampler, children) if flaw.prior(plate.stochastic)]
+    return select(plates, flaw.cells(children)) if flaw.cells and plates else plates
 
 
-def _sentence(sampler: str, blocks: list[Block], reason: str) -> str:
-    return f"{sampler} for {listing(list(dict.fromkeys(block.name for block in blocks)), 8)}: {reason}."
+def _sentence(sampler: str, plates: list[Plate], reason: str) -> str:
+    return f"{sampler} for {listing(list(dict.fromkeys(plate.name for plate in plates)), 8)}: {reason}."
 
 
 def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, is_general: bool) -> list[str]:
     """Switch off each factory that no node may use, and guard the nodes that may not use one of the rest."""
     graph, avoided = children.graph, []
-    guarded: dict[str, list[Block]] = {}
+    guarded: dict[str, list[Plate]] = {}
     for factory in list(factories):
         samplers = [sampler for sampler in SAMPLERS if sampler.factory == factory]
         concerned = []
         for sampler in samplers:
             for flaw in _flaws_of(sampler, is_general):
-                if blocks := _concerned(sampler, flaw, children):
-                    concerned += blocks
-                    avoided.append(_sentence(sampler.names[0], blocks, flaw.reason))
+                if plates := _concerned(sampler, flaw, children):
+                    concerned += plates
+                    avoided.append(_sentence(sampler.names[0], plates, flaw.reason))
         if not concerned:
             continue
-        barred = graph.marks(concerned)
-        candidates = (block for sampler in samplers for block in _candidates(sampler, children))
-        if all(marked_instances(block, barred).all() for block in candidates):
+        barred = graph.masks(concerned)
+        candidates = (plate for sampler in samplers for plate in _candidates(sampler, children))
+        if all(masked_instances(plate, barred).all() for plate in candidates):
             factories.remove(factory)
         else:
             guarded[factory] = concerned
     # A binomial guard leaves a node its quick binomial slicer, which the Bernoulli one rules out.
-    from_all = graph.marks(guarded.pop(BINOMIAL_FACTORY, []))
-    from_others = graph.marks(block for blocks in guarded.values() for block in blocks)
+    from_all = graph.masks(guarded.pop(BINOMIAL_FACTORY, []))
+    from_others = graph.masks(plate for plates in guarded.values() for plate in plates)
     spelling.guard(graph, select(graph.parameters, from_all), "dbern")
     spelling.guard(graph, select(graph.parameters, from_others), "dbin")
     if BLOCK_FACTORY in factories:
@@ -124,14 +124,14 @@ def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, i
 
 def _detach_precisions(children: Children, spelling: Spelling) -> Iterator[str]:
     graph = children.graph
-    precisions = [block for block in graph.parameters if block.family in PRECISION_SAMPLERS]
+    precisions = [plate for plate in graph.parameters if plate.family in PRECISION_SAMPLERS]
     [block_sampler] = (sampler for sampler in SAMPLERS if sampler.factory == BLOCK_FACTORY)
     effects = _candidates(block_sampler, children) if precisions else []
     # One number makes no block.
-    if sum(block.target.size for block in effects) < 2:
+    if sum(plate.target.size for plate in effects) < 2:
         return
     for precision in precisions:
-        own = [block for block in effects if _reads_plainly(graph, block, precision)]
+        own = [plate for plate in effects if _reads_plainly(graph, plate, precision)]
         if not own:
             continue
         if precision.distribution.rank:
@@ -141,14 +141,14 @@ def _detach_precisions(children: Children, spelling: Spelling) -> Iterator[str]:
         yield _sentence(PRECISION_SAMPLERS[precision.family], [precision], PRECISION_FLAW)
 
 
-def _reads_plainly(graph: Graph, effect: Block, precision: Block) -> bool:
+def _reads_plainly(graph: Graph, effect: Plate, precision: Plate) -> bool:
     """Whether the effect's precision is a bare name that may stand for that node."""
     argument = effect.stochastic.arguments[1]
     if not isinstance(argument, Name) or argument not in effect.cells:
         return False
-    read = graph.marks()
+    read = graph.masks()
     read[argument.text][effect.cells[argument]] = True
-    return bool(marked_instances(precision, graph.through_formulas(read)).any())
+    return bool(masked_instances(precision, with_parents(graph, read)).any())
 
 
 def _switch_off_by_text(program: Program, factories: list[str], is_general: bool) -> list[str]:
@@ -170,7 +170,7 @@ def _switch_off_by_text(program: Program, factories: list[str], is_general: bool
     return avoided
 
 
-def blocks_are_exact(graph: Graph) -> bool:
+def block_sampler_is_exact(graph: Graph) -> bool:
     """Whether every node that the glm module's block sampler could take may have it."""
     children = Children(graph)
     return not any(
@@ -188,9 +188,9 @@ def check_exactness(model: Model) -> None:
     children = Children(model.graph)
     for sampler in SAMPLERS:
         for flaw in sampler.flaws:
-            if flaw.restatement and (blocks := _concerned(sampler, flaw, children)):
+            if flaw.restatement and (plates := _concerned(sampler, flaw, children)):
                 raise ModelError(
-                    f"{model.at(blocks[0])}: JAGS would get the posterior of `{blocks[0].name}` wrong, since "
+                    f"{model.at(plates[0])}: JAGS would get the posterior of `{plates[0].name}` wrong, since "
                     f"{flaw.reason}. {flaw.restatement}"
                 )
 
@@ -201,7 +201,7 @@ def unlisted_samplers(chosen: Mapping[str, Mapping[str, int]]) -> list[str]:
     return [f"{name} for {listing(list(nodes))}" for name, nodes in chosen.items() if name not in allowed]
 
 
-def stuck_terms(graph: Graph, chosen: Mapping[str, Mapping[str, int]]) -> list[Block]:
+def stuck_terms(graph: Graph, chosen: Mapping[str, Mapping[str, int]]) -> list[Plate]:
     """The terms of observed totals that JAGS chose to move one at a time, which the total forbids.
 
     Whether its samplers for totals take a node depends on the order of compiling, so JAGS is asked.
@@ -213,14 +213,14 @@ def stuck_terms(graph: Graph, chosen: Mapping[str, Mapping[str, int]]) -> list[B
         if sampler.factory in ("bugs::DSum", "bugs::Sum")
         for name in sampler.names
     ]
-    tied = graph.marks()
+    tied = graph.masks()
     for family in totals:
         for name, flags in Children(graph).tied_terms(family).items():
             tied[name] |= flags
     terms = select(graph.parameters, tied) if totals else []
     return [
-        block
-        for block in terms
-        if np.sum([other.size for other in terms if other.name == block.name])
-        > np.sum([nodes.get(block.name, 0) for nodes in joint])
+        plate
+        for plate in terms
+        if np.sum([other.size for other in terms if other.name == plate.name])
+        > np.sum([nodes.get(plate.name, 0) for nodes in joint])
     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.arrays import Arrays, FloatArray, IntArray
 from jagsbridge.bugs.tree import (
     Call,
     Expression,
@@ -29,7 +29,7 @@ from jagsbridge.bugs.tree import (
     walk,
 )
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 
 # JAGS takes numbers in the text that lie within 3.6e-15 of each other for the same number.
@@ -37,7 +37,7 @@ _TINY = 1e-12
 
 
 class Spelling:
-    def __init__(self, program: Program, data: Values) -> None:
+    def __init__(self, program: Program, data: Arrays) -> None:
         self.data = dict(data)
         self._program = program
         self._changed: dict[Relation, Stochastic] = {}
@@ -64,49 +64,49 @@ class Spelling:
 
         JAGS would take such formulas for one another, and the deviance would not show it.
         """
-        for relation in dict.fromkeys(block.stochastic for block in graph.latent):
-            blocks = [block for block in graph.blocks if block.relation == relation]
-            arguments = tuple(self._as_data(graph, blocks, argument) for argument in relation.arguments)
+        for relation in dict.fromkeys(plate.stochastic for plate in graph.latent):
+            plates = [plate for plate in graph.plates if plate.relation == relation]
+            arguments = tuple(self._as_data(graph, plates, argument) for argument in relation.arguments)
             if arguments != relation.arguments:
                 self._change(relation, arguments=arguments)
 
-    def _as_data(self, graph: Graph, blocks: list[Block], argument: Expression) -> Expression:
-        if not isinstance(argument, Call) or not any(_has_tiny_part(graph, b, argument) for b in blocks):
+    def _as_data(self, graph: Graph, plates: list[Plate], argument: Expression) -> Expression:
+        if not isinstance(argument, Call) or not any(_has_tiny_part(graph, b, argument) for b in plates):
             return argument
-        target = blocks[0].relation.target
+        target = plates[0].relation.target
         table = np.full(graph.shapes[target.text], np.nan)
-        for block in blocks:
-            value = graph.scope(block).value(argument)[0]
-            if value.ndim > 1 or block.distribution.rank or np.isnan(value).any():
+        for plate in plates:
+            value = graph.scope(plate).value(argument)[0]
+            if value.ndim > 1 or plate.distribution.rank or np.isnan(value).any():
                 return argument
-            table.flat[block.target[:, 0]] = value
+            table.flat[plate.target[:, 0]] = value
         self.data[name := self._fresh(f"{target.text}.prior")] = table
         return Name(name, target.subscripts)
 
     def _change(self, relation: Stochastic, **changes: Any) -> None:
         self._changed[relation] = replace(self._changed.get(relation, relation), **changes)
 
-    def guard(self, graph: Graph, blocks: Iterable[Block], distribution: str) -> None:
+    def guard(self, graph: Graph, plates: Iterable[Plate], distribution: str) -> None:
         """Give each node a child that is always 1, through a formula that no specialised sampler takes."""
-        for block in blocks:
+        for plate in plates:
             counter = self._counter()
-            shape = graph.shapes[block.name]
-            positions = np.unravel_index(block.target[:, 0], shape) if shape else ()
+            shape = graph.shapes[plate.name]
+            positions = np.unravel_index(plate.target[:, 0], shape) if shape else ()
             node = Name(
-                block.name, tuple(self._column(f"{block.name}.at", at + 1, counter) for at in positions)
+                plate.name, tuple(self._column(f"{plate.name}.at", at + 1, counter) for at in positions)
             )
             trials = (Number(1),) if distribution == "dbin" else ()
-            one = self._column(f"{block.name}.guard", np.ones(block.size), counter)
-            self._repeat(block, counter, Stochastic(one, distribution, (call("==", node, node), *trials)))
+            one = self._column(f"{plate.name}.guard", np.ones(plate.size), counter)
+            self._repeat(plate, counter, Stochastic(one, distribution, (call("==", node, node), *trials)))
 
-    def multiply_precisions_by_one(self, effects: Iterable[Block]) -> None:
+    def multiply_precisions_by_one(self, effects: Iterable[Plate]) -> None:
         """The block sampler looks after a precision only if its effects name it directly."""
-        for block in effects:
-            mean, precision = self._changed.get(block.relation, block.stochastic).arguments
+        for plate in effects:
+            mean, precision = self._changed.get(plate.relation, plate.stochastic).arguments
             if isinstance(precision, Name):
-                self._change(block.stochastic, arguments=(mean, call("*", precision, Number(1))))
+                self._change(plate.stochastic, arguments=(mean, call("*", precision, Number(1))))
 
-    def add_spare_effect(self, precision: Block) -> None:
+    def add_spare_effect(self, precision: Plate) -> None:
         """The block sampler looks after a precision matrix only if all its effects are in one block.
 
         The other sampler for a scaled Wishart takes no formula either, so it gets an effect that no data
@@ -146,23 +146,23 @@ class Spelling:
         self.data[name := self._fresh(hint)] = np.array(values, dtype=float)
         return Name(name, (counter,))
 
-    def _repeat(self, block: Block, counter: Name, *relations: Stochastic) -> None:
-        line = block.relation.line
+    def _repeat(self, plate: Plate, counter: Name, *relations: Stochastic) -> None:
+        line = plate.relation.line
         body = tuple(replace(relation, line=line) for relation in relations)
-        self._added.append(Loop(counter.text, call(":", Number(1), Number(block.size)), body, line))
+        self._added.append(Loop(counter.text, call(":", Number(1), Number(plate.size)), body, line))
 
 
 def _has_whole_lower_bound(relation: Stochastic, graph: Graph | None) -> bool:
     if graph is None:
         return isinstance(relation.lower, Number) and relation.lower.value % 1 == 0
-    bounds = (graph.scope(block).parameters()[1] for block in graph.blocks if block.relation == relation)
+    bounds = (graph.scope(plate).parameters()[1] for plate in graph.plates if plate.relation == relation)
     return all(bound is not None and np.array_equal(bound, np.rint(bound)) for bound in bounds)
 
 
-def _has_tiny_part(graph: Graph, block: Block, expression: Expression) -> bool:
+def _has_tiny_part(graph: Graph, plate: Plate, expression: Expression) -> bool:
     for part in walk(expression):
-        if isinstance(part, Number) or part in block.cells:
-            sizes = np.abs(graph.scope(block).value(part))
+        if isinstance(part, Number) or part in plate.cells:
+            sizes = np.abs(graph.scope(plate).value(part))
             if ((sizes > 0) & (sizes < _TINY)).any():
                 return True
     return False

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, FloatArray
-from jagsbridge.bugs.tree import Stochastic, names_in
+from jagsbridge.arrays import BoolArray, FloatArray, Masks
+from jagsbridge.bugs.tree import Stochastic
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.evaluate import Block, Scope, family
-from jagsbridge.model.graph import Graph, Marks, select
+from jagsbridge.model.evaluate import Plate, Scope, family
+from jagsbridge.model.graph import select, where
 from jagsbridge.plan.samplers.children import Children, Test
+from jagsbridge.structure.dependencies import has_unknown_parents, parents, parents_of_arguments
 
 type PriorTest = Callable[[Stochastic], bool]
 
@@ -43,7 +44,7 @@ class Flaw:
     reason: str
     # It concerns the nodes with such a prior, and of those only the cells that this finds, if given.
     prior: PriorTest = _any
-    cells: Callable[[Children], Marks] | None = None
+    cells: Callable[[Children], Masks] | None = None
     # Where no other sampler can stand in: how to write the model instead.
     restatement: str = ""
 
@@ -75,27 +76,27 @@ def _is_continuous_scalar(relation: Stochastic) -> bool:
 
 
 def _untruncated(*families: str) -> Test:
-    return lambda child: child.block.family in families and not _is_truncated(child.block.stochastic)
+    return lambda child: child.plate.family in families and not _is_truncated(child.plate.stochastic)
 
 
-def _parent_of(test: Test) -> Callable[[Children], Marks]:
+def _parent_of(test: Test) -> Callable[[Children], Masks]:
     return lambda children: children.parents_of(test)
 
 
 def _trials(child: Scope) -> FloatArray:
     """A binomial's, which are NaN if they are latent; 1 for any other node."""
-    is_binomial = child.block.family == "dbin"
-    return child.value(child.block.stochastic.arguments[1])[0] if is_binomial else np.ones(1)
+    is_binomial = child.plate.family == "dbin"
+    return child.value(child.plate.stochastic.arguments[1])[0] if is_binomial else np.ones(1)
 
 
 def _is_binomial_of_known_trials(child: Scope) -> BoolArray | bool:
-    return child.block.family == "dbin" and ~np.isnan(_trials(child))
+    return child.plate.family == "dbin" and ~np.isnan(_trials(child))
 
 
-def _unchecked_probabilities(children: Children) -> Marks:
+def _unchecked_probabilities(children: Children) -> Masks:
     def is_unchecked(child: Scope) -> BoolArray | bool:
-        block = child.block
-        if block.family != "dbin" or children.is_probability(block, block.stochastic.arguments[0]):
+        plate = child.plate
+        if plate.family != "dbin" or children.is_probability(plate, plate.stochastic.arguments[0]):
             return False
         successes = child.outcome()[0]
         return ~((successes > 0) & (successes < _trials(child)))
@@ -103,82 +104,69 @@ def _unchecked_probabilities(children: Children) -> Marks:
     return children.parents_of(is_unchecked)
 
 
-def _with_unknown_parameters(children: Children) -> Marks:
+def _with_unknown_parameters(children: Children) -> Masks:
     graph = children.graph
-    return graph.marks(
-        block
-        for block in graph.parameters
-        if any(np.isnan(value).any() for value in graph.scope(block).parameters()[0])
-    )
+    return graph.masks(where(graph.parameters, lambda plate: has_unknown_parents(graph, plate)))
 
 
-def _with_certain_success(children: Children) -> Marks:
+def _with_certain_success(children: Children) -> Masks:
     graph = children.graph
-    binomials = (block for block in graph.parameters if block.family == "dbin")
-    return graph.marks(block for block in binomials if (graph.scope(block).parameters()[0][0] == 1).any())
+    binomials = (plate for plate in graph.parameters if plate.family == "dbin")
+    return graph.masks(plate for plate in binomials if (graph.scope(plate).parameters()[0][0] == 1).any())
 
 
-def _not_thinned_cell_by_cell(children: Children) -> Marks:
+def _not_thinned_cell_by_cell(children: Children) -> Masks:
     """The parents of binomials whose trials are not one cell that no other binomial has."""
     graph = children.graph
     uses = {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}
     odd = []
-    for block in children.where(lambda child: np.isnan(_trials(child))):
-        form = children.linear.predictor(block, block.stochastic.arguments[1])
+    for plate in children.where(lambda child: np.isnan(_trials(child))):
+        form = children.linear.predictor(plate, plate.stochastic.arguments[1])
         if form is None:
-            odd.append(block)
+            odd.append(plate)
             continue
         is_cell = (form.offset == 0) & (sum(term.weights != 0 for term in form.terms) == 1)
         if not is_cell.all():
-            odd.append(block.take(~is_cell))
+            odd.append(plate.take(~is_cell))
         for term in form.terms:
             np.add.at(uses[term.name], term.cells, np.abs(term.weights))
-    return {name: flags | (uses[name] > 1) for name, flags in graph.parents(odd).items()}
+    return {name: flags | (uses[name] > 1) for name, flags in parents(graph, odd).items()}
 
 
-def _entangled_terms(children: Children) -> Marks:
+def _entangled_terms(children: Children) -> Masks:
     """The terms of a `sum` that are parents of one another, or of a node that is not discrete as they are."""
     graph, tied = children.graph, children.tied_terms("sum")
     terms = select(graph.parameters, tied)
-    entangled = graph.parents(terms)
-    for block in terms:
-        is_discrete = block.distribution.discrete
+    entangled = parents(graph, terms)
+    for plate in terms:
+        is_discrete = plate.distribution.discrete
         unlike = (
             child
-            for child in children.blocks
+            for child in children.plates
             if child.family != "sum" and child.distribution.discrete != is_discrete
         )
-        entangled[block.name][block.target] |= graph.parents(unlike)[block.name][block.target]
+        entangled[plate.name][plate.target] |= parents(graph, unlike)[plate.name][plate.target]
     return {name: flags & entangled[name] for name, flags in tied.items()}
 
 
-def _parents_of_second_argument(graph: Graph, blocks: list[Block]) -> Marks:
-    roots = graph.marks()
-    for block in blocks:
-        names = names_in(block.stochastic.arguments[1])
-        for reference, cells in block.reads:
-            roots[reference.text][cells] |= reference.text in names
-    return graph.through_formulas(roots)
+def _degrees_of_scaled_wisharts(children: Children) -> Masks:
+    wisharts = [plate for plate in children.plates if plate.family == "dscaled.wishart"]
+    return parents_of_arguments(children.graph, wisharts, slice(1, 2))
 
 
-def _degrees_of_scaled_wisharts(children: Children) -> Marks:
-    wisharts = [block for block in children.blocks if block.family == "dscaled.wishart"]
-    return _parents_of_second_argument(children.graph, wisharts)
-
-
-def _totals_of_latent_multinomials(children: Children) -> Marks:
+def _totals_of_latent_multinomials(children: Children) -> Masks:
     graph = children.graph
-    latent = [block for block in graph.parameters if block.family == "dmulti"]
-    seen = select(latent, graph.parents(graph.observed, only_certain=True)) if latent else []
-    return _parents_of_second_argument(graph, seen)
+    latent = [plate for plate in graph.parameters if plate.family == "dmulti"]
+    seen = select(latent, parents(graph, graph.observed, only_certain=True)) if latent else []
+    return parents_of_arguments(graph, seen, slice(1, 2))
 
 
-def is_drawn_wrongly(block: Block) -> bool:
+def is_drawn_wrongly(plate: Plate) -> bool:
     """Whether JAGS may err in drawing such a node from its prior, as it does one that no data depend on.
 
     Its quantile functions fail far in a tail, and its draws of dsample do not follow that density.
     """
-    return _is_truncated(block.stochastic) or block.family == "dsample"
+    return _is_truncated(plate.stochastic) or plate.family == "dsample"
 
 
 _CELLS_IN_TURN = (
@@ -234,7 +222,7 @@ SAMPLERS = (
         (
             Flaw(
                 "it ignores the truncation of a binomial",
-                cells=_parent_of(lambda child: _is_truncated(child.block.stochastic)),
+                cells=_parent_of(lambda child: _is_truncated(child.plate.stochastic)),
             ),
             Flaw(
                 "it lets a probability leave 0..1 when all trials end alike", cells=_unchecked_probabilities

@@ -54,7 +54,7 @@ class NewData:
         data = {name: self._variable(name) for name in self.model.data if name in read - self.given.keys()}
         data |= {name: found for name, found in (self.frozen.data | node_values).items() if name in read}
         new = bind(self.model.source, program, data, rng)
-        new.followed("Prediction")
+        new.graph_for("Prediction")
         new = replace(new, axes=replace(new.axes, fallback=self._labels(new)))
         check_rows_are_read(self.layout, new)
         check_structure(new)
@@ -65,8 +65,8 @@ class NewData:
     def predicted(self) -> set[str]:
         """The responses that are drawn afresh. Those that others depend on keep their given values."""
         needed = ancestors_of(self.wanted, self.model.program.model)
-        blocks = (block for block in self.model.followed("Prediction").blocks if block.name in needed)
-        return set(self.model.responses) - inputs_to(blocks)
+        plates = (plate for plate in self.model.graph_for("Prediction").plates if plate.name in needed)
+        return set(self.model.responses) - inputs_to(plates)
 
     @cached_property
     def _nodes(self) -> list[str]:

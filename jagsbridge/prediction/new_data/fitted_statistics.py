@@ -38,8 +38,8 @@ from jagsbridge.data.variable import Variable
 from jagsbridge.model.axes import Axis
 from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.builtins.functions import SHAPE_FUNCTIONS
-from jagsbridge.model.evaluate import Block
-from jagsbridge.model.graph import Graph
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, plates_in
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import references_in
 from jagsbridge.prediction.new_data.layout import REDUCTIONS, Layout, spanned_axes
@@ -49,21 +49,21 @@ from jagsbridge.prediction.new_data.layout import REDUCTIONS, Layout, spanned_ax
 class Statistic:
     """An expression in a relation of the fitted model, with a cell for each value of its loop counters."""
 
-    block: Block
+    plate: Plate
     expression: Expression
 
     @cached_property
     def counters(self) -> list[str]:
-        return sorted(names_in(self.expression) & self.block.counters.keys())
+        return sorted(names_in(self.expression) & self.plate.counters.keys())
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(int(self.block.counters[counter].max()) for counter in self.counters)
+        return tuple(int(self.plate.counters[counter].max()) for counter in self.counters)
 
     @cached_property
     def cells(self) -> IntArray:
-        """The cell of each instance of the block, or the only one."""
-        positions = tuple(self.block.counters[counter].astype(int) - 1 for counter in self.counters)
+        """The cell of each instance of the plate, or the only one."""
+        positions = tuple(self.plate.counters[counter].astype(int) - 1 for counter in self.counters)
         return np.ravel(np.ravel_multi_index(positions, self.shape) if positions else 0)
 
     def table(self, values: FloatArray) -> FloatArray:
@@ -84,13 +84,13 @@ class Frozen:
 def frozen_statistics(model: Model, layout: Layout) -> Frozen:
     program = model.axes.program
     data_block = rebind(model.source, Program(program.data, (), program.declarations), model.data)
-    graphs = [part.followed("Prediction") for part in (data_block, model) if part.program.model]
+    graphs = [part.graph_for("Prediction") for part in (data_block, model) if part.program.model]
     freezer = _Freezer(layout)
     changed: dict[int, Relation] = {}
     for graph in graphs:
-        for block in (block for stage in graph.stages for block in stage.blocks):
-            if id(block.relation) not in changed:
-                changed[id(block.relation)] = freezer.relation(graph, block)
+        for plate in plates_in(graph.stages):
+            if id(plate.relation) not in changed:
+                changed[id(plate.relation)] = freezer.relation(graph, plate)
     data, statements = (
         map_relations(part, lambda relation: changed.get(id(relation), relation))
         for part in (program.data, program.model)
@@ -116,45 +116,45 @@ class _Freezer:
     # For each variable, the axes over which it totals the new data. `total / N` needs the new N.
     totals: dict[str, set[Axis]] = field(default_factory=dict)
 
-    def relation(self, graph: Graph, block: Block) -> Relation:
+    def relation(self, graph: Graph, plate: Plate) -> Relation:
         """Parents must come first."""
-        relation = block.relation
-        inputs = [self._without_statistics(graph, block, part) for part in inputs_of(relation)]
-        totalled = {axis for part in walk(*inputs) for axis in self._totalled_axes(block, part)}
-        if not block.is_random:
-            self.totals.setdefault(block.name, set()).update(totalled)
-        if block.name not in self._sizes:
-            inputs = [self._without_sizes(graph, block, part, totalled) for part in inputs]
+        relation = plate.relation
+        inputs = [self._without_statistics(graph, plate, part) for part in inputs_of(relation)]
+        totalled = {axis for part in walk(*inputs) for axis in self._totalled_axes(plate, part)}
+        if not plate.is_random:
+            self.totals.setdefault(plate.name, set()).update(totalled)
+        if plate.name not in self._sizes:
+            inputs = [self._without_sizes(graph, plate, part, totalled) for part in inputs]
         if isinstance(relation, Deterministic):
             return replace(relation, expression=inputs[0])
         arguments, bounds = inputs[: len(relation.arguments)], iter(inputs[len(relation.arguments) :])
         lower, upper = (bound and next(bounds) for bound in (relation.lower, relation.upper))
         return replace(relation, arguments=tuple(arguments), lower=lower, upper=upper)
 
-    def _without_statistics(self, graph: Graph, block: Block, expression: Expression) -> Expression:
-        if self._is_statistic(graph, block, expression):
-            return self._held(graph, block, expression)
+    def _without_statistics(self, graph: Graph, plate: Plate, expression: Expression) -> Expression:
+        if self._is_statistic(graph, plate, expression):
+            return self._held(graph, plate, expression)
         if isinstance(expression, Call):
-            arguments = (self._without_statistics(graph, block, part) for part in expression.arguments)
+            arguments = (self._without_statistics(graph, plate, part) for part in expression.arguments)
             return replace(expression, arguments=tuple(arguments))
         return expression
 
     def _without_sizes(
-        self, graph: Graph, block: Block, expression: Expression, totalled: set[Axis]
+        self, graph: Graph, plate: Plate, expression: Expression, totalled: set[Axis]
     ) -> Expression:
         """A loop's limit follows the new data as a size or a subscript, but not as a number."""
         match expression:
-            case Name(text) if text not in block.counters and (axes := self._measured_by(text)):
-                is_number = graph.scope(block).value(expression).shape == (1, 1)
+            case Name(text) if text not in plate.counters and (axes := self._measured_by(text)):
+                is_number = graph.scope(plate).value(expression).shape == (1, 1)
                 if is_number and axes.isdisjoint(totalled) and not any(map(self._is_category, axes)):
-                    return self._held(graph, block, expression)
+                    return self._held(graph, plate, expression)
             case Call(function, arguments) if function not in (":", "rep"):
-                changed = (self._without_sizes(graph, block, part, totalled) for part in arguments)
+                changed = (self._without_sizes(graph, plate, part, totalled) for part in arguments)
                 return Call(function, tuple(changed))
         return expression
 
-    def _held(self, graph: Graph, block: Block, expression: Expression) -> Expression:
-        statistic, values = Statistic(block, expression), graph.scope(block).value(expression)
+    def _held(self, graph: Graph, plate: Plate, expression: Expression) -> Expression:
+        statistic, values = Statistic(plate, expression), graph.scope(plate).value(expression)
         number = len(self.constants) + len(self.drawn) + 1
         name = f"fitted {expression_text(expression)} ({number})"
         if np.isnan(values).any():
@@ -165,80 +165,80 @@ class _Freezer:
         held: Expression = Name(name, tuple(call("min", Name(counter), lasts[counter]) for counter in lasts))
         # A new group has no fitted mean of its own, so it gets that of its new rows.
         for counter, last in lasts.items():
-            if any(map(self._has_grown, self._axes_along(block, {counter}))):
+            if any(map(self._has_grown, self._axes_along(plate, {counter}))):
                 held = call("ifelse", call("<=", Name(counter), last), held, expression)
         return held
 
-    def _is_statistic(self, graph: Graph, block: Block, expression: Expression) -> bool:
-        axes = set(filter(self._is_changed, self._summarised_axes(block, expression)))
-        if not axes or not self._is_alike_for_all_cases(block, expression, axes):
+    def _is_statistic(self, graph: Graph, plate: Plate, expression: Expression) -> bool:
+        axes = set(filter(self._is_changed, self._summarised_axes(plate, expression)))
+        if not axes or not self._is_alike_for_all_cases(plate, expression, axes):
             return False
-        values = graph.scope(block).value(expression)
+        values = graph.scope(plate).value(expression)
         if values.ndim > 2:
             return False
         if not np.isnan(values).any():
             if _is_size(expression) and (
-                block.name in self._sizes or self._totals_new_cases(graph, block, expression)
+                plate.name in self._sizes or self._totals_new_cases(graph, plate, expression)
             ):
                 return False
             return any(axis in self.layout.cases or not self._is_category(axis) for axis in axes)
         # A total that no case depends on, such as the number of occupied sites, describes the new cases.
-        users = self._users_of(expression) if not Statistic(block, expression).counters else {block.name}
+        users = self._users_of(expression) if not Statistic(plate, expression).counters else {plate.name}
         return any(
             self._has_grown(axis) or self._leads_back_to(axis, users)
             for axis in axes
             if not self._is_category(axis)
         )
 
-    def _totals_new_cases(self, graph: Graph, block: Block, length: Expression) -> bool:
+    def _totals_new_cases(self, graph: Graph, plate: Plate, length: Expression) -> bool:
         """Whether the length divides a total of the new data, as in `sum(z) / length(z)`."""
-        axes = set(self._summarised_axes(block, length))
+        axes = set(self._summarised_axes(plate, length))
         return any(
-            axes & self._totalled_axes(block, part) and not self._is_statistic(graph, block, part)
-            for part in walk(*inputs_of(block.relation))
+            axes & self._totalled_axes(plate, part) and not self._is_statistic(graph, plate, part)
+            for part in walk(*inputs_of(plate.relation))
         )
 
-    def _summarised_axes(self, block: Block, expression: Expression) -> Iterator[Axis]:
+    def _summarised_axes(self, plate: Plate, expression: Expression) -> Iterator[Axis]:
         """The axes that an expression reduces to one number, or from which it picks a fixed cell."""
         if isinstance(expression, Call) and expression.function in REDUCTIONS:
             for part in walk(expression):
-                if isinstance(part, Name) and part.text not in block.counters:
+                if isinstance(part, Name) and part.text not in plate.counters:
                     yield from spanned_axes(self.layout.model, part)
         elif isinstance(expression, Name):
             # `z[1] <- x[1]` is the first case's own relation, and not a statistic.
-            own = self._fixed_axes(block, block.relation.target)
-            for axis in self._fixed_axes(block, expression):
+            own = self._fixed_axes(plate, plate.relation.target)
+            for axis in self._fixed_axes(plate, expression):
                 is_named_group = self.layout.is_of_groups(axis) and not self._has_grown(axis)
                 if not is_named_group and set(own).isdisjoint(self.layout.family(axis)):
                     yield axis
 
-    def _fixed_axes(self, block: Block, reference: Name) -> list[Axis]:
+    def _fixed_axes(self, plate: Plate, reference: Name) -> list[Axis]:
         """Those whose subscript is the same at every pass and draw, as in `x[1]` or `x[N]`."""
         spanned = spanned_axes(self.layout.model, reference)
         return [
             (reference.text, position)
             for position, part in enumerate(reference.subscripts)
             if part and (reference.text, position) not in spanned
-            if all(name not in block.counters and self._measured_by(name) for name in names_in(part))
+            if all(name not in plate.counters and self._measured_by(name) for name in names_in(part))
         ]
 
-    def _totalled_axes(self, block: Block, part: Expression) -> set[Axis]:
+    def _totalled_axes(self, plate: Plate, part: Expression) -> set[Axis]:
         if isinstance(part, Name):
             return self.totals.get(part.text, set())
         is_running = any(
-            isinstance(span, Call) and span.function == ":" and names_in(span) & block.counters.keys()
+            isinstance(span, Call) and span.function == ":" and names_in(span) & plate.counters.keys()
             for span in walk(part)
         )
-        spanned = () if is_running or _is_size(part) else self._summarised_axes(block, part)
+        spanned = () if is_running or _is_size(part) else self._summarised_axes(plate, part)
         return {other for axis in spanned for other in self.layout.family(axis)}
 
-    def _is_alike_for_all_cases(self, block: Block, expression: Expression, axes: set[Axis]) -> bool:
+    def _is_alike_for_all_cases(self, plate: Plate, expression: Expression, axes: set[Axis]) -> bool:
         """`sum(x[i, ])` belongs to row i, so it is held only for fitted rows that get other columns."""
-        layout, counters = self.layout, names_in(expression) & block.counters.keys()
-        if any(not block.whole or block.counters[counter].min() < 1 for counter in counters):
+        layout, counters = self.layout, names_in(expression) & plate.counters.keys()
+        if any(not plate.whole or plate.counters[counter].min() < 1 for counter in counters):
             return False
         is_replaced = any(axis in layout.extents or self._has_grown(axis) for axis in axes)
-        for along in self._axes_along(block, counters):
+        for along in self._axes_along(plate, counters):
             if not axes.isdisjoint(layout.family(along)):
                 return False
             is_of_rows = layout.is_of_observations(along) or along in layout.steps
@@ -252,10 +252,10 @@ class _Freezer:
         """As `inprod(weight[i, ], u[])` does, where each row has its own mixture."""
         return any(map(self.layout.is_of_groups, axes))
 
-    def _axes_along(self, block: Block, counters: set[str]) -> list[Axis]:
+    def _axes_along(self, plate: Plate, counters: set[str]) -> list[Axis]:
         return [
             (reference.text, position)
-            for reference in parts_of(block.relation)
+            for reference in parts_of(plate.relation)
             if isinstance(reference, Name)
             for position, part in enumerate(reference.subscripts)
             if part and _own_names(part) & counters
@@ -339,7 +339,7 @@ class _Freezer:
         model = self.layout.model
         if name not in self._sizes:
             return set()
-        known = model.followed("Prediction").known.get(name)
+        known = model.graph_for("Prediction").known.get(name)
         if known is None or np.isnan(known).any():
             return set()
         axes = model.axes.ending_at(name)

@@ -46,7 +46,7 @@ def given_nodes(model: Model, offered: Collection[str], wanted: Collection[str])
 
 def with_nodes_as_inputs(model: Model, names: Collection[str]) -> Model:
     """With an entry in its data for each of the nodes, so that new values are matched as any input's are."""
-    graph = model.followed("Prediction")
+    graph = model.graph_for("Prediction")
     entries = {
         name: Variable(
             graph.known[name].reshape(graph.shapes[name]),

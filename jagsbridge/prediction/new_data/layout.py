@@ -24,7 +24,7 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError
 from jagsbridge.model.axes import LEVELS, Axis
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.model import Model
 from jagsbridge.model.order import components
 from jagsbridge.prediction.new_data.given import nodes_of
@@ -67,13 +67,13 @@ def _offsets_from(counter: str, relation: Relation) -> Iterator[tuple[Axis, floa
                     yield (reference.text, position), lag if sign == "+" else -lag
 
 
-def _lagged_axes(block: Block) -> Iterator[Axis]:
-    """The axes on which the block reads at an offset from its counter, or up to it."""
-    for reference in block.cells:
+def _lagged_axes(plate: Plate) -> Iterator[Axis]:
+    """The axes on which the plate reads at an offset from its counter, or up to it."""
+    for reference in plate.cells:
         for position, part in enumerate(reference.subscripts):
             if isinstance(part, Call) and part.function in ("+", "-", ":"):
                 is_looked_up = any(isinstance(term, Name) and term.subscripts for term in walk(part))
-                if names_in(part) & block.counters.keys() and not is_looked_up:
+                if names_in(part) & plate.counters.keys() and not is_looked_up:
                     yield reference.text, position
 
 
@@ -157,21 +157,21 @@ class Layout:
     def constrained(self) -> set[Axis]:
         """The axes of observations where one cell is made from the rest, as by `u[1] <- -sum(u[2:N])`."""
         axes: set[Axis] = set()
-        for block in self.model.followed("Prediction").blocks:
-            if block.name in self.needed and not block.is_random:
-                own = (reference for reference in block.cells if reference.text == block.name)
+        for plate in self.model.graph_for("Prediction").plates:
+            if plate.name in self.needed and not plate.is_random:
+                own = (reference for reference in plate.cells if reference.text == plate.name)
                 spanned = {axis for reference in own for axis in spanned_axes(self.model, reference)}
-                spanned -= {*spanned_axes(self.model, block.relation.target), *_lagged_axes(block)}
+                spanned -= {*spanned_axes(self.model, plate.relation.target), *_lagged_axes(plate)}
                 axes.update(*map(self.family, filter(self.is_of_observations, spanned)))
         return axes
 
     @cached_property
     def steps(self) -> set[Axis]:
         """The axes whose positions stay the fit's, since a needed node depends on its own past."""
-        graph, steps = self.model.followed("Prediction"), set(self.constrained)
+        graph, steps = self.model.graph_for("Prediction"), set(self.constrained)
         for stage in (stage for stage in graph.stages if stage.names <= self.needed):
-            for block in stage.blocks:
-                for axis in _lagged_axes(block):
+            for plate in stage.plates:
+                for axis in _lagged_axes(plate):
                     # As in a moving average, or a random walk that is written as `sum(shock[1:t])`.
                     is_of_shocks = axis[0] in graph.parameter_cells.keys() & self.needed
                     is_of_shocks &= axis[0] not in self.model.responses and self.is_of_observations(axis)
@@ -244,7 +244,7 @@ class Layout:
         if is_stated or rows in self.steps or self.is_of_groups(rows):
             return False
         along_rows = {other for other, _ in family} & self.needed
-        parameters = self.model.followed("Prediction").parameter_cells
+        parameters = self.model.graph_for("Prediction").parameter_cells
         if not self.is_of_observations(rows) and not along_rows.isdisjoint(parameters):
             return False
         return along_rows - nodes - set(self.model.responses) <= self.supplied.keys()

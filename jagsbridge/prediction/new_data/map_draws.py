@@ -6,25 +6,24 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.arrays import CellValues, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import names_in
 from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.draws import Sample
-from jagsbridge.posterior.record import Hidden
+from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.prediction.new_data.align_inputs import unseen_error
 from jagsbridge.prediction.new_data.bind import NewData
 from jagsbridge.prediction.new_data.given import check_shape
-from jagsbridge.structure.effects import has_population
+from jagsbridge.structure.effects import is_random_effect
 
 
 def carried(sample: Sample, data: NewData, new: Model, rng: Generator) -> Sample:
     """The draws of the cells that the new model shares with the old. The others are left to their priors."""
-    graph = new.followed("Prediction")
-    latent = graph.marks(graph.latent)
-    needed = graph.ancestry(graph.marks(block for block in graph.blocks if block.name in data.wanted))
+    graph = new.graph_for("Prediction")
+    latent = graph.masks(graph.latent)
+    needed = graph.ancestry(graph.masks(plate for plate in graph.plates if plate.name in data.wanted))
     variables = _statistics(sample, data, latent.keys(), rng)
     for name in sample.graph.parameter_cells.keys() & latent.keys() - data.predicted:
         if not latent[name].any():
@@ -33,12 +32,18 @@ def carried(sample: Sample, data: NewData, new: Model, rng: Generator) -> Sample
         columns = _columns(name, draws, data, new)
         is_open = np.isnan(_given_cells(name, data, graph))
         lacking = np.flatnonzero(latent[name] & needed[name] & is_open & (columns < 0))
-        if len(lacking) and not has_population(data.model, sample.graph, name):
+        if len(lacking) and not _has_population(data.model, sample.graph, name):
             raise _no_effect_error(name, lacking, data, new)
         cells = np.flatnonzero(latent[name] & (columns >= 0))
-        variables[name] = Hidden(cells, draws.draws[..., columns[cells]])
+        variables[name] = CellDraws(cells, draws.draws[..., columns[cells]])
     given = {name: _given_cells(name, data, graph) for name in data.given.keys() & latent.keys()}
     return _with_values(Sample(graph, sample.n_chains, sample.draws, variables), given)
+
+
+def _has_population(model: Model, graph: Graph, name: str) -> bool:
+    """Whether new cells may be drawn from the prior: those of a missing value, a state or a random effect."""
+    priors = [plate for plate in graph.parameters if plate.name == name]
+    return name in model.responses or priors[0].distribution.discrete or is_random_effect(graph, priors)
 
 
 def _given_cells(name: str, data: NewData, graph: Graph) -> FloatArray:
@@ -48,26 +53,26 @@ def _given_cells(name: str, data: NewData, graph: Graph) -> FloatArray:
     return data.given[name].values.ravel()
 
 
-def _with_values(sample: Sample, given: Values) -> Sample:
+def _with_values(sample: Sample, given: CellValues) -> Sample:
     """The sample with the cells that are not NaN in `given` fixed at those values."""
     if not given:
         return sample
     graph, variables = sample.graph, dict(sample.variables)
-    known, blocks = dict(graph.known), graph.blocks
+    known, plates = dict(graph.known), graph.plates
     for name, values in given.items():
         is_open = np.isnan(values)
         known[name] = np.where(is_open, known[name], values)
-        blocks = [
-            block.take(is_open[block.target].any(axis=1)) if block.name == name else block for block in blocks
+        plates = [
+            plate.take(is_open[plate.target].any(axis=1)) if plate.name == name else plate for plate in plates
         ]
         if name in variables:
             cells, draws = variables[name].cells, variables[name].draws
-            variables[name] = Hidden(cells, np.where(is_open[cells], draws, values[cells]))
-    graph = replace(graph, known=known, blocks=[block for block in blocks if block.size])
+            variables[name] = CellDraws(cells, np.where(is_open[cells], draws, values[cells]))
+    graph = replace(graph, known=known, plates=[plate for plate in plates if plate.size])
     return replace(sample, graph=graph, variables=variables)
 
 
-def _statistics(sample: Sample, data: NewData, used: Collection[str], rng: Generator) -> dict[str, Hidden]:
+def _statistics(sample: Sample, data: NewData, used: Collection[str], rng: Generator) -> dict[str, CellDraws]:
     """Each draw's value of the held statistics, over the fitted cases and groups."""
     statistics = {name: found for name, found in data.frozen.drawn.items() if name in used}
     if not statistics:
@@ -76,16 +81,16 @@ def _statistics(sample: Sample, data: NewData, used: Collection[str], rng: Gener
 
     def tables(values: Values, _: int) -> Values:
         return {
-            name: statistic.table(fitted.graph.scope(statistic.block, values).value(statistic.expression))
+            name: statistic.table(fitted.graph.scope(statistic.plate, values).value(statistic.expression))
             for name, statistic in statistics.items()
         }
 
     read = names_in(*(statistic.expression for statistic in statistics.values()))
     draws = fitted.gather(read, tables, rng)
-    return {name: Hidden(np.arange(found.shape[2]), found) for name, found in draws.items()}
+    return {name: CellDraws(np.arange(found.shape[2]), found) for name, found in draws.items()}
 
 
-def _given_to_fitted_cells(data: NewData) -> Values:
+def _given_to_fitted_cells(data: NewData) -> CellValues:
     """With `u` set to 0, `u - mean(u)` is 0 too. Values for new cases say nothing of the fitted ones."""
     given = {}
     for name in data.given:
@@ -115,13 +120,13 @@ def _level(model: Model, name: str, cell: int) -> str:
     return " by ".join(model.label(name, axis, int(at)) for axis, at in enumerate(positions))
 
 
-def _columns(name: str, draws: Hidden, data: NewData, new: Model) -> IntArray:
+def _columns(name: str, draws: CellDraws, data: NewData, new: Model) -> IntArray:
     """For each new cell, the column of `draws` that is the same parameter, or -1."""
     old = data.model
     column = np.full(old.shapes[name], -1)
     column.flat[draws.cells] = np.arange(len(draws.cells))
     # A cell that no observation informed, such as that of an unused level, holds only draws from its prior.
-    column.flat[np.flatnonzero(~old.followed("Prediction").informative[name])] = -1
+    column.flat[np.flatnonzero(~old.graph_for("Prediction").informative[name])] = -1
     if not column.ndim:
         return column.ravel()
     origins = [_origins((name, axis), data, new) for axis in range(column.ndim)]

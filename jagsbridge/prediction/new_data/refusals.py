@@ -84,7 +84,7 @@ def _labels_agree(layout: Layout, axis: Axis) -> bool | None:
 
 def _effects_along(layout: Layout, axis: Axis) -> set[str]:
     """The parameters that have a fitted value at each position, which the prediction would use."""
-    parameters = layout.model.followed("Prediction").parameter_cells.keys() & layout.needed
+    parameters = layout.model.graph_for("Prediction").parameter_cells.keys() & layout.needed
     along = {name for name, position in layout.family(axis) if position != LEVELS}
     effects = along & parameters - set(layout.model.responses)
     return {name for name in effects if layout.cases.isdisjoint(layout.axes_of(name))}
@@ -98,7 +98,7 @@ def _series_error(layout: Layout, axis: Axis, finding: str) -> DataError:
         f"with the {layout.old_length(axis):,} fitted steps{finding}. Give those, followed by the steps to "
         "forecast."
     )
-    graph = layout.model.followed("Prediction")
+    graph = layout.model.graph_for("Prediction")
     along = {name for name, _ in layout.family(axis)} & layout.needed
     states = along & {name for stage in graph.stages if stage.is_recursive for name in stage.names}
     if states := states - set(layout.model.responses):
@@ -137,10 +137,10 @@ def check_rows_are_read(layout: Layout, new: Model) -> None:
 
 def _rows_left_over(model: Model, name: str) -> int:
     """How many rows come after the last one that the model reads or defines."""
-    graph = model.followed("Prediction")
-    used = graph.marks(graph.blocks)[name]
-    for block in graph.blocks:
-        for reference, cells in block.reads:
+    graph = model.graph_for("Prediction")
+    used = graph.masks(graph.plates)[name]
+    for plate in graph.plates:
+        for reference, cells in plate.reads:
             if reference.text == name:
                 used[cells] = True
     rows = used.reshape(graph.shapes[name][0], -1).any(axis=1)

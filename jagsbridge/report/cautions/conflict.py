@@ -14,9 +14,10 @@ import numpy as np
 from scipy.special import expit
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
 from jagsbridge.report.unkept import node_name
+from jagsbridge.structure.dependencies import parents
 from jagsbridge.structure.effects import scales_of
 
 # A normal prior's log density falls by this much in 4 standard deviations, and in 10.
@@ -54,7 +55,7 @@ class _Axis:
 
     @property
     def name(self) -> str:
-        return self.prior.block.name
+        return self.prior.plate.name
 
     @property
     def varies(self) -> BoolArray:
@@ -96,7 +97,7 @@ def _log_distances(prior: Prior, values: FloatArray) -> list[FloatArray]:
 
 
 def _axis_of(fixed: FixedPriors, prior: Prior) -> _Axis:
-    ordered = np.sort(fixed.draws(prior.block.name, prior.cells), axis=0)
+    ordered = np.sort(fixed.draws(prior.plate.name, prior.cells), axis=0)
     quantiles = ordered[[int(share * len(ordered)) for share in _QUANTILES]]
     from_low, from_high = _log_distances(prior, quantiles)
     is_bounded = np.isfinite(prior.low) | np.isfinite(prior.high)
@@ -126,13 +127,13 @@ class _Suspect:
         if np.isfinite(self.axis.prior.low) or np.isfinite(self.axis.prior.high):
             return []
         own, followers = self._draws - self._draws.mean(), []
-        for block in filter(_is_unbounded, self.fixed.graph.parameters):
-            cells = block.target.ravel()
-            draws = self.fixed.draws(block.name, cells)
+        for plate in filter(_is_unbounded, self.fixed.graph.parameters):
+            cells = plate.target.ravel()
+            draws = self.fixed.draws(plate.name, cells)
             rates = own @ draws / (own @ own)
             follows = np.abs(rates) * own.std() > _LEAST_CORRELATION * draws.std(axis=0)
             if follows.any():
-                followers.append((block.name, cells[follows], rates[follows]))
+                followers.append((plate.name, cells[follows], rates[follows]))
         return followers
 
     def log_likelihood(self, steps: FloatArray, partners: Sequence[_Axis] = ()) -> FloatArray:
@@ -148,16 +149,16 @@ class _Suspect:
         return self.fixed.log_support(point)
 
 
-def _is_unbounded(block: Block) -> bool:
-    is_located = block.distribution.locations == (0,) or block.family.startswith("dmnorm")
-    return is_located and not block.stochastic.bounds_letter
+def _is_unbounded(plate: Plate) -> bool:
+    is_located = plate.distribution.locations == (0,) or plate.family.startswith("dmnorm")
+    return is_located and not plate.stochastic.bounds_letter
 
 
 def prior_conflicts(fixed: FixedPriors) -> Iterator[str]:
     model = fixed.model
-    axes = [_axis_of(fixed, prior) for prior in fixed.priors if not prior.block.distribution.discrete]
+    axes = [_axis_of(fixed, prior) for prior in fixed.priors if not prior.plate.distribution.discrete]
     # The `dnorm(0, 1)` of an effect that an unknown sd scales is no choice of prior.
-    chosen = (axis for axis in axes if not scales_of(model, fixed.graph, axis.name))
+    chosen = (axis for axis in axes if not scales_of(fixed.graph, axis.name))
     suspects = [suspect for axis in chosen if (suspect := _suspect_among(fixed, axis))]
     suspects.sort(key=lambda suspect: -suspect.axis.surprise(np.zeros(1)).item())
     for suspect in suspects[:_MOST_SEARCHES]:
@@ -169,7 +170,7 @@ def prior_conflicts(fixed: FixedPriors) -> Iterator[str]:
             value = float(f"{axis.value(np.array([peak.steps])).item():.3g}")
             alone = "take it ever further out" if peak.is_endless else f"put it near {value:,g}"
             yield (
-                f"{model.at(axis.prior.block)}: the prior of {name} is far from the data, which alone would "
+                f"{model.at(axis.prior.plate)}: the prior of {name} is far from the data, which alone would "
                 f"{alone}, so if that prior was meant to be vague, widen it or rescale the data."
             )
 
@@ -194,15 +195,15 @@ def _suspect_among(fixed: FixedPriors, axis: _Axis) -> _Suspect | None:
 def _partners(fixed: FixedPriors, suspect: _Axis, axes: list[_Axis]) -> list[_Axis]:
     """The other parameters that the search moves: singly while they are few, and then an array as one."""
     cell = suspect.prior.cells[0]
-    children = (block for block in fixed.dependants if fixed.graph.parents([block])[suspect.name][cell])
+    children = (plate for plate in fixed.dependants if parents(fixed.graph, [plate])[suspect.name][cell])
     # More could fit the suspect's children exactly, and so send any precision to infinity.
-    room = min(_MOST_PARTNERS, sum(block.target.size for block in children) // 2)
+    room = min(_MOST_PARTNERS, sum(plate.target.size for plate in children) // 2)
     partners: list[_Axis] = []
     for axis in sorted(axes, key=lambda axis: len(axis.centre)):
         others = np.flatnonzero(axis.varies & ((axis.name != suspect.name) | (axis.prior.cells != cell)))
         if len(partners) + len(others) <= room:
             partners += map(axis.only, others.tolist())
-        elif axis.prior.block is suspect.prior.block and axis.varies.all():
+        elif axis.prior.plate is suspect.prior.plate and axis.varies.all():
             partners.append(axis)
     return partners
 

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.model.builtins.distribution import Distribution, per_instance
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
+from jagsbridge.model.builtins.distribution import Distribution
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.evaluate import Block, Scope
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, where
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
+from jagsbridge.structure.dependencies import has_unknown_parents
 
 # A `dcat` with this many equal weights is BUGS's way to write a uniform prior for a count.
 _FEWEST_FOR_A_COUNT = 10
@@ -22,7 +23,7 @@ _FEWEST_FOR_A_COUNT = 10
 class Prior:
     """One number's prior, for each of some cells. The arrays are (1, cells)."""
 
-    block: Block
+    plate: Plate
     cells: IntArray
     distribution: Distribution
     arguments: list[FloatArray]
@@ -33,7 +34,7 @@ class Prior:
         one = slice(at, at + 1)
         arguments = [argument[:, one] for argument in self.arguments]
         return Prior(
-            self.block, self.cells[one], self.distribution, arguments, self.low[:, one], self.high[:, one]
+            self.plate, self.cells[one], self.distribution, arguments, self.low[:, one], self.high[:, one]
         )
 
 
@@ -46,31 +47,22 @@ class FixedPriors:
     def graph(self) -> Graph:
         return self.sample.graph
 
-    @cached_property
-    def _split(self) -> tuple[list[Block], list[Block]]:
-        """The parameters with no parameter above them, and all other nodes that have a density."""
-        fixed, rest = [], list(self.graph.observed)
-        for block in self.graph.parameters:
-            is_fixed = np.full(block.size, block.name not in self.model.responses)
-            for name, cells in block.reads:
-                is_unknown = np.isnan(self.graph.known[name.text][0][cells])
-                is_fixed &= ~is_unknown.reshape(len(cells), -1).any(axis=1)
-            fixed += [block.take(is_fixed)] if is_fixed.any() else []
-            rest += [block.take(~is_fixed)] if not is_fixed.all() else []
-        return fixed, rest
+    def _is_fixed(self, plate: Plate) -> BoolArray:
+        return ~has_unknown_parents(self.graph, plate) & (plate.name not in self.model.responses)
 
     @cached_property
     def priors(self) -> list[Prior]:
-        return [prior for block in self._split[0] for prior in _priors_of(self.graph, block)]
+        fixed = where(self.graph.parameters, self._is_fixed)
+        return [prior for plate in fixed for prior in _priors_of(self.graph, plate)]
 
-    @property
-    def dependants(self) -> list[Block]:
-        return self._split[1]
+    @cached_property
+    def dependants(self) -> list[Plate]:
+        """All other nodes that have a density."""
+        return [*self.graph.observed, *where(self.graph.parameters, lambda plate: ~self._is_fixed(plate))]
 
     def draws(self, name: str, cells: IntArray) -> FloatArray:
         """As (draws, cells), in the order of `Sample.values`."""
-        found = self.sample.variables[name]
-        return found.draws[..., np.searchsorted(found.cells, cells)].reshape(-1, len(cells))
+        return self.sample.variables[name].of(cells).reshape(-1, len(cells))
 
     def copies(self, draw: int, count: int, names: Collection[str]) -> Values:
         """One draw, with `count` copies of the named variables, which the caller may change."""
@@ -79,37 +71,19 @@ class FixedPriors:
 
     def log_support(self, point: Values) -> FloatArray:
         """The log density of all but the fixed priors, for each draw; -inf where it is undefined."""
-        graph, wanted = self.graph, inputs_to(self.dependants)
-        total = np.zeros(max(map(len, point.values())))
-        for rows in graph.batches(len(total), wanted | {block.name for block in self.dependants}):
-            given = {name: draws[rows] if len(draws) > 1 else draws for name, draws in point.items()}
-            values = graph.complete(given, wanted)
-            for block in self.dependants:
-                density = _log_density_if_valid(graph.scope(block, values))
-                total[rows] += np.broadcast_to(density, (len(density), block.size)).sum(axis=1)
-        return np.where(np.isfinite(total), total, -np.inf)
+        return self.graph.log_density_of(self.dependants, point)
 
 
-def _log_density_if_valid(scope: Scope) -> FloatArray:
-    """A formula may give a number where JAGS would not, as for a success whose probability is above 1."""
-    density, (arguments, _, _) = scope.log_density(), scope.parameters()
-    for parameter, value in zip(
-        scope.block.distribution.parameters_for(len(arguments)), arguments, strict=True
-    ):
-        density = np.where(per_instance(parameter.domain.excess(value)) > 0, -np.inf, density)
-    return density
-
-
-def _priors_of(graph: Graph, block: Block) -> Iterator[Prior]:
+def _priors_of(graph: Graph, plate: Plate) -> Iterator[Prior]:
     """A multivariate normal gives its margins. Other priors for several numbers give nothing."""
-    arguments, lower, upper = graph.scope(block).parameters()
-    distribution = block.distribution
-    if block.family in ("dmnorm", "dmnorm.vcov"):
-        covariance = np.linalg.inv(arguments[1]) if block.family == "dmnorm" else arguments[1]
+    arguments, lower, upper = graph.scope(plate).parameters()
+    distribution = plate.distribution
+    if plate.family in ("dmnorm", "dmnorm.vcov"):
+        covariance = np.linalg.inv(arguments[1]) if plate.family == "dmnorm" else arguments[1]
         margins = (arguments[0], 1 / np.diagonal(covariance, axis1=-2, axis2=-1))
         distribution = DISTRIBUTIONS["dnorm"]
-        arguments = [np.broadcast_to(margin[0], block.target.shape).reshape(1, -1) for margin in margins]
-    elif block.family == "dcat":
+        arguments = [np.broadcast_to(margin[0], plate.target.shape).reshape(1, -1) for margin in margins]
+    elif plate.family == "dcat":
         count = arguments[0].shape[-1]
         if count < _FEWEST_FOR_A_COUNT or np.ptp(arguments[0]):
             return
@@ -117,7 +91,7 @@ def _priors_of(graph: Graph, block: Block) -> Iterator[Prior]:
     elif distribution.law is None:
         return
     low, high, *arguments = (
-        np.broadcast_to(np.asarray(value, dtype=float), (1, block.target.size))
+        np.broadcast_to(np.asarray(value, dtype=float), (1, plate.target.size))
         for value in (*distribution.bounds(arguments, lower, upper), *arguments)
     )
-    yield Prior(block, block.target.ravel(), distribution, arguments, low, high)
+    yield Prior(plate, plate.target.ravel(), distribution, arguments, low, high)

@@ -1,12 +1,9 @@
 """What a user should know of a posterior even if its chains have converged."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from jagsbridge.errors import log_setback
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.draws import sample_of
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.cautions.conflict import prior_conflicts
 from jagsbridge.report.cautions.fixed_priors import FixedPriors
@@ -19,15 +16,10 @@ _FEWEST_DRAWS, _MOST_DRAWS = 100, 1500
 
 def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]:
     """One sentence for each finding."""
-    graph, every = model.graph, record.hidden_every
+    graph = model.graph
     if graph is None or not graph.parameters or record.cut_short:
         return []
-    if every > 1:
-        # Some draws are enough here, so there is no call for `sample_of` to warn.
-        record = replace(
-            record, posterior=record.posterior.isel(draw=slice(None, None, every)), hidden_every=1
-        )
-    sample = sample_of(record, graph)
+    sample = record.sample(graph, quietly=True)
     if len(sample) < _FEWEST_DRAWS:
         return []
     fixed = FixedPriors(model, sample.thinned_to(_MOST_DRAWS))

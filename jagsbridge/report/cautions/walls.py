@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray, Values
-from jagsbridge.model.evaluate import Block
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
@@ -46,19 +46,19 @@ def _presses(distances: FloatArray) -> BoolArray:
 
 def pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
     for prior in fixed.priors:
-        relation, is_uniform = prior.block.stochastic, prior.block.family in ("dunif", "dcat")
+        relation, is_uniform = prior.plate.stochastic, prior.plate.family in ("dunif", "dcat")
         for side, bounds, written in ((1, prior.high, relation.upper), (-1, prior.low, relation.lower)):
             if not (is_uniform or written):
                 continue
-            draws = fixed.draws(prior.block.name, prior.cells)
+            draws = fixed.draws(prior.plate.name, prior.cells)
             pressed = np.flatnonzero(_presses(side * (bounds - draws)) & np.isfinite(bounds[0]))
             if len(prior.cells) > _MOST_CELLS_JUDGED_SINGLY:
                 pressed = pressed[:1] if 2 * len(pressed) > len(prior.cells) else pressed[:0]
             cut = (at for at in pressed.tolist() if _cuts_off(fixed, prior.only(at), draws[:, at], side))
             if (at := next(cut, None)) is not None:
-                name = node_name(fixed.model, prior.block.name, prior.cells[at])
+                name = node_name(fixed.model, prior.plate.name, prior.cells[at])
                 yield (
-                    f"{fixed.model.at(prior.block)}: the posterior of {name} presses against its prior's "
+                    f"{fixed.model.at(prior.plate)}: the posterior of {name} presses against its prior's "
                     f"{'upper' if side > 0 else 'lower'} bound of {bounds[0, at]:,g}, so unless values "
                     "beyond it are impossible, move the bound."
                 )
@@ -66,11 +66,11 @@ def pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
 
 def _cuts_off(fixed: FixedPriors, prior: Prior, draws: FloatArray, side: int) -> bool:
     """Whether the bound is the user's choice, and the data would go past it."""
-    bound, name = (prior.high if side > 0 else prior.low).item(), prior.block.name
+    bound, name = (prior.high if side > 0 else prior.low).item(), prior.plate.name
     distances = side * (bound - draws)
     nearest, reach = int(distances.argmin()), _range_from(distances).item()
     steps = reach * np.array([-1, 0, _NEAREST_PART, _WELL_BEYOND])
-    if prior.block.distribution.discrete:
+    if prior.plate.distribution.discrete:
         steps = np.fmax(np.ceil(steps), [-np.inf, 0, 1, 1])
     point = fixed.copies(nearest, len(steps), [name])
     point[name][:, prior.cells[0]] = bound + side * steps
@@ -89,12 +89,12 @@ def _is_within_one(prior: Prior) -> bool:
 def _variance_vanishes(fixed: FixedPriors, point: Values) -> bool:
     """Whether some precision is far greater in the point's second draw than in its first."""
     values = fixed.graph.complete(point, inputs_to(fixed.dependants))
-    for block in fixed.dependants:
+    for plate in fixed.dependants:
         for parameter, argument in zip(
-            block.distribution.parameters, block.stochastic.arguments, strict=False
+            plate.distribution.parameters, plate.stochastic.arguments, strict=False
         ):
             if parameter.name == "precision":
-                precision = fixed.graph.scope(block, values).value(argument)
+                precision = fixed.graph.scope(plate, values).value(argument)
                 if len(precision) > 1 and (precision[1] > _VANISHING * precision[0]).any():
                     return True
     return False
@@ -112,20 +112,20 @@ def pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
 
     Only their place at the end tells it from an occupancy model, where every site may well be occupied.
     """
-    for block in sample.graph.parameters:
-        if block.family != "dbern" or len(sample.graph.shapes[block.name]) != 1:
+    for plate in sample.graph.parameters:
+        if plate.family != "dbern" or len(sample.graph.shapes[plate.name]) != 1:
             continue
-        found, size = sample.variables[block.name], sample.graph.shapes[block.name][0]
+        found, size = sample.variables[plate.name], sample.graph.shapes[plate.name][0]
         is_doubted = np.zeros(size, dtype=bool)
         is_doubted[found.cells] = found.draws.min(axis=(0, 1)) == 0
         n_seen = int(is_doubted.argmax())
         if is_doubted[n_seen:].mean() < _MOSTLY or not _is_unlikely_order(size, n_seen):
             continue
-        if block.target.max() < size - 1 or not _shares_one_chance(sample, block):
+        if plate.target.max() < size - 1 or not _shares_one_chance(sample, plate):
             continue
         if _presses((found.draws == 0).sum(axis=2, dtype=float).ravel()):
             yield (
-                f"{model.at(block)}: the sum of {block.name} presses against its ceiling of {size:,}, so if "
+                f"{model.at(plate)}: the sum of {plate.name} presses against its ceiling of {size:,}, so if "
                 f"the last {size - n_seen:,} rows were added to augment the data, add more."
             )
 
@@ -135,9 +135,9 @@ def _is_unlikely_order(size: int, n_first: int) -> bool:
     return log_orders > math.log(_NO_COINCIDENCE)
 
 
-def _shares_one_chance(sample: Sample, block: Block) -> bool:
-    values = sample.graph.complete(sample.values(slice(0, 1)), inputs_to([block]))
-    return not np.ptp(sample.graph.scope(block, values).value(block.stochastic.arguments[0]))
+def _shares_one_chance(sample: Sample, plate: Plate) -> bool:
+    values = sample.graph.complete(sample.values(slice(0, 1)), inputs_to([plate]))
+    return not np.ptp(sample.graph.scope(plate, values).value(plate.stochastic.arguments[0]))
 
 
 def pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Iterator[str]:
@@ -148,13 +148,13 @@ def pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Iter
             )
             remedy = "add a larger constant" if trick.is_zeros else "divide by a larger constant"
             yield (
-                f"{model.at(trick.block)}: the {trick.title} cuts the posterior off, since {limit}, "
+                f"{model.at(trick.plate)}: the {trick.title} cuts the posterior off, since {limit}, "
                 f"so do not trust these summaries: {remedy}."
             )
 
 
 def _constant_cuts_off(sample: Sample, trick: Trick) -> bool:
-    graph, wanted = sample.graph, inputs_to([trick.block])
+    graph, wanted = sample.graph, inputs_to([trick.plate])
     slack = np.empty(len(sample))
     for rows, values in sample.batches(wanted):
         slack[rows] = trick.slack(graph, values)
@@ -163,7 +163,7 @@ def _constant_cuts_off(sample: Sample, trick: Trick) -> bool:
     # A probability may near 1 with no means to pass it. So go on from the nearest draws, away from others.
     order = np.argsort(slack)
     near, others = sample.values(order[:_PROBES]), sample.values(order[-_PROBES:])
-    discrete = {block.name for block in graph.latent if block.distribution.discrete}
+    discrete = {plate.name for plate in graph.latent if plate.distribution.discrete}
     beyond = {
         name: draws if name in discrete else draws + (draws - others[name]) / 2
         for name, draws in near.items()

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.report.nodes import fair_share, select
+from jagsbridge.report.nodes import fair_share, select_nodes
 from jagsbridge.report.plots.figures import add_caption, add_legend, colours, panel_grid
 from jagsbridge.report.plots.intervals import MOST_ROWS, draw_intervals
 from jagsbridge.report.plots.ppc import plot_ppc
@@ -89,7 +89,7 @@ def plot_autocorr(posterior: xr.Dataset, var_names: Names = None) -> Figure:
 
 
 def _chosen(posterior: xr.Dataset, var_names: Names, most: int) -> tuple[list[str], FloatArray, str]:
-    nodes = select(posterior, var_names)
+    nodes = select_nodes(posterior, var_names)
     shown, left_out = fair_share(nodes.variables, most)
     nodes = nodes.take(shown)
     draws = nodes.draws()

@@ -108,7 +108,7 @@ def test_a_function_has_the_value_that_jags_gives_it(expression, read, plain_jag
     if "(y," in expression:
         data["y"] = np.array(CASES["d" + expression.partition("(")[0].partition(".")[2]][1])
     expected = plain_jags(code, data, ["x"])["x"][0].squeeze()
-    graph = read(code, data).followed("This test")
+    graph = read(code, data).graph_for("This test")
     np.testing.assert_allclose(graph.known["x"].reshape(expected.shape), expected, rtol=1e-6, atol=1e-12)
     assert graph.shapes["x"] == expected.shape
 

@@ -1,0 +1,120 @@
+"""What depends on what. Parents and children are those with only deterministic nodes between."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from jagsbridge.arrays import BoolArray, CellValues, FloatArray, Masks
+from jagsbridge.bugs.tree import names_in
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, inputs_to, leading_to, plates_in, select
+
+
+def parents(graph: Graph, plates: Iterable[Plate], only_certain: bool = False) -> Masks:
+    """The cells that the plates read, directly or through deterministic nodes.
+
+    A random subscript or a recursion may read fewer cells than we must assume. `only_certain` leaves
+    those out.
+    """
+    masks = graph.masks()
+    for plate in plates:
+        _flag_reads(plate, masks, only_certain)
+    return with_parents(graph, masks, only_certain)
+
+
+def parents_of_arguments(graph: Graph, plates: Iterable[Plate], arguments: slice) -> Masks:
+    """Like `parents`, for some of the distributions' arguments."""
+    masks = graph.masks()
+    for plate in plates:
+        names = names_in(*plate.stochastic.arguments[arguments])
+        for reference, cells in plate.reads:
+            masks[reference.text][cells] |= reference.text in names
+    return with_parents(graph, masks)
+
+
+def with_parents(graph: Graph, masks: Masks, only_certain: bool = False) -> Masks:
+    """Flag, in place, all that the flagged deterministic cells are computed from."""
+    for stage in reversed(graph.computed):
+        is_whole = stage.is_recursive and not only_certain and any(masks[name].any() for name in stage.names)
+        for plate in stage.plates if is_whole else select(stage.plates, masks):
+            _flag_reads(plate, masks, only_certain)
+    return masks
+
+
+def _flag_reads(plate: Plate, masks: Masks, only_certain: bool) -> None:
+    for reference, cells in plate.reads:
+        if reference in plate.cells or not only_certain:
+            masks[reference.text][cells] = True
+
+
+def parent_names(graph: Graph, names: Collection[str]) -> set[str]:
+    """The names, and the variables that those of them that are deterministic are computed from."""
+    return {*names, *inputs_to(plates_in(leading_to(graph.deterministic, names)))}
+
+
+def depends_on(graph: Graph, plate: Plate, names: Collection[str]) -> bool:
+    """Whether any of the variables is an ancestor of the plate, however distant."""
+    return any(not stage.names.isdisjoint(names) for stage in leading_to(graph.stages, inputs_to([plate])))
+
+
+def densities_with(graph: Graph, name: str, plates: Iterable[Plate]) -> list[Plate]:
+    """Those of the stochastic plates whose densities change with the variable: its own and its children's."""
+    changed = {name}
+    for stage in graph.deterministic:
+        if stage.parents & changed:
+            changed |= stage.names
+    return [plate for plate in plates if plate.name == name or changed & inputs_to([plate])]
+
+
+def definitions_of(graph: Graph, name: str) -> list[Plate]:
+    """The plates whose expressions may be put in a deterministic variable's place. A recursion has none."""
+    return plates_in(stage for stage in graph.deterministic if name in stage.names and not stage.is_recursive)
+
+
+def has_unknown_parents(graph: Graph, plate: Plate) -> BoolArray:
+    """For each instance, whether it reads anything that the data do not give."""
+    found = np.zeros(plate.size, dtype=bool)
+    for reference, cells in plate.reads:
+        found |= np.isnan(graph.known[reference.text][0][cells]).any(axis=1)
+    return found
+
+
+def largest_among_parents(
+    graph: Graph, name: str, per_cell: FloatArray, plates: Iterable[Plate]
+) -> list[FloatArray]:
+    """For each instance, the largest figure among the cells of `name` that it is or is a child of; or 0."""
+    figures = _zeros(graph) | {name: per_cell.copy()}
+
+    def largest(plate: Plate) -> FloatArray:
+        found = figures[plate.name][plate.target].max(axis=1)
+        for reference, cells in plate.reads:
+            found = np.maximum(found, figures[reference.text][cells].max(axis=1))
+        return found
+
+    for stage in graph.deterministic:
+        for plate in stage.steps:
+            figures[plate.name][plate.target] = largest(plate)[:, None]
+    return [largest(plate) for plate in plates]
+
+
+def largest_among_children(
+    graph: Graph, plates: Sequence[Plate], per_instance: Sequence[FloatArray]
+) -> CellValues:
+    """For each cell, the largest figure among the instances that it is or is a parent of; or 0."""
+    figures = _zeros(graph)
+
+    def spread(plate: Plate, own: FloatArray) -> None:
+        for reference, cells in (*plate.reads, (plate.relation.target, plate.target)):
+            source = own.max() if len(cells) == 1 else np.repeat(own, cells.shape[1])
+            np.maximum.at(figures[reference.text], cells.ravel(), source)
+
+    for plate, own in zip(plates, per_instance, strict=True):
+        spread(plate, own)
+    for stage in reversed(graph.deterministic):
+        for plate in reversed(stage.steps):
+            spread(plate, figures[plate.name][plate.target].max(axis=1))
+    return figures
+
+
+def _zeros(graph: Graph) -> CellValues:
+    return {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}
