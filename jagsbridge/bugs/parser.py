@@ -3,7 +3,6 @@
 import math
 import re
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, v_args
@@ -27,6 +26,8 @@ from jagsbridge.errors import ModelError
 
 # Every pass recurses over the tree, and Python's stack is finite.
 MAX_NESTING = 100
+# Characters of a long line that are quoted on each side of a syntax error.
+_QUOTED_EACH_SIDE = 80
 
 # WinBUGS's drawing tool writes `model;`.
 _OPENING = re.compile(r"\bmodel[\s;]*\{")
@@ -43,11 +44,10 @@ _HINTS = (
 
 @v_args(inline=True)
 class _Build(Transformer[Token, Program]):
+    """Builds the tree. Each method is named for a rule of grammar.lark."""
+
     def program(self, declarations: Any, data: Any, model: tuple[Statement, ...]) -> Program:
         return Program(model, data or (), declarations or ())
-
-    def data(self, body: tuple[Statement, ...]) -> tuple[Statement, ...]:
-        return body
 
     def body(self, *parts: Any) -> tuple[Any, ...]:
         return parts
@@ -69,6 +69,7 @@ class _Build(Transformer[Token, Program]):
         return Stochastic(target, str(distribution), arguments or (), lower, upper, str(letter), line)
 
     def chain(self, left: Expression, *rest: Any) -> Expression:
+        """Group `a op b op c ...` from the left. A run of `+`, or of `*`, becomes one call."""
         operands, last = [left], ""
         for token, right in zip(rest[::2], rest[1::2], strict=True):
             operator = "^" if token == "**" else str(token)
@@ -95,25 +96,28 @@ class _Build(Transformer[Token, Program]):
 
 @cache
 def _parser() -> Lark:
-    grammar = Path(__file__).with_name("grammar.lark").read_text()
-    return Lark(grammar, start=["program", "stochastic"], parser="lalr", transformer=_Build())
+    starts = ["program", "stochastic"]
+    return Lark.open("grammar.lark", rel_to=__file__, start=starts, parser="lalr", transformer=_Build())
 
 
 @lru_cache(maxsize=32)
 def parse(source: Source) -> tuple[Program, str]:
-    """The program, and whatever follows it (WinBUGS keeps data there), on its own line numbers."""
+    """The program, and the text after it, where WinBUGS keeps data.
+
+    That text is padded with blank lines, so that its line numbers are those of the file.
+    """
     end = _end_of_model(source.plain)
     program: Program = _parse(source, source.plain[:end], "program")
     _refuse_deep_nesting(program, source)
     rest = source.plain[end:].lstrip(";")
-    return program, "\n" * source.plain.count("\n", 0, end) + rest if rest.strip() else ""
+    blank_lines = "\n" * source.plain.count("\n", 0, end)
+    return program, (blank_lines + rest if rest.strip() else "")
 
 
 def parse_distribution(text: str) -> Stochastic:
     """A right-hand side such as `dnorm(0, 1) T(0,)`, on a placeholder target."""
     source = Source(f"prior ~ {text}")
-    relation: Stochastic = _parse(source, source.plain, "stochastic")
-    return relation
+    return _parse(source, source.plain, "stochastic")
 
 
 def _parse(source: Source, text: str, start: str) -> Any:
@@ -124,6 +128,7 @@ def _parse(source: Source, text: str, start: str) -> Any:
 
 
 def _end_of_model(text: str) -> int:
+    """The position just past the model's closing brace, or the end of the text if that is in doubt."""
     opening = _OPENING.search(text)
     depth = 0
     for brace in re.compile("[{}]").finditer(text, opening.start() if opening else len(text)):
@@ -135,13 +140,14 @@ def _end_of_model(text: str) -> int:
 
 
 def _explain(error: UnexpectedInput, source: Source) -> str:
+    """The message for a syntax error: the line, a caret under the place, and the likeliest cause."""
     if not source.plain.strip():
         return f"There is no code in {source.name}. A model reads `model {{ ... }}`."
     token: Any = error.char if isinstance(error, UnexpectedCharacters) else getattr(error, "token", "")
     at_end = getattr(token, "type", "") == "$END"
-    number = max(error.line, 1)
-    line, column = source.lines[number - 1].replace("\t", " "), max(error.column - 1, 0)
-    start = max(0, column - 80)
+    number, column = max(error.line, 1), max(error.column - 1, 0)
+    line = source.lines[number - 1].replace("\t", " ")
+    start = max(0, column - _QUOTED_EACH_SIDE)
     found = "the model ends too early" if at_end else f"unexpected `{token}`"
     hints = [hint for pattern, hint in _HINTS if re.search(pattern, line)]
     if not _OPENING.search(source.plain):
@@ -152,7 +158,7 @@ def _explain(error: UnexpectedInput, source: Source) -> str:
     hints.append("Check this line and the end of the one before.")
     return (
         f"Syntax error in {source.name}, line {number}: {found}.\n"
-        f"    {line[start : column + 80].rstrip()}\n    {' ' * (column - start)}^\n{hints[0]}"
+        f"    {line[start : column + _QUOTED_EACH_SIDE].rstrip()}\n    {' ' * (column - start)}^\n{hints[0]}"
     )
 
 

@@ -14,23 +14,25 @@ from jagsbridge.bugs.tree import (
     Statement,
 )
 
-_BINDING = {"||": 1, "&&": 2, "+": 4, "-": 4, "*": 5, "/": 5, ":": 7, "neg": 8, "^": 9}
-_BINDING |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 3)
+# A higher precedence binds tighter, as in grammar.lark. Operators such as %*% are "special".
+_PRECEDENCE = {"||": 1, "&&": 2, "+": 4, "-": 4, "*": 5, "/": 5, ":": 7, "neg": 8, "^": 9}
+_PRECEDENCE |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 3)
 _SPECIAL, _ATOM = 6, 10
 
 
-def _binding(expression: Expression) -> int:
+def _precedence(expression: Expression) -> int:
     match expression:
         case Number(value) if value < 0:
-            return _BINDING["neg"]
+            return _PRECEDENCE["neg"]
         case Call(function, _):
-            return _SPECIAL if function.startswith("%") else _BINDING.get(function, _ATOM)
+            return _SPECIAL if function.startswith("%") else _PRECEDENCE.get(function, _ATOM)
     return _ATOM
 
 
 def _operand(expression: Expression, loosest: int) -> str:
+    """The expression's text, in brackets if its precedence is below `loosest`."""
     text = expression_text(expression)
-    return text if _binding(expression) >= loosest else f"({text})"
+    return text if _precedence(expression) >= loosest else f"({text})"
 
 
 def expression_text(expression: Expression | None) -> str:
@@ -38,25 +40,28 @@ def expression_text(expression: Expression | None) -> str:
         case None:
             return ""
         case Number(value):
+            # Adding 0.0 turns -0.0 into 0.0.
             return repr(float(value) + 0.0).removesuffix(".0")
         case Name(text, subscripts):
             return f"{text}[{_joined(subscripts)}]" if subscripts else text
         case Call("neg", (operand,)):
-            return "-" + _operand(operand, _BINDING["^"])
+            return "-" + _operand(operand, _PRECEDENCE["^"])
         case Call(function, arguments):
-            binding = _binding(expression)
-            if binding == _ATOM:
+            precedence = _precedence(expression)
+            if precedence == _ATOM:
                 return f"{function}({_joined(arguments)})"
             first, *rest = arguments
-            # `a + b - c` reads from the left; every other tie gets brackets.
-            leads = function in "+-*/" and not (
-                isinstance(first, Call) and first.function == function in "+*"
-            )
-            operands = [
-                _operand(first, binding + (not leads)),
-                *(_operand(part, binding + 1) for part in rest),
-            ]
-            return (function if function in ":^" else f" {function} ").join(operands)
+            loosest_first = precedence if _reads_from_left(function, first) else precedence + 1
+            operands = [_operand(first, loosest_first), *(_operand(part, precedence + 1) for part in rest)]
+            return (function if function in (":", "^") else f" {function} ").join(operands)
+
+
+def _reads_from_left(operator: str, first: Expression) -> bool:
+    """Whether a first operand of equal precedence needs no brackets, as `a + b` in `a + b - c`."""
+    if operator in ("+", "*"):
+        # Without its brackets, `(a + b) + c` would parse as one sum of three terms.
+        return not (isinstance(first, Call) and first.function == operator)
+    return operator in ("-", "/")
 
 
 def _joined(expressions: Iterable[Expression | None]) -> str:
@@ -68,19 +73,17 @@ def relation_text(relation: Relation) -> str:
     if isinstance(relation, Deterministic):
         left = f"{relation.link}({target})" if relation.link else target
         return f"{left} <- {expression_text(relation.expression)}"
-    bounds = (
-        relation.bounds_letter and f" {relation.bounds_letter}({_joined((relation.lower, relation.upper))})"
-    )
-    return f"{target} ~ {relation.distribution}({_joined(relation.arguments)}){bounds}"
+    text = f"{target} ~ {relation.distribution}({_joined(relation.arguments)})"
+    if relation.bounds_letter:
+        text += f" {relation.bounds_letter}({_joined((relation.lower, relation.upper))})"
+    return text
 
 
 def _lines(statements: Iterable[Statement], indent: str) -> Iterator[tuple[str, int]]:
     for statement in statements:
         if isinstance(statement, Loop):
-            yield (
-                f"{indent}for ({statement.counter} in {expression_text(statement.values)}) {{",
-                statement.line,
-            )
+            values = expression_text(statement.values)
+            yield f"{indent}for ({statement.counter} in {values}) {{", statement.line
             yield from _lines(statement.body, indent + "  ")
             yield indent + "}", statement.line
         else:

@@ -8,15 +8,14 @@ from pathlib import Path
 
 from jagsbridge.errors import ModelError
 
-# What typesetting turns BUGS into. Each stands for one character, so that columns stay put.
+# What typesetting turns BUGS into.
 _TYPESET = str.maketrans(
     dict.fromkeys("\u223c\u02dc\uff5e\u2053", "~")
     | dict.fromkeys("\u2212\u2010\u2011\u2012\u2013\u2014", "-")
     | dict.fromkeys("\ufeff\u00a0\u200b\u2009\u202f\x1a", " ")
     | dict.fromkeys("\u2217\u00d7", "*")
-    | {"\u02c6": "^"}
+    | {"\u02c6": "^", "\u2190": "<-", "\ufb00": "ff", "\ufb01": "fi", "\ufb02": "fl"}
 )
-_LIGATURES = str.maketrans({"\ufb00": "ff", "\ufb01": "fi", "\ufb02": "fl", "\u2190": "<-"})
 _COMMENT = re.compile(r"#[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LONGEST_QUOTE = 100
 
@@ -29,7 +28,7 @@ class Source:
     @cached_property
     def plain(self) -> str:
         """The text with typeset characters made plain and comments blanked."""
-        text = re.sub(r"\r\n?", "\n", self.text).translate(_TYPESET).translate(_LIGATURES)
+        text = re.sub(r"\r\n?", "\n", self.text).translate(_TYPESET)
         return _COMMENT.sub(lambda comment: re.sub(r"[^\n]", " ", comment[0]), text)
 
     @cached_property
@@ -37,7 +36,7 @@ class Source:
         return self.plain.split("\n")
 
     def at(self, line: int) -> str:
-        """The opening of a message about a line."""
+        """The line's number and a quotation of it, to open a message. For no line, the model's name."""
         if not 0 < line <= len(self.lines):
             return self.name
         quote = " ".join(self.lines[line - 1].split()).rstrip(";")

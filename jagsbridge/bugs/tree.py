@@ -126,6 +126,7 @@ def names_in(*expressions: Expression) -> set[str]:
 
 
 def parts_of(relation: Relation, loops: tuple[Loop, ...] = ()) -> list[Expression]:
+    """Every part of the relation's target and inputs, and of the ranges of `loops`."""
     return walk(relation.target, *inputs_of(relation), *(loop.values for loop in loops))
 
 
@@ -143,6 +144,7 @@ def free_names(relation: Relation, loops: tuple[Loop, ...]) -> set[str]:
 
 
 def variables_in(program: Program) -> set[str]:
+    """Every variable that the program mentions, without the loop counters."""
     sizes = names_in(*(size for declared in program.declarations for size in children_of(declared)))
     return sizes.union(*(free_names(*found) for found in relations_in(program.data + program.model)))
 
@@ -175,27 +177,30 @@ def childless(statements: tuple[Statement, ...]) -> set[str]:
     """The stochastic variables that no other stochastic variable depends on: the likely responses."""
     random = random_relations(statements)
     inputs = set().union(*(names_in(*inputs_of(relation)) - {relation.target.text} for relation in random))
-    return {relation.target.text for relation in random} - ancestors_of(
-        inputs, statements, through_random=False
-    )
+    parents = ancestors_of(inputs, statements, through_random=False)
+    return {relation.target.text for relation in random} - parents
 
 
 def map_relations(
     statements: Iterable[Statement], change: Callable[[Relation], Relation | None]
 ) -> tuple[Statement, ...]:
     """The statements with each relation changed, or dropped for None. A loop left empty goes too."""
-    changed = (
-        replace(s, body=map_relations(s.body, change)) if isinstance(s, Loop) else change(s)
-        for s in statements
-    )
-    return tuple(s for s in changed if s and not (isinstance(s, Loop) and not s.body))
+    changed: list[Statement | None] = []
+    for statement in statements:
+        if not isinstance(statement, Loop):
+            changed.append(change(statement))
+        elif body := map_relations(statement.body, change):
+            changed.append(replace(statement, body=body))
+    return tuple(filter(None, changed))
 
 
 def defining(statements: Iterable[Statement], names: set[str]) -> tuple[Statement, ...]:
+    """The statements cut down to the relations that define one of `names`."""
     return map_relations(statements, lambda relation: relation if relation.target.text in names else None)
 
 
 def map_names(expression: Expression, change: Callable[[Name], Expression]) -> Expression:
+    """The expression with `change` applied to every name, those in subscripts first."""
     match expression:
         case Name(text, subscripts):
             return change(Name(text, tuple(part and map_names(part, change) for part in subscripts)))
@@ -205,7 +210,7 @@ def map_names(expression: Expression, change: Callable[[Name], Expression]) -> E
 
 
 def map_numbers(expression: Expression, change: Callable[[Number], Expression]) -> Expression:
-    """Subscripts stay as they are."""
+    """The expression with `change` applied to every number that is not in a subscript."""
     match expression:
         case Number():
             return change(expression)
@@ -219,7 +224,10 @@ def map_statement[S: Statement](
     change: Callable[[Any], Expression],
     apply: Callable[[Expression, Any], Expression] = map_names,
 ) -> S:
-    """The statement with `change` applied to every name in it, or number. Targets must remain names."""
+    """The statement with `apply(expression, change)` in place of each of its expressions.
+
+    `apply` is `map_names` or `map_numbers`. Targets must remain names.
+    """
     changes: dict[str, Any] = {}
     for key, value in vars(statement).items():
         if isinstance(value, Number | Name | Call):
@@ -232,5 +240,6 @@ def map_statement[S: Statement](
 
 
 def unused_name(hint: str, taken: Container[str]) -> str:
+    """The first of `hint`, `hint2`, `hint3`, ... that is not taken."""
     spellings = (hint if n == 1 else f"{hint}{n}" for n in itertools.count(1))
     return next(spelling for spelling in spellings if spelling not in taken)
