@@ -4,6 +4,7 @@ import datetime
 import numbers
 import re
 import sys
+from collections.abc import Hashable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -13,12 +14,13 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 from pandas.api.types import infer_dtype
 
-from jagsbridge.arrays import BoolArray, FloatArray, IntArray
+from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, as_numbers, factorize
 from jagsbridge.data.variable import LevelOrder, Variable
 from jagsbridge.errors import DataError, listing
 
 type Axes = tuple[pd.Index | None, ...]
+# The values, and for a factor the levels that they stand for.
 type Coded = tuple[FloatArray, pd.Index | None]
 
 _NUMERIC_KINDS = "biuf"
@@ -50,6 +52,7 @@ class _Layout:
     axes: Axes
 
     def cell(self, flat_position: int) -> str:
+        """The cell as a message names it: `row 'plot-7'` or `Y[2, 3]`."""
         position = np.unravel_index(flat_position, self.shape)
         labels = [
             str(at + 1) if axis is None else repr(axis[at : at + 1].tolist()[0])
@@ -61,22 +64,19 @@ class _Layout:
 
 
 def to_variable(name: str, value: object) -> Variable:
+    """The value as floats with its labels. Text and categories become the codes 1..K."""
     if isinstance(value, Variable):
         return value
-    if isinstance(value, Unusable):
-        _refuse_unusable(name, value)
     cells, shape, axes, title = _unpack(name, value)
     if 0 in shape:
         raise DataError(f"`{name}` is empty (shape {shape}). Check any filter that produced it.")
-    layout = _Layout(name, shape, axes)
-    values, levels = _code(cells, layout)
-    if (is_missing := np.isnan(values)).any():
-        # R's NA is a signalling NaN, which `np.fmax` does not always pass over.
-        values = np.where(is_missing, np.nan, values)
+    values, levels = _code(cells, _Layout(name, shape, axes))
+    # R's NA is a signalling NaN, which `np.fmax` does not always pass over.
+    values[np.isnan(values)] = np.nan
     if levels is None:
         return Variable(values.reshape(shape), axes)
-    order = _level_order(value, cells, levels)
-    return Variable(values.reshape(shape), axes, levels.rename(title or name), order)
+    levels = levels.rename(title if isinstance(title, str) and title else name)
+    return Variable(values.reshape(shape), axes, levels, _level_order(value, cells, levels))
 
 
 def _level_order(value: Any, cells: Any, levels: pd.Index) -> LevelOrder:
@@ -113,20 +113,18 @@ def _forget_accidental_order(column: pd.Series) -> pd.Series:
     return column.astype(object) if accidental else column
 
 
-def _unpack(name: str, value: Any) -> tuple[Any, tuple[int, ...], Axes, str | None]:
+def _unpack(name: str, value: Any) -> tuple[Any, tuple[int, ...], Axes, Hashable]:
     """The cells as a flat array in C order, their shape and labels, and the value's own name."""
-    own_name = getattr(value, "name", None) if not isinstance(value, pd.DataFrame) else None
-    title = own_name if isinstance(own_name, str) else None
     if isinstance(value, pd.Series | pd.Index):
         cells = value.to_numpy() if isinstance(value.dtype, np.dtype) else value.array
-        return cells, value.shape, (value.index if isinstance(value, pd.Series) else None,), title
+        return cells, value.shape, (value.index if isinstance(value, pd.Series) else None,), value.name
     if isinstance(value, ExtensionArray):
         return value, value.shape, (None,), None
     if isinstance(value, pd.DataFrame):
         return _frame_cells(name, value), value.shape, (value.index, value.columns), None
     if is_xarray(value, "DataArray"):
         axes = tuple(_axis(value, dimension) for dimension in value.dims)
-        return _labelled_cells(value), value.shape, axes, title
+        return _labelled_cells(value), value.shape, axes, value.name
     if hasattr(value, "to_pandas") and not is_xarray(value, "Dataset"):
         return _unpack(name, to_pandas(value))
     array = _array(name, value)
@@ -139,6 +137,7 @@ def _axis(array: Any, dimension: str) -> pd.Index | None:
 
 
 def _labelled_cells(array: Any) -> Any:
+    """A DataArray's cells, flat. They are a Categorical if its attributes list their levels."""
     if not isinstance(array.dtype, np.dtype):
         return array.to_series().array
     cells = array.to_numpy().ravel()
@@ -152,6 +151,7 @@ def _labelled_cells(array: Any) -> Any:
 
 
 def _frame_cells(name: str, frame: pd.DataFrame) -> Any:
+    """The cells of a table that is used as a matrix, flat. Its columns must be of one kind."""
     dtypes = frame.dtypes.tolist()
     if all(dtype.kind in _NUMERIC_KINDS for dtype in dtypes):
         return frame.to_numpy(np.float64, na_value=np.nan).ravel()
@@ -159,9 +159,8 @@ def _frame_cells(name: str, frame: pd.DataFrame) -> Any:
     if all(declared) and all(dtype.categories.equals(dtypes[0].categories) for dtype in dtypes):
         codes = np.column_stack([column.cat.codes for _, column in frame.items()])
         return pd.Categorical.from_codes(codes.ravel(), dtype=dtypes[0])
-    is_factor = [
-        to_variable(f"{name}[{label!r}]", column).levels is not None for label, column in frame.items()
-    ]
+    variables = (to_variable(f"{name}[{label!r}]", column) for label, column in frame.items())
+    is_factor = [variable.levels is not None for variable in variables]
     has_values = frame.notna().any().to_numpy()
     if any(declared) or len(set(np.compress(has_values, is_factor))) > 1:
         factors = [repr(label) for label in frame.columns[is_factor]]
@@ -178,8 +177,6 @@ def _array(name: str, value: Any) -> np.ndarray:
         return np.asarray(value)
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in _NUMERIC_KINDS:
         return np.asarray(value.astype(np.float64).filled(np.nan))
-    if type(value) in (float, int):
-        return np.array(value)
     try:
         return np.array(_nested_lists(value), dtype=object)
     except ValueError:
@@ -187,7 +184,10 @@ def _array(name: str, value: Any) -> np.ndarray:
 
 
 def _nested_lists(value: Any) -> Any:
-    """Arrays inside a list, as lists: NumPy would drop their masks and turn their dates into integers."""
+    """The value with every array in it as a list.
+
+    Left as arrays, NumPy would drop their masks and turn their dates into integers.
+    """
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "mM":
             return np.full(value.shape, datetime.date.min).tolist()
@@ -205,10 +205,10 @@ def _code(cells: Any, layout: _Layout) -> Coded:
     if cells.dtype.kind in "mM":
         _refuse_times(layout.name)
     if isinstance(cells, pd.Categorical):
-        return _from_one(*factorize(layout.name, pd.Series(cells)))
+        return _code_factor(layout.name, pd.Series(cells))
     if not isinstance(cells.dtype, pd.StringDtype):
         cells = np.asarray(cells, dtype=object)
-        if infer_dtype(cells) != "string" and not _holds_text(cells, layout):
+        if infer_dtype(cells) != "string" and not _holds_text(layout.name, cells):
             return _floats(layout.name, cells), None
     return _code_text(pd.Series(cells, dtype=cells.dtype), layout)
 
@@ -220,37 +220,41 @@ def _floats(name: str, cells: np.ndarray) -> FloatArray:
         raise DataError(f"`{name}` holds a number too large for JAGS. Rescale it.") from None
 
 
-def _from_one(codes: IntArray, levels: pd.Index) -> Coded:
+def _code_factor(name: str, cells: pd.Series) -> Coded:
+    codes, levels = factorize(name, cells)
     # pandas counts from 0 and marks missing as -1; BUGS counts from 1.
     return np.where(codes < 0, np.nan, codes + 1.0), levels
 
 
-def _holds_text(cells: np.ndarray, layout: _Layout) -> bool:
+def _holds_text(name: str, cells: np.ndarray) -> bool:
     """Whether any of these Python objects is text. All the others must be real numbers."""
     kinds = set(map(type, cells[~pd.isna(cells)]))
     if Unusable in kinds:
-        _refuse_unusable(layout.name, next(cell for cell in cells if isinstance(cell, Unusable)))
+        reason = next(cell.reason for cell in cells if isinstance(cell, Unusable))
+        raise DataError(f"`{name}` cannot be used as data: {reason}")
     for kind in sorted(kinds, key=str):
         if issubclass(kind, _TIME_TYPES):
-            _refuse_times(layout.name)
+            _refuse_times(name)
         if issubclass(kind, list | tuple | np.ndarray | pd.Series | range):
-            _refuse_ragged(layout.name)
+            _refuse_ragged(name)
         if not issubclass(kind, str | numbers.Real | Decimal | np.bool_):
             raise DataError(
-                f"`{layout.name}` holds values of type {kind.__name__}. Data must be real numbers, booleans, "
+                f"`{name}` holds values of type {kind.__name__}. Data must be real numbers, booleans, "
                 "text or categories, alone or in an array."
             )
     return any(issubclass(kind, str) for kind in kinds)
 
 
 def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
+    """Numbers if every text spells one, and otherwise a factor. Dates and spoilt numbers are refused."""
     codes, found = pd.factorize(cells)
     texts = [str(text).strip() for text in found.tolist()]
     counts = np.bincount(codes[codes >= 0], minlength=len(texts))
     present = np.array([text != "" for text in texts], dtype=bool)
 
-    def mostly(marked: BoolArray) -> bool:
-        return bool(2 * marked.sum() >= present.sum() or 2 * counts[marked].sum() >= counts[present].sum())
+    def mostly(mask: BoolArray) -> bool:
+        """Whether the mask covers at least half of the distinct texts, or of the cells that hold them."""
+        return bool(2 * mask.sum() >= present.sum() or 2 * counts[mask].sum() >= counts[present].sum())
 
     values = as_numbers(texts)
     stray = present & np.isnan(values)
@@ -259,25 +263,15 @@ def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
     if mostly(np.array([bool(DATE_TEXT.fullmatch(text)) for text in texts])):
         _refuse_times(layout.name)
     if mostly(~np.isnan(values) | [bool(DRESSED_NUMBER.fullmatch(text)) for text in texts]):
-        where = _cells_where(np.append(stray, False)[codes], layout, cells)
+        positions = np.flatnonzero((codes >= 0) & stray[codes]).tolist()
+        shown = [f"{layout.cell(at)} ({cells.iloc[at]!r})" for at in positions[:5]]
+        where = listing(shown, total=len(positions))
         raise DataError(
             f"`{layout.name}` looks like numbers, but has text that is not a plain number in {where}. "
             "Correct those cells (leave a missing one empty), or make the column Categorical if its values "
             "are labels."
         )
-    return _from_one(*factorize(layout.name, cells))
-
-
-def _cells_where(marked: BoolArray, layout: _Layout, cells: pd.Series | None = None) -> str:
-    positions = np.flatnonzero(marked)
-    shown = [
-        layout.cell(at) + ("" if cells is None else f" ({cells.iloc[at]!r})") for at in positions[:5].tolist()
-    ]
-    return listing(shown, total=len(positions))
-
-
-def _refuse_unusable(name: str, value: Unusable) -> NoReturn:
-    raise DataError(f"`{name}` cannot be used as data: {value.reason}")
+    return _code_factor(layout.name, cells)
 
 
 def _refuse_times(name: str) -> NoReturn:

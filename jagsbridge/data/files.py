@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.data.coding import Unusable, to_variable
-from jagsbridge.data.r_text import Block, parse_bugs_data, parse_dump
-from jagsbridge.data.tables import read_text_table, read_workbook
+from jagsbridge.data.r_text import Listing, parse_bugs_data, parse_dump
+from jagsbridge.data.tables import empty_file, read_text_table, read_workbook
 from jagsbridge.errors import DataError, did_you_mean, listing, warn
 
-type Contents = pd.DataFrame | dict[str, Any]
-
+# The first bytes of .xlsx (a zip file) and of .xls.
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # gzip, bzip2 and xz; then uncompressed workspaces and .rds files.
 _R_BINARY_START = re.compile(
@@ -36,10 +35,39 @@ _R_OR_BUGS_LINE = re.compile(
 _SNIFFED_CHARACTERS = 100_000
 
 
-def read_data(path: str | os.PathLike[str], *, sheet: str | None = None) -> Contents:
-    """Read a data file: a DataFrame for a table, or a dict of arrays for R, WinBUGS and JSON files.
+def read_data(path: str | os.PathLike[str], *, sheet: str | None = None) -> pd.DataFrame | dict[str, object]:
+    """Read a data file, whose format is told from its content. Files are parsed, never run.
 
-    Missing values are NaN. `sheet` names the sheet of an Excel workbook that has several.
+    Parameters
+    ----------
+    path : str or path-like
+        A text table in UTF-8 (separated by commas, tabs, semicolons, `|` or spaces), an Excel workbook,
+        R's `dump()`, `.rds` or `.RData`, WinBUGS lists and rectangular blocks, or JSON.
+    sheet : str, optional
+        The sheet to read, if several sheets of a workbook hold values.
+
+    Returns
+    -------
+    DataFrame or dict
+        A DataFrame for a table, which includes a JSON list of records and an `.rds` data frame. A dict of
+        arrays and scalars for other R, WinBUGS and JSON files. Missing numbers are NaN. R's factors become
+        Categoricals, and its arrays with names become DataArrays.
+
+    Raises
+    ------
+    DataError
+        If the file cannot be read, or its layout is in doubt.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "counts.txt")
+    ...     _ = path.write_text("list(N = 3, y = c(4, NA, 7))")
+    ...     data = jb.read_data(path)
+    >>> data["N"], data["y"].tolist()
+    (3.0, [4.0, nan, 7.0])
     """
     file, where = Path(path).expanduser(), os.fspath(path)
     content = _read_bytes(file, where)
@@ -51,11 +79,9 @@ def read_data(path: str | os.PathLike[str], *, sheet: str | None = None) -> Cont
         from jagsbridge.data.r_binary import read_r_binary
 
         found = read_r_binary(content, where, file.stem)
-        return (
-            found
-            if isinstance(found, pd.DataFrame)
-            else _opened(found if isinstance(found, dict) else {file.stem: found})
-        )
+        if isinstance(found, pd.DataFrame):
+            return found
+        return _unwrapped(found) if isinstance(found, dict) else {file.stem: found}
 
     text, suffix = _decode(content, where), file.suffix.lower()
     if suffix == ".json" or _JSON_START.match(text):
@@ -64,7 +90,7 @@ def read_data(path: str | os.PathLike[str], *, sheet: str | None = None) -> Cont
     if opening and not opening["dump"]:
         return _merged(parse_bugs_data(text, where), where)
     if opening or suffix in (".r", ".rdump", ".rdata"):
-        return _opened(parse_dump(text, where))
+        return _unwrapped(parse_dump(text, where))
     return read_text_table(text, where)
 
 
@@ -90,27 +116,28 @@ def _decode(content: bytes, where: str) -> str:
     if "\0" in text:
         raise DataError(f"{where} holds NUL characters, so it is not plain UTF-8 text. {advice}")
     if not text.strip():
-        raise DataError(f"{where} is empty. Check how it was saved.")
+        raise empty_file(where)
     return text
 
 
-def _opened(objects: dict[str, Any]) -> dict[str, Any]:
-    """A file that holds only `data <- list(...)` means the entries of that list."""
+def _unwrapped(objects: dict[str, Any]) -> dict[str, Any]:
+    """The objects of an R file, or the entries of its list if it holds only `data <- list(...)`."""
     match list(objects.values()):
         case [dict() as entries]:
             return entries
     return objects
 
 
-def _merged(blocks: list[Block], where: str) -> dict[str, object]:
-    data = [block for block in blocks if not block.inits]
-    if data and len(data) < len(blocks):
+def _merged(listings: list[Listing], where: str) -> dict[str, object]:
+    """The data of a WinBUGS file in one dict. Initial values are left out, unless there is nothing else."""
+    data = [entries for entries in listings if not entries.inits]
+    if data and len(data) < len(listings):
         # Taken as data, initial values would pin the parameters.
-        names = sorted({name for block in blocks for name in block}.difference(*data))
+        names = sorted({name for entries in listings for name in entries}.difference(*data))
         warn(f"{where} also has initial values ({listing(names)}), which were left out of the data.")
     merged: dict[str, object] = {}
-    for block in data or blocks:
-        for name, value in block.items():
+    for entries in data or listings:
+        for name, value in entries.items():
             clash = name in merged and not _same(merged[name], value)
             twice = Unusable(f"{where} gives it twice, with different values. Keep one, or split the file.")
             merged[name] = twice if clash else value
@@ -118,14 +145,14 @@ def _merged(blocks: list[Block], where: str) -> dict[str, object]:
 
 
 def _same(first: Any, second: Any) -> bool:
-    return np.shape(first) == np.shape(second) and pd.Series(np.ravel(first)).equals(
-        pd.Series(np.ravel(second))
-    )
+    first_cells, second_cells = pd.Series(np.ravel(first)), pd.Series(np.ravel(second))
+    return np.shape(first) == np.shape(second) and first_cells.equals(second_cells)
 
 
-def _read_json(text: str, where: str) -> Contents:
+def _read_json(text: str, where: str) -> pd.DataFrame | dict[str, object]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(entries := dict(pairs)) < len(pairs):
+        entries = dict(pairs)
+        if len(entries) < len(pairs):
             name = Counter(name for name, _ in pairs).most_common(1)[0][0]
             raise DataError(f"{where} gives `{name}` twice in one object. Keep one.")
         return entries
@@ -145,6 +172,7 @@ def _read_json(text: str, where: str) -> Contents:
 
 
 def _json_array(name: str, value: Any) -> object:
+    """A JSON value as an array or a scalar, or unchanged if it cannot be data."""
     # DataFrame.to_json() writes each column as an object keyed by row.
     if isinstance(value, dict) and list(value) == [str(row) for row in range(len(value))]:
         value = list(value.values())

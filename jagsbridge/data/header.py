@@ -12,7 +12,10 @@ from jagsbridge.errors import DataError
 # Stripped cells, by the line or sheet row on which they start. Empty rows are left out.
 type Rows = dict[int, list[str]]
 
+# The layout of a table is judged from this many rows at its top.
 SAMPLE_ROWS = 200
+# The header is looked for among this many of the first rows that span the table.
+_MOST_CANDIDATES = 12
 
 
 def has_number(row: list[str]) -> bool:
@@ -20,6 +23,7 @@ def has_number(row: list[str]) -> bool:
 
 
 def filled_width(row: list[str]) -> int:
+    """The number of cells up to the last one that is not empty."""
     return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
 
 
@@ -50,7 +54,7 @@ def find_header(rows: Rows, where: str) -> int:
 
     candidates = [line for line in lines if spans_the_table(line)] or lines
     # Notes that span the table ("Exported,2024") are told from the header by a gap, a # or their length.
-    opening = [line for line in candidates[:12] if line != lines[-1] and is_words(line)]
+    opening = [line for line in candidates[:_MOST_CANDIDATES] if line != lines[-1] and is_words(line)]
     header = candidates[0]
     for line in opening:
         above = [other for other in candidates if other < line]
@@ -85,7 +89,7 @@ def _mostly_numbers(column: tuple[str, ...]) -> bool:
 
 
 def _is_series_of_occasions(row: list[str]) -> bool:
-    """A header such as `plant,2,4,6` or `site,2019,2020`."""
+    """Whether the row is a name and then rising numbers, as in `plant,2,4,6` or `site,2019,2020`."""
     occasions = as_numbers(row[1 : filled_width(row)])
     rising = len(occasions) > 1 and all(earlier < later for earlier, later in pairwise(occasions))
     return bool(rising and np.isnan(as_numbers(row[:1])[0]))

@@ -37,9 +37,8 @@ def factorize(name: str, cells: pd.Series) -> tuple[IntArray, pd.Index]:
     keys = texts if declared else [_fold(text) for text in texts]
     _refuse_twins(name, originals, keys)
     order = np.arange(len(texts)) if declared else _natural_order(keys)
-    if "" in texts:
-        order = order[np.array([text != "" for text in texts])[order]]
-    return _reorder(codes, pd.Index(texts), order)
+    is_blank = np.array([text == "" for text in texts])
+    return _reorder(codes, pd.Index(texts), order[~is_blank[order]])
 
 
 def skipped_labels(labels: pd.Index) -> list[str]:
@@ -77,6 +76,7 @@ def _fold(text: str) -> str:
 
 
 def _reorder(codes: IntArray, levels: pd.Index, order: IntArray) -> tuple[IntArray, pd.Index]:
+    """The codes and levels once the levels are taken in `order`. A level left out becomes missing."""
     # The spare last entry is what a code of -1 picks.
     position = np.full(len(levels) + 1, -1)
     position[order] = np.arange(len(order))
@@ -84,7 +84,7 @@ def _reorder(codes: IntArray, levels: pd.Index, order: IntArray) -> tuple[IntArr
 
 
 def _natural_order(texts: list[str]) -> IntArray:
-    """ID2 before ID10, and numbers written as text by their value."""
+    """The positions that sort the texts: ID2 before ID10, and numbers written as text by their value."""
     if all(_NUMBER.fullmatch(text) for text in texts if text):
         return np.lexsort((np.array(texts), as_numbers(texts)))
     # One split of the joined text is several times faster than one for each level.
@@ -96,6 +96,7 @@ def _natural_order(texts: list[str]) -> IntArray:
 
 
 def _refuse_twins(name: str, levels: list[object], keys: list[str]) -> None:
+    """Refuse two levels that have the same key."""
     if len(set(keys)) == len(keys):
         return
     seen: dict[str, object] = {}

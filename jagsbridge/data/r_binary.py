@@ -16,7 +16,9 @@ from jagsbridge.errors import DataError
 def read_r_binary(content: bytes, where: str, default_name: str) -> object:
     """The objects of a workspace by name, or the one object of an .rds file."""
     try:
-        root = _parse(content)
+        # rdata warns when the extension that it is told does not match the content.
+        with warnings.catch_warnings(action="ignore"):
+            root = parse_data(content).object
         # rdata's own converter stops at the first object that it does not know, and drops some shapes.
         if root.info.type.name == "LIST":
             return {name: to_python(name, value) for name, value in _pairs(root)}
@@ -29,24 +31,16 @@ def read_r_binary(content: bytes, where: str, default_name: str) -> object:
         ) from error
 
 
-def _parse(content: bytes) -> Any:
-    # rdata warns when the extension that it is told does not match the content.
-    with warnings.catch_warnings(action="ignore"):
-        return parse_data(content).object
-
-
-def _resolved(node: Any) -> Any:
-    return node.referenced_object if node.info.type.name == "REF" else node
-
-
 def _text(node: Any) -> str | None:
     text = convert_char(node, default_encoding="utf-8")
     return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
 
 
 def _pairs(node: Any) -> Iterator[tuple[str, RObject]]:
+    """The names and objects of an R pairlist, which is how workspaces and attributes are stored."""
     while node is not None and node.info.type.name == "LIST":
-        yield _text(_resolved(node.tag).value) or "", _object(node.value[0])
+        symbol = node.tag.referenced_object if node.tag.info.type.name == "REF" else node.tag
+        yield _text(symbol.value) or "", _object(node.value[0])
         node = node.value[1]
 
 

@@ -28,11 +28,11 @@ def numbers(text: str, separator: str | None, where: str, line: int) -> FloatArr
     ready = plain.replace("NA_real_", "NA").replace("NA_integer_", "NA").replace("_", "?")
     ready = ready.replace("NA", "nan").replace("TRUE", "1 ").replace("FALSE", "0 ").replace("L", " ")
     items = ready.split(separator)
+    unread = iter(items)
     try:
-        return np.fromiter(map(float, items), np.float64, len(items))
+        return np.fromiter(map(float, unread), np.float64, len(items))
     except ValueError:
-        pass
-    position = next(at for at, item in enumerate(items) if not _is_float(item))
+        position = len(items) - len(list(unread)) - 1  # of the item that float() refused
     found = list(re.finditer(r"\S+" if separator is None else r"(?:^|(?<=,))[^,]*", plain))
     bad = found[min(position, len(found) - 1)]
     line += plain.count("\n", 0, bad.end() - len(bad[0].lstrip()))
@@ -44,13 +44,15 @@ def numbers(text: str, separator: str | None, where: str, line: int) -> FloatArr
 
 
 def strings(text: str) -> np.ndarray:
+    """The quoted strings in `text`, with None for each NA."""
     return np.array([None if item == "NA" else unquote(item) for item in _STRING_OR_NA.findall(text)], object)
 
 
 def unquote(text: str) -> str:
+    """The text without its quotes, and with R's escapes resolved. Unquoted text is unchanged."""
     if text[0] not in "\"'`":
         return text
-    return _ESCAPE.sub(_unescape, text[1:-1]) if "\\" in text else text[1:-1]
+    return _ESCAPE.sub(_unescape, text[1:-1])
 
 
 def _unescape(match: re.Match[str]) -> str:
@@ -59,11 +61,3 @@ def _unescape(match: re.Match[str]) -> str:
         return _CONTROLS.get(match[3], match[3])
     # Half of a surrogate pair is no character, and pandas cannot store it.
     return match[0] if 0xD800 <= int(code, 16) <= 0xDFFF else chr(int(code, 16))
-
-
-def _is_float(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

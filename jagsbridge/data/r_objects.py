@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ type RObject = RVector | Unusable | None
 
 
 def to_python(name: str, value: RObject) -> object:
+    """An R object as a scalar, array, Categorical, DataArray, DataFrame or dict, or else an `Unusable`."""
     if value is None:
         return Unusable("it is NULL.")
     if isinstance(value, Unusable):
@@ -48,7 +49,7 @@ def dimensions(value: RObject) -> tuple[int, ...] | None:
     if not isinstance(value, RVector) or isinstance(value.cells, list) or value.cells.dtype != np.float64:
         return None
     sizes = value.cells.ravel().tolist()
-    # NumPy allows 64 dimensions.
+    # R's sizes are 32-bit integers, and parts of NumPy take at most 32 dimensions.
     valid = 0 < len(sizes) <= 32 and all(0 <= size < 2**31 and size.is_integer() for size in sizes)
     return tuple(map(int, sizes)) if valid else None
 
@@ -60,7 +61,7 @@ def _texts(value: RObject) -> list[str]:
 
 
 def _labels(value: RObject, size: int) -> list[str] | None:
-    """Names that can serve as labels: complete, distinct, and more than R's own numbering."""
+    """The texts, if they can label an axis of `size`: complete, distinct, and not just R's numbering."""
     texts = _texts(value)
     if len(texts) != size or len(set(texts) - {""}) != size:
         return None
@@ -84,23 +85,19 @@ def _list(name: str, value: RVector) -> object:
 
 
 def _data_frame(name: str, value: RVector) -> object:
-    members = [(key, to_python(key, item)) for key, item in _members(value)]
-    plain = {at: column for at, (_, column) in enumerate(members) if _is_column(column)}
-    columns = {
-        at: column if isinstance(column, pd.Categorical) else np.ravel(np.asarray(column))
-        for at, column in plain.items()
-    }
-    lengths = {len(column) for column in columns.values()}
+    members = _members(value)
+    columns: list[Any] = [to_python(key, item) for key, item in members]
+    lengths = {np.size(column) for column in columns if _is_column(column)}
     if len(lengths) != 1:
         return Unusable(f"the data frame `{name}` has no plain columns of one length.")
     (rows,) = lengths
-    for at, (_, column) in enumerate(members):
-        if at not in columns:
+    for at, column in enumerate(columns):
+        if not _is_column(column):
             problem = column if isinstance(column, Unusable) else Unusable("it is a nested column.")
             columns[at] = np.full(rows, problem)
-    frame = pd.DataFrame(
-        dict(sorted(columns.items())), index=_labels(value.attributes.get("row.names"), rows)
-    )
+        elif not isinstance(column, pd.Categorical):
+            columns[at] = np.ravel(np.asarray(column))
+    frame = pd.DataFrame(dict(enumerate(columns)), index=_labels(value.attributes.get("row.names"), rows))
     return frame.set_axis([key for key, _ in members], axis="columns")
 
 

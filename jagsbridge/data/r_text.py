@@ -19,13 +19,15 @@ type Arguments = list[tuple[str, RObject]]
 _OLD_SPELLINGS = {".Dim": "dim", ".Dimnames": "dimnames", ".Names": "names", ".Label": "levels"}
 _EMPTY_VECTORS = {"numeric", "double", "integer", "logical", "character"}
 _AS_NUMBERS = {"as.integer", "as.numeric", "as.double"}
+# 800 MB of floats. A longer `a:b` is taken for a mistake.
 _LONGEST_RANGE = 10**8
+# A heading such as Data or Inits. The group is not empty for initial values.
 _SECTION = re.compile(r"\b(?:(inits?\d*|initial values?|starting values?)|data)\b", re.I)
 # What word processors and PDFs put in place of a minus sign, and the invisible marks that they leave.
 _TYPOGRAPHY = {"\u2212": "-", "\ufeff": "", "\u200b": "", "\r\n": "\n", "\r": "\n"}
 
 
-class Block(dict[str, object]):
+class Listing(dict[str, object]):
     """One list or rectangular block. `inits` says that a heading above calls it initial values."""
 
     inits = False
@@ -34,20 +36,16 @@ class Block(dict[str, object]):
 @dataclass(frozen=True)
 class _Context:
     where: str
-    first_line: int
     # "list" is a bare list(...); "dump" an R assignment; "dump list" a list inside one.
     inside: Literal["list", "dump", "dump list"]
 
-    def line(self, token: Token) -> int:
-        return (token.line or 1) + self.first_line - 1
-
     def place(self, token: Token) -> str:
-        return f"{self.where}, line {self.line(token)}"
+        return f"{self.where}, line {token.line}"
 
 
 def parse_dump(text: str, where: str) -> dict[str, object]:
     """The assignments of an R dump, whose arrays are column-major."""
-    context = _Context(where, 1, "dump")
+    context = _Context(where, "dump")
     found: dict[str, object] = {}
     for assignment in _parse(_plain(text), "dump", context).children:
         target, expression = assignment.children
@@ -58,24 +56,24 @@ def parse_dump(text: str, where: str) -> dict[str, object]:
     return found
 
 
-def parse_bugs_data(text: str, where: str, first_line: int = 1) -> list[Block]:
+def parse_bugs_data(text: str, where: str) -> list[Listing]:
     """One dict for each list(...) or rectangular block, in order. Headings between them are skipped."""
-    context = _Context(where, first_line, "list")
+    context = _Context(where, "list")
     text = _plain(text)
-    blocks: list[Block] = []
+    listings: list[Listing] = []
     end, inits = 0, False
     for node in _parse(text, "bugs", context).children:
         if isinstance(node, Token):
             first = last = node
-            block = Block(read_rectangular(str(node), where, context.line(node)))
+            listing = Listing(read_rectangular(str(node), where, node.line or 1))
         else:
             first, *arguments, last = node.children
-            block = _block(arguments, first, context)
+            listing = _list(arguments, first, context)
         if sections := _SECTION.findall(text, end, first.start_pos or 0):
             inits = bool(sections[-1])
-        block.inits, end = inits, last.end_pos or 0
-        blocks.append(block)
-    return blocks
+        listing.inits, end = inits, last.end_pos or 0
+        listings.append(listing)
+    return listings
 
 
 def _plain(text: str) -> str:
@@ -100,24 +98,24 @@ def _parse(text: str, start: str, context: _Context) -> Any:
             ) from None
         form = "R's dump(), `name <- value`" if start == "dump" else "WinBUGS, `list(name = value, ...)`"
         raise DataError(
-            f"{context.where}, line {error.line + context.first_line - 1}: cannot read this.\n"
+            f"{context.where}, line {error.line}: cannot read this.\n"
             f"{error.get_context(text)}Look for a missing comma, quote or bracket. Data files are not run "
             f"as code; they must hold plain values in the form of {form}."
         ) from None
 
 
-def _block(arguments: list[Tree], opening: Token, context: _Context) -> Block:
-    block = Block()
+def _list(arguments: list[Tree], opening: Token, context: _Context) -> Listing:
+    listing = Listing()
     for key, terms in filter(any, map(_split, arguments)):
         if key is None:
             raise DataError(
                 f"{context.place(opening)}: this list has a value with no name. Write each entry as "
                 "name = value, a vector as c(1, 2), and a list for each chain on its own."
             )
-        if _name(key) in block:
+        if _name(key) in listing:
             raise DataError(f"{context.place(key)}: `{_name(key)}` is in this list twice. Drop one.")
-        block[_name(key)] = _read(_name(key), terms, key, context)
-    return block
+        listing[_name(key)] = _read(_name(key), terms, key, context)
+    return listing
 
 
 def _read(name: str, terms: list[Any], start: Token, context: _Context) -> object:
@@ -136,6 +134,7 @@ def _name(token: Token) -> str:
 
 
 def _split(argument: Tree) -> tuple[Token | None, list[Any]]:
+    """An argument's `name =` token, if it has one, and the terms of its value."""
     terms = argument.children
     if terms and isinstance(terms[0], Token) and terms[0].type == "KEY":
         return terms[0], terms[1:]
@@ -155,18 +154,16 @@ def _value(terms: list[Any], near: Token, context: _Context) -> RObject:
     (term,) = terms
     if isinstance(term, Token):
         return _literal(term, context)
-    return (
-        _call(term.children[0], term.children[1:], context)
-        if term.data == "call"
-        else _not_a_value(near, context)
-    )
+    if term.data == "call":
+        return _call(term.children[0], term.children[1:], context)
+    return _not_a_value(near, context)
 
 
 def _literal(token: Token, context: _Context) -> RObject:
     match token.type:
         case "NUMBERS":
             inner = token[token.index("(") + 1 : -1]
-            return RVector(numbers(inner, ",", context.where, context.line(token)), r_integer="L" in inner)
+            return RVector(numbers(inner, ",", context.where, token.line or 1), r_integer="L" in inner)
         case "NUMBER":
             return RVector(np.array(float(token.removesuffix("L"))), r_integer="L" in token)
         case "STRINGS":
@@ -191,6 +188,7 @@ def _call(callee: Token, nodes: list[Tree], context: _Context) -> RObject:
         return _not_a_value(callee, context)
     if function == "list" and context.inside == "dump":
         context = replace(context, inside="dump list")
+    # The grammar gives `f()` one argument, which is empty.
     pairs = [_split(node) for node in nodes] if len(nodes) > 1 or nodes[0].children else []
     arguments = [(_name(key) if key else "", _value(terms, callee, context)) for key, terms in pairs]
     if function == "list":
@@ -210,11 +208,13 @@ def _call(callee: Token, nodes: list[Tree], context: _Context) -> RObject:
 
 
 def _names(arguments: Arguments) -> dict[str, RObject]:
+    """The `names` attribute that the arguments give, or no attributes if none is named."""
     names = [name for name, _ in arguments]
     return {"names": RVector(np.array(names, dtype=object))} if any(names) else {}
 
 
 def _concatenate(arguments: Arguments) -> RObject:
+    """The value of `c(...)`, or None if an argument is not a plain vector."""
     parts, r_integer = [], False
     for _, value in arguments:
         if not isinstance(value, RVector) or isinstance(value.cells, list) or value.attributes:
@@ -232,6 +232,7 @@ def _as_text(number: float) -> str | None:
 
 
 def _structure(arguments: Arguments, callee: Token, context: _Context) -> RObject:
+    """The value of `structure(...)`: its data, with the other arguments as attributes."""
     given = dict(arguments)
     data = given.get(".Data", given.get(""))
     if not isinstance(data, RVector) or len(given) < len(arguments) or {"", ".Data"} <= given.keys():
@@ -245,14 +246,16 @@ def _structure(arguments: Arguments, callee: Token, context: _Context) -> RObjec
 
 
 def _order(given: dict[str, RObject], place: str, context: _Context) -> Literal["C", "F"]:
-    """WinBUGS fills an array by rows and R by columns, in nearly the same words."""
+    """The order of an array's cells: "C" for WinBUGS's, by rows, or "F" for R's, by columns.
+
+    The two programs write an array in nearly the same words, so the spelling decides.
+    """
     # R never writes `.Data =`, and WinBUGS never writes `dim =` or 2L.
     winbugs_spelling = ".Data" in given
     r_spelling = "dim" in given or getattr(given.get(".Dim"), "r_integer", False)
-    if context.inside == "list":
-        if winbugs_spelling or r_spelling:
-            return "C" if winbugs_spelling else "F"
-    elif not winbugs_spelling or r_spelling:
+    if context.inside == "list" and winbugs_spelling:
+        return "C"
+    if r_spelling or (context.inside != "list" and not winbugs_spelling):
         return "F"
     advice = (
         "For WinBUGS's order (by rows), write list(Y = structure(.Data = c(...), .Dim = ...)) with no `<-`. "

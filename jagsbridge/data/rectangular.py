@@ -11,8 +11,10 @@ from jagsbridge.errors import DataError
 
 _COLUMN = re.compile(r"\s*+([\w.]++)[ \t]*+\[([^\]\n]*+)\]")
 _SUBSCRIPTS = re.compile(r"\s*+(?:,\s*+[1-9][0-9]{0,5}\s*+){0,8}")
+# 800 MB of floats. A larger array is taken for a mistyped subscript.
 _MOST_CELLS = 10**8
 
+# A variable's name, and its subscripts after the first, counted from 0.
 type Column = tuple[str, tuple[int, ...]]
 
 
@@ -41,6 +43,7 @@ def read_rectangular(text: str, where: str, line: int) -> dict[str, object]:
 
 
 def _header(text: str, place: str) -> tuple[list[Column], int]:
+    """The columns that the header names, and the position in `text` at which it ends."""
     columns: dict[Column, None] = {}
     end = 0
     while match := _COLUMN.match(text, end):
@@ -59,6 +62,7 @@ def _header(text: str, place: str) -> tuple[list[Column], int]:
 
 
 def _assemble(what: str, part: dict[tuple[int, ...], FloatArray], rows: int) -> FloatArray:
+    """One variable's array from its columns. Cells that no column gives are NaN."""
     if len(set(map(len, part))) > 1:
         raise DataError(f"{what} has headings with different numbers of subscripts. Make them agree.")
     shape = (rows, *(max(positions) + 1 for positions in zip(*part, strict=True)))
@@ -66,5 +70,5 @@ def _assemble(what: str, part: dict[tuple[int, ...], FloatArray], rows: int) -> 
         raise DataError(f"{what} would have the shape {shape}. Check the subscripts in its headings.")
     array = np.full(shape, np.nan)
     for subscripts, column in part.items():
-        array.T[subscripts[::-1]] = column
+        np.moveaxis(array, 0, -1)[subscripts] = column
     return array

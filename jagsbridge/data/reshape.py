@@ -4,7 +4,7 @@ import math
 import numbers
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -31,14 +31,46 @@ def wide(
 ) -> xr.DataArray:
     """Reshape a long table into a labelled array, with one row for each individual.
 
-    `index` names the column that identifies individuals, and `columns` one or more columns that each add
-    an axis. Combinations with no row are missing, or take the value `fill`, such as 0 in a log of captures.
-    With no `columns`, the result has one value for each individual, which must be the same in all of that
-    individual's rows. `values` may be left out when only one other column remains.
+    Parameters
+    ----------
+    frame : DataFrame
+        The long table. A polars or Arrow table serves too.
+    index : str
+        The column that identifies individuals.
+    columns : str or sequence of str, optional
+        Columns that each add an axis. With none, the result has one value for each individual, which must
+        be the same in all of that individual's rows that have a value.
+    values : str, optional
+        The column of values. It may be left out when only one other column remains.
+    fill : float or str, optional
+        The value of every combination that has no row, such as 0 in a log of captures. By default these
+        are missing. If the values are a factor, it must be one of the levels.
+
+    Returns
+    -------
+    xarray.DataArray
+        Its dimensions are `index` and then `columns`. Each is ordered as a factor's levels are: numbers
+        and dates sorted, text in natural order (ID2 before ID10), and a Categorical in its own order.
+
+    Raises
+    ------
+    DataError
+        If two rows give one cell, a key is missing, or an individual's rows disagree with no `columns`.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> roots = jb.example_data("growth")
+    >>> dict(jb.wide(roots, index="plant", columns="week", values="root").sizes)
+    {'plant': 12, 'week': 5}
+    >>> jb.wide(roots, index="plant", values="fertilizer").shape
+    (12,)
     """
     if not isinstance(frame, pd.DataFrame):
         frame = to_pandas(frame) if hasattr(frame, "to_pandas") else pd.DataFrame(frame)
-    keys = [index, *([] if columns is None else [columns] if np.isscalar(columns) else columns)]
+    keys: list[Any] = [index]
+    if columns is not None:
+        keys += [columns] if np.isscalar(columns) else list(columns)
     if values is None:
         values = _only_other_column(frame, keys)
     if not all(map(np.isscalar, [*keys, values])) or len({*keys, values}) <= len(keys):
@@ -58,8 +90,11 @@ def wide(
     column = _column(frame, values)
     variable = to_variable(str(values), column)
     grid = np.full(math.prod(shape), np.nan)
+    has_row = np.zeros(grid.size, dtype=bool)
+    has_row[cells] = True
     if len(keys) > 1:
-        _refuse_duplicates(frame, keys, cells, grid.size)
+        if np.count_nonzero(has_row) < len(cells):
+            _refuse_duplicates(frame, keys, cells)
         grid[cells] = variable.values
     else:
         # A covariate is often written in an individual's first row only.
@@ -68,9 +103,7 @@ def wide(
         _refuse_variation(column, axes[0], cells, known & (grid[cells] != variable.values))
 
     if fill is not None:
-        has_no_row = np.ones(grid.size, dtype=bool)
-        has_no_row[cells] = False
-        grid[has_no_row] = _fill_code(str(values), variable, fill)
+        grid[~has_row] = _fill_code(str(values), variable, fill)
         for key, axis in zip(keys[1:], axes[1:], strict=True):
             _warn_of_skipped(_column(frame, key), axis)
 
@@ -100,7 +133,7 @@ def _fill_code(name: str, variable: Variable, fill: object) -> float:
 
 
 def _warn_of_skipped(key: pd.Series, axis: xr.Variable) -> None:
-    """An occasion on which nothing was seen has no row at all, so there is nothing to fill."""
+    """Warn if the key skips a step. An occasion with no row at all is not on the axis to be filled."""
     if isinstance(key.dtype, pd.CategoricalDtype):
         return
     if skipped := skipped_labels(pd.Index(axis.values)):
@@ -159,11 +192,7 @@ def _key(column: pd.Series) -> tuple[IntArray, xr.Variable]:
     return codes, xr.Variable((column.name,), levels.to_numpy(), attributes)
 
 
-def _refuse_duplicates(frame: pd.DataFrame, keys: list[Any], cells: IntArray, size: int) -> None:
-    filled = np.zeros(size, dtype=bool)
-    filled[cells] = True
-    if np.count_nonzero(filled) == len(cells):
-        return
+def _refuse_duplicates(frame: pd.DataFrame, keys: list[Any], cells: IntArray) -> NoReturn:
     repeats = np.flatnonzero(pd.Index(cells).duplicated())
     first = repeats[0]
     cell = ", ".join(f"{key} {_column(frame, key).iloc[first]}" for key in keys)
@@ -188,7 +217,7 @@ def _refuse_variation(column: pd.Series, axis: xr.Variable, cells: IntArray, dif
     )
 
 
-def _rows(index: pd.Index, marked: BoolArray) -> str:
-    labels = index[marked]
+def _rows(index: pd.Index, mask: BoolArray) -> str:
+    labels = index[mask]
     shown = listing([repr(label) for label in labels[:5].tolist()], total=len(labels))
     return f"row {shown}" if len(labels) == 1 else f"rows {shown}"

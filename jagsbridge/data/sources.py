@@ -49,6 +49,7 @@ def gather(data: object, origin: str = "data") -> Inputs:
 
 
 def _offers(source: Any, origin: str) -> Iterator[tuple[object, Offer]]:
+    """Each name in a source, with the offer of its value."""
     if source is None:
         return
     if isinstance(source, list | tuple):
@@ -86,10 +87,8 @@ def _offers(source: Any, origin: str) -> Iterator[tuple[object, Offer]]:
 def _columns(frame: pd.DataFrame, origin: str) -> Iterator[tuple[object, Offer]]:
     names = frame.columns.tolist()
     for position, name in enumerate(names):
-        if frame.columns.is_unique:
-            yield name, (origin, partial(getitem, frame, name))
-        else:
-            yield name, (f"column {position + 1} of {origin}", partial(_column_at, frame, position))
+        where = origin if frame.columns.is_unique else f"column {position + 1} of {origin}"
+        yield name, (where, partial(_column_at, frame, position))
     for position, name in enumerate(frame.index.names):
         if name not in names:
             yield name, (f"the index of {origin}", partial(_index_level, frame.index, position))
@@ -104,6 +103,7 @@ def _index_level(index: pd.Index, position: int) -> pd.Series:
 
 
 def _agreed_value(name: str, offers: list[Offer]) -> Variable:
+    """The Variable of the first offer. Any other offer must have the same values and levels."""
     first, *others = (to_variable(name, fetch()) for _, fetch in offers)
     for other, (origin, _) in zip(others, offers[1:], strict=True):
         same_values = np.array_equal(first.values, other.values, equal_nan=True)

@@ -22,6 +22,10 @@ _COMMA_OUTSIDE_NUMBER = re.compile(r"(?<!\d),|,(?!\d)")
 _SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum:?|mean:?|average:?", re.I)
 
 
+def empty_file(where: str) -> DataError:
+    return DataError(f"{where} is empty. Check how it was saved.")
+
+
 def read_text_table(text: str, where: str) -> pd.DataFrame:
     lines = text.split("\n")
     errors = []
@@ -45,7 +49,7 @@ def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame
         ) from error
     filled = [name for name, cells in sheets.items() if not cells.empty]
     if not filled:
-        raise DataError(f"{where} is empty. Check how it was saved.")
+        raise empty_file(where)
     if sheet not in filled and (sheet is not None or len(filled) > 1):
         raise DataError(
             f"{where} has values in the sheets {listing([repr(name) for name in filled], 12)}. "
@@ -57,12 +61,13 @@ def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame
     sample = cells[(cells != "").any(axis="columns")].head(SAMPLE_ROWS)
     rows = dict(zip(sample.index, sample.to_numpy().tolist(), strict=True))
     if not rows:
-        raise DataError(f"{where} is empty. Check how it was saved.")
+        raise empty_file(where)
     header = find_header(rows, where)
     return _frame(rows[header], cells.loc[header + 1 :], where, None)
 
 
 def _likely_separators(lines: list[str], text: str) -> list[str]:
+    """The separators to try, likeliest first."""
     sample = list(islice(filter(str.strip, lines), SAMPLE_ROWS))
     unquoted = [re.sub(r'"[^"]*"', "x", line) for line in sample[len(sample) // 2 :]]
 
@@ -83,6 +88,7 @@ def _likely_separators(lines: list[str], text: str) -> list[str]:
 
 
 def _prepared(lines: list[str], separator: str) -> list[str]:
+    """The lines, with tabs as spaces and no indentation if the separator is a space."""
     return [line.replace("\t", " ").strip() for line in lines] if separator == " " else lines
 
 
@@ -105,7 +111,7 @@ def _read_separated(lines: list[str], separator: str, where: str) -> pd.DataFram
     stripped = ((line, [cell.strip() for cell in row]) for line, row in _records(lines, separator, where))
     rows = dict(islice(((line, row) for line, row in stripped if any(row)), SAMPLE_ROWS))
     if not rows:
-        raise DataError(f"{where} is empty. Check how it was saved.")
+        raise empty_file(where)
     _add_row_name_corner(rows, lines, separator)
     header = find_header(rows, where)
     names = rows[header]
@@ -132,27 +138,21 @@ def _read_separated(lines: list[str], separator: str, where: str) -> pd.DataFram
 
 
 def _add_row_name_corner(rows: Rows, lines: list[str], separator: str) -> None:
-    """R's write.table() gives row names no heading, which leaves the header one cell short."""
+    """Put an empty name at the start of a header that is one cell short, as R's write.table() leaves it."""
     width = mode(len(row) for row in list(rows.values())[len(rows) // 2 :])
     short = [line for line, row in rows.items() if len(row) == width - 1]
     if not short or short[-1] + 1 not in rows:
         return
-    body = [row for line, row in rows.items() if line > short[-1]]
-    quoted = lines[short[-1]].startswith('"')
+    header = short[-1]
+    body = [row for line, row in rows.items() if line > header]
     labels = [row[0] for row in body]
-    # Anything else is as likely a header that lacks a name, or a decimal comma.
     numbered = labels == [str(number) for number in range(1, len(body) + 1)]
-    like_names = quoted or ((numbered or not has_number(labels)) and (width > 2 or separator != ","))
-    starts_data = has_number(body[0][1:]) or (numbered or "NA" in body[0])
-    distinct = len(set(labels)) == len(labels)
-    if (
-        like_names
-        and starts_data
-        and distinct
-        and any(row[-1] for row in body)
-        and not has_number(rows[short[-1]])
-    ):
-        rows[short[-1]].insert(0, "")
+    # Anything else is as likely a header that lacks a name, or a decimal comma.
+    plain_labels = (numbered or not has_number(labels)) and (width > 2 or separator != ",")
+    has_row_names = (lines[header].startswith('"') or plain_labels) and len(set(labels)) == len(labels)
+    starts_data = numbered or has_number(body[0][1:]) or "NA" in body[0]
+    if has_row_names and starts_data and any(row[-1] for row in body) and not has_number(rows[header]):
+        rows[header].insert(0, "")
 
 
 def _frame(names: list[str], cells: pd.DataFrame, where: str, separator: str | None) -> pd.DataFrame:

@@ -177,7 +177,7 @@ def test_blocks_after_a_model_come_in_order_without_their_headings():
     assert blocks[2][".RNG.name"] == "base::Wichmann-Hill"
     assert parse_bugs_data("\n# nothing here", "model.bug") == []
     with pytest.raises(DataError, match=r"model\.bug, line 12"):
-        parse_bugs_data("\n\nlist(a = c(1,, 2))", "model.bug", first_line=10)
+        parse_bugs_data("\n" * 11 + "list(a = c(1,, 2))", "model.bug")
 
 
 def test_initial_values_in_a_data_file_are_not_taken_for_data(read):
