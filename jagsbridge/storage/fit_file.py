@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from os import PathLike
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -29,19 +30,17 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
         "versions": record.versions,
         "cut_short": record.cut_short,
     }
-    arrays: dict = {f"data/{name}": variable.values for name, variable in record.data.items()}
-    indexes: dict[str, pd.Index] = {
-        f"{name}/{axis}": index
-        for name, variable in record.data.items()
-        for axis, index in (*enumerate(variable.axes), ("levels", variable.levels))
-        if index is not None
-    }
+    arrays: dict[str, np.ndarray] = {}
+    indexes: dict[str, pd.Index] = {}
+    for name, variable in record.data.items():
+        arrays[f"data/{name}"] = variable.values
+        labels = [*enumerate(variable.axes), ("levels", variable.levels)]
+        indexes |= {f"{name}/{axis}": index for axis, index in labels if index is not None}
     for name, unkept in record.unkept.items():
         arrays |= {f"hidden/{name}/cells": unkept.cells, f"hidden/{name}/draws": unkept.draws}
     for chain, state in enumerate(record.states):
-        arrays |= {f"rng/{chain}": state.rng} | {
-            f"state/{chain}/{name}": value for name, value in state.values.items()
-        }
+        arrays[f"rng/{chain}"] = state.rng
+        arrays |= {f"state/{chain}/{name}": value for name, value in state.values.items()}
     netcdf.write(path, idata, header, arrays, indexes)
 
 

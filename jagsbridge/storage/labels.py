@@ -18,10 +18,13 @@ type Json = Any
 type Put = Callable[[np.ndarray], Json]  # stores an array, and says where
 type Get = Callable[[Json], np.ndarray]
 
+# Booleans, integers, floats, durations and times: the dtypes that are stored as arrays.
 NUMERIC_KINDS = "biufmM"
+_STORED_AS_TEXT = (Decimal, Fraction, complex, uuid.UUID)
 
 
 def encode_index(index: pd.Index, put: Put) -> Json:
+    """The index as JSON, with its arrays of numbers stored by `put`."""
     content: dict[str, Json]
     match index:
         case pd.RangeIndex():
@@ -42,10 +45,7 @@ def encode_index(index: pd.Index, put: Put) -> Json:
         case _ if isinstance(index.dtype, np.dtype) and index.dtype.kind in NUMERIC_KINDS:
             content = {"numbers": put(index.to_numpy())}
         case _:
-            content = {
-                "objects": [encode_value(label) for label in index.tolist()],
-                "dtype": str(index.dtype),
-            }
+            content = {"objects": list(map(encode_value, index.tolist())), "dtype": str(index.dtype)}
     if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
         content["freq"] = index.freqstr
     return content | {"names": [encode_value(name) for name in index.names]}
@@ -82,7 +82,7 @@ def decode_index(content: Json, get: Get) -> pd.Index:
 
 
 def encode_value(value: Any) -> Json:
-    """JSON's own scalars stay as they are; anything else is a list that starts with the name of its type."""
+    """The value as JSON: a scalar of JSON's own, or else a list that starts with the name of its type."""
     if type(value) in (str, int, bool, type(None)):
         return value
     if value is pd.NA or value is pd.NaT:
@@ -122,7 +122,7 @@ def encode_value(value: Any) -> Json:
             return ["Interval", encode_value(value.left), encode_value(value.right), value.closed]
         case bytes():
             return ["bytes", value.hex()]
-        case _ if type(value) in (Decimal, Fraction, complex, uuid.UUID):
+        case _ if type(value) in _STORED_AS_TEXT:
             return [type(value).__name__, str(value)]
     warn(f"Labels of type {type(value).__name__} are saved as their text, since a saved fit holds no code.")
     return str(value)
@@ -146,10 +146,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "Period": lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),
     "Interval": pd.Interval,
     "bytes": bytes.fromhex,
-    "Decimal": Decimal,
-    "Fraction": Fraction,
-    "complex": complex,
-    "UUID": uuid.UUID,
+    **{kind.__name__: kind for kind in _STORED_AS_TEXT},
 }
 
 
@@ -165,14 +162,14 @@ def _timestamp(moment: np.datetime64, zone: Json) -> pd.Timestamp:
 
 
 def _encode_zone(zone: dt.tzinfo | None) -> Json:
-    """An IANA name, or else seconds east of UTC."""
+    """The zone's IANA name, or else its seconds east of UTC."""
     if zone is None:
         return None
     # zoneinfo, pytz and dateutil each keep the name in a place of their own.
-    _, found, name = getattr(zone, "_filename", "").rpartition("zoneinfo/")
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None) or (found and name):
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return name
-    return (zone.utcoffset(None) or dt.timedelta()).total_seconds()
+    _, in_database, name = getattr(zone, "_filename", "").rpartition("zoneinfo/")
+    return name if in_database else (zone.utcoffset(None) or dt.timedelta()).total_seconds()
 
 
 def _decode_zone(zone: Json) -> dt.tzinfo:

@@ -29,7 +29,10 @@ from jagsbridge.storage.labels import (
 from jagsbridge.storage.seal import FORMAT_VERSION, MARKER, sealing, verified
 
 _PRIVATE = "jagsbridge"
-_BLOCK_BYTES = 1 << 23
+# The most that is copied at a time from an array that is not contiguous.
+_CHUNK_BYTES = 8 * 2**20
+# The longest text that is copied into a netCDF attribute.
+_LONGEST_ATTRIBUTE = 4000
 # Attributes by which a netCDF reader would reinterpret the values.
 _RESERVED = {"coordinates", "scale_factor", "add_offset", "missing_value", "dtype"}
 
@@ -53,7 +56,8 @@ def write(
         }
         private = file.create_group(_PRIVATE)
         pool.write(private)
-        text = np.frombuffer(json.dumps(manifest, default=_plain).encode("ascii"), dtype=np.uint8)
+        # NumPy's scalars become Python's.
+        text = np.frombuffer(json.dumps(manifest, default=np.generic.item).encode("ascii"), dtype=np.uint8)
         private.dimensions["manifest_byte"] = text.size
         _write_numbers(private, "manifest", ["manifest_byte"], text)
 
@@ -90,9 +94,8 @@ class _Pool:
         self._sizes: dict[str, int] = {}
 
     def put(self, array: np.ndarray) -> Json:
+        """Queue the array for `write`, and return the reference by which `get` finds it."""
         array = np.asarray(array)
-        if array.dtype.kind not in NUMERIC_KINDS:
-            raise TypeError(f"Only arrays of numbers can be saved, not of {array.dtype}.")
         name = _storable(array).dtype.name
         start = self._sizes.get(name, 0)
         if array.size:
@@ -105,9 +108,9 @@ class _Pool:
             group.dimensions[f"{name}_cell"] = self._sizes[name]
             variable = group.create_variable(name, (f"{name}_cell",), name)
             for start, array in arrays:
-                for _, block in _blocks(array):
-                    variable[start : start + block.size] = block.reshape(-1)
-                    start += block.size
+                for _, chunk in _chunks(array):
+                    variable[start : start + chunk.size] = chunk.reshape(-1)
+                    start += chunk.size
 
     def get(self, place: Json) -> np.ndarray:
         start, size = place["start"], math.prod(place["shape"])
@@ -116,6 +119,7 @@ class _Pool:
 
 
 def _write_group(group: h5netcdf.Group, node: xr.DataTree, pool: _Pool) -> Json:
+    """Write the node and its children, and return their entry in the manifest."""
     dataset = node.to_dataset(inherit=False)
     names = _netcdf_names([*dataset.sizes, *dataset.variables, *node.children])
     for dim, size in dataset.sizes.items():
@@ -124,11 +128,8 @@ def _write_group(group: h5netcdf.Group, node: xr.DataTree, pool: _Pool) -> Json:
     # Coordinates go first, or HDF5 unties and reties each variable that already uses their dimension.
     for name, variable in (*dataset.coords.variables.items(), *dataset.data_vars.variables.items()):
         dims = [names[dim] for dim in variable.dims]
-        entry = {
-            "name": encode_value(name),
-            "dims": encode_value(variable.dims),
-            "coord": name in dataset.coords,
-        }
+        is_coord = name in dataset.coords
+        entry = {"name": encode_value(name), "dims": encode_value(variable.dims), "coord": is_coord}
         if name in dataset.xindexes:
             index = dataset.xindexes[name].to_pandas_index()
             if isinstance(index, pd.MultiIndex) and name not in dataset.sizes:
@@ -146,8 +147,9 @@ def _write_group(group: h5netcdf.Group, node: xr.DataTree, pool: _Pool) -> Json:
             _write_attrs(group.variables[names[name]], variable.attrs)
         variables.append(entry | {"attrs": encode_value(dict(variable.attrs))})
     _write_attrs(group, dataset.attrs)
-    if extra := [names[c] for c in dataset.coords if c not in dataset.sizes and names[c] in group.variables]:
-        group.attrs["coordinates"] = " ".join(extra)
+    auxiliary = [names[name] for name in dataset.coords if name not in dataset.sizes]
+    if written := [name for name in auxiliary if name in group.variables]:
+        group.attrs["coordinates"] = " ".join(written)
     children = {
         name: {"stored": names[name]} | _write_group(group.create_group(names[name]), child, pool)
         for name, child in node.children.items()
@@ -161,9 +163,8 @@ def _read_group(group: h5netcdf.Group, content: Json, pool: _Pool) -> xr.DataTre
     for entry in content["variables"]:
         name, dims, attrs = (decode_value(entry[key]) for key in ("name", "dims", "attrs"))
         if "index" in entry:
-            dataset = dataset.assign_coords(
-                _coordinates(name, dims[0], decode_index(entry["index"], pool.get))
-            )
+            index = decode_index(entry["index"], pool.get)
+            dataset = dataset.assign_coords(_coordinates(name, dims[0], index))
             dataset.variables[name].attrs = attrs
             continue
         if "stored" in entry:
@@ -204,24 +205,24 @@ def _write_numbers(group: h5netcdf.Group, name: str, dims: list[str], values: np
     values = _storable(values)
     variable = group.create_variable(name, tuple(dims), values.dtype)
     if values.size:
-        for place, block in _blocks(values):
-            variable[place or ...] = block
+        for place, chunk in _chunks(values):
+            variable[place or ...] = chunk
 
 
-def _blocks(array: np.ndarray, at: tuple[int, ...] = ()) -> Iterable[tuple[tuple[Any, ...], np.ndarray]]:
-    """Pieces in C order, so that an array that is not contiguous is never copied whole."""
-    if array.flags.c_contiguous or array.nbytes <= _BLOCK_BYTES:
+def _chunks(array: np.ndarray, at: tuple[int, ...] = ()) -> Iterable[tuple[tuple[Any, ...], np.ndarray]]:
+    """The array in pieces, each with its subscripts, so that a strided array is never copied whole."""
+    if array.flags.c_contiguous or array.nbytes <= _CHUNK_BYTES:
         yield at, array
-    elif rows := _BLOCK_BYTES // array[0].nbytes:
+    elif rows := _CHUNK_BYTES // array[0].nbytes:
         for start in range(0, len(array), rows):
             yield (*at, slice(start, min(start + rows, len(array)))), array[start : start + rows]
     else:
         for position, row in enumerate(array):
-            yield from _blocks(row, (*at, position))
+            yield from _chunks(row, (*at, position))
 
 
 def _storable(array: np.ndarray) -> np.ndarray:
-    """netCDF has no booleans, times or half floats."""
+    """The array in a dtype that netCDF has, which excludes booleans, times and half floats."""
     if array.dtype.kind in "bmM":
         return array.view("int8" if array.dtype.kind == "b" else "int64")
     return array.astype(np.float32) if array.dtype == np.float16 else array
@@ -234,19 +235,21 @@ def _restored(values: np.ndarray, dtype: str) -> np.ndarray:
 def _write_attrs(target: Any, attrs: Mapping[Any, Any]) -> None:
     """Copy for other programs the attributes that netCDF holds as they are."""
     for key, value in attrs.items():
-        text = type(value) is str and value.isprintable() and 0 < len(value) < 4000
+        text = type(value) is str and value.isprintable() and 0 < len(value) < _LONGEST_ATTRIBUTE
         number = type(value) is float or (type(value) is int and abs(value) < 2**63)
         if (text or number) and re.fullmatch(r"[a-z]\w*", str(key)) and key not in _RESERVED:
             target.attrs[key] = value
 
 
 def _netcdf_names(names: list[Hashable]) -> dict[Hashable, str]:
+    """For each name, a distinct one that netCDF allows."""
     names = list(dict.fromkeys(names))
     allowed = (re.sub(r"^\W|[/\x00-\x1f\x7f\ud800-\udfff]|\s$", "_", str(name)) or "_" for name in names)
     return dict(zip(names, _distinct([_PRIVATE, *allowed])[1:], strict=True))
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:
+    """The texts, with `_2`, `_3`, ... added to repeats."""
     repeats: dict[str, int] = {}
     for text in texts:
         candidate = text
@@ -255,9 +258,3 @@ def _distinct(texts: Iterable[str]) -> list[str]:
             candidate = f"{text}_{repeats[text]}"
         repeats[candidate] = 1
     return list(repeats)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    raise TypeError(f"The header of a saved fit must be JSON, but it holds a {type(value).__name__}.")

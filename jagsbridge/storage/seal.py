@@ -24,12 +24,18 @@ MARKER = "jagsbridge_format"
 
 _SEAL = re.compile(rb"\njagsbridge (\d{4}) crc32 ([0-9a-f]{8})\n")
 _SEAL_BYTES = 32
+# The checksum's eight digits and the last newline, which it does not cover.
 _CHECKSUM_BYTES = 9
-_BLOCK_BYTES = 1 << 20
+_CHUNK_BYTES = 2**20
+# HDF5 reads back its own small records, though never the large arrays of draws.
+_LARGEST_RECORD = 2 * 2**20
 
 
-class _PatientFile(io.FileIO):
-    """Keeps a failure to write for later: HDF5 crashes the process if it sees the disk fill up."""
+class _DeferredErrorFile(io.FileIO):
+    """A file that keeps a failure to write in `failure`, and acts as if the write had worked.
+
+    HDF5 crashes the process if it sees the disk fill up.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "x+")
@@ -44,8 +50,7 @@ class _PatientFile(io.FileIO):
                 rest = rest[super().write(rest) :]
         except OSError as error:
             self.failure = error.with_traceback(None)
-        # HDF5 reads back its own small records, though never the large blocks of draws.
-        if self.failure and len(whole) <= 2 * _BLOCK_BYTES:
+        if self.failure and len(whole) <= _LARGEST_RECORD:
             self._unwritten.append((start, bytes(whole)))
         return len(whole)
 
@@ -70,7 +75,7 @@ class _PatientFile(io.FileIO):
 
 @contextmanager
 def _interrupts_postponed() -> Iterator[None]:
-    """Ctrl-C inside one of HDF5's calls to the file would crash it too."""
+    """Hold Ctrl-C back until the end. Inside one of HDF5's calls to the file, it would crash the process."""
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield
@@ -97,7 +102,7 @@ def sealing(path: str | os.PathLike[str]) -> Iterator[io.FileIO]:
         raise IsADirectoryError(f"Cannot save to {path}: it is a folder. Name a file, such as fit.nc.")
     temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
     try:
-        with _interrupts_postponed(), _PatientFile(temporary) as draft:
+        with _interrupts_postponed(), _DeferredErrorFile(temporary) as draft:
             try:
                 yield draft
             finally:
@@ -140,7 +145,7 @@ def _verify(file: BinaryIO, path: object) -> None:
     file.seek(max(0, size - _SEAL_BYTES))
     seal = _SEAL.fullmatch(file.read())
     file.seek(0)
-    start = file.read(1 << 16)
+    start = file.read(2**16)  # enough to hold the root group's attributes
     if not seal and not (start.startswith(b"\x89HDF") and MARKER.encode() in start):
         raise DataError(
             f"{path} is not a fit saved by jagsbridge{'' if size else ': it is empty'}. "
@@ -157,8 +162,9 @@ def _verify(file: BinaryIO, path: object) -> None:
 
 
 def _checksum(file: BinaryIO, length: int) -> int:
+    """The CRC-32 of the file's first `length` bytes."""
     file.seek(0)
     checksum = 0
-    for start in range(0, length, _BLOCK_BYTES):
-        checksum = zlib.crc32(file.read(min(_BLOCK_BYTES, length - start)), checksum)
+    for start in range(0, length, _CHUNK_BYTES):
+        checksum = zlib.crc32(file.read(min(_CHUNK_BYTES, length - start)), checksum)
     return checksum
