@@ -12,33 +12,83 @@ from jagsbridge.report.tables import as_html, as_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from statsmodels.base.wrapper import ResultsWrapper
 
 _POSTERIOR = ["mean", "sd", "2.5%", "97.5%"]
 _CLASSICAL = ["estimate", "se", "ci_low", "ci_high"]
+# The 97.5% point of the standard normal distribution.
+_Z = 1.959964
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Posterior summaries beside a statsmodels fit, one row of `table` per node."""
+    """Posterior summaries beside a statsmodels fit, as `Fit.frequentist` returns them.
+
+    Print it, or display it in a notebook, to see the table with its notes.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row for each node: the posterior's `mean`, `sd`, `2.5%` and `97.5%`, and then the reference's
+        `estimate`, `se` and 95% confidence limits, `ci_low` and `ci_high`.
+    reference : statsmodels result
+        The classical fit, whether it was given or derived from the model.
+    terms : dict of str to str
+        The reference's term for each node.
+    mean_deviance : float or None
+        The posterior mean of the deviance, if the fit has one.
+    reference_deviance : float or None
+        The reference's -2 log-likelihood. None if it has none on JAGS's scale, as with a quasi-likelihood
+        fit or a mixed model.
+    notes : tuple of str
+        What the printout says below the table about the deviances, the reference and the coding of factors.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> table = jb.example_data("regression")
+    >>> fit = jb.jags(table, ["a", "b"], jb.example_model("regression"), seed=1, n_jobs=1, progress=False)
+    >>> comparison = fit.frequentist(jb.lm("growth ~ tannin", table), {"a": "Intercept", "b": "tannin"})
+    >>> comparison.table[["estimate", "se"]].round(2)
+       estimate    se
+    a     11.76  1.04
+    b     -1.22  0.22
+    >>> round(comparison.reference_deviance, 2)
+    32.76
+    """
 
     table: pd.DataFrame
-    reference: Any
+    reference: "ResultsWrapper"
     terms: dict[str, str]
     mean_deviance: float | None
-    reference_deviance: float | None  # -2 log-likelihood; None if the reference has no comparable one
+    reference_deviance: float | None
     notes: tuple[str, ...]
 
     def plot(self) -> "Figure":
-        """Each node's credible interval beside its confidence interval."""
+        """Draw each node's 95% credible interval beside its 95% confidence interval.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The intervals, with a point at each posterior mean and each estimate.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> table = jb.example_data("regression")
+        >>> fit = jb.jags(table, ["a", "b"], jb.example_model("regression"), seed=1, n_jobs=1, progress=False)
+        >>> figure = fit.frequentist().plot()
+        >>> len(figure.axes)  # one panel for each variable
+        2
+        """
         from jagsbridge.report.plots.intervals import draw_tables
 
         tables = {
             "JAGS": self.table[["mean", "2.5%", "97.5%"]],
             _describe(self.reference): self.table[["estimate", "ci_low", "ci_high"]],
         }
-        return draw_tables(
-            tables, "Means with 95% credible intervals; estimates with 95% confidence intervals."
-        )
+        caption = "Means with 95% credible intervals; estimates with 95% confidence intervals."
+        return draw_tables(tables, caption)
 
     def __repr__(self) -> str:
         return as_text(*self._parts())
@@ -47,6 +97,7 @@ class Comparison:
         return as_html(*self._parts())
 
     def _parts(self) -> tuple[str, pd.DataFrame, tuple[str, ...]]:
+        """The title, table and notes of the printout."""
         renamed = [f"{node} = {term}" for node, term in self.terms.items() if node != term]
         key = (f"Terms: {listing(renamed, 12)}.",) if renamed else ()
         title = f"JAGS (mean to 97.5%) beside {_describe(self.reference)} (estimate to ci_high)"
@@ -75,9 +126,7 @@ def compare_with_reference(
 
 
 def coding_note(factors: Mapping[str, Sequence[object]]) -> str:
-    """Why a model that multiplies by factor codes has other coefficients than a treatment-coded fit."""
-    if not factors:
-        return ""
+    """A note on why a model that multiplies by factor codes differs from a treatment-coded fit."""
     codings = "; ".join(
         f"{name}: {listing([f'{level} = {code}' for code, level in enumerate(levels, start=1)])}"
         for name, levels in factors.items()
@@ -92,6 +141,7 @@ def coding_note(factors: Mapping[str, Sequence[object]]) -> str:
 
 
 def _estimates(reference: Any) -> pd.DataFrame:
+    """One row for each of the reference's terms: its estimate, standard error and 95% limits."""
     if not (hasattr(reference, "params") and hasattr(reference, "model")):
         hint = " Call its fit() first." if hasattr(reference, "fit") else ""
         raise ValueError(
@@ -100,7 +150,7 @@ def _estimates(reference: Any) -> pd.DataFrame:
         )
     if hasattr(reference, "fe_mean"):  # BayesMixedGLM, which has no bse or conf_int
         point, se = reference.fe_mean, reference.fe_sd
-        values = np.column_stack([point, se, point - 1.959964 * se, point + 1.959964 * se])
+        values = np.column_stack([point, se, point - _Z * se, point + _Z * se])
         return pd.DataFrame(values, reference.model.fep_names, _CLASSICAL)
     values = np.full((np.size(reference.params), 4), np.nan)
     values[:, 0] = np.ravel(reference.params, order="F")
@@ -118,16 +168,16 @@ def _term_names(reference: Any) -> list[str]:
     params = reference.params
     if isinstance(params, pd.Series):
         return list(map(str, params.index))
-    given = (
-        getattr(reference.model, "param_names", None) or getattr(reference.model, "exog_names", None) or []
-    )
-    names = [*map(str, given), *(f"param{i + 1}" for i in range(len(given), len(params)))][: len(params)]
+    model = reference.model
+    given = getattr(model, "param_names", None) or getattr(model, "exog_names", None) or []
+    names = [str(given[at]) if at < len(given) else f"param{at + 1}" for at in range(len(params))]
     if np.ndim(params) == 2:  # one column per equation, as in a multinomial fit
         return [f"{name}[{equation}]" for equation in range(np.shape(params)[1]) for name in names]
     return names
 
 
 def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | None) -> dict[str, str]:
+    """The term for each node that has one, in the order of `nodes`."""
     choices = f"The nodes are: {listing(nodes, 20)}. The reference's terms are: {listing(available, 20)}."
     if terms is None:
         terms = {node: node for node in set(nodes) & set(available)}
@@ -153,7 +203,7 @@ def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | No
 
 
 def _is_a(thing: object, *class_names: str) -> bool:
-    """By name, which spares importing every corner of statsmodels."""
+    """`isinstance` by the names of classes, which spares importing every corner of statsmodels."""
     return any(cls.__name__ in class_names for cls in type(thing).__mro__)
 
 
@@ -164,10 +214,12 @@ def _is_quasi(reference: Any) -> bool:
 
 
 def _describe(reference: Any) -> str:
+    """The kind of fit, for titles: "OLS", "quasibinomial GLM"."""
     name = type(reference.model).__name__
     if name != "GLM":
         return name
-    return f"{'quasi' * _is_quasi(reference)}{type(reference.model.family).__name__.lower()} GLM"
+    family = type(reference.model.family).__name__.lower()
+    return f"quasi{family} GLM" if _is_quasi(reference) else f"{family} GLM"
 
 
 def _likelihood(reference: Any) -> tuple[float | None, str]:
@@ -181,17 +233,15 @@ def _likelihood(reference: Any) -> tuple[float | None, str]:
         value = np.nan
     if not np.isfinite(value):
         return None, "The reference has no log-likelihood to compare."
+    figure = f"-2 log-likelihood, {value:.2f},"
     if _is_a(model, "MixedLM"):
         kind = "restricted (REML)" if getattr(reference, "reml", False) else "marginal"
         return None, (
-            f"The reference's {kind} -2 log-likelihood, {value:.2f}, is not comparable: it averages over the "
-            "random effects, whereas JAGS's deviance is conditional on them."
+            f"The reference's {kind} {figure} is not comparable: it averages over the random effects, "
+            "whereas JAGS's deviance is conditional on them."
         )
     if _is_a(model, "PHReg", "_ConditionalModel"):
-        return (
-            None,
-            f"The reference's -2 log-likelihood, {value:.2f}, is a partial one and is not comparable.",
-        )
+        return None, f"The reference's {figure} is a partial one and is not comparable."
     return value, ""
 
 

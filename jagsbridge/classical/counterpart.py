@@ -3,12 +3,11 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 from statsmodels.regression.mixed_linear_model import MixedLM, VCSpec
 
@@ -29,9 +28,9 @@ from jagsbridge.structure.effects import is_random_effect, scales_of
 from jagsbridge.structure.linear import Affine, Linear, Term
 from jagsbridge.structure.regression import Regression, regression_of
 
-# As a share of the residual variance.
+# A random effect's variance counts as 0 below this share of the residual variance.
 _NO_VARIANCE = 1e-8
-_LINKS = {"exp": "Log", "ilogit": "Logit", "phi": "Probit", "icloglog": "CLogLog"}
+_LINK_OF_INVERSE = {"exp": "log", "ilogit": "logit", "phi": "probit", "icloglog": "cloglog"}
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,10 @@ def compare_classically(
     reference: Any,
     terms: Mapping[str, str] | None,
 ) -> Comparison:
+    """The posterior beside `reference`, or with none, beside a fit derived from the model."""
     if reference is not None:
-        notes = [note] if (note := coding_note(_factors_used_as_numbers(model))) else []
+        factors = _factors_used_as_numbers(model)
+        notes = [coding_note(factors)] if factors else []
         return compare_with_reference(summary.moments(summary.nodes), reference, terms, deviance, notes)
     if terms is not None:
         raise ValueError("`terms` names the terms of a `reference`. Give both, or neither.")
@@ -71,7 +72,7 @@ def _factors_used_as_numbers(model: Model) -> dict[str, list[object]]:
     return {name: levels.tolist() for name, levels in factors.items() if levels is not None}
 
 
-def _none(reason: str) -> ModelError:
+def _refusal(reason: str) -> ModelError:
     return ModelError(
         f"This model has no classical counterpart that jagsbridge can derive: {reason}. "
         "Fit one with lm, glm or statsmodels, and pass it as frequentist(reference, terms)."
@@ -79,16 +80,18 @@ def _none(reason: str) -> ModelError:
 
 
 def _design(model: Model, graph: Graph) -> _Design:
+    """The model as a regression: its predictor as an offset, fixed columns and random effects."""
     if len(graph.observed) != 1:
-        raise _none(f"it has {len(graph.observed)} observed relations, where a regression has one")
+        raise _refusal(f"it has {len(graph.observed)} observed relations, where a regression has one")
     scales = {name: scales_of(graph, name) for name in graph.parameter_cells}
     # With its scale held at 1, an effect such as `sigma * z[j]` is linear.
-    units = {
-        scale: np.ones((1, 1)) for found in scales.values() for scale in found if not graph.shapes[scale]
-    }
-    linear, [plate] = Linear(replace(graph, known=graph.complete(units)) if units else graph), graph.observed
+    units = {scale: np.ones((1, 1)) for scale in chain(*scales.values()) if not graph.shapes[scale]}
+    linear = Linear(replace(graph, known=graph.complete(units)) if units else graph)
+    [plate] = graph.observed
     if (regression := regression_of(linear, plate)) is None:
-        raise _none(f"{model.at(plate)} is not a normal, binomial or Poisson outcome with a linear predictor")
+        raise _refusal(
+            f"{model.at(plate)} is not a normal, binomial or Poisson outcome with a linear predictor"
+        )
     offset, pending = regression.predictor.offset, list(regression.predictor.terms)
     fixed: dict[tuple[str, int], FloatArray] = {}
     random = []
@@ -114,7 +117,7 @@ def _priors_of(graph: Graph, term: Term) -> list[Plate]:
     candidates = (prior for prior in graph.parameters if prior.name == term.name)
     priors = [prior for prior in candidates if np.isin(term.cells, prior.target).any()]
     if not priors or any(prior.distribution.discrete for prior in priors):
-        raise _none(f"its predictor is not linear in continuous parameters, because of `{term.name}`")
+        raise _refusal(f"its predictor is not linear in continuous parameters, because of `{term.name}`")
     return priors
 
 
@@ -125,14 +128,11 @@ def _population_mean(linear: Linear, term: Term, priors: list[Plate]) -> Affine:
     is_normal = not others and relation.distribution == "dnorm" and not relation.bounds_letter
     mean = linear.predictor(prior, relation.arguments[0]) if is_normal else None
     if mean is None or np.ptp(_precision_weights(linear, prior)):
-        raise _none(f"the random effect `{term.name}` is not one normal population with a linear mean")
-    instances = _instances(prior, term.cells)
-    return mean.map(lambda array: array[instances]).times(term.weights)
-
-
-def _instances(plate: Plate, cells: IntArray) -> IntArray:
-    order = np.argsort(plate.target[:, 0])
-    return order[np.searchsorted(plate.target[order, 0], cells).clip(max=plate.size - 1)]
+        raise _refusal(f"the random effect `{term.name}` is not one normal population with a linear mean")
+    # For each row, the pass through the prior's loops that defines its effect.
+    order = np.argsort(prior.target[:, 0])
+    passes = order[np.searchsorted(prior.target[order, 0], term.cells).clip(max=prior.size - 1)]
+    return mean.map(lambda array: array[passes]).times(term.weights)
 
 
 def _precision_weights(linear: Linear, plate: Plate) -> FloatArray:
@@ -143,14 +143,15 @@ def _precision_weights(linear: Linear, plate: Plate) -> FloatArray:
         return precision.terms[0].weights
     if precision is None and not names_in(expression) & plate.counters.keys():
         return np.ones(plate.size)
-    raise _none(f"`{plate.name}` does not have one unknown variance")
+    raise _refusal(f"`{plate.name}` does not have one unknown variance")
 
 
 def _coefficients(model: Model, record: Record, cells: list[tuple[str, int]]) -> pd.DataFrame:
-    """Their posterior summaries, whether or not `params` listed them."""
+    """The posterior summaries of the coefficients in `cells`, whether or not `params` listed them."""
     if not cells:
-        raise _none("it has no fixed coefficient")
-    sample = record.sample(graph := model.graph_for("The classical counterpart"))
+        raise _refusal("it has no fixed coefficient")
+    graph = model.graph_for("The classical counterpart")
+    sample = record.sample(graph)
     values = sample.gather([], lambda found, _: {name: found[name] for name, _ in cells})
     arrays = {name: draws.reshape(*draws.shape[:2], *graph.shapes[name]) for name, draws in values.items()}
     summary = Summary(Labeller(model).dataset(arrays, sample.draws))
@@ -159,9 +160,10 @@ def _coefficients(model: Model, record: Record, cells: list[tuple[str, int]]) ->
 
 
 def _fitted(design: _Design, columns: pd.DataFrame) -> tuple[Any, str]:
+    """The statsmodels fit of the design, and a note that says what kind it is."""
     regression, random = design.regression, design.random
     if np.linalg.matrix_rank(columns / np.linalg.norm(columns, axis=0)) < columns.shape[1]:
-        raise _none(
+        raise _refusal(
             f"the data alone do not identify {listing(list(columns))}, which only their priors tell apart"
         )
     if regression.family == "dnorm":
@@ -170,42 +172,39 @@ def _fitted(design: _Design, columns: pd.DataFrame) -> tuple[Any, str]:
             return _mixed(design, outcome, columns)
         fit = OLS(outcome, columns) if np.ptp(design.weights) == 0 else WLS(outcome, columns, design.weights)
         return fit.fit(), "The reference is the least-squares fit with the model's own design matrix."
-    if random and (len(random) > 1 or len(np.unique(random[0].cells)) < len(columns)):
-        raise _none(
+    has_group_effects = any(len(np.unique(term.cells)) < len(columns) for term in random)
+    if has_group_effects or len(random) > 1:
+        raise _refusal(
             "statsmodels has no maximum-likelihood fit for a generalised linear model with group effects"
         )
-    link = getattr(families.links, _LINKS[regression.inverse_link])()
-    is_binomial = regression.family == "dbin"
-    kind = "quasi" * bool(random) + ("binomial" if is_binomial else "poisson")
-    outcome = (
-        np.column_stack([regression.outcome, regression.trials - regression.outcome])
-        if is_binomial
-        else regression.outcome
-    )
-    family = (families.Binomial if is_binomial else families.Poisson)(link)
+    family, outcome = "poisson", regression.outcome
+    if regression.family == "dbin":
+        family, outcome = "binomial", np.column_stack([outcome, regression.trials - outcome])
+    family = f"quasi{family}" if random else family
     why = ", whose dispersion stands in for the model's effect per row" if random else ""
-    fit = fit_glm(GLM(outcome, columns, family, offset=design.offset), kind)
-    return fit, f"The reference is the {kind} glm with the model's own design matrix{why}."
+    fit = fit_glm(outcome, columns, family, _LINK_OF_INVERSE[regression.inverse_link], design.offset)
+    return fit, f"The reference is the {family} glm with the model's own design matrix{why}."
 
 
 def _nests(cells: IntArray, groups: IntArray) -> bool:
+    """Whether all the rows of each cell lie in one group."""
     return len(set(zip(cells, groups, strict=True))) == len(set(cells))
 
 
+def _effect_columns(term: Term, rows: IntArray) -> FloatArray:
+    """A random effect's design matrix in one group: a column for each of its cells that the rows use."""
+    return (term.cells[rows, None] == np.unique(term.cells[rows])) * term.weights[rows, None]
+
+
 def _mixed(design: _Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[Any, str]:
+    """The linear mixed model's fit by REML, and a note. An effect of no variance is dropped."""
     if np.ptp(design.weights):
-        raise _none("statsmodels' mixed models take no weights")
+        raise _refusal("statsmodels' mixed models take no weights")
     # Groups must hold each effect whole. Crossed effects leave only one group, of all rows.
     candidates = [term.cells for term in design.random] + [np.zeros(len(outcome), dtype=np.intp)]
     groups = next(found for found in candidates if all(_nests(term.cells, found) for term in design.random))
-    members = list(pd.Series(np.arange(len(groups))).groupby(groups).indices.values())
-    matrices = [
-        [
-            (term.cells[rows, None] == np.unique(term.cells[rows])) * term.weights[rows, None]
-            for rows in members
-        ]
-        for term in design.random
-    ]
+    members = pd.Series(groups).groupby(groups).indices.values()
+    matrices = [[_effect_columns(term, rows) for rows in members] for term in design.random]
     names = [term.name for term in design.random]
     labels = [[[str(at) for at in range(matrix.shape[1])] for matrix in found] for found in matrices]
     mixed = MixedLM(outcome, columns, groups, exog_vc=VCSpec(names, labels, matrices))
@@ -214,7 +213,7 @@ def _mixed(design: _Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple
     with warnings.catch_warnings(action="ignore"):
         fit = mixed.fit(method="powell", ftol=1e-10)
     if not fit.converged:
-        raise _none("statsmodels' fit of its mixed model does not converge")
+        raise _refusal("statsmodels' fit of its mixed model does not converge")
     shares = fit.vcomp / fit.scale * [np.mean(term.weights**2) for term in design.random]
     if shares.min() < _NO_VARIANCE:
         # At a variance of 0, statsmodels' standard errors are rounding noise.

@@ -8,16 +8,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import stats
 from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM
-from statsmodels.regression.linear_model import OLS, WLS
+from statsmodels.genmod.generalized_linear_model import GLM, GLMResultsWrapper
+from statsmodels.regression.linear_model import OLS, WLS, RegressionResultsWrapper
 from statsmodels.tools.sm_exceptions import DomainWarning
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.classical.formula import Design, bind
 from jagsbridge.classical.statsmodels_formula import attach_formula
 from jagsbridge.errors import DataError, did_you_mean, listing, warn
+
+# R's own tolerances: for successes that should be whole numbers, and for the rank of a QR decomposition.
+_WHOLE_NUMBER_TOLERANCE = 1e-3
+_RANK_TOLERANCE = 1e-7
 
 # R's likelihoods take the dispersion from the deviance, though its standard errors take Pearson's.
 
@@ -37,7 +42,7 @@ def _poisson_likelihood(model: GLM, mean: FloatArray, deviance: float) -> FloatA
 
 
 def _binomial_likelihood(model: GLM, mean: FloatArray, deviance: float) -> FloatArray:
-    """Weights repeat the rows of a cbind() response, and are the numbers of trials of any other."""
+    """Each row's log-likelihood. Weights repeat the rows of a cbind(), and are otherwise the trials."""
     weights = model.var_weights * model.n_trials
     trials = model.n_trials if (model.n_trials > 1).any() else weights
     return weights / trials * stats.binom.logpmf(np.round(trials * model.endog), np.round(trials), mean)
@@ -71,16 +76,68 @@ _LINKS = {
 }
 
 
-def lm(formula: str, frame: pd.DataFrame, *, weights: Any = None) -> Any:
-    """Fit a linear model as R's `lm` does, and return the statsmodels result.
+def lm(
+    formula: str, frame: pd.DataFrame, *, weights: str | ArrayLike | None = None
+) -> RegressionResultsWrapper:
+    """Fit a linear model as R's `lm` does.
 
-    The formula is R's: `*`, `:`, `^`, `.`, `I()`, `factor()`, `poly()`, `log()`, dotted and `backticked`
-    names. Rows with missing values are dropped. Factors take treatment contrasts, ordered ones too, against
-    a Categorical's first category or else the first level in dictionary order. Terms have statsmodels'
-    names: `Intercept`, `extract[T.cucumber]`.
+    Parameters
+    ----------
+    formula : str
+        `response ~ terms` as in R, with backticks around unusual column names. It is never run as Python.
+        The Notes list what it may hold.
+    frame : DataFrame
+        The table. Each variable is worked out on all of it, and then rows with a missing value are dropped.
+    weights : str or array-like, optional
+        A column's name, or one number for each row. A row's variance is inversely proportional to its
+        weight. A row with a missing weight is dropped. A row of weight 0 is left out, also from
+        `fittedvalues`, `resid`, `aic` and `bic`; `predict(frame)` covers it.
 
-    `weights` is a column's name or one number for each row, inversely proportional to the row's variance.
-    Rows of weight 0 are left out.
+    Returns
+    -------
+    statsmodels.regression.linear_model.RegressionResultsWrapper
+        A statsmodels result with R's numbers. Its `predict` takes a table, and reuses the fit's bases and
+        levels. As in R, a summary such as `mean(x)` is taken afresh from the new rows.
+
+    Raises
+    ------
+    DataError
+        If the table does not suit the formula. A term that R would report as `NA` is such an error, except
+        that a lone `f:g` is coded without the redundant column.
+    ValueError
+        If the formula cannot be worked out, or holds an `offset()`, which needs `glm`.
+
+    Notes
+    -----
+    Terms
+        `+`, `-`, `*`, `:`, `/`, `^`, `%in%`, `.`, and `0` or `- 1` for no intercept.
+    Operators inside `I()` and other calls
+        `+ - * / ^ %% %/% %in% : == != < <= > >= ! & |`, with R's precedence. `TRUE` counts as 1.
+    Numbers
+        `log`, `log2`, `log10`, `log1p`, `exp`, `sqrt`, `abs`, `sign`, `floor`, `ceiling`, `round`, `sin`,
+        `cos`, `tan`, `asin`, `acos`, `atan`, `pmin`, `pmax`, `ifelse`, `is.na`, `as.numeric`, `c`, and
+        NumPy's ufuncs, written as `np.tanh`.
+    Summaries
+        `mean`, `median`, `sd`, `min`, `max` and `sum`. They skip missing values.
+    Bases
+        `scale`, `poly`, and formulaic's `center`, `standardize`, `bs`, `cr` and `cc`.
+    Factors
+        `factor`, `as.factor`, `relevel`, and `C(f, Sum)` with `Treatment`, `Sum`, `Helmert`, `Diff` or
+        `Poly`. The default, for ordered factors too, is treatment contrasts against a Categorical's first
+        category, or else the first level in dictionary order.
+
+    Terms have statsmodels' names, such as `Intercept`, `extract[T.cucumber]`, `I(x ** 2)` and
+    `poly(x, 2)[0]`. They also have its order, which a sequential `anova_lm` follows: factors come before
+    numeric variables.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> line = jb.lm("growth ~ tannin", jb.example_data("regression"))
+    >>> line.params.round(2).to_dict()
+    {'Intercept': 11.76, 'tannin': -1.22}
+    >>> line.predict({"tannin": [0, 4]}).round(2).tolist()
+    [11.76, 6.89]
     """
     design = bind(formula, frame, weights)
     if design.offset is not None:
@@ -105,33 +162,73 @@ def glm(
     family: str = "gaussian",
     *,
     link: str | None = None,
-    weights: Any = None,
-) -> Any:
-    """Fit a generalised linear model as R's `glm` does, and return the statsmodels result.
+    weights: str | ArrayLike | None = None,
+) -> GLMResultsWrapper:
+    """Fit a generalised linear model as R's `glm` does.
 
-    `family` is gaussian, binomial, poisson, quasibinomial, quasipoisson or gamma, and `link` defaults to
-    R's (inverse for gamma). The formula and `weights` are read as by `lm`, and the formula may hold
-    `offset()`. A binomial response is `cbind(successes, failures)`, 0/1, a factor whose first level is
-    failure, or a proportion whose `weights` are the numbers of trials. The dispersion is the result's
-    `scale`. Its `conf_int()` gives Wald intervals, and its `predict()` takes offsets as `offset=`.
+    Parameters
+    ----------
+    formula : str
+        As for `lm`, and it may hold `offset()`. A binomial response is `cbind(successes, failures)`, 0 or 1,
+        a factor whose first level is failure, or a proportion with `weights`.
+    frame : DataFrame
+        The table. Rows with a missing value are dropped.
+    family : {"gaussian", "binomial", "poisson", "quasibinomial", "quasipoisson", "gamma"}
+        The distribution of the response.
+    link : {"identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt"}, optional
+        By default R's: identity for gaussian, logit for binomial, log for poisson and inverse for gamma.
+    weights : str or array-like, optional
+        As for `lm`. For a binomial proportion, as in `count / sample ~ extract`, the numbers of trials.
+        With weights of 0, `aic` and `bic` are those of the other rows. R's `glm` differs: it counts such
+        rows in the BIC, and gives a gaussian fit an infinite AIC.
+
+    Returns
+    -------
+    statsmodels.genmod.generalized_linear_model.GLMResultsWrapper
+        A statsmodels result with R's numbers. The dispersion is its `scale`. Its `conf_int()` gives Wald
+        intervals, and its `predict()` takes a table, with offsets as `offset=`.
+
+    Raises
+    ------
+    DataError
+        If the table does not suit the formula or the family.
+    ValueError
+        If the formula cannot be worked out, or there is no such family or link.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> seeds = jb.example_data("germination")
+    >>> fit = jb.glm("cbind(count, sample - count) ~ extract", seeds, "quasibinomial")
+    >>> fit.params.round(2).to_dict()
+    {'Intercept': -0.51, 'extract[T.cucumber]': 1.06}
+    >>> round(float(fit.scale), 2)
+    2.17
     """
-    kind = _choice("family", family, _FAMILIES)
-    with warnings.catch_warnings():
-        # statsmodels objects to links that can leave the mean's range, R's default for gamma among them.
-        warnings.simplefilter("ignore", DomainWarning)
-        distribution = kind.distribution(_choice("link", link or kind.default_link, _LINKS)())
-        design = bind(formula, frame, weights)
-        design, response = _rows_that_count(design, _glm_response(design, kind))
-        model = GLM(response, design.matrix, distribution, offset=design.offset, var_weights=design.weights)
-    result = fit_glm(model, family)
+    family = _choice("family", family, _FAMILIES)
+    kind = _FAMILIES[family]
+    link = _choice("link", link or kind.default_link, _LINKS)
+    design = bind(formula, frame, weights)
+    design, response = _rows_that_count(design, _glm_response(design, kind))
+    result = fit_glm(response, design.matrix, family, link, design.offset, design.weights)
     _report_null_model(result, kind, design)
     attach_formula(result, design)
     return result
 
 
-def fit_glm(model: GLM, family: str) -> Any:
-    """Fit a statsmodels GLM with R's dispersion, tests and likelihood for that family."""
-    kind = _choice("family", family, _FAMILIES)
+def fit_glm(
+    response: ArrayLike,
+    matrix: pd.DataFrame,
+    family: str,
+    link: str,
+    offset: FloatArray | None,
+    weights: FloatArray | None = None,
+) -> GLMResultsWrapper:
+    """Fit a design matrix, with R's dispersion, tests and likelihood for the family."""
+    kind = _FAMILIES[family]
+    # statsmodels objects to links that can leave the mean's range, R's default for gamma among them.
+    with warnings.catch_warnings(action="ignore", category=DomainWarning):
+        model = GLM(response, matrix, kind.distribution(_LINKS[link]()), offset=offset, var_weights=weights)
     result = model.fit(_gamma_start(model) if kind.distribution is families.Gamma else None)
     if kind.likelihood is None:
         # statsmodels' own scale="X2" forgets the numbers of trials of a two-column response.
@@ -144,18 +241,22 @@ def fit_glm(model: GLM, family: str) -> Any:
 
 
 def _gamma_start(model: GLM) -> FloatArray:
-    """R's first step, from means equal to the response. From statsmodels' start the fit can diverge."""
+    """Starting coefficients: R's first step, from means equal to the response.
+
+    From statsmodels' own start the fit can diverge.
+    """
     predictor = model.family.link(model.endog) - (0.0 if model.offset is None else model.offset)
     return WLS(predictor, model.exog, model.var_weights * model.family.weights(model.endog)).fit().params
 
 
-def _choice[T](what: str, name: object, table: dict[str, T]) -> T:
+def _choice(what: str, name: object, table: dict[str, Any]) -> str:
+    """The key of `table` that `name` spells, in any case."""
     key = str(name).lower()
     if key not in table:
         raise ValueError(
             f"There is no {what} {name!r}.{did_you_mean(key, table)} The choices are: {', '.join(table)}."
         )
-    return table[key]
+    return key
 
 
 def _numeric_response(design: Design) -> pd.DataFrame:
@@ -195,7 +296,8 @@ def _glm_response(design: Design, kind: _Family) -> pd.DataFrame:
     _refuse(design, (values < 0) | (values > 1), values, "0 to 1; give counts as cbind(successes, failures)")
     if design.weights is not None and not is_quasi:
         successes = design.weights * response
-        if (fractional := np.flatnonzero(np.abs(successes - np.round(successes)) > 0.001)).size:
+        fractional = np.flatnonzero(np.abs(successes - np.round(successes)) > _WHOLE_NUMBER_TOLERANCE)
+        if fractional.size:
             warn(
                 f"`{design.response_name}` times `weights` is {successes[fractional[0]]:g} in row "
                 f"{values.index.tolist()[fractional[0]]!r}, which is not a whole number of successes. "
@@ -219,7 +321,10 @@ def _has_weight(design: Design) -> np.ndarray:
 
 
 def _rows_that_count(design: Design, response: pd.DataFrame) -> tuple[Design, pd.DataFrame]:
-    """R gives a row of no weight or no trials no degree of freedom; statsmodels would count it."""
+    """The design and response without rows of no weight or no trials, checked to be estimable.
+
+    R gives such a row no degree of freedom; statsmodels would count it.
+    """
     keep = _has_weight(design)
     if response.shape[1] == 2:
         keep &= response.to_numpy().any(axis=1)
@@ -250,12 +355,12 @@ def _require_finite(terms: pd.DataFrame) -> None:
 
 
 def _require_full_rank(terms: pd.DataFrame) -> None:
-    """Where R reports NA, statsmodels would silently share one effect among the redundant terms."""
+    """Refuse a redundant term. R reports it as NA; statsmodels would silently share out one effect."""
     exog = terms.to_numpy()
-    # The part of each column that earlier columns leave unexplained; R's tolerance.
+    # The part of each column that earlier columns leave unexplained.
     own = np.zeros(exog.shape[1])
     own[: min(exog.shape)] = np.abs(np.diag(np.linalg.qr(exog, mode="r")))
-    redundant = np.flatnonzero(own <= 1e-7 * np.linalg.norm(exog, axis=0))
+    redundant = np.flatnonzero(own <= _RANK_TOLERANCE * np.linalg.norm(exog, axis=0))
     if redundant.size:
         raise DataError(
             f"The term `{terms.columns[redundant[0]]}` cannot be estimated: in these {len(exog)} rows it "
@@ -269,7 +374,7 @@ def _log_likelihood(kind: _Family, model: GLM, mean: FloatArray, deviance: float
 
 
 def _report_null_model(result: Any, kind: _Family, design: Design) -> None:
-    """Without an intercept R's null model is the offset alone, where statsmodels' still fits a mean."""
+    """Give the result R's null model. Without an intercept that is the offset alone, not a fitted mean."""
     model, cache = result.model, result._results._cache
     # An inverse link makes that model's mean infinite, and its deviance NaN as in R.
     with np.errstate(all="ignore"):
@@ -283,7 +388,7 @@ def _report_null_model(result: Any, kind: _Family, design: Design) -> None:
 
 
 def _report_likelihood(result: Any, llf: float, n_parameters: int) -> None:
-    """R counts the dispersion as a parameter in AIC and BIC, and statsmodels does not."""
+    """Give the result R's log-likelihood, AIC and BIC, which count the dispersion as a parameter."""
     bic = -2 * llf + np.log(result.nobs) * n_parameters
     # These are read-only cached properties, so the cache is the one place to set them.
     result._results._cache.update(llf=llf, aic=-2 * llf + 2 * n_parameters, bic=bic, bic_llf=bic)

@@ -1,5 +1,6 @@
 """R's model frame for a formula. formulaic expands the terms and codes the factors."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +23,17 @@ from jagsbridge.classical.r_expressions import (
     evaluate,
     parse,
 )
-from jagsbridge.classical.r_functions import Contrasted, Logical, factor, holds_labels, numbers
+from jagsbridge.classical.r_functions import (
+    Contrasted,
+    Logical,
+    factor,
+    holds_labels,
+    numbers,
+    without_contrast,
+)
 from jagsbridge.errors import DataError, listing
 
+# formulaic has no spelling for an empty set of terms.
 _NO_TERMS = "(none - none)"
 
 
@@ -41,7 +50,7 @@ class Predictors:
         """The design matrix of new rows, with NaN for incomplete ones."""
         frame = _as_frame(table)
         values = {variable.label: _variable(variable, frame, self.states) for variable in self.variables}
-        complete = _complete(list(values.values()), len(frame))
+        complete = _complete(values.values(), len(frame))
         coded = {label: _coded(label, values[label], complete, self.levels.get(label)) for label in values}
         matrix = np.full((len(frame), len(self.spec.column_names)), np.nan)
         matrix[complete] = self.spec.get_model_matrix(_no_columns(complete), context=coded)
@@ -73,10 +82,13 @@ def bind(formula: str, table: Any, weights: Any = None) -> Design:
     # R works out each variable on the whole table, and only then drops incomplete rows.
     states: States = {}
     values = {variable: _variable(variable, frame, states) for variable in [left, *variables]}
-    weights = None if weights is None else _weights(weights, frame)
-    complete = _complete([*values.values(), *([] if weights is None else [weights])], len(frame))
+    complete = _complete(values.values(), len(frame))
+    needed = [variable.label for variable in values]
+    if weights is not None:
+        weights = _weights(weights, frame)
+        complete &= ~np.isnan(weights)
+        needed.append("the weights")
     if not complete.any():
-        needed = [variable.label for variable in values] + ([] if weights is None else ["the weights"])
         raise DataError(f"No row of the table has values for all of {listing(needed, 12)}.")
 
     offsets = [each for each in variables if isinstance(each, Call) and each.function == "offset"]
@@ -92,7 +104,7 @@ def bind(formula: str, table: Any, weights: Any = None) -> Design:
     if not matrix.shape[1]:
         raise ValueError(f"The formula {formula!r} leaves nothing to estimate. Add a term or the intercept.")
 
-    response = values[left].factor if isinstance(values[left], Contrasted) else values[left]
+    response = without_contrast(values[left])
     return Design(
         formula=formula,
         rows=frame[complete],
@@ -111,7 +123,10 @@ def _as_frame(table: Any) -> pd.DataFrame:
 
 
 def _no_columns(rows: np.ndarray) -> pd.DataFrame:
-    """formulaic counts the rows of its table, but a variable of several columns must come as context."""
+    """A table of no columns, with a row for each True in `rows`.
+
+    formulaic counts the rows of its table, but a variable of several columns must come as context.
+    """
     return pd.DataFrame(index=range(rows.sum()))
 
 
@@ -124,6 +139,7 @@ def _expand(
     has_intercept = True
 
     def restate(expression: Expression, removed: bool = False) -> str:
+        """The expression in formulaic's syntax. `removed` says that it is under an odd number of `-`."""
         nonlocal has_intercept
         match expression:
             case Constant(_, 0 | 1 as number):
@@ -171,7 +187,7 @@ def _expand(
 
 
 def _in_order(terms: list[tuple[Expression, ...]], levels: dict[str, pd.Index]) -> Formula:
-    """statsmodels' order: factors first, then the terms of each numeric variable, lowest degree first."""
+    """The terms in statsmodels' order: factors, then those of each numeric variable, lowest degree first."""
     groups: dict[frozenset[str], list[list[str]]] = {frozenset(): []}
     for term in terms:
         labels = [variable.label for variable in term]
@@ -179,14 +195,13 @@ def _in_order(terms: list[tuple[Expression, ...]], levels: dict[str, pd.Index]) 
     ordered = [labels for group in groups.values() for labels in sorted(group, key=len)]
     # formulaic tells factors apart by their text alone, and a column may be named 1.
     one = Factor("1.0" if any("1" in labels for labels in ordered) else "1", eval_method="literal")
-    return Formula(
-        [Term([Factor(label) for label in labels] or [one]) for labels in ordered], _ordering="none"
-    )
+    products = [Term([Factor(label) for label in labels] or [one]) for labels in ordered]
+    return Formula(products, _ordering="none")
 
 
 def _variable(expression: Expression, frame: pd.DataFrame, states: States) -> Any:
     value = evaluate(expression, frame, states)
-    if np.shape(value.factor if isinstance(value, Contrasted) else value)[:1] != (len(frame),):
+    if np.shape(without_contrast(value))[:1] != (len(frame),):
         raise ValueError(f"`{expression.label}` must give one value for each row. Make it use a column.")
     return value
 
@@ -209,7 +224,8 @@ def _weights(weights: Any, frame: pd.DataFrame) -> FloatArray:
     if holds_labels(values):
         raise DataError("`weights` holds labels. Give numbers of 0 or more.")
     values = numbers(values)
-    if (wrong := np.flatnonzero((values < 0) | np.isinf(values))).size:
+    wrong = np.flatnonzero((values < 0) | np.isinf(values))
+    if wrong.size:
         raise DataError(
             f"`weights` is {values[wrong[0]]:g} in row {frame.index.tolist()[wrong[0]]!r}, "
             "but must be finite and 0 or more. A weight of 0 leaves a row out."
@@ -217,10 +233,11 @@ def _weights(weights: Any, frame: pd.DataFrame) -> FloatArray:
     return values
 
 
-def _complete(values: list[Any], n_rows: int) -> np.ndarray:
+def _complete(values: Iterable[Any], n_rows: int) -> np.ndarray:
+    """A mask of the rows in which no variable is missing."""
     complete = np.ones(n_rows, dtype=bool)
     for value in values:
-        missing = np.asarray(pd.isna(value.factor if isinstance(value, Contrasted) else value))
+        missing = np.asarray(pd.isna(without_contrast(value)))
         complete &= ~(missing.any(axis=1) if missing.ndim == 2 else missing)
     return complete
 
@@ -244,13 +261,13 @@ class _Spelled:
 
 
 def _spelled(level: Any) -> Any:
-    """A level that formulaic names as statsmodels does, and keeps: it skips a str that starts with __."""
+    """The level, wrapped if formulaic would name it unlike statsmodels, or skip it for starting with __."""
     text = level if isinstance(level, str) else repr(level)
     return _Spelled(text) if text != str(level) or text.startswith("__") else level
 
 
 def _coded(label: str, value: Any, rows: np.ndarray, levels: pd.Index | None) -> Any:
-    """A variable as formulaic takes it."""
+    """The variable in `rows`, as formulaic takes it: numbers, or a factor with the given levels."""
     if levels is None:
         if holds_labels(value):
             raise DataError(f"`{label}` holds labels, but it held numbers in the fit. Give it numbers.")

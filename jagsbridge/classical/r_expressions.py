@@ -148,6 +148,7 @@ def columns_in(expression: Expression) -> set[str]:
 
 
 def evaluate(expression: Expression, frame: pd.DataFrame, states: States) -> Any:
+    """The expression's value on the table. `states` holds what functions such as `poly` learnt in the fit."""
     if isinstance(expression, Constant):
         return expression.value
     if isinstance(expression, Column):
@@ -167,6 +168,7 @@ def evaluate(expression: Expression, frame: pd.DataFrame, states: States) -> Any
 
 
 def column_of(frame: pd.DataFrame, name: str) -> Any:
+    """A column as a formula's value: floats, a `Logical`, text or a Categorical."""
     columns = list(frame.columns)
     if name not in columns:
         raise DataError(

@@ -33,6 +33,10 @@ def logical(truth: Any, missing: Any = False) -> Logical:
     return np.where(missing, np.nan, truth).view(Logical)
 
 
+def without_contrast(value: Any) -> Any:
+    return value.factor if isinstance(value, Contrasted) else value
+
+
 def holds_labels(value: Any) -> bool:
     return isinstance(value, pd.Categorical | Contrasted) or np.asarray(value).dtype.kind in "OU"
 
@@ -44,8 +48,8 @@ def numbers(value: Any) -> FloatArray:
 
 
 def factor(x: Any, levels: Any = None, labels: Any = None) -> pd.Categorical:
-    if isinstance(x, Contrasted):
-        x = x.factor
+    """R's `factor`: by default the levels are the values that occur, sorted as R sorts them."""
+    x = without_contrast(x)
     values = np.asarray(x)
     present = pd.unique(values[pd.notna(values)])
     if levels is not None:
@@ -90,7 +94,7 @@ def _as_numeric(x: Any) -> FloatArray:
 
 
 def _as_text(value: Any) -> np.ndarray:
-    """What R compares when either side holds labels, so that `block == 1` finds the level "1"."""
+    """The values as text, which R compares when either side holds labels: `plot == 1` finds the level "1"."""
 
     def spell(label: Any) -> str:
         return f"{label:.15g}" if isinstance(label, float) else str(label)
@@ -116,7 +120,7 @@ def _not(x: Any) -> Logical:
 
 
 def _and(left: Any, right: Any) -> Logical:
-    """FALSE & NA is FALSE."""
+    """R's `&`, in which FALSE & NA is FALSE."""
     either_false = (numbers(left) == 0) | (numbers(right) == 0)
     return logical(~either_false, ~either_false & (pd.isna(left) | pd.isna(right)))
 
@@ -145,14 +149,14 @@ def _on_numbers(function: Callable[..., Any], *arguments: Any, **options: Any) -
 
 
 def _summary(function: Callable[[FloatArray], Any], x: Any, **options: Any) -> Any:
-    """Always as with na.rm=TRUE: otherwise one missing value would leave no row to fit."""
+    """A summary of the values present, as with na.rm=TRUE: otherwise one NA would leave no row to fit."""
     if unknown := options.keys() - {"na.rm"}:
         raise TypeError(f"it has no option {listing(sorted(unknown))}")
     return function(numbers(x)[~np.isnan(numbers(x))])
 
 
 def _remembered(name: str, x: Any, *arguments: Any, state: dict[str, Any], **options: Any) -> FloatArray:
-    """One of formulaic's transforms, whose `state` makes it treat new data as it did the fitted data."""
+    """Apply formulaic's transform `name`, whose `state` makes it treat new data as it did the fitted data."""
     x = numbers(x)
     present = ~np.isnan(x)
     result = TRANSFORMS[name](x[present], *arguments, _state=state, **options)

@@ -39,6 +39,7 @@ def _predict_from_tables(result: Any) -> None:
 
 
 def _refit(method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call a method that returns a new result, and make that result predict from tables too."""
     result = method(*arguments, **options)
     _predict_from_tables(result)
     return result
@@ -52,6 +53,7 @@ def _on_new_rows(
     transform: bool = True,
     **options: Any,
 ) -> Any:
+    """Call a prediction method with the design matrix of `exog`, which is a table or a single row."""
     if exog is None or not transform:
         return method(exog, transform=False, **options)
     if isinstance(exog, pd.Series):
@@ -98,10 +100,8 @@ class _DesignInfo:
             self.factor_infos[factor] = SimpleNamespace(categories=contrasts.levels)
             if span := self.term_slices.get(_Term((factor,))):
                 matrix = contrasts.get_coding_matrix(span.stop - span.start < len(contrasts.levels))
-                coding = SimpleNamespace(
-                    contrast_matrices={factor: SimpleNamespace(matrix=np.asarray(matrix))}
-                )
-                self.term_codings[_Term((factor,))] = [coding]
+                matrices = {factor: SimpleNamespace(matrix=np.asarray(matrix))}
+                self.term_codings[_Term((factor,))] = [SimpleNamespace(contrast_matrices=matrices)]
 
     def slice(self, term: Any) -> slice:
         return self.term_slices[self.terms[self.term_names.index(term)] if isinstance(term, str) else term]
