@@ -1,6 +1,6 @@
-"""One chain, advanced in stretches of a fraction of a second. This runs in the worker.
+"""One chain, advanced in chunks of a fraction of a second. This runs in the worker.
 
-Where the stretches end depends on the clock, and the draws do not.
+Where the chunks end depends on the clock, and the draws do not.
 """
 
 import os
@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Generator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,12 +16,13 @@ from jagsbridge.arrays import FloatArray
 from jagsbridge.engine.console import Console, JagsFailure, configure
 from jagsbridge.engine.messages import Chunk, Failure, Job, Setup, Snapshot, State
 
-MAX_ADAPT = 1000
-_ADAPT_STEP = 20
-_SECONDS, _MOST_SECONDS = 0.25, 5.0
-# Handing over a stretch may take this share of the time at most.
-_OVERHEAD = 0.015
+# The most iterations of tuning, which is rjags's default, and how often JAGS is asked if it needs more.
+MAX_ADAPT, _ADAPT_STEP = 1000, 20
+# A chunk takes _SECONDS, or longer if handing it over would take more than the share _OVERHEAD of that.
+_SECONDS, _MOST_SECONDS, _OVERHEAD = 0.25, 5.0, 0.015
 _CHUNK_BYTES = 8_000_000
+# An update cannot be interrupted, so it aims at part of a chunk, and grows by a limited factor.
+_UPDATES_PER_CHUNK, _MOST_GROWTH = 4, 8
 
 
 class Chain:
@@ -33,13 +33,15 @@ class Chain:
         self.console: Console | None = None
         self.is_tuning, self.needs_snapshot = True, True
         self.seconds, self.step = _SECONDS, 1
-        # What it costs to begin recording, which a longer stretch would not raise.
+        # What it costs to begin recording, which a longer chunk would not raise.
         self.seconds_to_watch = 0.0
         # JAGS records whole arrays, of which only the monitored cells show the size.
         sizes = [1 if monitor.cells is None else monitor.cells.max(initial=0) + 1 for monitor in job.monitors]
-        self.longest_stretch = job.n_thin * max(1, _CHUNK_BYTES // (8 * int(1 + sum(sizes))))
+        bytes_per_draw = 8 * int(1 + sum(sizes))
+        self.longest_chunk = job.n_thin * max(1, _CHUNK_BYTES // bytes_per_draw)
 
     def advance(self) -> Chunk:
+        """The next chunk. An error in JAGS comes back as its `failure`."""
         stage = "compiling"
         try:
             if self.console is None:
@@ -47,7 +49,7 @@ class Chain:
                 stage = "starting"
                 self.console.start(self.state)
             stage = "sampling"
-            return self._stretch(self.console)
+            return self._next_chunk(self.console)
         except JagsFailure as error:
             failure = Failure(stage, str(error), iteration=self.iteration)
         if stage == "sampling" and self.state is self.first_state and not self.is_replay:
@@ -55,7 +57,7 @@ class Chain:
         return Chunk(self.state, failure=failure)
 
     def _salvage(self, failure: Failure) -> Chunk:
-        """JAGS drops its draws when it fails. If that is all of them, a shorter replay is quick."""
+        """The draws before a failure in the first chunk. JAGS drops them, so the chain is replayed."""
         found = _whole(Chain(self.job, self.first_state, is_replay=True)).failure or failure
         n_draws = (found.iteration - self.job.n_burnin) // self.job.n_thin
         if n_draws < 1:
@@ -63,7 +65,7 @@ class Chain:
         shorter = Chain(replace(self.job, n_draws=n_draws), self.first_state, is_replay=True)
         return replace(_whole(shorter), failure=found)
 
-    def _stretch(self, console: Console) -> Chunk:
+    def _next_chunk(self, console: Console) -> Chunk:
         job, setup, snapshot = self.job, None, None
         draws: list[FloatArray] = []
         deadline = time.monotonic() + self.seconds
@@ -80,6 +82,7 @@ class Chain:
         return Chunk(self.state, draws, self.is_tuning, setup, snapshot=snapshot)
 
     def _tune(self, console: Console, deadline: float) -> bool:
+        """Tune until about the deadline, and return whether tuning is finished."""
         asked = self.job.n_adapt
         while self.n_adapted < (MAX_ADAPT if asked is None else asked):
             if asked is None and self.n_adapted % _ADAPT_STEP == 0 and not console.needs_tuning():
@@ -94,41 +97,44 @@ class Chain:
         """Iterate up to `until` or about the deadline, if possible in multiples of `unit`."""
         while self.iteration < until:
             began, count = time.monotonic(), min(self.step, until - self.iteration)
-            count -= count % unit if count > unit else 0
+            if count > unit:
+                count -= count % unit
             console.update(count)
             self.iteration += count
             now = time.monotonic()
             # A replay goes one iteration at a time, to find the one that fails.
             if not self.is_replay:
-                per_second = count / max(now - began, 1e-6)
-                self.step = max(1, min(8 * self.step, int(per_second * self.seconds / 4)))
+                in_one_chunk = self.seconds * count / max(now - began, 1e-6)
+                self.step = max(1, min(_MOST_GROWTH * self.step, int(in_one_chunk / _UPDATES_PER_CHUNK)))
             if now > deadline:
                 return
 
     def _sample(self, console: Console, deadline: float) -> tuple[list[FloatArray], Snapshot | None]:
+        """Each monitor's draws until about the deadline, and a snapshot if they are the console's first."""
         job, began = self.job, time.thread_time()
-        first, phase = divmod(self.iteration - job.n_burnin, job.n_thin)
         console.stop_tuning()
-        # A new monitor restarts the thinning, so a stretch that begins between two draws only runs up to
-        # the next. It is still watched, since JAGS draws unobserved leaves only while they are.
         console.watch(self.names, job.n_thin)
         self.seconds_to_watch = time.thread_time() - began
-        room = job.n_thin - phase if phase else self.longest_stretch
-        end, snapshot = min(job.n_iterations, self.iteration + room), None
-        if self.needs_snapshot and not phase:
+        if self.iteration < self._next_draw():
+            # A new monitor restarts the thinning, so a chunk that begins between two draws only runs up to
+            # the next. It is still watched, since JAGS draws unobserved leaves only while they are.
+            self._run(console, self._next_draw(), deadline)
+            console.collect(self.names)
+            return [], None
+        first_draw = job.first_draw + job.draws_by(self.iteration)
+        end, snapshot = min(job.n_iterations, self.iteration + self.longest_chunk), None
+        if self.needs_snapshot:
             snapshot, self.needs_snapshot = console.step_with_snapshot(self.names), False
             self.iteration += 1
         self._run(console, end, deadline, job.n_thin)
-        if not phase and self.step >= job.n_thin:
-            self._run(console, self.iteration + (job.n_burnin - self.iteration) % job.n_thin, np.inf)
-        watched, draws = console.collect(self.names), []
-        for monitor in () if phase else job.monitors:
-            rows = watched[monitor.name][-(job.first_draw + first) % monitor.every :: monitor.every]
-            if monitor.cells is not None:
-                cells: tuple[Any, ...] = np.unravel_index(monitor.cells, rows.shape[1:])
-                rows = rows[:, *cells]
-            draws.append(rows)
-        return draws, snapshot
+        if self.step >= job.n_thin:
+            self._run(console, self._next_draw(), np.inf)
+        watched = console.collect(self.names)
+        return [monitor.kept(watched[monitor.name], first_draw) for monitor in job.monitors], snapshot
+
+    def _next_draw(self) -> int:
+        """The number of iterations that precede the next draw."""
+        return self.job.n_burnin + self.job.draws_by(self.iteration) * self.job.n_thin
 
 
 # JAGS's random number code has static state, so a process runs one chain at a time.
@@ -138,22 +144,25 @@ _current: Chain | None = None
 
 def _to_the_end(chain: Chain) -> Generator[Chunk, None, None]:
     while True:
-        yield (chunk := chain.advance())
+        chunk = chain.advance()
+        yield chunk
         if is_last(chain.job, chunk):
             return
 
 
 def _whole(chain: Chain) -> Chunk:
-    stretches, setup, snapshot = [], None, None
+    """All of a chain's chunks, joined into one."""
+    pieces, setup, snapshot = [], None, None
     for chunk in _to_the_end(chain):
-        stretches += [chunk.draws] if chunk.draws else []
+        if chunk.draws:
+            pieces.append(chunk.draws)
         setup, snapshot = setup or chunk.setup, snapshot or chunk.snapshot
-    draws = [np.concatenate(rows) for rows in zip(*stretches, strict=True)]
+    draws = [np.concatenate(rows) for rows in zip(*pieces, strict=True)]
     return replace(chunk, draws=draws, setup=setup, snapshot=snapshot)
 
 
-def stretches(job: Job, state: State) -> Generator[Chunk, None, None]:
-    """A chain in the caller's own process."""
+def chunks(job: Job, state: State) -> Generator[Chunk, None, None]:
+    """The chunks of a chain that runs in the caller's own process."""
     with _ONE_AT_A_TIME:
         yield from _to_the_end(Chain(job, state))
 
@@ -169,13 +178,14 @@ def is_last(job: Job, chunk: Chunk) -> bool:
 
 
 def begin(job: Job, state: State) -> Chunk:
-    """The first stretch of a chain, in a worker of our own, which keeps the chain for `resume`."""
+    """The first chunk of a chain, in a worker of our own, which keeps the chain for `resume`."""
     global _current
     _current = Chain(job, state)
     return resume()
 
 
 def resume() -> Chunk:
+    """The next chunk of the chain that this worker holds."""
     global _current
     assert _current is not None
     chunk = _current.advance()

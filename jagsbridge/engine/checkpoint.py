@@ -26,8 +26,9 @@ from jagsbridge.errors import DataError, warn
 _SECONDS_BETWEEN = 1.0
 # Writing may take this share of the time at most.
 _OVERHEAD = 0.02
-# The workers have a stretch in hand, so a short wait for the disk holds nothing up.
+# The workers have a chunk in hand, so a short wait for the disk holds nothing up.
 _FREE_SECONDS = 0.2
+# Keys of run.json. Each completes the message "... differs in its".
 _JOB, _INITS = "rewritten model, as another version or machine can make it", "drawn initial values"
 
 
@@ -64,6 +65,7 @@ class Checkpoint:
         self._is_failing = False
 
     def recorded(self) -> dict[str, Any]:
+        """What run.json holds; empty if there is none yet."""
         path = self.folder / "run.json"
         try:
             return dict(json.loads(path.read_text())) if path.exists() else {}
@@ -71,7 +73,7 @@ class Checkpoint:
             raise self._damaged(error) from None
 
     def identify(self, identity: dict[str, object]) -> None:
-        """Only a call that is the same in all of this may resume."""
+        """Add to the facts that a later call must share in order to resume the run."""
         self.identity |= identity
 
     def holds(self, job: Job) -> bool:
@@ -80,7 +82,8 @@ class Checkpoint:
     def first_drawn(self, inits: list[Arrays]) -> list[Arrays]:
         """The initial values that the run began with, since a function may give others each time."""
         listed = [{name: value.tolist() for name, value in chain.items()} for chain in inits]
-        self.identity[_INITS] = text = self.recorded().get(_INITS, json.dumps(listed))
+        text = self.recorded().get(_INITS, json.dumps(listed))
+        self.identity[_INITS] = text
         chains = [{name: np.array(value) for name, value in chain.items()} for chain in json.loads(text)]
         return chains if len(chains) == len(inits) else inits
 
@@ -111,6 +114,7 @@ class Checkpoint:
             lock.release()
 
     def note(self, run: Run) -> None:
+        """Save the run, if a save is due."""
         began, cpu = time.monotonic(), time.thread_time()
         if began >= self._due:
             self._save(run)
@@ -118,6 +122,7 @@ class Checkpoint:
             self._due = began + max(_SECONDS_BETWEEN, cost / _OVERHEAD)
 
     def _compare(self, job: Job) -> None:
+        """Refuse a folder that holds another run."""
         self.identity[_JOB] = _digest_job(job)
         recorded = self.recorded()
         changed = [key for key, value in self.identity.items() if recorded and recorded.get(key) != value]

@@ -67,7 +67,10 @@ def _open_module(name: str) -> None:
 
 
 def configure(modules: tuple[str, ...] = (), factories: tuple[str, ...] | None = None) -> None:
-    """Modules and samplers are global to the process, so an earlier job's choices are undone."""
+    """Load the modules, and switch on the sampler factories; for None, all.
+
+    Both are global to the process, so an earlier job's choices are undone.
+    """
     jags = extension()
     wanted = list(dict.fromkeys(_STANDARD_MODULES + modules))
     if jags.Console.listModules() != wanted:

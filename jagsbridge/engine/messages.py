@@ -1,6 +1,7 @@
 """What crosses between the caller and a worker: frozen records of text and arrays."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,15 @@ class Monitor:
     every: int = 1
     # The draws are many, and needed only for a while, so they wait in a temporary file.
     on_disk: bool = False
+
+    def kept(self, draws: FloatArray, first_draw: int) -> FloatArray:
+        """The draws and cells to keep, of consecutive draws whose numbers begin at `first_draw`."""
+        skipped = -first_draw % self.every
+        rows = draws[skipped :: self.every]
+        if self.cells is None:
+            return rows
+        positions: tuple[Any, ...] = np.unravel_index(self.cells, rows.shape[1:])
+        return rows[:, *positions]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,8 +49,8 @@ class Job:
         return self.n_burnin + self.n_draws * self.n_thin
 
     def draws_by(self, iteration: int) -> int:
-        """JAGS keeps the first iteration of each stretch of n_thin."""
-        return max(0, -((self.n_burnin - iteration) // self.n_thin))
+        """How many draws a chain has after so many iterations. JAGS keeps the first of every n_thin."""
+        return len(range(self.n_burnin, iteration, self.n_thin))
 
     def rows(self, monitor: Monitor, n_draws: int) -> int:
         """How many of the first `n_draws` draws the monitor keeps."""
@@ -85,7 +95,7 @@ class Snapshot:
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """A stretch of one chain."""
+    """The next few iterations of one chain."""
 
     state: State
     # For each monitor, (draws, *shape), or (draws, cells) if it lists cells. Empty before the first draw.
@@ -98,5 +108,8 @@ class Chunk:
 
 
 def seeded_stream(seed: np.random.SeedSequence) -> FloatArray:
-    """A whole Mersenne Twister state. JAGS's seeds have 31 bits, so among many chains two would meet."""
+    """A whole Mersenne Twister state. JAGS's seeds have 31 bits, so among many chains two would meet.
+
+    The state is a position, here the end, and then 624 words, halved to fit JAGS's signed integers.
+    """
     return np.concatenate([[624.0], seed.generate_state(624) >> 1])

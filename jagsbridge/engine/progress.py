@@ -28,7 +28,7 @@ def _is_watched() -> bool:
 
 
 def new_bar(wanted: bool | None, total: int, description: str, initial: int = 0) -> Any:
-    """Unasked, the bar shows only where a person watches."""
+    """A tqdm bar, or a silent stand-in. With `wanted` as None, it shows only where a person watches."""
     if not (_is_watched() if wanted is None else wanted):
         return _NoBar()
     from tqdm import tqdm
@@ -47,16 +47,8 @@ def new_bar(wanted: bool | None, total: int, description: str, initial: int = 0)
     )
 
 
-def bar_for(run: Run, wanted: bool | None) -> Any:
-    return new_bar(wanted, run.job.n_iterations * len(run.states), "Compiling", _iterations_done(run))
-
-
 def show(bar: Any, run: Run, is_tuning: bool) -> None:
     started = [state.iteration for state in run.states if state.iteration]
     phase = "Burning in" if min(started, default=0) < run.job.n_burnin else "Sampling"
     bar.set_description_str("Tuning" if is_tuning else phase, refresh=False)
-    bar.update(_iterations_done(run) - bar.n)
-
-
-def _iterations_done(run: Run) -> int:
-    return sum(state.iteration for state in run.states)
+    bar.update(run.iterations_done - bar.n)

@@ -45,31 +45,39 @@ class Run:
             self.fail(replace(chunk.failure, chain=chain))
 
     def fail(self, failure: Failure) -> None:
-        """A crash is never hidden, and which chain is blamed does not depend on which reports first."""
+        """Record a failure. Of several, a crash is kept first, then a failed audit, then the lowest chain."""
         failures = [failure, *filter(None, [self.failure])]
         self.failure = min(failures, key=lambda found: (found.stage != "crashed", found.chain))
         if failure.stage in ("audit", "refused"):
             self.is_unsound = True
-            self.failure = self.failure if self.failure.stage == "crashed" else failure
+            if self.failure.stage != "crashed":
+                self.failure = failure
 
     @property
     def failed_to_start(self) -> bool:
         return self.failure is not None and self.failure.stage in ("compiling", "starting")
 
+    @property
+    def iterations_done(self) -> int:
+        return sum(state.iteration for state in self.states)
+
     def unfinished(self) -> list[int]:
+        """The chains that have not ended. Even a job of no iterations must start its chains."""
         end = self.job.n_iterations
-        return [chain for chain, state in enumerate(self.states) if not 0 < state.iteration == end]
+        return [chain for chain, state in enumerate(self.states) if state.iteration != end or end == 0]
 
     def usable(self) -> tuple[list[int], int]:
         """The chains to keep, and their common length. They differ when a run is cut short."""
         counts = np.array([self.job.draws_by(state.iteration) for state in self.states])
         lengths = np.sort(counts)
+        # The draws that remain if the chains are cut to each length, and the shorter ones are left out.
         totals = lengths * np.arange(len(counts), 0, -1)
         # An extension needs every chain. Otherwise one is left out only if it would cost most of the draws.
         length = lengths[0] if self.job.first_draw else lengths[totals >= totals.max() / 2][0]
         return np.flatnonzero(counts >= length).tolist(), int(length)
 
     def trimmed(self) -> list[FloatArray]:
+        """Each monitor's draws, for the chains and the length that are `usable`."""
         chains, length = self.usable()
         if len(chains) == len(self.states) and length == self.job.n_draws:
             return self.draws

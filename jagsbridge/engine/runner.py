@@ -12,12 +12,13 @@ from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.run import Run
 from jagsbridge.engine.tasks import Lost, Tasks
 
-type Stretches = Generator[tuple[int, Chunk], None, None]
-# Looks at a stretch before it is kept, and may find that the run has failed.
+type Chunks = Generator[tuple[int, Chunk], None, None]
+# Looks at a chunk before it is kept, and may find that the run has failed.
 type Inspector = Callable[[Chunk], Failure | None]
 
 
 def run_chains(job: Job, states: list[State], resources: Resources, inspect: Inspector | None = None) -> Run:
+    """The run, with its draws so far. A failure or an interrupt is recorded in it, and not raised."""
     run, checkpoint = Run(job, list(states)), resources.checkpoint
     with checkpoint.recording(run) if checkpoint else nullcontext():
         try:
@@ -29,15 +30,16 @@ def run_chains(job: Job, states: list[State], resources: Resources, inspect: Ins
 
 
 def _drive(run: Run, resources: Resources, inspect: Inspector | None) -> None:
-    with progress.bar_for(run, resources.progress) as bar:
+    total = run.job.n_iterations * len(run.states)
+    with progress.new_bar(resources.progress, total, "Compiling", run.iterations_done) as bar:
         if resources.executor is not None:
             # Its chains report only when they end.
             bar.set_description_str("Sampling", refresh=False)
         tick = partial(bar.update, 0)
-        stretches = _in_this_process(run) if resources.in_process else _in_workers(run, resources, tick)
-        # Closing the stretches stops whatever is still running.
-        with closing(stretches):
-            for chain, chunk in stretches:
+        chunks = _in_this_process(run) if resources.in_process else _in_workers(run, resources, tick)
+        # Closing the chunks stops whatever is still running.
+        with closing(chunks):
+            for chain, chunk in chunks:
                 if inspect and (failure := inspect(chunk)):
                     run.fail(replace(failure, chain=chain, iteration=chunk.state.iteration))
                     return
@@ -47,15 +49,15 @@ def _drive(run: Run, resources: Resources, inspect: Inspector | None) -> None:
                     resources.checkpoint.note(run)
 
 
-def _in_this_process(run: Run) -> Stretches:
+def _in_this_process(run: Run) -> Chunks:
     for chain in run.unfinished():
-        with closing(worker_side.stretches(run.job, run.states[chain])) as chunks:
+        with closing(worker_side.chunks(run.job, run.states[chain])) as chunks:
             yield from ((chain, chunk) for chunk in chunks)
         if run.failure:
             return
 
 
-def _in_workers(run: Run, resources: Resources, tick: Callable[[], object]) -> Stretches:
+def _in_workers(run: Run, resources: Resources, tick: Callable[[], object]) -> Chunks:
     job, waiting = run.job, run.unfinished()
     first_call = worker_side.begin if resources.executor is None else worker_side.run_whole
 

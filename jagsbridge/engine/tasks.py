@@ -23,7 +23,7 @@ class Lost:
 
 
 class Tasks:
-    """The calls with one key go to one worker of our own, until the key is released."""
+    """Calls under way. Those with one key go to one worker of our own, until the key is released."""
 
     def __init__(self, executor: Any = None) -> None:
         self._executor = executor
@@ -89,8 +89,8 @@ class Tasks:
             yield position, result
 
     def close(self) -> None:
-        for future in self._active:
-            if self._executor is not None:
+        if self._executor is not None:
+            for future in self._active:
                 future.cancel()
         # JAGS cannot be interrupted in the middle of an update.
         while self._held:

@@ -42,7 +42,7 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def usable_cores() -> int:
-    """loky counts within the CPU limits of a container and the affinity of the process."""
+    """The number of cores within the CPU limits of a container and the affinity of the process."""
     return int(loky.cpu_count())
 
 
@@ -54,7 +54,8 @@ def worker_count(n_chains: int, n_jobs: int | None) -> int:
     if n_jobs is not None:
         return min(n_chains, n_jobs)
     # Three chains on two cores finish sooner side by side than with one left to run alone.
-    return math.ceil(n_chains / max(1, n_chains // usable_cores()))
+    rounds = max(1, n_chains // usable_cores())
+    return math.ceil(n_chains / rounds)
 
 
 def new_worker() -> Worker:

@@ -117,7 +117,7 @@ def test_a_run_that_fell_back_on_the_written_model_resumes(coin, tmp_path, monke
     assert "could not start the rewritten model" in only
 
 
-# Stretches of 100 draws make the kill land with draws still to go, however fast the machine is.
+# Chunks of 100 draws make the kill land with draws still to go, however fast the machine is.
 KILLED_AFTER_A_WRITE = """
     import os, signal
     from jagsbridge.engine import chain, checkpoint, workers

@@ -139,7 +139,7 @@ def test_workers_that_died_while_idle_are_replaced(coin, worker_processes):
 
 
 def test_a_failure_names_its_iteration_and_keeps_every_draw_before_it(monkeypatch):
-    # Only a failure in the first stretch is replayed, so the clock must not end that stretch sooner.
+    # Only a failure in the first chunk is replayed, so the clock must not end that chunk sooner.
     monkeypatch.setattr(workers, "can_start_workers", lambda: False)
     monkeypatch.setattr(chain, "_SECONDS", 1000)
     code = "model { x ~ dnorm(0, 1); y ~ dnorm(x, 1.0E-6); z ~ dpois(3 - x) }"
