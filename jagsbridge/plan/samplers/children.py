@@ -8,13 +8,13 @@ import numpy as np
 
 from jagsbridge.arrays import BoolArray, IntArray, Masks, Values
 from jagsbridge.bugs.tree import Call, Expression, Name, Number, call
-from jagsbridge.model.evaluate import Plate, Scope
-from jagsbridge.model.graph import Graph, where
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, plates_in, where
 from jagsbridge.structure.dependencies import parents
 from jagsbridge.structure.linear import Affine, Linear
 
 # Says which instances of a stochastic plate have some property; one flag may stand for all.
-type Test = Callable[[Scope], BoolArray | np.bool_ | bool]
+type Test = Callable[[Graph, Plate], BoolArray | np.bool_ | bool]
 
 _INTO_UNIT_INTERVAL = ("ilogit", "phi", "icloglog")
 # JAGS finds a slope by adding 1 to the node. Beside a sum this much larger, it keeps under six digits.
@@ -30,7 +30,10 @@ class Children:
 
     @cached_property
     def plates(self) -> list[Plate]:
-        """JAGS computes an unobserved `dinterval`, `dround` or `dsum` as it does a deterministic node."""
+        """The plates that count as children. An unobserved `dinterval`, `dround` or `dsum` is none.
+
+        JAGS computes those as it does deterministic nodes.
+        """
         latent = (plate for plate in self.graph.parameters if not plate.distribution.degenerate)
         return [*self.graph.observed, *latent]
 
@@ -39,7 +42,7 @@ class Children:
         return Linear(self.graph)
 
     def where(self, test: Test) -> list[Plate]:
-        return where(self.plates, lambda plate: test(self.graph.scope(plate)))
+        return where(self.plates, lambda plate: test(self.graph, plate))
 
     def parents_of(self, test: Test) -> Masks:
         """The cells that may have a child that passes the test."""
@@ -48,7 +51,7 @@ class Children:
     def with_other_children(self, test: Test) -> Masks:
         """The cells that surely have a child that fails the test."""
         if test not in self._disqualified:
-            others = self.where(lambda scope: np.logical_not(test(scope)))
+            others = self.where(lambda graph, plate: np.logical_not(test(graph, plate)))
             self._disqualified[test] = parents(self.graph, others, only_certain=True)
         return self._disqualified[test]
 
@@ -56,26 +59,22 @@ class Children:
     def _probabilities(self) -> Masks:
         """The cells that lie between 0 and 1 whatever the parameters are."""
         masks = {name: (known[0] >= 0) & (known[0] <= 1) for name, known in self.graph.known.items()}
-        for stage in self.graph.stages:
-            for plate in stage.plates:
-                if plate.is_random:
-                    low, high = plate.distribution.bounds(*self.graph.scope(plate).parameters())
-                    is_inside = bool(np.all(low >= 0) and np.all(high <= 1))
-                else:
-                    is_inside = _is_probability(plate, plate.expression, masks)
-                if is_inside:
-                    masks[plate.name][plate.target] = True
+        for plate in plates_in(self.graph.stages):
+            if plate.is_random:
+                low, high = plate.distribution.bounds(*self.graph.scope(plate).parameters())
+                is_inside = bool(np.all(low >= 0) and np.all(high <= 1))
+            else:
+                is_inside = _is_probability(plate, plate.expression, masks)
+            masks[plate.name][plate.target] |= is_inside
         return masks
 
     def is_probability(self, plate: Plate, expression: Expression) -> bool:
         return _is_probability(plate, expression, self._probabilities)
 
-    def tied_terms(self, family: str) -> Masks:
-        """The parameters that an observed total of this family ties together, so that none moves alone."""
+    def tied_terms(self, *families: str) -> Masks:
+        """The parameters that observed totals of these families tie together, so that none moves alone."""
         tied, is_parameter = self.graph.masks(), self.graph.masks(self.graph.parameters)
-        for plate in self.graph.observed:
-            if plate.family != family:
-                continue
+        for plate in where(self.graph.observed, lambda plate: plate.family in families):
             terms = [
                 (name, cells, is_used & is_parameter[name][cells])
                 for name, cells, is_used in self._terms_of_total(plate)
@@ -106,7 +105,8 @@ class Children:
             return lost
         forms = [form for plate in self.plates if (form := self._predictor(plate))]
         values = graph.complete(self.starts, {term.name for form in forms for term in form.terms})
-        # For each cell, the largest share of a predictor's size that its slope makes up.
+        # For each cell, the largest share of a predictor's size that its slope makes up:
+        # |w_j| / (|offset| + sum_k |w_k| max |x_k|).
         shares = {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}
         for form in forms:
             size = np.abs(form.offset)
@@ -120,10 +120,11 @@ class Children:
             is_huge = (np.abs(start) > _LARGEST_RATIO).any(axis=0)
             is_drowned = (shares[name] > 0) & (shares[name] < 1 / _LARGEST_RATIO)
             if is_huge.any() or is_drowned.any():
-                lost[name] = (is_huge | is_drowned) & self._in_formulas[name]
+                lost[name] = (is_huge | is_drowned) & self._read_indirectly[name]
         return lost
 
     def _predictor(self, plate: Plate) -> Affine | None:
+        """The linear predictor of a plate's first argument, if it has a link that JAGS sees through."""
         inverse_links = {"dnorm": ("",), "dbern": ("ilogit", "phi"), "dbin": ("ilogit", "phi")}
         for inverse_link in inverse_links.get(plate.family, ()):
             if form := self.linear.predictor(plate, plate.stochastic.arguments[0], inverse_link):
@@ -131,8 +132,8 @@ class Children:
         return None
 
     @cached_property
-    def _in_formulas(self) -> Masks:
-        """The cells that some child reads through a formula. JAGS needs no slope for the others."""
+    def _read_indirectly(self) -> Masks:
+        """The cells that a child reads through a deterministic node. JAGS needs no slope for others."""
         masks = self.graph.masks()
         for plate in self.graph.plates:
             direct = plate.stochastic.arguments if plate.is_random else ()
@@ -143,6 +144,7 @@ class Children:
 
 
 def _is_probability(plate: Plate, expression: Expression, probabilities: Masks) -> bool:
+    """Whether the expression surely lies between 0 and 1, given the cells that do."""
     match expression:
         case Number(value):
             return 0 <= value <= 1

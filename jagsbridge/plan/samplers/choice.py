@@ -1,9 +1,8 @@
 """From the table to one model: the nodes that a flaw concerns are kept from that sampler, or refused."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from jagsbridge.arrays import Arrays, Values
 from jagsbridge.bugs.tree import Name, Program, random_relations
@@ -49,7 +48,10 @@ def script_for(
     uses_block_sampler: bool,
     is_general: bool,
 ) -> Script:
-    """`is_general` leaves each node to a slice or Metropolis sampler if there is one for it."""
+    """The model, spelt so that JAGS can choose only samplers that are exact for it.
+
+    `is_general` leaves each node to a slice or Metropolis sampler if there is one for it.
+    """
     spelling = Spelling(program, data)
     spelling.round_up_bounds(graph)
     factories = [name for name in _FACTORIES if uses_block_sampler or name != BLOCK_FACTORY]
@@ -64,16 +66,20 @@ def script_for(
     return Script(spelling.program(), spelling.data, tuple(factories), tuple(avoided))
 
 
+def _samplers_of(*factories: str) -> list[Sampler]:
+    return [sampler for sampler in SAMPLERS if sampler.factory in factories]
+
+
 def _flaws_of(sampler: Sampler, is_general: bool) -> tuple[Flaw, ...]:
-    """Those that another sampler can get round."""
+    """The sampler's flaws that another sampler can get round."""
     if is_general and sampler.has_substitute:
         return (_DISTRUSTED,)
     return tuple(flaw for flaw in sampler.flaws if not flaw.restatement)
 
 
-def _candidates(sampler: Sampler, children: Children) -> list[Plate]:
-    """The parameters for which JAGS may choose the sampler."""
-    plates = [plate for plate in children.graph.parameters if sampler.prior(plate.stochastic)]
+def _candidates(sampler: Sampler, children: Children, among: list[Plate]) -> list[Plate]:
+    """Those of the parameters for which JAGS may choose the sampler."""
+    plates = [plate for plate in among if sampler.prior(plate.stochastic)]
     if not plates:
         return []
     disqualified = children.with_other_children(sampler.children)
@@ -81,10 +87,9 @@ def _candidates(sampler: Sampler, children: Children) -> list[Plate]:
 
 
 def _concerned(sampler: Sampler, flaw: Flaw, children: Children) -> list[Plate]:
-    relations = (plate.stochastic for plate in children.graph.parameters)
-    if not any(sampler.prior(relation) and flaw.prior(relation) for relation in relations):
-        return []
-    plates = [plate for plate in _candidates(sampler, children) if flaw.prior(plate.stochastic)]
+    """The parameters for which JAGS may choose the sampler, and which the flaw concerns."""
+    with_prior = [plate for plate in children.graph.parameters if flaw.prior(plate.stochastic)]
+    plates = _candidates(sampler, children, with_prior)
     return select(plates, flaw.cells(children)) if flaw.cells and plates else plates
 
 
@@ -93,12 +98,14 @@ def _sentence(sampler: str, plates: list[Plate], reason: str) -> str:
 
 
 def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, is_general: bool) -> list[str]:
-    """Switch off each factory that no node may use, and guard the nodes that may not use one of the rest."""
+    """Switch off each factory that no node may use, and guard the nodes that may not use one of the rest.
+
+    Returns a sentence for each sampler that was avoided.
+    """
     graph, avoided = children.graph, []
     guarded: dict[str, list[Plate]] = {}
     for factory in list(factories):
-        samplers = [sampler for sampler in SAMPLERS if sampler.factory == factory]
-        concerned = []
+        samplers, concerned = _samplers_of(factory), []
         for sampler in samplers:
             for flaw in _flaws_of(sampler, is_general):
                 if plates := _concerned(sampler, flaw, children):
@@ -107,7 +114,9 @@ def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, i
         if not concerned:
             continue
         barred = graph.masks(concerned)
-        candidates = (plate for sampler in samplers for plate in _candidates(sampler, children))
+        candidates = (
+            plate for sampler in samplers for plate in _candidates(sampler, children, graph.parameters)
+        )
         if all(masked_instances(plate, barred).all() for plate in candidates):
             factories.remove(factory)
         else:
@@ -123,10 +132,11 @@ def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, i
 
 
 def _detach_precisions(children: Children, spelling: Spelling) -> Iterator[str]:
+    """Keep the block sampler from taking its effects' precisions, and yield a sentence for each."""
     graph = children.graph
     precisions = [plate for plate in graph.parameters if plate.family in PRECISION_SAMPLERS]
-    [block_sampler] = (sampler for sampler in SAMPLERS if sampler.factory == BLOCK_FACTORY)
-    effects = _candidates(block_sampler, children) if precisions else []
+    [block_sampler] = _samplers_of(BLOCK_FACTORY)
+    effects = _candidates(block_sampler, children, graph.parameters) if precisions else []
     # One number makes no block.
     if sum(plate.target.size for plate in effects) < 2:
         return
@@ -152,33 +162,29 @@ def _reads_plainly(graph: Graph, effect: Plate, precision: Plate) -> bool:
 
 
 def _switch_off_by_text(program: Program, factories: list[str], is_general: bool) -> list[str]:
-    """With no graph, nothing is known of a node but its prior, so a factory that may be flawed goes."""
+    """Switch off each factory that may be flawed, judging by priors alone, and return a sentence for each."""
     relations, avoided = random_relations(program.model), []
     for factory in list(factories):
-        samplers = [sampler for sampler in SAMPLERS if sampler.factory == factory]
-        used = [sampler for sampler in samplers if any(map(sampler.prior, relations))]
+        used = [sampler for sampler in _samplers_of(factory) if any(map(sampler.prior, relations))]
         is_needed = any(not sampler.has_substitute for sampler in used)
-        for sampler in used:
-            is_flawed = any(
-                (flaw.cells is None or not is_needed)
-                and any(sampler.prior(relation) and flaw.prior(relation) for relation in relations)
-                for flaw in _flaws_of(sampler, is_general and not is_needed)
-            )
-            if is_flawed and factory in factories:
-                factories.remove(factory)
-                avoided.append(f"{factory}: only JAGS can evaluate this model, so it may not be exact here.")
+        possible = [
+            flaw
+            for sampler in used
+            for flaw in _flaws_of(sampler, is_general and not is_needed)
+            if any(sampler.prior(relation) and flaw.prior(relation) for relation in relations)
+        ]
+        # A factory that some node needs goes only for a flaw that the prior alone makes certain.
+        if any(flaw.cells is None or not is_needed for flaw in possible):
+            factories.remove(factory)
+            avoided.append(f"{factory}: only JAGS can evaluate this model, so it may not be exact here.")
     return avoided
 
 
 def block_sampler_is_exact(graph: Graph) -> bool:
     """Whether every node that the glm module's block sampler could take may have it."""
     children = Children(graph)
-    return not any(
-        _concerned(sampler, flaw, children)
-        for sampler in SAMPLERS
-        if sampler.factory == BLOCK_FACTORY
-        for flaw in sampler.flaws
-    )
+    [sampler] = _samplers_of(BLOCK_FACTORY)
+    return not any(_concerned(sampler, flaw, children) for flaw in sampler.flaws)
 
 
 def check_exactness(model: Model) -> None:
@@ -206,21 +212,11 @@ def stuck_terms(graph: Graph, chosen: Mapping[str, Mapping[str, int]]) -> list[P
 
     Whether its samplers for totals take a node depends on the order of compiling, so JAGS is asked.
     """
-    totals = [family for family in ("dsum", "sum") if any(b.family == family for b in graph.observed)]
-    joint = [
-        chosen.get(name, {})
-        for sampler in SAMPLERS
-        if sampler.factory in ("bugs::DSum", "bugs::Sum")
-        for name in sampler.names
-    ]
-    tied = graph.masks()
-    for family in totals:
-        for name, flags in Children(graph).tied_terms(family).items():
-            tied[name] |= flags
-    terms = select(graph.parameters, tied) if totals else []
-    return [
-        plate
-        for plate in terms
-        if np.sum([other.size for other in terms if other.name == plate.name])
-        > np.sum([nodes.get(plate.name, 0) for nodes in joint])
-    ]
+    terms = select(graph.parameters, Children(graph).tied_terms("dsum", "sum"))
+    unmoved: Counter[str] = Counter()
+    for plate in terms:
+        unmoved[plate.name] += plate.size
+    for sampler in _samplers_of("bugs::DSum", "bugs::Sum"):
+        for name in sampler.names:
+            unmoved.subtract(chosen.get(name, {}))
+    return [plate for plate in terms if unmoved[plate.name] > 0]

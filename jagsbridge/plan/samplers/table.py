@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, FloatArray, Masks
+from jagsbridge.arrays import BoolArray, Masks
 from jagsbridge.bugs.tree import Stochastic
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.evaluate import Plate, Scope, family
-from jagsbridge.model.graph import select, where
+from jagsbridge.model.evaluate import Plate, family
+from jagsbridge.model.graph import Graph, select, where
 from jagsbridge.plan.samplers.children import Children, Test
 from jagsbridge.structure.dependencies import has_unknown_parents, parents, parents_of_arguments
+from jagsbridge.structure.regression import trials_of
 
 type PriorTest = Callable[[Stochastic], bool]
 
@@ -33,7 +34,7 @@ PRECISION_SAMPLERS = {
 PRECISION_FLAW = "it moves a precision without rescaling its effects"
 
 
-def _any(_: object) -> bool:
+def _any(*_: object) -> bool:
     return True
 
 
@@ -76,30 +77,25 @@ def _is_continuous_scalar(relation: Stochastic) -> bool:
 
 
 def _untruncated(*families: str) -> Test:
-    return lambda child: child.plate.family in families and not _is_truncated(child.plate.stochastic)
+    return lambda _, child: child.family in families and not _is_truncated(child.stochastic)
 
 
 def _parent_of(test: Test) -> Callable[[Children], Masks]:
     return lambda children: children.parents_of(test)
 
 
-def _trials(child: Scope) -> FloatArray:
-    """A binomial's, which are NaN if they are latent; 1 for any other node."""
-    is_binomial = child.plate.family == "dbin"
-    return child.value(child.plate.stochastic.arguments[1])[0] if is_binomial else np.ones(1)
-
-
-def _is_binomial_of_known_trials(child: Scope) -> BoolArray | bool:
-    return child.plate.family == "dbin" and ~np.isnan(_trials(child))
+def _is_binomial_of_known_trials(graph: Graph, child: Plate) -> BoolArray | bool:
+    return child.family == "dbin" and ~np.isnan(trials_of(graph, child))
 
 
 def _unchecked_probabilities(children: Children) -> Masks:
-    def is_unchecked(child: Scope) -> BoolArray | bool:
-        plate = child.plate
-        if plate.family != "dbin" or children.is_probability(plate, plate.stochastic.arguments[0]):
+    """The parents of binomials whose probability may leave 0..1, and whose trials may all end alike."""
+
+    def is_unchecked(graph: Graph, child: Plate) -> BoolArray | bool:
+        if child.family != "dbin" or children.is_probability(child, child.stochastic.arguments[0]):
             return False
-        successes = child.outcome()[0]
-        return ~((successes > 0) & (successes < _trials(child)))
+        successes = graph.scope(child).outcome()[0]
+        return ~((successes > 0) & (successes < trials_of(graph, child)))
 
     return children.parents_of(is_unchecked)
 
@@ -120,7 +116,7 @@ def _not_thinned_cell_by_cell(children: Children) -> Masks:
     graph = children.graph
     uses = {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}
     odd = []
-    for plate in children.where(lambda child: np.isnan(_trials(child))):
+    for plate in children.where(lambda graph, child: np.isnan(trials_of(graph, child))):
         form = children.linear.predictor(plate, plate.stochastic.arguments[1])
         if form is None:
             odd.append(plate)
@@ -130,7 +126,7 @@ def _not_thinned_cell_by_cell(children: Children) -> Masks:
             odd.append(plate.take(~is_cell))
         for term in form.terms:
             np.add.at(uses[term.name], term.cells, np.abs(term.weights))
-    return {name: flags | (uses[name] > 1) for name, flags in parents(graph, odd).items()}
+    return {name: mask | (uses[name] > 1) for name, mask in parents(graph, odd).items()}
 
 
 def _entangled_terms(children: Children) -> Masks:
@@ -139,14 +135,10 @@ def _entangled_terms(children: Children) -> Masks:
     terms = select(graph.parameters, tied)
     entangled = parents(graph, terms)
     for plate in terms:
-        is_discrete = plate.distribution.discrete
-        unlike = (
-            child
-            for child in children.plates
-            if child.family != "sum" and child.distribution.discrete != is_discrete
-        )
+        others = (child for child in children.plates if child.family != "sum")
+        unlike = (child for child in others if child.distribution.discrete != plate.distribution.discrete)
         entangled[plate.name][plate.target] |= parents(graph, unlike)[plate.name][plate.target]
-    return {name: flags & entangled[name] for name, flags in tied.items()}
+    return {name: mask & entangled[name] for name, mask in tied.items()}
 
 
 def _degrees_of_scaled_wisharts(children: Children) -> Masks:
@@ -222,7 +214,7 @@ SAMPLERS = (
         (
             Flaw(
                 "it ignores the truncation of a binomial",
-                cells=_parent_of(lambda child: _is_truncated(child.plate.stochastic)),
+                cells=_parent_of(lambda _, child: _is_truncated(child.stochastic)),
             ),
             Flaw(
                 "it lets a probability leave 0..1 when all trials end alike", cells=_unchecked_probabilities
@@ -308,10 +300,11 @@ SAMPLERS = (
             Flaw("it approximates Poisson outcomes", cells=_parent_of(_untruncated("dpois"))),
             Flaw(
                 f"it approximates binomials whose trials are latent, or more than {MOST_EXACT_TRIALS}",
-                cells=_parent_of(lambda child: ~(_trials(child) <= MOST_EXACT_TRIALS)),
+                cells=_parent_of(lambda graph, child: ~(trials_of(graph, child) <= MOST_EXACT_TRIALS)),
             ),
             Flaw(
-                "it gives NaN for a binomial of 0 trials", cells=_parent_of(lambda child: _trials(child) == 0)
+                "it gives NaN for a binomial of 0 trials",
+                cells=_parent_of(lambda graph, child: trials_of(graph, child) == 0),
             ),
             Flaw("it takes the rate of dlogis for a precision", cells=_parent_of(_untruncated("dlogis"))),
             Flaw("it approximates dordered.logit", cells=_parent_of(_untruncated("dordered.logit"))),
