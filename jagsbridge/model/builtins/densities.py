@@ -1,5 +1,6 @@
 """Log densities of one number that stay accurate in the tails, and at large counts and shapes.
 
+A docstring gives the density, and its function returns the logarithm.
 Those of counts are smooth between whole numbers, so that a long sum of them can be integrated.
 """
 
@@ -14,7 +15,7 @@ from jagsbridge.arrays import FloatArray
 # The textbook formulas subtract terms of the size n log n, which beyond this leaves errors above 1e-8.
 LARGE = 1e6
 # Here the t distribution is the normal one, to a float's precision.
-MOST_DEGREES_OF_FREEDOM = 1e30
+_MOST_DF = 1e30
 _LOG_TWO_PI = np.log(2 * np.pi)
 _STIRLING_SERIES_FROM = 100
 
@@ -27,6 +28,10 @@ def mended(quick: Any, doubtful: Any, careful: Callable[..., Any], *arguments: A
     result = np.array(quick, dtype=float)
     result[doubtful] = careful(*(argument[doubtful] for argument in spread))
     return result
+
+
+def capped(degrees_of_freedom: Any) -> Any:
+    return np.minimum(degrees_of_freedom, _MOST_DF)
 
 
 def _stirling_remainder(x: Any) -> Any:
@@ -60,7 +65,8 @@ def _log_choose(n: Any, k: Any) -> Any:
 def _log_sum_around(log_term: Callable[[Any], Any], mode: Any, spread: Any, low: Any, high: Any) -> Any:
     """log sum_j term(j), over the whole numbers from low to high, for terms in the shape of a bell.
 
-    The sum over a wide bell is, to a float's precision, that over every k-th term times k.
+    The sum over a wide bell is, to a float's precision, that over every k-th term times k. Here k is
+    half the bell's spread, so 32 strides each way cover it.
     """
     centre = np.clip(np.rint(mode), low, high)
     stride = np.maximum(1, np.floor(spread / 2))
@@ -72,10 +78,12 @@ def _log_sum_around(log_term: Callable[[Any], Any], mode: Any, spread: Any, low:
 
 
 def log_normal(x: Any, mu: Any, tau: Any) -> Any:
+    """sqrt(tau / 2 pi) exp(-tau (x - mu)^2 / 2)."""
     return 0.5 * np.log(tau / (2 * np.pi)) - (0.5 * tau) * np.square(x - mu)
 
 
 def log_lognormal(x: Any, mu: Any, tau: Any) -> Any:
+    """The normal density of log x, over x."""
     log_x = np.log(x)
     return log_normal(log_x, mu, tau) - np.where(x == 0, 0.0, log_x)
 
@@ -86,7 +94,7 @@ def log_student(x: Any, mu: Any, tau: Any, k: Any) -> Any:
     def without_squaring(x: Any, mu: Any, ratio: Any) -> Any:
         return np.logaddexp(0, np.log(ratio) + 2 * np.log(np.abs(x - mu)))
 
-    k = np.minimum(k, MOST_DEGREES_OF_FREEDOM)
+    k = capped(k)
     ratio = tau / k
     log_kernel = np.log1p(ratio * np.square(x - mu))
     log_kernel = mended(log_kernel, np.isinf(log_kernel), without_squaring, x, mu, ratio)
@@ -110,7 +118,7 @@ def _careful_noncentral_student(t: Any, delta: Any, k: Any) -> Any:
 
     It is a bell in log s, for which the trapezoid rule is as good as exact.
     """
-    k = np.minimum(k, MOST_DEGREES_OF_FREEDOM)
+    k = capped(k)
     # The mode solves (k + t^2) s^2 - t delta s = k + 1, here for r = s * length.
     length = np.hypot(np.sqrt(k), t)
     pull = delta * t / length
@@ -132,11 +140,14 @@ def _careful_noncentral_student(t: Any, delta: Any, k: Any) -> Any:
 
 
 def log_logistic(x: Any, mu: Any, rate: Any) -> Any:
+    """rate e^-d / (1 + e^-d)^2, where d = rate |x - mu|."""
     distance = rate * np.abs(x - mu)
     return np.log(rate) - distance - 2 * np.log1p(np.exp(-distance))
 
 
 def log_gamma(x: Any, shape: Any, rate: Any) -> Any:
+    """rate^shape x^(shape - 1) exp(-rate x) / Gamma(shape)."""
+
     def careful(x: Any, shape: Any, rate: Any) -> Any:
         return careful_poisson(shape - 1, rate * x) + np.log(rate)
 
@@ -156,7 +167,7 @@ def log_generalised_gamma(x: Any, shape: Any, rate: Any, power: Any) -> Any:
 
 
 def _largest_component(x: Any, k: Any, delta: Any) -> Any:
-    """Neighbouring terms of the mixture below are equal where j (j + k/2) = delta x / 4."""
+    """The j of the largest term of the mixture below, which solves j (j + k/2) = delta x / 4."""
     return delta * x / (np.sqrt(k**2 + 4 * delta * x) + k)
 
 
@@ -177,7 +188,7 @@ def log_noncentral_chi_squared(x: Any, k: Any, delta: Any) -> Any:
 
 
 def noncentral_chi_squared_area(x: Any, k: Any, delta: Any, *, above: bool) -> FloatArray:
-    """The same mixture, of the chi-squared areas above or below x."""
+    """P(X > x) or P(X <= x): the same mixture, of chi-squared areas."""
     x = np.clip(x, 0, 1e300 / np.maximum(delta, 1))
     area, further = (gammaincc, np.maximum) if above else (gammainc, np.minimum)
 
@@ -189,6 +200,8 @@ def noncentral_chi_squared_area(x: Any, k: Any, delta: Any, *, above: bool) -> F
 
 
 def log_beta(x: Any, a: Any, b: Any) -> Any:
+    """x^(a - 1) (1 - x)^(b - 1) / B(a, b)."""
+
     def careful(x: Any, a: Any, b: Any) -> Any:
         inside = _careful_split(a, b, x, 1 - x) + np.log(a / (a + b) * b) - np.log(x) - np.log1p(-x)
         return np.where((x > 0) & (x < 1), inside, textbook(x, a, b))
@@ -200,14 +213,17 @@ def log_beta(x: Any, a: Any, b: Any) -> Any:
 
 
 def log_f(x: Any, n: Any, m: Any) -> Any:
-    """n x / m is the odds of a beta(n/2, m/2) variable."""
+    """(n/m)^(n/2) x^(n/2 - 1) (1 + n x / m)^(-(n + m) / 2) / B(n/2, m/2).
+
+    n x / m is the odds of a beta(n/2, m/2) variable.
+    """
 
     def careful(x: Any, n: Any, m: Any) -> Any:
         odds = n / m * x
         split = _careful_split(n / 2, m / 2, 1 / (1 + 1 / odds), 1 / (1 + odds))
         return split + np.log(n / (n + m) * m / 2) - np.log(x)
 
-    n, m = np.minimum(n, MOST_DEGREES_OF_FREEDOM), np.minimum(m, MOST_DEGREES_OF_FREEDOM)
+    n, m = capped(n), capped(m)
     log_ratio = np.log(n / m)
     kernel = xlogy(n / 2 - 1, x) - (n + m) / 2 * np.logaddexp(0, log_ratio + np.log(x))
     quick = n / 2 * log_ratio - betaln(n / 2, m / 2) + kernel
@@ -215,10 +231,13 @@ def log_f(x: Any, n: Any, m: Any) -> Any:
 
 
 def log_poisson(x: Any, mean: Any) -> Any:
+    """mean^x exp(-mean) / x!."""
     return mended(xlogy(x, mean) - mean - gammaln(x + 1), x > LARGE, careful_poisson, x, mean)
 
 
 def log_binomial(x: Any, p: Any, n: Any) -> Any:
+    """choose(n, x) p^x (1 - p)^(n - x)."""
+
     def careful(x: Any, p: Any, n: Any) -> Any:
         return _careful_split(x, n - x, p, 1 - p)
 

@@ -4,7 +4,7 @@ Every array here has the shape (draws, instances, *event), where either of the f
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ EPSILON = float(np.finfo(float).eps)
 TINY = 1e-300
 # JAGS's densities take a number this close to a whole one, relative to its size, for that whole number.
 _WHOLE_TOLERANCE = 1e-7
+# JAGS's allowance for rounding, so that the quantile of P(X <= k) is k.
+_QUANTILE_SLACK = 64 * EPSILON
 # Truncated values are drawn by rejection for as long as a round keeps this share.
 _LEAST_KEPT = 0.05
 
@@ -53,6 +55,7 @@ def is_nearly_whole(values: FloatArray) -> BoolArray:
 
 
 def outside(values: FloatArray, low: Any, high: Any, whole: bool) -> FloatArray:
+    """How far each value is beyond low..high or, if `whole`, from a whole number; 0 for NaN."""
     distance = np.fmax(np.fmax(low - values, values - high), 0.0)
     return np.fmax(distance, np.abs(values - np.rint(values))) if whole else distance
 
@@ -78,7 +81,8 @@ class Distribution:
     # Completes "... must be", for data outside the support.
     rule: str = "a finite number"
     law: Callable[..., Law] | None = None
-    log_formula: Callable[..., FloatArray] | None = None
+    # The log density of (value, *parameters), inside the support.
+    log_formula: Callable[..., FloatArray] = field(kw_only=True)
     # Stands in for the law's own draws, where there is no law or it is slow.
     generate: Callable[..., FloatArray] | None = None
     # For constraints that bounds cannot express: how far (value, *parameters) is from meeting them.
@@ -109,8 +113,10 @@ class Distribution:
     def bounds(
         self, arguments: Sequence[FloatArray], lower: Any = None, upper: Any = None
     ) -> tuple[Any, Any]:
+        """The lowest and the highest value that the support and any known truncation allow."""
         low, high = self.support(*arguments)
-        return low if lower is None else np.fmax(low, lower), high if upper is None else np.fmin(high, upper)
+        low = low if lower is None else np.fmax(low, lower)
+        return low, (high if upper is None else np.fmin(high, upper))
 
     @np.errstate(all="ignore")
     def gap(
@@ -124,7 +130,7 @@ class Distribution:
     def log_density(
         self, x: FloatArray, arguments: Sequence[FloatArray], lower: Any = None, upper: Any = None
     ) -> FloatArray:
-        assert self.log_formula is not None
+        """log f(x) - log P(lower <= X <= upper), for each instance; -inf outside the support."""
         density = self.log_formula(x, *arguments)
         if lower is not None or upper is not None:
             density = density - self.log_mass(arguments, lower, upper)
@@ -142,8 +148,7 @@ class Distribution:
         share = np.where((probability > 0) & (probability < 1), probability, np.nan)
         low, high = self.support(*arguments)
         if self.discrete:
-            # JAGS's allowance for rounding, so that the quantile of P(X <= k) is k.
-            share = share * (1 - 64 * EPSILON)
+            share = share * (1 - _QUANTILE_SLACK)
             is_always_low = self.log_mass(arguments, low + 1, None) == -np.inf
             if self.misfit:
                 is_always_low |= self.misfit(low + 1, *arguments) > 0
@@ -195,7 +200,7 @@ class Distribution:
     def _draw_between(
         self, rng: Generator, arguments: list[FloatArray], lower: Any, upper: Any
     ) -> FloatArray:
-        """By rejection while that pays, and for the rest by inverting the distribution function."""
+        """Truncated draws: by rejection while that pays, then by inverting the distribution function."""
         tails, drawn = self._tails(), np.full(arguments[0].shape, np.nan)
         low, high, _ = np.broadcast_arrays(*tails.within_support(arguments, lower, upper), drawn)
         waiting = np.flatnonzero(low <= high)
@@ -212,7 +217,7 @@ class Distribution:
         return drawn
 
     def _tails(self) -> Tails:
-        if self.law is None or self.log_formula is None:
+        if self.law is None:
             raise NotImplementedError(
                 "it needs the distribution function of a distribution that has none here"
             )

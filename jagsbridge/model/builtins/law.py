@@ -41,14 +41,13 @@ class Law:
 
     def with_below(self, area: Any) -> FloatArray:
         """A guess at the x that has this area below it; NaN for no guess."""
-        return self._inverse("ppf", area)
+        return self._inverse("ppf", np.where(area >= self.least_accurate, area, np.nan))
 
     def with_above(self, area: Any) -> FloatArray:
-        return self._inverse("isf", area)
+        return self._inverse("isf", np.where(area >= self.least_accurate, area, np.nan))
 
     def _inverse(self, method: str, area: Any) -> FloatArray:
-        trusted = np.where(area >= self.least_accurate, area, np.nan)
-        return np.asarray(self.outward(self._call(method, trusted)))
+        return np.asarray(self.outward(self._call(method, area)))
 
     def random(self, rng: np.random.Generator, size: tuple[int, ...]) -> FloatArray:
         return np.asarray(self.outward(self._call("rvs", size=size, random_state=rng)))
@@ -76,6 +75,7 @@ class SummedLaw(Law):
         return self._total(np.maximum(x + 1, 0), self.most)
 
     def _total(self, first: Any, last: Any) -> FloatArray:
+        """P(first <= X <= last), as a sum of densities."""
         total = 0.0 * sum(self.arguments) + np.where(np.isnan(first + last), np.nan, 0.0)
         first, last = np.expand_dims(first, -1), np.expand_dims(last, -1)
         arguments = [np.expand_dims(argument, -1) for argument in self.arguments]
@@ -98,10 +98,8 @@ class NoncentralChiSquared(Law):
     def above(self, x: Any) -> FloatArray:
         return noncentral_chi_squared_area(x, *self.shapes, above=True)
 
-    def with_below(self, area: Any) -> FloatArray:
+    def _inverse(self, method: str, area: Any) -> FloatArray:
         return np.full(np.shape(area), np.nan)
-
-    with_above = with_below
 
 
 class NoncentralT(Law):
@@ -118,8 +116,7 @@ class NoncentralT(Law):
     def _inverse(self, method: str, area: Any) -> FloatArray:
         k, delta = self.shapes
         side = 1 if method == "ppf" else -1
-        trusted = np.where(area >= self.least_accurate, area, np.nan)
-        return np.asarray(side * self.scale * special.nctdtrit(k, side * delta, trusted))
+        return np.asarray(side * self.scale * special.nctdtrit(k, side * delta, area))
 
 
 def _noncentral_t_below(t: Any, k: Any, delta: Any) -> FloatArray:

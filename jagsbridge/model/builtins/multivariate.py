@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.random import Generator
 from scipy.special import betaln, expit, gammaln, log_expit, log_ndtr, logsumexp, multigammaln, ndtr, xlogy
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.model.builtins.densities import LARGE, MOST_DEGREES_OF_FREEDOM, careful_poisson, log_normal
+from jagsbridge.model.builtins.densities import LARGE, capped, careful_poisson, log_normal
 from jagsbridge.model.builtins.distribution import (
     COUNT,
     EPSILON,
@@ -23,18 +23,22 @@ from jagsbridge.model.builtins.distribution import (
     Parameter,
     per_instance,
 )
-from jagsbridge.model.builtins.univariate import draw_log_gamma
+from jagsbridge.model.builtins.univariate import LARGEST_COUNT, draw_log_gamma
 
 # How far JAGS lets an observed sum, and a rounded value, be from what its parents give.
 _SUM_TOLERANCE = EPSILON**0.5
 _ROUND_TOLERANCE = 16 * EPSILON
+# The largest power of ten that a float can hold.
 _MOST_DIGITS = 308
+# Published proportions are rounded, so their sum may miss 1 by this much.
+_PROPORTIONS_TOLERANCE = 0.05
 
 _ANY = Domain("a number", includes_infinity=True)
 _WEIGHTS = Parameter("probabilities", NON_NEGATIVE, 1)
 _MEANS, _CUTS = Parameter("mean", rank=1), Parameter("cut points", _ANY, 1)
 _PRECISION = Parameter("precision matrix", rank=2)
 _DF = Parameter("degrees of freedom", POSITIVE)
+_centred: Any = partial(Distribution, typical=lambda mu, *_: mu, rank=1)
 
 
 @np.errstate(all="ignore")
@@ -78,6 +82,7 @@ def pick(options: FloatArray, position: FloatArray) -> FloatArray:
 
 
 def _category(rng: Generator, weights: FloatArray) -> FloatArray:
+    """A category from 1, drawn with a probability in proportion to its weight."""
     totals = weights.cumsum(-1)
     chosen = 1.0 + (totals <= rng.random((*weights.shape[:2], 1)) * totals[..., -1:]).sum(-1)
     return np.where(totals[..., -1] > 0, chosen, np.nan)
@@ -122,22 +127,25 @@ def _ordered(cumulative: Callable[[Any], Any], log_cumulative: Callable[[Any], A
 
 
 def _distance(x: FloatArray, mu: FloatArray, precision: FloatArray) -> FloatArray:
+    """Q = (x - mu)' precision (x - mu)."""
     return np.asarray(np.einsum("...i,...ij,...j->...", x - mu, precision, x - mu))
 
 
 def _normal(x: FloatArray, mu: FloatArray, precision: FloatArray) -> FloatArray:
+    """The log of |precision|^(1/2) (2 pi)^(-d/2) exp(-Q / 2)."""
     return (log_determinant(precision) - _distance(x, mu, precision) - x.shape[-1] * np.log(2 * np.pi)) / 2
 
 
 def _noise(rng: Generator, covariance: FloatArray) -> FloatArray:
-    return np.asarray(
-        np.einsum("...ij,...j->...i", _root(covariance), rng.normal(size=covariance.shape[:-1]))
-    )
+    """A normal draw around 0: L z, where L L' is the covariance and z is standard normal."""
+    z = rng.normal(size=covariance.shape[:-1])
+    return np.asarray(np.einsum("...ij,...j->...i", _root(covariance), z))
 
 
 def _student(x: FloatArray, mu: FloatArray, precision: FloatArray, k: FloatArray) -> FloatArray:
+    """The log of Gamma((k + d)/2) / Gamma(k/2) (k pi)^(-d/2) |precision|^(1/2) (1 + Q/k)^(-(k + d)/2)."""
     d = x.shape[-1]
-    k = np.minimum(k, MOST_DEGREES_OF_FREEDOM)
+    k = capped(k)
     # Gamma((k + d) / 2) / Gamma(k / 2), in a form that stays accurate for large k.
     log_gamma_ratio = gammaln(d / 2) - betaln(k / 2, d / 2)
     constant = log_gamma_ratio - d / 2 * np.log(k * np.pi) + log_determinant(precision) / 2
@@ -145,13 +153,17 @@ def _student(x: FloatArray, mu: FloatArray, precision: FloatArray, k: FloatArray
 
 
 def _wishart(x: FloatArray, scale: FloatArray, k: FloatArray) -> FloatArray:
+    """The log of |x|^((k - d - 1)/2) |scale|^(k/2) exp(-tr(scale x) / 2) / (2^(k d/2) Gamma_d(k/2))."""
     d = x.shape[-1]
     kernel = (k - d - 1) * log_determinant(x) + k * log_determinant(scale) - per_instance(scale * x)
     return np.asarray((kernel - k * d * np.log(2)) / 2 - multigammaln(np.where(k > d - 1, k / 2, np.nan), d))
 
 
 def _draw_wishart(rng: Generator, scale: FloatArray, k: FloatArray) -> FloatArray:
-    # Bartlett's decomposition.
+    """Bartlett's decomposition: L A A' L', where L L' is the inverse of the scale.
+
+    A is lower triangular, with standard normals below the diagonal and chi(k), chi(k - 1), ... on it.
+    """
     d = scale.shape[-1]
     diagonal = np.sqrt(rng.chisquare(np.maximum(k[..., None] - np.arange(d), 1e-9)))
     factor = _root(inverse(scale)) @ (np.tril(rng.normal(size=scale.shape), -1) + _diagonal(diagonal))
@@ -163,6 +175,7 @@ def _diagonal(vectors: FloatArray) -> FloatArray:
 
 
 def _scaled_wishart(x: FloatArray, scale: FloatArray, df: FloatArray) -> FloatArray:
+    """The log of c |x|^((k - d - 1)/2) prod_i (df x_ii + 1 / scale_i^2)^(-(k + 1)/2); k = d + df - 1."""
     d = x.shape[-1]
     k = d + df - 1
     spread = np.log(df[..., None] * np.diagonal(x, axis1=-2, axis2=-1) + scale**-2.0).sum(-1)
@@ -173,6 +186,7 @@ def _scaled_wishart(x: FloatArray, scale: FloatArray, df: FloatArray) -> FloatAr
 
 
 def _dirichlet(x: FloatArray, alpha: FloatArray) -> FloatArray:
+    """The log of Gamma(sum alpha) prod_i x_i^(alpha_i - 1) / Gamma(alpha_i)."""
     # A weight of 0 marks a cell that is always 0.
     terms = np.where(alpha == 0, np.where(x == 0, 0, -np.inf), xlogy(alpha - 1, x) - gammaln(alpha))
     return np.asarray(terms.sum(-1) + gammaln(alpha.sum(-1)))
@@ -186,6 +200,7 @@ def _draw_dirichlet(rng: Generator, alpha: FloatArray) -> FloatArray:
 
 
 def _multinomial(x: FloatArray, weights: FloatArray, n: FloatArray) -> FloatArray:
+    """The log of n! prod_i p_i^x_i / x_i!, where p are the weights' shares."""
     if (n > LARGE).any():
         # Independent Poisson counts, given their total.
         return np.asarray(careful_poisson(x, n[..., None] * _shares(weights)).sum(-1) - careful_poisson(n, n))
@@ -194,12 +209,12 @@ def _multinomial(x: FloatArray, weights: FloatArray, n: FloatArray) -> FloatArra
 
 def _draw_multinomial(rng: Generator, weights: FloatArray, n: FloatArray) -> FloatArray:
     # A total that would overflow NumPy's integers is drawn smaller and scaled up.
-    drawn = rng.multinomial(np.minimum(n, 1e18).astype(np.int64), np.nan_to_num(_shares(weights)))
-    return np.asarray(drawn * np.maximum(n / 1e18, 1)[..., None])
+    drawn = rng.multinomial(np.minimum(n, LARGEST_COUNT).astype(np.int64), np.nan_to_num(_shares(weights)))
+    return np.asarray(drawn * np.maximum(n / LARGEST_COUNT, 1)[..., None])
 
 
 def _draw_sample(rng: Generator, weights: FloatArray, size: FloatArray) -> FloatArray:
-    # Independent trials, kept only when they total `size`.
+    """Independent trials with the weights as odds, given that they total `size`. Drawn cell by cell."""
     tails = _log_symmetric_sums(weights)
     left, drawn = size.copy(), np.zeros(weights.shape)
     for cell in range(weights.shape[-1]):
@@ -220,6 +235,7 @@ def _log_symmetric_sums(weights: FloatArray) -> list[FloatArray]:
 
 
 def _draw_walk(rng: Generator, tau: FloatArray, x: FloatArray) -> FloatArray:
+    """A random walk with normal steps of the precision tau, less its mean."""
     walk = (rng.normal(size=x.shape) / np.sqrt(tau)[..., None]).cumsum(-1)
     return np.asarray(walk - walk.mean(-1, keepdims=True))
 
@@ -232,17 +248,22 @@ def interval_ends(x: FloatArray, cuts: FloatArray) -> tuple[FloatArray, FloatArr
 
 
 def _interval_misfit(x: FloatArray, t: FloatArray, cuts: FloatArray) -> FloatArray:
+    """How far t lies outside the interval x. The excluded lower end counts as just outside."""
     low, high = interval_ends(x, cuts)
     return np.where(t == low, 1e-3, np.fmax(np.fmax(low - t, t - high), 0))
 
 
 def _interval(t: FloatArray, cuts: FloatArray) -> FloatArray:
+    """The number of cut points below t."""
     is_unknown = np.isnan(t) | np.isnan(cuts).any(-1)
     return np.where(is_unknown, np.nan, (t[..., None] > cuts).sum(-1))
 
 
 def _rounded(t: FloatArray, digits: FloatArray) -> FloatArray:
-    """JAGS rounds the fraction apart from the whole part, in extended precision, and ties go to even."""
+    """t, rounded to so many decimals as JAGS does it.
+
+    The fraction is rounded apart from the whole part, in extended precision, and ties go to even.
+    """
     places = np.floor(np.minimum(digits, _MOST_DIGITS) + 0.5)
     size, unit = np.abs(t).astype(np.longdouble), (10.0 ** np.abs(places)).astype(np.longdouble)
     whole = np.floor(size)
@@ -259,6 +280,8 @@ def _determined(
     tolerance: float = _SUM_TOLERANCE,
     **more: Any,
 ) -> Distribution:
+    """A distribution with all its mass at `value` of its parameters."""
+
     def misfit(x: FloatArray, *given: FloatArray) -> FloatArray:
         distances = np.abs(x.reshape(*x.shape[:2], -1) - np.atleast_3d(value(*given)))
         return per_instance(np.where(distances > tolerance, distances, 0.0))
@@ -274,28 +297,22 @@ MULTIVARIATE: dict[str, Distribution] = {
     "dcat": _categorical((_WEIGHTS,), lambda weights: weights, "bugs"),
     "dordered.logit": _ordered(expit, log_expit),
     "dordered.probit": _ordered(ndtr, log_ndtr),
-    "dmnorm": Distribution(
+    "dmnorm": _centred(
         (_MEANS, _PRECISION),
-        typical=lambda mu, _: mu,
         log_formula=_normal,
         generate=lambda rng, mu, precision: mu + _noise(rng, inverse(precision)),
-        rank=1,
     ),
-    "dmnorm.vcov": Distribution(
+    "dmnorm.vcov": _centred(
         (_MEANS, Parameter("covariance matrix", rank=2)),
-        typical=lambda mu, _: mu,
         log_formula=lambda x, mu, covariance: _normal(x, mu, inverse(covariance)),
         generate=lambda rng, mu, covariance: mu + _noise(rng, covariance),
-        rank=1,
     ),
-    "dmt": Distribution(
+    "dmt": _centred(
         (_MEANS, _PRECISION, _DF),
-        typical=lambda mu, *_: mu,
         log_formula=_student,
         generate=lambda rng, mu, precision, k: (
             mu + _noise(rng, inverse(precision)) * np.sqrt(k / rng.chisquare(k))[..., None]
         ),
-        rank=1,
     ),
     "dwish": Distribution(
         (Parameter("scale matrix", rank=2), _DF),
@@ -321,8 +338,7 @@ MULTIVARIATE: dict[str, Distribution] = {
         rule="proportions above 0 that add up to 1",
         log_formula=_dirichlet,
         generate=_draw_dirichlet,
-        # Published proportions are rounded.
-        misfit=lambda x, _: np.fmax(np.abs(x.sum(-1) - 1) - 0.05, 0),
+        misfit=lambda x, _: np.fmax(np.abs(x.sum(-1) - 1) - _PROPORTIONS_TOLERANCE, 0),
         rank=1,
         open_ends=True,
     ),

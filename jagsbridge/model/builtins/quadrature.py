@@ -24,7 +24,10 @@ _TERMS_SUMMED = 256
 
 
 def log_integral(log_density: LogDensity, near: FloatArray, far: FloatArray) -> FloatArray:
-    """By Gauss-Legendre in t, where |x - near| = scale (e^t - 1), which suits light and heavy tails alike."""
+    """The log of the integral of the density from near to far.
+
+    By Gauss-Legendre in t, where |x - near| = scale (e^t - 1), which suits light and heavy tails alike.
+    """
     scale = _distance_to_fall(log_density, near, far, 1.0)
     reach = _distance_to_fall(log_density, near, far, _NEGLIGIBLE)
     half_length = np.log1p(reach / scale) / 2
@@ -35,7 +38,7 @@ def log_integral(log_density: LogDensity, near: FloatArray, far: FloatArray) -> 
 
 
 def log_sum(log_density: LogDensity, near: FloatArray, far: FloatArray) -> FloatArray:
-    """The sum over the whole numbers from near to far, both included."""
+    """The log of the density's sum over the whole numbers from near to far, both included."""
     direction, width = np.sign(far - near), np.abs(far - near)
     steps = np.arange(min(_TERMS_SUMMED, width.max() + 1))
     log_terms = np.where(steps <= width, log_density(near + direction * steps), -np.inf)

@@ -54,10 +54,11 @@ class Tails:
         return mended(np.log1p(-outside), is_doubtful, self._log_small_mass, low, high, *arguments)
 
     def _before(self, low: Any) -> Any:
+        """The x whose P(X <= x) is P(X < low)."""
         return low - 1 if self.discrete else low
 
     def _log_small_mass(self, low: FloatArray, high: FloatArray, *arguments: FloatArray) -> FloatArray:
-        """The difference of two areas of the nearer tail."""
+        """log P(low <= X <= high), as the difference of two areas of the nearer tail."""
         law, before = self.law(*arguments), self._before(low)
         below_low, above_low = law.below(before), law.above(before)
         is_right = below_low > above_low
@@ -95,6 +96,8 @@ class Tails:
         return mended(guess, is_possible & ~is_close, self._search, log_target, low, high, *arguments)
 
     def _guess(self, mass: FloatArray, arguments: Sequence[FloatArray], low: Any) -> FloatArray:
+        """SciPy's x with P(low <= X <= x) = mass, worked out from the nearer tail."""
+
         def from_right(mass: FloatArray, low: FloatArray, *arguments: FloatArray) -> FloatArray:
             law = self.law(*arguments)
             return law.with_above(law.above(low) - mass)

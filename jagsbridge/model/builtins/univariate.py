@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from jagsbridge.model.builtins import densities
+from jagsbridge.model.builtins.densities import capped
 from jagsbridge.model.builtins.distribution import (
     COUNT,
     NON_NEGATIVE,
@@ -24,9 +25,10 @@ _SHAPE, _RATE = Parameter("shape", POSITIVE), Parameter("rate", POSITIVE)
 _DF = Parameter("degrees of freedom", POSITIVE)
 _DF_UP_TO_NORMAL = replace(_DF, domain=replace(POSITIVE, includes_infinity=True))
 _CHANCE, _TRIALS = Parameter("probability", PROBABILITY), Parameter("number of trials", COUNT)
-_WITHIN_TRIALS = "a whole number from 0 to its number of trials"
 # SciPy works out one tail of the non-central t as 1 minus the rest.
 _BY_SUBTRACTION = 1e-6
+# Vague priors reach counts that overflow NumPy's integers. Beyond this, their noise is negligible.
+LARGEST_COUNT = 1e18
 
 _centred: Any = partial(Distribution, typical=lambda mu, *_: mu, locations=(0,))
 _positive: Any = partial(Distribution, support=lambda *_: (0, np.inf), rule="above 0", open_ends=True)
@@ -36,31 +38,27 @@ _count: Any = partial(
 
 
 def _draw_binomial(rng: Any, n: Any, p: Any) -> Any:
-    # Vague priors reach totals that overflow NumPy's integers, where the noise is negligible.
-    return np.where(n < 1e18, rng.binomial(np.minimum(n, 1e18).astype(np.int64), p), np.rint(n * p))
+    drawn = rng.binomial(np.minimum(n, LARGEST_COUNT).astype(np.int64), p)
+    return np.where(n < LARGEST_COUNT, drawn, np.rint(n * p))
 
 
 def _draw_poisson(rng: Any, mean: Any) -> Any:
-    # NumPy refuses huge means, where the noise is below a float's precision anyway.
-    return np.where(mean < 1e18, rng.poisson(np.fmin(mean, 1e18)), mean)
+    return np.where(mean < LARGEST_COUNT, rng.poisson(np.fmin(mean, LARGEST_COUNT)), mean)
 
 
 def draw_log_gamma(rng: Any, shape: Any) -> Any:
-    """On the log scale, since gamma draws with small shapes underflow to 0."""
+    """The log of a gamma(shape, 1) draw, as that of gamma(shape + 1) U^(1 / shape), lest it underflow."""
     return np.log(rng.gamma(shape + 1)) + np.log(rng.random(shape.shape)) / shape
 
 
 def _draw_f(rng: Any, n: Any, m: Any) -> Any:
-    n, m = _capped(n), _capped(m)
+    """(X / n) / (Y / m), where X and Y are chi-squared with n and m degrees of freedom."""
+    n, m = capped(n), capped(m)
     return m / n * np.exp(draw_log_gamma(rng, n / 2) - draw_log_gamma(rng, m / 2))
 
 
-def _capped(degrees_of_freedom: Any) -> Any:
-    return np.minimum(degrees_of_freedom, densities.MOST_DEGREES_OF_FREEDOM)
-
-
 def _least_gamma_area(shape: Any) -> Any:
-    """For large shapes, SciPy cuts short the series that it uses beyond 4.5 standard deviations."""
+    """The least tail area to trust. For large shapes, SciPy cuts its series short beyond 4.5 sd."""
     return np.where(shape > 1e5, 1e-5, Law.least_accurate)
 
 
@@ -97,7 +95,7 @@ UNIVARIATE: dict[str, Distribution] = {
         (_MEAN, _PRECISION, _DF_UP_TO_NORMAL),
         law=lambda mu, tau, k: Law("t", (k,), mu, tau**-0.5),
         log_formula=densities.log_student,
-        generate=lambda rng, mu, tau, k: mu + rng.standard_t(_capped(k)) / np.sqrt(tau),
+        generate=lambda rng, mu, tau, k: mu + rng.standard_t(capped(k)) / np.sqrt(tau),
     ),
     "dlogis": _centred(
         (_MEAN, _RATE),
@@ -171,7 +169,7 @@ UNIVARIATE: dict[str, Distribution] = {
     "df": _positive(
         (_DF_UP_TO_NORMAL, _DF_UP_TO_NORMAL),
         typical=lambda n, _: np.ones_like(n),
-        law=lambda n, m: Law("f", (_capped(n), _capped(m))),
+        law=lambda n, m: Law("f", (capped(n), capped(m))),
         log_formula=densities.log_f,
         generate=_draw_f,
     ),
@@ -226,7 +224,7 @@ UNIVARIATE: dict[str, Distribution] = {
         (_CHANCE, _TRIALS),
         typical=lambda p, n: np.rint(n * p),
         support=lambda _, n: (0, n),
-        rule=_WITHIN_TRIALS,
+        rule="a whole number from 0 to its number of trials",
         law=lambda p, n: Law("binom", (n, p)),
         log_formula=densities.log_binomial,
         generate=lambda rng, p, n: _draw_binomial(rng, n, p),
