@@ -1,9 +1,10 @@
 """Which axes of which arrays run over the same things: the source of labels and of loop limits."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,6 @@ from jagsbridge.bugs.tree import (
     Program,
     Relation,
     Stochastic,
-    children_of,
     inputs_of,
     names_in,
     parts_of,
@@ -30,6 +30,8 @@ from jagsbridge.model.order import components
 
 # A variable and one of its axes, counted from 0.
 type Axis = tuple[str, int]
+# Axes that one relation runs along together, with the range that they cover if it is stated.
+type Tie = tuple[Expression | None, list[Axis]]
 # Stands for the axis that a variable's values are positions on, as `g`'s are in `alpha[g[i]]`.
 LEVELS = -1
 # Functions whose result has the axes of their arguments.
@@ -40,7 +42,7 @@ _CELL_BY_CELL = (
 
 
 def is_label(index: pd.Index) -> bool:
-    """Unnamed integers are pandas' row numbers, perhaps shuffled or filtered, and would mislead as labels."""
+    """Whether the index holds labels. Unnamed integers are pandas' row numbers, perhaps shuffled."""
     return index.name is not None or not pd.api.types.is_integer_dtype(index.dtype)
 
 
@@ -58,8 +60,44 @@ def shifted_name(subscript: Expression | None) -> Name | None:
     return None
 
 
-def _is_span(subscript: Expression | None) -> bool:
-    return subscript is None or (isinstance(subscript, Call) and subscript.function == ":")
+def _is_range(expression: Expression | None) -> TypeGuard[Call]:
+    return isinstance(expression, Call) and expression.function == ":"
+
+
+def _defines_vector(relation: Stochastic) -> bool:
+    return relation.distribution in DISTRIBUTIONS and DISTRIBUTIONS[relation.distribution].rank == 1
+
+
+def subscripts_in(parts: Iterable[Expression]) -> Iterator[tuple[Axis, Expression]]:
+    """Each subscript of the references among the parts, with the axis that it indexes."""
+    for part in parts:
+        if isinstance(part, Name):
+            yield from (((part.text, at), found) for at, found in enumerate(part.subscripts) if found)
+
+
+def _subscript_ties(parts: list[Expression], loops: tuple[Loop, ...], with_shifts: bool) -> list[Tie]:
+    """The ties that subscripts make: by a shared counter, by an index as in `a[g[i]]`, or to a range."""
+    ties: list[Tie] = []
+    by_counter: dict[str, Tie] = {loop.counter: (loop.values, []) for loop in loops}
+    for axis, subscript in subscripts_in(parts):
+        if with_shifts:
+            subscript = shifted_name(subscript) or subscript
+        if isinstance(subscript, Name) and subscript.text in by_counter:
+            by_counter[subscript.text][1].append(axis)
+        elif isinstance(subscript, Name) and subscript.subscripts:
+            ties.append((None, [axis, (subscript.text, LEVELS)]))
+        elif _is_range(subscript):
+            ties.append((subscript, [axis]))
+    return [*ties, *by_counter.values()]
+
+
+def _neighbours(groups: Iterable[list[Axis]]) -> dict[Axis, set[Axis]]:
+    """For each axis, the axes that share a group with it."""
+    found: dict[Axis, set[Axis]] = defaultdict(set)
+    for group in groups:
+        for axis in group:
+            found[axis].update(group)
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,22 +108,12 @@ class Axes:
     fallback: Mapping[Axis, pd.Index] = field(default_factory=dict)
 
     @cached_property
-    def ties(self) -> list[tuple[Expression | None, list[Axis]]]:
-        """Axes that one relation runs along together, each group with the range that it covers if stated."""
-        ties: list[tuple[Expression | None, list[Axis]]] = []
+    def ties(self) -> list[Tie]:
+        """The ties along which labels and lengths carry."""
+        ties: list[Tie] = []
         for relation, loops in relations_in(self.program.data + self.program.model):
-            counted: dict[str, tuple[Loop, list[Axis]]] = {loop.counter: (loop, []) for loop in loops}
             parts = parts_of(relation)
-            for reference in (part for part in parts if isinstance(part, Name)):
-                for position, subscript in enumerate(reference.subscripts):
-                    axis = (reference.text, position)
-                    if isinstance(subscript, Name) and subscript.text in counted:
-                        counted[subscript.text][1].append(axis)
-                    elif isinstance(subscript, Name) and subscript.subscripts:
-                        ties.append((None, [axis, (subscript.text, LEVELS)]))
-                    elif subscript is not None and _is_span(subscript):
-                        ties.append((subscript, [axis]))
-            ties += [(loop.values, axes) for loop, axes in counted.values()]
+            ties += _subscript_ties(parts, loops, with_shifts=False)
             for part in parts:
                 if isinstance(part, Call) and part.function in ("inprod", "%*%"):
                     left, right = map(self._spans, part.arguments)
@@ -95,17 +123,15 @@ class Axes:
 
     def _across(self, relation: Relation) -> list[Axis]:
         """The tie between a target and the vector that gives its probabilities or means."""
-        first, target = inputs_of(relation)[0], relation.target
-        if not isinstance(relation, Stochastic):
-            is_product = isinstance(first, Call) and first.function == "%*%"
-            return self._spans(target)[:1] + self._spans(children_of(first)[0])[:-1] if is_product else []
-        if relation.distribution == "dcat":
-            return [(target.text, LEVELS), *self._spans(first)]
-        return (
-            self._spans(target) + self._spans(first)
-            if getattr(DISTRIBUTIONS.get(relation.distribution), "rank", 0) == 1
-            else []
-        )
+        target = relation.target
+        match relation:
+            case Deterministic(_, Call("%*%", (left, _))):
+                return self._spans(target)[:1] + self._spans(left)[:-1]
+            case Stochastic(_, "dcat", (probabilities, *_)):
+                return [(target.text, LEVELS), *self._spans(probabilities)]
+            case Stochastic(_, _, (first, *_)) if _defines_vector(relation):
+                return self._spans(target) + self._spans(first)
+        return []
 
     def _spans(self, expression: Expression) -> list[Axis]:
         """The axes that a reference takes whole, or from their start."""
@@ -116,16 +142,12 @@ class Axes:
         return [
             (name, position)
             for position, part in enumerate(expression.subscripts or (None,) * rank)
-            if part is None or (_is_span(part) and children_of(part)[0] == Number(1))
+            if part is None or (_is_range(part) and part.arguments[0] == Number(1))
         ]
 
     @cached_property
     def neighbours(self) -> dict[Axis, set[Axis]]:
-        found: dict[Axis, set[Axis]] = defaultdict(set)
-        for _, axes in self.ties:
-            for axis in axes:
-                found[axis].update(axes)
-        return found
+        return _neighbours(axes for _, axes in self.ties)
 
     @cached_property
     def families(self) -> list[list[Axis]]:
@@ -139,21 +161,8 @@ class Axes:
         """
         groups = [*self.families, *self._paired_in_vectors]
         for relation, loops in relations_in(self.program.data + self.program.model):
-            counted: dict[str, list[Axis]] = {loop.counter: [] for loop in loops}
-            for reference in (part for part in parts_of(relation, loops) if isinstance(part, Name)):
-                for position, subscript in enumerate(reference.subscripts):
-                    index = (shifted_name(subscript) if with_shifts else None) or subscript
-                    if isinstance(index, Name) and index.text in counted:
-                        counted[index.text].append((reference.text, position))
-                    elif isinstance(index, Name) and index.subscripts:
-                        groups.append([(reference.text, position), (index.text, LEVELS)])
-            groups += counted.values()
-        neighbours: dict[Axis, set[Axis]] = defaultdict(set)
-        for group in groups:
-            for axis in group:
-                neighbours[axis].add(group[0])
-                neighbours[group[0]].add(axis)
-        return list(components(neighbours))
+            groups += [axes for _, axes in _subscript_ties(parts_of(relation, loops), loops, with_shifts)]
+        return list(components(_neighbours(groups)))
 
     @cached_property
     def _paired_in_vectors(self) -> list[list[Axis]]:
@@ -165,6 +174,7 @@ class Axes:
         groups: list[list[Axis]] = []
 
         def pair(*operands: list[Axis]) -> list[Axis]:
+            """Pair the axes of the operands that have the most, and return those of the result."""
             longest = max(operands, key=len)
             alike = (axes for axes in operands if len(axes) == len(longest))
             groups.extend(map(list, zip(*alike, strict=True)))
@@ -188,7 +198,7 @@ class Axes:
                 if inputs[0]:
                     arrays.add(relation.target.text)
                 pair(axes_of(relation.target), inputs[0])
-            elif getattr(DISTRIBUTIONS.get(relation.distribution), "rank", 0) == 1:
+            elif _defines_vector(relation):
                 groups.append([axis for axes in (axes_of(relation.target), *inputs) for axis in axes])
         return groups
 
@@ -196,6 +206,7 @@ class Axes:
         return next((family for family in self.families if axis in family), [axis])
 
     def own_labels(self) -> Iterator[tuple[Axis, pd.Index]]:
+        """Each axis that has an index in the data, with that index."""
         for name, variable in self.data.items():
             for position, index in (*enumerate(variable.axes), (LEVELS, variable.levels)):
                 if index is not None:
@@ -213,7 +224,7 @@ class Axes:
         return self._carry(self.labels | dict(self.own_labels()))
 
     def _carry(self, labels: dict[Axis, pd.Index]) -> dict[Axis, pd.Index]:
-        """Each axis takes the labels nearest to it, unless the nearest disagree."""
+        """The labels, spread along the ties. Each axis takes the nearest, unless the nearest disagree."""
         seen, frontier = set(labels), list(labels)
         while frontier:
             offers: dict[Axis, list[pd.Index]] = defaultdict(list)
@@ -236,25 +247,21 @@ class Axes:
             frontier = set().union(*(self.neighbours[axis] for axis in frontier)) - seen
         return {}
 
+    def _ranges(self) -> list[tuple[tuple[Expression, ...], Axis]]:
+        """Each axis that a range covers, after the range's first and last position."""
+        return [(span.arguments, axis) for span, axes in self.ties if _is_range(span) for axis in axes]
+
     def ending_at(self, limit: str) -> set[Axis]:
-        return {
-            axis
-            for span, axes in self.ties
-            if isinstance(span, Call) and span.function == ":" and span.arguments[1] == Name(limit)
-            for axis in axes
-        }
+        """The axes of ranges such as `1:limit`."""
+        return {axis for (_, last), axis in self._ranges() if last == Name(limit)}
 
     def goes_on_after(self, limit: str) -> set[Axis]:
         """The axes of ranges such as `(limit + 1):N`, for which the limit is not the end."""
-        return {
-            axis
-            for span, axes in self.ties
-            if isinstance(span, Call) and span.function == ":" and span.arguments[1] != Name(limit)
-            if limit in names_in(span.arguments[0])
-            for axis in axes
-        }
+        end = Name(limit)
+        return {axis for (first, last), axis in self._ranges() if last != end and limit in names_in(first)}
 
     def _length(self, axis: Axis) -> int:
+        """The axis's length in the data; 0 if they do not give it."""
         name, position = axis
         if (variable := self.data.get(name)) is None:
             return 0

@@ -12,21 +12,15 @@ from jagsbridge.bugs.tree import Program, random_relations, targets_in, variable
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import Axes
-from jagsbridge.model.builtins.functions import MAX_CELLS, TooLarge, first_unsupported
+from jagsbridge.model.builtins.functions import TooLarge, first_unsupported
 from jagsbridge.model.checks.indices import bad_index_error
-from jagsbridge.model.checks.inputs import (
-    check_infinities,
-    fitted_ranks,
-    inferred_limits,
-)
+from jagsbridge.model.checks.inputs import check_infinities, fitted_ranks, inferred_limits
 from jagsbridge.model.checks.labels import check_alignment
 from jagsbridge.model.checks.observations import check_responses
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_results, check_values
 from jagsbridge.model.counts import rounded_counts
 from jagsbridge.model.model import Model
-from jagsbridge.model.order import MAX_STEPS, TooDeep
-from jagsbridge.model.reads import MAX_READS, TooManyReads
 from jagsbridge.model.unroll import BadIndex, Unsupported, unroll
 
 
@@ -53,9 +47,8 @@ def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: 
         values = before.graph.without_observations().simulate({}, rng, 1)
         check_results(before, values)
         made = targets_in(program.data) & values.keys()
-        data = plain({name: values[name].reshape(before.graph.shapes[name]) for name in made}) | {
-            name: variable for name, variable in data.items() if name not in made
-        }
+        results = plain({name: values[name].reshape(before.graph.shapes[name]) for name in made})
+        data = results | {name: variable for name, variable in data.items() if name not in made}
     return _unrolled(Model(source, replace(program, data=()), data, axes))
 
 
@@ -67,6 +60,7 @@ def rebind(source: Source, program: Program, data: dict[str, Variable]) -> Model
 
 
 def plain(values: Mapping[str, FloatArray | int]) -> dict[str, Variable]:
+    """The values as variables without labels."""
     return {
         name: Variable(np.array(value, dtype=float), (None,) * np.ndim(value))
         for name, value in values.items()
@@ -74,7 +68,7 @@ def plain(values: Mapping[str, FloatArray | int]) -> dict[str, Variable]:
 
 
 def _unrolled(model: Model) -> Model:
-    """With its graph, and with its counts exactly whole. Only the graph says which cells are counts."""
+    """The model with its graph, and its counts exactly whole. Only a graph says which cells are counts."""
     first = _with_graph(model)
     with np.errstate(all="ignore"):
         rounded = rounded_counts(first)
@@ -82,6 +76,7 @@ def _unrolled(model: Model) -> Model:
 
 
 def _with_graph(model: Model) -> Model:
+    """The model with its graph, or with the reason why the evaluator does not support it."""
     program = model.program
     used = variables_in(replace(program, declarations=()))
     declared = [name for name in program.declarations if name.text in used]
@@ -93,21 +88,6 @@ def _with_graph(model: Model) -> Model:
         return replace(model, unsupported=f"in {model.source.at(error.line)}, {error.reason}")
     except BadIndex as index:
         raise bad_index_error(model, index) from None
-    except TooLarge as size:
-        raise ModelError(
-            f"{model.source.at(size.line)}: this makes {size.cells:,.0f} nodes, and the limit is "
-            f"{MAX_CELLS:,}, since JAGS would run out of memory or crash. Check the loop limits and the "
-            "subscripts."
-        ) from None
-    except TooManyReads as reads:
-        raise ModelError(
-            f"{model.source.at(reads.line)}: with this line the model reads at least {reads.cells:,.0f} "
-            f"cells, and the limit is {MAX_READS:,}, since JAGS takes memory for each. Write a running total "
-            "as `s[i] <- s[i - 1] + x[i]`, or compute what depends only on the data in Python."
-        ) from None
-    except TooDeep as recursion:
-        raise ModelError(
-            f"{model.source.at(recursion.line)}: this recursion has more than {MAX_STEPS:,} steps, which is "
-            "the limit. Check the loop limits, or write it in closed form."
-        ) from None
+    except TooLarge as error:
+        raise ModelError(f"{model.source.at(error.line)}: {error.problem}") from None
     return replace(model, graph=graph)

@@ -12,7 +12,6 @@ import numpy as np
 from jagsbridge.arrays import Masks
 from jagsbridge.bugs.tree import (
     Call,
-    Deterministic,
     Expression,
     Loop,
     Name,
@@ -25,6 +24,7 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.data.variable import Variable
 from jagsbridge.model.builtins.distribution import is_nearly_whole
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
+from jagsbridge.model.checks.terms import terms_of
 from jagsbridge.model.evaluate import NOWHERE, Plate
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
@@ -35,12 +35,11 @@ _KEEP_WHOLE = ("+", "-", "neg", ":", "c", "sum", "max", "min")
 
 def rounded_counts(model: Model) -> dict[str, Variable]:
     """Those of the data that hold such numbers, with the numbers rounded."""
-    slips = {
-        name: slipped
-        for name, variable in model.data.items()
-        if (inexact := np.abs(variable.values - np.rint(variable.values)) > 0).any()
-        and (slipped := inexact & is_nearly_whole(variable.values)).any()
-    }
+    slips = {}
+    for name, variable in model.data.items():
+        is_inexact = np.abs(variable.values - np.rint(variable.values)) > 0
+        if is_inexact.any() and (is_slip := is_inexact & is_nearly_whole(variable.values)).any():
+            slips[name] = is_slip
     if not slips:
         return {}
     masks = _count_cells(model.graph) if model.graph else _count_variables(model)
@@ -55,7 +54,7 @@ def rounded_counts(model: Model) -> dict[str, Variable]:
 
 
 def _count_cells(graph: Graph) -> Masks:
-    """Cell by cell, since a matrix may hold counts in one column and tiny measurements in the next."""
+    """The cells that must be whole. A matrix may hold counts in one column and measurements in the next."""
     masks = graph.masks()
 
     def mark(plate: Plate, expression: Expression) -> None:
@@ -71,13 +70,13 @@ def _count_cells(graph: Graph) -> Masks:
             mark(plate, expression)
     for stage in reversed(graph.stages):
         for plate in select(stage.plates, masks):
-            if isinstance(plate.relation, Deterministic) and not plate.relation.link:
-                mark(plate, plate.relation.expression)
+            if not plate.is_random:
+                mark(plate, plate.expression)
     return masks
 
 
 def _count_variables(model: Model) -> Masks:
-    """Without a graph the cells are not known, so a variable counts only if all of it is nearly whole."""
+    """Like `_count_cells`, without a graph: a variable counts only if all of it is nearly whole."""
     names = {
         reference.text
         for relation, loops in relations_in(model.program.model)
@@ -115,11 +114,6 @@ def _counts_in(relation: Relation, loops: tuple[Loop, ...], counted: set[str]) -
             yield argument
 
 
-def _terms_of(expression: Expression) -> Iterator[Name]:
+def _terms_of(expression: Expression) -> list[Name]:
     """The references that must be whole if the expression must."""
-    match expression:
-        case Name():
-            yield expression
-        case Call(function, arguments) if function in _KEEP_WHOLE:
-            for argument in arguments:
-                yield from _terms_of(argument)
+    return [term for term in terms_of(expression, (), through=_KEEP_WHOLE) if isinstance(term, Name)]

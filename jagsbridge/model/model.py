@@ -50,11 +50,9 @@ class Model:
 
     @property
     def shapes(self) -> Shapes:
-        return (
-            self.graph.shapes
-            if self.graph
-            else {name: found.values.shape for name, found in self.data.items()}
-        )
+        if self.graph:
+            return self.graph.shapes
+        return {name: variable.values.shape for name, variable in self.data.items()}
 
     def at(self, plate: Plate) -> str:
         return self.source.at(plate.relation.line)
@@ -63,23 +61,22 @@ class Model:
         """Where a cell is, such as "row 'plot-7'"; empty for a scalar."""
         positions = np.unravel_index(cell, self.shapes[name]) if self.shapes[name] else ()
         words = ("row", "column", *["layer"] * len(positions))
-        return ", ".join(
-            f"{words[axis]} {self.label(name, axis, int(at))}" for axis, at in enumerate(positions)
-        )
+        labels = (self.label(name, axis, int(at)) for axis, at in enumerate(positions))
+        return ", ".join(f"{word} {label}" for word, label in zip(words, labels, strict=False))
 
     def label(self, name: str, axis: int, position: int) -> str:
+        """A position's label as a message shows it, or else its number from 1."""
         index = self.axes.rows.get((name, axis))
         if index is None or position >= len(index):
             return str(position + 1)
         label = index[position : position + 1].tolist()[0]
         if not is_label(index):
             return f"{position + 1} (index {label})"
-        return repr(
-            str(label.date() if isinstance(label, pd.Timestamp) and label == label.normalize() else label)
-        )
+        is_date = isinstance(label, pd.Timestamp) and label == label.normalize()
+        return repr(str(label.date() if is_date else label))
 
     def within(self, name: str, cell: int) -> str:
-        """A phrase to follow a value, with its leading space."""
+        """Where a cell is, as a phrase to follow its value: " in row 3"; empty for a scalar."""
         return f" in {place}" if (place := self.place(name, cell)) else ""
 
     def others(self, name: str, cells: IntArray) -> str:

@@ -9,17 +9,13 @@ from itertools import pairwise
 import numpy as np
 
 from jagsbridge.arrays import IntArray
+from jagsbridge.model.builtins.functions import TooLarge
 from jagsbridge.model.evaluate import Plate
 
 # The level of an instance that depends on itself, or on one that does.
 IN_CYCLE = -1
 # The evaluator takes the steps of a recursion one at a time.
 MAX_STEPS = 1_000_000
-
-
-@dataclass
-class TooDeep(Exception):
-    line: int
 
 
 def components[N: (str, tuple[str, int])](parents: Mapping[N, set[N]]) -> Iterator[list[N]]:
@@ -31,8 +27,11 @@ def components[N: (str, tuple[str, int])](parents: Mapping[N, set[N]]) -> Iterat
             children[parent].append(name)
 
     def finished(start: N, edges: Mapping[N, list[N]], seen: set[N]) -> Iterator[N]:
-        stack = [] if start in seen else [(start, iter(edges[start]))]
+        """The unseen names that `start` leads to, in the order in which a depth-first walk leaves them."""
+        if start in seen:
+            return
         seen.add(start)
+        stack = [(start, iter(edges[start]))]
         while stack:
             if (name := next((other for other in stack[-1][1] if other not in seen), None)) is None:
                 yield stack.pop()[0]
@@ -69,8 +68,7 @@ class Stage:
     @cached_property
     def levels(self) -> list[IntArray]:
         """For each plate, the length of the longest path within the stage to each instance."""
-        starts = np.cumsum([0, *(plate.size for plate in self.plates)])
-        parents, children = self._edges(starts)
+        starts, parents, children = self._edges()
         order = np.argsort(parents, kind="stable")
         first = np.searchsorted(parents[order], np.arange(starts[-1] + 1)).tolist()
         heirs, waiting = children[order].tolist(), np.bincount(children, minlength=starts[-1]).tolist()
@@ -86,19 +84,32 @@ class Stage:
         return np.split(np.array(levels), starts[1:-1])
 
     @property
+    def in_cycle(self) -> list[Plate]:
+        """The plates with an instance that depends on itself, or on one that does."""
+        if not self.is_recursive:
+            return []
+        return [plate for plate, levels in zip(self.plates, self.levels, strict=True) if IN_CYCLE in levels]
+
+    @property
     def depth(self) -> int:
         return max(int(levels.max()) for levels in self.levels) if self.is_recursive else 0
 
     def check_depth(self) -> None:
-        """Raise TooDeep for a recursion of more than MAX_STEPS."""
+        """Refuse a recursion of more than MAX_STEPS."""
         can_be_deep = self.is_recursive and sum(plate.size for plate in self.plates) > MAX_STEPS
         if can_be_deep and (self._has_long_path_to_an_end() or self.depth > MAX_STEPS):
-            raise TooDeep(max(self.plates, key=lambda plate: plate.size).relation.line)
+            raise TooLarge(
+                f"this recursion has more than {MAX_STEPS:,} steps, which is the limit. Check the loop "
+                "limits, or write it in closed form.",
+                max(self.plates, key=lambda plate: plate.size).relation.line,
+            )
 
     def _has_long_path_to_an_end(self) -> bool:
-        """Most recursions end at a loop's first or last pass. Walking back is quicker than `levels`."""
-        starts = np.cumsum([0, *(plate.size for plate in self.plates)])
-        parents, children = self._edges(starts)
+        """Whether more than MAX_STEPS lead to the first or last instance of the largest plate.
+
+        Most recursions end at one of those, and walking back is quicker than `levels`.
+        """
+        starts, parents, children = self._edges()
         latest_parent = np.full(starts[-1], -1)
         np.maximum.at(latest_parent, children, parents)
         largest = int(np.diff(starts).argmax())
@@ -123,7 +134,9 @@ class Stage:
             steps += [(levels[order[start]], plate.take(order[start:stop])) for start, stop in pairwise(cuts)]
         return [plate for _, plate in sorted(steps, key=lambda step: step[0])]
 
-    def _edges(self, starts: IntArray) -> tuple[IntArray, IntArray]:
+    def _edges(self) -> tuple[IntArray, IntArray, IntArray]:
+        """With all instances numbered in a row: where each plate starts, and each edge's parent and child."""
+        starts = np.cumsum([0, *(plate.size for plate in self.plates)])
         instances = [np.arange(start, stop)[:, None] for start, stop in pairwise(starts)]
         sizes: dict[str, int] = defaultdict(int)
         for plate in self.plates:
@@ -140,10 +153,11 @@ class Stage:
                     parent, child = np.broadcast_arrays(parent, own)
                     parents.append(parent[parent >= 0])
                     children.append(child[parent >= 0])
-        return np.concatenate(parents), np.concatenate(children)
+        return starts, np.concatenate(parents), np.concatenate(children)
 
 
 def stages_of(plates: Sequence[Plate]) -> list[Stage]:
+    """The plates, grouped into stages, with parents first."""
     if len(plates) < 2:
         return [Stage(plates)] if plates else []
     by_name: dict[str, list[Plate]] = defaultdict(list)

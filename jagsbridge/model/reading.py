@@ -7,14 +7,7 @@ from numpy.random import Generator
 
 from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.source import Source
-from jagsbridge.bugs.tree import (
-    Name,
-    Program,
-    childless,
-    map_statement,
-    random_relations,
-    variables_in,
-)
+from jagsbridge.bugs.tree import Name, Program, childless, map_statement, random_relations, variables_in
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import DataError
 from jagsbridge.model.binding import bind
@@ -58,6 +51,7 @@ def read_model(
 
 
 def program_of(source: Source) -> Program:
+    """The syntax tree, with any node that is called `deviance` renamed."""
     program, _ = parse(source)
     if DEVIANCE not in source.plain:
         return program

@@ -9,6 +9,7 @@ import numpy as np
 from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.bugs.tree import targets_in
 from jagsbridge.errors import ModelError, did_you_mean, listing
+from jagsbridge.model.checks.structure import any_at_each_position
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, OWN_DEVIANCE
 
@@ -49,10 +50,8 @@ def read_params(model: Model, params: object) -> Requests:
         if name == DEVIANCE and OWN_DEVIANCE in known:
             name = OWN_DEVIANCE
         if name not in known and name != DEVIANCE:
-            hint = (
-                did_you_mean(name, known)
-                or f" Its nodes are: {listing(sorted(targets_in(model.program.model)), 12)}."
-            )
+            nodes = sorted(targets_in(model.program.model))
+            hint = did_you_mean(name, known) or f" Its nodes are: {listing(nodes, 12)}."
             raise ModelError(f"`params` lists `{name}`, which is not a node of the model.{hint}")
         if bracket and not inside.endswith("]"):
             raise ModelError(f"`params` lists `{text}`, which lacks its closing bracket.")
@@ -83,15 +82,12 @@ def selection_of(model: Model, name: str, requests: Iterable[str], shape: tuple[
         wanted[np.ix_(*chosen)] = True
     if not shape:
         return Selection((), [], wanted.reshape(()))
-    positions = [
-        np.flatnonzero(np.moveaxis(wanted, axis, 0).reshape(size, -1).any(1))
-        for axis, size in enumerate(shape)
-    ]
+    positions = [np.flatnonzero(any_at_each_position(wanted, axis)) for axis in range(len(shape))]
     return Selection(shape, positions, wanted[np.ix_(*positions)])
 
 
 def _positions(model: Model, name: str, axis: int, text: str, length: int) -> IntArray:
-    """Numbers are positions, as in BUGS; anything else is a label."""
+    """The positions, from 0, that one subscript asks for: a number or range as in BUGS, or a label."""
     if not text:
         return np.arange(length)
     if span := re.fullmatch(r"(\d+)(?:\s*:\s*(\d+))?", text):

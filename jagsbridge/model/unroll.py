@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from jagsbridge.bugs.tree import (
     Name,
     Relation,
     Statement,
+    calls_in,
     children_of,
     free_names,
     inputs_of,
@@ -24,18 +25,19 @@ from jagsbridge.bugs.tree import (
     walk,
 )
 from jagsbridge.model.builtins.distribution import is_nearly_whole
-from jagsbridge.model.builtins.functions import MAX_CELLS, SHAPE_FUNCTIONS, TooLarge
+from jagsbridge.model.builtins.functions import SHAPE_FUNCTIONS, TooLarge, check_size
 from jagsbridge.model.evaluate import NOWHERE, Plate, Scope
 from jagsbridge.model.graph import Graph
-from jagsbridge.model.order import IN_CYCLE, components, stages_of
-from jagsbridge.model.reads import MAX_READS, TooManyReads, cells_at, least_cells, range_lengths
+from jagsbridge.model.order import components, stages_of
 
 type Definition = tuple[Relation, tuple[Loop, ...]]
+# A cell takes memory, here and in JAGS, in every pass through a loop that reads it.
+MAX_READS = 100_000_000
 
 
 @dataclass
 class Unsupported(Exception):
-    """The evaluator cannot follow a line. JAGS may still run it."""
+    """The evaluator does not support a line. JAGS may still run it."""
 
     line: int
     reason: str
@@ -65,12 +67,13 @@ def unroll(
 
 @contextmanager
 def _evaluating(line: int) -> Iterator[None]:
+    """Give the line to any error of the evaluator."""
     try:
         yield
     except NotImplementedError as error:
         raise Unsupported(line, str(error)) from error
-    except TooLarge as size:
-        raise TooLarge(size.cells, size.line or line) from None
+    except TooLarge as error:
+        raise TooLarge(error.problem, error.line or line) from None
     except ValueError as error:  # NumPy could not broadcast.
         raise Unsupported(line, "its parts differ in length") from error
 
@@ -87,6 +90,15 @@ def references_in(expressions: Iterable[Expression], counters: Iterable[str]) ->
 
 def _nearest_if_whole(size: float) -> float:
     return float(np.rint(size) if is_nearly_whole(np.array(size)) else size)
+
+
+def _range_lengths(scope: Scope, expression: Expression) -> FloatArray:
+    """A range's length in each pass, or in all at once. Anything but a range counts as 1."""
+    match expression:
+        case Call(":", (first, last)):
+            lengths = scope.positions(Call("-", (last, first)))[0, :, 0] + 1
+            return np.asarray(np.fmax(lengths, 0))
+    return np.ones(1)
 
 
 class _Unroller:
@@ -107,21 +119,18 @@ class _Unroller:
         # Parents first, since a loop's limit or a subscript may be a constant that the model computes.
         plates = []
         for names in components(parents):
-            plates += self.resolve_together(
-                [plate for name in names for plate in self.expand(name, definitions[name])]
-            )
+            expanded = [plate for name in names for plate in self.expand(name, definitions[name])]
+            plates += self.resolve_together(expanded)
         position = {id(relation): index for index, (relation, _) in enumerate(relations)}
         return Graph(self.shapes, self.known, sorted(plates, key=lambda plate: position[id(plate.relation)]))
 
     def declare(self, declared: Name, any_relation: Relation) -> None:
+        """Allocate a variable of the `var` block, unless the data have given its shape."""
         if declared.text not in self.shapes:
             outside = self.scope(Plate(any_relation, (), 1, {}))
             with _evaluating(0):
-                self.allocate(
-                    declared.text,
-                    [_nearest_if_whole(outside.value(size).max(initial=0)) for size in children_of(declared)],
-                    0,
-                )
+                sizes = [outside.value(size).max(initial=0) for size in children_of(declared)]
+                self.allocate(declared.text, map(_nearest_if_whole, sizes), 0)
 
     def expand(self, name: str, definitions: list[Definition]) -> list[Plate]:
         """The plates of one variable, which is allocated if their subscripts give its shape."""
@@ -142,8 +151,7 @@ class _Unroller:
         sizes = tuple(sizes)
         if not all(size >= 1 for size in sizes):
             raise Unsupported(line, f"`{name}` has no cells")
-        if math.prod(sizes) > MAX_CELLS:
-            raise TooLarge(math.prod(sizes), line)
+        check_size(math.prod(sizes), line)
         self.shapes[name] = tuple(map(int, sizes))
         self.known[name] = np.full((1, math.prod(self.shapes[name])), np.nan)
 
@@ -152,23 +160,19 @@ class _Unroller:
         key = tuple(map(id, loops))
         if key not in self.passes:
             size, outer = self.counters(relation, loops[:-1])
-            self.passes[key] = (
-                self.descend(Plate(relation, loops[:-1], size, outer), loops[-1]) if size else (0, {})
-            )
+            around = Plate(relation, loops[:-1], size, outer)
+            self.passes[key] = self.descend(around, loops[-1]) if size else (0, {})
         return self.passes[key]
 
     def descend(self, outer: Plate, loop: Loop) -> tuple[int, dict[str, FloatArray]]:
+        """Like `counters`, for one more loop inside those of `outer`."""
+
         def limit(expression: Expression) -> FloatArray:
             for reference in references_in([expression], outer.counters):
                 self.checked_subscripts(outer, reference)
             values = self.scope(outer).positions(expression)[0]
             if (bad := ~is_nearly_whole(values)).any():
-                raise BadIndex(
-                    Plate(outer.relation, (*outer.loops, loop), outer.size, outer.counters),
-                    expression,
-                    values,
-                    bad,
-                )
+                raise BadIndex(replace(outer, loops=(*outer.loops, loop)), expression, values, bad)
             return np.broadcast_to(np.rint(values), (outer.size, values.shape[1]))
 
         if isinstance(loop.values, Call) and loop.values.function == ":":
@@ -176,10 +180,11 @@ class _Unroller:
             if ends.shape[1] != 2:
                 raise Unsupported(loop.line, "a limit of the loop is not a single number")
             first, last = ends.T
-            if (total := np.maximum(last - first + 1, 0).sum()) > MAX_CELLS:
-                raise TooLarge(total, loop.line)
-            counts = np.maximum(last - first + 1, 0).astype(np.intp)
-            values = np.arange(total) + np.repeat(first - (counts.cumsum() - counts), counts)
+            lengths = np.maximum(last - first + 1, 0)
+            check_size(lengths.sum(), loop.line)
+            counts = lengths.astype(np.intp)
+            passes_before = counts.cumsum() - counts
+            values = np.arange(lengths.sum()) + np.repeat(first - passes_before, counts)
         else:
             table = limit(loop.values)
             counts, values = np.full(outer.size, table.shape[1]), table.ravel()
@@ -188,10 +193,10 @@ class _Unroller:
 
     def extent(self, plates: list[Plate]) -> list[float]:
         """The size of each axis of an array that only its definitions describe."""
-        sizes: dict[int, float] = defaultdict(float)
+        sizes: dict[int, float] = {}
         for plate in plates:
             for axis, subscript in enumerate(plate.relation.target.subscripts):
-                sizes[axis] += 0
+                sizes.setdefault(axis, 0.0)
                 if subscript is not None:
                     is_range = isinstance(subscript, Call) and subscript.function == ":"
                     with _evaluating(plate.relation.line):
@@ -203,7 +208,7 @@ class _Unroller:
         """Resolve the plates of variables that define one another, and work out their constant cells."""
         pending = [plate for plate in plates if plate.name not in self.shapes]
         while pending:
-            ready = [b for b in pending if names_in(*inputs_of(b.relation)) <= {*self.shapes, *b.counters}]
+            ready = [p for p in pending if names_in(*inputs_of(p.relation)) <= {*self.shapes, *p.counters}]
             # With none ready the definitions are circular, which the checks will report.
             for plate in ready or pending:
                 self.allocate(plate.name, self.event_shape(plate) if ready else (), plate.relation.line)
@@ -216,17 +221,17 @@ class _Unroller:
         owned: set[str] = set()
         for stage in stages_of([plate for plate in resolved if not plate.is_random]):
             stage.check_depth()
-            is_circular = stage.is_recursive and any((levels == IN_CYCLE).any() for levels in stage.levels)
+            unknown_inputs = (np.isnan(self.known[name]).all() for name in stage.parents - stage.names)
             # A recursion is slow to run, and has few constant cells unless all its inputs are known.
-            is_open = stage.is_recursive and any(
-                np.isnan(self.known[name]).all() for name in stage.parents - stage.names
-            )
-            for plate in () if is_circular or is_open else stage.steps:
+            if stage.is_recursive and (any(unknown_inputs) or stage.in_cycle):
+                continue
+            for plate in stage.steps:
                 with _evaluating(plate.relation.line):
                     self.scope(plate).store(self.scope(plate).result(), owned)
         return resolved
 
     def event_shape(self, plate: Plate) -> tuple[int, ...]:
+        """The shape of what one instance defines."""
         with _evaluating(plate.relation.line):
             scope = self.scope(plate.take(np.arange(1)))
             if not plate.is_random:
@@ -239,38 +244,44 @@ class _Unroller:
     def foresee_reads(self, plate: Plate) -> None:
         """Refuse ranges such as `x[1:i]` at once, before `resolve` lists their cells length by length."""
         scope, inputs = self.scope(plate), inputs_of(plate.relation)
-        references = dict.fromkeys(references_in(inputs, plate.counters))
-        in_references = sum(least_cells(scope, reference) for reference in references)
-        in_longest_range = max(range_lengths(scope, part).sum() for part in walk(*inputs))
+        in_references = 0.0
+        for reference in dict.fromkeys(references_in(inputs, plate.counters)):
+            axes = zip(reference.subscripts, scope.shape(reference.text), strict=False)
+            lengths = (length if part is None else _range_lengths(scope, part) for part, length in axes)
+            in_references += np.sum(math.prod(lengths, start=1.0))
+        in_longest_range = max(_range_lengths(scope, part).sum() for part in walk(*inputs))
         self.check_reads(max(in_references, in_longest_range), plate)
 
     def check_reads(self, further: float, plate: Plate) -> None:
         if self.n_reads + further > MAX_READS:
-            raise TooManyReads(self.n_reads + further, plate.relation.line)
+            raise TooLarge(
+                f"with this line the model reads at least {self.n_reads + further:,.0f} cells, and the limit "
+                f"is {MAX_READS:,}, since JAGS takes memory for each. Write a running total as "
+                "`s[i] <- s[i - 1] + x[i]`, or compute what depends only on the data in Python.",
+                plate.relation.line,
+            )
 
     def locate(self, plate: Plate, name: str, subscripts: list[FloatArray]) -> IntArray:
-        self.check_reads(cells_at(subscripts), plate)
+        """The cells at the subscripts. A selection that is the same in every pass is read once."""
+        n_passes = max(positions.shape[1] for positions in subscripts)
+        self.check_reads(n_passes * math.prod(positions.shape[2] for positions in subscripts), plate)
         return self.scope(plate).locate(name, subscripts)[0]
 
     def split(self, plate: Plate) -> Iterator[Plate]:
         """Separate the instances whose ranges differ in length, as in `p[i, 1:n[i]]`."""
         lengths = []
-        for part in walk(plate.relation.target, *inputs_of(plate.relation)):
-            if (
-                isinstance(part, Call)
-                and part.function in (":", "rep")
-                and names_in(part) & plate.counters.keys()
-            ):
+        for part in calls_in(plate.relation):
+            if part.function in (":", "rep") and names_in(part) & plate.counters.keys():
                 length = Call("-", part.arguments) if part.function == ":" else part.arguments[1]
                 values = self.scope(plate).positions(length)[0]
                 lengths.append(np.broadcast_to(values, (plate.size, values.shape[1])))
-        if not lengths or all((values == values[0]).all() for values in lengths):
+        if all((values == values[0]).all() for values in lengths):
             yield plate
             return
-        _, kinds, counts = np.unique(
-            np.nan_to_num(np.hstack(lengths)), axis=0, return_inverse=True, return_counts=True
-        )
-        yield from map(plate.take, np.split(np.argsort(kinds.ravel(), kind="stable"), counts.cumsum()[:-1]))
+        table = np.nan_to_num(np.hstack(lengths))
+        _, kinds, counts = np.unique(table, axis=0, return_inverse=True, return_counts=True)
+        by_kind = np.argsort(kinds.ravel(), kind="stable")
+        yield from map(plate.take, np.split(by_kind, counts.cumsum()[:-1]))
 
     def resolve(self, plate: Plate) -> Plate:
         """Fill in the plate's cells and reads."""
@@ -282,11 +293,8 @@ class _Unroller:
                 plate.cells[reference] = cells
             else:
                 # A subscript that is itself random may select any position on its axis.
-                anywhere = scope.subscripts(Name(reference.text))
-                reach = [
-                    whole if np.isnan(own).any() else own
-                    for own, whole in zip(subscripts, anywhere, strict=True)
-                ]
+                pairs = zip(subscripts, scope.subscripts(Name(reference.text)), strict=True)
+                reach = [whole_axis if np.isnan(own).any() else own for own, whole_axis in pairs]
                 cells = self.locate(plate, reference.text, reach)
             self.n_reads += cells.size
             plate.reads.append((reference, cells.reshape(len(cells), -1)))
@@ -298,22 +306,19 @@ class _Unroller:
         if plate.is_random:
             arguments = scope.parameters()[0]
             lengths = {size for value in (scope.outcome(), *arguments) for size in value.shape[2:]}
-            if not plate.distribution.degenerate and (
-                len(lengths) > 1 or scope.outcome().ndim - 2 > plate.distribution.rank
-            ):
+            is_misshapen = len(lengths) > 1 or scope.outcome().ndim - 2 > plate.distribution.rank
+            if is_misshapen and not plate.distribution.degenerate:
                 raise NotImplementedError("the target and the parameters differ in length")
         return plate
 
     def checked_subscripts(self, plate: Plate, reference: Name, fixed: bool = False) -> list[FloatArray]:
+        """The reference's positions on each axis, which must be whole, in range and, if `fixed`, known."""
         subscripts, shape = self.scope(plate).subscripts(reference), self.scope(plate).shape(reference.text)
         for axis, (part, positions) in enumerate(zip(reference.subscripts, subscripts, strict=False)):
             if part is None:
                 continue
-            bad = (
-                (positions < 0.5)
-                | (positions > shape[axis] + 0.5)
-                | ~(is_nearly_whole(positions) | np.isnan(positions))
-            )
-            if (bad := bad | (fixed & np.isnan(positions))).any():
+            is_valid = is_nearly_whole(positions) & (positions >= 0.5) & (positions <= shape[axis] + 0.5)
+            bad = ~is_valid if fixed else ~is_valid & ~np.isnan(positions)
+            if bad.any():
                 raise BadIndex(plate, part, positions[0], bad[0], reference, axis, shape[axis])
         return subscripts

@@ -44,7 +44,9 @@ _NORMAL_UNDERFLOW = -37.5193
 
 @dataclass
 class TooLarge(Exception):
-    cells: float
+    """The model passes a limit on its size."""
+
+    problem: str
     line: int = 0
 
 
@@ -61,6 +63,7 @@ def with_rank(value: FloatArray, rank: int) -> FloatArray:
 
 
 def ranked_arguments(distribution: Distribution, arguments: Sequence[FloatArray]) -> list[FloatArray]:
+    """The arguments, each with as many axes as its parameter has."""
     ranked = []
     for parameter, value in zip(distribution.parameters_for(len(arguments)), arguments, strict=True):
         if value.ndim - 2 > parameter.rank and not distribution.variadic:
@@ -69,19 +72,25 @@ def ranked_arguments(distribution: Distribution, arguments: Sequence[FloatArray]
     return ranked
 
 
-def _check_size(instances: int, cells_each: float) -> None:
-    """JAGS too keeps every cell of an intermediate result, for each pass through the loops."""
-    if instances * cells_each > MAX_CELLS:
-        raise TooLarge(instances * cells_each)
+def check_size(cells: float, line: int = 0) -> None:
+    """Refuse too many cells. JAGS keeps those of intermediate results too, for each pass through a loop."""
+    if cells > MAX_CELLS:
+        raise TooLarge(
+            f"this makes {cells:,.0f} nodes, and the limit is {MAX_CELLS:,}, since JAGS would run out of "
+            "memory or crash. Check the loop limits and the subscripts.",
+            line,
+        )
 
 
 def _cellwise(operation: Callable[..., Any], arity: int | None = 1) -> Function:
+    """The operation on each cell. Its arguments are single numbers, or arrays of one shape."""
+
     def apply(*values: FloatArray) -> Any:
         events = {value.shape[2:] for value in values} - {()}
         if len(events) > 1:
             raise NotImplementedError(f"it combines arrays of the shapes {' and '.join(map(str, events))}")
         if events:
-            _check_size(max(value.shape[1] for value in values), math.prod(*events))
+            check_size(max(value.shape[1] for value in values) * math.prod(*events))
             values = tuple(with_rank(value, len(*events)) for value in values)
         return operation(*values)
 
@@ -93,7 +102,7 @@ def _test(comparison: Callable[..., Any]) -> Function:
 
 
 def _times(a: FloatArray, b: FloatArray) -> FloatArray:
-    """In JAGS 0 times infinity is 0, which `r * log(r)` relies on."""
+    """a * b, except that 0 times infinity is 0, as in JAGS. `r * log(r)` relies on that."""
     product = a * b
     # The smaller factor is looked at first, since mostly it rules the case out.
     small, large = (a, b) if a.size <= b.size else (b, a)
@@ -103,7 +112,7 @@ def _times(a: FloatArray, b: FloatArray) -> FloatArray:
 
 
 def _phi(x: FloatArray) -> FloatArray:
-    """Where the probability of a finite x rounds to 0 or 1, JAGS moves it in by epsilon."""
+    """The normal distribution function. Where it rounds to 0 or 1, JAGS moves it in by epsilon."""
     p = special.ndtr(x)
     is_zero, is_one = x <= _NORMAL_UNDERFLOW, p == 1
     if not (is_zero.any() or is_one.any()):
@@ -118,7 +127,7 @@ def _flat(value: FloatArray) -> FloatArray:
 
 def _joined(*values: FloatArray) -> FloatArray:
     size = np.broadcast_shapes(*(value.shape[:2] for value in values))
-    _check_size(size[1], sum(math.prod(value.shape[2:]) for value in values))
+    check_size(size[1] * sum(math.prod(value.shape[2:]) for value in values))
     return np.concatenate([np.broadcast_to(part, size + part.shape[2:]) for part in map(_flat, values)], -1)
 
 
@@ -135,30 +144,31 @@ def _ordering(operation: Callable[[FloatArray], Any]) -> Function:
 
 
 def _fixed(value: FloatArray) -> Any:
+    """The value as whole numbers, which must be the same in all draws and instances."""
     first = value[0, 0]
     if not (value == first).all():
         raise NotImplementedError("the length of a vector is not fixed by the data")
-    if first.sum() > MAX_CELLS:
-        raise TooLarge(first.sum())
+    check_size(first.sum())
     return np.rint(first).astype(np.intp)
 
 
 def _sequence(first: FloatArray, last: FloatArray) -> FloatArray:
     length = _fixed(np.maximum(last - first + 1, 0))
-    _check_size(first.shape[1], length)
+    check_size(first.shape[1] * length)
     return first[..., None] + np.arange(length)
 
 
 def _repeat(x: FloatArray, times: FloatArray) -> FloatArray:
     cells, counts = _flat(x), _fixed(times)
-    _check_size(cells.shape[1], np.broadcast_to(counts, cells.shape[2]).sum())
+    check_size(cells.shape[1] * np.broadcast_to(counts, cells.shape[2]).sum())
     return np.tile(cells, counts) if times.ndim == 2 else np.repeat(cells, counts, -1)
 
 
 def _matrix_product(a: FloatArray, b: FloatArray) -> FloatArray:
-    a, b = with_rank(a, 1), with_rank(b, 1)
-    left, right = a[:, :, None] if a.ndim == 3 else a, with_rank(b, 2)
-    _check_size(max(left.shape[1], right.shape[1]), left.shape[2] * right.shape[3])
+    """a %*% b, where a vector is a row on the left and a column on the right."""
+    left = a if a.ndim > 3 else with_rank(a, 1)[:, :, None]
+    right = with_rank(b, 2)
+    check_size(max(left.shape[1], right.shape[1]) * left.shape[2] * right.shape[3])
     return left @ right
 
 
@@ -169,6 +179,7 @@ def _inner_product(a: FloatArray, b: FloatArray) -> Any:
 
 
 def _interpolate(at: FloatArray, x: FloatArray, y: FloatArray) -> FloatArray:
+    """y[k] (1 - s) + y[k + 1] s, where s = (at - x[k]) / (x[k + 1] - x[k]); level beyond the ends."""
     if x.ndim == 2:
         return y + 0 * (at + x)
     left = np.clip((x <= at[..., None]).sum(-1) - 1.0, 0, x.shape[-1] - 2)
@@ -177,12 +188,11 @@ def _interpolate(at: FloatArray, x: FloatArray, y: FloatArray) -> FloatArray:
 
 
 def _density_functions(name: str, distribution: Distribution) -> dict[str, Function]:
-    """JAGS makes functions of most distributions: logdensity.norm, dnorm, pnorm and qnorm."""
+    """The functions that JAGS makes of a distribution, such as logdensity.norm, dnorm, pnorm and qnorm."""
 
     def log_density(x: FloatArray, *given: FloatArray) -> FloatArray:
-        return distribution.log_density(
-            with_rank(x, distribution.rank), ranked_arguments(distribution, given)
-        )
+        arguments = ranked_arguments(distribution, given)
+        return distribution.log_density(with_rank(x, distribution.rank), arguments)
 
     arity = len(distribution.parameters) + 1
     if distribution.degenerate:
@@ -210,14 +220,10 @@ def _density_functions(name: str, distribution: Distribution) -> dict[str, Funct
     }
 
 
+_TRIGONOMETRIC = ("cos", "sin", "tan", "cosh", "sinh", "tanh")
 _ONE_ARGUMENT: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("abs", "exp", "log", "sqrt", "trunc")},
-    **{name: getattr(np, name) for name in ("cos", "sin", "tan", "cosh", "sinh", "tanh")},
-    **{
-        prefix + name: getattr(np, "arc" + name)
-        for name in ("cos", "sin", "tan", "cosh", "sinh", "tanh")
-        for prefix in ("a", "arc")
-    },
+    **{name: getattr(np, name) for name in ("abs", "exp", "log", "sqrt", "trunc", *_TRIGONOMETRIC)},
+    **{prefix + name: getattr(np, "arc" + name) for name in _TRIGONOMETRIC for prefix in ("a", "arc")},
     "neg": np.negative,
     "logit": special.logit,
     "ilogit": special.expit,

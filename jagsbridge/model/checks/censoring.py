@@ -1,4 +1,4 @@
-"""Whether a `dinterval` indicator, its values and its limits tell one story."""
+"""Whether a `dinterval` indicator, its values and its limits agree."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from jagsbridge.model.model import Model
 def explain_contradiction(scope: Scope, bad: BoolArray) -> tuple[str, str]:
     """What the first bad indicator contradicts, and the likeliest mistake with its remedy."""
     name = scope.plate.name
-    value_name, limit_name = map(_short, scope.plate.stochastic.arguments)
+    value_name, limit_name = map(short_text, scope.plate.stochastic.arguments)
     indicators, values, limits = _columns(scope)
     first = int(np.argmax(bad))
     shown_limits = ", ".join(f"{limit:g}" for limit in limits[first])
@@ -50,20 +50,23 @@ def explain_contradiction(scope: Scope, bad: BoolArray) -> tuple[str, str]:
 
 
 def missing_limit_remedy(plate: Plate, name: str) -> str:
-    """Tables often give a limit only where the value is censored. Empty if `name` is no such limit."""
+    """What to do about a gap in `name`, if it is the limit of this `dinterval`; otherwise empty.
+
+    Tables often give a limit only where the value is censored.
+    """
     if not plate.is_random or not plate.distribution.censors:
         return ""
     value, limit = plate.stochastic.arguments
     if not isinstance(limit, Name) or limit.text != name:
         return ""
     return (
-        f"Every row needs a limit, so keep the row. Where `{_short(value)}` is known, use it as its own "
+        f"Every row needs a limit, so keep the row. Where `{short_text(value)}` is known, use it as its own "
         f"limit, with `{plate.name}` as 0."
     )
 
 
 def warn_of_nothing_censored(model: Model) -> None:
-    """With every value given, each counts as exact, and the indicator changes nothing."""
+    """Warn if every value is given, since each then counts as exact, whatever its indicator."""
     graph = model.graph_for("Checking")
     for plate in (plate for plate in graph.observed if plate.distribution.censors):
         value = plate.stochastic.arguments[0]
@@ -89,5 +92,6 @@ def _columns(scope: Scope) -> tuple[FloatArray, FloatArray, FloatArray]:
     )
 
 
-def _short(expression: Expression) -> str:
+def short_text(expression: Expression) -> str:
+    """A reference without its subscripts; any other expression in full."""
     return expression.text if isinstance(expression, Name) else expression_text(expression)

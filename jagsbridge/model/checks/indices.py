@@ -18,7 +18,7 @@ def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
     used = names_in(index.expression)
     row, others, remedy = "", "", "Check the loop limits against the lengths of the data."
     if isinstance(index.expression, Name) and (name := index.expression.text) in model.data:
-        if model.data[name].values.ndim and names_in(index.expression) <= {*model.data, *plate.counters}:
+        if model.data[name].values.ndim and used <= {*model.data, *plate.counters}:
             known = {key: variable.values.reshape(1, -1) for key, variable in model.data.items()}
             scope = Scope(model.shapes, known, plate)
             located = scope.locate(name, scope.subscripts(index.expression))[0]

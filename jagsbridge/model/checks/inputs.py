@@ -58,9 +58,8 @@ def _with_rank(variable: Variable, use: Name, where: str) -> Variable:
         return replace(variable, values=values.reshape((1,) * rank), axes=(None,) * rank)
     long_axes = [axis for axis, length in enumerate(values.shape) if length > 1]
     if len(long_axes) == rank:
-        return replace(
-            variable, values=values.squeeze(), axes=tuple(variable.axes[axis] for axis in long_axes)
-        )
+        axes = tuple(variable.axes[axis] for axis in long_axes)
+        return replace(variable, values=values.squeeze(), axes=axes)
     remedy = "Reshape a long table with `wide()`" if values.ndim < rank else "Pass one column"
     raise DataError(
         f"{where}: `{expression_text(use)}` has {rank} subscript(s), but `{use.text}` in the data has "
@@ -69,7 +68,7 @@ def _with_rank(variable: Variable, use: Name, where: str) -> Variable:
 
 
 def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
-    """Infinity is a mistake, except as a bound, a cut point, or another parameter that allows it."""
+    """Refuse infinite data, except as a bound, a cut point, or another parameter that allows them."""
     given = sorted(data.keys() - targets_in(program.data))
     infinite = [name for name in given if np.isinf(data[name].values).any()]
     if not infinite:
@@ -90,30 +89,27 @@ def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
                 str(at + 1) if axis is None else repr(axis[at : at + 1].tolist()[0])
                 for at, axis in zip(position, variable.axes, strict=False)
             ]
+            place = f" at [{', '.join(labels)}]" if labels else ""
             raise DataError(
-                f"`{name}` is infinite{f' at [{", ".join(labels)}]' if labels else ''}. Look for a log of "
-                "zero or a division by zero. Use NaN only for a value that was not observed."
+                f"`{name}` is infinite{place}. Look for a log of zero or a division by zero. Use NaN only "
+                "for a value that was not observed."
             )
 
 
 def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dict[str, int]:
     """Values for the names that nothing defines, which must all be loop limits that the data settle."""
-    program = axes.program
-    defined = {*axes.data, *targets_in(program.data + program.model)}
-    absent = variables_in(program) - defined
+    statements = axes.program.data + axes.program.model
+    defined = {*axes.data, *targets_in(statements)}
+    absent = variables_in(axes.program) - defined
     # A misspelt column also leaves its loop's limit unknown, so it is reported first.
     ordered = sorted(absent, key=lambda name: (bool(axes.ending_at(name)), name))
     limits = {}
     for name in ordered:
-        uses = (
-            r.line for r, loops in relations_in(program.data + program.model) if name in free_names(r, loops)
-        )
-        where, lengths = source.at(next(uses, 0)), axes.lengths_for(name)
+        lines = (found.line for found, loops in relations_in(statements) if name in free_names(found, loops))
+        where, lengths = source.at(next(lines, 0)), axes.lengths_for(name)
         if not lengths:
-            hint = (
-                did_you_mean(name, {*offered, *defined})
-                or f" The data have: {listing(list(offered), 10) or 'nothing'}."
-            )
+            given = listing(list(offered), 10) or "nothing"
+            hint = did_you_mean(name, {*offered, *defined}) or f" The data have: {given}."
             raise DataError(
                 f"{where}: `{name}` is neither in the data nor defined by the model.{hint} Supply or define "
                 "it."
@@ -138,6 +134,7 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
 
 
 def _check_codes(where: str, limit: str, name: str, variable: Variable, length: int) -> None:
+    """Refuse to infer a limit from plain numbers that are not the codes 1..K."""
     given = variable.values[~np.isnan(variable.values)]
     codes = np.unique(np.where(is_nearly_whole(given), np.rint(given), given))
     if variable.levels is None and (len(codes) != length or codes[0] != 1):

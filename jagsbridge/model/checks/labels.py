@@ -1,41 +1,66 @@
 """Whether the labels of the inputs agree with what the model does by position."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.bugs.tree import Name, inputs_of, relations_in, targets_in, walk
+from jagsbridge.bugs.tree import parts_of, relations_in, targets_in
 from jagsbridge.data.levels import as_numbers, skipped_labels
 from jagsbridge.errors import DataError, listing, warn
-from jagsbridge.model.axes import LEVELS, Axes, Axis, describe, is_label, shifted_name
+from jagsbridge.model.axes import LEVELS, Axes, Axis, describe, is_label, shifted_name, subscripts_in
 from jagsbridge.model.model import Model
 
-type Labelled = tuple[Axis, pd.Index]
+
+@dataclass(frozen=True, eq=False)
+class _Labelled:
+    axis: Axis
+    index: pd.Index
+
+    @property
+    def is_factor(self) -> bool:
+        return self.axis[1] == LEVELS
+
+    @cached_property
+    def comparable(self) -> list[object]:
+        """The labels without the differences that reading them as a factor would remove."""
+        labels = self.index.tolist()
+        if not all(isinstance(label, str) for label in labels):
+            return labels
+        texts = [label.strip() for label in labels]
+        numbers = as_numbers(texts)
+        return list(texts) if np.isnan(numbers).any() else numbers.tolist()
+
+    def has_labels_of(self, other: "_Labelled") -> bool:
+        """Whether the two hold the same labels, in any order."""
+        return len(self.index) == len(other.index) and set(self.comparable) == set(other.comparable)
 
 
 def check_alignment(axes: Axes) -> None:
-    """JAGS matches inputs by position, so a label must have the same position in all that share an index."""
+    """Refuse inputs that share an index but have a label at different positions, by which JAGS pairs."""
     for one, other in _differently_labelled(axes, axes.paired(with_shifts=True)):
-        if _is_reordered(one[1], other[1]):
+        if one.has_labels_of(other) and one.comparable != other.comparable:
             raise DataError(f"{_mismatch(one, other, 'in different orders')} {_remedy(one, other)}")
     for one, other in _differently_labelled(axes, axes.paired(with_shifts=False)):
         shifts = _shifts(one, other)
         if not shifts - {0}:
             continue
         problem = f"{_mismatch(one, other, 'at different positions')} {_remedy(one, other)}"
-        if len(shifts) > 1 or one[0][1] == other[0][1] == LEVELS:
+        if len(shifts) > 1 or (one.is_factor and other.is_factor):
             raise DataError(problem)
         problem += " Only if one is meant to lag behind the other, drop its labels with `.to_numpy()`."
         # Years and dates are often lagged on purpose, and names are not.
-        if isinstance(_comparable(one[1])[0], str):
+        if isinstance(one.comparable[0], str):
             raise DataError(problem)
         warn(problem)
 
 
-def _differently_labelled(axes: Axes, families: list[list[Axis]]) -> Iterator[tuple[Labelled, Labelled]]:
+def _differently_labelled(axes: Axes, families: list[list[Axis]]) -> Iterator[tuple[_Labelled, _Labelled]]:
+    """Each pair of axes in one family whose labels are not equal."""
     own = dict(axes.own_labels())
     for family in families:
         labels = {axis: own[axis] for axis in family if axis in own}
@@ -45,43 +70,25 @@ def _differently_labelled(axes: Axes, families: list[list[Axis]]) -> Iterator[tu
                 named = (index for index in own.values() if index.name == name)
                 if count := next((len(index) for index in named if _counts_from_one(index)), 0):
                     labels[name, LEVELS] = pd.RangeIndex(1, count + 1, name=name)
-        distinct: list[Labelled] = []
+        distinct: list[_Labelled] = []
         for axis, index in sorted(labels.items()):
-            if not any(index.equals(seen) and index.name == seen.name for _, seen in distinct):
-                distinct.append((axis, index))
-        yield from (pair for pair in combinations(distinct, 2) if not pair[0][1].equals(pair[1][1]))
+            if not any(index.equals(seen.index) and index.name == seen.index.name for seen in distinct):
+                distinct.append(_Labelled(axis, index))
+        yield from ((a, b) for a, b in combinations(distinct, 2) if not a.index.equals(b.index))
 
 
 def _counts_from_one(index: pd.Index) -> bool:
     return set(index) == set(range(1, len(index) + 1))
 
 
-def _comparable(index: pd.Index) -> list[object]:
-    """The labels without the differences that reading them as a factor would remove."""
-    labels = index.tolist()
-    if not all(isinstance(label, str) for label in labels):
-        return labels
-    texts = [label.strip() for label in labels]
-    numbers = as_numbers(texts)
-    return list(texts) if np.isnan(numbers).any() else numbers.tolist()
-
-
-def _is_reordered(left: pd.Index, right: pd.Index) -> bool:
-    if len(left) != len(right):
-        return False
-    first, second = _comparable(left), _comparable(right)
-    return first != second and set(first) == set(second)
-
-
-def _shifts(one: Labelled, other: Labelled) -> set[int]:
+def _shifts(one: _Labelled, other: _Labelled) -> set[int]:
     """How far the shared labels lie apart. Empty unless both sets of labels name the same kind of thing."""
-    for (_, position), index in (one, other):
-        if not index.is_unique or not (position == LEVELS or is_label(index)):
-            return set()
-    left, right = one[1], other[1]
-    positions = {label: position for position, label in enumerate(_comparable(right))}
-    shifts = [positions[label] - at for at, label in enumerate(_comparable(left)) if label in positions]
-    if one[0][1] == other[0][1] == LEVELS:
+    if not all(side.index.is_unique and (side.is_factor or is_label(side.index)) for side in (one, other)):
+        return set()
+    left, right = one.index, other.index
+    positions = {label: position for position, label in enumerate(other.comparable)}
+    shifts = [positions[label] - at for at, label in enumerate(one.comparable) if label in positions]
+    if one.is_factor and other.is_factor:
         return set(shifts)
     # Doses 1, 2, 4 and groups 1, 2, 3 overlap by chance.
     if pd.api.types.is_numeric_dtype(left.dtype) and left.name != right.name:
@@ -89,28 +96,27 @@ def _shifts(one: Labelled, other: Labelled) -> set[int]:
     return set(shifts) if 2 * len(shifts) >= min(len(left), len(right)) else set()
 
 
-def _mismatch(one: Labelled, other: Labelled, how: str) -> str:
-    pairs = enumerate(zip(_comparable(one[1]), _comparable(other[1]), strict=False))
+def _mismatch(one: _Labelled, other: _Labelled, how: str) -> str:
+    pairs = enumerate(zip(one.comparable, other.comparable, strict=False))
     at = next(position for position, (left, right) in pairs if left != right)
     return (
-        f"{describe(one[0])} and {describe(other[0])} share an index in the model, and hold the same labels "
-        f"{how}: position {at + 1} is {one[1].tolist()[at]!r} in one and {other[1].tolist()[at]!r} in the "
-        "other."
+        f"{describe(one.axis)} and {describe(other.axis)} share an index in the model, and hold the same "
+        f"labels {how}: position {at + 1} is {one.index.tolist()[at]!r} in one and "
+        f"{other.index.tolist()[at]!r} in the other."
     )
 
 
-def _remedy(one: Labelled, other: Labelled) -> str:
-    factors = [f"`{name}`" for (name, position), _ in (one, other) if position == LEVELS]
-    if len(factors) == 2:
+def _remedy(one: _Labelled, other: _Labelled) -> str:
+    if one.is_factor and other.is_factor:
         return (
             "Make one list of all the labels, and give it to both with "
             "`pd.Categorical(column, categories=labels)`."
         )
-    if len(one[1]) == len(other[1]) and set(_comparable(one[1])) == set(_comparable(other[1])):
+    if one.has_labels_of(other):
         # A factor has no rows to move.
-        leading = other if other[0][1] == LEVELS else one
-        order = listing([repr(label) for label in leading[1][:4].tolist()], total=len(leading[1]))
-        return f"Put them in one order with `.reindex()`, such as that of {describe(leading[0])}: {order}."
+        leading = other if other.is_factor else one
+        order = listing([repr(label) for label in leading.index[:4].tolist()], total=len(leading.index))
+        return f"Put them in one order with `.reindex()`, such as that of {describe(leading.axis)}: {order}."
     return (
         "Make one list of all the labels. Give it to a labelled array with `.reindex()`, and to "
         "a factor or a key of `wide()` with `pd.Categorical(column, categories=labels)`."
@@ -118,7 +124,7 @@ def _remedy(one: Labelled, other: Labelled) -> str:
 
 
 def warn_of_skipped_steps(model: Model) -> None:
-    """From `z[t - 1]` to `z[t]` is one step, however far apart their labels are."""
+    """Warn of labels that skip a time, since from `z[t - 1]` to `z[t]` is always one step."""
     axes, own = model.axes, dict(model.axes.own_labels())
     for line, stepped in _stepped_axes(axes):
         for axis in sorted(own.keys() & axes.family(stepped)):
@@ -144,11 +150,9 @@ def _stepped_axes(axes: Axes) -> Iterator[tuple[int, Axis]]:
     nodes = targets_in(axes.program.model)
     for relation, loops in relations_in(axes.program.model):
         counters = {loop.counter for loop in loops}
-        for reference in walk(relation.target, *inputs_of(relation)):
-            if isinstance(reference, Name) and reference.text in nodes:
-                for position, subscript in enumerate(reference.subscripts):
-                    if (name := shifted_name(subscript)) and name.text in counters:
-                        yield relation.line, (reference.text, position)
+        for axis, subscript in subscripts_in(parts_of(relation)):
+            if axis[0] in nodes and (name := shifted_name(subscript)) and name.text in counters:
+                yield relation.line, axis
 
 
 def _is_told_of(model: Model, times: FloatArray) -> bool:

@@ -66,6 +66,7 @@ _OTHER_SPELLINGS = {
     "uniform": "dunif", "dmvnorm": "dmnorm", "ln": "log", "expit": "ilogit",
     "inv_logit": "ilogit", "lgamma": "loggam", "solve": "inverse", "nrow": "dim", "ncol": "dim",
 }  # fmt: skip
+_ARITHMETIC = ("+", "-", "*", "/")
 _LIKE_A_SPREAD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
 
 
@@ -93,16 +94,14 @@ def check_language(source: Source, program: Program, modules: Sequence[str]) -> 
 
 
 def _check_word(where: str, kind: str, word: str, known: Collection[str], modules: Sequence[str]) -> None:
+    """Refuse a function or distribution that JAGS does not have with these modules."""
     if word in _WINBUGS_ONLY:
         raise ModelError(f"{where}: WinBUGS's `{word}` is not in JAGS. {_WINBUGS_ONLY[word]}")
     if word in _MODULES and _MODULES[word] not in modules:
         raise ModelError(f'{where}: `{word}` is in a further JAGS module. Pass modules=["{_MODULES[word]}"].')
     # A module that we do not know may bring any word.
-    if (
-        word not in known
-        and word not in _MODULES
-        and set(modules) <= {"bugs", "dic", "glm", *_MODULES.values()}
-    ):
+    are_modules_known = set(modules) <= {"bugs", "dic", "glm", *_MODULES.values()}
+    if are_modules_known and word not in known and word not in _MODULES:
         meant = _OTHER_SPELLINGS.get(word.lower()) or next(iter(near_matches(word, known)), "")
         hint = f" Did you mean `{meant}`?" if meant else ""
         if kind == "distribution" and meant in DISTRIBUTIONS:
@@ -115,9 +114,8 @@ def _check_word(where: str, kind: str, word: str, known: Collection[str], module
 
 def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]) -> None:
     name = relation.distribution
-    if name in INVERSE_LINKS or (
-        name in FUNCTIONS and not name.startswith("d") and name not in DISTRIBUTIONS
-    ):
+    is_function = name in FUNCTIONS and not name.startswith("d") and name not in DISTRIBUTIONS
+    if is_function or name in INVERSE_LINKS:
         raise ModelError(f"{where}: `{name}` is a function, not a distribution. Write `<-` in place of `~`.")
     _check_word(where, "distribution", name, DISTRIBUTIONS, modules)
     if relation.bounds_letter == "C":
@@ -129,12 +127,9 @@ def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]
         raise ModelError(
             f"{where}: JAGS cannot truncate {name}. Remove the `{relation.bounds_letter}(,)`. {remedy}"
         )
-    if not relation.arguments or (
-        distribution and len(distribution.parameters_for(len(relation.arguments))) != len(relation.arguments)
-    ):
-        raise ModelError(
-            f"{where}: {name} is given {len(relation.arguments)} parameter(s). Write {_signature(name)}."
-        )
+    given = len(relation.arguments)
+    if not given or (distribution and len(distribution.parameters_for(given)) != given):
+        raise ModelError(f"{where}: {name} is given {given} parameter(s). Write {_signature(name)}.")
 
 
 def _signature(name: str) -> str:
@@ -169,16 +164,13 @@ def _warn_of_spread(where: str, relation: Stochastic) -> None:
 
 
 def _warn_of_ranges(source: Source, program: Program) -> None:
-    sums: dict[tuple[int, Call], None] = {}
+    """Warn of arithmetic on a range without brackets, as in `1:n - 1`, which WinBUGS reads differently."""
+    parts = []
     for relation, loops in relations_in(program.data + program.model):
-        places = [(relation.line, parts_of(relation)), *((loop.line, walk(loop.values)) for loop in loops)]
-        sums |= {
-            (line, part): None
-            for line, parts in places
-            for part in parts
-            if isinstance(part, Call) and part.function in ("+", "-", "*", "/")
-        }
-    for line, call in sums:
+        parts += [(relation.line, part) for part in parts_of(relation)]
+        parts += [(loop.line, part) for loop in loops for part in walk(loop.values)]
+    calls = [(line, part) for line, part in parts if isinstance(part, Call) and part.function in _ARITHMETIC]
+    for line, call in dict.fromkeys(calls):
         first, last = call.arguments[0], call.arguments[-1]
         span = next((end for end in (first, last) if isinstance(end, Call) and end.function == ":"), None)
         if span is None:
@@ -199,7 +191,7 @@ def _warn_of_ranges(source: Source, program: Program) -> None:
 
 
 def check_bounds_letters(model: Model) -> None:
-    """JAGS takes WinBUGS's `I(,)` only on fixed parameters, where censoring and truncation agree."""
+    """Refuse WinBUGS's `I(,)` with unknown parameters, where censoring and truncation differ."""
     random = random_relations(model.program.model)
     unknown = {relation.target.text for relation in random} - set(model.responses)
     for relation in random:

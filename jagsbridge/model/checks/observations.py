@@ -60,6 +60,7 @@ class _Evidence:
         return np.asarray(np.isnan(self.data[name].values) if name in self.data else False)
 
     def behind(self, names: Collection[str]) -> set[str]:
+        """The names and all their ancestors."""
         return ancestors_of(names, self.program.data + self.program.model)
 
     def is_unknown(self, expression: Expression) -> bool:
@@ -79,7 +80,7 @@ class _Evidence:
 def check_responses(
     source: Source, program: Program, data: Mapping[str, Variable], offered: Collection[str]
 ) -> None:
-    """A response under another name would leave its parameters to be drawn from the prior."""
+    """Refuse a response that the data have under another name, since it would be drawn from the prior."""
     unused = set(offered) - set(data)
     if not unused:
         return
@@ -90,7 +91,9 @@ def check_responses(
     for relation in random:
         if (name := relation.target.text) in responses:
             matches = [other for other in sorted(unused) if _bare(other) == _bare(name)]
-            if matches := matches or (near_matches(name, unused) if is_prior else []):
+            if is_prior and not matches:
+                matches = near_matches(name, unused)
+            if matches:
                 raise DataError(
                     f"{source.at(relation.line)}: the data have no `{name}`, so it would be drawn from the "
                     f"prior. Did you mean `{matches[0]}`? If so, give the two the same name. If `{name}` is "
@@ -99,13 +102,14 @@ def check_responses(
 
 
 def _bare(name: str) -> str:
+    """The name in lower case, without dots or underscores."""
     return re.sub(r"[\W_]", "", name).lower()
 
 
 def warn_of_absent_observations(
     source: Source, program: Program, data: Mapping[str, Variable], offered: Collection[str]
 ) -> None:
-    """A node with no data and no children is a prediction, unless the model makes no sense that way."""
+    """Warn of a node with no data and no children, if the model makes no sense with it as a prediction."""
     evidence, unused = _Evidence(program, data), sorted(set(offered) - set(data))
     leaves = childless(program.model) - evidence.observed
     for relation in random_relations(program.model):
@@ -190,7 +194,7 @@ def _holds_density(expression: Expression, evidence: _Evidence) -> bool:
 
 
 def warn_of_only_ones(model: Model) -> None:
-    """A log of captures has no row for a miss, so its 0s arrive as gaps, which JAGS imputes."""
+    """Warn of a binary response of 1s and gaps. A log of captures has no row for a miss."""
     graph = model.graph_for("Checking")
     for name in model.responses:
         plates = [plate for plate in graph.plates if plate.name == name and plate.is_random]

@@ -15,7 +15,7 @@ from jagsbridge.bugs.tree import (
 )
 from jagsbridge.data.variable import LevelOrder
 from jagsbridge.errors import DataError, listing, warn
-from jagsbridge.model.axes import LEVELS, Axes
+from jagsbridge.model.axes import LEVELS, Axes, subscripts_in
 from jagsbridge.model.checks.terms import terms_of
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.model import Model
@@ -51,19 +51,18 @@ def _is_ordinal(response: Stochastic, axes: Axes) -> bool:
     statements, probabilities = axes.program.model, response.arguments[0]
     if any(map(_is_difference, terms_of(probabilities, statements, through=_WRAPPERS))):
         return True
-    formulas = ancestors_of(names_in(probabilities), statements, through_random=False)
+    computed = ancestors_of(names_in(probabilities), statements, through_random=False)
     categories = set(axes.family((response.target.text, LEVELS)))
     for relation, _ in relations_in(statements):
-        if isinstance(relation, Deterministic) and relation.target.text in formulas:
-            for position, subscript in enumerate(relation.target.subscripts):
-                is_category = (relation.target.text, position) in categories
-                if is_category and isinstance(subscript, Name) and _counts_along(relation, subscript):
+        if isinstance(relation, Deterministic) and relation.target.text in computed:
+            for axis, subscript in subscripts_in([relation.target]):
+                if axis in categories and isinstance(subscript, Name) and _counts_along(relation, subscript):
                     return True
     return False
 
 
 def _is_difference(term: Expression) -> bool:
-    """As of two cumulative probabilities. `1 - p[1] - p[2]` is only what the other categories leave."""
+    """Whether it subtracts from a node, as with cumulative probabilities. `1 - p[1] - p[2]` does not."""
     first = term
     while isinstance(first, Call) and first.function == "-":
         first = first.arguments[0]
@@ -71,7 +70,7 @@ def _is_difference(term: Expression) -> bool:
 
 
 def _counts_along(relation: Deterministic, counter: Name) -> bool:
-    """Whether a category's formula uses its number as a score, the categories up to it, or its neighbour."""
+    """Whether the relation uses a category's number as a score, the categories up to it, or its neighbour."""
     if counter.text in used_as_numbers(relation.expression):
         return True
     references = [part for part in parts_of(relation) if isinstance(part, Name)]

@@ -6,20 +6,21 @@ from collections.abc import Collection
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, IntArray
-from jagsbridge.bugs.tree import Deterministic, Expression, Name, children_of, names_in, parts_of
+from jagsbridge.bugs.tree import Expression, Name, children_of, names_in, parts_of
 from jagsbridge.errors import DataError, ModelError, listing, warn
+from jagsbridge.model.axes import subscripts_in
 from jagsbridge.model.checks.censoring import missing_limit_remedy
 from jagsbridge.model.checks.inputs import CATEGORICAL_REMEDY
-from jagsbridge.model.evaluate import Plate, right_side
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.model.order import IN_CYCLE
 
 # JAGS walks a chain of deterministic nodes recursively, and an 8 MB stack overflows before 90,000.
 MAX_RECURSION = 80_000
 
 
 def node_name(graph: Graph, name: str, cell: int) -> str:
+    """A cell as JAGS names it, such as `b[2,1]`."""
     shape = graph.shapes[name]
     return f"{name}[{','.join(str(at + 1) for at in np.unravel_index(cell, shape))}]" if shape else name
 
@@ -88,6 +89,7 @@ def _check_defined_once(model: Model, graph: Graph, plates: list[Plate]) -> None
 
 
 def _undefined(model: Model, graph: Graph, plate: Plate, name: str, cells: IntArray) -> Exception:
+    """The error for cells that the plate reads, and that neither the data nor the model give."""
     if name in model.data:
         remedy = missing_limit_remedy(plate, name) or (
             f"Only a node with a distribution can be imputed: supply the true value, give `{name}` a "
@@ -105,12 +107,8 @@ def _undefined(model: Model, graph: Graph, plate: Plate, name: str, cells: IntAr
 
 
 def _check_cycles(model: Model, graph: Graph) -> None:
-    for stage in (stage for stage in graph.stages if stage.is_recursive):
-        stuck = [
-            plate
-            for plate, levels in zip(stage.plates, stage.levels, strict=True)
-            if (levels == IN_CYCLE).any()
-        ]
+    for stage in graph.stages:
+        stuck = stage.in_cycle
         # A random subscript may reach fewer cells than we must assume.
         is_certain = all(
             ref in plate.cells for plate in stuck for ref, _ in plate.reads if ref.text in stage.names
@@ -129,8 +127,7 @@ def _check_depths(model: Model, graph: Graph) -> None:
         # JAGS makes a node of each operation, so a step costs as many as lead up from the step before.
         steps = np.zeros(stage.depth + 1)
         for plate, levels in zip(stage.plates, stage.levels, strict=True):
-            assert isinstance(plate.relation, Deterministic)
-            steps[levels] = np.maximum(steps[levels], _nesting(right_side(plate.relation), stage.names))
+            steps[levels] = np.maximum(steps[levels], _nesting(plate.expression, stage.names))
         if steps.sum() > MAX_RECURSION and any(graph.informative[name].any() for name in stage.names):
             raise ModelError(
                 f"{model.at(stage.plates[-1])}: this recursion is {steps.sum():,.0f} operations deep, and "
@@ -140,13 +137,14 @@ def _check_depths(model: Model, graph: Graph) -> None:
 
 
 def _nesting(expression: Expression, names: set[str]) -> float:
-    """The most calls around any of the names."""
+    """The most calls around any of the names; -inf if the expression has none of them."""
     if isinstance(expression, Name) and expression.text in names:
         return 0
     return 1 + max((_nesting(child, names) for child in children_of(expression)), default=-np.inf)
 
 
 def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
+    """Warn of the first array in the data that has rows or columns which its loop does not reach."""
     graph = model.graph_for("Checking")
     touched = graph.masks(graph.plates)
     # What loop limits and subscripts on the left read is not recorded.
@@ -156,19 +154,17 @@ def warn_of_unused_rows(model: Model, read_elsewhere: Collection[str]) -> None:
         unrecorded |= names_in(*children_of(plate.relation.target), *(loop.values for loop in plate.loops))
         for reference, cells in plate.reads:
             touched[reference.text][cells] = True
-        for part in parts_of(plate.relation):
-            if isinstance(part, Name) and part.text in model.data:
-                for axis, subscript in enumerate(part.subscripts):
-                    if isinstance(subscript, Name) and subscript.text in plate.counters:
-                        looped.setdefault((part.text, axis), (plate, subscript.text))
+        for (name, axis), subscript in subscripts_in(parts_of(plate.relation)):
+            if name in model.data and isinstance(subscript, Name) and subscript.text in plate.counters:
+                looped.setdefault((name, axis), (plate, subscript.text))
     for name, axis in sorted(looped, key=lambda found: found[0] not in model.responses):
         plate, counter = looped[name, axis]
         if name in unrecorded or touched[name].all() or not touched[name].any():
             continue
         values = model.data[name].values
-        used = _along(touched[name].reshape(values.shape), axis)
+        used = any_at_each_position(touched[name].reshape(values.shape), axis)
         used[_counted(graph, plate, counter, len(used))] = True
-        unused = ~used & _along(~np.isnan(values), axis)
+        unused = ~used & any_at_each_position(~np.isnan(values), axis)
         if axis or name not in model.responses:
             # Lagged covariates, and the occasion of marking, are rightly skipped at the start.
             unused[: np.flatnonzero(used)[-1]] = False
@@ -190,5 +186,6 @@ def _counted(graph: Graph, plate: Plate, counter: str, length: int) -> IntArray:
     return values[(values >= 1) & (values <= length)].astype(np.intp) - 1
 
 
-def _along(flags: BoolArray, axis: int) -> BoolArray:
-    return np.asarray(np.moveaxis(flags, axis, 0).reshape(flags.shape[axis], -1).any(axis=1))
+def any_at_each_position(mask: BoolArray, axis: int) -> BoolArray:
+    """For each position on the axis, whether any of its cells is flagged."""
+    return np.asarray(np.moveaxis(mask, axis, 0).reshape(mask.shape[axis], -1).any(axis=1))

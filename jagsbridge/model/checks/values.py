@@ -22,7 +22,7 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.errors import DataError, ModelError, listing
 from jagsbridge.model.builtins.distribution import outside, per_instance
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.checks.censoring import explain_contradiction
+from jagsbridge.model.checks.censoring import explain_contradiction, short_text
 from jagsbridge.model.evaluate import Plate, Scope, family
 from jagsbridge.model.graph import inputs_to, plates_in
 from jagsbridge.model.model import Model
@@ -31,6 +31,9 @@ _CODES_ARE_FINE = ("==", "!=", "equals", "max", "length", "dim")
 _CATEGORICAL = ("dcat", "dordered.logit", "dordered.probit")
 # Valid as a probability, a scale or a subscript, and special as none.
 _ARBITRARY = 0.9
+# Only special values, such as a shape of exactly 1, give an end of the support a finite density.
+_ORDINARY_SHAPE = 1.5
+_CODES_FOR_MISSING = (99, 999, 9999)
 
 
 def check_values(model: Model, values: Values | None = None, context: str = "") -> None:
@@ -45,7 +48,7 @@ def check_values(model: Model, values: Values | None = None, context: str = "") 
 
 
 def check_results(model: Model, values: Values) -> None:
-    """What a data block fails to compute would pass for missing, and be imputed."""
+    """Refuse a cell that the data block fails to compute. It would pass for missing, and be imputed."""
     for plate in plates_in(model.graph_for("Checking").stages):
         if (cells := plate.target[np.isnan(values[plate.name][0, plate.target])]).size:
             raise DataError(
@@ -55,7 +58,7 @@ def check_results(model: Model, values: Values) -> None:
 
 
 def _shown(value: float) -> str:
-    """With every digit, where fewer would make a fraction look whole."""
+    """The value as text, with every digit where fewer would make a fraction look whole."""
     text = f"{value:.15g}"
     return repr(float(value)) if float(text).is_integer() and float(text) != value else text
 
@@ -67,10 +70,8 @@ def _check_parameters(model: Model, scope: Scope, context: str) -> None:
     for parameter, expression, value in zip(parameters, relation.arguments, arguments, strict=True):
         if not (bad := parameter.domain.excess(value)[0] > 0).any():
             continue
-        name, cells = (
-            plate.name,
-            plate.target[per_instance(bad[None])[0] > 0 if len(bad) > 1 else slice(1), 0],
-        )
+        instances = np.unique(np.nonzero(bad)[0])
+        name, cells = plate.name, plate.target[instances, 0]
         if isinstance(expression, Name) and expression.text in model.data and expression in plate.cells:
             name, cells = expression.text, plate.cells[expression].reshape(bad.shape)[bad]
         raise (DataError if context or names_in(expression) & model.data.keys() else ModelError)(
@@ -79,7 +80,8 @@ def _check_parameters(model: Model, scope: Scope, context: str) -> None:
             f"{parameter.domain.wording}. Correct it.{model.others(name, cells)}"
         )
     low, high = np.broadcast_arrays(*plate.distribution.bounds(arguments, lower, upper))
-    if (empty := (low > high) if plate.distribution.discrete else (low >= high)).any():
+    empty = low > high if plate.distribution.discrete else low >= high
+    if empty.any():
         raise (DataError if context else ModelError)(
             f"{context}{model.at(plate)}: the lower limit, {low[empty][0]:g}, is not below the upper limit, "
             f"{high[empty][0]:g}, so `{plate.name}` can take no value. Swap or correct them."
@@ -97,8 +99,7 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     wrong = outside(x, low, high, distribution.discrete) > 0
     if distribution.open_ends and (at_end := np.isin(x, distribution.support(*arguments))).any():
         wrong |= at_end
-        # Only special values, such as a shape of exactly 1, give an end a finite density. 1.5 is not one.
-        standing_in = [np.nan_to_num(value, nan=1.5) for value in _with_fixed_zeros(model, scope)]
+        standing_in = [np.nan_to_num(value, nan=_ORDINARY_SHAPE) for value in _with_fixed_zeros(model, scope)]
         density = distribution.log_density(x, standing_in)
         bad |= (per_instance(1.0 * at_end) > 0) & ~np.isfinite(density)
     if not (instances := np.flatnonzero(bad[0])).size:
@@ -111,7 +112,9 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     else:
         conflict = _limit_passed(plate, value, first, arguments, (low, high))
         remedy = "Change it, or leave it out to have it chosen." if context else _remedy(plate, value, high)
-        explanation = f"{_rule(plate, lower is not None or upper is not None)} {remedy}"
+        truncation = "" if lower is None and upper is None else ", and lie within its truncation bounds"
+        rule = f"A value of {plate.stochastic.distribution} must be {distribution.rule}{truncation}."
+        explanation = f"{rule} {remedy}"
     raise DataError(
         f"{context}{model.at(plate)}: {name} is {_shown(value)}{model.within(name, cells[0])}{conflict}.\n"
         f"{explanation}{model.others(name, cells)}"
@@ -137,19 +140,14 @@ def _limit_passed(
     low, high = (np.broadcast_to(bound, (1, plate.size))[0, instance] for bound in bounds)
     for expression, argument in reversed(list(zip(relation.arguments, arguments, strict=True))):
         given = np.broadcast_to(argument[0], (plate.size, *argument.shape[2:]))[instance]
-        text = expression.text if isinstance(expression, Name) else expression_text(expression)
-        if plate.distribution.misfit and given.size == 1 and not np.isnan(given):
-            return f", but {text} is {given.item():g}"
-        if given.size == 1 and (value > high == given or value < low == given):
-            return f", but {text} is {'only ' * bool(value > high)}{given.item():g}"
-    return (
-        f", outside {low:g} to {high:g}" if value > high or (value < low and relation.bounds_letter) else ""
-    )
-
-
-def _rule(plate: Plate, is_truncated: bool) -> str:
-    truncation = ", and lie within its truncation bounds" if is_truncated else ""
-    return f"A value of {plate.stochastic.distribution} must be {plate.distribution.rule}{truncation}."
+        if given.size != 1 or np.isnan(given):
+            continue
+        if plate.distribution.misfit or (value < low and given == low):
+            return f", but {short_text(expression)} is {given.item():g}"
+        if value > high and given == high:
+            return f", but {short_text(expression)} is only {given.item():g}"
+    is_outside = value > high or (value < low and relation.bounds_letter)
+    return f", outside {low:g} to {high:g}" if is_outside else ""
 
 
 def _remedy(plate: Plate, value: float, highest: Any) -> str:
@@ -161,7 +159,7 @@ def _remedy(plate: Plate, value: float, highest: Any) -> str:
         )
     if np.isinf(value):
         return "Look for the logarithm of 0, or a division by 0."
-    if value < 0 or value in (99, 999, 9999):
+    if value < 0 or value in _CODES_FOR_MISSING:
         return "If it stands for a missing value, replace it with NaN."
     if plate.distribution.censors:
         return "Recode it: with one limit, 1 is for a value above the limit and 0 for any other."
@@ -172,15 +170,12 @@ def _remedy(plate: Plate, value: float, highest: Any) -> str:
 
 
 def check_factors(model: Model) -> None:
-    """Codes 1..K mean nothing as numbers, except that two levels make an indicator."""
+    """Refuse a factor whose codes 1..K would be used as numbers. Two levels make a valid indicator."""
     for response in random_relations(model.program.model):
         if (variable := model.data.get(response.target.text)) and variable.levels is not None:
             _check_factor_response(model, response, variable.levels)
-    factors = {
-        name: found.levels
-        for name, found in model.data.items()
-        if found.levels is not None and len(found.levels) > 2
-    }
+    levels_of = {name: variable.levels for name, variable in model.data.items()}
+    factors = {name: levels for name, levels in levels_of.items() if levels is not None and len(levels) > 2}
     # Binding has run the data block, so only the axes still hold it.
     program = model.axes.program
     relations = [relation for relation, _ in relations_in(program.data + program.model)] if factors else []
@@ -212,7 +207,9 @@ def _check_factor_response(model: Model, response: Stochastic, levels: pd.Index)
         remedy = "Pass the numbers themselves, with `column.astype(float)`."
     else:
         # A comparison such as `column == "yes"` would turn missing values into 0s.
-        mapping = ", ".join(f"{label!r}: ..." for label in labels[:5]) + ", ..." * (len(labels) > 5)
+        mapping = ", ".join(f"{label!r}: ..." for label in labels[:5])
+        if len(labels) > 5:
+            mapping += ", ..."
         meaning = {
             "dbern": "1 for the outcome whose probability the model gives, and 0 for any other",
             "dinterval": "the number of limits below the value: with one limit, 1 above it and 0 otherwise",
@@ -225,6 +222,7 @@ def _check_factor_response(model: Model, response: Stochastic, levels: pd.Index)
 
 
 def used_as_numbers(expression: Expression) -> Iterator[str]:
+    """The names whose values the expression computes with, and does not only compare or index by."""
     match expression:
         case Name(text):
             yield text
