@@ -12,7 +12,10 @@ from jagsbridge.posterior.draws import flat
 
 
 def censored_alike(graph: Graph, predicted: xr.Dataset) -> xr.Dataset:
-    """Only uncensored values are compared, so each replicate is one that would not have been censored."""
+    """The replicates, each replaced if need be by one that would not have been censored.
+
+    They can then be compared with the uncensored observations.
+    """
     # A fixed seed, so that a fit always gives the same figure.
     rng = np.random.default_rng(0)
     for plate in graph.observed:
@@ -51,7 +54,10 @@ def _redrawn(drawn: FloatArray, is_kept: BoolArray, rng: Generator) -> FloatArra
 def _upper_limits(
     observed: FloatArray, low: FloatArray, high: FloatArray, n_draws: tuple[int, ...], rng: Generator
 ) -> FloatArray:
-    """When each replicate is censored. Where a table cannot say, that is drawn as for the other rows."""
+    """The time at which each replicate is censored, as (rows,) or (chain, draw, rows).
+
+    It is the row's own limit, or where that is made up, a draw from the censoring times of the other rows.
+    """
     is_event = ~np.isnan(observed)
     censoring_times = low[~is_event & np.isposinf(high) & np.isfinite(low)]
     rows = np.flatnonzero(is_event & np.isfinite(high))
@@ -66,9 +72,10 @@ def _upper_limits(
 
 
 def _is_made_up(limits: FloatArray, events: FloatArray, censoring_times: FloatArray) -> BoolArray:
-    """Few tables say how long an event would have been waited for, but `dinterval` needs some limit.
+    """For each event, whether its censoring limit is a mere placeholder.
 
-    So it gets the event's own time, that plus a constant, or one number beyond the others.
+    Few tables say how long an event would have been waited for, but `dinterval` needs some limit. So it gets
+    the event's own time, that plus a constant, or one number beyond the others.
     """
     if len(events) > 1 and np.ptp(events) > 0:
         is_offset = np.allclose(limits - events, limits[0] - events[0], atol=0)
@@ -79,7 +86,10 @@ def _is_made_up(limits: FloatArray, events: FloatArray, censoring_times: FloatAr
 
 
 def _follow_up(censoring_times: FloatArray, events: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The reverse Kaplan-Meier estimate: the chance of still being followed after each censoring time."""
+    """The distinct censoring times, and the chance of still being followed after each.
+
+    This is the reverse Kaplan-Meier estimate, G(t) = prod over s <= t of (1 - lost(s) / at_risk(s)).
+    """
     times, lost = np.unique(censoring_times, return_counts=True)
     # At a tie the event comes first.
     later_events = len(events) - np.searchsorted(np.sort(events), times, side="right")

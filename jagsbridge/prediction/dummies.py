@@ -1,13 +1,9 @@
 """What may be predicted in a model with a zeros or ones trick, whose dummy is not data."""
 
-from collections.abc import Sequence
-
 from jagsbridge.errors import ModelError
 from jagsbridge.model.model import Model
-from jagsbridge.prediction.simulate import outcomes_of
+from jagsbridge.prediction.simulate import Names, requested_names
 from jagsbridge.structure.tricks import Trick
-
-type Names = str | Sequence[str] | None
 
 
 def without_dummies(model: Model, tricks: list[Trick], var_names: Names) -> Names:
@@ -15,10 +11,9 @@ def without_dummies(model: Model, tricks: list[Trick], var_names: Names) -> Name
     if not tricks:
         return var_names
     dummies = {trick.plate.name: trick for trick in tricks}
+    names = requested_names(model, var_names)
     if var_names is None:
-        names = [name for name in outcomes_of(model) if name not in dummies] or list(dummies)
-    else:
-        names = [var_names] if isinstance(var_names, str) else list(var_names)
+        names = [name for name in names if name not in dummies] or list(dummies)
     if trick := next((dummies[name] for name in names if name in dummies), None):
         raise ModelError(
             f"{model.at(trick.plate)}: `{trick.plate.name}` is the dummy of a {trick.title}, which gives a "

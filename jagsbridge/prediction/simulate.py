@@ -1,6 +1,6 @@
 """Draws of observations that were not made: replicates, new cases, and draws from the prior."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +12,15 @@ from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError, did_you_mean
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.checks.structure import check_structure
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.prediction.censoring import censored_alike as censored_alike
 from jagsbridge.prediction.new_data.bind import NewData
 from jagsbridge.prediction.new_data.map_draws import carried
+
+type Names = str | Sequence[str] | None
 
 
 def outcomes_of(model: Model) -> list[str]:
@@ -29,9 +31,16 @@ def outcomes_of(model: Model) -> list[str]:
     return [name for name in model.responses if name not in censored and name in graph.shapes]
 
 
-def _chosen_names(graph: Graph, var_names: str | Sequence[str] | None, default: Iterable[str]) -> list[str]:
-    names = list(default if var_names is None else [var_names] if isinstance(var_names, str) else var_names)
-    nodes = {plate.name for plate in graph.plates}
+def requested_names(model: Model, var_names: Names) -> list[str]:
+    """`var_names` as a list; by default the model's outcomes."""
+    if var_names is None:
+        return outcomes_of(model)
+    return [var_names] if isinstance(var_names, str) else list(var_names)
+
+
+def _checked_names(model: Model, var_names: Names) -> list[str]:
+    names = requested_names(model, var_names)
+    nodes = {plate.name for plate in model.graph_for("Prediction").plates}
     for name in names:
         if name not in nodes:
             raise ModelError(
@@ -44,15 +53,12 @@ def _chosen_names(graph: Graph, var_names: str | Sequence[str] | None, default: 
     return names
 
 
-def replicates(
-    model: Model, sample: Sample, var_names: str | Sequence[str] | None, rng: Generator
-) -> xr.Dataset:
+def replicates(model: Model, sample: Sample, var_names: Names, rng: Generator) -> xr.Dataset:
     """Each response drawn anew, given its parents' draws; any other node as it is at each draw."""
     graph = sample.graph
-    names = _chosen_names(graph, var_names, outcomes_of(model))
-    redrawn = [
-        plate for plate in graph.plates if plate.is_random and plate.name in set(names) & set(model.responses)
-    ]
+    names = _checked_names(model, var_names)
+    responses = set(names) & set(model.responses)
+    redrawn = [plate for plate in graph.plates if plate.is_random and plate.name in responses]
 
     def draw(values: Values, n_draws: int) -> Values:
         results, owned = {name: values[name] for name in names}, set[str]()
@@ -63,10 +69,9 @@ def replicates(
     return _labelled(model, sample, sample.gather({*names, *inputs_to(redrawn)}, draw, rng))
 
 
-def new_cases(
-    model: Model, sample: Sample, new_data: object, var_names: str | Sequence[str] | None, rng: Generator
-) -> xr.Dataset:
-    names = _chosen_names(sample.graph, var_names, outcomes_of(model))
+def new_cases(model: Model, sample: Sample, new_data: object, var_names: Names, rng: Generator) -> xr.Dataset:
+    """Draws of the named nodes at new data, one for each of the fit's draws."""
+    names = _checked_names(model, var_names)
     data = NewData(model, gather(new_data, "new_data"), names)
     new = data.bound(rng)
     return _simulated(new, carried(sample, data, new, rng), names, rng)
@@ -80,9 +85,10 @@ def _simulated(model: Model, sample: Sample, names: list[str], rng: Generator) -
 
 
 def prior_draws(model: Model, n_draws: int, rng: Generator) -> xr.Dataset:
+    """Draws of every node from the model with no response observed, as one chain."""
     model.graph_for("Drawing from the prior")
     blank = {
-        name: replace(variable, values=np.where(_is_modelled(model, name), np.nan, variable.values))
+        name: replace(variable, values=np.where(_modelled_mask(model, name), np.nan, variable.values))
         for name, variable in model.data.items()
         if name in model.responses
     }
@@ -93,8 +99,8 @@ def prior_draws(model: Model, n_draws: int, rng: Generator) -> xr.Dataset:
     return _simulated(prior, Sample(graph, 1, range(n_draws), {}), names, rng)
 
 
-def _is_modelled(model: Model, name: str) -> BoolArray:
-    """The observed cells that have a distribution. Others, such as the first of a series, are plain data."""
+def _modelled_mask(model: Model, name: str) -> BoolArray:
+    """The mask of the observed cells that have a distribution. The first of a series may have none."""
     graph = model.graph_for("Prediction")
     return graph.masks(graph.observed)[name].reshape(model.data[name].values.shape)
 
@@ -102,7 +108,8 @@ def _is_modelled(model: Model, name: str) -> BoolArray:
 def modelled_data(model: Model) -> xr.Dataset:
     """The observations that replicates can be compared with."""
     arrays = {
-        name: np.where(_is_modelled(model, name), model.data[name].values, np.nan) for name in model.responses
+        name: np.where(_modelled_mask(model, name), model.data[name].values, np.nan)
+        for name in model.responses
     }
     return Labeller(model).dataset(arrays)
 

@@ -16,6 +16,7 @@ from jagsbridge.prediction.new_data.given import nodes_of
 
 
 def matched_inputs(model: Model, offered: Mapping[str, Variable], predicted: set[str]) -> dict[str, Variable]:
+    """Those offered variables that the model reads, each in the fit's rank, order and coding."""
     names = [name for name in model.data if name in offered]
     if not names:
         hints = (did_you_mean(name, model.data) for name in offered)
@@ -23,9 +24,7 @@ def matched_inputs(model: Model, offered: Mapping[str, Variable], predicted: set
             f"new_data has none of the model's inputs, which are {listing(list(model.data), 10)}."
             f"{next(filter(None, hints), '')}"
         )
-    ranked = {
-        name: _with_old_rank(model, name, _as_scalar_if_so(model, name, offered[name])) for name in names
-    }
+    ranked = {name: _with_old_rank(model, name, _as_scalar(model, name, offered[name])) for name in names}
     shaped = {name: _with_old_columns(model, name, new) for name, new in ranked.items()}
     coded = {name: new if name in predicted else _recoded(model, name, new) for name, new in shaped.items()}
     matched = {name: _by_group(model, name, coded) for name in names}
@@ -34,25 +33,25 @@ def matched_inputs(model: Model, offered: Mapping[str, Variable], predicted: set
     return matched
 
 
-def _as_scalar_if_so(model: Model, name: str, new: Variable) -> Variable:
-    """A table can set a parameter only with a column that repeats one value, as `assign(u=0)` makes."""
+def _as_scalar(model: Model, name: str, new: Variable) -> Variable:
+    """A node's column as a scalar if it repeats one value; any other variable as it is.
+
+    Such a column, as `assign(u=0)` makes, is the only way for a table to set a parameter.
+    """
     if name not in nodes_of(model) or new.values.ndim != 1 or (new.values != new.values[0]).any():
         return new
-    is_per_row = any(other in model.responses for other, _ in model.axes.family((name, 0)))
     is_column = new.axes[0] is not None and not is_label(new.axes[0])
-    if not model.data[name].values.ndim or (is_column and not is_per_row):
+    if not model.data[name].values.ndim or (is_column and not _is_per_row(model, (name, 0))):
         return replace(new, values=np.array(new.values[0]), axes=())
     return new
 
 
 def _check_node_is_covered(model: Model, name: str, new: Variable) -> None:
-    """There may be other cases and further groups, but a node's other axes are as they were."""
+    """Refuse values for a node in another shape than the fit's, but for other cases or further groups."""
     shape = model.data[name].values.shape
     for position, length in enumerate(new.values.shape):
-        family = model.axes.family((name, position))
-        is_per_row = any(other in model.responses for other, _ in family)
-        has_more_groups = length > shape[position] and _is_open(model, (name, position))
-        if length != shape[position] and not is_per_row and not has_more_groups:
+        has_more_groups = length > shape[position] and _can_grow(model, (name, position))
+        if length != shape[position] and not _is_per_row(model, (name, position)) and not has_more_groups:
             raise DataError(
                 f"`{name}` has the shape {shape} in the fit, but {new.values.shape} in new_data. Give a "
                 "value for each cell, with NaN to keep the fitted draws, or a single value for all."
@@ -60,7 +59,10 @@ def _check_node_is_covered(model: Model, name: str, new: Variable) -> None:
 
 
 def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variable:
-    """A labelled row per group, lined up with the factor's levels. Known groups may be left out."""
+    """A variable with a labelled row per group, in the order of the factor's levels; others unchanged.
+
+    A fitted group that is left out keeps its fitted row.
+    """
     old, new = model.data[name], coded[name]
     if not new.axes or new.axes[0] is None or name in model.responses:
         return new
@@ -68,7 +70,7 @@ def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variabl
     sources = {**model.data, **coded} if is_node else coded
     factors = (sources.get(factor) for factor, at in model.axes.family((name, 0)) if at == LEVELS)
     levels = next((factor.levels for factor in factors if factor and factor.levels is not None), None)
-    if levels is None and is_node and not _is_open(model, (name, 0)):
+    if levels is None and is_node and not _can_grow(model, (name, 0)):
         levels = old.axes[0]
     if levels is None or not is_label(new.axes[0]) or not new.axes[0].is_unique:
         return new
@@ -87,6 +89,7 @@ def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variabl
 
 
 def _with_old_rank(model: Model, name: str, new: Variable) -> Variable:
+    """The variable with as many dimensions as in the fit. A scalar stays one."""
     rank = model.data[name].values.ndim
     if new.values.ndim in (0, rank):
         return new
@@ -99,9 +102,9 @@ def _with_old_rank(model: Model, name: str, new: Variable) -> Variable:
 
 
 def _with_old_columns(model: Model, name: str, new: Variable) -> Variable:
-    """Each column of a design matrix has its own coefficient, so all must be there, in the fit's order."""
+    """A matrix with the fit's columns in the fit's order, since each has its own coefficient."""
     old = model.data[name]
-    if new.values.ndim != 2 or _is_open(model, (name, 1)):
+    if new.values.ndim != 2 or _can_grow(model, (name, 1)):
         return new
     (rows, after), before, count = new.axes, model.axes.labels.get((name, 1)), old.values.shape[1]
     order = np.arange(new.values.shape[1])
@@ -114,7 +117,7 @@ def _with_old_columns(model: Model, name: str, new: Variable) -> Variable:
 
 
 def _recoded(model: Model, name: str, new: Variable) -> Variable:
-    """With the fit's codes, and further ones for levels that it never saw."""
+    """A factor with the fit's codes, and further codes for the levels that the fit never saw."""
     levels = model.data[name].levels
     if levels is None and new.levels is None:
         return new
@@ -146,7 +149,7 @@ def _numbers_in(labels: pd.Index) -> FloatArray:
 
 
 def _spelt_as(levels: pd.Index, labels: pd.Index) -> pd.Index:
-    """308 and "308" are one level, whichever way a file happened to be read."""
+    """The labels in the levels' spelling: 308 and "308" are one level, however a file was read."""
     if pd.api.types.is_numeric_dtype(levels) == pd.api.types.is_numeric_dtype(labels):
         return labels
     by_number = dict(zip(_numbers_in(levels).tolist(), levels, strict=True))
@@ -155,7 +158,7 @@ def _spelt_as(levels: pd.Index, labels: pd.Index) -> pd.Index:
 
 
 def _refuse_codes(name: str, numbers: pd.Index, levels: pd.Index) -> None:
-    """A number that is no level, but is the code of one, may mean that level or a new one."""
+    """Refuse a number that is no level but is the code of one: it may mean that level or a new one."""
     is_code = numbers.isin(np.arange(1, len(levels) + 1)) & ~numbers.isin(_numbers_in(levels))
     if is_code.any():
         code = int(numbers[is_code][0])
@@ -167,9 +170,14 @@ def _refuse_codes(name: str, numbers: pd.Index, levels: pd.Index) -> None:
         )
 
 
-def _is_open(model: Model, axis: Axis) -> bool:
-    """Whether it runs over observations or groups, of which there can be more."""
-    return any(name in model.responses or at == LEVELS for name, at in model.axes.family(axis))
+def _is_per_row(model: Model, axis: Axis) -> bool:
+    """Whether a response runs along the axis."""
+    return any(name in model.responses for name, _ in model.axes.family(axis))
+
+
+def _can_grow(model: Model, axis: Axis) -> bool:
+    """Whether the axis runs over observations or groups, of which there can be more."""
+    return _is_per_row(model, axis) or any(position == LEVELS for _, position in model.axes.family(axis))
 
 
 def unseen_error(name: str, levels: list[str]) -> DataError:

@@ -5,37 +5,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from jagsbridge.bugs.tree import (
-    Call,
-    Deterministic,
-    Name,
-    Program,
-    Relation,
-    ancestors_of,
-    map_relations,
-    random_relations,
-    targets_in,
-)
+from jagsbridge.bugs import tree
+from jagsbridge.bugs.tree import Call, Deterministic, Name, Program, Relation, Statement
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, listing
 from jagsbridge.model.evaluate import right_side
 from jagsbridge.model.model import Model
 
 
+def statements_of(model: Model) -> tuple[Statement, ...]:
+    """The statements of the data block, followed by those of the model block."""
+    return model.axes.program.data + model.program.model
+
+
 def nodes_of(model: Model) -> set[str]:
     """The variables that the model defines, other than its responses."""
-    defined = targets_in(model.axes.program.data + model.program.model)
-    return defined & model.shapes.keys() - set(model.responses)
+    return (tree.targets_in(statements_of(model)) & model.shapes.keys()) - set(model.responses)
 
 
 def given_nodes(model: Model, offered: Collection[str], wanted: Collection[str]) -> list[str]:
-    statements = model.axes.program.data + model.program.model
+    """The model's nodes that the new data offer values for. One that affects nothing is refused."""
+    statements = statements_of(model)
     names = sorted(nodes_of(model).intersection(offered))
-    random = {relation.target.text for relation in random_relations(statements)}
-    effective = ancestors_of({*random, *wanted}, statements)
+    random = {relation.target.text for relation in tree.random_relations(statements)}
+    effective = tree.ancestors_of({*random, *wanted}, statements)
     for name in names:
         if name not in effective:
-            sources = sorted(ancestors_of([name], statements, through_random=False) & random)
+            sources = sorted(tree.ancestors_of([name], statements, through_random=False) & random)
             instead = f", or give what it is computed from: {listing(sources)}" if sources else ""
             raise DataError(
                 f"new_data gives `{name}`, but the model only reports it, so its value would change "
@@ -45,7 +41,7 @@ def given_nodes(model: Model, offered: Collection[str], wanted: Collection[str])
 
 
 def with_nodes_as_inputs(model: Model, names: Collection[str]) -> Model:
-    """With an entry in its data for each of the nodes, so that new values are matched as any input's are."""
+    """The model with the named nodes among its data, so that their new values are matched like inputs."""
     graph = model.graph_for("Prediction")
     entries = {
         name: Variable(
@@ -72,9 +68,9 @@ def with_given_values(program: Program, given: Mapping[str, Variable]) -> tuple[
     """
     data = {}
     for name, variable in given.items():
-        is_open = np.isnan(variable.values)
-        data[f"{name} in new_data"] = replace(variable, values=np.where(is_open, 0, variable.values))
-        data[f"{name} is given"] = replace(variable, values=np.where(is_open, 0.0, 1.0))
+        is_missing = np.isnan(variable.values)
+        data[f"{name} in new_data"] = replace(variable, values=np.where(is_missing, 0, variable.values))
+        data[f"{name} is given"] = replace(variable, values=np.where(is_missing, 0.0, 1.0))
 
     def reading(relation: Relation) -> Relation:
         target = relation.target
@@ -89,7 +85,5 @@ def with_given_values(program: Program, given: Mapping[str, Variable]) -> tuple[
             return Deterministic(target, either, line=relation.line)
         return relation
 
-    changed = replace(
-        program, data=map_relations(program.data, reading), model=map_relations(program.model, reading)
-    )
-    return changed, data
+    data_block, model_block = (tree.map_relations(block, reading) for block in (program.data, program.model))
+    return replace(program, data=data_block, model=model_block), data

@@ -1,7 +1,7 @@
 """What new data make of a fit's axes: their lengths and labels, and which of them hold new things."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations
@@ -9,25 +9,16 @@ from itertools import chain, combinations
 import numpy as np
 import pandas as pd
 
-from jagsbridge.bugs.tree import (
-    Call,
-    Expression,
-    Name,
-    Number,
-    Relation,
-    inputs_of,
-    names_in,
-    parts_of,
-    relations_in,
-    walk,
-)
+from jagsbridge.bugs import tree
+from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Number, Relation, names_in
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError
 from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.model.order import components
-from jagsbridge.prediction.new_data.given import nodes_of
+from jagsbridge.prediction.new_data.given import nodes_of, statements_of
 
 # The functions that make one number of many.
 REDUCTIONS = ("sum", "prod", "mean", "sd", "max", "min", "inprod", "%*%", "length")
@@ -35,63 +26,96 @@ REDUCTIONS = ("sum", "prod", "mean", "sd", "max", "min", "inprod", "%*%", "lengt
 
 @dataclass(frozen=True)
 class Extent:
+    """The length and labels that an axis has in the new data."""
+
     length: int
     labels: pd.Index | None = None
 
 
-def spanned_axes(model: Model, reference: Name) -> list[Axis]:
-    """The axes of which a reference takes a range, or the whole."""
-    subscripts = reference.subscripts or (None,) * len(model.shapes.get(reference.text, ()))
-    return [
-        (reference.text, position)
-        for position, part in enumerate(subscripts)
-        if part is None or (isinstance(part, Call) and part.function == ":")
-    ]
+def subscripts_in(parts: Iterable[Expression]) -> Iterator[tuple[Axis, Expression]]:
+    """Each subscript of the references among the parts, with its axis. Empty subscripts are left out."""
+    for reference in parts:
+        if isinstance(reference, Name):
+            for position, subscript in enumerate(reference.subscripts):
+                if subscript is not None:
+                    yield (reference.text, position), subscript
 
 
-def _cellwise_terms(expression: Expression) -> Iterator[Name]:
+def is_range(expression: Expression) -> bool:
+    return isinstance(expression, Call) and expression.function == ":"
+
+
+def overlap(shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[slice, ...]:
+    """The index of the cells that arrays of the two shapes both have."""
+    return tuple(map(slice, np.minimum(shape, other)))
+
+
+def operands_of(expression: Expression, skipped: Container[str] = ()) -> Iterator[Name]:
+    """The references in an expression, but for those in subscripts or in calls of `skipped` functions."""
     if isinstance(expression, Name):
         yield expression
-    elif isinstance(expression, Call) and expression.function not in REDUCTIONS:
+    elif isinstance(expression, Call) and expression.function not in skipped:
         for argument in expression.arguments:
-            yield from _cellwise_terms(argument)
+            yield from operands_of(argument, skipped)
 
 
 def _offsets_from(counter: str, relation: Relation) -> Iterator[tuple[Axis, float]]:
-    for reference in (part for part in parts_of(relation) if isinstance(part, Name)):
-        for position, subscript in enumerate(reference.subscripts):
-            match subscript:
-                case Name(text, ()) if text == counter:
-                    yield (reference.text, position), 0
-                case Call("+" | "-" as sign, (Name(text, ()), Number(lag))) if text == counter:
-                    yield (reference.text, position), lag if sign == "+" else -lag
+    """Each axis that the relation subscripts with `counter + k`, and its k."""
+    for axis, subscript in subscripts_in(tree.parts_of(relation)):
+        match subscript:
+            case Name(text, ()) if text == counter:
+                yield axis, 0
+            case Call("+" | "-" as sign, (Name(text, ()), Number(lag))) if text == counter:
+                yield axis, lag if sign == "+" else -lag
 
 
 def _lagged_axes(plate: Plate) -> Iterator[Axis]:
     """The axes on which the plate reads at an offset from its counter, or up to it."""
-    for reference in plate.cells:
-        for position, part in enumerate(reference.subscripts):
-            if isinstance(part, Call) and part.function in ("+", "-", ":"):
-                is_looked_up = any(isinstance(term, Name) and term.subscripts for term in walk(part))
-                if names_in(part) & plate.counters.keys() and not is_looked_up:
-                    yield reference.text, position
+    for axis, subscript in subscripts_in(plate.cells):
+        if isinstance(subscript, Call) and subscript.function in ("+", "-", ":"):
+            is_looked_up = any(operand.subscripts for operand in operands_of(subscript))
+            if names_in(subscript) & plate.counters.keys() and not is_looked_up:
+                yield axis
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    """The fitted model's axes, and what the new data change in them.
+
+    An axis runs over groups if codes are positions on it, and otherwise over observations if a response runs
+    along it. It holds `steps` if its positions must stay the fit's, and `cases` if they are new things.
+    """
+
     model: Model
     # In the fit's coding. A scalar has yet to be spread over its rows.
     supplied: Mapping[str, Variable]
     # The variables that the prediction has to read or work out.
     needed: set[str]
 
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph_for("Prediction")
+
+    @cached_property
+    def relations(self) -> list[tuple[Relation, tuple[Loop, ...]]]:
+        """Each relation of the data and model blocks, with the loops around it."""
+        return list(tree.relations_in(statements_of(self.model)))
+
     def old_length(self, axis: Axis) -> int:
+        """The axis's length in the fit; 0 if the variable has no such axis."""
         name, position = axis
         shape = self.model.shapes.get(name, ())
         return shape[position] if 0 <= position < len(shape) else 0
 
     def axes_of(self, name: str) -> list[Axis]:
         return [(name, position) for position in range(len(self.model.shapes.get(name, ())))]
+
+    def spanned_axes(self, reference: Name) -> list[Axis]:
+        """The axes of which a reference takes a range, or the whole."""
+        if not reference.subscripts:
+            return self.axes_of(reference.text)
+        subscripts = enumerate(reference.subscripts)
+        return [(reference.text, position) for position, part in subscripts if part is None or is_range(part)]
 
     @cached_property
     def _families(self) -> dict[Axis, list[Axis]]:
@@ -103,28 +127,28 @@ class Layout:
 
     def _vector_ties(self) -> Iterator[tuple[Axis, Axis]]:
         """The axes that arithmetic on whole vectors pairs, as in `u <- raw - mean(raw)`."""
-        program = self.model.axes.program
-        for relation, _ in relations_in(program.data + program.model):
-            own = spanned_axes(self.model, relation.target)
-            for term in _cellwise_terms(inputs_of(relation)[0]):
-                others = spanned_axes(self.model, term)
+        for relation, _ in self.relations:
+            own = self.spanned_axes(relation.target)
+            for term in operands_of(tree.inputs_of(relation)[0], skipped=REDUCTIONS):
+                others = self.spanned_axes(term)
                 if list(map(self.old_length, own)) == list(map(self.old_length, others)):
                     yield from zip(own, others, strict=True)
 
     @cached_property
     def _lag_ties(self) -> list[tuple[Axis, Axis]]:
         """The axes that one counter runs along a fixed distance apart, as in `y[t] ~ dpois(x[t - 1])`."""
-        program, ties = self.model.axes.program, []
-        for relation, loops in relations_in(program.data + program.model):
+        ties = []
+        for relation, loops in self.relations:
             for loop in loops:
-                offsets = _offsets_from(loop.counter, relation)
-                for (one, offset), (other, other_offset) in combinations(offsets, 2):
-                    if offset != other_offset:
-                        ties.append((one, other))
+                pairs = combinations(_offsets_from(loop.counter, relation), 2)
+                ties += [(one, other) for (one, lag), (other, other_lag) in pairs if lag != other_lag]
         return ties
 
     def family(self, axis: Axis) -> list[Axis]:
-        """Where there is no tie to follow, as in `a + X %*% b`, a response of equal length stands in."""
+        """The axes that run over the same things as this one, itself included.
+
+        Rows that nothing ties, as in `a + X %*% b`, join the family of a response of equal length.
+        """
         family = self._families.get(axis, [axis])
         if len(family) == 1 and axis[1] == 0 and axis[0] not in self.model.responses:
             rows = self.as_long_as(self.old_length(axis), ((name, 0) for name in self.model.responses))
@@ -132,14 +156,19 @@ class Layout:
         return family
 
     def as_long_as(self, length: float, axes: Iterable[Axis]) -> set[Axis]:
+        """Those of the axes that had this length in the fit."""
         return {axis for axis in axes if self.old_length(axis) == length > 0}
 
     def is_of_groups(self, axis: Axis) -> bool:
+        """Whether some variable's values are positions on the axis, as `g`'s are in `u[g[i]]`."""
         return any(position == LEVELS for _, position in self.family(axis))
 
     def is_of_observations(self, axis: Axis) -> bool:
-        has_response = any(name in self.model.responses for name, _ in self.family(axis))
-        return has_response and not self.is_of_groups(axis)
+        """Whether a response runs along the axis, and it is not one of groups."""
+        return not (self.variables_along(axis).isdisjoint(self.model.responses) or self.is_of_groups(axis))
+
+    def variables_along(self, axis: Axis) -> set[str]:
+        return {name for name, _ in self.family(axis)}
 
     @cached_property
     def limits(self) -> dict[str, set[Axis]]:
@@ -157,27 +186,31 @@ class Layout:
     def constrained(self) -> set[Axis]:
         """The axes of observations where one cell is made from the rest, as by `u[1] <- -sum(u[2:N])`."""
         axes: set[Axis] = set()
-        for plate in self.model.graph_for("Prediction").plates:
+        for plate in self.graph.plates:
             if plate.name in self.needed and not plate.is_random:
                 own = (reference for reference in plate.cells if reference.text == plate.name)
-                spanned = {axis for reference in own for axis in spanned_axes(self.model, reference)}
-                spanned -= {*spanned_axes(self.model, plate.relation.target), *_lagged_axes(plate)}
+                spanned = {axis for reference in own for axis in self.spanned_axes(reference)}
+                spanned -= {*self.spanned_axes(plate.relation.target), *_lagged_axes(plate)}
                 axes.update(*map(self.family, filter(self.is_of_observations, spanned)))
         return axes
 
     @cached_property
     def steps(self) -> set[Axis]:
-        """The axes whose positions stay the fit's, since a needed node depends on its own past."""
-        graph, steps = self.model.graph_for("Prediction"), set(self.constrained)
-        for stage in (stage for stage in graph.stages if stage.names <= self.needed):
-            for plate in stage.plates:
-                for axis in _lagged_axes(plate):
+        """The axes of series, whose positions stay the fit's since a needed node depends on its own past."""
+        steps = set(self.constrained)
+        for stage in self.graph.stages:
+            if stage.names <= self.needed:
+                for axis in chain.from_iterable(map(_lagged_axes, stage.plates)):
                     # As in a moving average, or a random walk that is written as `sum(shock[1:t])`.
-                    is_of_shocks = axis[0] in graph.parameter_cells.keys() & self.needed
-                    is_of_shocks &= axis[0] not in self.model.responses and self.is_of_observations(axis)
+                    is_of_shocks = axis[0] in self.effects and self.is_of_observations(axis)
                     if axis[0] in stage.names or is_of_shocks:
                         steps.update(self.family(axis))
         return steps
+
+    @cached_property
+    def effects(self) -> set[str]:
+        """The parameters that the prediction needs, other than missing values of a response."""
+        return (self.graph.parameter_cells.keys() & self.needed) - set(self.model.responses)
 
     @cached_property
     def extents(self) -> dict[Axis, Extent]:
@@ -235,22 +268,24 @@ class Layout:
                 )
 
     def _is_single_case(self, name: str) -> bool:
-        """Whether it is a scalar, and so is every other input along its rows."""
+        """Whether a scalar stands for one new row, as it does if every input along its rows is a scalar."""
         rows, nodes = (name, 0), nodes_of(self.model)
         if self.supplied[name].values.ndim or not self.old_length(rows) or name in nodes:
             return False
-        family = self.family(rows)
-        is_stated = any(axis in family for axis, _, _ in self._stated_lengths)
+        is_stated = any(axis in self.family(rows) for axis, _, _ in self._stated_lengths)
         if is_stated or rows in self.steps or self.is_of_groups(rows):
             return False
-        along_rows = {other for other, _ in family} & self.needed
-        parameters = self.model.graph_for("Prediction").parameter_cells
-        if not self.is_of_observations(rows) and not along_rows.isdisjoint(parameters):
+        along_rows = self.variables_along(rows) & self.needed
+        if not self.is_of_observations(rows) and not along_rows.isdisjoint(self.effects):
             return False
         return along_rows - nodes - set(self.model.responses) <= self.supplied.keys()
 
     def _is_fitted_axis(self, name: str, position: int) -> bool:
-        """With no labels, it is one that keeps its length while the table grows or shrinks along another."""
+        """Whether an axis of a supplied variable still runs over the same things as in the fit.
+
+        Labels decide. An axis without them counts as fitted if it keeps its length while another axis of the
+        array grows or shrinks.
+        """
         new, old_shape = self.supplied[name], self.model.data[name].values.shape
         before, after = self.model.axes.labels.get((name, position)), new.axes[position]
         if after is not None:
@@ -266,7 +301,10 @@ class Layout:
         return {axis for axis in self.extents.keys() - self.steps if self.is_of_observations(axis)}
 
     def limit(self, axes: set[Axis], old: float) -> float:
-        """It follows its axes' new length, and a number of groups grows to take in new ones."""
+        """The new value of a loop's limit, which was `old` and measures the axes.
+
+        It is their new length, or the largest group code in the new data if that is greater.
+        """
         lengths = [
             float(self.extents[axis].length)
             for axis in axes & self.extents.keys()
@@ -280,7 +318,7 @@ class Layout:
         return int(self.limit({axis}, self.old_length(axis)))
 
     def filled(self, name: str, value: Variable) -> Variable:
-        """A scalar in every cell of the variable, with the shape and labels of the new data."""
+        """The variable with a scalar in every cell, and with the shape and labels of the new data."""
         lengths, labels = [], []
         for axis, old_labels in zip(self.axes_of(name), self.model.data[name].axes, strict=True):
             extent = self.extents.get(axis, Extent(self.old_length(axis), old_labels))

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Number, Statement, call, parts_of, relations_in
 from jagsbridge.model.axes import Axis
-from jagsbridge.prediction.new_data.layout import Layout
+from jagsbridge.prediction.new_data.layout import Layout, subscripts_in
 
 
 def resized(statements: tuple[Statement, ...], layout: Layout) -> tuple[Statement, ...]:
+    """The statements with their loops' ranges, and constraints on a last group, fitted to the new data."""
     changed: list[Statement] = []
     for statement in statements:
         if isinstance(statement, Loop):
@@ -24,7 +25,10 @@ def resized(statements: tuple[Statement, ...], layout: Layout) -> tuple[Statemen
 
 
 def _fitted_last(axis: Axis, subscript: Expression | None, layout: Layout) -> Number | None:
-    """A constraint on the last group, `u[J] <- ...`, stays with that group when others are added."""
+    """The number of fitted groups, if the subscript is their limit and there are now more; or None.
+
+    A constraint on the last group, `u[J] <- ...`, thus stays with that group when others are added.
+    """
     is_limit = isinstance(subscript, Name) and subscript.text in layout.limits
     is_of_groups = axis in layout.constrained or (layout.is_of_groups(axis) and axis not in layout.steps)
     if is_limit and is_of_groups and layout.new_length(axis) > layout.old_length(axis):
@@ -33,14 +37,12 @@ def _fitted_last(axis: Axis, subscript: Expression | None, layout: Layout) -> Nu
 
 
 def _range(loop: Loop, layout: Layout) -> Expression:
+    """The loop's values for the new data.
+
+    `1:10` follows the axes of that length, and `1:(J - 1)` skips the last fitted group, not the last new one.
+    """
     parts = (part for found in relations_in(loop.body) for part in parts_of(*found))
-    axes = {
-        (part.text, position)
-        for part in parts
-        if isinstance(part, Name)
-        for position, subscript in enumerate(part.subscripts)
-        if subscript == Name(loop.counter)
-    }
+    axes = {axis for axis, subscript in subscripts_in(parts) if subscript == Name(loop.counter)}
     match loop.values:
         case Call(":", (first, Number(last))):
             return call(":", first, Number(layout.limit(layout.as_long_as(last, axes), last)))

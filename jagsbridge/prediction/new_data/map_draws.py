@@ -10,12 +10,13 @@ from jagsbridge.arrays import CellValues, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import names_in
 from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
-from jagsbridge.model.graph import Graph
+from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.prediction.new_data.align_inputs import unseen_error
 from jagsbridge.prediction.new_data.bind import NewData
 from jagsbridge.prediction.new_data.given import check_shape
+from jagsbridge.prediction.new_data.layout import overlap
 from jagsbridge.structure.effects import is_random_effect
 
 
@@ -30,13 +31,13 @@ def carried(sample: Sample, data: NewData, new: Model, rng: Generator) -> Sample
             continue
         draws = sample.variables[name]
         columns = _columns(name, draws, data, new)
-        is_open = np.isnan(_given_cells(name, data, graph))
-        lacking = np.flatnonzero(latent[name] & needed[name] & is_open & (columns < 0))
+        is_free = np.isnan(_given_cells(name, data, graph))
+        lacking = np.flatnonzero(latent[name] & needed[name] & is_free & (columns < 0))
         if len(lacking) and not _has_population(data.model, sample.graph, name):
             raise _no_effect_error(name, lacking, data, new)
         cells = np.flatnonzero(latent[name] & (columns >= 0))
         variables[name] = CellDraws(cells, draws.draws[..., columns[cells]])
-    given = {name: _given_cells(name, data, graph) for name in data.given.keys() & latent.keys()}
+    given = {name: _given_cells(name, data, graph) for name in data.node_values.keys() & latent.keys()}
     return _with_values(Sample(graph, sample.n_chains, sample.draws, variables), given)
 
 
@@ -47,10 +48,11 @@ def _has_population(model: Model, graph: Graph, name: str) -> bool:
 
 
 def _given_cells(name: str, data: NewData, graph: Graph) -> FloatArray:
-    if name not in data.given:
+    """The value that the new data give for each of a variable's cells, or NaN."""
+    if name not in data.node_values:
         return np.full(graph.known[name].shape[1], np.nan)
-    check_shape(name, data.given[name], graph.shapes[name])
-    return data.given[name].values.ravel()
+    check_shape(name, data.node_values[name], graph.shapes[name])
+    return data.node_values[name].values.ravel()
 
 
 def _with_values(sample: Sample, given: CellValues) -> Sample:
@@ -58,17 +60,15 @@ def _with_values(sample: Sample, given: CellValues) -> Sample:
     if not given:
         return sample
     graph, variables = sample.graph, dict(sample.variables)
-    known, plates = dict(graph.known), graph.plates
+    known, masks = dict(graph.known), graph.masks(graph.plates)
     for name, values in given.items():
-        is_open = np.isnan(values)
-        known[name] = np.where(is_open, known[name], values)
-        plates = [
-            plate.take(is_open[plate.target].any(axis=1)) if plate.name == name else plate for plate in plates
-        ]
+        is_free = np.isnan(values)
+        known[name] = np.where(is_free, known[name], values)
+        masks[name] = is_free
         if name in variables:
             cells, draws = variables[name].cells, variables[name].draws
-            variables[name] = CellDraws(cells, np.where(is_open[cells], draws, values[cells]))
-    graph = replace(graph, known=known, plates=[plate for plate in plates if plate.size])
+            variables[name] = CellDraws(cells, np.where(is_free[cells], draws, values[cells]))
+    graph = replace(graph, known=known, plates=select(graph.plates, masks))
     return replace(sample, graph=graph, variables=variables)
 
 
@@ -91,14 +91,17 @@ def _statistics(sample: Sample, data: NewData, used: Collection[str], rng: Gener
 
 
 def _given_to_fitted_cells(data: NewData) -> CellValues:
-    """With `u` set to 0, `u - mean(u)` is 0 too. Values for new cases say nothing of the fitted ones."""
+    """The given values that apply to the fit's own cells, with NaN elsewhere.
+
+    With `u` set to 0, `u - mean(u)` is 0 too. Values for new cases say nothing of the fitted ones.
+    """
     given = {}
-    for name in data.given:
+    for name in data.node_values:
         values, shape = data.layout.supplied[name].values, data.model.shapes[name]
         if not values.ndim:
             given[name] = np.full(shape, values).ravel()
         elif data.layout.cases.isdisjoint(data.layout.axes_of(name)):
-            shared, cells = tuple(map(slice, np.minimum(values.shape, shape))), np.full(shape, np.nan)
+            shared, cells = overlap(values.shape, shape), np.full(shape, np.nan)
             cells[shared] = values[shared]
             given[name] = cells.ravel()
     return given
