@@ -15,12 +15,49 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity:
-    """Summaries by prior and node. `shift` in `table` is the move of the mean, in original posterior sds."""
+    """How far each node's posterior moves under other priors. `Fit.sensitivity` makes one.
+
+    Printing it shows the table, and names the node that moves most.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        One row for each prior and node; the fit's own priors are called "original". The columns are the
+        posterior's `mean`, `sd`, `2.5%` and `97.5%`, and `shift`, which is
+        (mean - original mean) / original sd.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+    >>> fit = jb.jags(data, ["a", "b"], model, seed=1, progress=False)
+    >>> report = fit.sensitivity({"wide": {"b": "dnorm(0, 1.0E-6)"}}, progress=False)
+    >>> report.table.columns.tolist()
+    ['mean', 'sd', '2.5%', '97.5%', 'shift']
+    >>> bool(abs(report.table.loc[("wide", "b"), "shift"]) < 0.2)
+    True
+    """
 
     table: pd.DataFrame
 
     def plot(self) -> "Figure":
-        """Each node's interval under each prior."""
+        """Plot each node's mean and 95% credible interval, with one colour for each prior.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A figure that pyplot does not track. A notebook shows it, and `savefig` writes it.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1, progress=False)
+        >>> report = fit.sensitivity({"wide": {"b": "dnorm(0, 1.0E-6)"}}, progress=False)
+        >>> figure = report.plot()
+        >>> [text.get_text() for text in figure.legends[0].get_texts()]
+        ['original', 'wide']
+        """
         from jagsbridge.report.plots.intervals import draw_tables
 
         by_prior = self.table[["mean", "2.5%", "97.5%"]].groupby(level="prior", sort=False)
@@ -44,16 +81,12 @@ class Sensitivity:
 
 def sensitivity_report(summaries: Mapping[str, pd.DataFrame]) -> Sensitivity:
     """Compare summaries, indexed by node, of fits under several priors. The first is the original fit's."""
-    if not summaries:
-        raise ValueError("There are no fits to compare. Give the original fit's summary first.")
     original = next(iter(summaries.values()))
     tables = {}
     for prior, summary in summaries.items():
         base = original.reindex(summary.index)
-        move = summary["mean"] - base["mean"]
+        shift = (summary["mean"] - base["mean"]) / base["sd"]
         # A constant node that stays put has moved by 0 sds, not by 0/0 or by rounding error over 0.
         still = np.isclose(summary["mean"], base["mean"], rtol=1e-12, atol=0)
-        tables[prior] = summary[["mean", "sd", "2.5%", "97.5%"]].assign(
-            shift=(move / base["sd"]).mask(still, 0.0)
-        )
+        tables[prior] = summary[["mean", "sd", "2.5%", "97.5%"]].assign(shift=shift.mask(still, 0.0))
     return Sensitivity(pd.concat(tables, names=["prior", "node"]))
