@@ -24,14 +24,17 @@ FEWEST_DRAWS = 8
 
 
 def _varies(draws: FloatArray) -> np.ndarray:
-    """Rounding noise, as in a sum of probabilities, is not variation."""
+    """For each node, whether its draws differ by more than rounding noise, as a sum of shares may not."""
     with np.errstate(invalid="ignore"):
         low, high = draws.min(axis=(1, 2)), draws.max(axis=(1, 2))
         return np.asarray((high - low > _ROUNDING * np.abs(low)) | (np.isinf(low) & (low < high)))
 
 
 def _normal_scores(draws: FloatArray) -> FloatArray:
-    """Each node's ranks as normal quantiles: the slowest of ArviZ's steps, done for all at once."""
+    """Each node's S draws as normal scores of their ranks r: z = ndtri((r - 3/8) / (S + 1/4)).
+
+    This is the slowest of ArviZ's steps, done here for all nodes at once.
+    """
     from scipy.special import ndtri
 
     values = draws.reshape(len(draws), -1)
@@ -49,6 +52,7 @@ def _normal_scores(draws: FloatArray) -> FloatArray:
 
 
 def _halves(draws: np.ndarray) -> np.ndarray:
+    """Each chain of (node, chain, draw) split in two, as (node, 2 * chain, draw // 2)."""
     half = draws.shape[2] // 2
     return np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
 
@@ -100,13 +104,16 @@ def rough_ess(draws: FloatArray) -> FloatArray:
         return np.full(n_cells, np.inf)
     step = max(8, _NUMBERS_PER_BLOCK // (n_chains * n_draws))
     with np.errstate(all="ignore"):
-        return np.concatenate(
-            [_screen(draws[..., start : start + step]) for start in range(0, n_cells, step)]
-        )
+        blocks = (draws[..., start : start + step] for start in range(0, n_cells, step))
+        return np.concatenate([_screen(block) for block in blocks])
 
 
 def _screen(draws: FloatArray) -> FloatArray:
-    """Batch means of the centre and the spread, as rank R-hat looks at both. Clipping stands in for ranks."""
+    """Each cell's ESS by batch means: the number of batches * var(draws) / var(batch means).
+
+    It is the lesser of those for the draws and for their distances from the median, as rank R-hat looks at
+    both. Clipping, at the further of the 5% and 95% quantiles, stands in for ranks.
+    """
     n_halves, n_draws, n_cells = 2 * len(draws), draws.shape[1], draws.shape[2]
     n_batches = min(_BATCHES_PER_HALF, n_draws // 2)
     length = n_draws // (2 * n_batches)

@@ -3,8 +3,9 @@
 import datetime
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,11 @@ import xarray as xr
 
 from jagsbridge.arrays import SAMPLE_DIMS
 from jagsbridge.errors import ModelError, did_you_mean, listing
+
+type Names = str | Sequence[str] | None
+
+# Indexing makes a temporary copy, so the draws of only this many cells are read at once.
+_CELLS_PER_COPY = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,17 +35,9 @@ class Nodes:
 
     def take(self, positions: Sequence[int] | np.ndarray | slice) -> "Nodes":
         """The nodes at these positions, in the order given."""
-        if isinstance(positions, slice):
-            positions = range(len(self))[positions]
-        chosen = np.asarray(positions)
-        at = (np.flatnonzero(chosen) if chosen.dtype == bool else chosen).tolist()
-        return Nodes(
-            [self.names[i] for i in at],
-            [self.variables[i] for i in at],
-            self.cells[at],
-            self._arrays,
-            self._sample_shape,
-        )
+        at = range(len(self))[positions] if isinstance(positions, slice) else list(positions)
+        names, variables = [self.names[i] for i in at], [self.variables[i] for i in at]
+        return replace(self, names=names, variables=variables, cells=self.cells[at])
 
     def draws(self) -> np.ndarray:
         """A new array of floats, (node, chain, draw)."""
@@ -47,9 +45,8 @@ class Nodes:
         start = 0
         for variable, run in itertools.groupby(self.variables):
             stop = start + len(list(run))
-            # In blocks, because indexing makes a temporary copy.
-            for low in range(start, stop, 256):
-                block = slice(low, min(low + 256, stop))
+            for low in range(start, stop, _CELLS_PER_COPY):
+                block = slice(low, min(low + _CELLS_PER_COPY, stop))
                 draws[block] = _cell_draws(self._arrays[variable], self.cells[block])
             start = stop
         return draws
@@ -60,47 +57,36 @@ def node_names(array: xr.DataArray) -> list[str]:
     return _names(str(array.name), array.variable, array.xindexes)
 
 
-def select_nodes(posterior: xr.Dataset, var_names: str | Sequence[str] | None = None) -> Nodes:
+def listed(var_names: Names, default: list[str]) -> list[str]:
+    """`var_names` as a list, or the default if it is None."""
+    if var_names is None:
+        return default
+    return [var_names] if isinstance(var_names, str) else list(var_names)
+
+
+def select_nodes(posterior: xr.Dataset, var_names: Names = None) -> Nodes:
     """The nodes that `var_names` lists, as whole variables or singly, in its order; by default all.
 
     Cells that are NaN in every draw, as the undefined cells of ragged arrays are, are left out. A
     variable that is NaN throughout is not, since that is news.
     """
-    known = [str(name) for name in posterior.data_vars]
-    wanted = known if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
-    indexes = posterior.xindexes
+    known, indexes = [str(name) for name in posterior.data_vars], posterior.xindexes
     arrays: dict[str, np.ndarray] = {}
-    all_names: dict[str, list[str]] = {}
-    defined: dict[str, np.ndarray] = {}
-    lookups: dict[str, dict[str, int]] = {}
-    requests: list[tuple[str, np.ndarray]] = []
-    for request in wanted:
+    # Each node's name, by variable and cell.
+    defined: dict[str, dict[int, str]] = {}
+    chosen: dict[tuple[str, int], str] = {}
+    lookup = cache(lambda variable: {name: cell for cell, name in defined[variable].items()})
+    for request in listed(var_names, known):
         variable = request if request in known else _variable_of(request, known)
         if variable not in arrays:
-            values = posterior.variables[variable]
-            if values.dims[:2] != SAMPLE_DIMS:
-                values = values.transpose(*SAMPLE_DIMS, ...)
-            arrays[variable] = values.values
-            all_names[variable] = _names(variable, values, indexes)
-            defined[variable] = _defined_cells(arrays[variable])
-            if not len(defined[variable]):
-                defined[variable] = np.arange(len(all_names[variable]))
-        if request == variable:
-            requests.append((variable, defined[variable]))
-            continue
-        if variable not in lookups:
-            lookups[variable] = {all_names[variable][cell]: cell for cell in defined[variable].tolist()}
-        requests.append((variable, np.array([_cell_of(request, variable, lookups[variable])])))
-
-    names: list[str] = []
-    variables: list[str] = []
-    cells: list[int] = []
-    for variable, chosen in _without_repeats(requests, all_names):
-        names += [all_names[variable][cell] for cell in chosen]
-        variables += [variable] * len(chosen)
-        cells += chosen
+            values = posterior.variables[variable].transpose(*SAMPLE_DIMS, ...)
+            arrays[variable], names = values.values, _names(variable, values, indexes)
+            defined[variable] = {cell: names[cell] for cell in _defined_cells(arrays[variable]).tolist()}
+        cells = defined[variable] if request == variable else [_cell_of(request, variable, lookup(variable))]
+        chosen |= {(variable, cell): defined[variable][cell] for cell in cells}
+    variables, positions = [variable for variable, _ in chosen], [cell for _, cell in chosen]
     shape = (posterior.sizes.get("chain", 0), posterior.sizes.get("draw", 0))
-    return Nodes(names, variables, np.array(cells, dtype=np.intp), arrays, shape)
+    return Nodes(list(chosen.values()), variables, np.array(positions, dtype=np.intp), arrays, shape)
 
 
 def fair_share(groups: Sequence[str], most: int) -> tuple[list[int], str]:
@@ -138,7 +124,7 @@ def label_text(label: object) -> str:
 
 def _names(name: str, values: xr.Variable, indexes: Mapping) -> list[str]:
     axes = [
-        _axis_texts(indexes[dim].to_pandas_index() if dim in indexes else range(1, size + 1))
+        _axis_texts(indexes[dim].to_pandas_index() if dim in indexes else pd.RangeIndex(1, size + 1))
         for dim, size in zip(values.dims, values.shape, strict=True)
         if dim not in SAMPLE_DIMS
     ]
@@ -147,9 +133,7 @@ def _names(name: str, values: xr.Variable, indexes: Mapping) -> list[str]:
     return [f"{name}[{','.join(cell)}]" for cell in itertools.product(*axes)]
 
 
-def _axis_texts(labels: pd.Index | range) -> list[str]:
-    if isinstance(labels, range):
-        return list(map(str, labels))
+def _axis_texts(labels: pd.Index) -> list[str]:
     if labels.dtype == np.float32:
         # Python's floats would print 0.1 as 0.10000000149011612.
         return [label_text(float(str(label))) for label in labels.to_numpy()]
@@ -157,21 +141,22 @@ def _axis_texts(labels: pd.Index | range) -> list[str]:
 
 
 def _cell_draws(array: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """(cell, chain, draw). Reshaping first would copy the whole of an array that is not contiguous."""
+    """The cells' draws as (cell, chain, draw). Reshaping first would copy a non-contiguous array whole."""
     if array.ndim == 2:
         return np.broadcast_to(array, (len(cells), *array.shape))
     return np.moveaxis(array, (0, 1), (-2, -1))[np.unravel_index(cells, array.shape[2:])]
 
 
 def _defined_cells(array: np.ndarray) -> np.ndarray:
+    """The cells that are not NaN in every draw; all of them, if there are no such cells."""
     if array.dtype.kind != "f" or not array.size:
         return np.arange(np.prod(array.shape[2:], dtype=int))
     undefined = np.isnan(array[0, 0]).reshape(-1)
     suspects = np.flatnonzero(undefined)
-    for start in range(0, len(suspects), 256):
-        block = suspects[start : start + 256]
+    for start in range(0, len(suspects), _CELLS_PER_COPY):
+        block = suspects[start : start + _CELLS_PER_COPY]
         undefined[block] = np.isnan(_cell_draws(array, block)).all(axis=(1, 2))
-    return np.flatnonzero(~undefined)
+    return np.arange(len(undefined)) if undefined.all() else np.flatnonzero(~undefined)
 
 
 def _variable_of(request: str, known: Sequence[str]) -> str:
@@ -195,12 +180,3 @@ def _cell_of(request: str, variable: str, cells: Mapping[str, int]) -> int:
         f"There are no draws of `{request}`.{did_you_mean(request, names[:2000])} "
         f"The nodes of `{variable}` are: {listing(names) or 'none'}."
     )
-
-
-def _without_repeats(
-    requests: Iterable[tuple[str, np.ndarray]], all_names: Mapping[str, list[str]]
-) -> Iterator[tuple[str, list[int]]]:
-    seen = {variable: np.zeros(len(names), dtype=bool) for variable, names in all_names.items()}
-    for variable, cells in requests:
-        yield variable, cells[~seen[variable][cells]].tolist()
-        seen[variable][cells] = True

@@ -22,10 +22,10 @@ class Printout:
 
 def printout(record: Record, convergence: Convergence, dic: str, cautions: Sequence[str]) -> Printout:
     summary, settings, sizes = convergence.kept, record.settings, record.posterior.sizes
+    chains = "1 chain" if sizes["chain"] == 1 else f"{sizes['chain']} chains"
     title = (
-        f"JAGS fit of {record.source.name}: {sizes['chain']} chain{'s' * (sizes['chain'] > 1)} "
-        f"of {settings.n_iter:,} iterations (first {settings.n_burnin:,} discarded), "
-        f"thinned by {settings.n_thin:,}\n"
+        f"JAGS fit of {record.source.name}: {chains} of {settings.n_iter:,} iterations "
+        f"(first {settings.n_burnin:,} discarded), thinned by {settings.n_thin:,}\n"
         f"{sizes['chain'] * sizes['draw']:,} draws kept; seed {settings.seed}"
     )
     if record.cut_short:
@@ -38,10 +38,10 @@ def printout(record: Record, convergence: Convergence, dic: str, cautions: Seque
         if (levels := variable.levels) is not None:
             codes = [f"{label_text(level)} = {code}" for code, level in enumerate(levels[:8].tolist(), 1)]
             notes.append(f"Coding of {name}: {listing(codes, 8, len(levels))}.")
-    notes += [dic] if dic else []
-    return Printout(
-        title, _formatted(summary.table_of(shown)), [*notes, convergence.verdict(shown), *cautions]
-    )
+    if dic:
+        notes.append(dic)
+    table = _formatted(summary.table_of(shown))
+    return Printout(title, table, [*notes, convergence.verdict(shown), *cautions])
 
 
 def _formatted(table: pd.DataFrame) -> pd.DataFrame:
@@ -54,7 +54,7 @@ def _formatted(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _style(mean: float, sd: float) -> str:
-    """Three decimals, unless that would hide the spread."""
+    """A row's number format: three decimals, or enough significant digits to show a small spread."""
     scale = sd if sd > 1e-13 * abs(mean) else abs(mean)
     if not 0 < scale < 0.005:
         return ".3f"

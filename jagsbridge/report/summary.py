@@ -1,6 +1,5 @@
 """The table of a posterior, and each node's diagnostics."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +9,7 @@ import xarray as xr
 from jagsbridge.arrays import FloatArray
 from jagsbridge.posterior.draws import flat
 from jagsbridge.report import diagnostics
-from jagsbridge.report.nodes import Nodes, select_nodes
+from jagsbridge.report.nodes import Names, Nodes, select_nodes
 
 _PERCENTILES = (2.5, 25, 50, 75, 97.5)
 _NUMBERS_IN_CACHE = 400_000
@@ -29,7 +28,7 @@ class Summary:
     def nodes(self) -> Nodes:
         return select_nodes(self.posterior)
 
-    def table(self, var_names: str | Sequence[str] | None = None) -> pd.DataFrame:
+    def table(self, var_names: Names = None) -> pd.DataFrame:
         return self.table_of(self.nodes if var_names is None else select_nodes(self.posterior, var_names))
 
     def table_of(self, nodes: Nodes) -> pd.DataFrame:
@@ -42,9 +41,8 @@ class Summary:
             with np.errstate(all="ignore"):
                 spread = draws.std(axis=1, ddof=1) if draws.shape[1] > 1 else np.full(len(draws), np.nan)
                 rows.append(np.column_stack([draws.mean(axis=1), spread, _percentiles(draws)]))
-        return pd.DataFrame(
-            np.concatenate(rows), nodes.names, ["mean", "sd", *(f"{level:g}%" for level in _PERCENTILES)]
-        )
+        columns = ["mean", "sd", *(f"{level:g}%" for level in _PERCENTILES)]
+        return pd.DataFrame(np.concatenate(rows), nodes.names, columns)
 
     def diagnostics(self, nodes: Nodes) -> pd.DataFrame:
         pending = nodes.take([at for at, name in enumerate(nodes.names) if name not in self._diagnosed])
@@ -54,12 +52,13 @@ class Summary:
         return pd.DataFrame(rows, nodes.names, diagnostics.COLUMNS)
 
     def _pieces(self, nodes: Nodes, numbers: int) -> list[Nodes]:
+        """The nodes in runs whose draws make at most about this many numbers."""
         step = max(1, numbers // (self.posterior.sizes["chain"] * self.posterior.sizes["draw"]))
         return [nodes.take(slice(start, start + step)) for start in range(0, len(nodes), step)]
 
     @cached_property
     def _rough_ess(self) -> dict[str, FloatArray]:
-        """For every cell, by variable."""
+        """The screen's estimate of each cell's ESS, by variable."""
         arrays = {str(name): flat(self.posterior.variables[name].values) for name in self.posterior.data_vars}
         # Scalars are screened together, since a call costs more than their numbers do.
         rough, scalars = {}, [name for name, array in arrays.items() if array.shape[2] == 1]
@@ -81,7 +80,10 @@ class Summary:
 
 
 def _percentiles(draws: FloatArray) -> FloatArray:
-    """As NumPy's, but several times faster for sorting first, and right beside infinite draws."""
+    """Each row's _PERCENTILES, interpolated as NumPy's are: (1 - f) x[k] + f x[k + 1], k + f = p (n - 1).
+
+    Sorting first is several times faster, and this stays right beside infinite draws.
+    """
     ordered, places = np.sort(draws), np.array(_PERCENTILES) / 100 * (draws.shape[1] - 1)
     below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
     between = np.where(below == above, below, below * (1 - places % 1) + above * (places % 1))

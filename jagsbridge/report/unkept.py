@@ -12,7 +12,10 @@ from jagsbridge.report.nodes import label_text
 
 
 def unkept_draws(record: Record, model: Model) -> xr.Dataset:
-    """Each array has one axis of cells, whose labels are their subscripts. It may have no variables."""
+    """The draws of the continuous parameters that were not kept, if there are any.
+
+    Each array has one axis of cells, whose labels are their subscripts.
+    """
     if (graph := model.graph) is None:
         return xr.Dataset()
     continuous = graph.masks(plate for plate in graph.parameters if not plate.distribution.discrete)
@@ -35,11 +38,12 @@ def unkept_draws(record: Record, model: Model) -> xr.Dataset:
 
 
 def node_name(model: Model, name: str, cell: int) -> str:
-    """As in the summary."""
+    """A cell's name as the summary has it, such as `b[ID7]`."""
     return f"{name}[{_subscripts(model, name, np.array([cell]))[0]}]" if model.shapes[name] else name
 
 
 def _subscripts(model: Model, name: str, cells: IntArray) -> list[str]:
+    """For each cell, the text between the brackets of its name."""
     labeller, shape, axes = Labeller(model), model.shapes[name], []
     for axis, positions in enumerate(np.unravel_index(cells, shape)):
         _, labels = labeller.coordinate(name, axis, np.arange(shape[axis]))

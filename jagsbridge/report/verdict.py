@@ -1,6 +1,5 @@
 """The verdict on convergence, over the kept nodes and the continuous parameters that were not kept."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,20 +36,21 @@ class Convergence:
         held = self.unkept.posterior.sizes["chain"] * self.unkept.posterior.sizes["draw"]
         return float(np.clip(_AMPLE_DRAWS / held, 1, self.unkept_every))
 
-    def _table(self, kept: Nodes, choose_unkept: Callable[[Summary], Nodes]) -> pd.DataFrame:
+    def _table(self, kept: Nodes, most: int, below: float = np.inf) -> pd.DataFrame:
+        """The diagnostics of these kept nodes, and of at most `most` suspects among the others."""
         table = self.kept.diagnostics(kept).assign(allowance=1.0, is_kept=True)
         if self.unkept is None:
             return table
-        others = self.unkept.diagnostics(choose_unkept(self.unkept))
+        others = self.unkept.diagnostics(self.unkept.suspects(most, below))
         return pd.concat([table, others.assign(allowance=self._allowance, is_kept=False)])
 
     def suspects(self, most: int, below: float = np.inf) -> pd.DataFrame:
         """The diagnostics of the nodes likeliest to have mixed worst, kept and not."""
-        return self._table(self.kept.suspects(most, below), lambda unkept: unkept.suspects(most, below))
+        return self._table(self.kept.suspects(most, below), most, below)
 
     def thorough(self) -> pd.DataFrame:
         """The diagnostics of every kept node, and of many suspects among the others."""
-        return self._table(self.kept.nodes, lambda unkept: unkept.suspects(MANY_SUSPECTS))
+        return self._table(self.kept.nodes, MANY_SUSPECTS)
 
     def warning(self) -> str:
         """Empty unless mixing is poor. A fit that passes the screen is spared the import of ArviZ."""
@@ -83,6 +83,7 @@ class Convergence:
         )
 
     def _scope(self) -> str:
+        """A phrase for the nodes that a good verdict covers."""
         screened = f"the {MANY_SUSPECTS} that a screen ranked worst"
         is_all = len(self.kept.nodes) <= MANY_SUSPECTS
         scope = "every node" if is_all else f"every node shown and each of {screened}"
@@ -105,23 +106,21 @@ def convergence_of(record: Record, model: Model, kept: Summary | None = None) ->
 
 
 def least_ess(table: pd.DataFrame) -> float:
-    """The least bulk or tail ESS in one of a judge's tables; 0 if no node has one."""
+    """The least bulk or tail ESS in a table of `Convergence`; 0 if no node has one."""
     return float(np.nan_to_num((table[["ess_bulk", "ess_tail"]].min(axis=1) * table["allowance"]).min()))
 
 
 def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False) -> list[str]:
-    """The nodes in one of a judge's tables that miss the targets, worst first, each with its figures."""
+    """The nodes in a table of `Convergence` that miss the targets, worst first, each with its figures."""
     size = table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"]
     allowance = table["allowance"]
     missing = (table["r_hat"] - 1 > (rhat - 1) * allowance) | (size * allowance < ess)
-    rows = zip(
-        size[missing], table.index[missing], table["r_hat"][missing], table["is_kept"][missing], strict=True
-    )
-    return [
-        f"{name} ({'' if np.isnan(r_hat) else f'R-hat {r_hat:.3f}, '}ESS {least:.0f}"
-        f"{'' if is_kept else ', not kept'})"
-        for least, name, r_hat, is_kept in sorted(rows)
-    ]
+    short, texts = table[missing], []
+    rows = zip(size[missing], short.index, short["r_hat"], short["is_kept"], strict=True)
+    for least, name, r_hat, is_kept in sorted(rows):
+        figures = f"ESS {least:.0f}" if np.isnan(r_hat) else f"R-hat {r_hat:.3f}, ESS {least:.0f}"
+        texts.append(f"{name} ({figures})" if is_kept else f"{name} ({figures}, not kept)")
+    return texts
 
 
 def _poor(worst: list[str]) -> str:

@@ -9,7 +9,8 @@ from matplotlib import pyplot
 from matplotlib.text import Text
 
 from jagsbridge import DataError, ModelError
-from jagsbridge.report.plots.chains import plot_autocorr, plot_density, plot_intervals, plot_ppc, plot_trace
+from jagsbridge.report.plots.chains import plot_autocorr, plot_density, plot_intervals, plot_trace
+from jagsbridge.report.plots.ppc import plot_ppc
 
 SAMPLE = ("chain", "draw")
 every_plot = pytest.mark.parametrize("plot", [plot_intervals, plot_trace, plot_density, plot_autocorr])

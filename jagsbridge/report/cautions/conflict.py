@@ -65,7 +65,11 @@ class _Axis:
         return _Axis(self.prior.only(at), self.centre[at : at + 1], self.spread[at : at + 1])
 
     def value(self, steps: FloatArray) -> FloatArray:
-        """As (steps, cells)."""
+        """The parameters' values at some steps from their medians, as (steps, cells).
+
+        This inverts the free scale, which is log(x - low) - log(high - x) without the terms of infinite
+        bounds, or x itself if there is no bound.
+        """
         free, low, high = self.centre + self.spread * steps[:, None], self.prior.low, self.prior.high
         return np.select(
             [np.isfinite(high - low), np.isfinite(low), np.isfinite(high)],
@@ -90,10 +94,8 @@ class _Axis:
 
 
 def _log_distances(prior: Prior, values: FloatArray) -> list[FloatArray]:
-    """From the lower and the upper bound; 0 for a bound that is infinite."""
-    return [
-        np.where(np.isfinite(bound), np.log(np.abs(values - bound)), 0) for bound in (prior.low, prior.high)
-    ]
+    """log|x - bound| for the lower and the upper bound; 0 for a bound that is infinite."""
+    return [np.where(np.isfinite(end), np.log(np.abs(values - end)), 0) for end in (prior.low, prior.high)]
 
 
 def _axis_of(fixed: FixedPriors, prior: Prior) -> _Axis:
@@ -123,7 +125,10 @@ class _Suspect:
 
     @cached_property
     def _followers(self) -> list[tuple[str, IntArray, FloatArray]]:
-        """The nodes that make up for it, as group effects do for an intercept, with their rates."""
+        """The cells that make up for it, as group effects do for an intercept, with their rates.
+
+        A rate is the slope of a cell's draws on the suspect's: cov(cell, suspect) / var(suspect).
+        """
         if np.isfinite(self.axis.prior.low) or np.isfinite(self.axis.prior.high):
             return []
         own, followers = self._draws - self._draws.mean(), []
@@ -137,7 +142,7 @@ class _Suspect:
         return followers
 
     def log_likelihood(self, steps: FloatArray, partners: Sequence[_Axis] = ()) -> FloatArray:
-        """For each row of steps: the suspect's own, and then each partner's."""
+        """The log-likelihood at each row of steps, which holds the suspect's and then each partner's."""
         axis, middle = self.axis, int(np.argsort(self._draws)[len(self._draws) // 2 + self.rank])
         names = {axis.name, *(partner.name for partner in partners), *(name for name, *_ in self._followers)}
         point, own = self.fixed.copies(middle, len(steps), names), axis.value(steps[:, 0])
@@ -155,6 +160,7 @@ def _is_unbounded(plate: Plate) -> bool:
 
 
 def prior_conflicts(fixed: FixedPriors) -> Iterator[str]:
+    """A sentence for each prior that is far from where the data alone would put its parameter."""
     model = fixed.model
     axes = [_axis_of(fixed, prior) for prior in fixed.priors if not prior.plate.distribution.discrete]
     # The `dnorm(0, 1)` of an effect that an unknown sd scales is no choice of prior.
@@ -253,7 +259,11 @@ def _climb(
 
 
 def _is_conflict(suspect: _Axis, peak: _Peak) -> bool:
-    """For a normal prior and likelihood, `here + rise` is half the square of their difference's z-score."""
+    """Whether the peak lies beyond the prior's edge, and far enough from the posterior to matter.
+
+    For a normal prior and likelihood, `here + rise` is z^2 / 2, where z = (peak - prior mean) / sqrt(prior
+    variance + sampling variance).
+    """
     below, here, above, there = suspect.surprise(np.array([-1, 0, 1, peak.steps]))[:, 0]
     matters = abs(above - below) / 2 > _LEAST_PULL or abs(peak.steps) > _ELSEWHERE or here > _VERY_FAR
     return bool(there > _FAR and here + peak.rise > _FAR and matters)

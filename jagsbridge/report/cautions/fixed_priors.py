@@ -31,11 +31,9 @@ class Prior:
     high: FloatArray
 
     def only(self, at: int) -> "Prior":
-        one = slice(at, at + 1)
-        arguments = [argument[:, one] for argument in self.arguments]
-        return Prior(
-            self.plate, self.cells[one], self.distribution, arguments, self.low[:, one], self.high[:, one]
-        )
+        """The prior of the cell at one position."""
+        low, high, *arguments = (array[:, [at]] for array in (self.low, self.high, *self.arguments))
+        return Prior(self.plate, self.cells[[at]], self.distribution, arguments, low, high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +73,7 @@ class FixedPriors:
 
 
 def _priors_of(graph: Graph, plate: Plate) -> Iterator[Prior]:
-    """A multivariate normal gives its margins. Other priors for several numbers give nothing."""
+    """The plate's prior, cell by cell: a multivariate normal's margins, and no other vector's."""
     arguments, lower, upper = graph.scope(plate).parameters()
     distribution = plate.distribution
     if plate.family in ("dmnorm", "dmnorm.vcov"):

@@ -1,4 +1,4 @@
-"""What a user should know of a posterior even if its chains have converged."""
+"""All the checks of a posterior, run so that none of them can fail the fit."""
 
 import numpy as np
 

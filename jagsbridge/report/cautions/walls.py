@@ -35,16 +35,17 @@ _ROUNDING = 1e-9
 
 
 def _range_from(distances: FloatArray) -> FloatArray:
-    """How far from the wall the bulk of the draws reaches."""
+    """The distance from the wall within which 95% of the draws lie."""
     return np.asarray(np.sort(distances, axis=0)[int(0.95 * len(distances))])
 
 
 def _presses(distances: FloatArray) -> BoolArray:
-    """Along the first axis, given each draw's distance from the wall."""
+    """Whether the draws press on a wall, given their distances from it along the first axis."""
     return np.asarray((distances <= _NEAREST_PART * _range_from(distances)).mean(axis=0) > _PRESSING_SHARE)
 
 
 def pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
+    """A sentence for each bound of a uniform or truncated prior that cuts the posterior off."""
     for prior in fixed.priors:
         relation, is_uniform = prior.plate.stochastic, prior.plate.family in ("dunif", "dcat")
         for side, bounds, written in ((1, prior.high, relation.upper), (-1, prior.low, relation.lower)):
@@ -90,9 +91,8 @@ def _variance_vanishes(fixed: FixedPriors, point: Values) -> bool:
     """Whether some precision is far greater in the point's second draw than in its first."""
     values = fixed.graph.complete(point, inputs_to(fixed.dependants))
     for plate in fixed.dependants:
-        for parameter, argument in zip(
-            plate.distribution.parameters, plate.stochastic.arguments, strict=False
-        ):
+        arguments = plate.stochastic.arguments
+        for parameter, argument in zip(plate.distribution.parameters, arguments, strict=False):
             if parameter.name == "precision":
                 precision = fixed.graph.scope(plate, values).value(argument)
                 if len(precision) > 1 and (precision[1] > _VANISHING * precision[0]).any():
@@ -101,6 +101,7 @@ def _variance_vanishes(fixed: FixedPriors, point: Values) -> bool:
 
 
 def _is_uninformed(prior: Prior, draws: FloatArray) -> bool:
+    """Whether the posterior is still the prior: max |F_prior - F_draws| over the deciles is small."""
     places = np.quantile(draws, np.linspace(0.1, 0.9, 9), method="nearest")[:, None]
     arguments = [np.broadcast_to(argument, places.shape) for argument in prior.arguments]
     below, whole = (prior.distribution.log_mass(arguments, prior.low, end) for end in (places, prior.high))
@@ -108,9 +109,10 @@ def _is_uninformed(prior: Prior, draws: FloatArray) -> bool:
 
 
 def pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
-    """Augmentation adds rows of individuals that were never seen, each of which may or may not exist.
+    """A sentence for each augmented population that presses against its number of rows.
 
-    Only their place at the end tells it from an occupancy model, where every site may well be occupied.
+    Augmentation adds rows of individuals that were never seen, each of which may or may not exist. Only their
+    place at the end tells it from an occupancy model, where every site may well be occupied.
     """
     for plate in sample.graph.parameters:
         if plate.family != "dbern" or len(sample.graph.shapes[plate.name]) != 1:
@@ -131,6 +133,7 @@ def pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
 
 
 def _is_unlikely_order(size: int, n_first: int) -> bool:
+    """Whether given rows are unlikely to come first by chance, which is 1 / choose(size, n_first)."""
     log_orders = math.lgamma(size + 1) - math.lgamma(n_first + 1) - math.lgamma(size - n_first + 1)
     return log_orders > math.log(_NO_COINCIDENCE)
 
@@ -141,12 +144,13 @@ def _shares_one_chance(sample: Sample, plate: Plate) -> bool:
 
 
 def pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Iterator[str]:
+    """A sentence for each zeros or ones trick whose constant is too small for the posterior."""
     for trick in tricks:
         if _constant_cuts_off(sample.thinned_to(_DRAWS_OF_A_TRICK), trick):
-            limit = (
-                "the Poisson mean cannot fall below 0" if trick.is_zeros else "no probability can exceed 1"
-            )
-            remedy = "add a larger constant" if trick.is_zeros else "divide by a larger constant"
+            if trick.is_zeros:
+                limit, remedy = "the Poisson mean cannot fall below 0", "add a larger constant"
+            else:
+                limit, remedy = "no probability can exceed 1", "divide by a larger constant"
             yield (
                 f"{model.at(trick.plate)}: the {trick.title} cuts the posterior off, since {limit}, "
                 f"so do not trust these summaries: {remedy}."
@@ -164,9 +168,6 @@ def _constant_cuts_off(sample: Sample, trick: Trick) -> bool:
     order = np.argsort(slack)
     near, others = sample.values(order[:_PROBES]), sample.values(order[-_PROBES:])
     discrete = {plate.name for plate in graph.latent if plate.distribution.discrete}
-    beyond = {
-        name: draws if name in discrete else draws + (draws - others[name]) / 2
-        for name, draws in near.items()
-    }
+    beyond = near | {name: near[name] + (near[name] - others[name]) / 2 for name in near.keys() - discrete}
     has_crossed = trick.slack(graph, graph.complete(beyond, wanted)) < -_ROUNDING
     return bool((has_crossed & np.isfinite(graph.log_densities(beyond)[1])).any())

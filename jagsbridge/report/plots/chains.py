@@ -1,7 +1,6 @@
 """Plots of the draws, chain by chain."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import arviz_plots
@@ -14,14 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.report.nodes import fair_share, select_nodes
+from jagsbridge.report.nodes import Names, fair_share, select_nodes
 from jagsbridge.report.plots.figures import add_caption, add_legend, colours, panel_grid
 from jagsbridge.report.plots.intervals import MOST_ROWS, draw_intervals
-from jagsbridge.report.plots.ppc import plot_ppc
-
-__all__ = ["plot_autocorr", "plot_density", "plot_intervals", "plot_ppc", "plot_trace"]
-
-type Names = str | Sequence[str] | None
 
 _MOST_PANELS = 30
 _MOST_TRACE_POINTS = 5000
@@ -71,6 +65,7 @@ def plot_autocorr(posterior: xr.Dataset, var_names: Names = None) -> Figure:
     names, draws, left_out = _chosen(posterior, var_names, _MOST_PANELS)
     figure, panels = panel_grid(names)
     lags = np.arange(min(_MOST_LAGS + 1, draws.shape[-1]))
+    # The autocorrelations of n independent draws are about normal, with variance 1 / n. This holds 95%.
     noise = 1.96 / math.sqrt(draws.shape[-1])
     for panel, chains in zip(panels, draws, strict=True):
         if _mark_if_constant(panel, chains):
@@ -79,16 +74,15 @@ def plot_autocorr(posterior: xr.Dataset, var_names: Names = None) -> Figure:
         arviz_draw.hspan(-noise, noise, panel, color="0.88")
         correlations = array_stats.autocorr(chains)[:, lags]
         for chain, correlation, colour in zip(chains, correlations, colours(len(chains)), strict=True):
-            stuck = _constant(chain) is not None
-            arviz_draw.line(
-                lags, np.ones(len(lags)) if stuck else correlation, panel, color=colour, width=1.1
-            )
+            heights = correlation if _constant(chain) is None else np.ones(len(lags))
+            arviz_draw.line(lags, heights, panel, color=colour, width=1.1)
         panel.set_ylim(min(-0.25, panel.get_ylim()[0]), 1.05)
     caption = "Autocorrelation against lag. Independent draws would stay mostly within the grey band."
     return _finish(figure, draws, caption, left_out)
 
 
 def _chosen(posterior: xr.Dataset, var_names: Names, most: int) -> tuple[list[str], FloatArray, str]:
+    """The names and draws of at most `most` nodes, with NaN for infinity, and a sentence on the rest."""
     nodes = select_nodes(posterior, var_names)
     shown, left_out = fair_share(nodes.variables, most)
     nodes = nodes.take(shown)
@@ -96,7 +90,7 @@ def _chosen(posterior: xr.Dataset, var_names: Names, most: int) -> tuple[list[st
     if not draws.size:
         raise ValueError("There are no draws to plot. Name at least one node that has draws in `var_names`.")
     draws[np.isinf(draws)] = np.nan
-    return nodes.names, draws, left_out and f"{left_out} Choose others with var_names."
+    return nodes.names, draws, f"{left_out} Choose others with var_names." if left_out else ""
 
 
 def _chain_labels(draws: FloatArray) -> list[str]:
@@ -110,7 +104,7 @@ def _finish(figure: Figure, draws: FloatArray, *caption: str) -> Figure:
 
 
 def _draw_traces(panels: list[Axes], draws: FloatArray, step: int) -> None:
-    """Hand ArviZ our own panels. Left to itself, it would open a figure in pyplot."""
+    """Have ArviZ draw the traces in our panels. Left to itself, it would open a figure in pyplot."""
     nodes, chains, length = draws.shape
     coords = {"node": np.arange(nodes), "chain": np.arange(chains), "draw": np.arange(1, length + 1, step)}
     data = xr.Dataset({"value": (tuple(coords), draws[..., ::step])}, coords)
@@ -137,15 +131,11 @@ def _draw_curves(panel: Axes, chains: FloatArray) -> None:
             arviz_draw.vline(stuck, panel, color=colour)
         else:
             # ArviZ's default bandwidth can turn tied draws, such as large counts, into spikes.
-            grid, density, _ = array_stats.kde(chain, bw="silverman" if _has_spread(chain) else "scott")
+            low, high = np.nanquantile(chain, [0.25, 0.75])
+            grid, density, _ = array_stats.kde(chain, bw="silverman" if high > low else "scott")
             arviz_draw.line(grid, density, panel, color=colour, width=1.2)
     panel.set_ylim(bottom=0)
     panel.set_yticks([])
-
-
-def _has_spread(chain: FloatArray) -> bool:
-    low, high = np.nanquantile(chain, [0.25, 0.75])
-    return bool(high > low)
 
 
 def _constant(values: FloatArray) -> float | None:
@@ -176,7 +166,10 @@ def _draw_bars(panel: Axes, chains: FloatArray, values: FloatArray, whole: bool)
 
 
 def _cut_long_tails(panel: Axes, chains: FloatArray) -> None:
-    """A precision's far tail can be a thousand times wider than the bulk, which it would hide."""
+    """Set far outliers to NaN, in place, and say so in the panel.
+
+    A precision's far tail can be a thousand times wider than the bulk, which it would hide.
+    """
     low, first, third, high = np.nanquantile(chains, [0.025, 0.25, 0.75, 0.975])
     reach = 6 * (third - first)
     outside = (chains < min(low, first - reach)) | (chains > max(high, third + reach))

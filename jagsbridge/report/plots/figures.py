@@ -1,4 +1,4 @@
-"""What every plot shares: a figure outside pyplot, plain-text labels, colours and the choice of nodes."""
+"""What every plot shares: a figure outside pyplot, plain-text labels and colours."""
 
 import io
 import math
@@ -36,7 +36,8 @@ def new_figure(width: float, height: float) -> Figure:
 
 def panel_grid(titles: Sequence[str], columns: int | None = None) -> tuple[Figure, list[Axes]]:
     """A figure with one titled panel for each of `titles`."""
-    columns = columns or (len(titles) if len(titles) <= 3 else min(5, math.ceil(math.sqrt(len(titles)))))
+    if columns is None:
+        columns = len(titles) if len(titles) <= 3 else min(5, math.ceil(math.sqrt(len(titles))))
     rows = math.ceil(len(titles) / columns)
     figure = new_figure(max(6.5, 2.7 * columns + 2), 1.7 * rows + 1.9)
     grid = figure.add_gridspec(rows, columns)
@@ -55,7 +56,7 @@ def tidy(panel: Axes) -> None:
 
 
 def shorten(label: str, most: int = 32) -> str:
-    """Cut from the middle, since labels tend to differ at their ends."""
+    """The label in at most `most` characters, cut from the middle, since labels differ at their ends."""
     return label if len(label) <= most else f"{label[: most // 2]}…{label[-(most // 2 - 1) :]}"
 
 
@@ -68,8 +69,8 @@ def colours(count: int) -> list[str]:
 def add_legend(figure: Figure, labels: Sequence[str], shades: Sequence[str] | None = None) -> None:
     handles = [Line2D([], [], color=shade, linewidth=2) for shade in shades or colours(len(labels))]
     texts = [shorten(label) for label in labels]
-    # The entries are named afterwards, because matplotlib may skip those that start with `_`.
     columns = max(1, int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, texts)))))
+    # The entries are named afterwards, because matplotlib may skip those that start with `_`.
     legend = figure.legend(
         handles, ["-"] * len(texts), loc="outside upper center", ncols=columns, frameon=False, fontsize=9
     )

@@ -12,15 +12,7 @@ from matplotlib.figure import Figure
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.report.nodes import fair_share
-from jagsbridge.report.plots.figures import (
-    PLAIN,
-    add_caption,
-    add_legend,
-    colours,
-    new_figure,
-    shorten,
-    tidy,
-)
+from jagsbridge.report.plots import figures
 
 MOST_ROWS = 60
 _AXIS_INCHES = 0.35
@@ -28,7 +20,7 @@ _COLUMN_INCHES = 9.0
 
 
 def draw_intervals(names: Sequence[str], series: Mapping[str, FloatArray], *caption: str) -> Figure:
-    """Each variable gets a panel with a scale of its own, and each of its nodes a row.
+    """A figure with a panel for each variable, on a scale of its own, and a row for each node.
 
     A series has one row per name: a point, then the two ends of each interval from the widest inwards.
     """
@@ -37,28 +29,29 @@ def draw_intervals(names: Sequence[str], series: Mapping[str, FloatArray], *capt
     variables = [name.partition("[")[0] for name in names]
     shown, left_out = fair_share(variables, MOST_ROWS)
     row_inches = min(0.6, max(0.22, 0.08 * len(series) + 0.04))
-    runs = [
-        part.tolist()
-        for run in (list(run) for _, run in itertools.groupby(shown, variables.__getitem__))
-        for part in np.array_split(run, math.ceil(len(run) * row_inches / _COLUMN_INCHES))
-    ]
+    runs: list[list[int]] = []
+    for _, group in itertools.groupby(shown, variables.__getitem__):
+        rows = list(group)
+        n_panels = math.ceil(len(rows) * row_inches / _COLUMN_INCHES)
+        runs += [run.tolist() for run in np.array_split(rows, n_panels)]
     columns = _in_columns(runs, row_inches)
     heights = [[len(run) * row_inches for run in column] for column in columns]
     tallest = max(sum(column) + _AXIS_INCHES * len(column) for column in heights)
-    figure = new_figure(2.5 + 4 * len(columns), tallest + 1.2)
+    figure = figures.new_figure(2.5 + 4 * len(columns), tallest + 1.2)
     grid = figure.add_gridspec(1, len(columns))
     scales: dict[str, Axes] = {}
     for place, (column, ratios) in enumerate(zip(columns, heights, strict=True)):
         # A short column ends in a blank cell, so that its rows are not stretched.
         spare = tallest - sum(ratios) - _AXIS_INCHES * len(ratios)
-        ratios += [spare] * bool(spare > _AXIS_INCHES)
+        if spare > _AXIS_INCHES:
+            ratios.append(spare)
         cells = grid[place].subgridspec(len(ratios), 1, height_ratios=ratios, hspace=0)
         for cell, run in enumerate(column):
             panel = figure.add_subplot(cells[cell], sharex=scales.get(variables[run[0]]))
             scales[variables[run[0]]] = panel
             _draw_rows(panel, [names[i] for i in run], [values[run] for values in series.values()])
-    add_legend(figure, list(series))
-    add_caption(figure, *caption, left_out)
+    figures.add_legend(figure, list(series))
+    figures.add_caption(figure, *caption, left_out)
     return figure
 
 
@@ -70,6 +63,7 @@ def draw_tables(tables: Mapping[str, pd.DataFrame], caption: str) -> Figure:
 
 
 def _in_columns(runs: list[list[int]], row_inches: float) -> list[list[list[int]]]:
+    """The runs of rows, in order, shared among up to three columns of about equal height."""
     inches = np.array([len(run) * row_inches + _AXIS_INCHES for run in runs])
     count = min(3, math.ceil(inches.sum() / _COLUMN_INCHES))
     places = ((inches.cumsum() - inches / 2) / inches.sum() * count).astype(int)
@@ -79,19 +73,16 @@ def _in_columns(runs: list[list[int]], row_inches: float) -> list[list[list[int]
 def _draw_rows(panel: Axes, names: list[str], series: list[FloatArray]) -> None:
     rows = np.arange(len(names))
     shifts = (np.arange(len(series)) - (len(series) - 1) / 2) * 0.75 / len(series)
-    for values, shift, colour in zip(series, shifts, colours(len(series)), strict=True):
-        values = np.where(np.isfinite(values), values, np.nan)
+    for values, shift, colour in zip(series, shifts, figures.colours(len(series)), strict=True):
+        values, heights = np.where(np.isfinite(values), values, np.nan), rows + shift
         for level in range(values.shape[1] // 2):
             # One line for all rows, broken by NaN, draws far faster than a line for each.
             ends = np.column_stack([values[:, 1 + 2 * level : 3 + 2 * level], np.full(len(rows), np.nan)])
-            heights = np.repeat(rows + shift, 3)
-            arviz_draw.line(ends.ravel(), heights, panel, color=colour, width=1.1 + 1.5 * level)
-        arviz_draw.scatter(
-            values[:, 0], rows + shift, panel, color=colour, facecolor="white", size=14, zorder=3
-        )
-    tidy(panel)
+            arviz_draw.line(ends.ravel(), heights.repeat(3), panel, color=colour, width=1.1 + 1.5 * level)
+        arviz_draw.scatter(values[:, 0], heights, panel, color=colour, facecolor="white", size=14, zorder=3)
+    figures.tidy(panel)
     low, high = panel.get_xlim()
     if low < 0 < high:
         panel.axvline(0, color="0.7", linewidth=0.8, zorder=1)
-    panel.set_yticks(rows, [shorten(name) for name in names], fontsize=9, **PLAIN)
+    panel.set_yticks(rows, [figures.shorten(name) for name in names], fontsize=9, **figures.PLAIN)
     panel.set_ylim(len(names) - 0.5, -0.5)

@@ -1,7 +1,5 @@
 """The posterior predictive check: the data beside data sets that the fitted model would produce."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import xarray as xr
 from arviz_plots.backend import matplotlib as arviz_draw
@@ -11,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
 from jagsbridge.errors import DataError, ModelError, did_you_mean, listing
+from jagsbridge.report.nodes import Names, listed
 from jagsbridge.report.plots.figures import add_caption, add_legend, colours, panel_grid
 
 _MOST_VARIABLES = 6
@@ -21,11 +20,16 @@ _MOST_BARS = 25
 _MOST_CELLS = 4_000_000
 
 
-def plot_ppc(
-    predictive: xr.Dataset, observed: xr.Dataset, var_names: str | Sequence[str] | None = None
-) -> Figure:
+def plot_ppc(predictive: xr.Dataset, observed: xr.Dataset, var_names: Names = None) -> Figure:
     """For each observed variable, its distribution and its single values against their predictions."""
-    names = _variables(predictive, observed, var_names)
+    known = [str(name) for name in predictive.data_vars if name in observed.data_vars]
+    names = listed(var_names, known)
+    for name in names:
+        if name not in known:
+            raise ModelError(
+                f"`{name}` is not an observed variable with predictions.{did_you_mean(name, known)} "
+                f"These are: {listing(known, 10) or 'none'}."
+            )
     pairs = {name: _paired(predictive[name], observed[name]) for name in names[:_MOST_VARIABLES]}
     pairs = {name: pair for name, pair in pairs.items() if pair[0].size}
     if not pairs:
@@ -39,24 +43,9 @@ def plot_ppc(
     add_legend(figure, ["observed", "predicted"], ["black", colour])
     hidden = [name for name in names if name not in pairs]
     left_out = f"Left out: {listing(hidden)}. Choose others with var_names." if hidden else ""
-    add_caption(
-        figure, "Vertical lines are 95% predictive intervals. Missing values are not compared.", left_out
-    )
+    caption = "Vertical lines are 95% predictive intervals. Missing values are not compared."
+    add_caption(figure, caption, left_out)
     return figure
-
-
-def _variables(
-    predictive: xr.Dataset, observed: xr.Dataset, var_names: str | Sequence[str] | None
-) -> list[str]:
-    known = [str(name) for name in predictive.data_vars if name in observed.data_vars]
-    names = known if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
-    for name in names:
-        if name not in known:
-            raise ModelError(
-                f"`{name}` is not an observed variable with predictions.{did_you_mean(name, known)} "
-                f"These are: {listing(known, 10) or 'none'}."
-            )
-    return names
 
 
 def _paired(predicted: xr.DataArray, observed: xr.DataArray) -> tuple[FloatArray, FloatArray]:
@@ -64,14 +53,15 @@ def _paired(predicted: xr.DataArray, observed: xr.DataArray) -> tuple[FloatArray
     predicted, observed = xr.align(predicted, observed, join="inner", copy=False)
     values = predicted.transpose(*SAMPLE_DIMS, *observed.dims).values
     total = values.shape[0] * values.shape[1]
-    picks = _spread(total, min(2000, max(200, _MOST_CELLS // max(1, observed.size))))
+    picks = _evenly(total, min(2000, max(200, _MOST_CELLS // max(1, observed.size))))
     replicates = values[np.unravel_index(picks, values.shape[:2])].reshape(len(picks), observed.size)
     data = observed.values.astype(float).reshape(-1)
     both = np.isfinite(data) & np.isfinite(replicates).any(axis=0)
     return np.where(np.isfinite(replicates), replicates, np.nan)[:, both], data[both]
 
 
-def _spread(total: int, most: int) -> np.ndarray:
+def _evenly(total: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced positions among `total`."""
     return np.linspace(0, total - 1, min(total, most)).round().astype(int)
 
 
@@ -94,7 +84,7 @@ def _draw_distribution(panel: Axes, replicates: FloatArray, data: FloatArray, co
         panel.set(xlabel="value", ylabel="number of observations")
     else:
         # Cumulative curves need no bandwidth, so they suit nine points, skewed data and large counts alike.
-        for replicate in replicates[_spread(len(replicates), _MOST_CURVES)]:
+        for replicate in replicates[_evenly(len(replicates), _MOST_CURVES)]:
             _draw_cumulative(panel, replicate, color=colour, alpha=0.25, width=0.7)
         _draw_cumulative(panel, data, color="black", width=1.6)
         margin = 0.05 * (high - low) or 0.5
@@ -106,14 +96,14 @@ def _draw_distribution(panel: Axes, replicates: FloatArray, data: FloatArray, co
 def _draw_cumulative(panel: Axes, values: FloatArray, **style: object) -> None:
     ordered = np.sort(values[~np.isnan(values)])
     if ordered.size:
-        steps = _spread(ordered.size, _MOST_STEPS)
+        steps = _evenly(ordered.size, _MOST_STEPS)
         shares = np.r_[0, (steps + 1) / ordered.size]
         arviz_draw.step(ordered[np.r_[0, steps]], shares, panel, step_mode="after", **style)
 
 
 def _draw_observations(panel: Axes, replicates: FloatArray, data: FloatArray, colour: str) -> None:
     order = np.argsort(np.nanmean(replicates, axis=0), kind="stable")
-    ranks = _spread(data.size, _MOST_OBSERVATIONS)
+    ranks = _evenly(data.size, _MOST_OBSERVATIONS)
     _draw_against(panel, ranks + 1, replicates[:, order[ranks]], data[order[ranks]], colour)
     subset = f" ({len(ranks)} of {data.size:,})" if len(ranks) < data.size else ""
     panel.set(xlabel=f"observations in order of predicted mean{subset}", ylabel="value")
@@ -122,9 +112,7 @@ def _draw_observations(panel: Axes, replicates: FloatArray, data: FloatArray, co
 
 def _draw_against(panel: Axes, x: np.ndarray, replicates: np.ndarray, data: np.ndarray, colour: str) -> None:
     low, high = np.nanquantile(replicates, [0.025, 0.975], axis=0)
-    width = min(6, 120 / len(x))
+    means, width = np.nanmean(replicates, axis=0), min(6, 120 / len(x))
     panel.vlines(x, low, high, color=colour, alpha=0.5, linewidth=width)
-    arviz_draw.scatter(
-        x, np.nanmean(replicates, axis=0), panel, color=colour, marker="_", size=(2 * width) ** 2
-    )
+    arviz_draw.scatter(x, means, panel, color=colour, marker="_", size=(2 * width) ** 2)
     arviz_draw.scatter(x, data, panel, color="black", size=min(16, 500 / len(x)), zorder=3)
