@@ -23,7 +23,7 @@ _UNCONSTRAINED_VECTORS = ("dmnorm", "dmnorm.vcov", "dmt")
 
 
 def is_constrained(plate: Plate) -> bool:
-    """Its cells cannot move one at a time, as those of proportions or of a precision matrix cannot."""
+    """Whether its cells cannot move one at a time, like proportions or a precision matrix's."""
     return plate.distribution.rank > 0 and plate.family not in _UNCONSTRAINED_VECTORS
 
 
@@ -48,6 +48,7 @@ class Line:
         Returns, for each point, the longest step from there that the density barely notices.
         """
         held = points[self.name]
+        # The first step is a tenth of the value, or of 1.
         steps = np.abs(held[:, self.cells]).mean(axis=1) / 10
         steps[steps == 0] = 0.1
         active = np.arange(len(held))
@@ -84,7 +85,7 @@ class Line:
         return np.concatenate(options if others is None else [*options, others], axis=1)
 
     def log_density(self, points: Values, options: FloatArray) -> FloatArray:
-        """Up to a constant for each point, as (points, options)."""
+        """The log posterior at each option, up to a constant for each point, as (points, options)."""
         n_points, n_options = options.shape[:2]
         if n_points > 1 and n_points * n_options * self._size > _TOGETHER:
             alone = ({name: values[[at]] for name, values in points.items()} for at in range(n_points))
@@ -109,4 +110,5 @@ def lines_of(graph: Graph, plate: Plate, most_single: int, furthest: float = np.
     """A line for each of a plate's cells if they are few, and otherwise one for them all."""
     cells = plate.target.ravel()
     is_split = len(cells) <= most_single and not is_constrained(plate)
-    return (Line(graph, plate.name, own, furthest) for own in (cells[:, None] if is_split else [cells]))
+    groups = cells[:, None] if is_split else cells[None]
+    return (Line(graph, plate.name, group, furthest) for group in groups)

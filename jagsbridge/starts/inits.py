@@ -35,9 +35,8 @@ def read_inits(
     read: dict[int, Arrays] = {}
     for chain, source in enumerate(sources):
         if id(source) not in read:
-            read[id(source)] = _checked(
-                model, gather(source, "inits"), f"In the initial values of chain {chain + 1}, "
-            )
+            context = f"In the initial values of chain {chain + 1}, "
+            read[id(source)] = _checked(model, gather(source, "inits"), context)
     return [read[id(source)] for source in sources]
 
 
@@ -54,6 +53,7 @@ def _call(function: Callable[..., Any], chain: int, rng: Generator) -> Any:
 
 
 def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arrays:
+    """One chain's values for the model's nodes, checked against their distributions."""
     nodes, values = targets_in(model.program.model), {}
     if model.graph:
         nodes &= model.graph.shapes.keys()
@@ -64,7 +64,7 @@ def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arra
                 "stream."
             )
         elif name in nodes:
-            values[name] = _fitted(model, name, inputs[name], context) if model.graph else inputs[name].values
+            values[name] = _shaped(model, name, inputs[name], context) if model.graph else inputs[name].values
         elif name != ".RNG.name":
             warn(f"{context}`{name}` is not a node of the model, and is ignored.{did_you_mean(name, nodes)}")
     if values and model.graph:
@@ -74,7 +74,8 @@ def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arra
     return values
 
 
-def _fitted(model: Model, name: str, variable: Variable, context: str) -> FloatArray:
+def _shaped(model: Model, name: str, variable: Variable, context: str) -> FloatArray:
+    """A node's initial values in its own shape and label order, with NaN in all but its latent cells."""
     graph = model.graph_for("Checking")
     shape, values = graph.shapes[name], variable.values
     if variable.levels is not None:
@@ -86,13 +87,16 @@ def _fitted(model: Model, name: str, variable: Variable, context: str) -> FloatA
             f"{context}`{name}` has the shape {values.shape}, but the node has the shape {shape}. "
             "Give a value, or NaN, for every cell."
         )
-    for axis, own in enumerate(variable.axes if values.shape == shape else ()):
+    for axis, own in enumerate(variable.axes):
         labels = model.axes.labels.get((name, axis))
-        if own is not None and labels is not None and own.is_unique and set(own) == set(labels):
+        if variable.values.shape != shape or own is None or labels is None:
+            continue
+        if own.is_unique and set(own) == set(labels):
             values = values.take(own.get_indexer(labels), axis)
     values = values.ravel()
     fixed = graph.masks([*graph.observed, *(plate for plate in graph.plates if not plate.is_random)])[name]
-    if (cells := np.flatnonzero(fixed & ~np.isnan(values) & (values != graph.known[name][0]))).size:
+    cells = np.flatnonzero(fixed & ~np.isnan(values) & (values != graph.known[name][0]))
+    if cells.size:
         raise DataError(
             f"{context}`{name}` has a value{model.within(name, int(cells[0]))}, where it is observed or "
             "computed. Only unobserved nodes defined with `~` take one: leave it out, or put NaN."

@@ -34,22 +34,23 @@ _FURTHEST = 1e9
 
 
 def improved(graph: Graph, starts: Starts, rng: Generator) -> Starts:
-    """Only the variables that were `chosen` for the user move."""
+    """The starts, moved near modes that have real mass. Values that the user gave stay as they are."""
     graph = replace(graph, like_jags=True)
-    if not (starts.complete and starts.chosen and (lines := _lines(graph, starts.chosen))):
+    lines = _lines(graph, starts.chosen) if starts.complete and starts.chosen else []
+    if not lines:
         return starts
-    own, n_chains = graph.point(starts.chains), len(starts.chains)
+    n_chains = len(starts.chains)
     with np.errstate(all="ignore"):
         states = list(lone_states(graph, starts.chosen))
-        points = _candidates(graph, own, lines, states, starts.chosen, rng)
+        points = _candidates(graph, starts, lines, states, rng)
         scales, heights = _climb(graph, points, lines, states, rng)
-        # Laplace's approximation to each mode's mass, which the nodes that stay put make noisy.
+        # Laplace: log mass = log height + sum(log scale). The n cells that stay put add noise of sqrt(n).
         masses = heights + np.log(scales).sum(axis=1)
+        if not np.isfinite(masses).any():
+            return starts
         summed = {found.name for found in states}
         n_held = sum(len(cells) for name, cells in graph.parameter_cells.items() if name not in summed)
         kept = np.flatnonzero(masses >= masses.max() - _NEGLIGIBLE - np.sqrt(n_held - len(lines)))
-        if not np.isfinite(masses).any():
-            return starts
         shared = np.resize(_far_apart(points, kept, lines, scales), n_chains)
         chosen = _jittered(graph, _rows(points, shared), lines, scales[shared], rng)
     return replace(starts, chains=graph.chains(chosen, n_chains))
@@ -60,7 +61,7 @@ def _rows(points: Values, rows: np.ndarray) -> Values:
 
 
 def _lines(graph: Graph, chosen: frozenset[str]) -> list[Line]:
-    """The free continuous parameters whose priors have no unknown parameters."""
+    """A line for each free continuous cell whose prior has no unknown parameters; none if too many."""
     continuous = [plate for plate in graph.parameters if is_continuous(plate)]
     top = [
         plate
@@ -79,7 +80,7 @@ def _lines(graph: Graph, chosen: frozenset[str]) -> list[Line]:
 
 
 def _spreads(graph: Graph) -> Masks:
-    """The cells that a precision, or the like, depends on."""
+    """The mask of the cells that a precision, or the like, depends on."""
     with_spread = (
         plate
         for plate in (*graph.observed, *graph.parameters)
@@ -89,23 +90,18 @@ def _spreads(graph: Graph) -> Masks:
 
 
 def _candidates(
-    graph: Graph,
-    own: Values,
-    lines: list[Line],
-    states: list[LoneStates],
-    chosen: frozenset[str],
-    rng: Generator,
+    graph: Graph, starts: Starts, lines: list[Line], states: list[LoneStates], rng: Generator
 ) -> Values:
     """Our own starts, the priors' centres and the best simulations, where the model is possible."""
-    size = sum(plate.target.size for plate in graph.plates)
+    own, size = graph.point(starts.chains), sum(plate.target.size for plate in graph.plates)
     most = _MOST_SIMULATIONS_WITH_STATES if states else _MOST_SIMULATIONS
     count = int(np.clip(_SIMULATED_CELLS // size, _FEWEST_SIMULATIONS, most))
-    bases = _rows(own, np.arange(count + 2) % len(next(iter(own.values()))))
-    given = {name: values for name, values in bases.items() if name not in chosen}
+    bases = _rows(own, np.arange(count + 2) % len(starts.chains))
+    given = {name: values for name, values in bases.items() if name not in starts.chosen}
     # The centres come twice, to climb in either order. Half the rest take a vague prior's range as a hint.
     is_centre = np.arange(count + 2) < 2
     is_wide = is_centre | (np.arange(count + 2) % 2 == 0)
-    simulated = scattered(graph, given, 1.0 * ~is_centre, rng, is_wide)
+    simulated = scattered(graph, given, np.where(is_centre, 0.0, 1.0), rng, is_wide)
     # The latent states that the data allow stay at the centres, and wherever states are to be drawn anew.
     for name in simulated.keys() - {line.name for line in lines}:
         is_kept = is_centre | bool(states)
@@ -140,8 +136,9 @@ def _climb(
     # Whether the noise or the mean moves first can decide the mode, so half the points try each.
     spreads, every_other = _spreads(graph), {name: values[1::2] for name, values in points.items()}
     is_spread = [bool(spreads[line.name][line.cells].any()) for line in lines]
-    for at in np.flatnonzero(is_spread) if n_points > 1 else ():
-        lines[at].climb(every_other, lows[at])
+    if n_points > 1:
+        for at in np.flatnonzero(is_spread):
+            lines[at].climb(every_other, lows[at])
     for _ in range(_MOST_SWEEPS):
         drawn = _prior_draws(graph, lines, n_points * _N_PRIOR_DRAWS, rng)
         for at in np.argsort(is_spread, kind="stable"):
@@ -154,6 +151,7 @@ def _climb(
 
 
 def _prior_draws(graph: Graph, lines: list[Line], count: int, rng: Generator) -> Values:
+    """The known values, with `count` draws of the lines' variables from their priors."""
     values, owned = dict(graph.known), set[str]()
     names = {line.name for line in lines}
     for plate in (plate for plate in graph.parameters if plate.name in names):
@@ -186,6 +184,7 @@ def _jittered(graph: Graph, points: Values, lines: list[Line], scales: FloatArra
             moved[line.name][:, line.cells] += share * moves[:, at, None]
         fits = waiting & (graph.log_densities(moved).sum(axis=0) > peaks - allowance)
         jittered = {name: np.where(fits[:, None], moved[name], jittered[name]) for name in points}
-        if not (waiting := waiting & ~fits).any():
+        waiting &= ~fits
+        if not waiting.any():
             break
     return jittered

@@ -23,6 +23,8 @@ _ROUNDS_WITHOUT_GAIN = 80
 _MOST_STATES = 30
 # Multiples of the distance to the support: just past it first, so that a start is not on a boundary.
 _STRIDES = np.array([1.1, 1.5, 1.001, 1, 3, 20])[:, None]
+# The distance that stands for an infinite or undefined one, and a cost too small to outweigh any fault.
+_FURTHEST, _TIE_BREAK = 1e12, 1e-6
 
 
 def _faults(scope: Scope) -> FloatArray:
@@ -35,7 +37,7 @@ def _faults(scope: Scope) -> FloatArray:
     for parameter, value in zip(distribution.parameters_for(len(arguments)), arguments, strict=True):
         if parameter.domain.low > -np.inf:
             distance = distance + per_instance(parameter.domain.excess(value))
-    return np.where((distance > 0) | ~np.isfinite(density), 1 + np.fmin(distance, 1e12), 0.0)
+    return np.where((distance > 0) | ~np.isfinite(density), 1 + np.fmin(distance, _FURTHEST), 0.0)
 
 
 @dataclass
@@ -45,7 +47,8 @@ class Repair:
     point: CellValues
     free: Masks
     rng: Generator
-    state: FloatArray = field(init=False)
+    # For each constraint, at the present point.
+    faults: FloatArray = field(init=False)
 
     @cached_property
     def constraints(self) -> list[Plate]:
@@ -61,30 +64,31 @@ class Repair:
         return {name: values[None] for name, values in self.point.items()}
 
     def run(self) -> bool:
-        self.state = self.measure({})[0]
+        """Change the point until every constraint holds, and return whether that succeeded."""
+        self.faults = self.measure({})[0]
         discrete = {plate.name for plate in self.graph.parameters if plate.distribution.discrete}
         names = sorted(self.point, key=lambda name: name not in discrete)
         for name in names:
-            if self.state.any():
+            if self.faults.any():
                 self.move_whole(name, name in discrete)
-            if self.state.any() and name in discrete:
+            if self.faults.any() and name in discrete:
                 self.move_paths(name)
-        weights, best, idle = np.ones(len(self.state)), len(self.state) + 1, 0
-        while self.state.any() and idle < _ROUNDS_WITHOUT_GAIN:
+        weights, best, idle = np.ones(len(self.faults)), len(self.faults) + 1, 0
+        while self.faults.any() and idle < _ROUNDS_WITHOUT_GAIN:
             for name in names:
-                if self.state.any():
+                if self.faults.any():
                     self.move_cells(name, name in discrete, weights)
-            weights += self.state > 0
-            broken = int(np.count_nonzero(self.state))
+            weights += self.faults > 0
+            broken = int(np.count_nonzero(self.faults))
             idle = 0 if broken < best else idle + 1
             best = min(best, broken)
-        return not self.state.any()
+        return not self.faults.any()
 
     def remaining(self) -> tuple[Plate, IntArray, set[str]]:
         """The first plate that is still broken, its broken instances, and the parameters behind them."""
-        pairs = zip(self.constraints, self._by_plate(self.state), strict=True)
+        pairs = zip(self.constraints, self._by_plate(self.faults), strict=True)
         plate, fault = next((plate, fault) for plate, fault in pairs if fault.any())
-        blamed = {name for name, blame in self.upward(self.state).items() if blame.any()}
+        blamed = {name for name, blame in self.upward(self.faults).items() if blame.any()}
         return plate, np.flatnonzero(fault), blamed
 
     def measure(self, changes: Values) -> FloatArray:
@@ -95,13 +99,13 @@ class Repair:
         return np.hstack([np.broadcast_to(fault, (count, fault.shape[1])) for fault in found])
 
     def move_whole(self, name: str, is_discrete: bool) -> None:
-        """What single cells reach slowly: all states at an end of their range, or all cells in order."""
+        """Try moves that single cells make slowly: all states to an end of their range, or all in order."""
         present, free = self.point[name], self.free[name]
-        blamed = free & (self.upward(self.state)[name] > 0)
+        blamed = free & (self.upward(self.faults)[name] > 0)
         if not blamed.any():
             return
         if is_discrete:
-            ends = [np.where(np.isfinite(end), end, present) for end in reversed(self.bounds(name))]
+            ends = [np.where(np.isfinite(end), end, present) for end in self.bounds(name)[::-1]]
             options = [np.where(cells, end, present) for cells in (blamed, free) for end in ends]
         else:
             shaped = present.reshape(self.graph.shapes[name] or 1)
@@ -111,7 +115,7 @@ class Repair:
     def move_paths(self, name: str) -> None:
         """Choose whole paths of states, since forbidden transitions trap a search of one cell at a time."""
         present, free = self.point[name], self.free[name]
-        low, high = (end[free] for end in self.bounds(name))
+        low, high = self.bounds(name)[:, free]
         if not free.any() or not 0 < high.max() - low.min() < _MOST_STATES:
             return
         states, size = np.arange(low.min(), high.max() + 1), len(present)
@@ -134,13 +138,18 @@ class Repair:
         self.take_best(name, [np.where(free, states[forest.cheapest(costs + tie_breaks)], present)])
 
     def take_best(self, name: str, options: list[FloatArray]) -> None:
-        states = self.measure({name: np.stack(options)})
-        best = np.count_nonzero(states, axis=1).argmin()
-        if np.count_nonzero(states[best]) < np.count_nonzero(self.state):
-            self.point[name][:], self.state = options[best], states[best]
+        """Move to the option that breaks the fewest constraints, if that is fewer than now."""
+        faults = self.measure({name: np.stack(options)})
+        best = np.count_nonzero(faults, axis=1).argmin()
+        if np.count_nonzero(faults[best]) < np.count_nonzero(self.faults):
+            self.point[name][:], self.faults = options[best], faults[best]
 
     def move_cells(self, name: str, is_discrete: bool, weights: FloatArray) -> None:
-        present, blame = self.point[name], self.upward(self.state)[name]
+        """Move blamed cells, each to its cheapest alternative.
+
+        A cell's cost is the sum, over its broken constraints, of weight * (1 + log(fault) / 10).
+        """
+        present, blame = self.point[name], self.upward(self.faults)[name]
         candidates = self.free[name] & (blame > 0)
         if not candidates.any():
             return
@@ -152,42 +161,45 @@ class Repair:
         numbers = np.zeros(len(present))
         numbers[cells] = np.arange(1, len(cells) + 1)
         owners = self.downward(name, numbers).astype(np.intp)
-        low, high = (end[cells] for end in self.bounds(name))
+        low, high = self.bounds(name)[:, cells]
         options = self.alternatives(present[cells], blame[cells] - 1, low, high, is_discrete)
         # A count may pass a bound that is another parameter, which then has to follow.
         least, most = self.fixed_bounds[name][:, cells] if is_discrete else (low, high)
         options = np.clip(options, least, most)
         trials = np.tile(present, (len(options), 1))
         trials[:, cells] = options
-        states = self.measure({name: trials})
-        penalties = weights * ((states > 0) + np.log(np.maximum(states, 1)) / 10)
+        faults = self.measure({name: trials})
+        penalties = weights * ((faults > 0) + np.log(np.maximum(faults, 1)) / 10)
         costs = np.stack([np.bincount(owners, row, len(cells) + 1) for row in penalties])
         # Among equally good counts, one near the present value keeps the start near what was counted.
         distances = np.log(np.maximum(np.fabs(options - present[cells]), 1))
-        costs[:, 1:] += is_discrete * 1e-6 * (distances + self.rng.random(distances.shape))
+        tie_breaks = _TIE_BREAK * (distances + self.rng.random(distances.shape))
+        if is_discrete:
+            costs[:, 1:] += tie_breaks
         choice = costs.argmin(axis=0)
         present[cells] = options[choice[1:], np.arange(len(cells))]
-        self.state = states[choice[owners], np.arange(len(owners))]
+        self.faults = faults[choice[owners], np.arange(len(owners))]
 
     def alternatives(
         self, present: FloatArray, gap: FloatArray, low: FloatArray, high: FloatArray, is_discrete: bool
     ) -> FloatArray:
-        """Values for each cell to try, the present one first."""
+        """Values for each cell to try, as (options, cells), the present one first.
+
+        The others are strides across the gap, and three random ones: uniform between two bounds, and
+        otherwise up to four times a count, or a Cauchy step from a continuous value.
+        """
         steps = _STRIDES * np.where(gap > 0, gap, 1)
-        noise = self.rng.random((3, len(present)))
+        noise, is_bounded = self.rng.random((3, len(present))), np.isfinite(high - low)
         if is_discrete:
-            anywhere = np.where(np.isfinite(high - low), low + noise * (high - low + 1), present * 4 * noise)
-            return np.vstack(
-                [present, present + np.ceil(steps), present - np.ceil(steps), np.floor(anywhere)]
-            )
-        anywhere = np.where(
-            np.isfinite(high - low), low + noise * (high - low), present + np.tan(np.pi * noise)
-        )
+            anywhere = np.where(is_bounded, low + noise * (high - low + 1), present * 4 * noise)
+            steps = np.ceil(steps)
+            return np.vstack([present, present + steps, present - steps, np.floor(anywhere)])
+        anywhere = np.where(is_bounded, low + noise * (high - low), present + np.tan(np.pi * noise))
         return np.vstack([present, present + steps, present - steps, present / 3, present / 100, anywhere])
 
-    def bounds(self, name: str) -> tuple[FloatArray, FloatArray]:
-        low, high = self.graph.bounds(self.as_draw())[name]
-        return low, high
+    def bounds(self, name: str) -> FloatArray:
+        """The lowest and the highest value of each cell at the present point, as (2, cells)."""
+        return self.graph.bounds(self.as_draw())[name]
 
     def _by_plate(self, per_constraint: FloatArray) -> list[FloatArray]:
         return np.split(per_constraint, np.cumsum([plate.size for plate in self.constraints])[:-1])

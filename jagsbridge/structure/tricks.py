@@ -64,16 +64,18 @@ class _Part:
         return self.expression.function if isinstance(self.expression, Call) else ""
 
     @property
+    def name(self) -> str:
+        return self.expression.text if isinstance(self.expression, Name) else ""
+
+    @property
     def operands(self) -> list["_Part"]:
         arguments = self.expression.arguments if isinstance(self.expression, Call) else ()
         return [_Part(self.graph, self.plate, argument) for argument in arguments]
 
     @property
     def definitions(self) -> list["_Part"]:
-        """The formulas that a name stands for."""
-        if not isinstance(self.expression, Name):
-            return []
-        plates = self.graph.definitions.get(self.expression.text, ())
+        """The right-hand sides of the deterministic node that it names; none for any other part."""
+        plates = self.graph.definitions.get(self.name, ())
         return [_Part(self.graph, plate, plate.expression) for plate in plates]
 
     @property
@@ -86,39 +88,40 @@ class _Part:
         value = self.graph.scope(self.plate).value(self.expression)
         return float(value.flat[0]) if (value == value.flat[0]).all() else np.nan
 
-    def reach(self, enters: Callable[["_Part"], bool]) -> Iterator["_Part"]:
-        """This part and those below it, through formulas and the calls that `enters` allows."""
+    def walk(self, enters: Callable[["_Part"], bool]) -> Iterator["_Part"]:
+        """This part and those below it, through deterministic nodes and the calls that `enters` allows."""
         pending, followed = [self], set()
         while pending:
-            yield (part := pending.pop())
-            if isinstance(part.expression, Name) and part.expression.text not in followed:
-                followed.add(part.expression.text)
+            part = pending.pop()
+            yield part
+            if part.name and part.name not in followed:
+                followed.add(part.name)
                 pending += part.definitions
             elif part.function and enters(part):
                 pending += part.operands
 
 
 def tricks_in(model: Model) -> list[Trick]:
-    if (graph := model.graph) is None:
+    graph = model.graph
+    if graph is None:
         return []
     dummies = [name for name in model.responses if _is_dummy(graph, name)]
     arrays = {name for name, found in model.data.items() if found.values.size > 1} - set(dummies)
     plates = [plate for plate in graph.observed if plate.name in dummies]
     reads_data = [bool(arrays & _sources_of(model, plate)) for plate in plates]
     has_observations = any(reads_data) or len(dummies) < len(model.responses)
-    return [
-        Trick(
-            plate,
-            _log_constant(_mean_of(graph, plate)),
-            is_prior=has_observations and not reads,
-            is_total=reads and graph.known[plate.name].size == 1,
-        )
-        for plate, reads in zip(plates, reads_data, strict=True)
-    ]
+    tricks = []
+    for plate, reads in zip(plates, reads_data, strict=True):
+        is_prior, is_total = has_observations and not reads, reads and graph.known[plate.name].size == 1
+        tricks.append(Trick(plate, _log_constant(_mean_of(graph, plate)), is_prior, is_total))
+    return tricks
 
 
 def _sources_of(model: Model, plate: Plate) -> set[str]:
-    """By the text, since the graph no longer shows which data a constant was computed from."""
+    """The variables that a plate reads, directly or through deterministic nodes.
+
+    This goes by the text, since the graph no longer shows which data a constant was computed from.
+    """
     return ancestors_of(inputs_to([plate]), model.program.model, through_random=False)
 
 
@@ -145,19 +148,19 @@ def _always_succeeds(graph: Graph, plate: Plate) -> bool:
 
 
 def _is_linear(part: _Part) -> bool:
-    """A sum, or a known multiple."""
+    """Whether the part is a sum, or a known multiple."""
     if part.function in _PRODUCTS:
         return sum(not operand.is_known for operand in part.operands) == 1
     return part.function in _ARITHMETIC
 
 
 def _has_large_term(mean: _Part) -> bool:
-    sums = (part for part in mean.reach(_is_linear) if part.function in _SUMS)
+    sums = (part for part in mean.walk(_is_linear) if part.function in _SUMS)
     return any(abs(term.number) >= _LARGE_CONSTANT for part in sums for term in part.operands)
 
 
 def _has_large_divisor(mean: _Part) -> bool:
-    parts = mean.reach(lambda part: part.function in _PRODUCTS | {"ifelse"})
+    parts = mean.walk(lambda part: part.function in _PRODUCTS | {"ifelse"})
     return any(_divisor(part) >= _LARGE_CONSTANT for part in parts)
 
 
@@ -171,7 +174,7 @@ def _divisor(part: _Part) -> float:
 
 
 def _is_log_density(whole: _Part) -> bool:
-    for part in whole.reach(lambda part: part.function in _ARITHMETIC):
+    for part in whole.walk(lambda part: part.function in _ARITHMETIC):
         if part.function in _ONLY_IN_DENSITIES or part.function.startswith("logdensity."):
             return True
         if part.function == "log" and not part.is_known and not _is_link(part.operands[0].expression):
@@ -180,7 +183,7 @@ def _is_log_density(whole: _Part) -> bool:
 
 
 def _is_link(argument: Expression) -> bool:
-    """The softplus log(1 + x) and the hazard -log(1 - p) are the means of real counts."""
+    """Whether the log of this is a softplus, log(1 + x), or a hazard, -log(1 - p): a real count's mean."""
     match argument:
         case Call("+", (Number(1), _) | (_, Number(1))) | Call("-", (Number(1), _)):
             return True
@@ -191,7 +194,7 @@ def _is_density(whole: _Part) -> bool:
     def enters(part: _Part) -> bool:
         return part.function in _ARITHMETIC | _POWERS and not logistic_argument(part.expression)
 
-    for part in whole.reach(enters):
+    for part in whole.walk(enters):
         if part.function in DISTRIBUTIONS:
             return True
         if part.function == "exp" and _is_log_density(part.operands[0]):
@@ -202,16 +205,16 @@ def _is_density(whole: _Part) -> bool:
 
 
 def _is_normalised_kernel(product: _Part) -> bool:
-    """As in `rate * exp(-rate * y)`: a node of the exponent also stands outside it, as a factor."""
-    factors = list(product.reach(lambda part: part.function in _PRODUCTS | _POWERS | {"sqrt"}))
-    unknown = [factor for factor in factors if isinstance(factor.expression, Name) and not factor.is_known]
-    outside = {factor.expression.text for factor in unknown if isinstance(factor.expression, Name)}
+    """Whether a node in an exponent is also a factor outside it, as in `rate * exp(-rate * y)`."""
+    factors = list(product.walk(lambda part: part.function in _PRODUCTS | _POWERS | {"sqrt"}))
+    outside = {factor.name for factor in factors if factor.name and not factor.is_known}
     exponents = (factor for factor in factors if factor.function == "exp")
-    inside = names_in(*(part.expression for factor in exponents for part in factor.reach(lambda _: True)))
+    inside = names_in(*(part.expression for factor in exponents for part in factor.walk(lambda _: True)))
     return bool(outside & inside)
 
 
 def _log_constant(mean: _Part) -> FloatArray | None:
+    """C for a zeros trick and log C for a ones trick, by instance; None if C cannot be told from L."""
     is_zeros = mean.plate.family == "dpois"
     found = _added_constant(mean, 1, frozenset()) if is_zeros else _log_divisor(mean, frozenset())
     is_buried = not found.any() and (_has_large_term(mean) if is_zeros else _has_large_divisor(mean))
@@ -219,6 +222,7 @@ def _log_constant(mean: _Part) -> FloatArray | None:
 
 
 def _signed_terms(part: _Part, sign: int) -> Iterator[tuple[_Part, int]]:
+    """The terms of `sign * part`, each with its own sign. A known part is one term."""
     if part.function not in _SUMS or part.is_known:
         yield part, sign
         return
@@ -251,15 +255,17 @@ def _log_divisor(part: _Part, followed: frozenset[str]) -> FloatArray:
 
 
 def _by_definition(part: _Part, followed: frozenset[str], find: Callable[..., FloatArray]) -> FloatArray:
-    """What `find` gives for the formula behind each cell that a name reads; 0 if there is none."""
-    graph, name = part.graph, part.expression
-    if not isinstance(name, Name) or name.text in followed or not part.definitions:
+    """What `find` gives for the definition of each cell that a name reads; 0 if there is none."""
+    graph, name = part.graph, part.name
+    if name in followed or not part.definitions:
         return np.zeros((1, 1))
-    found = np.zeros_like(graph.known[name.text])
-    for formula in part.definitions:
-        found[0, formula.plate.target] = find(formula, followed=followed | {name.text}).reshape(-1, 1)
-    read = graph.scope(part.plate, graph.known | {name.text: found}).value(name)
+    found = np.zeros_like(graph.known[name])
+    for defined in part.definitions:
+        found[0, defined.plate.target] = find(defined, followed=followed | {name}).reshape(-1, 1)
+    read = graph.scope(part.plate, graph.known | {name: found}).value(part.expression)
     if np.isnan(read).any() and not found.any():
         # The subscript is random, but no cell has a constant.
         return np.zeros((1, 1))
-    return read if read.ndim == 2 else np.full((1, 1), np.nan if read.any() else 0)
+    if read.ndim > 2:
+        return np.full((1, 1), np.nan if read.any() else 0)
+    return read
