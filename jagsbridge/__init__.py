@@ -7,6 +7,5 @@ import lazy_loader
 
 __version__ = "0.1.0"
 
-# __init__.pyi lists the public names. Each loads on first use, so that workers and `--help` start without
-# pandas, ArviZ or matplotlib.
+# The names in __init__.pyi load on first use, so that workers and `--help` start without pandas or ArviZ.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,28 +5,25 @@ Each imports what needs pandas and SciPy only after it has started the workers, 
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Iterable
-from os import PathLike
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import Executor
+from functools import partial
+from typing import TYPE_CHECKING
 
 from jagsbridge.bugs.source import read_source
-from jagsbridge.engine.resources import Resources, read_resources
-from jagsbridge.errors import did_you_mean
-from jagsbridge.settings import Settings, read_settings, read_targets
+from jagsbridge.engine.resources import read_resources
+from jagsbridge.settings import DaskClient, Data, FilePath, Inits, read_settings, read_targets
 
 if TYPE_CHECKING:
-    from jagsbridge.fit import Fit
-    from jagsbridge.run.pipeline import Request
+    from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
-type Path = str | PathLike[str]
-type Params = str | Iterable[str]
+    from jagsbridge.fit import Fit
 
 
 def jags(
-    data: Any,
-    params: Params,
-    model_file: Path | None = None,
+    data: Data,
+    params: str | Iterable[str],
+    model_file: FilePath | None = None,
     n_chains: int = 3,
     *,
     model_code: str | None = None,
@@ -34,14 +31,14 @@ def jags(
     n_burnin: float | None = None,
     n_thin: float | None = None,
     n_adapt: float | None = None,
-    inits: Any = None,
+    inits: Inits = None,
     seed: int | None = None,
     dic: bool = True,
     modules: str | Iterable[str] = (),
     optimize: bool = True,
     n_jobs: int | None = None,
-    executor: Any = None,
-    checkpoint: Path | None = None,
+    executor: Executor | DaskClient | None = None,
+    checkpoint: FilePath | None = None,
     progress: bool | None = None,
 ) -> Fit:
     """Fit a BUGS model in JAGS.
@@ -65,17 +62,18 @@ def jags(
 
 
 def check(
-    data: Any,
-    model_file: Path | None = None,
+    data: Data,
+    model_file: FilePath | None = None,
     *,
     model_code: str | None = None,
-    inits: Any = None,
+    inits: Inits = None,
     modules: str | Iterable[str] = (),
 ) -> None:
     """Raise, and warn of, what `jags` would before it samples."""
     source = read_source(model_file, model_code)
     resources = read_resources(n_jobs=1, progress=False)
-    settings = read_settings(len(inits) if isinstance(inits, list | tuple) else 1, seed=0, modules=modules)
+    n_chains = len(inits) if isinstance(inits, list | tuple) else 1
+    settings = read_settings(n_chains, seed=0, modules=modules)
     resources.warm_up(1)
 
     from jagsbridge.run import pipeline
@@ -84,20 +82,27 @@ def check(
 
 
 def autojags(
-    data: Any,
-    params: Params,
-    model_file: Path | None = None,
+    data: Data,
+    params: str | Iterable[str],
+    model_file: FilePath | None = None,
     n_chains: int = 3,
     *,
     rhat: float = 1.01,
     min_ess: float = 400,
     max_iter: float = 1_000_000,
     model_code: str | None = None,
-    inits: Any = None,
+    n_iter: float | None = None,
+    n_burnin: float | None = None,
+    n_thin: float | None = None,
+    n_adapt: float | None = None,
+    inits: Inits = None,
+    seed: int | None = None,
+    dic: bool = True,
+    modules: str | Iterable[str] = (),
+    optimize: bool = True,
     n_jobs: int | None = None,
-    executor: Any = None,
+    executor: Executor | DaskClient | None = None,
     progress: bool | None = None,
-    **keywords: Any,
 ) -> Fit:
     """Like `jags`, but go on until that R-hat and bulk and tail ESS are met, or until `max_iter`.
 
@@ -107,7 +112,8 @@ def autojags(
     source = read_source(model_file, model_code)
     resources = read_resources(n_jobs, executor, progress)
     targets = read_targets(rhat, min_ess, max_iter)
-    settings = _read_keywords("autojags", n_chains, targets.first_stretch(keywords))
+    n_iter = targets.first_n_iter(n_iter, n_burnin, n_thin)
+    settings = read_settings(n_chains, n_iter, n_burnin, n_thin, n_adapt, seed, dic, modules, optimize)
     resources.warm_up(settings.n_chains)
 
     from jagsbridge.fit import finished
@@ -118,43 +124,37 @@ def autojags(
     return finished(run_until, targets, request, resources, judge=False)
 
 
-def jags_many(
-    datasets: Any,
-    params: Params,
-    model_file: Path | None = None,
+def jags_many[Key: Hashable](
+    datasets: Iterable[Data] | Mapping[Key, Data] | DataFrameGroupBy | SeriesGroupBy,
+    params: str | Iterable[str],
+    model_file: FilePath | None = None,
     n_chains: int = 3,
     *,
     model_code: str | None = None,
-    inits: Any = None,
+    n_iter: float = 2000,
+    n_burnin: float | None = None,
+    n_thin: float | None = None,
+    n_adapt: float | None = None,
+    inits: Inits = None,
+    seed: int | None = None,
+    dic: bool = True,
+    modules: str | Iterable[str] = (),
+    optimize: bool = True,
     n_jobs: int | None = None,
-    executor: Any = None,
+    executor: Executor | DaskClient | None = None,
     progress: bool | None = None,
-    **keywords: Any,
-) -> Any:
+) -> list[Fit | Exception] | dict[Key, Fit | Exception]:
     """One fit per data set, in parallel: a list for a sequence, a dict for a mapping or a groupby.
 
     A data set that fails has its error in place of its fit. Other keywords are those of `jags`.
     """
     source = read_source(model_file, model_code)
     resources = read_resources(n_jobs, executor, progress)
-    settings = _read_keywords("jags_many", n_chains, keywords)
+    settings = read_settings(n_chains, n_iter, n_burnin, n_thin, n_adapt, seed, dic, modules, optimize)
 
+    from jagsbridge.fit import finished
     from jagsbridge.run import pipeline
     from jagsbridge.run.many import fit_each
 
     request = pipeline.Request(source, datasets, params, inits, settings)
-    return fit_each(_fit_one, request, resources)
-
-
-def _fit_one(request: Request, resources: Resources) -> Fit:
-    from jagsbridge.fit import finished
-    from jagsbridge.run import pipeline
-
-    return finished(pipeline.run, request, resources)
-
-
-def _read_keywords(function: str, n_chains: int, keywords: dict[str, Any]) -> Settings:
-    known = inspect.signature(read_settings).parameters
-    if unknown := [name for name in keywords if name not in known]:
-        raise TypeError(f"{function}() takes no argument `{unknown[0]}`.{did_you_mean(unknown[0], known)}")
-    return read_settings(n_chains, **keywords)
+    return fit_each(partial(finished, pipeline.run), request, resources)  # type: ignore[arg-type]

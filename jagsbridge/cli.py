@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import jagsbridge as jb
+from jagsbridge.errors import did_you_mean
 
 _SETTINGS = {
     "n_chains": "number of chains (default 3)",
@@ -50,15 +51,17 @@ def _parser() -> argparse.ArgumentParser:
     fit = commands.add_parser("fit", parents=[inputs], help="fit a model and print its summary")
     fit.add_argument("--params", nargs="+", required=True, metavar="NODE", help="the nodes to keep")
     for name, meaning in _SETTINGS.items():
-        fit.add_argument(f"--{name.replace('_', '-')}", type=_number, metavar="N", help=meaning)
+        option = "--" + name.replace("_", "-")
+        fit.add_argument(option, type=_number, default=argparse.SUPPRESS, metavar="N", help=meaning)
     fit.add_argument("--no-optimize", action="store_true", help="give JAGS the model as written")
     fit.add_argument("--checkpoint", metavar="DIR", help="a folder from which the same command resumes")
     fit.add_argument("--output", type=Path, metavar="FIT.nc", help="save the fit")
     fit.add_argument("--plots", type=Path, metavar="DIR", help="save four plots as PNG files")
     fit.set_defaults(run=_fit)
-    commands.add_parser(
+    check = commands.add_parser(
         "check", parents=[inputs], help="check a model and its data, without sampling"
-    ).set_defaults(run=_check)
+    )
+    check.set_defaults(run=_check)
     summary = commands.add_parser("summary", help="print a saved fit")
     summary.add_argument("fit", metavar="FIT.nc")
     summary.set_defaults(run=lambda arguments: print(jb.load(arguments.fit)))
@@ -70,7 +73,6 @@ def _data(arguments: argparse.Namespace) -> Any:
     if not arguments.rename:
         return arguments.data
     from jagsbridge.data.sources import gather
-    from jagsbridge.errors import did_you_mean
 
     inputs, names = gather(arguments.data), {}
     for pair in arguments.rename:
@@ -100,6 +102,7 @@ def _check_destinations(arguments: argparse.Namespace) -> None:
 
 def _fit(arguments: argparse.Namespace) -> None:
     _check_destinations(arguments)
+    settings = {name: value for name, value in vars(arguments).items() if name in _SETTINGS}
     try:
         fit = jb.jags(
             _data(arguments),
@@ -109,7 +112,7 @@ def _fit(arguments: argparse.Namespace) -> None:
             modules=arguments.modules,
             optimize=not arguments.no_optimize,
             checkpoint=arguments.checkpoint,
-            **{name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None},
+            **settings,
         )
     except jb.SamplingError as error:
         if error.fit is None or not arguments.output:
@@ -138,6 +141,7 @@ def _demo(_: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `jagsbridge` command."""
     arguments = _parser().parse_args(argv)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

@@ -5,7 +5,10 @@ import logging
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jagsbridge.fit import Fit
 
 
 class JagsBridgeError(Exception):
@@ -23,7 +26,7 @@ class DataError(JagsBridgeError):
 class SamplingError(JagsBridgeError):
     """JAGS failed while it ran. `fit` holds the draws made before that, if there are any."""
 
-    fit: Any = None
+    fit: "Fit | None" = None
 
 
 class JagsBridgeWarning(UserWarning):
@@ -58,5 +61,6 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def listing(items: Sequence[object], most: int = 5, total: int | None = None) -> str:
     """The first few items, and a count of the rest."""
-    hidden = (len(items) if total is None else total) - min(most, len(items))
-    return ", ".join(map(str, items[:most])) + (f" and {hidden:,} more" if hidden else "")
+    shown = items[:most]
+    hidden = (len(items) if total is None else total) - len(shown)
+    return ", ".join(map(str, shown)) + (f" and {hidden:,} more" if hidden else "")

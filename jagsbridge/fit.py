@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
-from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -32,11 +32,14 @@ from jagsbridge.report.summary import Summary
 from jagsbridge.report.verdict import Convergence, convergence_of
 from jagsbridge.run import pipeline
 from jagsbridge.run.other_priors import with_priors
-from jagsbridge.settings import Settings, Stream, whole_number
+from jagsbridge.settings import DaskClient, Data, FilePath, Inits, Settings, Stream, whole_number
 from jagsbridge.structure.tricks import Trick, tricks_in
 
 if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
     from matplotlib.figure import Figure
+    from statsmodels.base.model import Results
+    from statsmodels.base.wrapper import ResultsWrapper
 
     from jagsbridge.classical.comparison import Comparison
     from jagsbridge.report.sensitivity import Sensitivity
@@ -50,11 +53,12 @@ class Fit:
     def __init__(self, record: Record, model: Model | None = None, idata: xr.DataTree | None = None) -> None:
         self._record, self._summary = record, Summary(record.posterior)
         # What is already at hand goes where the cached properties would put it.
-        vars(self).update(
-            {name: value for name, value in (("_model", model), ("idata", idata)) if value is not None}
-        )
+        if model is not None:
+            self._model = model
+        if idata is not None:
+            self.idata = idata
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Fit, (self._record, None, vars(self).get("idata"))
 
     @cached_property
@@ -103,7 +107,8 @@ class Fit:
         """The draws, indexed by chain and draw, one column per node."""
         nodes, posterior = self._summary.nodes, self._record.posterior
         index = pd.MultiIndex.from_product([posterior.indexes["chain"], posterior.indexes["draw"]])
-        return pd.DataFrame(nodes.draws().reshape(len(nodes), -1).T, index, nodes.names, copy=False)
+        by_node = nodes.draws().reshape(len(nodes), -1)
+        return pd.DataFrame(by_node.T, index=index, columns=nodes.names, copy=False)
 
     def _printout(self) -> Printout:
         try:
@@ -158,7 +163,7 @@ class Fit:
             )
         return self.idata["log_likelihood"].to_dataset()
 
-    def loo(self) -> Any:
+    def loo(self) -> ELPDData:
         """ArviZ's PSIS-LOO, over the observations of all observed nodes."""
         pointwise, graph = self.log_likelihood(), self._model.graph_for("LOO")
         likelihood.check_uncertain(found.values for found in pointwise.values())
@@ -171,15 +176,13 @@ class Fit:
         return criteria.loo(pointwise, pinned)
 
     def _rng(self, seed: int | None) -> np.random.Generator:
-        settings = (
-            self.settings
-            if seed is None
-            else replace(self.settings, seed=whole_number("seed", seed, 0, np.inf))
-        )
+        settings = self.settings
+        if seed is not None:
+            settings = replace(settings, seed=whole_number("seed", seed, 0, np.inf))
         return settings.rng(Stream.PREDICTION)
 
     def predict(
-        self, new_data: object = None, var_names: Names = None, *, seed: int | None = None
+        self, new_data: Data = None, var_names: Names = None, *, seed: int | None = None
     ) -> xr.Dataset:
         """Posterior predictive draws, for the fitted cases or new ones. `var_names` may name any node."""
         draws, rng = self._sample("Prediction"), self._rng(seed)
@@ -196,16 +199,24 @@ class Fit:
 
     def plot(self, var_names: Names = None) -> Figure:
         """Each node's intervals, one colour per chain."""
-        return _plots().plot_intervals(self._record.posterior, var_names)
+        from jagsbridge.report.plots import chains
+
+        return chains.plot_intervals(self._record.posterior, var_names)
 
     def plot_trace(self, var_names: Names = None) -> Figure:
-        return _plots().plot_trace(self._record.posterior, var_names)
+        from jagsbridge.report.plots import chains
+
+        return chains.plot_trace(self._record.posterior, var_names)
 
     def plot_density(self, var_names: Names = None) -> Figure:
-        return _plots().plot_density(self._record.posterior, var_names)
+        from jagsbridge.report.plots import chains
+
+        return chains.plot_density(self._record.posterior, var_names)
 
     def plot_autocorr(self, var_names: Names = None) -> Figure:
-        return _plots().plot_autocorr(self._record.posterior, var_names)
+        from jagsbridge.report.plots import chains
+
+        return chains.plot_autocorr(self._record.posterior, var_names)
 
     def plot_ppc(self, var_names: Names = None) -> Figure:
         """The observations beside replicates drawn from the fit."""
@@ -219,21 +230,23 @@ class Fit:
         observed = prediction.modelled_data(self._model)
         return plot_ppc(prediction.censored_alike(few.graph, replicates), observed, var_names)
 
-    def frequentist(self, reference: Any = None, terms: Mapping[str, str] | None = None) -> Comparison:
+    def frequentist(
+        self, reference: Results | ResultsWrapper | None = None, terms: Mapping[str, str] | None = None
+    ) -> Comparison:
         """The posterior beside a statsmodels fit: `reference`, or one derived from the model."""
         from jagsbridge.classical.counterpart import compare_classically
 
-        is_refused = any(trick.log_constant is None and not trick.is_prior for trick in self._tricks)
-        deviance = None if is_refused else self._deviance
+        unknown_constant = any(trick.log_constant is None and not trick.is_prior for trick in self._tricks)
+        deviance = None if unknown_constant else self._deviance
         return compare_classically(self._model, self._record, self._summary, deviance, reference, terms)
 
     def sensitivity(
         self,
         priors: Mapping[str, Mapping[str, str]],
         *,
-        inits: Any = None,
+        inits: Inits = None,
         n_jobs: int | None = None,
-        executor: Any = None,
+        executor: Executor | DaskClient | None = None,
         progress: bool | None = None,
     ) -> Sensitivity:
         """Refit under each labelled set of other priors, such as `{"wide": {"tau": "dgamma(1, 1)"}}`."""
@@ -251,29 +264,27 @@ class Fit:
         for label, source in sources.items():
             request = pipeline.Request(source, data, params, inits, self.settings)
             fits[label] = finished(pipeline.run, request, resources)
-        return sensitivity_report(
-            {label: fit._summary.moments(fit._summary.nodes) for label, fit in fits.items()}
-        )
+        summaries = {label: fit._summary.moments(fit._summary.nodes) for label, fit in fits.items()}
+        return sensitivity_report(summaries)
 
     def update(
-        self, n_iter: int, *, n_jobs: int | None = None, executor: Any = None, progress: bool | None = None
+        self,
+        n_iter: float,
+        *,
+        n_jobs: int | None = None,
+        executor: Executor | DaskClient | None = None,
+        progress: bool | None = None,
     ) -> Fit:
         """A new Fit with the draws of `n_iter` more iterations appended."""
         n_iter = whole_number("n_iter", n_iter, self.settings.n_thin)
         resources = read_resources(n_jobs, executor, progress)
         return finished(pipeline.extend, self._record, self._model, n_iter, resources)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write one netCDF file, which `load` and ArviZ both open."""
         from jagsbridge.storage.fit_file import save_record
 
         save_record(path, self._record, self.idata)
-
-
-def _plots() -> Any:
-    from jagsbridge.report.plots import chains as plots
-
-    return plots
 
 
 def finished[*Arguments](
@@ -296,7 +307,7 @@ def finished[*Arguments](
     return fit
 
 
-def load(path: str | PathLike[str]) -> Fit:
+def load(path: FilePath) -> Fit:
     """A fit that `Fit.save` wrote."""
     from jagsbridge.storage.fit_file import load_record
 

@@ -1,17 +1,36 @@
-"""The settings of a run, checked and with their defaults filled in."""
+"""What a caller may pass for a run, and its settings, checked and with their defaults filled in."""
 
 import numbers
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+type FilePath = str | PathLike[str]
+type Data = pd.DataFrame | pd.Series | OtherTable | Mapping[str, object] | FilePath | Sequence[Data] | None
+type Inits = Data | Callable[..., Data]
 
 # JAGS counts iterations in 32 bits.
 MAX_ITERATIONS = 2_000_000_000
 MAX_CHAINS = 1000
+
+
+class OtherTable(Protocol):
+    """A Polars, Arrow or xarray object."""
+
+    def to_pandas(self) -> object: ...
+
+
+class DaskClient(Protocol):
+    def get_executor(self) -> Executor: ...
 
 
 class Stream(IntEnum):
@@ -27,7 +46,7 @@ class Stream(IntEnum):
     MODES = 7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     n_chains: int
     n_iter: int
@@ -55,12 +74,13 @@ class Targets:
     min_ess: int
     max_iter: int
 
-    def first_stretch(self, keywords: dict[str, Any]) -> dict[str, Any]:
-        """The keywords, with an `n_iter` that leaves room for the burn-in and stays within `max_iter`."""
-        n_burnin = whole_number("n_burnin", keywords.get("n_burnin") or 0, 0, self.max_iter - 1)
-        n_thin = whole_number("n_thin", keywords.get("n_thin") or 1, 1)
-        n_iter = keywords.get("n_iter", (n_burnin or 1000 * n_thin) + 1000 * n_thin)
-        return keywords | {"n_iter": min(whole_number("n_iter", n_iter, 1), self.max_iter)}
+    def first_n_iter(self, n_iter: float | None, n_burnin: float | None, n_thin: float | None) -> int:
+        """The length of the first stretch: by default the burn-in and 1,000 draws, within `max_iter`."""
+        n_burnin = whole_number("n_burnin", n_burnin or 0, 0, self.max_iter - 1)
+        after_burnin = 1000 * whole_number("n_thin", n_thin or 1, 1)
+        if n_iter is None:
+            n_iter = (n_burnin or after_burnin) + after_burnin
+        return min(whole_number("n_iter", n_iter, 1), self.max_iter)
 
 
 def seed_sequence(seed: int, stream: Stream, *position: int) -> np.random.SeedSequence:
@@ -68,7 +88,7 @@ def seed_sequence(seed: int, stream: Stream, *position: int) -> np.random.SeedSe
 
 
 def whole_number(name: str, value: Any, least: int, most: float = MAX_ITERATIONS) -> int:
-    """Floats such as 1e5 count."""
+    """`value` as an int, or a ValueError that names the setting. Floats such as 1e5 count."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and least <= value <= most and value < np.inf and value % 1 == 0):
         limit = f"from {least:,} to {most:,}" if most < np.inf else f"of {least} or more"
@@ -76,17 +96,13 @@ def whole_number(name: str, value: Any, least: int, most: float = MAX_ITERATIONS
     return int(value)
 
 
-def chosen_seed(seed: Any) -> int:
-    return secrets.randbits(63) if seed is None else whole_number("seed", seed, 0, np.inf)
-
-
 def read_settings(
-    n_chains: Any = 3,
-    n_iter: Any = 2000,
-    n_burnin: Any = None,
-    n_thin: Any = None,
-    n_adapt: Any = None,
-    seed: Any = None,
+    n_chains: float,
+    n_iter: float = 2000,
+    n_burnin: float | None = None,
+    n_thin: float | None = None,
+    n_adapt: float | None = None,
+    seed: int | None = None,
     dic: bool = True,
     modules: str | Iterable[str] = (),
     optimize: bool = True,
@@ -97,21 +113,23 @@ def read_settings(
         raise ValueError(
             f"n_burnin ({n_burnin:,}) must be below n_iter ({n_iter:,}), which includes the burn-in."
         )
-    kept = n_iter - n_burnin
+    after_burnin = n_iter - n_burnin
+    if n_thin is None:
+        n_thin = max(1, after_burnin // 1000)
     return Settings(
-        whole_number("n_chains", n_chains, 1, MAX_CHAINS),
-        n_iter,
-        n_burnin,
-        max(1, kept // 1000) if n_thin is None else whole_number("n_thin", n_thin, 1, kept),
-        None if n_adapt is None else whole_number("n_adapt", n_adapt, 0),
-        chosen_seed(seed),
-        bool(dic),
-        (modules,) if isinstance(modules, str) else tuple(modules or ()),
-        bool(optimize),
+        n_chains=whole_number("n_chains", n_chains, 1, MAX_CHAINS),
+        n_iter=n_iter,
+        n_burnin=n_burnin,
+        n_thin=whole_number("n_thin", n_thin, 1, after_burnin),
+        n_adapt=None if n_adapt is None else whole_number("n_adapt", n_adapt, 0),
+        seed=secrets.randbits(63) if seed is None else whole_number("seed", seed, 0, np.inf),
+        dic=bool(dic),
+        modules=(modules,) if isinstance(modules, str) else tuple(modules or ()),
+        optimize=bool(optimize),
     )
 
 
-def read_targets(rhat: Any, min_ess: Any, max_iter: Any) -> Targets:
+def read_targets(rhat: float, min_ess: float, max_iter: float) -> Targets:
     if not isinstance(rhat, int | float | np.floating) or not rhat > 1:
         raise ValueError(f"rhat must be above 1, such as 1.01; it is {rhat!r}.")
     return Targets(float(rhat), whole_number("min_ess", min_ess, 1), whole_number("max_iter", max_iter, 8))
