@@ -141,7 +141,28 @@ def _demo(_: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the `jagsbridge` command."""
+    """Run the `jagsbridge` command. `jagsbridge --help` lists what it can do.
+
+    Parameters
+    ----------
+    argv : list of str, optional
+        The arguments. By default, those of the command line.
+
+    Returns
+    -------
+    int
+        The exit status: 0 when done, 1 after an error, 130 if interrupted, and 141 if the reader of the
+        output closed it.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> from jagsbridge.cli import main
+    >>> jb.example_data("regression").to_csv("data.csv", index=False)
+    >>> main(["check", str(jb.example_model("regression")), "data.csv"])
+    The model and the data pass every check.
+    0
+    """
     arguments = _parser().parse_args(argv)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

@@ -12,9 +12,28 @@ __all__ = ["beta_binomial", "gamma_poisson", "normal_normal"]
 
 
 def normal_normal(prior_mean: ArrayLike, prior_sd: ArrayLike, mean: ArrayLike, se: ArrayLike) -> rv_frozen:
-    """The posterior of a quantity with a normal prior, given an estimate `mean` with standard error `se`.
+    """The posterior of a mean with a normal prior, given an estimate and its standard error.
 
     Spreads are standard deviations here, not BUGS's precisions. Arrays give one posterior per element.
+
+    Parameters
+    ----------
+    prior_mean, prior_sd : float or array
+        The mean and the standard deviation of the prior.
+    mean, se : float or array
+        The estimate from the data, and its standard error.
+
+    Returns
+    -------
+    rv_frozen
+        A normal. It is a frozen SciPy distribution, with methods such as `mean`, `std` and `interval`.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> posterior = jb.conjugate.normal_normal(prior_mean=10, prior_sd=3, mean=15, se=4)
+    >>> print(posterior.mean().round(1), posterior.std().round(1))
+    11.8 2.4
     """
     prior_sd, se = _positive("prior_sd", prior_sd), _positive("se", se)
     # The two means are weighted by their precisions, in a form that cannot overflow.
@@ -25,16 +44,55 @@ def normal_normal(prior_mean: ArrayLike, prior_sd: ArrayLike, mean: ArrayLike, s
 
 
 def beta_binomial(a: ArrayLike, b: ArrayLike, successes: ArrayLike, trials: ArrayLike) -> rv_frozen:
-    """The posterior of a probability with a Beta(a, b) prior. Arrays give one posterior per element."""
+    """The posterior of a probability with a beta prior, given a binomial count.
+
+    Arrays give one posterior per element.
+
+    Parameters
+    ----------
+    a, b : float or array
+        The prior is Beta(a, b). With both at 1, it is flat.
+    successes, trials : int or array
+        The number of successes, and the number of trials that gave them.
+
+    Returns
+    -------
+    rv_frozen
+        A beta. It is a frozen SciPy distribution, with methods such as `mean`, `std` and `interval`.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> posterior = jb.conjugate.beta_binomial(1, 1, successes=5, trials=18)
+    >>> print(posterior.mean().round(2))
+    0.3
+    """
     successes, trials = np.broadcast_arrays(_counts("successes", successes), _counts("trials", trials))
     _require("successes", successes, successes <= trials, "no larger than `trials`")
     return stats.beta(_positive("a", a) + successes, _positive("b", b) + trials - successes)
 
 
 def gamma_poisson(shape: ArrayLike, rate: ArrayLike, counts: ArrayLike) -> rv_frozen:
-    """The posterior of the common mean of Poisson `counts`, with a Gamma(shape, rate) prior.
+    """The posterior of the common mean of Poisson counts, with a gamma prior.
 
-    Missing counts carry no information, and are left out.
+    Parameters
+    ----------
+    shape, rate : float or array
+        The prior is Gamma(shape, rate), as in BUGS's `dgamma`. Its mean is shape / rate.
+    counts : int or array
+        The counts. Missing ones carry no information, and are left out.
+
+    Returns
+    -------
+    rv_frozen
+        A gamma. It is a frozen SciPy distribution, with methods such as `mean`, `std` and `interval`.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> posterior = jb.conjugate.gamma_poisson(2, 1, counts=[3, 5, 4])
+    >>> print(posterior.mean().round(1))
+    3.5
     """
     values = _floats("counts", counts)
     seen = _counts("counts", values[~np.isnan(values)])

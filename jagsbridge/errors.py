@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class JagsBridgeError(Exception):
-    """Base of every error about a model, its data or its sampling."""
+    """The base of `ModelError`, `DataError` and `SamplingError`. A wrong setting is a `ValueError`."""
 
 
 class ModelError(JagsBridgeError):
@@ -24,17 +24,17 @@ class DataError(JagsBridgeError):
 
 
 class SamplingError(JagsBridgeError):
-    """JAGS failed while it ran. `fit` holds the draws made before that, if there are any."""
+    """JAGS failed while it ran. `fit` holds the draws made before that, or is None if there were none."""
 
     fit: "Fit | None" = None
 
 
 class JagsBridgeWarning(UserWarning):
-    """Something is legal but probably not what was meant."""
+    """Something is legal but doubtful, and may not be what was meant."""
 
 
 class ConvergenceWarning(JagsBridgeWarning):
-    """The chains mixed too poorly for the summaries to be trusted."""
+    """The chains mixed too poorly for the summaries to be trusted. The message names the worst nodes."""
 
 
 def warn(message: str, category: type[Warning] = JagsBridgeWarning) -> None:

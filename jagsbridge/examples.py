@@ -10,14 +10,52 @@ if TYPE_CHECKING:
 
 
 def example_data(name: str) -> "pd.DataFrame":
-    """One of the tables in `datasets/`, such as "regression", "growth" or "germination"."""
+    """Read one of the tables that come with jagsbridge.
+
+    Parameters
+    ----------
+    name : str
+        "regression", "growth", "germination", "occupancy", "capture_recapture" or "survival".
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table. `example_model` has a model of the same name.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> jb.example_data("regression").head(2)
+       growth  tannin
+    0      12       0
+    1      10       1
+    """
     import pandas as pd
 
     return pd.read_csv(_find(name, "datasets", ".csv", "data set"))
 
 
 def example_model(name: str) -> Path:
-    """The path of one of the BUGS models in `models/`. Its first lines say what data it takes."""
+    """Find one of the BUGS models that come with jagsbridge.
+
+    Parameters
+    ----------
+    name : str
+        "regression", "growth", "germination", "germination_additive", "occupancy", "capture_recapture",
+        "survival", "normal_normal", "beta_binomial", "gamma_poisson" or "twins".
+
+    Returns
+    -------
+    pathlib.Path
+        The file, to pass as `model_file`. Its first lines say what data it takes.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> path = jb.example_model("regression")
+    >>> print(path.read_text().splitlines()[0])
+    # Straight-line regression of caterpillar growth on dietary tannin.
+    """
     return _find(name, "models", ".bug", "model")
 
 

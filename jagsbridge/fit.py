@@ -48,7 +48,33 @@ type Names = str | Sequence[str] | None
 
 
 class Fit:
-    """Posterior draws, with the model and data that they came from. `jags()` and `load()` make one."""
+    """Posterior draws, with the model and the data that they came from.
+
+    `jags`, `autojags`, `jags_many` and `load` make one; do not call `Fit` yourself.
+
+    Printing a fit, or showing it in a notebook, gives its settings, the summary of up to 100 nodes, the
+    codes of factors, DIC, a verdict on convergence, and any caution about a prior, a bound or a zeros or
+    ones trick.
+
+    Notes
+    -----
+    How nodes are named in results:
+
+    - Along an axis that has labels in the data, a node is `alpha[ID7]`, on a dimension named for the index.
+    - With no labels, repeated or missing labels, or an unnamed integer index, it is `alpha[7]`, counted
+      from 1, on the dimension `alpha_dim_0`.
+    - An undefined cell of a ragged array is NaN in `idata`, and absent from the summary.
+    - A node that your model calls `chain`, `draw` or `deviance` becomes `chain_`, `draw_` or `deviance_`.
+    - A dimension with the name of a node takes the underscore itself, as in `plant_`.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+    >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+    >>> print(fit.summary().loc["b", "mean"].round(1))
+    -1.2
+    """
 
     def __init__(self, record: Record, model: Model | None = None, idata: xr.DataTree | None = None) -> None:
         self._record, self._summary = record, Summary(record.posterior)
@@ -82,29 +108,69 @@ class Fit:
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The draws and the data, for ArviZ."""
+        """The draws and the data, as an `xarray.DataTree` for ArviZ.
+
+        Its groups are `posterior` and, where the model has such data, `observed_data` and `constant_data`.
+        """
         return data_tree(self._model, self._record.posterior)
 
     @property
     def settings(self) -> Settings:
-        """The chains, iterations, thinning and seed, with every default filled in."""
+        """The run's chains, iterations, thinning and other settings, with the defaults filled in."""
         return self._record.settings
 
     @property
     def seed(self) -> int:
+        """The run's seed, whether given or chosen. Pass it as `seed` to repeat the run."""
         return self.settings.seed
 
     @property
     def cut_short(self) -> bool:
-        """Whether Ctrl-C or a failure left fewer draws than were asked for."""
+        """Whether Ctrl-C or a failure left fewer draws than were asked for. `update` goes on from there."""
         return bool(self._record.cut_short)
 
     def summary(self, var_names: Names = None) -> pd.DataFrame:
-        """Mean, sd, percentiles, R-hat and effective sample sizes, one row per node."""
+        """Summarise the posterior in a table.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables to list, or single nodes such as "beta[ID7]". By default, all that were kept.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per node. The columns are `mean`, `sd`, the percentiles `2.5%`, `25%`, `50%`, `75%` and
+            `97.5%`, `r_hat`, and the effective sample sizes `ess_bulk` and `ess_tail`.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.summary("b")[["mean", "r_hat"]].round(1)
+           mean  r_hat
+        b  -1.2    1.0
+        """
         return self._summary.table(var_names)
 
     def to_dataframe(self) -> pd.DataFrame:
-        """The draws, indexed by chain and draw, one column per node."""
+        """Put the draws in a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per draw, indexed by chain and draw, and one column per node.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> draws = fit.to_dataframe()
+        >>> print((draws["b"] < 0).mean().round(1))  # the probability that the slope is negative
+        1.0
+        """
         nodes, posterior = self._summary.nodes, self._record.posterior
         index = pd.MultiIndex.from_product([posterior.indexes["chain"], posterior.indexes["draw"]])
         by_node = nodes.draws().reshape(len(nodes), -1)
@@ -124,7 +190,22 @@ class Fit:
         return tables.as_html(**vars(self._printout()))
 
     def explain(self) -> str:
-        """The samplers in use, the rewrites applied, and the BUGS code that ran."""
+        """Say how the model was run.
+
+        Returns
+        -------
+        str
+            The samplers used and avoided, the rewrites made for speed, and the BUGS code that ran.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> text = fit.explain()  # print it to read it
+        >>> "dnorm" in text
+        True
+        """
         return self._record.explanation
 
     @cached_property
@@ -136,7 +217,33 @@ class Fit:
         return self._record.posterior.variables[DEVIANCE].values
 
     def dic(self, penalty: str = "variance") -> criteria.Dic:
-        """DIC with the penalty of R2jags ("variance"), WinBUGS ("plugin") or rjags ("plummer")."""
+        """Compute the deviance information criterion. Lower is better.
+
+        Parameters
+        ----------
+        penalty : {"variance", "plugin", "plummer"}, default "variance"
+            How to measure the model's complexity. "variance" is half the variance of the deviance, as in
+            R2jags. "plugin" is the mean deviance less the deviance at the posterior means, as in WinBUGS.
+            "plummer" is the divergence between chains, as in rjags.
+
+        Returns
+        -------
+        Dic
+            A record whose `value` is the sum of its `mean_deviance` and its `penalty`.
+
+        Raises
+        ------
+        ModelError
+            If the fit has no deviance, as with ``dic=False``, or the penalty does not suit the model.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> code = "model { p ~ dbeta(1, 1); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+        >>> fit = jb.jags({"alive": [1] * 16 + [0] * 4}, "p", model_code=code, seed=1)
+        >>> round(fit.dic("plugin").value)
+        22
+        """
         if penalty not in criteria.PENALTIES:
             raise ValueError(
                 f"penalty must be one of {', '.join(map(repr, criteria.PENALTIES))}; it is {penalty!r}."
@@ -156,7 +263,22 @@ class Fit:
         return criteria.Dic(mean + size, size, mean, penalty, likelihood.is_censored(self._model), remarks)
 
     def log_likelihood(self) -> xr.Dataset:
-        """Each observation's log-likelihood at each draw, also put in `idata`."""
+        """Compute each observation's log-likelihood at each draw.
+
+        Returns
+        -------
+        xarray.Dataset
+            One variable per observed node, with NaN for a missing observation. It is also put in `idata`,
+            for ArviZ.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.log_likelihood()["growth"].shape  # chains, draws, observations
+        (3, 1000, 9)
+        """
         if "log_likelihood" not in self.idata.children:
             self.idata["log_likelihood"] = likelihood.log_likelihood(
                 self._model, self._sample("The log-likelihood")
@@ -164,7 +286,24 @@ class Fit:
         return self.idata["log_likelihood"].to_dataset()
 
     def loo(self) -> ELPDData:
-        """ArviZ's PSIS-LOO, over the observations of all observed nodes."""
+        """Estimate how well the model predicts an observation that was left out (PSIS-LOO).
+
+        The observations of all observed nodes are pooled. A warning says when the estimate is unreliable.
+
+        Returns
+        -------
+        arviz_stats.utils.ELPDData
+            ArviZ's result. `elpd` is the expected log predictive density (higher is better), `se` its
+            standard error, and `p` the effective number of parameters.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> code = "model { p ~ dbeta(1, 1); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+        >>> fit = jb.jags({"alive": [1] * 16 + [0] * 4}, "p", model_code=code, seed=1)
+        >>> round(fit.loo().elpd)
+        -11
+        """
         pointwise, graph = self.log_likelihood(), self._model.graph_for("LOO")
         likelihood.check_uncertain(found.values for found in pointwise.values())
         if total := next((trick for trick in self._tricks if trick.is_total), None):
@@ -184,7 +323,32 @@ class Fit:
     def predict(
         self, new_data: Data = None, var_names: Names = None, *, seed: int | None = None
     ) -> xr.Dataset:
-        """Posterior predictive draws, for the fitted cases or new ones. `var_names` may name any node."""
+        """Draw from the posterior predictive distribution, for the fitted cases or for new ones.
+
+        Parameters
+        ----------
+        new_data : DataFrame, mapping, path or list of these, optional
+            The inputs of the new cases. What you leave out keeps its fitted value, and so does a statistic
+            such as ``mean(x)``. By default, the fitted cases are replicated.
+        var_names : str or list of str, optional
+            Any nodes of the model, kept or not. By default, the responses.
+        seed : int, optional
+            By default it comes from the fit's seed, so that every call gives the same draws.
+
+        Returns
+        -------
+        xarray.Dataset
+            One variable per name, with `chain` and `draw` as its first dimensions.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> new = fit.predict({"tannin": [3, 8]})
+        >>> new["growth"].mean(["chain", "draw"]).round().values.tolist()
+        [8.0, 2.0]
+        """
         draws, rng = self._sample("Prediction"), self._rng(seed)
         var_names = dummies.without_dummies(self._model, self._tricks, var_names)
         if new_data is None:
@@ -192,34 +356,158 @@ class Fit:
         return prediction.new_cases(self._model, draws, new_data, var_names, rng)
 
     def prior_predictive(self, n_draws: int = 1000, *, seed: int | None = None) -> xr.Dataset:
-        """Every node drawn from the model with no response observed."""
+        """Draw every node from the model with no response observed, to see what the priors imply.
+
+        Parameters
+        ----------
+        n_draws : int, default 1000
+            The number of draws.
+        seed : int, optional
+            By default it comes from the fit's seed, so that every call gives the same draws.
+
+        Returns
+        -------
+        xarray.Dataset
+            One variable per node, except the dummy of a zeros or ones trick.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> code = "model { p ~ dbeta(1, 1); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+        >>> fit = jb.jags({"alive": [1] * 16 + [0] * 4}, "p", model_code=code, seed=1)
+        >>> prior = fit.prior_predictive()
+        >>> round(prior["p"].mean().item(), 1)
+        0.5
+        """
         dummies.check_prior_can_be_drawn(self._model, self._tricks)
         draws = prediction.prior_draws(self._model, whole_number("n_draws", n_draws, 1), self._rng(seed))
         return draws.drop_vars({public_name(trick.plate.name) for trick in self._tricks})
 
     def plot(self, var_names: Names = None) -> Figure:
-        """Each node's intervals, one colour per chain."""
+        """Plot each node's median and its 50% and 95% credible intervals.
+
+        An interval that is far from those of the other chains is a sign of poor convergence.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables to draw, or single nodes such as "beta[ID7]". By default, all that were kept.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            One row per node, and one colour per chain. A caption says if nodes were left out.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.plot(["a", "b"]).savefig("intervals.png")
+        """
         from jagsbridge.report.plots import chains
 
         return chains.plot_intervals(self._record.posterior, var_names)
 
     def plot_trace(self, var_names: Names = None) -> Figure:
+        """Plot each node's draws in order.
+
+        Chains that have converged overlap, and show no trend.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables to draw, or single nodes such as "beta[ID7]". By default, all that were kept.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            One panel per node, and one colour per chain. A caption says if nodes were left out.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.plot_trace("b").savefig("trace.png")
+        """
         from jagsbridge.report.plots import chains
 
         return chains.plot_trace(self._record.posterior, var_names)
 
     def plot_density(self, var_names: Names = None) -> Figure:
+        """Plot each node's posterior density.
+
+        A discrete node gets bars.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables to draw, or single nodes such as "beta[ID7]". By default, all that were kept.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            One panel per node, and one colour per chain. A caption says if nodes were left out.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.plot_density("b").savefig("density.png")
+        """
         from jagsbridge.report.plots import chains
 
         return chains.plot_density(self._record.posterior, var_names)
 
     def plot_autocorr(self, var_names: Names = None) -> Figure:
+        """Plot each node's autocorrelation against the lag, counted in kept draws.
+
+        The sooner it falls to 0, the better the chains mix.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The variables to draw, or single nodes such as "beta[ID7]". By default, all that were kept.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            One panel per node, and one colour per chain. A caption says if nodes were left out.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.plot_autocorr("b").savefig("autocorr.png")
+        """
         from jagsbridge.report.plots import chains
 
         return chains.plot_autocorr(self._record.posterior, var_names)
 
     def plot_ppc(self, var_names: Names = None) -> Figure:
-        """The observations beside replicates drawn from the fit."""
+        """Plot the observations beside replicates drawn from the fit: a posterior predictive check.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The observed variables to draw. By default, all.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            Two panels per variable: its distribution, and its single values. A caption says if variables
+            were left out.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.plot_ppc().savefig("check.png")
+        """
         from jagsbridge.report.plots.ppc import plot_ppc
 
         few = self._sample("A predictive check").thinned_to(200)
@@ -233,7 +521,31 @@ class Fit:
     def frequentist(
         self, reference: Results | ResultsWrapper | None = None, terms: Mapping[str, str] | None = None
     ) -> Comparison:
-        """The posterior beside a statsmodels fit: `reference`, or one derived from the model."""
+        """Set the posterior beside a classical fit.
+
+        Parameters
+        ----------
+        reference : statsmodels result, optional
+            The classical fit, such as `lm` and `glm` return. By default it is derived from the model, which
+            must then be a linear, linear mixed, binomial or Poisson regression.
+        terms : mapping of str to str, optional
+            The term of `reference` that each node stands for, as in ``{"a": "Intercept"}``. By default,
+            equal names are matched.
+
+        Returns
+        -------
+        Comparison
+            Print it, or use its `table`, `reference` and `plot()`.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.frequentist().table.loc[["b"], ["mean", "estimate"]].round(1)
+           mean  estimate
+        b  -1.2      -1.2
+        """
         from jagsbridge.classical.counterpart import compare_classically
 
         unknown_constant = any(trick.log_constant is None and not trick.is_prior for trick in self._tricks)
@@ -249,7 +561,35 @@ class Fit:
         executor: Executor | DaskClient | None = None,
         progress: bool | None = None,
     ) -> Sensitivity:
-        """Refit under each labelled set of other priors, such as `{"wide": {"tau": "dgamma(1, 1)"}}`."""
+        """Refit under other priors, to see how far the posterior moves.
+
+        Each refit has this fit's data, settings and seed.
+
+        Parameters
+        ----------
+        priors : mapping
+            The alternatives, as ``{"label": {"node": "prior"}}``. A node is a variable, or a target as the
+            model writes it, such as "b[1]". The label "original" is taken by this fit.
+        inits : mapping, path, list or function, optional
+            Initial values for the refits, as for `jags`. By default they are found for each chain; those
+            given to this fit are not reused.
+        n_jobs, executor, progress
+            As for `jags`.
+
+        Returns
+        -------
+        Sensitivity
+            Print it, or use its `table` and `plot()`.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> code = "model { p ~ dbeta(1, 1); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+        >>> fit = jb.jags({"alive": [1] * 16 + [0] * 4}, "p", model_code=code, seed=1)
+        >>> moved = fit.sensitivity({"sceptical": {"p": "dbeta(8, 12)"}})
+        >>> print(moved.table.loc[("sceptical", "p"), "mean"].round(1))
+        0.6
+        """
         from jagsbridge.report.sensitivity import sensitivity_report
 
         if not isinstance(priors, Mapping) or not priors or "original" in priors:
@@ -275,13 +615,52 @@ class Fit:
         executor: Executor | DaskClient | None = None,
         progress: bool | None = None,
     ) -> Fit:
-        """A new Fit with the draws of `n_iter` more iterations appended."""
+        """Run the chains for longer, from where they stopped.
+
+        Parameters
+        ----------
+        n_iter : int
+            Further iterations per chain. There is no new burn-in, and the thinning stays the same.
+        n_jobs, executor, progress
+            As for `jags`.
+
+        Returns
+        -------
+        Fit
+            A new fit, with the new draws after the old. This one is unchanged.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> longer = fit.update(500)
+        >>> fit.settings.n_draws, longer.settings.n_draws
+        (1000, 1500)
+        """
         n_iter = whole_number("n_iter", n_iter, self.settings.n_thin)
         resources = read_resources(n_jobs, executor, progress)
         return finished(pipeline.extend, self._record, self._model, n_iter, resources)
 
     def save(self, path: FilePath) -> None:
-        """Write one netCDF file, which `load` and ArviZ both open."""
+        """Write the fit to one netCDF file, which `load` and ArviZ both open.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. One that is already there is replaced.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.save("fit.nc")
+        """
         from jagsbridge.storage.fit_file import save_record
 
         save_record(path, self._record, self.idata)
@@ -308,7 +687,27 @@ def finished[*Arguments](
 
 
 def load(path: FilePath) -> Fit:
-    """A fit that `Fit.save` wrote."""
+    """Read a fit that `Fit.save` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        The netCDF file.
+
+    Returns
+    -------
+    Fit
+        It does all that the original did, `update` included.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+    >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+    >>> fit.save("fit.nc")
+    >>> jb.load("fit.nc").summary().equals(fit.summary())
+    True
+    """
     from jagsbridge.storage.fit_file import load_record
 
     record, idata = load_record(path)
@@ -316,7 +715,42 @@ def load(path: FilePath) -> Fit:
 
 
 def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
-    """DIC and LOO of fits to the same observations, with the best LOO first."""
+    """Compare fits to the same observations by DIC and LOO.
+
+    Parameters
+    ----------
+    fits : mapping of str to Fit
+        The fits, by name.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row per fit, with the best LOO first. The columns are:
+
+        - `dic`, `dic_mcse`, `p_dic`: DIC (lower is better), its Monte Carlo error, and its penalty, which
+          is half the variance of the deviance.
+        - `elpd_loo`, `se`, `p_loo`: the expected log predictive density (higher is better), its standard
+          error, and the effective number of parameters.
+        - `elpd_diff`, `se_diff`: the difference from the best fit, and its standard error.
+        - `high_k`: the number of observations for which LOO is unreliable.
+
+    Raises
+    ------
+    DataError
+        If the fits have different observations.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> code = "model { p ~ dbeta(k, k); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+    >>> alive = [1] * 16 + [0] * 4
+    >>> even = jb.jags({"alive": alive, "k": 1000}, "p", model_code=code, seed=1)
+    >>> free = jb.jags({"alive": alive, "k": 1}, "p", model_code=code, seed=1)
+    >>> jb.compare({"even": even, "free": free})[["elpd_loo"]].round()
+          elpd_loo
+    free     -11.0
+    even     -14.0
+    """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ValueError('compare takes fits by name, as in compare({"full": full, "additive": additive}).')
     observations = {name: likelihood.observations(fit._model) for name, fit in fits.items()}

@@ -48,6 +48,32 @@ class Stream(IntEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The settings of a run, with the defaults filled in. `Fit.settings` holds them.
+
+    Attributes
+    ----------
+    n_chains : int
+        The number of chains.
+    n_iter : int
+        Iterations per chain, burn-in included.
+    n_burnin : int
+        Iterations discarded from the start of each chain.
+    n_thin : int
+        One draw in this many was kept.
+    n_adapt : int or None
+        The iterations of tuning that were asked for. None means until tuned, and at most 1,000.
+    seed : int
+        The seed, whether given or chosen.
+    dic : bool
+        Whether the deviance was asked for.
+    modules : tuple of str
+        The further JAGS modules that were asked for.
+    optimize : bool
+        Whether the model could be rewritten for speed.
+    n_draws : int
+        The draws per chain that these settings give.
+    """
+
     n_chains: int
     n_iter: int
     n_burnin: int
@@ -60,9 +86,11 @@ class Settings:
 
     @property
     def n_draws(self) -> int:
+        """The draws per chain that are left after the burn-in and thinning."""
         return (self.n_iter - self.n_burnin) // self.n_thin
 
     def rng(self, stream: Stream, *position: int) -> np.random.Generator:
+        """For the package's own use: the generator that the seed gives for one purpose and position."""
         return np.random.default_rng(seed_sequence(self.seed, stream, *position))
 
 
