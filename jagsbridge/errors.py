@@ -5,10 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from jagsbridge.fit import Fit
+from typing import Any
 
 
 class JagsBridgeError(Exception):
@@ -26,7 +23,8 @@ class DataError(JagsBridgeError):
 class SamplingError(JagsBridgeError):
     """JAGS failed while it ran. `fit` holds the draws made before that, or is None if there were none."""
 
-    fit: "Fit | None" = None
+    # A Fit or None. Importing Fit, even for its type, would tie every module into one cycle.
+    fit: Any = None
 
 
 class JagsBridgeWarning(UserWarning):
