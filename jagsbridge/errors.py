@@ -9,7 +9,7 @@ from typing import Any
 
 
 class JagsBridgeError(Exception):
-    """Base of every error about a model, its data or its sampling."""
+    """The base of `ModelError`, `DataError` and `SamplingError`. A wrong setting is a `ValueError`."""
 
 
 class ModelError(JagsBridgeError):
@@ -21,17 +21,18 @@ class DataError(JagsBridgeError):
 
 
 class SamplingError(JagsBridgeError):
-    """JAGS failed while it ran. `fit` holds the draws made before that, if there are any."""
+    """JAGS failed while it ran. `fit` holds the draws made before that, or is None if there were none."""
 
+    # A Fit or None. Importing Fit, even for its type, would tie every module into one cycle.
     fit: Any = None
 
 
 class JagsBridgeWarning(UserWarning):
-    """Something is legal but probably not what was meant."""
+    """Something is legal but doubtful, and may not be what was meant."""
 
 
 class ConvergenceWarning(JagsBridgeWarning):
-    """The chains mixed too poorly for the summaries to be trusted."""
+    """The chains mixed too poorly for the summaries to be trusted. The message names the worst nodes."""
 
 
 def warn(message: str, category: type[Warning] = JagsBridgeWarning) -> None:
@@ -58,5 +59,6 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def listing(items: Sequence[object], most: int = 5, total: int | None = None) -> str:
     """The first few items, and a count of the rest."""
-    hidden = (len(items) if total is None else total) - min(most, len(items))
-    return ", ".join(map(str, items[:most])) + (f" and {hidden:,} more" if hidden else "")
+    shown = items[:most]
+    hidden = (len(items) if total is None else total) - len(shown)
+    return ", ".join(map(str, shown)) + (f" and {hidden:,} more" if hidden else "")
