@@ -26,7 +26,17 @@ def job():
     def make(code, data, names, n_draws=200, n_burnin=0, n_thin=1, n_adapt=None, modules=(), factories=None):
         arrays = {name: np.array(value, dtype=float) for name, value in data.items()}
         monitors = tuple(map(Monitor, names))
-        return Job(code, arrays, modules, factories, monitors, n_adapt, n_burnin, n_draws, n_thin)
+        return Job(
+            code=code,
+            data=arrays,
+            modules=modules,
+            factories=factories,
+            monitors=monitors,
+            n_adapt=n_adapt,
+            n_burnin=n_burnin,
+            n_draws=n_draws,
+            n_thin=n_thin,
+        )
 
     return make
 

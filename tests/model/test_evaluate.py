@@ -157,7 +157,7 @@ def test_the_evaluator_agrees_with_jags(name, read, run, plain_jags):
     ours = graph.complete(point)
     for node in nodes:
         np.testing.assert_allclose(np.broadcast_to(ours[node], theirs[node].shape), theirs[node], atol=1e-9)
-    np.testing.assert_allclose(-2 * graph.log_likelihood(point), theirs["deviance"][:, 0], atol=1e-9)
+    np.testing.assert_allclose(graph.deviance(graph.complete(point)), theirs["deviance"][:, 0], atol=1e-9)
     assert np.isfinite(run(code, data, nodes, n_iter=20).idata.posterior["deviance"]).all()
 
 

@@ -1,5 +1,7 @@
 """Which rewrites apply, and that users see only their own model."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -13,6 +15,10 @@ X = np.column_stack([np.ones(200), RNG.normal(2000, 10, 200)])
 Y = RNG.normal(X @ [-990, 0.5])
 GROUP = np.arange(200) % 10 + 1
 PRIORS = "for (k in 1:2) { b[k] ~ dnorm(0, 1.0E-10) }; tau ~ dgamma(0.001, 0.001)"
+
+
+def kinds(fit):
+    return set(re.findall(r"(?m)^  ([a-z ]+): ", fit.explain().partition("Rewrites:")[2]))
 
 
 def fit_of(likelihood, params=("b", "tau"), rest=PRIORS, data=None, **settings):
@@ -78,7 +84,7 @@ def test_a_mean_that_is_not_linear_is_compressed_by_its_distinct_values():
 def test_a_perfect_fit_is_left_alone():
     rest = "m ~ dnorm(0, 1); tau ~ dgamma(2, 1)"
     fit = fit_of("y[i] ~ dnorm(m, tau)", "tau", rest, {"y": np.zeros(200)})
-    assert "QR" not in fit.explain()
+    assert "compress" not in kinds(fit)
     assert fit.summary().loc["tau", "mean"] == pytest.approx(101.5, rel=0.02)
 
 
@@ -123,7 +129,7 @@ def test_initial_values_are_honoured_through_a_change_of_coordinates():
     inits = [{"a": -6, "b": 0}, {"a": 6, "b": 0}]
     settings = {"n_chains": 2, "n_iter": 1, "n_burnin": 0, "n_adapt": 0, "inits": inits}
     fit = fit_of("y[i] ~ dpois(exp(a + b * group[i]))", ["a", "b"], rest, {"y": y}, **settings)
-    assert "Whitened" in fit.explain()
+    assert "decorrelate" in kinds(fit)
     np.testing.assert_allclose(fit.to_dataframe()["a"], [-6, 6], atol=0.8)
 
 
@@ -131,7 +137,7 @@ def test_close_cut_points_do_not_cost_a_model_its_rewrites():
     rest = f"{PRIORS}; for (k in 2:3) {{ cut[k] ~ dnorm(0, 1) }}; cut[1] <- 1; grade ~ dordered.logit(0, cut)"
     inits = {"cut": [None, 1.0000001, 1.0000002]}
     fit = fit_of("y[i] ~ dnorm(b[1] + b[2] * x[i], tau)", rest=rest, data={"grade": 2}, inits=inits)
-    assert "QR factors" in fit.explain()
+    assert "compress" in kinds(fit)
 
 
 def test_states_that_the_data_settle_are_fixed_and_stay_out_of_the_deviance():
@@ -163,7 +169,7 @@ def test_a_mixtures_means_are_chosen_with_ifelse_and_its_precisions_stay_conjuga
     rest = "for (k in 1:2) { mu[k] ~ dnorm(10 * k - 15, 0.1); tau[k] ~ dgamma(1, 1) }"
     likelihood = "y[i] ~ dnorm(mu[z[i]], tau[z[i]]); z[i] ~ dcat(c(1, 1))"
     fit = fit_of(likelihood, "mu", rest, {"y": y}, inits={"mu": [-5, 5]})
-    assert "two cells of mu with ifelse" in fit.explain()
+    assert "choose" in kinds(fit)
     assert "ConjugateGamma: tau" in fit.explain()
     np.testing.assert_allclose(fit.summary("mu")["mean"], [y[:60].mean(), y[60:].mean()], atol=0.02)
 
@@ -179,5 +185,5 @@ def test_mild_correlation_is_left_alone_where_a_bound_cuts_the_posterior():
 def test_names_that_the_rewrites_like_may_be_the_users_own():
     rest = "k ~ dnorm(0, 1.0E-10); whitened ~ dnorm(0, 1.0E-10); y.qr ~ dgamma(1, 1)"
     fit = fit_of("y[i] ~ dnorm(k + whitened * x[i], y.qr)", "whitened", rest)
-    assert "Whitened" in fit.explain()
+    assert "decorrelate" in kinds(fit)
     assert fit.summary().loc["whitened", "mean"] == pytest.approx(np.linalg.lstsq(X, Y)[0][1], abs=0.001)

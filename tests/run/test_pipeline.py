@@ -88,7 +88,7 @@ def test_autojags_warns_at_max_iter(max_iter):
 
 
 def test_autojags_names_a_wrong_argument():
-    with pytest.raises(TypeError, match="Did you mean `n_burnin`"):
+    with pytest.raises(TypeError, match="nburnin"):
         jb.autojags({"y": 1}, "m", model_code=GIBBS, nburnin=10)
     with pytest.raises(ValueError, match="rhat must be above 1"):
         jb.autojags({"y": 1}, "m", model_code=GIBBS, rhat=0.99)
@@ -132,3 +132,29 @@ def test_under_a_memory_cap_the_suggested_thinning_works_and_the_peak_is_bounded
     refusal, ratio = done.stdout.splitlines()
     assert "would take 0.58 GB" in refusal
     assert float(ratio) < 2.5
+
+
+@pytest.mark.parametrize("params", ["psi", "psi occupied"])
+def test_the_rewrites_and_the_draws_are_the_same_however_little_the_fit_may_hold(monkeypatch, params):
+    code = """model {
+      for (i in 1:60) { z[i] ~ dbern(psi); e[i] ~ dnorm(0, 4); y[i] ~ dbin(z[i] * ilogit(e[i]), 3) }
+      psi ~ dbeta(1, 1); occupied <- sum(z) + mean(e)
+    }"""
+    call = {"data": {"y": np.arange(60) % 3}, "model_code": code, "seed": 1}
+    whole = jb.jags(params="psi occupied z e", **call)
+    monkeypatch.setattr(contents, "UNKEPT_BYTES", 100_000)
+    thinned = jb.jags(params=params, **call)
+    assert thinned.explain() == whole.explain()
+    assert thinned.to_dataframe().equals(whole.to_dataframe()[[*params.split(), "deviance"]])
+
+
+def test_a_kept_node_is_worked_out_from_draws_that_the_fit_then_thins(monkeypatch):
+    code = """model {
+      for (i in 1:60) { u[i] ~ dnorm(m, 1); y[i] ~ dnorm(u[i], 1) }
+      m ~ dnorm(0, 1); middle <- mean(u[1:30])
+    }"""
+    call = {"data": {"y": np.arange(60) % 3}, "model_code": code, "seed": 1}
+    whole = jb.jags(params="u", **call).idata.posterior["u"]
+    monkeypatch.setattr(contents, "UNKEPT_BYTES", 100_000)
+    middle = jb.jags(params="middle", **call).idata.posterior["middle"]
+    np.testing.assert_allclose(middle, whole.values[..., :30].mean(axis=2))

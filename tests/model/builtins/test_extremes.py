@@ -135,14 +135,14 @@ def test_valid_arguments_give_no_nan_and_no_warning(name, data):
 def test_a_probit_outlier_has_the_deviance_of_jags(read, plain_jags):
     code, data = "y[1] ~ dbern(phi(12)); y[2] ~ dbern(phi(-60))", {"y": np.array([0, 1])}
     expected = plain_jags(code, data, ["deviance"])["deviance"].item()
-    assert -2 * read(code, data).graph.log_likelihood({}).item() == pytest.approx(expected)
+    assert -2 * read(code, data).graph.log_densities({})[0].item() == pytest.approx(expected)
 
 
 def test_a_covariance_matrix_in_very_different_units_has_a_density(read):
     correlation = np.full((3, 3), 0.5) + np.eye(3) / 2
     scales = np.array([1e-9, 1, 1e9])
     data = {"y": scales, "S": correlation * np.outer(scales, scales)}
-    found = read("y ~ dmnorm.vcov(rep(0, 3), S)", data).graph.log_likelihood({}).item()
+    found = read("y ~ dmnorm.vcov(rep(0, 3), S)", data).graph.log_densities({})[0].item()
     assert found == pytest.approx(stats.multivariate_normal(cov=correlation).logpdf(np.ones(3)))
 
 
@@ -156,7 +156,7 @@ def test_a_covariance_matrix_in_very_different_units_has_a_density(read):
 )
 def test_an_observed_function_has_the_tolerance_of_jags(code, accepted, refused, read, plain_jags):
     assert plain_jags(f"y ~ {code}", {"y": accepted}, ["deviance"])["deviance"].item() == 0
-    assert read(f"y ~ {code}", {"y": accepted}).graph.log_likelihood({}).item() == 0
+    assert read(f"y ~ {code}", {"y": accepted}).graph.log_densities({})[0].item() == 0
     with pytest.raises(jb.DataError, match="y is 3"):
         read(f"y ~ {code}", {"y": refused})
 

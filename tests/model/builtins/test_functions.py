@@ -117,7 +117,7 @@ def test_a_function_has_the_value_that_jags_gives_it(expression, read, plain_jag
 def test_a_distribution_has_the_deviance_that_jags_gives_it(code, value, read, plain_jags):
     data = used_by(code) | {"y": np.array(value)}
     expected = plain_jags(code, data, ["deviance"])["deviance"].item()
-    assert -2 * read(code, data).graph.log_likelihood({}).item() == pytest.approx(expected, rel=1e-6)
+    assert -2 * read(code, data).graph.log_densities({})[0].item() == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize("code", [code for code, _ in RELATIONS])
