@@ -18,7 +18,7 @@ from jagsbridge.starts.search import Starts
 from jagsbridge.structure.dependencies import has_unknown_parents, parents_of_arguments
 from jagsbridge.structure.latent import LoneStates, lone_states
 
-# A variable with more cells is left alone, and so is a model with more of them in all.
+# The cells of a larger variable move alike, and a model with more lines is left alone.
 _MOST_CELLS, _MOST_LINES = 16, 48
 _MOST_OWN_STARTS, _N_SIMULATED_KEPT = 6, 2
 # The model is simulated from its priors as often as makes this many cells, within limits.
@@ -61,18 +61,16 @@ def _rows(points: Values, rows: np.ndarray) -> Values:
 
 
 def _lines(graph: Graph, chosen: frozenset[str]) -> list[Line]:
-    """A line for each free continuous cell whose prior has no unknown parameters; none if too many."""
+    """The lines of the free continuous parameters whose priors are fixed; none if there are too many."""
     continuous = [plate for plate in graph.parameters if is_continuous(plate)]
     top = [
         plate
         for plate in continuous
-        if plate.name in chosen
-        and plate.target.size <= _MOST_CELLS
-        and not is_constrained(plate)
-        and not has_unknown_parents(graph, plate).any()
+        if plate.name in chosen and not is_constrained(plate) and not has_unknown_parents(graph, plate).any()
     ]
     lines = [line for plate in top for line in lines_of(graph, plate, _MOST_CELLS, _FURTHEST)]
-    if any(plate not in top and not is_constrained(plate) for plate in continuous):
+    single = [plate for plate in top if plate.target.size <= _MOST_CELLS]
+    if any(plate not in single and not is_constrained(plate) for plate in continuous):
         # Noise would soak up whatever the effects that stay put should explain, and keep them there.
         spreads = _spreads(graph)
         lines = [line for line in lines if not spreads[line.name][line.cells].any()]
@@ -110,7 +108,28 @@ def _candidates(
     scores[~np.isfinite(graph.log_densities(simulated)).all(axis=0)] = -np.inf
     rows = np.r_[0, 1, 2 + np.argsort(-scores[2:], kind="stable")[:_N_SIMULATED_KEPT]]
     rows = rows[np.isfinite(scores[rows])]
-    return {name: np.vstack([own[name][:_MOST_OWN_STARTS], simulated[name][rows]]) for name in own}
+    counted = _with_counts_as_counted(graph, _rows(simulated, np.array([0])), starts.chosen)
+    return {
+        name: np.vstack([own[name][:_MOST_OWN_STARTS], simulated[name][rows], counted[name]]) for name in own
+    }
+
+
+def _with_counts_as_counted(graph: Graph, centre: Values, chosen: frozenset[str]) -> Values:
+    """The point with each unbounded latent count at the largest observed one, if that is possible.
+
+    Drawn from its prior, a series of counts dies out or explodes, and takes too long to come back.
+    """
+    observed = (graph.scope(plate).outcome().max() for plate in graph.observed if plate.distribution.discrete)
+    largest, bounds, is_counted = max(observed, default=0), graph.bounds({}), False
+    for plate in graph.parameters:
+        if (
+            plate.name in chosen
+            and plate.distribution.discrete
+            and np.isinf(bounds[plate.name][1, plate.target]).all()
+        ):
+            centre[plate.name][:, plate.target], is_counted = largest, True
+    is_usable = is_counted and np.isfinite(graph.log_densities(centre)).all()
+    return centre if is_usable else _rows(centre, np.arange(0))
 
 
 def _heights(
@@ -142,7 +161,8 @@ def _climb(
     for _ in range(_MOST_SWEEPS):
         drawn = _prior_draws(graph, lines, n_points * _N_PRIOR_DRAWS, rng)
         for at in np.argsort(is_spread, kind="stable"):
-            others = drawn[lines[at].name][:, lines[at].cells].reshape(n_points, _N_PRIOR_DRAWS, 1)
+            others = drawn[lines[at].name][:, lines[at].cells[0]].reshape(n_points, _N_PRIOR_DRAWS, 1)
+            others = others.repeat(len(lines[at].cells), axis=2)
             scales[:, at] = lines[at].climb(points, lows[at], others)
         before, after = after, _heights(graph, points, lines, states, rng)
         if not (after - before > _NEGLIGIBLE).any():
@@ -162,7 +182,9 @@ def _prior_draws(graph: Graph, lines: list[Line], count: int, rng: Generator) ->
 
 def _far_apart(points: Values, kept: np.ndarray, lines: list[Line], scales: FloatArray) -> list[int]:
     """The kept points, each the furthest from those before it, so that every mode gets a chain."""
-    places = np.hstack([points[line.name][:, line.cells] for line in lines]) / scales[kept].max(axis=0)
+    places = np.column_stack([points[line.name][:, line.cells[0]] for line in lines]) / scales[kept].max(
+        axis=0
+    )
     distances = np.abs(places[:, None] - places).max(axis=2)
     order, rest = [int(kept[0])], kept[1:].tolist()
     while rest:

@@ -143,3 +143,24 @@ def test_the_users_own_starts_are_not_moved(run):
     code = "for (i in 1:N) { y[i] ~ dnorm(m * m, 1) }; m ~ dnorm(4, 1)"
     fit = jb.jags({"y": np.full(20, 25)}, "m", model_code=f"model {{ {code} }}", inits={"m": -5}, seed=1)
     np.testing.assert_allclose(chain_means(fit, "m"), -5, atol=0.1)
+
+
+def test_a_long_vector_of_widths_starts_where_the_data_are_plausible(run):
+    code = """for (t in 1:20) { width[t] ~ dunif(0.01, 50)
+      for (k in 1:8) { y[t, k] ~ dpois(size * exp(-(day[k] / width[t])^2 / 2)) } }
+    size ~ dunif(1, 100)"""
+    day = np.linspace(-70, 70, 8)
+    y = np.random.default_rng(1).poisson(50 * np.exp(-((day / 30) ** 2) / 2), (20, 8))
+    fit = run(code, {"y": y, "day": day}, "width", n_iter=1, n_burnin=0, n_adapt=0)
+    np.testing.assert_allclose(fit.idata.posterior["width"].mean(), 30, rtol=0.2)
+
+
+def test_a_series_of_latent_counts_starts_near_what_was_counted(run):
+    code = """first ~ dunif(1, 2000)
+    for (t in 1:14) { growth[t] ~ dunif(0.01, 10) }
+    for (i in 1:6) { n[i, 1] ~ dpois(first)
+      for (t in 2:15) { n[i, t] ~ dpois(n[i, t - 1] * growth[t - 1]) }
+      for (t in 1:15) { y[i, t] ~ dpois(0.5 * n[i, t]) } }"""
+    y = np.random.default_rng(1).poisson(200, (6, 15))
+    fit = run(code, {"y": y}, "n", n_iter=20)
+    np.testing.assert_allclose(fit.idata.posterior["n"].mean(["draw", "n_dim_0"]), 400, rtol=0.25)

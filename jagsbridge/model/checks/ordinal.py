@@ -42,7 +42,6 @@ def check_ordinal_responses(model: Model) -> None:
             raise DataError(problem)
         # These may have been listed on purpose, in an order that is also the alphabet's.
         warn(problem)
-        return
 
 
 def _is_ordinal(response: Stochastic, axes: Axes) -> bool:
