@@ -30,6 +30,7 @@ _OVERHEAD = 0.02
 _FREE_SECONDS = 0.2
 # Keys of run.json. Each completes the message "... differs in its".
 _JOB, _INITS = "rewritten model, as another version or machine can make it", "drawn initial values"
+_WIDENING = "widening"
 
 
 def digest(*parts: object) -> str:
@@ -75,6 +76,14 @@ class Checkpoint:
     def identify(self, identity: dict[str, object]) -> None:
         """Add to the facts that a later call must share in order to resume the run."""
         self.identity |= identity
+
+    def widening(self) -> int:
+        """How often the recorded run had begun again, with a wider sum over its counts."""
+        return int(self.recorded().get(_WIDENING, 0))
+
+    def start_wider(self, widening: int) -> None:
+        self.clear()
+        self.identity[_WIDENING] = widening
 
     def holds(self, job: Job) -> bool:
         return self.recorded().get(_JOB) == _digest_job(job)

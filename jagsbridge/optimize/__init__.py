@@ -10,15 +10,15 @@ from jagsbridge.optimize.verify import Verifier
 from jagsbridge.plan.plan import Plan
 
 
-def optimized(plan: Plan, rng: Generator) -> Plan:
-    """A faster plan with the same posterior, or else the plan itself."""
+def optimized(plan: Plan, rng: Generator, widening: int) -> Plan:
+    """A faster plan with the same posterior, or else the plan itself. For `widening`, see `summed_out`."""
     if not plan.starts.complete or not plan.graph.parameters:
         return plan
     anchored = replace(plan, graph=replace(plan.graph, anchors=plan.outputs))
     verifier = Verifier(anchored, rng)
     try:
         with np.errstate(all="ignore"):
-            return replace(rewritten(anchored, verifier), setbacks=tuple(verifier.setbacks))
+            return replace(rewritten(anchored, verifier, widening), setbacks=tuple(verifier.setbacks))
     except Exception as error:
         # The model as written is always right, so no trouble with a rewrite may cost the user a fit.
         return replace(plan, setbacks=(*verifier.setbacks, f"Choosing rewrites failed with {error!r}."))

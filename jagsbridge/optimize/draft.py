@@ -40,7 +40,7 @@ _ROUNDING = 1e-14
 class Draft:
     def __init__(self, plan: Plan, kind: Kind) -> None:
         self.plan, self.kind, self.graph = plan, kind, plan.graph
-        self.data = dict(plan.data)
+        self.data, self.outputs = dict(plan.data), plan.outputs
         # For each new parameter, its draws as a function of draws of the old ones.
         self.new_parameters: dict[str, Callable[[Values], FloatArray]] = {}
         self.statements: list[Statement] = []
@@ -133,17 +133,9 @@ class Draft:
         declarations = tuple(Name(name, tuple(map(Number, graph.shapes[name]))) for name in arrays)
         return self._plan_of(Program(statements, (), declarations))
 
-    def finish_with(self, statements: tuple[Statement, ...]) -> Plan:
-        """The new plan, for a rewrite that writes the whole model itself and keeps every node."""
-        declared = tuple(name for name in self.plan.program.declarations if name.text in self.graph.shapes)
-        return self._plan_of(Program(statements, (), declared))
-
     def _plan_of(self, program: Program) -> Plan:
-        old, graph = self.plan, unroll(program.model, program.declarations, self.data)
-        # What has become data is no longer an output.
-        unknown = {name: cells[np.isnan(graph.known[name][0, cells])] for name, cells in old.outputs.items()}
-        outputs = {name: cells for name, cells in unknown.items() if len(cells)}
-        graph = replace(graph, anchors=outputs)
+        old = self.plan
+        graph = replace(unroll(program.model, program.declarations, self.data), anchors=self.outputs)
 
         def forward(point: Values) -> Values:
             new = {name: formula(point) for name, formula in self.new_parameters.items()}
@@ -156,7 +148,7 @@ class Draft:
             data=self.data,
             graph=graph,
             starts=Starts(chains, complete=True, chosen=self._chosen(graph)),
-            outputs=outputs,
+            outputs=self.outputs,
             rewrites=(*old.rewrites, Rewrite(self.kind, tuple(self.notes), forward, self.recovery)),
         )
 
@@ -173,7 +165,7 @@ class Draft:
         left = {name: ~flags for name, flags in self._removed.items()}
         plates = select((plate for plate in graph.plates if plate.name in varying), left)
         remaining = Graph(graph.shapes, graph.known, plates)
-        for name, cells in self.plan.outputs.items():
+        for name, cells in self.outputs.items():
             needed[name][cells] = True
         for plate in remaining.observed:
             needed[plate.name][plate.target] = True

@@ -11,14 +11,13 @@ import numpy as np
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
 from jagsbridge.optimize.curvature import Curvature, approximate
-from jagsbridge.optimize.rewrites.choices import spell_out_choices
 from jagsbridge.optimize.rewrites.compress import compress_normals
 from jagsbridge.optimize.rewrites.counts import LEAST_ROWS_PER_GROUP, vectorise_counts
 from jagsbridge.optimize.rewrites.decorrelate import decorrelate
-from jagsbridge.optimize.rewrites.fix_states import fix_states
 from jagsbridge.optimize.rewrites.merge import drop_empty_rows, merge_rows
 from jagsbridge.optimize.rewrites.prune import prune
 from jagsbridge.optimize.rewrites.restate import has_tiny_weights, restate_predictors
+from jagsbridge.optimize.rewrites.sum_out import sum_out
 from jagsbridge.optimize.rewrites.units import rescale, with_starts_at_scale
 from jagsbridge.optimize.verify import Verifier
 from jagsbridge.plan.plan import Plan
@@ -33,10 +32,10 @@ _BLOCK_TRIAL_COST = 1.3
 _UNPOOLED_ROW_COST = 3
 
 
-def rewritten(plan: Plan, verifier: Verifier) -> Plan:
+def rewritten(plan: Plan, verifier: Verifier, widening: int) -> Plan:
     """The fastest equivalent plan that we know."""
-    for rewrite in (fix_states, spell_out_choices, drop_empty_rows):
-        plan = verifier.apply(rewrite, plan)
+    plan = verifier.apply(sum_out, plan, widening)
+    plan = verifier.apply(drop_empty_rows, plan)
     condensed = _condensed(plan, np.inf, verifier)
     if coefficients := find_coefficients(condensed.graph):
         curvature = approximate(coefficients, verifier.location(condensed).centre)

@@ -28,7 +28,7 @@ class Verifier:
         """The rewritten plan, or this one if the rewrite raises an error or changes the posterior."""
         try:
             new = rewrite(plan, *arguments)
-            fault = "" if new is plan else self._fault(plan, new)
+            fault = "" if new.graph is plan.graph else self._fault(plan, new)
         except Exception as error:
             fault = f"it failed with {error!r}"
         if fault:
@@ -61,21 +61,10 @@ class Verifier:
         probes = self._probes[old.graph]
         rewrite = new.rewrites[-1]
         self._probes[new.graph] = carried = rewrite.forward(probes)
-        if _fixes_a_free_cell(old.graph, new.graph, probes):
-            return "it fixes a state that the data leave open"
+        if rewrite.recovery:
+            is_possible = np.isfinite(old.graph.log_densities(probes)).all(axis=0)
+            if (is_possible & rewrite.recovery.rules_out(probes)).any():
+                return "it fixes a state that the data leave open"
         points = stacked([carried, *beside_bounds(new.graph, location_of(carried))])
         found = discrepancy(old.graph, new.graph, points, [rewrite.recovery] if rewrite.recovery else [])
         return found and f"it could not be shown to be exact, as {found}"
-
-
-def _fixes_a_free_cell(old: Graph, new: Graph, probes: Values) -> bool:
-    """Whether a parameter that has become data can take another value, at some probe, in the old model."""
-    n_probes = max(map(len, probes.values()))
-    differs = np.zeros(n_probes, dtype=bool)
-    for name, cells in old.parameter_cells.items():
-        fixed = new.known[name][:, cells]
-        differs |= ((probes[name][:, cells] != fixed) & ~np.isnan(fixed)).any(axis=1)
-    if not differs.any():
-        return False
-    densities = old.log_densities({name: values[differs] for name, values in probes.items()})
-    return bool(np.isfinite(densities).all(axis=0).any())

@@ -31,7 +31,7 @@ def translated(
     values = {name: np.fmax(computed[name], original.known[name]) for name in names}
     log_probability = np.zeros(1)
     for recovery in recoveries:
-        values, own = recovery.draw(values, rng)
+        values, own = recovery.draw(values, rng, scored=True)
         log_probability = log_probability + own
     return values, log_probability
 

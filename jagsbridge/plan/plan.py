@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import Arrays, Cells, FloatArray, Values
+from jagsbridge.arrays import Arrays, BoolArray, Cells, FloatArray, Values
 from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, variables_in
 from jagsbridge.errors import listing
 from jagsbridge.model.graph import Graph
@@ -22,22 +22,25 @@ from jagsbridge.starts.search import Starts
 class Kind(StrEnum):
     """The rewrites, as docs/speed.md lists them."""
 
+    SUM = auto()
     COMPRESS = auto()
     MERGE = auto()
     DECORRELATE = auto()
     VECTORISE = auto()
     RESTATE = auto()
     RESCALE = auto()
-    FIX = auto()
-    CHOOSE = auto()
     PRUNE = auto()
 
 
 class Recovery(Protocol):
     """Supplies those of the user's parameters that a rewrite took out of JAGS, given the others."""
 
-    def draw(self, values: Values, rng: Generator) -> tuple[Values, FloatArray]:
-        """The values with those parameters filled in, and each draw's log probability of what it got."""
+    def draw(self, values: Values, rng: Generator, scored: bool = False) -> tuple[Values, FloatArray]:
+        """The values with those parameters filled in and, if `scored`, each draw's log probability."""
+        ...
+
+    def rules_out(self, values: Values) -> BoolArray:
+        """For each draw, whether `draw` could never give its values of those parameters."""
         ...
 
 
@@ -65,6 +68,8 @@ class Plan:
     uses_block_sampler: bool = True
     # Slice and Metropolis samplers take every node that they can.
     is_general: bool = False
+    # For each discrete variable that is not summed out, why.
+    left_to_jags: tuple[str, ...] = ()
     # A sentence for each thing that was tried and given up.
     setbacks: tuple[str, ...] = ()
 

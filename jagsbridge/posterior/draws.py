@@ -17,8 +17,8 @@ class CellDraws:
     """Draws of some of a variable's cells."""
 
     cells: IntArray
-    # As (chain, draw, cell).
-    draws: FloatArray
+    # As (chain, draw, cell): floats, or bytes for states that have few values.
+    draws: np.ndarray
 
     def at(self, draws: slice) -> "CellDraws":
         return CellDraws(self.cells, self.draws[:, draws])
@@ -54,7 +54,7 @@ class Sample:
         chains, draws = np.divmod(np.arange(len(self))[rows], len(self.draws))
         values = {}
         for name, variable in self.variables.items():
-            values[name] = found = variable.draws[chains, draws]
+            values[name] = found = variable.draws[chains, draws].astype(float, copy=False)
             if found.shape[1] < self.graph.known[name].shape[1]:
                 values[name] = np.repeat(self.graph.known[name], len(found), axis=0)
                 values[name][:, variable.cells] = found

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from jagsbridge.arrays import Cells
 from jagsbridge.memory import has_room, least_thinning, no_room
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.model.selection import Requests, Selection, selection_of
+from jagsbridge.structure.latent import state_variables
 
 # The parameters that `params` left out are thinned until they take no more than this.
 UNKEPT_BYTES = 200_000_000
@@ -45,9 +48,21 @@ class Contents:
         whole = {name for name, selection in self.selections.items() if selection.is_whole}
         return {name: cells for name, cells in parameters.items() if name not in whole}
 
+    @cached_property
+    def unkept_types(self) -> dict[str, np.dtype]:
+        """A state with few values takes one byte."""
+        graph, types = self.model.graph_for("Keeping"), {}
+        bounds, states = graph.bounds({}), state_variables(graph)
+        for name, cells in self.unkept.items():
+            low, high = bounds[name][:, cells]
+            is_byte = name in states and low.min() >= 0 and high.max() <= np.iinfo(np.uint8).max
+            types[name] = np.dtype(np.uint8 if is_byte else float)
+        return types
+
     @property
     def _unkept_bytes_per_draw(self) -> int:
-        return 8 * self.n_chains * sum(map(len, self.unkept.values()))
+        sizes = (len(cells) * self.unkept_types[name].itemsize for name, cells in self.unkept.items())
+        return self.n_chains * sum(sizes)
 
     @cached_property
     def unkept_every(self) -> int:

@@ -25,6 +25,7 @@ from jagsbridge.run.sampling import Attempt, Sampling, seeded_streams, try_start
 from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.inits import read_inits
 from jagsbridge.starts.search import Starts, find_starts
+from jagsbridge.structure.elimination.summation import CapTooLow
 
 # Fewer draws than this are not worth a trial run to learn their size.
 _FEW_DRAWS = 10_000
@@ -54,9 +55,7 @@ def run(request: Request, resources: Resources) -> tuple[Record, Model]:
     requests = read_params(model, request.params)
     starts = _starts(request, model, listed_inits, requests, resources.checkpoint)
     sampling = _first_sampling(model, requests, starts, request.settings, resources)
-    plan = _plan(sampling)
-    attempt = sampling.sample(plan)
-    return _record(sampling, attempt), model
+    return _sample(sampling), model
 
 
 def extend(record: Record, model: Model, n_iter: int, resources: Resources) -> tuple[Record, Model]:
@@ -82,7 +81,7 @@ def extend(record: Record, model: Model, n_iter: int, resources: Resources) -> t
         resources=resources,
         iterations_before=done,
     )
-    return _record(sampling, sampling.sample(_plan(sampling)), record), model
+    return _sample(sampling, record), model
 
 
 def check(request: Request, resources: Resources) -> None:
@@ -152,13 +151,28 @@ def _first_sampling(
     )
 
 
-def _plan(sampling: Sampling) -> Plan:
+def _sample(sampling: Sampling, earlier: Record | None = None) -> Record:
+    """Plan, sample, audit and assemble; and again with a wider sum, if a count came near its cap."""
+    checkpoint = sampling.resources.checkpoint
+    widening = checkpoint.widening() if checkpoint else 0
+    while True:
+        try:
+            plan = _plan(sampling, widening)
+            attempt = sampling.sample(plan)
+            return _record(sampling, attempt, earlier)
+        except CapTooLow:
+            widening += 1
+            if checkpoint:
+                checkpoint.start_wider(widening)
+
+
+def _plan(sampling: Sampling, widening: int) -> Plan:
     """Rewritten for speed, and with its starts near modes."""
     if resumed := sampling.resumed_plan():
         return resumed
     settings, plan = sampling.settings, sampling.written
     if settings.optimize:
-        plan = optimized(plan, settings.rng(Stream.REWRITES))
+        plan = optimized(plan, settings.rng(Stream.REWRITES), widening)
     return well_started(plan, settings)
 
 

@@ -9,6 +9,9 @@ from jagsbridge.bugs.tree import names_in
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, plates_in, select
 
+# A longer recursion takes too long to follow step by step.
+_DEEPEST_BY_STEPS = 500
+
 
 def parents(graph: Graph, plates: Iterable[Plate], only_certain: bool = False) -> Masks:
     """The cells that the plates read, directly or through deterministic nodes.
@@ -36,8 +39,10 @@ def with_parents(graph: Graph, masks: Masks, only_certain: bool = False) -> Mask
     """Flag, in place, all that the flagged deterministic cells are computed from."""
     for stage in reversed(graph.computed):
         is_whole = stage.is_recursive and not only_certain and any(masks[name].any() for name in stage.names)
-        for plate in stage.plates if is_whole else select(stage.plates, masks):
-            _flag_reads(plate, masks, only_certain)
+        plates = stage.steps if only_certain and stage.depth <= _DEEPEST_BY_STEPS else stage.plates
+        for plate in reversed(plates):
+            for flagged in [plate] if is_whole else select([plate], masks):
+                _flag_reads(flagged, masks, only_certain)
     return masks
 
 

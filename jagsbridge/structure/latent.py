@@ -9,10 +9,18 @@ from scipy.special import log_softmax
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.graph import Graph, inputs_to, plates_in
 from jagsbridge.structure.dependencies import largest_among_parents, parent_names
 
 _MOST_STATES = 8
+
+
+def state_variables(graph: Graph) -> list[str]:
+    """The variables whose parameters are all single whole numbers, parents first."""
+    laws = [(plate.name, plate.distribution) for plate in graph.parameters]
+    others = {name for name, law in laws if not law.discrete or law.rank or law.degenerate}
+    names = dict.fromkeys(plate.name for plate in plates_in(graph.stages))
+    return [name for name in names if name in graph.parameter_cells and name not in others]
 
 
 def discrete_parents(graph: Graph) -> list[str]:

@@ -1,0 +1,117 @@
+"""Work out, from the draws of a plan's outputs, what JAGS did not record: states, kept nodes and deviance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import ChainValues, FloatArray, IntArray, Values
+from jagsbridge.engine.progress import new_bar
+from jagsbridge.errors import warn
+from jagsbridge.model.graph import inputs_to
+from jagsbridge.model.model import Model
+from jagsbridge.model.selection import Selection
+from jagsbridge.plan.plan import Plan
+from jagsbridge.posterior.draws import CellDraws, Sample
+from jagsbridge.run.contents import Contents
+from jagsbridge.run.monitors import Recorded
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    kept: ChainValues
+    selections: dict[str, Selection]
+    deviance: FloatArray | None
+    unkept: dict[str, CellDraws]
+
+
+def worked_out(
+    contents: Contents,
+    plan: Plan,
+    recorded: Recorded,
+    rng: Generator,
+    may_compute: bool,
+    progress: bool | None,
+) -> Draws:
+    """In one pass over the draws. Unless it `may_compute`, all but the parameters are left as NaN."""
+    graph, selections = contents.model.graph_for("Keeping"), contents.selections
+    sample = Sample(graph, recorded.n_chains, range(recorded.n_draws), recorded.dense)
+    kept, computed = _kept(contents, recorded)
+    unkept, recovered = _unkept(contents, recorded)
+    lacks_deviance = contents.has_deviance and recorded.deviance is None
+    deviance = np.full((recorded.n_chains, recorded.n_draws), np.nan)
+    wanted = {*computed, *recovered, *(inputs_to(graph.observed) if lacks_deviance else ())}
+    if wanted:
+        with new_bar(progress, len(sample), "Computing") as bar:
+            for rows in graph.batches(len(sample), wanted, simulating=True):
+                chains, draws = np.divmod(np.arange(rows.start, rows.stop), recorded.n_draws)
+                values = graph.known | plan.recover(sample.values(rows), rng)
+                _hold(values, {name: unkept[name] for name in recovered}, chains, draws, recorded.thinned)
+                if may_compute:
+                    values = graph.simulate(values, rng, len(draws), wanted)
+                if may_compute and lacks_deviance:
+                    deviance[chains, draws] = graph.deviance(values)
+                for name in computed:
+                    cells = slice(None) if selections[name].is_whole else selections[name].cells
+                    kept[name].reshape(len(sample), -1)[rows] = values[name][:, cells]
+                bar.update(len(draws))
+    if may_compute:
+        for name in computed:
+            _warn_if_undefined(contents.model, name, selections[name], kept[name])
+    if recorded.deviance is not None:
+        deviance[:] = recorded.deviance
+    return Draws(kept, selections, deviance if contents.has_deviance else None, unkept)
+
+
+def _kept(contents: Contents, recorded: Recorded) -> tuple[ChainValues, list[str]]:
+    """The kept nodes' draws, and the names of those that are still to be filled in."""
+    kept: ChainValues = {}
+    missing = []
+    for name, selection in contents.selections.items():
+        found = recorded.dense.get(name)
+        if found and np.array_equal(found.cells, selection.cells):
+            kept[name] = found.draws
+        else:
+            kept[name] = np.empty((recorded.n_chains, recorded.n_draws, selection.wanted.size))
+            missing.append(name)
+    return kept, missing
+
+
+def _unkept(contents: Contents, recorded: Recorded) -> tuple[dict[str, CellDraws], list[str]]:
+    """The same for the unkept parameters."""
+    unkept, missing = {}, []
+    for name, cells in contents.unkept.items():
+        if found := recorded.outputs.get(name):
+            draws = np.ascontiguousarray(found.of(cells), contents.unkept_types[name])
+        else:
+            n_draws = len(range(recorded.n_draws)[recorded.thinned])
+            draws = np.empty((recorded.n_chains, n_draws, len(cells)), contents.unkept_types[name])
+            missing.append(name)
+        unkept[name] = CellDraws(cells, draws)
+    return unkept, missing
+
+
+def _hold(
+    values: Values, unkept: dict[str, CellDraws], chains: IntArray, draws: IntArray, thinned: slice
+) -> None:
+    """Store those of a batch's draws that the unkept parameters are thinned to."""
+    positions, remainders = np.divmod(draws - thinned.start, thinned.step)
+    is_held = remainders == 0
+    for name, found in unkept.items():
+        found.draws[chains[is_held], positions[is_held]] = values[name][is_held].take(found.cells, axis=1)
+
+
+def _warn_if_undefined(model: Model, name: str, selection: Selection, draws: FloatArray) -> None:
+    """JAGS would have stopped at such a draw. Afterwards, the rest of the run is worth keeping."""
+    has_gaps = np.isnan(draws.min(axis=(0, 1)))
+    if not has_gaps.any():
+        return
+    for plate in (plate for plate in model.graph_for("Keeping").plates if plate.name == name):
+        if (found := np.flatnonzero(has_gaps & np.isin(selection.cells, plate.target))).size:
+            share = np.isnan(draws[..., found[0]]).mean()
+            warn(
+                f"{model.at(plate)}: {name} is undefined{model.within(name, selection.cells[found[0]])} in "
+                f"{share:.1%} of the draws, and is NaN there. An argument left its range, as a negative "
+                "number does in `log`. Guard it with `max` or `ifelse`, or change the priors."
+            )
+            return

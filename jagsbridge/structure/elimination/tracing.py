@@ -1,0 +1,230 @@
+"""The evaluator, run on symbols, which gives the model's densities as factors over its states."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+
+import numpy as np
+
+from jagsbridge.arrays import Cells, FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import Call, Expression, Name, Number
+from jagsbridge.model.builtins.distribution import NON_NEGATIVE
+from jagsbridge.model.builtins.functions import FUNCTIONS, with_rank
+from jagsbridge.model.evaluate import Plate, Scope, logistic_argument
+from jagsbridge.model.graph import Graph, inputs_to, leading_to, select
+from jagsbridge.structure.elimination.circuit import TABLE, CannotSum, Symbols, bits, is_kind
+from jagsbridge.structure.elimination.factors import Factors, densities, joined, validity
+from jagsbridge.structure.elimination.tables import Tables, starts_of
+from jagsbridge.structure.elimination.weights import weights_of
+
+_CELL_BY_CELL = (
+    *("+", "-", "*", "/", "^", "neg", "abs", "sqrt", "exp", "log", "loggam", "logfact", "round", "trunc"),
+    *("logit", "ilogit", "probit", "phi", "cloglog", "icloglog", "sin", "cos", "tan", "ifelse", "step"),
+    *("equals", "==", "!=", "<", "<=", ">", ">=", "&&", "||"),
+)
+_REARRANGING = ("c", "rep", "t", "length", "dim")
+# Each term of a sum, and each option of a subscript, takes a step of tracing. A sum that involves no state
+# is better left to JAGS much sooner.
+_MOST_TERMS, _MOST_TERMS_WITHOUT_STATES = 256, 16
+_DEEPEST_RECURSION = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """The cells of one variable that are summed out, and the least and greatest value of each."""
+
+    cells: IntArray
+    low: FloatArray
+    high: FloatArray
+    # The distributions have no upper limit, so `high` is our choice.
+    is_capped: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    tables: Tables
+    # For each variable, the number of the state in each of its `Ranges.cells`.
+    states: Cells
+    # The stochastic instances in order, and then any that define running totals.
+    factors: Factors
+
+
+def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate]) -> Traced:
+    """The plates' densities, with the ranges' cells as states and all other parameters as inputs."""
+    tracer, values = _Tracer(), {name: known.copy() for name, known in graph.known.items()}
+    tables, bounds, states = tracer.tables, graph.bounds({}), {}
+    for name, cells in graph.parameter_cells.items():
+        low, high = np.where(np.isnan(bounds[name]), [[-np.inf], [np.inf]], bounds[name])[:, cells]
+        if name not in ranges:
+            values[name][0, cells] = tables.circuit.add_inputs(name, values[name].size, cells, low, high)
+    for name in (plate.name for stage in graph.stages for plate in stage.plates):
+        if name in ranges and name not in states:
+            own = ranges[name]
+            states[name] = tables.states.add(own.low, (own.high - own.low + 1).astype(np.intp), own.is_capped)
+            values[name][0, own.cells] = tables.of_states(states[name])
+    owned = set(values)
+    for stage in leading_to(graph.deterministic, inputs_to(plates)):
+        is_deep = stage.depth > _DEEPEST_RECURSION
+        for plate in select(stage.plates if is_deep else stage.steps, graph.informative):
+            tracer.define(_SymbolicScope(graph.shapes, values, plate, tracer=tracer), owned, is_deep)
+    starts = starts_of(np.array([plate.size for plate in plates]))
+    factors = [
+        tracer.density(
+            _SymbolicScope(graph.shapes, values, plate, tracer=tracer), start + np.arange(plate.size)
+        )
+        for plate, start in zip(plates, starts, strict=True)
+    ]
+    return Traced(tables, states, joined([*factors, *tracer.definitions]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Tracer:
+    tables: Tables = field(default_factory=Tables)
+    # The factors that tie each running total to its terms, and the state that stands for each such table.
+    definitions: list[Factors] = field(default_factory=list)
+    _totals: dict[int, float] = field(default_factory=dict)
+
+    def define(self, scope: Scope, owned: set[str], is_deep: bool) -> None:
+        """Store a deterministic plate's symbols. If it cannot be traced but reads no state, it is an input."""
+        plate = scope.plate
+        try:
+            if is_deep:
+                raise CannotSum(f"it feeds a recursion of more than {_DEEPEST_RECURSION} steps")
+            result = scope.result()
+        except CannotSum:
+            if any(is_kind(scope.values[read.text][0][cells], TABLE).any() for read, cells in plate.reads):
+                raise
+            size, cells = scope.values[plate.name].size, plate.target.ravel()
+            result = self.tables.circuit.add_inputs(plate.name, size, cells, -np.inf, np.inf)
+            result = result.reshape(1, *plate.target.shape)
+        scope.store(result, owned)
+
+    def call(self, function: str, arguments: list[Symbols]) -> Symbols:
+        apply, first, last = self.tables.apply, arguments[0], arguments[-1]
+        function = "^" if function == "pow" else function
+        if function in _CELL_BY_CELL:
+            rank = max(argument.ndim for argument in arguments) - 2
+            ranked = [with_rank(argument, rank) for argument in arguments]
+            return (
+                reduce(partial(apply, function), ranked)
+                if function in ("+", "*")
+                else apply(function, *ranked)
+            )
+        terms = FUNCTIONS["c"].apply
+        match function:
+            case "sum" | "prod":
+                return self._fold(partial(apply, "+" if function == "sum" else "*"), terms(*arguments))
+            case "max" | "min":
+                sign = ">" if function == "max" else "<"
+                return self._fold(lambda a, b: apply("ifelse", apply(sign, a, b), a, b), terms(*arguments))
+            case "mean":
+                return apply("/", self.call("sum", arguments), terms(first).shape[-1])
+            case "inprod" | "%*%" if max(first.ndim, last.ndim) <= 3:
+                return self.call("sum", [self.call("*", arguments)])
+            case "%*%" if (first.ndim, last.ndim) == (4, 3):
+                return self._fold(partial(apply, "+"), apply("*", first, last[:, :, None]))
+        raise CannotSum(f"it is an argument of `{function}`")
+
+    def _fold(self, combine: Callable[[Symbols, Symbols], Symbols], terms: Symbols) -> Symbols:
+        """From the left along the last axis, so that `prod(q[1:t])` reuses `prod(q[1:(t - 1)])`."""
+        most = _MOST_TERMS if is_kind(terms, TABLE).any() else _MOST_TERMS_WITHOUT_STATES
+        if terms.shape[-1] > most:
+            raise CannotSum(f"it is in a sum or product of more than {most} terms")
+        return reduce(lambda total, term: self._as_state(combine(total, term)), np.moveaxis(terms, -1, 0))
+
+    def _as_state(self, totals: Symbols) -> Symbols:
+        """A running total of several states becomes a state, so that no table depends on all its terms."""
+        tables, flat = self.tables, totals.ravel()
+        keys = bits(flat)
+        wide = np.flatnonzero(tables.scopes(flat)[:, 1])
+        new = np.array([key for key in np.unique(keys[wide]).tolist() if key not in self._totals], np.int64)
+        if len(new):
+            _, grid, [entries] = tables.spread([new.view(float)])
+            starts = starts_of(grid.counts)
+            is_whole = np.logical_and.reduceat(entries == np.rint(entries), starts)
+            low, high = (extreme.reduceat(entries, starts) for extreme in (np.minimum, np.maximum))
+            is_small = is_whole & (high - low < grid.counts)
+            stand_ins = new.view(float).copy()
+            if is_small.any():
+                sizes = (high - low + 1)[is_small].astype(np.intp)
+                stand_ins[is_small] = tables.of_states(tables.states.add(low[is_small], sizes))
+                scopes, _, (state, total) = tables.spread([stand_ins[is_small], new.view(float)[is_small]])
+                weights = weights_of(plain=1.0 * (state == total))
+                self.definitions.append(Factors(scopes, weights, np.full(len(scopes), -1)))
+            self._totals.update(zip(new.tolist(), bits(stand_ins).tolist(), strict=True))
+        result = keys.copy()
+        result[wide] = [self._totals[key] for key in keys[wide].tolist()]
+        return result.view(float).reshape(totals.shape)
+
+    def choose(self, index: Symbols, option: Callable[[int], Symbols], n_options: int) -> Symbols:
+        """The option at each position, counted from 1."""
+        if n_options > _MOST_TERMS:
+            raise CannotSum(f"it chooses among more than {_MOST_TERMS} cells")
+        chosen = option(n_options)
+        for position in range(n_options - 1, 0, -1):
+            chosen = self.call("ifelse", [self.tables.apply("==", index, position), option(position), chosen])
+        return chosen
+
+    def density(self, scope: Scope, origins: IntArray) -> Factors:
+        plate, tables = scope.plate, self.tables
+        arguments, lower, upper = scope.parameters()
+        if lower is not None or upper is not None:
+            raise CannotSum(f"`{plate.name}` is truncated")
+
+        def for_each_instance(values: Symbols) -> Symbols:
+            return np.broadcast_to(values[0], plate.size)
+
+        if plate.family == "dcat":
+            share = self._share_of_category(scope.outcome(), arguments[0])
+            scopes, _, [_, shares] = tables.spread(
+                [for_each_instance(part) for part in (scope.outcome(), share)]
+            )
+            return Factors(scopes, weights_of(plain=shares), origins)
+        if any(value.ndim > 2 for value in (scope.outcome(), *arguments)) or plate.distribution.degenerate:
+            raise CannotSum(f"jagsbridge has no sum over the parents of `{plate.family}`")
+        scopes, grid, (x, *spread) = tables.spread(
+            list(map(for_each_instance, (scope.outcome(), *arguments)))
+        )
+        return Factors(
+            scopes, densities(tables.circuit, plate.family, plate.distribution, grid, x, spread), origins
+        )
+
+    def _share_of_category(self, category: Symbols, weights: Symbols) -> Symbols:
+        """weights[category] / sum(weights), or 0 if some weight is negative."""
+        if (np.isnan(category) & ~is_kind(category, TABLE)).any():
+            raise CannotSum("a parameter's prior depends on it")
+        apply, options = self.tables.apply, list(np.moveaxis(weights, -1, 0))
+        share = self.choose(category, lambda position: options[position - 1], len(options))
+        valid = reduce(partial(apply, "*"), np.moveaxis(validity(self.tables, NON_NEGATIVE, weights), -1, 0))
+        return apply("*", valid, apply("/", share, reduce(partial(apply, "+"), options)))
+
+
+@dataclass(frozen=True)
+class _SymbolicScope(Scope):
+    values: Values
+    tracer: _Tracer = field(kw_only=True)
+
+    def _value(self, expression: Expression) -> FloatArray:
+        if not isinstance(expression, Call) or expression.function in (*_REARRANGING, ":"):
+            return super()._value(expression)
+        if log_odds := logistic_argument(expression):
+            expression = Call("ilogit", (log_odds,))
+        arguments = [self.value(argument) for argument in expression.arguments]
+        if not any(np.isnan(argument).any() for argument in arguments):
+            return super()._value(expression)
+        return self.tracer.call(expression.function, arguments)
+
+    def _read(self, reference: Name) -> FloatArray:
+        if reference in self.plate.cells:
+            return super()._read(reference)
+        for axis, part in enumerate(reference.subscripts):
+            if part is not None and np.isnan(index := self.value(part)).any():
+                if index.ndim > 2:
+                    raise CannotSum("a vector of states is a subscript")
+                length = self.shape(reference.text)[axis]
+                return self.tracer.choose(index, partial(self._read_at, reference, axis), length)
+        return super()._read(reference)
+
+    def _read_at(self, reference: Name, axis: int, position: int) -> FloatArray:
+        subscripts = (*reference.subscripts[:axis], Number(position), *reference.subscripts[axis + 1 :])
+        return self._read(replace(reference, subscripts=subscripts))
