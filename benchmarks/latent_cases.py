@@ -70,7 +70,7 @@ def overlapping_mixture(rng, n=600):
     return Case(code, {"y": y, "ones": [1, 1], "n": n}, ["mu", "sigma", "prob", "n.large"], inits=inits)
 
 
-def parted_mixture(rng, n=800):
+def parted_mixture(rng, n=400):
     is_adult = rng.random(n) < 0.6
     y = rng.normal(np.where(is_adult, 30, 18), np.where(is_adult, 2.5, 1.8))
     code = """model {
@@ -172,7 +172,7 @@ def cjs_year_effects(rng, marked=25, occasions=12):
     return Case(code, data, ["mean.phi", "sigma", "mean.p", "n.alive"], inits=inits)
 
 
-def dynamic_occupancy(rng, sites=200, visits=3, years=8):
+def dynamic_occupancy(rng, sites=150, visits=3, years=8):
     phi, gamma = rng.uniform(0.6, 0.9, years - 1), rng.uniform(0.1, 0.3, years - 1)
     z = np.empty((sites, years), dtype=int)
     z[:, 0] = rng.binomial(1, 0.5, sites)
@@ -202,7 +202,7 @@ def dynamic_occupancy(rng, sites=200, visits=3, years=8):
     return Case(code, data, ["psi1", "phi", "gamma", "p", "n.occ"], inits={"z": y.max(axis=1)})
 
 
-def multistate(rng, marked=50, occasions=6):
+def multistate(rng, marked=25, occasions=6):
     # The states are site A, site B and dead; the observations are seen at A, seen at B and not seen.
     moves = np.array([[0.8 * 0.7, 0.8 * 0.3, 0.2], [0.7 * 0.5, 0.7 * 0.5, 0.3], [0, 0, 1]])
     first = np.repeat(np.arange(occasions - 1), marked)
@@ -251,7 +251,7 @@ def multistate(rng, marked=50, occasions=6):
     return Case(code, data, ["mean.phi", "mean.psi", "mean.p", "n.B"], inits=inits)
 
 
-def jolly_seber(rng, animals=150, occasions=7, added=150):
+def jolly_seber(rng, animals=90, occasions=7, added=90):
     entry = rng.choice(occasions, (animals, 1), p=[0.34, *[0.66 / (occasions - 1)] * (occasions - 1)])
     time = np.arange(occasions)
     alive = (time >= entry) & (time < entry + rng.geometric(0.3, (animals, 1)))
