@@ -13,7 +13,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 import jagsbridge as jb
-from benchmarks import speed_cases
+from benchmarks import latent_cases, speed_cases
 from benchmarks.speed_peers import run_jagsbridge, run_pyjags, run_r2jags
 
 PEERS = {
@@ -22,6 +22,7 @@ PEERS = {
     "pyjags, glm": partial(run_pyjags, glm=True),
     "pyjags": partial(run_pyjags, glm=False),
 }
+GROUPS = {"main": speed_cases.MAIN, "further": speed_cases.FURTHER, "latent": latent_cases.LATENT}
 # Of a long kept vector, this many evenly spaced nodes are diagnosed.
 MOST_NODES = 100
 SLOW_SECONDS = 5
@@ -105,21 +106,24 @@ def cold_start():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help="default: all")
+    parser.add_argument("cases", nargs="*", help=f"cases, or groups ({', '.join(GROUPS)}); default: all")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
+    names = set(arguments.cases or GROUPS)
+    if unknown := names - {*GROUPS, *(make.__name__ for makers in GROUPS.values() for make in makers)}:
+        parser.error(f"no such case or group: {', '.join(sorted(unknown))}")
     warnings.simplefilter("ignore", jb.ConvergenceWarning)
     print(f"Cold start of `jagsbridge demo`: {median(cold_start() for _ in range(3)):.2f} s")
     measure(run_jagsbridge, speed_cases.build(speed_cases.germination), 0)
-    for makers in (speed_cases.MAIN, speed_cases.FURTHER):
-        if chosen := [make for make in makers if make.__name__ in arguments.cases or not arguments.cases]:
+    for group, makers in GROUPS.items():
+        if chosen := [make for make in makers if names & {group, make.__name__}]:
             print(f"\n| Case | Seconds | ESS | jagsbridge | {' | '.join(arguments.peers)} | Ratio |")
             ratios = [
                 compare(make.__name__, speed_cases.build(make), arguments.seeds, arguments.peers)
                 for make in chosen
             ]
-            print(f"Geometric mean: {geometric_mean(ratios):.1f}")
+            print(f"Geometric mean ({group}): {geometric_mean(ratios):.1f}")
 
 
 if __name__ == "__main__":
