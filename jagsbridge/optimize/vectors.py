@@ -156,8 +156,9 @@ class _Writer:
         for name, nodes in self.circuit.inputs.items():
             if len(cells := np.flatnonzero((nodes >= 0) & is_read[nodes])):
                 slot = self.draft.numbers(f"{self.array}.at", self._take_slots(nodes[cells]))
-                alias = Deterministic(Name(self.array, (slot,)), self.draft.cell(name, cells), line=self.line)
-                self.draft.add(len(cells), alias)
+                # A plain copy would be another name for the node, by which JAGS might then report it.
+                value = call("+", self.draft.cell(name, cells), Number(0))
+                self.draft.add(len(cells), Deterministic(Name(self.array, (slot,)), value, line=self.line))
         for layer in ordered:
             if layer.nodes[0] not in self._nested:
                 cut, slots = self.cut(layer.nodes), self._take_slots(layer.nodes)

@@ -105,6 +105,13 @@ class Plan:
         point = {name: np.where(is_possible, point[name], start) for name, start in self.start_point.items()}
         return replace(self, starts=replace(self.starts, chains=self.graph.chains(point, len(is_possible))))
 
+    def starting_as(self, written: "Plan") -> "Plan":
+        """With the starts of the plan that this one was rewritten from."""
+        point = written.start_point
+        for rewrite in self.rewrites:
+            point = rewrite.forward(point)
+        return self.starting_at(point)
+
 
 def as_written(model: Model, starts: Starts) -> Plan:
     graph, used = model.graph or Graph({}, {}, []), variables_in(model.program)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.bugs.tree import Call, random_relations, walk
+from jagsbridge.bugs.tree import Call, Name, random_relations, walk
 from jagsbridge.engine.messages import Chunk, Failure, Snapshot, State
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
@@ -103,9 +103,13 @@ class Audit:
             for name, held in snapshot.values.items()
             if name in graph.known and held.size == graph.known[name].size
         }
+        owned: set[str] = set()
         with np.errstate(all="ignore"):
             for plate in self._current_formulas:
-                if plate.name in snapshot.values and (finding := self._check_formula(graph, plate, values)):
+                if isinstance(plate.expression, Name):
+                    # JAGS reads through a plain copy of a cell, and may let the copy itself go stale.
+                    graph.scope(plate, values).store(graph.scope(plate, values).result(), owned)
+                elif plate.name in snapshot.values and (finding := self._check_formula(graph, plate, values)):
                     return finding
             if snapshot.deviance is None:
                 return ""

@@ -173,6 +173,9 @@ def _plan(sampling: Sampling, widening: int) -> Plan:
     settings, plan = sampling.settings, sampling.written
     if settings.optimize:
         plan = optimized(plan, settings.rng(Stream.REWRITES), widening)
+    if plan.recoveries:
+        # The model as written is the quicker to search for modes.
+        return plan.starting_as(well_started(sampling.written, settings))
     return well_started(plan, settings)
 
 

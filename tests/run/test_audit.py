@@ -156,3 +156,14 @@ def test_an_outlier_whose_probability_rounds_to_one_has_its_true_deviance(mean, 
     expected = -2 * stats.logistic.logcdf(np.where(y, eta, -eta))
     np.testing.assert_allclose(-2 * fit.log_likelihood()["y"], expected, atol=1e-3)
     np.testing.assert_allclose(fit.idata.posterior["deviance"], expected.sum(axis=-1), atol=1e-3)
+
+
+def test_a_copy_that_jags_reads_through_does_not_fail_the_audit():
+    code = """model {
+      for (k in 1:3) { raw[k] ~ dnorm(0, 1); copy[k] <- sorted[4 - k] }
+      sorted <- sort(raw); y ~ dt(inprod(copy[1:2], c(2, 1)), 1, 4)
+    }"""
+    assert (
+        "Tried and given up"
+        not in jb.jags({"y": 1}, "raw", model_code=code, seed=1, optimize=False).explain()
+    )

@@ -85,7 +85,7 @@ class _Tracer:
     _totals: dict[int, float] = field(default_factory=dict)
 
     def define(self, scope: Scope, owned: set[str], is_deep: bool) -> None:
-        """Store a deterministic plate's symbols. If it cannot be traced but reads no state, it is an input."""
+        """Store a plate's symbols. If it cannot be traced but reads no state, it is an input."""
         plate = scope.plate
         try:
             if is_deep:
