@@ -195,12 +195,18 @@ def _inputs(terms: Iterable[Term]) -> set[str]:
     return inputs_to(plate for term in terms for plate in (term.plate, term.censored) if plate)
 
 
-def log_likelihood(model: Model, sample: Sample) -> xr.Dataset:
+def log_likelihood(model: Model, sample: Sample, names: list[str] | None = None) -> xr.Dataset:
     """NaN marks the cells that were not observed."""
     graph = sample.graph
     terms = _terms(model, graph)
     if not terms:
         raise ModelError("The model has no observed node, so it has no likelihood.")
+    if names is not None:
+        if not names or not terms.keys() >= set(names):
+            raise ModelError(
+                f"var_names is {names}, but must name some of the responses: {', '.join(terms)}."
+            )
+        terms = {name: found for name, found in terms.items() if name in names}
     axes = {name: _kept_axes(graph, [home for _, home in found]) for name, found in terms.items()}
     shapes = {name: [graph.shapes[name][axis] for axis in kept] for name, kept in axes.items()}
     places = {
