@@ -14,21 +14,26 @@ import xarray as xr
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.engine.resources import read_resources
-from jagsbridge.errors import ConvergenceWarning, DataError, ModelError, warn
+from jagsbridge.errors import ConvergenceWarning, ModelError, warn
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, program_of
 from jagsbridge.model.selection import as_params
-from jagsbridge.posterior import likelihood, penalties
+from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import data_tree, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.prediction import dummies
 from jagsbridge.prediction import simulate as prediction
 from jagsbridge.report import criteria, tables
+from jagsbridge.report.cache import LikelihoodCache
 from jagsbridge.report.cautions.search import cautions_for
+from jagsbridge.report.dic import Dic, deviance_of, dic_of
+from jagsbridge.report.nodes import listed
 from jagsbridge.report.printout import Printout, printout
+from jagsbridge.report.ranking import Entry, ranking
 from jagsbridge.report.summary import Summary
+from jagsbridge.report.units import Units
 from jagsbridge.report.verdict import Convergence, convergence_of
 from jagsbridge.run import pipeline
 from jagsbridge.run.other_priors import with_priors
@@ -78,6 +83,7 @@ class Fit:
 
     def __init__(self, record: Record, model: Model | None = None, idata: xr.DataTree | None = None) -> None:
         self._record, self._summary = record, Summary(record.posterior)
+        self._cache = LikelihoodCache()
         # What is already at hand goes where the cached properties would put it.
         if model is not None:
             self._model = model
@@ -85,7 +91,8 @@ class Fit:
             self.idata = idata
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Fit, (self._record, None, vars(self).get("idata"))
+        idata = self._cache.left_out_of(self.idata) if "idata" in vars(self) else None
+        return Fit, (self._record, None, idata)
 
     @cached_property
     def _model(self) -> Model:
@@ -210,13 +217,9 @@ class Fit:
 
     @cached_property
     def _deviance(self) -> FloatArray | None:
-        if DEVIANCE not in self._record.posterior:
-            return None
-        if self._tricks or likelihood.is_censored(self._model):
-            return likelihood.deviance(self._model, self._sample("The deviance"))
-        return self._record.posterior.variables[DEVIANCE].values
+        return deviance_of(self._record, self._model, self._tricks)
 
-    def dic(self, penalty: str = "variance") -> criteria.Dic:
+    def dic(self, penalty: str = "variance") -> Dic:
         """Compute the deviance information criterion. Lower is better.
 
         Parameters
@@ -244,57 +247,69 @@ class Fit:
         >>> round(fit.dic("plugin").value)
         22
         """
-        if penalty not in criteria.PENALTIES:
-            raise ValueError(
-                f"penalty must be one of {', '.join(map(repr, criteria.PENALTIES))}; it is {penalty!r}."
-            )
-        if self._deviance is None:
-            raise ModelError("This fit has no deviance. That takes an observed node, and dic=True.")
-        likelihood.check_uncertain([self._deviance])
-        mean = float(self._deviance.mean())
-        if penalty == "variance":
-            size = criteria.variance_penalty(self._deviance)
-        elif penalty == "plugin":
-            size = mean - penalties.deviance_at_means(self._model, self._sample("The plug-in penalty"))
-        else:
-            size = penalties.plummer_penalty(self._model, self._sample("Plummer's penalty"), self._rng(None))
-        determined = likelihood.determined(self._model.graph) if self._model.graph else []
-        remarks = criteria.remarks_on_deviance(self._tricks, determined)
-        return criteria.Dic(mean + size, size, mean, penalty, likelihood.is_censored(self._model), remarks)
+        return dic_of(self._record, self._model, self._tricks, self._deviance, penalty)
 
-    def log_likelihood(self) -> xr.Dataset:
-        """Compute each observation's log-likelihood at each draw.
+    def _units(self, var_names: Names) -> Units:
+        def compute(names: list[str] | None = None) -> xr.Dataset:
+            return likelihood.log_likelihood(self._model, self._sample("The log-likelihood"), names)
+
+        terms = (
+            self._cache.fetch(self.idata, compute) if var_names is None else compute(listed(var_names, []))
+        )
+        return Units(self._model, terms)
+
+    def log_likelihood(self, var_names: Names = None, *, by: str | None = None) -> xr.Dataset:
+        """Compute the log-likelihood of each observation, or of each group of them, at each draw.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            The responses. By default, all.
+        by : str, optional
+            Sum the terms within groups. It names a dimension of the log-likelihood, or a factor or
+            whole-number variable of the model's data that runs along one.
 
         Returns
         -------
         xarray.Dataset
-            One variable per observed node, with NaN for a missing observation. It is also put in `idata`,
-            for ArviZ.
+            One variable per response, with NaN where nothing was observed. The default one is also put in
+            `idata`, for ArviZ, unless you have put your own there.
+
+        Raises
+        ------
+        ModelError
+            If `var_names` or `by` does not suit the model. The message lists what would.
 
         Examples
         --------
         >>> import jagsbridge as jb
-        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
-        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
-        >>> fit.log_likelihood()["growth"].shape  # chains, draws, observations
-        (3, 1000, 9)
+        >>> code = "model { for (i in 1:N) { y[i] ~ dpois(m[side[i]]) }; m[1] ~ dexp(1); m[2] ~ dexp(1) }"
+        >>> fit = jb.jags({"y": [1, 2, 0, 1], "side": ["n", "n", "s", "s"]}, "m", model_code=code, seed=1)
+        >>> fit.log_likelihood()["y"].shape  # chains, draws, observations
+        (3, 1000, 4)
+        >>> fit.log_likelihood(by="side")["side"].values.tolist()
+        ['n', 's']
         """
-        if "log_likelihood" not in self.idata.children:
-            self.idata["log_likelihood"] = likelihood.log_likelihood(
-                self._model, self._sample("The log-likelihood")
-            )
-        return self.idata["log_likelihood"].to_dataset()
+        units = self._units(var_names)
+        return units.totals(units.groups(by))
 
-    def loo(self) -> ELPDData:
-        """Estimate how well the model predicts an observation that was left out (PSIS-LOO).
+    def loo(self, var_names: Names = None, *, by: str | None = None) -> ELPDData:
+        """Estimate how well the model predicts an observation or a group that was left out (PSIS-LOO).
 
-        The observations of all observed nodes are pooled. A warning says when the estimate is unreliable.
+        The terms of all responses are pooled. A warning says when the estimate is unreliable.
+
+        Parameters
+        ----------
+        var_names, by
+            The responses to predict, and the groups to leave out whole, as for `log_likelihood`. By
+            default, each term of each response is left out in turn.
 
         Returns
         -------
         arviz_stats.utils.ELPDData
             ArviZ's result. `elpd` is the expected log predictive density (higher is better), `se` its
-            standard error, and `p` the effective number of parameters.
+            standard error, and `p` the effective number of parameters. `elpd_i`, `p_loo_i` and `pareto_k`
+            have a value for each unit.
 
         Examples
         --------
@@ -304,15 +319,35 @@ class Fit:
         >>> round(fit.loo().elpd)
         -11
         """
-        pointwise, graph = self.log_likelihood(), self._model.graph_for("LOO")
-        likelihood.check_uncertain(found.values for found in pointwise.values())
-        if total := next((trick for trick in self._tricks if trick.is_total), None):
-            raise ModelError(
-                f"{self._model.at(total.plate)}: this {total.title} has one term for all its data, so LOO "
-                "cannot leave one observation out. Give each observation a dummy of its own."
-            )
-        pinned = likelihood.pinned_states(self._sample("LOO")) if likelihood.discrete_parents(graph) else []
-        return criteria.loo(pointwise, pinned)
+        units = self._units(var_names)
+        return criteria.loo(self._record, units, units.groups(by))
+
+    def waic(self, var_names: Names = None, *, by: str | None = None) -> criteria.Waic:
+        """Estimate the same as `loo`, by the widely applicable information criterion.
+
+        It warns if a unit's effective number of parameters is above 0.4. Prefer `loo` then.
+
+        Parameters
+        ----------
+        var_names, by
+            The responses to predict, and the groups to leave out whole, as for `log_likelihood`. By
+            default, each term of each response is left out in turn.
+
+        Returns
+        -------
+        Waic
+            `elpd`, `se` and `p` are as for `loo`. `elpd_i` and `p_waic_i` have a value for each unit.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> code = "model { p ~ dbeta(1, 1); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+        >>> fit = jb.jags({"alive": [1] * 16 + [0] * 4}, "p", model_code=code, seed=1)
+        >>> round(fit.waic().elpd)
+        -11
+        """
+        units = self._units(var_names)
+        return criteria.waic(self._record, units, units.groups(by))
 
     def _rng(self, seed: int | None) -> np.random.Generator:
         settings = self.settings
@@ -645,6 +680,8 @@ class Fit:
     def save(self, path: FilePath) -> None:
         """Write the fit to one netCDF file, which `load` and ArviZ both open.
 
+        The log-likelihood is left out, since it can be computed again, unless you added or changed it.
+
         Parameters
         ----------
         path : str or path
@@ -663,7 +700,7 @@ class Fit:
         """
         from jagsbridge.storage.fit_file import save_record
 
-        save_record(path, self._record, self.idata)
+        save_record(path, self._record, self._cache.left_out_of(self.idata))
 
 
 def finished[*Arguments](
@@ -714,13 +751,16 @@ def load(path: FilePath) -> Fit:
     return Fit(record, idata=idata)
 
 
-def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
+def compare(fits: Mapping[str, Fit], var_names: Names = None, *, by: str | None = None) -> pd.DataFrame:
     """Compare fits to the same observations by DIC and LOO.
 
     Parameters
     ----------
     fits : mapping of str to Fit
         The fits, by name.
+    var_names, by
+        The responses that LOO predicts, and the groups that it leaves out, as for `Fit.log_likelihood`.
+        Among fits with the same terms, only one model need use the variable `by`.
 
     Returns
     -------
@@ -728,16 +768,16 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
         One row per fit, with the best LOO first. The columns are:
 
         - `dic`, `dic_mcse`, `p_dic`: DIC (lower is better), its Monte Carlo error, and its penalty, which
-          is half the variance of the deviance.
+          is half the variance of the deviance. They cover all responses, and are NaN if those differ.
         - `elpd_loo`, `se`, `p_loo`: the expected log predictive density (higher is better), its standard
           error, and the effective number of parameters.
         - `elpd_diff`, `se_diff`: the difference from the best fit, and its standard error.
-        - `high_k`: the number of observations for which LOO is unreliable.
+        - `high_k`: the number of units for which LOO is unreliable.
 
     Raises
     ------
     DataError
-        If the fits have different observations.
+        If the fits have different observations, or different units to leave out.
 
     Examples
     --------
@@ -753,14 +793,5 @@ def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ValueError('compare takes fits by name, as in compare({"full": full, "additive": additive}).')
-    observations = {name: likelihood.observations(fit._model) for name, fit in fits.items()}
-    (first, expected), *others = observations.items()
-    for name, found in others:
-        if not np.array_equal(found, expected):
-            raise DataError(
-                f"{first!r} and {name!r} were fitted to different observations "
-                f"({len(expected):,} and {len(found):,} values), so their DIC and LOO cannot be compared. "
-                "Fit both to the same response, untransformed and in one order."
-            )
-    deviances = {name: fit._deviance for name, fit in fits.items()}
-    return criteria.comparison_table({name: fit.loo() for name, fit in fits.items()}, deviances)
+    entries = {name: Entry(fit._record, fit._units(var_names), fit._deviance) for name, fit in fits.items()}
+    return ranking(entries, var_names is not None, by)

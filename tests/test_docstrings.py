@@ -9,7 +9,8 @@ import pytest
 import jagsbridge as jb
 from jagsbridge import cli
 from jagsbridge.classical.comparison import Comparison
-from jagsbridge.report.criteria import Dic
+from jagsbridge.report.criteria import Waic
+from jagsbridge.report.dic import Dic
 from jagsbridge.report.sensitivity import Sensitivity
 
 
@@ -17,7 +18,7 @@ def public_names():
     found = {name: getattr(jb, name) for name in jb.__all__}
     found |= {f"conjugate.{name}": getattr(jb.conjugate, name) for name in jb.conjugate.__all__}
     found["cli.main"] = cli.main
-    for owner in jb.Fit, Comparison, Sensitivity, Dic:
+    for owner in jb.Fit, Comparison, Sensitivity, Dic, Waic:
         found[owner.__name__] = owner
         for name, member in vars(owner).items():
             # Methods and properties have __get__; the default of a dataclass's field does not.

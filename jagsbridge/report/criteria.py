@@ -1,141 +1,166 @@
-"""DIC and LOO, and tables that compare fits by them."""
+"""LOO and WAIC: how well a model predicts a unit that was left out."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
-from jagsbridge.errors import listing, warn
+from jagsbridge.arrays import SAMPLE_DIMS, BoolArray, FloatArray
+from jagsbridge.errors import ModelError, listing, warn
+from jagsbridge.posterior import likelihood
+from jagsbridge.posterior.record import Record
+from jagsbridge.report import psis
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
 from jagsbridge.report.nodes import select_nodes
-from jagsbridge.structure.tricks import Trick
+from jagsbridge.report.units import Groups, Units
+from jagsbridge.structure.latent import discrete_parents
+from jagsbridge.structure.tricks import tricks_in
 
-_FEWEST_FOR_LOO = 50
-PENALTIES = {
-    "variance": "half the variance of the deviance, as in R2jags",
-    "plugin": "the mean deviance less the deviance at the posterior means, as in WinBUGS",
-    "plummer": "Plummer's divergence between chains, as in rjags",
-}
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
+
+_FEWEST_IN_ALL = 50
+# The limit of R's loo, from Vehtari, Gelman and Gabry (2017).
+_GOOD_P_WAIC = 0.4
 
 
-@dataclass(frozen=True)
-class Dic:
-    value: float
-    penalty: float
-    mean_deviance: float
-    rule: str
-    # Whether the deviance was worked out anew, since JAGS's own leaves censored observations out.
-    censored: bool = False
-    # Sentences on what else the deviance holds or leaves out.
-    remarks: tuple[str, ...] = ()
+@dataclass(frozen=True, eq=False)
+class Waic:
+    """The widely applicable information criterion, as `Fit.waic` gives it.
+
+    Attributes
+    ----------
+    elpd : float
+        The expected log predictive density. Higher is better; -2 times it is on the scale of DIC.
+    se : float
+        Its standard error.
+    p : float
+        The effective number of parameters: the sum of the posterior variances of the log-likelihood's terms.
+    elpd_i, p_waic_i : xarray.DataArray
+        Each unit's part of `elpd` and of `p`.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> code = "model { p ~ dbeta(1, 1); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+    >>> waic = jb.jags({"alive": [1] * 16 + [0] * 4}, "p", model_code=code, seed=1).waic()
+    >>> round(waic.p), waic.elpd_i.shape
+    (1, (20,))
+    """
+
+    elpd: float
+    se: float
+    p: float
+    elpd_i: xr.DataArray = field(repr=False)
+    p_waic_i: xr.DataArray = field(repr=False)
 
     def __str__(self) -> str:
-        sentences = [
-            f"DIC = {self.value:.1f}: mean deviance {self.mean_deviance:.1f} + penalty {self.penalty:.1f} "
-            f"({PENALTIES[self.rule]})."
-        ]
-        if self.censored:
-            sentences.append("It counts the censored observations, which JAGS's `deviance` leaves out.")
-        return " ".join([*sentences, *self.remarks])
-
-
-def remarks_on_deviance(tricks: Sequence[Trick], determined: Sequence[str]) -> tuple[str, ...]:
-    remarks = []
-    for trick in tricks:
-        part = "prior" if trick.is_prior else "constant"
-        remarks.append(
-            f"Unlike JAGS's `deviance`, it leaves out the {part} in the {trick.title} "
-            f"on `{trick.plate.name}`."
+        return (
+            f"elpd_waic = {self.elpd:.1f} (SE {self.se:.1f}) and p_waic = {self.p:.1f}, "
+            f"so WAIC = {-2 * self.elpd:.1f}."
         )
-    remarks += [
-        f"It does not measure the fit to `{name}`, which follows with certainty from latent nodes."
-        for name in determined
-    ]
-    return tuple(dict.fromkeys(remarks))
 
 
-def variance_penalty(deviance: FloatArray) -> float:
-    """Within each chain, as R2jags does."""
-    return float(deviance.var(axis=1, ddof=1).mean() / 2) if deviance.shape[1] > 1 else np.nan
+class _Terms:
+    """The observed terms of all responses, as `draws` of (term, chain, draw), with their labels."""
+
+    def __init__(self, log_likelihood: xr.Dataset) -> None:
+        nodes = select_nodes(log_likelihood)
+        self.draws, self._names = nodes.draws(), nodes.names
+        first, *others = log_likelihood.data_vars.values()
+        self._sample = {dim: first[dim] for dim in SAMPLE_DIMS}
+        self._layout = first.isel(chain=0, draw=0, drop=True)
+        if others or first.ndim == 2 or len(nodes) < self._layout.size:
+            self._layout = xr.DataArray(np.empty(len(nodes)), {"observation": nodes.names}, "observation")
+
+    def labelled(self, values: FloatArray, name: str) -> xr.DataArray:
+        """An array of (term,) or (term, chain, draw), in the response's own shape if it is one and whole."""
+        layout, sample = self._layout, self._sample if values.ndim > 1 else {}
+        shaped = values.reshape(layout.shape + values.shape[1:])
+        return xr.DataArray(shaped, {**layout.coords, **sample}, (*layout.dims, *sample), name)
+
+    def count(self, flags: BoolArray, groups: Groups | None) -> str:
+        """Such as "2 of 9 observations (y[1], y[7])"."""
+        names = listing([self._names[at] for at in np.flatnonzero(flags)], 3)
+        return f"{flags.sum():,} of {len(flags):,} {'groups' if groups else 'observations'} ({names})"
 
 
-def loo(log_likelihood: xr.Dataset, pinned: Sequence[str] = ()) -> Any:
-    """ArviZ's PSIS-LOO over the observations of all variables together."""
-    from arviz_stats import loo as psis_loo
+def _checked_terms(criterion: str, record: Record, units: Units, groups: Groups | None) -> _Terms:
+    model, terms = units.model, units.terms
+    likelihood.check_uncertain(found.values for found in terms.values())
+    for trick in tricks_in(model):
+        if trick.is_total and trick.plate.name in terms:
+            raise ModelError(
+                f"{model.at(trick.plate)}: this {trick.title} has one term for all its data, so {criterion} "
+                "cannot leave one observation out. Give each observation a dummy of its own."
+            )
+    n_chains, n_draws = (terms.sizes[dim] for dim in SAMPLE_DIMS)
+    if n_chains * n_draws < _FEWEST_IN_ALL or n_draws < FEWEST_DRAWS:
+        raise ValueError(
+            f"{criterion} needs {_FEWEST_IN_ALL} draws or more, and {FEWEST_DRAWS} in each chain. "
+            "Raise n_iter."
+        )
+    graph = model.graph_for(criterion)
+    if discrete_parents(graph) and (pinned := likelihood.pinned_states(record.sample(graph))):
+        warn(
+            f"{criterion} is unreliable, whatever {'Pareto k' if criterion == 'LOO' else 'p_waic'} says: "
+            f"the observations fix the value of `{pinned[0]}` in some cells, so no draw shows what it could "
+            "be without them. Sum that latent state out of the model."
+        )
+    return _Terms(units.pooled(groups))
+
+
+def _summary(elpd: FloatArray, p: FloatArray) -> tuple[float, float, float]:
+    """The total elpd, its standard error, and the total p."""
     from arviz_stats.base import array_stats
 
-    n_chains, n_draws = (log_likelihood.sizes[dim] for dim in SAMPLE_DIMS)
-    if n_chains * n_draws < _FEWEST_FOR_LOO or n_draws < FEWEST_DRAWS:
-        raise ValueError(
-            f"LOO needs {_FEWEST_FOR_LOO} draws or more, and {FEWEST_DRAWS} in each chain. Raise n_iter."
-        )
-    if pinned:
+    total, error, total_p, _ = array_stats.loo_summary(elpd, p)
+    return float(total), float(error), float(total_p)
+
+
+def loo(record: Record, units: Units, groups: Groups | None) -> ELPDData:
+    """ArviZ's PSIS-LOO over the terms of all responses together."""
+    from arviz_stats.utils import ELPDDataLOO
+
+    terms = _checked_terms("LOO", record, units, groups)
+    found, n_samples = psis.leave_out(terms.draws), terms.draws[0].size
+    # The limit of Vehtari et al. (2024), as in ArviZ.
+    good_k = min(1 - 1 / np.log10(n_samples), 0.7)
+    if (is_bad := ~(found.pareto_k <= good_k)).any():
         warn(
-            "LOO is unreliable, whatever Pareto k says: the observations fix the value of "
-            f"`{pinned[0]}` in some cells, so no draw shows what it could be without them. "
-            "Sum that latent state out of the model."
-        )
-    nodes = select_nodes(log_likelihood)
-    first, *others = log_likelihood.data_vars.values()
-    if others or first.ndim == 2 or len(nodes) < first[0, 0].size:
-        pointwise = xr.DataArray(
-            np.moveaxis(nodes.draws(), 0, -1), {"observation": nodes.names}, ("chain", "draw", "observation")
-        )
-    else:
-        pointwise = first.copy()
-    # ArviZ refuses ties among the largest weights, which discrete parents and constant terms give.
-    # Noise this small breaks them and changes no figure.
-    pointwise.values += 1e-10 * np.random.default_rng(0).random(
-        pointwise.shape[:2] + (1,) * (pointwise.ndim - 2)
-    )
-    tree = xr.DataTree.from_dict({"log_likelihood": pointwise.to_dataset(name=first.name)})
-    # ArviZ would judge the chains' efficiency by every kept node, which may be thousands or none that matter.
-    some = pointwise.values.reshape(*pointwise.shape[:2], -1)[..., :: -(-len(nodes) // 30)]
-    relative_efficiency = float(
-        np.median(array_stats.ess(some, chain_axis=0, draw_axis=1, method="mean", relative=True))
-    )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
-        result = psis_loo(tree, pointwise=True, reff=relative_efficiency)
-    shapes = result.pareto_k.values.ravel()
-    if (bad := np.flatnonzero(~(shapes <= result.good_k))).size:
-        names = listing([nodes.names[at] for at in bad[:3]], total=len(bad))
-        warn(
-            f"LOO is unreliable: Pareto k is above {result.good_k:.2f} for {len(bad):,} of {len(shapes):,} "
-            f"observations ({names}). Each has so much influence that leaving it out cannot be mimicked, "
-            "as is usual with one random effect or latent state per row. Refit without them, "
+            f"LOO is unreliable: Pareto k is above {good_k:.2f} for {terms.count(is_bad, groups)}. "
+            "Each has so much influence that leaving it out cannot be mimicked, as is usual with one random "
+            f"effect or latent state per {'group' if groups else 'row'}. Refit without them, "
             "or compare the models in another way."
         )
-    return result
+    elpd, se, p = _summary(found.elpd, found.p)
+    return ELPDDataLOO(
+        elpd=elpd,
+        se=se,
+        p=p,
+        n_samples=n_samples,
+        n_data_points=len(found.elpd),
+        scale="log",
+        warning=bool(is_bad.any()),
+        good_k=good_k,
+        elpd_i=terms.labelled(found.elpd, "elpd_i"),
+        p_loo_i=terms.labelled(found.p, "p_loo_i"),
+        pareto_k=terms.labelled(found.pareto_k, "pareto_k"),
+        log_weights=terms.labelled(found.log_weights, "log_weights"),
+    )
 
 
-def comparison_table(loos: Mapping[str, Any], deviances: Mapping[str, FloatArray | None]) -> pd.DataFrame:
-    best = max(loos.values(), key=lambda result: result.elpd).elpd_i.values.ravel()
-    rows = {}
-    for name, result in loos.items():
-        differences = result.elpd_i.values.ravel() - best
-        deviance = np.full((1, 1), np.nan) if (found := deviances[name]) is None else found
-        rows[name] = {
-            "dic": deviance.mean() + variance_penalty(deviance),
-            "dic_mcse": np.nan if found is None else _dic_error(deviance),
-            "p_dic": variance_penalty(deviance),
-            "elpd_loo": result.elpd,
-            "se": result.se,
-            "p_loo": result.p,
-            "elpd_diff": differences.sum(),
-            "se_diff": np.sqrt(len(differences) * differences.var()),
-            "high_k": int((~(result.pareto_k <= result.good_k)).sum()),
-        }
-    return pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd_loo", ascending=False)
-
-
-def _dic_error(deviance: FloatArray) -> float:
-    """The Monte Carlo standard error of DIC under the variance rule, which is the mean of this series."""
-    from arviz_stats.base import array_stats
-
-    return float(array_stats.mcse(deviance + np.square(deviance - deviance.mean(axis=1, keepdims=True)) / 2))
+def waic(record: Record, units: Units, groups: Groups | None) -> Waic:
+    """For each term, elpd = log mean(likelihood) - p, where p = var(log likelihood)."""
+    terms = _checked_terms("WAIC", record, units, groups)
+    p = terms.draws.var(axis=(1, 2), ddof=1)
+    elpd = psis.log_mean_exp(terms.draws) - p
+    if (is_bad := ~(p <= _GOOD_P_WAIC)).any():
+        warn(
+            f"WAIC is unreliable: p_waic is above {_GOOD_P_WAIC} for {terms.count(is_bad, groups)}. "
+            "Try loo() instead."
+        )
+    return Waic(*_summary(elpd, p), terms.labelled(elpd, "elpd_i"), terms.labelled(p, "p_waic_i"))

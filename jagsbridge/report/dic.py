@@ -1,0 +1,123 @@
+"""The deviance information criterion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.errors import ModelError
+from jagsbridge.model.model import Model
+from jagsbridge.model.reading import DEVIANCE
+from jagsbridge.posterior import likelihood, penalties
+from jagsbridge.posterior.record import Record
+from jagsbridge.settings import Stream
+from jagsbridge.structure.tricks import Trick
+
+PENALTIES = {
+    "variance": "half the variance of the deviance, as in R2jags",
+    "plugin": "the mean deviance less the deviance at the posterior means, as in WinBUGS",
+    "plummer": "Plummer's divergence between chains, as in rjags",
+}
+
+
+@dataclass(frozen=True)
+class Dic:
+    """The deviance information criterion, as `Fit.dic` gives it.
+
+    Attributes
+    ----------
+    value : float
+        The sum of `mean_deviance` and `penalty`. Lower is better.
+    penalty : float
+        The effective number of parameters.
+    mean_deviance : float
+        The posterior mean of the deviance.
+    rule : {"variance", "plugin", "plummer"}
+        How the penalty was measured.
+    censored : bool
+        Whether the deviance counts censored observations, which JAGS's own leaves out.
+    remarks : tuple of str
+        Sentences on what else the deviance holds or leaves out.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> code = "model { p ~ dbeta(1, 1); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+    >>> dic = jb.jags({"alive": [1] * 16 + [0] * 4}, "p", model_code=code, seed=1).dic()
+    >>> round(dic.mean_deviance), round(dic.penalty), dic.rule
+    (21, 1, 'variance')
+    """
+
+    value: float
+    penalty: float
+    mean_deviance: float
+    rule: str
+    censored: bool = False
+    remarks: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        sentences = [
+            f"DIC = {self.value:.1f}: mean deviance {self.mean_deviance:.1f} + penalty {self.penalty:.1f} "
+            f"({PENALTIES[self.rule]})."
+        ]
+        if self.censored:
+            sentences.append("It counts the censored observations, which JAGS's `deviance` leaves out.")
+        return " ".join([*sentences, *self.remarks])
+
+
+def deviance_of(record: Record, model: Model, tricks: Sequence[Trick]) -> FloatArray | None:
+    """As (chain, draw): JAGS's own, unless tricks or censoring distort that. None if the fit has none."""
+    if DEVIANCE not in record.posterior:
+        return None
+    if tricks or likelihood.is_censored(model):
+        return likelihood.deviance(model, record.sample(model.graph_for("The deviance")))
+    return record.posterior.variables[DEVIANCE].values
+
+
+def dic_of(
+    record: Record, model: Model, tricks: Sequence[Trick], deviance: FloatArray | None, rule: str
+) -> Dic:
+    if rule not in PENALTIES:
+        raise ValueError(f"penalty must be one of {', '.join(map(repr, PENALTIES))}; it is {rule!r}.")
+    if deviance is None:
+        raise ModelError("This fit has no deviance. That takes an observed node, and dic=True.")
+    likelihood.check_uncertain([deviance])
+    mean = float(deviance.mean())
+    if rule == "variance":
+        penalty = variance_penalty(deviance)
+    elif rule == "plugin":
+        sample = record.sample(model.graph_for("The plug-in penalty"))
+        penalty = mean - penalties.deviance_at_means(model, sample)
+    else:
+        sample = record.sample(model.graph_for("Plummer's penalty"))
+        penalty = penalties.plummer_penalty(model, sample, record.settings.rng(Stream.PREDICTION))
+    remarks = _remarks(tricks, likelihood.determined(model.graph) if model.graph else [])
+    return Dic(mean + penalty, penalty, mean, rule, likelihood.is_censored(model), remarks)
+
+
+def _remarks(tricks: Sequence[Trick], determined: Sequence[str]) -> tuple[str, ...]:
+    remarks = []
+    for trick in tricks:
+        part = "prior" if trick.is_prior else "constant"
+        remarks.append(
+            f"Unlike JAGS's `deviance`, it leaves out the {part} in the {trick.title} "
+            f"on `{trick.plate.name}`."
+        )
+    remarks += [
+        f"It does not measure the fit to `{name}`, which follows with certainty from latent nodes."
+        for name in determined
+    ]
+    return tuple(dict.fromkeys(remarks))
+
+
+def variance_penalty(deviance: FloatArray) -> float:
+    """Within each chain, as R2jags does."""
+    return float(deviance.var(axis=1, ddof=1).mean() / 2) if deviance.shape[1] > 1 else np.nan
+
+
+def monte_carlo_error(deviance: FloatArray) -> float:
+    """The Monte Carlo standard error of DIC under the variance rule, which is the mean of this series."""
+    from arviz_stats.base import array_stats
+
+    return float(array_stats.mcse(deviance + np.square(deviance - deviance.mean(axis=1, keepdims=True)) / 2))
