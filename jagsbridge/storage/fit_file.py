@@ -13,6 +13,7 @@ from jagsbridge.engine.messages import State
 from jagsbridge.errors import DataError
 from jagsbridge.posterior.draws import CellDraws
 from jagsbridge.posterior.record import Record
+from jagsbridge.report.cache import GROUP
 from jagsbridge.settings import Settings
 from jagsbridge.storage import netcdf
 
@@ -29,6 +30,7 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
         "explanation": record.explanation,
         "versions": record.versions,
         "cut_short": record.cut_short,
+        "own_log_likelihood": GROUP in idata.children,
     }
     arrays: dict[str, np.ndarray] = {}
     indexes: dict[str, pd.Index] = {}
@@ -46,6 +48,9 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
 
 def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
     idata, header, arrays, indexes = netcdf.read(path)
+    if not header.get("own_log_likelihood"):
+        # A file without this field may hold one that jagsbridge computed, and by other rules than today's.
+        idata = idata.drop_nodes(GROUP, errors="ignore")
 
     def variable(name: str) -> Variable:
         values = arrays[f"data/{name}"]

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,6 +13,9 @@ import pytest
 import xarray as xr
 
 import jagsbridge as jb
+from jagsbridge.posterior.draws import CellDraws
+from jagsbridge.storage import netcdf
+from jagsbridge.storage.fit_file import load_record, save_record
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 
@@ -72,3 +76,57 @@ def test_a_file_of_format_1_opens_whole_and_updates():
     # Two observations of unit precision on each side, 1 and 2 or -3 and -3, and a prior of N(0, 1).
     means = fit.update(4000).summary()["mean"]
     assert list(means[:2]) == pytest.approx([1, -2], abs=0.03)
+
+
+@pytest.fixture
+def means():
+    return jb.jags({"y": [1.0, np.nan, -1]}, "t", model_code=MEANS, n_iter=600, seed=1)
+
+
+def test_our_log_likelihood_is_neither_saved_nor_pickled(means, tmp_path):
+    expected = means.log_likelihood()
+    means.idata["notes"] = xr.Dataset({"a": 1})
+    means.save(tmp_path / "fit.nc")
+    assert "log_likelihood" not in netcdf.read(tmp_path / "fit.nc")[0].children
+    assert "log_likelihood" in means.idata.children
+    for copy in jb.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(means)):
+        assert "notes" in copy.idata.children and "log_likelihood" not in copy.idata.children
+        xr.testing.assert_identical(copy.log_likelihood(), expected)
+
+
+@pytest.mark.parametrize("change", ["in place", "new variable", "attribute", "replaced"])
+def test_a_log_likelihood_that_the_user_changed_is_saved_but_not_used(means, change, tmp_path):
+    expected, group = means.log_likelihood().copy(deep=True), means.idata["log_likelihood"]
+    if change == "in place":
+        group["y"].values[1, 5, 0] = 0
+    elif change == "new variable":
+        group["total"] = group["y"].sum("y_dim_0")
+    elif change == "attribute":
+        group.attrs["note"] = "mine"
+    else:
+        means.idata["log_likelihood"] = expected * 2
+    theirs = means.idata["log_likelihood"].to_dataset().copy(deep=True)
+    means.save(tmp_path / "fit.nc")
+    for fit in means, jb.load(tmp_path / "fit.nc"):
+        xr.testing.assert_identical(fit.log_likelihood(), expected)
+        xr.testing.assert_identical(fit.idata["log_likelihood"].to_dataset(), theirs)
+
+
+def test_the_log_likelihood_of_an_older_file_is_computed_afresh(means, tmp_path):
+    path, expected = tmp_path / "fit.nc", means.log_likelihood()
+    means.save(path)
+    idata, header, arrays, indexes = netcdf.read(path)
+    idata["log_likelihood"] = expected * 2
+    del header["own_log_likelihood"]
+    netcdf.write(path, idata, header, arrays, indexes)
+    loaded = jb.load(path)
+    xr.testing.assert_identical(loaded.log_likelihood(), expected)
+    xr.testing.assert_identical(loaded.idata["log_likelihood"].to_dataset(), expected)
+
+
+def test_unkept_draws_of_one_byte_stay_so(means, tmp_path):
+    states = np.random.default_rng(1).integers(0, 256, (3, 300, 4), dtype=np.uint8)[:, ::2]
+    record = replace(means._record, unkept={"z": CellDraws(np.arange(4), states)})
+    save_record(tmp_path / "fit.nc", record, means.idata)
+    loaded, _ = load_record(tmp_path / "fit.nc")
+    np.testing.assert_array_equal(loaded.unkept["z"].draws, states, strict=True)
