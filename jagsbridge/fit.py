@@ -308,8 +308,8 @@ class Fit:
         -------
         arviz_stats.utils.ELPDData
             ArviZ's result. `elpd` is the expected log predictive density (higher is better), `se` its
-            standard error, and `p` the effective number of parameters. `elpd_i`, `p_loo_i` and `pareto_k`
-            have a value for each unit.
+            standard error, and `p` the effective number of parameters. `elpd_i` and `pareto_k` have a value
+            for each unit.
 
         Examples
         --------

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -121,14 +121,20 @@ def _summary(elpd: FloatArray, p: FloatArray) -> tuple[float, float, float]:
     return float(total), float(error), float(total_p)
 
 
+def _blank_loo(n_chains: int, n_draws: int) -> Any:
+    """ArviZ's result for a harmless term with so many draws. Its class differs between ArviZ's releases."""
+    from arviz_stats import loo as psis_loo
+
+    term = np.linspace(-1.1, -1, n_chains * n_draws).reshape(n_chains, n_draws, 1)
+    group = xr.Dataset({"y": ((*SAMPLE_DIMS, "term"), term)})
+    return psis_loo(xr.DataTree.from_dict({"log_likelihood": group}), pointwise=False, reff=1.0)
+
+
 def loo(record: Record, units: Units, groups: Groups | None) -> ELPDData:
     """ArviZ's PSIS-LOO over the terms of all responses together."""
-    from arviz_stats.utils import ELPDDataLOO
-
     terms = _checked_terms("LOO", record, units, groups)
-    found, n_samples = psis.leave_out(terms.draws), terms.draws[0].size
-    # The limit of Vehtari et al. (2024), as in ArviZ.
-    good_k = min(1 - 1 / np.log10(n_samples), 0.7)
+    found, blank = psis.leave_out(terms.draws), _blank_loo(*terms.draws.shape[1:])
+    good_k = blank.good_k
     if (is_bad := ~(found.pareto_k <= good_k)).any():
         warn(
             f"LOO is unreliable: Pareto k is above {good_k:.2f} for {terms.count(is_bad, groups)}. "
@@ -137,17 +143,14 @@ def loo(record: Record, units: Units, groups: Groups | None) -> ELPDData:
             "or compare the models in another way."
         )
     elpd, se, p = _summary(found.elpd, found.p)
-    return ELPDDataLOO(
+    return replace(
+        blank,
         elpd=elpd,
         se=se,
         p=p,
-        n_samples=n_samples,
         n_data_points=len(found.elpd),
-        scale="log",
         warning=bool(is_bad.any()),
-        good_k=good_k,
         elpd_i=terms.labelled(found.elpd, "elpd_i"),
-        p_loo_i=terms.labelled(found.p, "p_loo_i"),
         pareto_k=terms.labelled(found.pareto_k, "pareto_k"),
         log_weights=terms.labelled(found.log_weights, "log_weights"),
     )

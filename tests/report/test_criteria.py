@@ -175,3 +175,7 @@ def test_compare_can_use_just_the_shared_responses(grouped, two):
         jb.compare({"one": grouped, "two": two})
     table = jb.compare({"one": grouped, "two": two}, "y")
     assert table.loc["two", "elpd_loo"] == two.loo("y").elpd and table["dic"].isna().all()
+
+
+def test_the_fewest_draws_suffice(run):
+    assert run(POOLED, TABLE, "m", n_iter=50, n_burnin=25).loo().n_samples == 50
