@@ -1,5 +1,6 @@
 """The pointwise log-likelihood."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -15,11 +16,13 @@ from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.structure.latent import discrete_parents
+from jagsbridge.posterior.marginal import Marginal, marginal_of
+from jagsbridge.structure.latent import discrete_parents, imputed
 from jagsbridge.structure.tricks import tricks_in
 
 # A log-likelihood this near to 0 is that of a certainty.
 _CERTAIN = 1e-9
+_SUMMED_OUT = "summed_out"
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,14 +118,15 @@ def _kept_axes(graph: Graph, homes: list[Plate]) -> list[int]:
         if part is None or (isinstance(part, Call) and part.function == ":")
     }
     kept = [axis for axis in range(len(shape)) if axis not in within]
-    cells = np.concatenate([_reduced_cells(shape, kept, home) for home in homes])
+    cells = np.concatenate([_reduced_cells(shape, kept, home.target[:, 0]) for home in homes])
     return kept if len(np.unique(cells)) == len(cells) else list(range(len(shape)))
 
 
-def _reduced_cells(shape: tuple[int, ...], kept: list[int], home: Plate) -> IntArray:
+def _reduced_cells(shape: tuple[int, ...], kept: list[int], cells: IntArray) -> IntArray:
+    """Where the cells lie in an array that has only the kept axes."""
     if not kept:
-        return np.zeros(home.size, dtype=np.intp)
-    positions = np.unravel_index(home.target[:, 0], shape)
+        return np.zeros(len(cells), dtype=np.intp)
+    positions = np.unravel_index(cells, shape)
     return np.ravel_multi_index([positions[axis] for axis in kept], [shape[axis] for axis in kept])
 
 
@@ -131,9 +135,8 @@ def observations(model: Model) -> FloatArray:
     graph = model.graph_for("Comparing fits")
     priors = {trick.plate for trick in tricks_in(model) if trick.is_prior}
     masks = graph.masks(plate for plate in graph.observed if plate not in priors)
-    return np.concatenate(
-        [[], *(graph.known[name][0][masks[name]] for name in sorted(set(model.responses) & masks.keys()))]
-    )
+    names = sorted(set(model.responses) & masks.keys() - imputed(graph))
+    return np.concatenate([[], *(graph.known[name][0][masks[name]] for name in names)])
 
 
 def is_censored(model: Model) -> bool:
@@ -180,10 +183,10 @@ def deviance(model: Model, sample: Sample) -> FloatArray:
     return deviances.reshape(sample.n_chains, -1)
 
 
-def pinned_states(sample: Sample) -> list[str]:
-    """The discrete parents with cells that never move, like a site's occupancy once the species is seen."""
+def pinned_states(sample: Sample, pointwise: xr.Dataset) -> list[str]:
+    """The discrete parents that were not summed out, and have cells that the observations fix."""
     graph, pinned = sample.graph, []
-    for name in discrete_parents(graph):
+    for name in sorted(set(discrete_parents(graph)) - set(pointwise.attrs[_SUMMED_OUT].split())):
         found = sample.variables[name]
         is_still = np.ptp(found.draws, axis=(0, 1)) == 0
         if np.isin(found.cells[is_still], graph.parameter_cells[name]).any():
@@ -196,34 +199,76 @@ def _inputs(terms: Iterable[Term]) -> set[str]:
 
 
 def log_likelihood(model: Model, sample: Sample, names: list[str] | None = None) -> xr.Dataset:
-    """NaN marks the cells that were not observed."""
-    graph = sample.graph
+    """One term for each observation or, where states are summed out, each unit. NaN marks other cells."""
+    graph, marginal = sample.graph, marginal_of(model, sample)
     terms = _terms(model, graph)
-    if not terms:
-        raise ModelError("The model has no observed node, so it has no likelihood.")
-    if names is not None:
-        if not names or not terms.keys() >= set(names):
-            raise ModelError(
-                f"var_names is {names}, but must name some of the responses: {', '.join(terms)}."
-            )
-        terms = {name: found for name, found in terms.items() if name in names}
-    axes = {name: _kept_axes(graph, [home for _, home in found]) for name, found in terms.items()}
+    left_out = imputed(graph)
+    names = _chosen(list(terms), names, left_out, marginal)
+    summed = marginal.members if marginal and marginal.responses[0] in names else {}
+    replaced = {plate.relation for plate in marginal.summation.plates} if marginal and summed else set()
+    axes: dict[str, list[int]] = {}
+    # For each variable, where its plain terms and its units go.
+    places: dict[str, list[tuple[Term | IntArray, IntArray]]] = {}
+    for name in names:
+        shape, plain = (
+            graph.shapes[name],
+            [pair for pair in terms[name] if name in left_out or pair[0].plate.relation not in replaced],
+        )
+        if name in summed:
+            axes[name] = list(range(len(shape))) if plain else _axes_of_units(shape, *summed[name])
+        elif plain:
+            axes[name] = _kept_axes(graph, [home for _, home in plain])
+        else:
+            continue
+        places[name] = [(term, _reduced_cells(shape, axes[name], home.target[:, 0])) for term, home in plain]
+        if name in summed:
+            units, firsts = np.unique(summed[name][1], return_index=True)
+            places[name].append((units, _reduced_cells(shape, axes[name], summed[name][0][firsts])))
     shapes = {name: [graph.shapes[name][axis] for axis in kept] for name, kept in axes.items()}
-    places = {
-        name: [(term, _reduced_cells(graph.shapes[name], axes[name], home)) for term, home in found]
-        for name, found in terms.items()
-    }
 
     def pointwise(values: Values, n_draws: int) -> Values:
-        results = {name: np.full((n_draws, int(np.prod(shape))), np.nan) for name, shape in shapes.items()}
+        results = {name: np.full((n_draws, math.prod(shape)), np.nan) for name, shape in shapes.items()}
+        of_units = marginal.log_likelihoods(values) if marginal and summed else np.empty((0, 0))
         for name, found in places.items():
-            for term, cells in found:
-                results[name][:, cells] = term.log_likelihood(graph, values)
+            for part, cells in found:
+                if isinstance(part, Term):
+                    results[name][:, cells] = part.log_likelihood(graph, values)
+                else:
+                    results[name][:, cells] = of_units[:, part]
         return results
 
-    results = sample.gather(_inputs(term for found in terms.values() for term, _ in found), pointwise)
-    return Labeller(model).dataset(
+    plain_terms = (part for found in places.values() for part, _ in found if isinstance(part, Term))
+    results = sample.gather(_inputs(plain_terms), pointwise)
+    dataset = Labeller(model).dataset(
         {name: found.reshape(*found.shape[:2], *shapes[name]) for name, found in results.items()},
         sample.draws,
         {name: {axis: np.arange(graph.shapes[name][axis]) for axis in kept} for name, kept in axes.items()},
     )
+    return dataset.assign_attrs({_SUMMED_OUT: " ".join(marginal.summation.ranges if marginal else ())})
+
+
+def _chosen(
+    known: list[str], names: list[str] | None, left_out: set[str], marginal: Marginal | None
+) -> list[str]:
+    if not known:
+        raise ModelError("The model has no observed node, so it has no likelihood.")
+    if names is None:
+        return [name for name in known if name not in left_out]
+    if not names or not set(names) <= set(known):
+        raise ModelError(f"var_names is {names}, but must name some of the responses: {', '.join(known)}.")
+    joint = set(marginal.responses) if marginal else set()
+    if joint & set(names) and not joint <= set(names):
+        raise ModelError(
+            f"The responses {', '.join(sorted(joint))} share latent states, so they have one likelihood. "
+            "List all of them in var_names."
+        )
+    return [name for name in known if name in names]
+
+
+def _axes_of_units(shape: tuple[int, ...], cells: IntArray, units: IntArray) -> list[int]:
+    """The axes that tell the units apart, such as that of sites; all, if no axes do."""
+    positions = np.unravel_index(cells, shape or 1)
+    _, firsts, owners = np.unique(units, return_index=True, return_inverse=True)
+    kept = [axis for axis in range(len(shape)) if (positions[axis] == positions[axis][firsts][owners]).all()]
+    is_enough = len(np.unique(_reduced_cells(shape, kept, cells[firsts]))) == len(firsts)
+    return kept if is_enough else list(range(len(shape)))

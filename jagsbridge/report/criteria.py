@@ -104,11 +104,13 @@ def _checked_terms(criterion: str, record: Record, units: Units, groups: Groups 
             "Raise n_iter."
         )
     graph = model.graph_for(criterion)
-    if discrete_parents(graph) and (pinned := likelihood.pinned_states(record.sample(graph))):
+    if discrete_parents(graph) and (
+        pinned := likelihood.pinned_states(record.sample(graph, quietly=True), terms)
+    ):
         warn(
             f"{criterion} is unreliable, whatever {'Pareto k' if criterion == 'LOO' else 'p_waic'} says: "
             f"the observations fix the value of `{pinned[0]}` in some cells, so no draw shows what it could "
-            "be without them. Sum that latent state out of the model."
+            "be without them. jagsbridge could not sum that state out, so do it in the model."
         )
     return _Terms(units.pooled(groups))
 

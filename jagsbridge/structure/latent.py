@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, plates_in
-from jagsbridge.structure.dependencies import largest_among_parents, parent_names
+from jagsbridge.structure.dependencies import depends_on, largest_among_parents, parent_names
 
 _MOST_STATES = 8
 
@@ -21,6 +21,20 @@ def state_variables(graph: Graph) -> list[str]:
     others = {name for name, law in laws if not law.discrete or law.rank or law.degenerate}
     names = dict.fromkeys(plate.name for plate in plates_in(graph.stages))
     return [name for name in names if name in graph.parameter_cells and name not in others]
+
+
+def imputed(graph: Graph) -> set[str]:
+    """The variables whose missing values other observations depend on: covariates, or given states."""
+    partly_observed = {plate.name for plate in graph.observed} & graph.parameter_cells.keys()
+    responses = [plate for plate in graph.observed if not plate.distribution.censors]
+    found = set()
+    for name in partly_observed:
+        own = [plate for plate in graph.observed if plate.name == name]
+        dependants = {plate.name for plate in responses if depends_on(graph, plate, {name})}
+        # Series that feed one another are all responses.
+        if any(not depends_on(graph, plate, {other}) for plate in own for other in dependants - {name}):
+            found.add(name)
+    return found
 
 
 def discrete_parents(graph: Graph) -> list[str]:

@@ -11,19 +11,26 @@ from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.elimination.circuit import bits
 from jagsbridge.structure.elimination.summation import Summation, summed_out
 from jagsbridge.structure.elimination.weights import CONSTANT
+from jagsbridge.structure.latent import state_variables
 
 # As written, one stochastic instance and the nodes that lead to it take JAGS about this many nanoseconds.
 _INSTANCE_TIME = 60
 # A variable with more cells is taken for effects, of which each instance has one.
 _MOST_COEFFICIENTS = 8
 # How many times slower an iteration may get, for what it gains in mixing. Counts mix much the worst.
-_AFFORDABLE, _AFFORDABLE_FOR_COUNTS = 3, 20
+_AFFORDABLE, _AFFORDABLE_FOR_COUNTS = 3, 10
+# A larger sum could not be afforded, so it is given up before it is built.
+_ENTRIES_IN_ANY_CASE, _ENTRIES_PER_INSTANCE = 50_000, 300
 # No continuous datum has a larger log density, unless its scale is below 1e-43.
 _LARGEST_LOG_DENSITY = 100
 
 
 def sum_out(plan: Plan, widening: int) -> Plan:
-    summation, reasons = summed_out(plan.graph, widening)
+    graph = plan.graph
+    most_entries = _ENTRIES_IN_ANY_CASE + _ENTRIES_PER_INSTANCE * sum(
+        plate.size for plate in graph.plates if plate.is_random
+    )
+    summation, reasons = summed_out(graph, state_variables(graph), widening, most_entries)
     if summation:
         vectors = _vectors_of(summation)
         if reason := _why_not(summation, vectors):

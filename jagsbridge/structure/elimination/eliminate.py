@@ -8,7 +8,7 @@ import pandas as pd
 from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.structure.elimination.circuit import CannotSum, bits
 from jagsbridge.structure.elimination.factors import Factors, joined
-from jagsbridge.structure.elimination.tables import WIDTH, States, Tables, check_size, ragged, starts_of
+from jagsbridge.structure.elimination.tables import WIDTH, States, Tables, ragged, starts_of
 from jagsbridge.structure.elimination.weights import SYMBOLIC, Weights, is_zero, products, sums
 
 # Chains are eliminated from their ends for this many rounds. What is then left of a longer one is halved
@@ -107,7 +107,7 @@ def _sum_out(tables: Tables, factors: Factors, scopes: IntArray) -> tuple[Factor
     last_entries = factors.weights[(sizes.cumsum() - 1)[used]]
     used = used[np.lexsort((*bits(last_entries[:, SYMBOLIC]).T, rows[used]))]
     n_factors = np.bincount(rows[used], minlength=len(scopes))
-    check_size(int(n_factors @ grid.counts))
+    states.check_size(int(n_factors @ grid.counts))
     strides = grid.strides_of(factors.scopes[used], rows[used])
 
     # One item for each entry of the grid and each factor of that entry's table.

@@ -15,9 +15,9 @@ from jagsbridge.structure.elimination.circuit import CannotSum, Circuit, Evaluat
 from jagsbridge.structure.elimination.conditional import Conditional, conditionals
 from jagsbridge.structure.elimination.eliminate import Round, eliminate, possible_ranges
 from jagsbridge.structure.elimination.factors import Factors
+from jagsbridge.structure.elimination.tables import MOST_ENTRIES
 from jagsbridge.structure.elimination.tracing import Ranges, Traced, trace
 from jagsbridge.structure.elimination.weights import CONSTANT, SYMBOLIC, logarithms
-from jagsbridge.structure.latent import state_variables
 
 # A count with no upper limit is summed this far above its least value, and further by this multiple of the
 # largest observation. That suits detection probabilities from about 0.2.
@@ -122,6 +122,11 @@ class Summation:
             found = found | ((states < own.low) | ((states > own.high) & ~own.is_capped)).any(axis=1)
         return found
 
+    def settles(self, name: str, mask: BoolArray) -> bool:
+        """Whether the data leave each of those cells one value."""
+        own = self.ranges.get(name)
+        return own is not None and bool(np.isin(np.flatnonzero(mask), own.cells[own.low == own.high]).all())
+
     @property
     def has_caps(self) -> bool:
         return any(own.is_capped.any() for own in self.ranges.values())
@@ -153,34 +158,36 @@ class Summation:
             yield min(step, n_draws - start), self.graph.complete(batch, evaluation.inputs)
 
 
-def summed_out(graph: Graph, widening: int = 0) -> tuple[Summation | None, dict[str, str]]:
-    """The sum over all the states that allow one, and for each other variable why it does not.
+def summed_out(
+    graph: Graph, names: list[str], widening: int, most_entries: float = MOST_ENTRIES
+) -> tuple[Summation | None, dict[str, str]]:
+    """The sum over those of the named states that allow one, and for each of the others why not.
 
-    `widening` doubles the ranges of capped counts that many times.
+    `widening` doubles the ranges of capped counts that many times. No table may exceed `most_entries`.
     """
-    names, reasons = state_variables(graph), dict[str, str]()
+    reasons: dict[str, str] = {}
+
+    def attempt(chosen: list[str]) -> Summation | None:
+        try:
+            return _summation(graph, chosen, widening, most_entries) if chosen else None
+        except CannotSum as error:
+            reasons[chosen[0]] = str(error)
+            return None
+
     with np.errstate(all="ignore"):
-        whole = _try(graph, names, widening, reasons)
+        whole = attempt(names)
         if whole or len(names) < 2:
             return whole, reasons
         # A state can go only with its latent children, so these are tried first.
         found, chosen = None, list[str]()
-        reasons.clear()
+        of_all = reasons.pop(names[0])
         for name in reversed(names):
-            if larger := _try(graph, [name, *chosen], widening, reasons):
+            if larger := attempt([name, *chosen]):
                 found, chosen = larger, [name, *chosen]
-    return found, reasons
+    return found, reasons if found else dict.fromkeys(names, of_all)
 
 
-def _try(graph: Graph, names: list[str], widening: int, reasons: dict[str, str]) -> Summation | None:
-    try:
-        return _summation(graph, names, widening) if names else None
-    except CannotSum as error:
-        reasons[names[0]] = str(error)
-        return None
-
-
-def _summation(graph: Graph, names: list[str], widening: int) -> Summation:
+def _summation(graph: Graph, names: list[str], widening: int, most_entries: float) -> Summation:
     stochastic = [*graph.observed, *graph.parameters]
     concerned = {plate for name in names for plate in densities_with(graph, name, stochastic)}
     plates = [plate for plate in stochastic if plate in concerned]
@@ -188,7 +195,7 @@ def _summation(graph: Graph, names: list[str], widening: int) -> Summation:
     largest = max((found.max() for found in counts if (found == np.rint(found)).all()), default=0)
     width = (_LEAST_WIDTH + _WIDTH_PER_COUNT * max(0, largest)) * 2**widening
     ranges = _full_ranges(graph, names, cap=max(0, largest) + width)
-    traced = first = trace(graph, ranges, plates)
+    traced = first = trace(graph, ranges, plates, most_entries)
 
     # Tracing again, with only the values that the data allow, spares the sum all the others.
     firsts, lasts = possible_ranges(first.tables.states, first.factors)
@@ -198,7 +205,7 @@ def _summation(graph: Graph, names: list[str], widening: int) -> Summation:
             is_capped = own.is_capped & (high == own.high)
             high = np.where(is_capped, np.minimum(high, low + width), high)
             ranges[name] = replace(own, low=low, high=high, is_capped=is_capped)
-        traced = trace(graph, ranges, plates)
+        traced = trace(graph, ranges, plates, most_entries)
     if any((own.is_capped & (own.low == own.high)).any() for own in ranges.values()):
         raise CannotSum("it has no upper limit that can be checked")
     terms, rounds = eliminate(traced.tables, traced.factors)

@@ -22,13 +22,14 @@ from jagsbridge.structure.elimination.circuit import (
 # which has one value.
 WIDTH = 4
 # One step of tracing or elimination takes about 200 bytes for each entry.
-_MOST_ENTRIES = 6_000_000
+MOST_ENTRIES = 6_000_000
 
 
 class States:
     """The states' numbers, each with the range of whole values that it may take."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_entries: float) -> None:
+        self._most_entries = min(most_entries, MOST_ENTRIES)
         self._rows = Rows(low=np.empty(0), size=np.empty(0, np.intp), is_capped=np.empty(0, bool))
         self.add(np.zeros(1), np.ones(1, np.intp))
 
@@ -53,8 +54,12 @@ class States:
         sizes = self.sizes[scopes]
         return np.asarray(sizes.cumprod(axis=1) // sizes)
 
+    def check_size(self, n_entries: float) -> None:
+        if n_entries > self._most_entries:
+            raise CannotSum(f"the sum would have more than {self._most_entries:,.0f} terms")
+
     def grid(self, scopes: IntArray) -> "Grid":
-        check_size(self.sizes[scopes].prod(axis=1, dtype=float).sum())
+        self.check_size(self.sizes[scopes].prod(axis=1, dtype=float).sum())
         counts = self.sizes[scopes].prod(axis=1)
         owners, positions = ragged(counts)
         used = scopes[:, : max(1, np.count_nonzero(scopes, axis=1).max(initial=0))]
@@ -77,11 +82,6 @@ class Grid:
         """How far a step in each of the tables' states moves in a narrower table, given for each of them."""
         is_same = self.scopes[tables][:, :, None] == scopes[:, None, :]
         return np.asarray((is_same * self.states.strides(scopes)[:, None, :]).sum(axis=2))
-
-
-def check_size(n_entries: float) -> None:
-    if n_entries > _MOST_ENTRIES:
-        raise CannotSum(f"its tables would have more than {_MOST_ENTRIES:,} entries")
 
 
 def ragged(counts: IntArray) -> tuple[IntArray, IntArray]:
@@ -107,8 +107,8 @@ def joint_scopes(scopes: Sequence[IntArray]) -> IntArray:
 class Tables:
     """Arithmetic on symbols that may be tables."""
 
-    def __init__(self) -> None:
-        self.circuit, self.states, self._register = Circuit(), States(), Register()
+    def __init__(self, most_entries: float) -> None:
+        self.circuit, self.states, self._register = Circuit(), States(most_entries), Register()
         self._tables = Rows(scope=np.empty((0, WIDTH), np.intp), start=np.empty(0, np.intp))
         self._entries = Rows(value=np.empty(0))
 

@@ -49,9 +49,12 @@ class Traced:
     factors: Factors
 
 
-def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate]) -> Traced:
+def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_entries: float) -> Traced:
     """The plates' densities, with the ranges' cells as states and all other parameters as inputs."""
-    tracer, values = _Tracer(), {name: known.copy() for name, known in graph.known.items()}
+    tracer, values = (
+        _Tracer(Tables(most_entries)),
+        {name: known.copy() for name, known in graph.known.items()},
+    )
     tables, bounds, states = tracer.tables, graph.bounds({}), {}
     for name, cells in graph.parameter_cells.items():
         low, high = np.where(np.isnan(bounds[name]), [[-np.inf], [np.inf]], bounds[name])[:, cells]
@@ -79,7 +82,7 @@ def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate]) -> Trace
 
 @dataclass(frozen=True, eq=False)
 class _Tracer:
-    tables: Tables = field(default_factory=Tables)
+    tables: Tables
     # The factors that tie each running total to its terms, and the state that stands for each such table.
     definitions: list[Factors] = field(default_factory=list)
     _totals: dict[int, float] = field(default_factory=dict)
