@@ -51,12 +51,12 @@ class Marginal:
     def log_likelihoods(self, values: Values) -> np.ndarray:
         """As (draws, units)."""
         units = self.summation.units
-        return self.summation.log_sums(values, units, units.max() + 1)
+        return self.summation.log_sums(values, units, int(units.max()) + 1)
 
     @property
     def is_mostly_one_unit(self) -> bool:
         units = np.concatenate([np.zeros(0, np.intp), *(units for _, units in self.observations)])
-        return 2 * np.bincount(units).max(initial=0) > len(units)
+        return bool(2 * np.bincount(units).max(initial=0) > len(units))
 
 
 def marginal_of(model: Model, sample: Sample) -> Marginal | None:
