@@ -46,6 +46,7 @@ class Draft:
         self.statements: list[Statement] = []
         self.notes: list[str] = []
         self.recovery: Recovery | None = None
+        self.log_jacobian: Callable[[Values], FloatArray] | None = None
         self._removed, self._needed = self.graph.masks(), self.graph.masks()
         self._taken = set(self.graph.shapes)
         self.counter = Name(self.fresh("k"))
@@ -149,7 +150,10 @@ class Draft:
             graph=graph,
             starts=Starts(chains, complete=True, chosen=self._chosen(graph)),
             outputs=self.outputs,
-            rewrites=(*old.rewrites, Rewrite(self.kind, tuple(self.notes), forward, self.recovery)),
+            rewrites=(
+                *old.rewrites,
+                Rewrite(self.kind, tuple(self.notes), forward, self.recovery, self.log_jacobian),
+            ),
         )
 
     def _chosen(self, graph: Graph) -> frozenset[str]:

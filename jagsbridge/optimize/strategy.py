@@ -12,6 +12,7 @@ from jagsbridge.model.graph import inputs_to
 from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
 from jagsbridge.optimize.curvature import Curvature, approximate
 from jagsbridge.optimize.rewrites.compress import compress_normals
+from jagsbridge.optimize.rewrites.coordinates import shear, standardise
 from jagsbridge.optimize.rewrites.counts import LEAST_ROWS_PER_GROUP, vectorise_counts
 from jagsbridge.optimize.rewrites.decorrelate import decorrelate
 from jagsbridge.optimize.rewrites.merge import drop_empty_rows, merge_rows
@@ -37,6 +38,14 @@ def rewritten(plan: Plan, verifier: Verifier, widening: int) -> Plan:
     plan = verifier.apply(sum_out, plan, widening)
     plan = verifier.apply(drop_empty_rows, plan)
     condensed = _condensed(plan, np.inf, verifier)
+    if plan.recoveries:
+        # The sum hides the predictors, so the coordinates come from the log density.
+        location = verifier.location(condensed)
+        moved = verifier.apply(
+            standardise, verifier.apply(shear, condensed, location), location, verifier.rng
+        )
+        if moved is not condensed:
+            return _tidied(moved, verifier)
     if coefficients := find_coefficients(condensed.graph):
         curvature = approximate(coefficients, verifier.location(condensed).centre)
         suits_blocks = _needs_blocks(coefficients) or _blocks_are_cheaper(coefficients, curvature)

@@ -66,5 +66,5 @@ class Verifier:
             if (is_possible & rewrite.recovery.rules_out(probes)).any():
                 return "it fixes a state that the data leave open"
         points = stacked([carried, *beside_bounds(new.graph, location_of(carried))])
-        found = discrepancy(old.graph, new.graph, points, [rewrite.recovery] if rewrite.recovery else [])
+        found = discrepancy(old.graph, new.graph, points, [rewrite])
         return found and f"it could not be shown to be exact, as {found}"

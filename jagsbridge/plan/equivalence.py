@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.model.graph import Graph
-from jagsbridge.plan.plan import Recovery
+from jagsbridge.plan.plan import Recovery, Rewrite
 
 # An error this small in a log density is far below what any run could show.
 _NEGLIGIBLE = 1e-5
@@ -57,16 +57,19 @@ def is_constant(differences: FloatArray, tolerances: FloatArray) -> bool:
     return bool(lowest.max(initial=-np.inf) <= highest.min(initial=np.inf))
 
 
-def discrepancy(original: Graph, rewritten: Graph, point: Values, recoveries: Sequence[Recovery]) -> str:
+def discrepancy(original: Graph, rewritten: Graph, point: Values, rewrites: Sequence[Rewrite]) -> str:
     """How the models differ at the rewritten one's points; empty if they do not.
 
     They must rule out the same points. Elsewhere, with the recovered parameters z drawn from q,
-    log p(y, theta, z) - log q(z | y, theta) - log p_new(y, theta) must be one constant. With nothing to
-    recover, that holds for the likelihood and the prior separately.
+    log p(y, theta, z) - log q(z | y, theta) - log p_new(y, theta) must be one constant, once any
+    Jacobian is counted. With nothing to recover, that holds for the likelihood and the prior separately.
     """
+    recoveries = [rewrite.recovery for rewrite in reversed(rewrites) if rewrite.recovery]
     back, log_probability = translated(point, rewritten, original, recoveries, np.random.default_rng(0))
     before, after = np.broadcast_arrays(original.log_densities(back), rewritten.log_densities(point))
-    before, keeps_deviance = np.stack([before[0] - log_probability, before[1]]), not recoveries
+    log_jacobian = sum(rewrite.log_jacobian(back) for rewrite in rewrites if rewrite.log_jacobian)
+    corrected = np.stack([before[0] - log_probability, before[1] + log_jacobian])
+    before, keeps_deviance = np.where(np.isfinite(before), corrected, before), not recoveries
     if not _discrepancy(before, after, np.zeros(before.shape), keeps_deviance):
         return ""
     errors = rounding_error(original, lambda graph: graph.log_densities(back))

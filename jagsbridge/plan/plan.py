@@ -26,6 +26,7 @@ class Kind(StrEnum):
     COMPRESS = auto()
     MERGE = auto()
     DECORRELATE = auto()
+    STANDARDISE = auto()
     VECTORISE = auto()
     RESTATE = auto()
     RESCALE = auto()
@@ -52,6 +53,8 @@ class Rewrite:
     # From draws of the earlier plan's parameters to draws of the new one's.
     forward: Callable[[Values], Values] = dict
     recovery: Recovery | None = None
+    # Of the old parameters by the new, given draws of the user's; None if it is constant.
+    log_jacobian: Callable[[Values], FloatArray] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

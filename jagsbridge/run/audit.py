@@ -215,7 +215,7 @@ class Audit:
             return ""
         chains = [*(state.values for state in states), *(found.values for found in self._snapshots)]
         point = self.plan.graph.point(chains[: _n_examined(graph)])
-        found = discrepancy(graph, self.plan.graph, point, self.plan.recoveries)
+        found = discrepancy(graph, self.plan.graph, point, self.plan.rewrites)
         return found and f"The rewritten model is not the original: {found}."
 
     def _check_without_graph(self, recorded: Recorded) -> str:

@@ -22,11 +22,11 @@ from jagsbridge.structure.linear import Affine, Term
 # Group effects absorb the coefficients wholly once the data outweigh their prior by this much.
 _FULL_CENTRING = 0.3
 # Below this variance inflation, the coordinates are good as they are.
-_INFLATION = 1.5
+INFLATION = 1.5
 # Slanted coordinates run into a bound that cuts the posterior, which only strong correlation makes up for.
 _INFLATION_AT_A_BOUND = 10
 # In posterior sds: how far apart the chains start, and how near a bound must be to cut the posterior.
-_SCATTER, _NEAR = 1.5, 2
+_SCATTER, NEAR = 1.5, 2
 
 
 def decorrelate(plan: Plan, coefficients: Coefficients, curvature: Curvature, rng: Generator) -> Plan:
@@ -61,7 +61,7 @@ def decorrelate(plan: Plan, coefficients: Coefficients, curvature: Curvature, rn
     draft = Draft(moved, Kind.DECORRELATE)
     if shifts.any():
         _centre(draft, coefficients, nodes, shifts)
-    is_correlated = (variances * np.square(root).sum(axis=0)).max() > _INFLATION
+    is_correlated = (variances * np.square(root).sum(axis=0)).max() > INFLATION
     can_rotate = len(top) > 1 and all(prior.is_fixed_normal for prior in priors)
     if can_rotate and (is_correlated or coefficients.is_exhaustive):
         _rotate(draft, priors, root, mode)
@@ -94,7 +94,7 @@ def _in_columns(point: Mapping[str, FloatArray], priors: list[NormalPrior]) -> F
 
 def _bound_is_near(plan: Plan, priors: list[NormalPrior], mode: FloatArray, sds: FloatArray) -> bool:
     low, high = _in_columns(plan.graph.bounds({}), priors)
-    return bool((np.minimum(mode - low, high - mode) < _NEAR * sds).any())
+    return bool((np.minimum(mode - low, high - mode) < NEAR * sds).any())
 
 
 def _moved(plan: Plan, priors: list[NormalPrior], drawn: FloatArray) -> Plan:
@@ -105,7 +105,7 @@ def _moved(plan: Plan, priors: list[NormalPrior], drawn: FloatArray) -> Plan:
     return plan.starting_at(moved)
 
 
-def _combination(nodes: list[tuple[str, int]], weights: FloatArray) -> Affine:
+def combination(nodes: list[tuple[str, int]], weights: FloatArray) -> Affine:
     used = (pair for pair in zip(nodes, weights.T, strict=True) if pair[1].any())
     return Affine(
         np.zeros(len(weights)),
@@ -113,17 +113,17 @@ def _combination(nodes: list[tuple[str, int]], weights: FloatArray) -> Affine:
     )
 
 
-def _shift(draft: Draft, plate: Plate, shift: Affine) -> None:
-    """Sample the plate's nodes plus `shift`. A location family's prior moves along with them."""
+def shift(draft: Draft, plate: Plate, amount: Affine) -> None:
+    """Sample the plate's nodes plus `amount`. A location family's prior moves along with them."""
     relation, name = plate.stochastic, draft.fresh(f"{plate.name}.centred")
-    shifted, by = Name(name, (draft.counter,)), draft.sum_of(shift)
+    shifted, by = Name(name, (draft.counter,)), draft.sum_of(amount)
 
     def placed(expression: Expression, moves: bool = True) -> Expression:
         if not moves:
             return draft.borrowed(plate, expression)
         known = np.broadcast_to(draft.graph.scope(plate).value(expression)[0], plate.size)
         if np.isfinite(known).all():
-            return draft.sum_of(replace(shift, offset=known))
+            return draft.sum_of(replace(amount, offset=known))
         return call("+", draft.borrowed(plate, expression), by)
 
     arguments = tuple(
@@ -140,7 +140,7 @@ def _shift(draft: Draft, plate: Plate, shift: Affine) -> None:
     )
 
     def shifted_draws(point: Values) -> FloatArray:
-        moves = (point[term.name][:, term.cells] * term.weights for term in shift.terms)
+        moves = (point[term.name][:, term.cells] * term.weights for term in amount.terms)
         return point[plate.name][:, plate.target[:, 0]] + sum(moves)
 
     draft.new_parameters[name] = shifted_draws
@@ -151,9 +151,9 @@ def _centre(
 ) -> None:
     grouped = [prior for prior in coefficients.priors if prior.plate.name in coefficients.grouped]
     for prior, rows in with_columns(grouped):
-        if (shift := _combination(nodes, shifts[rows])).terms:
-            _shift(draft, prior.plate, shift)
-            absorbed = list(dict.fromkeys(term.name for term in shift.terms))
+        if (amount := combination(nodes, shifts[rows])).terms:
+            shift(draft, prior.plate, amount)
+            absorbed = list(dict.fromkeys(term.name for term in amount.terms))
             draft.notes.append(f"Centred {prior.plate.name} hierarchically, on {listing(absorbed, 8)}.")
 
 
@@ -202,8 +202,8 @@ def _shear(draft: Draft, priors: list[NormalPrior], nodes: list[tuple[str, int]]
         if prior.plate.distribution.rank:
             continue
         for instance, row in enumerate(shifts[rows]):
-            if (shift := _combination(nodes, row[None])).terms:
-                _shift(draft, prior.plate.take(np.array([instance])), shift)
+            if (amount := combination(nodes, row[None])).terms:
+                shift(draft, prior.plate.take(np.array([instance])), amount)
     draft.notes.append(f"Centred {_names(priors)} on one another, with their priors shifted to match.")
 
 

@@ -1,0 +1,148 @@
+"""Better coordinates for a model whose likelihood is no regression, from the log density itself."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.bugs.tree import Deterministic, Name, Number, call
+from jagsbridge.errors import listing
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.optimize.draft import Draft
+from jagsbridge.optimize.laplace import laplace
+from jagsbridge.optimize.locate import Location
+from jagsbridge.optimize.rewrites.decorrelate import INFLATION, NEAR, combination, shift
+from jagsbridge.plan.plan import Kind, Plan
+from jagsbridge.starts.climb import is_continuous
+from jagsbridge.structure.dependencies import has_unknown_parents, parents_of_arguments
+
+# The curvature takes half the square of this many evaluations.
+_MOST_CELLS = 24
+# A weaker correlation is not worth the nodes that a move would then have to recompute.
+_LEAST_CORRELATION = 0.2
+# Effects are standardised unless their variance is this many times that of what the data say of each.
+_STRONG_DATA = 3
+_N_PROBES = 12
+
+
+def shear(plan: Plan, location: Location) -> Plan:
+    """Shift each parameter by those after it, as an intercept is by centring a covariate.
+
+    With the precision root' root, where root is upper triangular, the rows of root times the parameters
+    are uncorrelated. Only a prior of a location family can shift, so the others come last.
+    """
+    graph = plan.graph
+    are_single = all(is_continuous(plate) and not plate.distribution.rank for plate in graph.parameters)
+    n_cells = sum(plate.size for plate in graph.parameters)
+    if not (are_single and 1 < n_cells <= _MOST_CELLS):
+        return plan
+    if any(has_unknown_parents(graph, plate).any() for plate in graph.parameters):
+        return plan
+    singles = [plate.take(np.array([at])) for plate in graph.parameters for at in range(plate.size)]
+    singles.sort(key=lambda plate: not plate.distribution.locations)
+    cells = [(plate.name, plate.target.item()) for plate in singles]
+    if (found := laplace(graph, cells, location)) is None:
+        return plan
+    root, variances = np.linalg.cholesky(found.precision).T, np.linalg.inv(found.precision).diagonal()
+    if (variances * found.precision.diagonal()).max() < INFLATION:
+        return plan
+    is_strong = np.abs(np.triu(root, 1)) > _LEAST_CORRELATION * np.sqrt(found.precision.diagonal())
+    shifts, bounds = is_strong * root / root.diagonal()[:, None], graph.bounds({})
+    draft, shifted = Draft(plan, Kind.DECORRELATE), []
+    for at, (plate, (name, cell)) in enumerate(zip(singles, cells, strict=True)):
+        is_clear = np.abs(bounds[name][:, cell] - found.mode[at]).min() > NEAR * np.sqrt(variances[at])
+        if plate.distribution.locations and is_clear and shifts[at].any():
+            shift(draft, plate, combination(cells, shifts[at, None]))
+            shifted.append(name)
+    names = listing(list(dict.fromkeys(shifted)), 8)
+    draft.notes.append(f"Centred {names} on other parameters, with the priors shifted to match.")
+    return draft.finish()
+
+
+def standardise(plan: Plan, location: Location, rng: Generator) -> Plan:
+    """Write u ~ N(m, tau) as u = m + e / sqrt(tau), with e ~ N(0, 1), where the data say little of each u.
+
+    Otherwise m and tau could move only as far as the effects let them, and those only as far as m and tau do.
+    """
+    graph, draft = plan.graph, Draft(plan, Kind.STANDARDISE)
+    effects = [plate for plate in graph.parameters if _is_effect(graph, plate)]
+    weak = [plate for plate in effects if _variance_ratio(graph, plate, location, rng) < _STRONG_DATA]
+    for plate in weak:
+        _standardise(draft, plate)
+
+    def log_jacobian(point: Values) -> FloatArray:
+        return sum(
+            (-np.log(_prior_at(graph, plate, point)[1]).sum(axis=1) / 2 for plate in weak), np.zeros(1)
+        )
+
+    draft.log_jacobian = log_jacobian
+    names = listing(list(dict.fromkeys(plate.name for plate in weak)), 8)
+    draft.notes.append(f"Sampled {names} in units of the prior's standard deviation, about its mean.")
+    return draft.finish()
+
+
+def _is_effect(graph: Graph, plate: Plate) -> bool:
+    """Several normal nodes whose precision is a parameter, and that only observations depend on."""
+    if plate.family != "dnorm" or plate.size < 3:
+        return False
+    precision = graph.scope(plate).value(plate.stochastic.arguments[1])
+    has_latent_children = parents_of_arguments(graph, graph.parameters, slice(None))[plate.name].any()
+    return bool(np.isnan(precision).all()) and not has_latent_children
+
+
+def _prior_at(graph: Graph, plate: Plate, point: Values) -> tuple[FloatArray, FloatArray]:
+    """The mean and the precision, as (draws, instances)."""
+    arguments = graph.scope(plate, graph.complete(point, inputs_to([plate]))).parameters()[0]
+    mean, precision, _ = np.broadcast_arrays(*arguments, np.empty(plate.size))
+    return mean, precision
+
+
+def _variance_ratio(graph: Graph, plate: Plate, location: Location, rng: Generator) -> float:
+    """Roughly the effects' variance s^2 times the information h that the data hold on each.
+
+    With all effects at their mean, the log-likelihood's slopes g have E g^2 = h + h^2 s^2. Random moves
+    of all the effects at once give the sums of g^2 and of h.
+    """
+    name, cells, centre = plate.name, plate.target[:, 0], location.centre
+    mean = _prior_at(graph, plate, centre)[0]
+    signs = rng.choice([-1.0, 1.0], (_N_PROBES, plate.size))
+    # Moves that add up to 0 are blind to an error in the mean.
+    moves = (signs - signs.mean(axis=1, keepdims=True)) * location.scales(name)[cells].mean() / 4
+    values = np.repeat(centre[name], 2 * _N_PROBES + 1, axis=0)
+    values[:, cells] = (
+        mean + (centre[name][:, cells] - mean).mean() + np.vstack([0 * moves[:1], moves, -moves])
+    )
+    heights = graph.log_density_of(graph.observed, centre | {name: values})
+    up, down = np.split(heights[1:] - heights[0], 2)
+    information = -(up + down).sum()
+    return float(np.square((up - down) / 2).sum() / information - 1) if information > 0 else np.inf
+
+
+def _standardise(draft: Draft, plate: Plate) -> None:
+    relation, name, cells = plate.stochastic, draft.fresh(f"{plate.name}.standard"), plate.target[:, 0]
+    mean, precision = (draft.borrowed(plate, argument) for argument in relation.arguments)
+    standard, root = Name(name, (draft.counter,)), call("sqrt", precision)
+    lower, upper = (
+        bound and call("*", call("-", draft.borrowed(plate, bound), mean), root)
+        for bound in (relation.lower, relation.upper)
+    )
+    letter = "T" if lower or upper else ""
+    prior = replace(
+        relation,
+        target=standard,
+        arguments=(Number(0), Number(1)),
+        lower=lower,
+        upper=upper,
+        bounds_letter=letter,
+    )
+    value = call("+", mean, call("/", standard, root))
+    draft.remove(plate)
+    draft.add(plate.size, prior, Deterministic(draft.cell(plate.name, cells), value, line=relation.line))
+
+    def standardised(point: Values) -> FloatArray:
+        mean, precision = _prior_at(draft.graph, plate, point)
+        return (point[plate.name][:, cells] - mean) * np.sqrt(precision)
+
+    draft.new_parameters[name] = standardised
