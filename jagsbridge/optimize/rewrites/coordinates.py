@@ -23,8 +23,8 @@ _MOST_CELLS = 24
 # A weaker correlation is not worth the nodes that a move would then have to recompute.
 _LEAST_CORRELATION = 0.2
 # Effects are standardised unless their variance is this many times that of what the data say of each.
-_STRONG_DATA = 3
-_N_PROBES = 12
+_STRONG_DATA = 2.5
+_N_PROBES = 48
 
 
 def shear(plan: Plan, location: Location) -> Plan:
