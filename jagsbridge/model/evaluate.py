@@ -295,7 +295,10 @@ class Scope:
         if plate.name not in owned or len(held) < n_draws:
             held = self.values[plate.name] = np.broadcast_to(held, (n_draws, held.shape[1])).copy()
             owned.add(plate.name)
-        held[:, plate.target] = result
+        if run:
+            held[:, run] = result.reshape(n_draws, -1)
+        else:
+            held[:, plate.target] = result
 
 
 def logistic_argument(expression: Expression) -> Expression | None:

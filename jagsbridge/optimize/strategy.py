@@ -18,6 +18,7 @@ from jagsbridge.optimize.rewrites.decorrelate import decorrelate
 from jagsbridge.optimize.rewrites.merge import drop_empty_rows, merge_rows
 from jagsbridge.optimize.rewrites.prune import prune
 from jagsbridge.optimize.rewrites.restate import has_tiny_weights, restate_predictors
+from jagsbridge.optimize.rewrites.sticks import break_sticks
 from jagsbridge.optimize.rewrites.sum_out import sum_out
 from jagsbridge.optimize.rewrites.units import rescale, with_starts_at_scale
 from jagsbridge.optimize.verify import Verifier
@@ -38,14 +39,8 @@ def rewritten(plan: Plan, verifier: Verifier, widening: int) -> Plan:
     plan = verifier.apply(sum_out, plan, widening)
     plan = verifier.apply(drop_empty_rows, plan)
     condensed = _condensed(plan, np.inf, verifier)
-    if plan.recoveries:
-        # The sum hides the predictors, so the coordinates come from the log density.
-        location = verifier.location(condensed)
-        moved = verifier.apply(
-            standardise, verifier.apply(shear, condensed, location), location, verifier.rng
-        )
-        if moved is not condensed:
-            return _tidied(moved, verifier)
+    if plan.recoveries and (moved := _for_a_sum(condensed, verifier)) is not condensed:
+        return _tidied(moved, verifier)
     if coefficients := find_coefficients(condensed.graph):
         curvature = approximate(coefficients, verifier.location(condensed).centre)
         suits_blocks = _needs_blocks(coefficients) or _blocks_are_cheaper(coefficients, curvature)
@@ -62,6 +57,13 @@ def _condensed(plan: Plan, most_trials: float, verifier: Verifier) -> Plan:
     plan = verifier.apply(merge_rows, plan, most_trials)
     plan = verifier.apply(compress_normals, plan)
     return with_starts_at_scale(plan, verifier.location(plan))
+
+
+def _for_a_sum(plan: Plan, verifier: Verifier) -> Plan:
+    """A sum over states hides the predictors, so the coordinates come from the log density."""
+    plan = verifier.apply(break_sticks, plan)
+    standardised = verifier.apply(standardise, plan, verifier.location_in(plan), verifier.rng)
+    return verifier.apply(shear, plan, verifier.location_in(plan)) if standardised is plan else standardised
 
 
 def _for_slicing(plan: Plan, coefficients: Coefficients, curvature: Curvature, verifier: Verifier) -> Plan:

@@ -26,6 +26,7 @@ from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.inits import read_inits
 from jagsbridge.starts.search import Starts, find_starts
 from jagsbridge.structure.elimination.summation import CapTooLow
+from jagsbridge.structure.latent import lone_states
 
 # Fewer draws than this are not worth a trial run to learn their size.
 _FEW_DRAWS = 10_000
@@ -173,8 +174,8 @@ def _plan(sampling: Sampling, widening: int) -> Plan:
     settings, plan = sampling.settings, sampling.written
     if settings.optimize:
         plan = optimized(plan, settings.rng(Stream.REWRITES), widening)
-    if plan.recoveries:
-        # The model as written is the quicker to search for modes.
+    if plan.recoveries and any(lone_states(sampling.written.graph, sampling.written.starts.chosen)):
+        # The search sums out such states itself, and is quicker on the model as written.
         return plan.starting_as(well_started(sampling.written, settings))
     return well_started(plan, settings)
 

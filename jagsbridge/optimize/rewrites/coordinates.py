@@ -9,7 +9,7 @@ from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.bugs.tree import Deterministic, Name, Number, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.graph import Graph, inputs_to, masked_instances, where
 from jagsbridge.optimize.draft import Draft
 from jagsbridge.optimize.laplace import laplace
 from jagsbridge.optimize.locate import Location
@@ -19,7 +19,7 @@ from jagsbridge.starts.climb import is_continuous
 from jagsbridge.structure.dependencies import has_unknown_parents, parents_of_arguments
 
 # The curvature takes half the square of this many evaluations.
-_MOST_CELLS = 24
+_MOST_CELLS = 40
 # A weaker correlation is not worth the nodes that a move would then have to recompute.
 _LEAST_CORRELATION = 0.2
 # Effects are standardised unless their variance is this many times that of what the data say of each.
@@ -28,37 +28,64 @@ _N_PROBES = 48
 
 
 def shear(plan: Plan, location: Location) -> Plan:
-    """Shift each parameter by those after it, as an intercept is by centring a covariate.
+    """Shift each parameter by others, as an intercept is by centring a covariate.
 
-    With the precision root' root, where root is upper triangular, the rows of root times the parameters
-    are uncorrelated. Only a prior of a location family can shift, so the others come last.
+    With the precision H, effects u take in inv(H_uu) H_ub of the rest, b. With H = root' root, where root is
+    upper triangular, the rows of root times b are then uncorrelated.
     """
     graph = plan.graph
-    are_single = all(is_continuous(plate) and not plate.distribution.rank for plate in graph.parameters)
-    n_cells = sum(plate.size for plate in graph.parameters)
-    if not (are_single and 1 < n_cells <= _MOST_CELLS):
+    effects, singles = _movable(graph)
+    cells = [(plate.name, cell) for plate in (*effects, *singles) for cell in plate.target[:, 0].tolist()]
+    found = laplace(graph, cells, location) if singles and 1 < len(cells) <= _MOST_CELLS else None
+    if found is None:
         return plan
-    if any(has_unknown_parents(graph, plate).any() for plate in graph.parameters):
+    precision, n_effects = found.precision, len(cells) - len(singles)
+    root, variances = np.linalg.cholesky(precision).T, np.linalg.inv(precision).diagonal()
+    if (variances * precision.diagonal()).max() < INFLATION:
         return plan
-    singles = [plate.take(np.array([at])) for plate in graph.parameters for at in range(plate.size)]
-    singles.sort(key=lambda plate: not plate.distribution.locations)
-    cells = [(plate.name, plate.target.item()) for plate in singles]
-    if (found := laplace(graph, cells, location)) is None:
-        return plan
-    root, variances = np.linalg.cholesky(found.precision).T, np.linalg.inv(found.precision).diagonal()
-    if (variances * found.precision.diagonal()).max() < INFLATION:
-        return plan
-    is_strong = np.abs(np.triu(root, 1)) > _LEAST_CORRELATION * np.sqrt(found.precision.diagonal())
-    shifts, bounds = is_strong * root / root.diagonal()[:, None], graph.bounds({})
-    draft, shifted = Draft(plan, Kind.DECORRELATE), []
-    for at, (plate, (name, cell)) in enumerate(zip(singles, cells, strict=True)):
-        is_clear = np.abs(bounds[name][:, cell] - found.mode[at]).min() > NEAR * np.sqrt(variances[at])
-        if plate.distribution.locations and is_clear and shifts[at].any():
-            shift(draft, plate, combination(cells, shifts[at, None]))
-            shifted.append(name)
+    u, b = slice(n_effects), slice(n_effects, None)
+    is_strong = np.abs(np.triu(root, 1)) > _LEAST_CORRELATION * np.linalg.norm(root[b], axis=0)
+    shifts = is_strong * root / root.diagonal()[:, None]
+    shifts[u, u] = 0
+    is_absorbed = np.linalg.norm(root[u, b], axis=0) > _LEAST_CORRELATION * np.sqrt(precision.diagonal()[b])
+    shifts[u, b] = is_absorbed * np.linalg.solve(precision[u, u], precision[u, b])
+
+    draft, shifted, bounds = Draft(plan, Kind.DECORRELATE), [], graph.bounds({})
+    # Slanted coordinates would run into a bound that cuts the posterior.
+    distances = np.array(
+        [
+            np.abs(bounds[name][:, cell] - mode).min()
+            for (name, cell), mode in zip(cells, found.mode, strict=True)
+        ]
+    )
+    shifts[distances <= NEAR * np.sqrt(variances)] = 0
+    plates = [*effects, *singles]
+    for plate, own in zip(
+        plates, np.split(shifts, np.cumsum([plate.size for plate in plates])[:-1]), strict=True
+    ):
+        if plate.distribution.locations and own.any():
+            shift(draft, plate, combination(cells, own))
+            shifted.append(plate.name)
     names = listing(list(dict.fromkeys(shifted)), 8)
     draft.notes.append(f"Centred {names} on other parameters, with the priors shifted to match.")
     return draft.finish()
+
+
+def _movable(graph: Graph) -> tuple[list[Plate], list[Plate]]:
+    """The normal effects, and one plate for each continuous cell that has a fixed prior and sets no spread.
+
+    Only a prior of a location family can shift, so the others come last.
+    """
+    spreads = parents_of_arguments(graph, graph.parameters, slice(1, None))
+    scalars = [plate for plate in graph.parameters if is_continuous(plate) and not plate.distribution.rank]
+    fixed = where(
+        scalars, lambda plate: ~has_unknown_parents(graph, plate) & ~masked_instances(plate, spreads)
+    )
+    if sum(plate.size for plate in fixed) > _MOST_CELLS:
+        return [], []
+    singles = [plate.take(np.array([at])) for plate in fixed for at in range(plate.size)]
+    singles.sort(key=lambda plate: not plate.distribution.locations)
+    return [plate for plate in scalars if _is_effect(graph, plate)], singles
 
 
 def standardise(plan: Plan, location: Location, rng: Generator) -> Plan:
