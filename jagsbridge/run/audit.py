@@ -183,7 +183,10 @@ class Audit:
         if not len(sample):
             return ""
         rows = _examined(graph, len(sample), theirs)
-        point = self.plan.recover(sample.values(rows), np.random.default_rng(0))
+        point = sample.values(rows)
+        for recovery in self.plan.recoveries:
+            # Scoring leaves the check of the caps to the pass over all the draws.
+            point, _ = recovery.draw(point, np.random.default_rng(0), scored=True)
         plates = [*graph.parameters, *graph.observed]
         values = graph.complete(point, inputs_to(plates))
         for plate in plates:

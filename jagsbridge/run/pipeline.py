@@ -156,14 +156,16 @@ def _sample(sampling: Sampling, earlier: Record | None = None) -> Record:
     checkpoint = sampling.resources.checkpoint
     widening = checkpoint.widening() if checkpoint else 0
     while True:
+        attempt = sampling.sample(_plan(sampling, widening))
         try:
-            plan = _plan(sampling, widening)
-            attempt = sampling.sample(plan)
             return _record(sampling, attempt, earlier)
-        except CapTooLow:
+        except CapTooLow as error:
             widening += 1
             if checkpoint:
                 checkpoint.start_wider(widening)
+            if attempt.run.interrupted or isinstance(error.__context__, KeyboardInterrupt):
+                # The draws so far are not the posterior's, and the user has asked for no more.
+                raise KeyboardInterrupt from None
 
 
 def _plan(sampling: Sampling, widening: int) -> Plan:

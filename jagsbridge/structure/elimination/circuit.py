@@ -43,6 +43,11 @@ def is_kind(values: Symbols, kind: int) -> BoolArray:
     return np.asarray(bits(values) & ~_NUMBER_BITS == kind)
 
 
+def is_undefined(values: Symbols) -> BoolArray:
+    """Of a circuit's symbols, those that are the NaN of a failed calculation or a missing value."""
+    return np.asarray(np.isnan(values) & ~is_kind(values, NODE))
+
+
 def numbers(values: Symbols) -> IntArray:
     return np.asarray(bits(values) & _NUMBER_BITS)
 
@@ -122,7 +127,7 @@ class Circuit:
 
     def column(self, name: str, values: Symbols, of_constants: Any) -> np.ndarray:
         """A property of each symbol's node."""
-        is_node = np.isnan(values)
+        is_node = is_kind(values, NODE)
         found = np.array(np.broadcast_to(of_constants, values.shape), dtype=self.nodes[name].dtype)
         found[is_node] = self.nodes[name][numbers(values[is_node])]
         return found
@@ -169,7 +174,7 @@ class Circuit:
                 yield is_exp, self.nodes["arguments"][np.where(is_exp, numbers(a), 0), 0]
 
     def _record(self, function: str, arguments: list[Symbols]) -> Symbols:
-        if any((np.isnan(argument) & ~is_kind(argument, NODE)).any() for argument in arguments):
+        if any(is_undefined(argument).any() for argument in arguments):
             raise CannotSum("a density reads an undefined value")
         if function in ("+", "*"):
             # A constant comes first, and otherwise the earlier node.

@@ -38,6 +38,17 @@ class Conditional:
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
         return shares
 
+    def chances(self, probabilities: FloatArray, known: FloatArray, states: States) -> FloatArray:
+        """At least each value's probability, as (states, values, draws).
+
+        `known` has the same for every value of every state. A context is no likelier than any part of it.
+        """
+        owners, positions = ragged(np.diff(self.starts, append=len(self.kinds)))
+        contexts = self.contexts[owners]
+        digits = positions[:, None] // self.strides[owners] % states.sizes[contexts]
+        of_contexts = known[starts_of(states.sizes)[contexts] + digits].min(axis=1, initial=1)
+        return np.minimum(np.add.reduceat(probabilities[self.kinds] * of_contexts[:, None], self.starts), 1)
+
     def draw(self, probabilities: FloatArray, digits: np.ndarray, rng: Generator, scored: bool) -> FloatArray:
         """Fill in these states' rows of `digits`, given their contexts'. If `scored`, the log probability."""
         n_values, n_draws = probabilities.shape[1:]

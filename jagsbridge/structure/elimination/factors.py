@@ -11,6 +11,8 @@ from jagsbridge.structure.elimination.circuit import MOST_ARGUMENTS, CannotSum, 
 from jagsbridge.structure.elimination.tables import Grid, States, Tables, starts_of
 from jagsbridge.structure.elimination.weights import Weights, weights_of
 
+_FAR_BELOW = -1e100
+
 
 @dataclass(frozen=True, eq=False)
 class Factors:
@@ -52,11 +54,15 @@ def densities(
     valid = np.ones(len(x))
     for parameter, value in zip(distribution.parameters, arguments, strict=True):
         valid = circuit.apply("*", valid, validity(circuit, parameter.domain, value))
-    # A parameter that is certainly out of range is replaced by any that is not.
-    arguments = [np.where(valid == 0, 1.0, value) for value in arguments]
     apply, first = circuit.apply, arguments[0]
     if family == "dbern":
         return weights_of(plain=apply("*", valid, np.where(x == 1, first, apply("-", 1, first))))
+    # JAGS will not start at the logarithm of a negative number, even one that `ifelse` passes over.
+    arguments = [
+        np.where(np.isnan(value) | (valid == 0), apply("ifelse", valid, value, 1), value)
+        for value in arguments
+    ]
+    first = arguments[0]
     constant, ratio, power = np.zeros(len(x)), np.ones(len(x)), np.zeros(len(x))
     if family == "dpois":
         # mean^x exp(-mean) / x!
@@ -80,9 +86,8 @@ def densities(
         log = apply(f"logdensity.{family[1:]}", x, *arguments)
     else:
         raise CannotSum(f"jagsbridge has no sum over the parents of `{family}`")
-    return weights_of(
-        constant, valid, apply("ifelse", valid, log, 0), apply("ifelse", valid, ratio, 1), power
-    )
+    # A sum is scaled by its largest `log`, which must not be that of a term of weight 0.
+    return weights_of(constant, valid, apply("ifelse", valid, log, _FAR_BELOW), ratio, power)
 
 
 def _power_within(grid: Grid, exponent: FloatArray) -> FloatArray:

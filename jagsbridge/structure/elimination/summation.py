@@ -15,9 +15,9 @@ from jagsbridge.structure.elimination.circuit import CannotSum, Circuit, Evaluat
 from jagsbridge.structure.elimination.conditional import Conditional, conditionals
 from jagsbridge.structure.elimination.eliminate import Round, eliminate, possible_ranges
 from jagsbridge.structure.elimination.factors import Factors
-from jagsbridge.structure.elimination.tables import MOST_ENTRIES
+from jagsbridge.structure.elimination.tables import MOST_ENTRIES, starts_of
 from jagsbridge.structure.elimination.tracing import Ranges, Traced, trace
-from jagsbridge.structure.elimination.weights import CONSTANT, SYMBOLIC, logarithms
+from jagsbridge.structure.elimination.weights import CONSTANT, SYMBOLIC, is_zero, logarithms
 
 # A count with no upper limit is summed this far above its least value, and further by this multiple of the
 # largest observation. That suits detection probabilities from about 0.2.
@@ -98,13 +98,14 @@ class Summation:
         parts, scores = [], []
         with np.errstate(all="ignore"):
             for n_draws, batch in self._batches(values, evaluation, max(evaluation.size, n_entries)):
-                held, score = evaluation.at(batch, n_draws), np.zeros(n_draws)
+                held, score, is_doubtful = evaluation.at(batch, n_draws), np.zeros(n_draws), False
                 digits = np.zeros((len(states.sizes), n_draws), np.min_scalar_type(states.sizes.max()))
                 for conditional in self._conditionals:
                     probabilities = conditional.probabilities(evaluation, held)
-                    if not scored and (probabilities[conditional.is_capped, -1] > _NEGLIGIBLE).any():
-                        raise CapTooLow
+                    is_doubtful |= bool((probabilities[conditional.is_capped, -1] > _NEGLIGIBLE).any())
                     score += conditional.draw(probabilities, digits, rng, scored)
+                if is_doubtful and not scored:
+                    self._check_caps(held)
                 parts.append(digits)
                 scores.append(score)
         digits, drawn = np.concatenate(parts, axis=1), {}
@@ -113,6 +114,23 @@ class Summation:
             cells[own.cells] = digits[self.traced.states[name]]
             drawn[name] = np.add(cells.T, self._lows[name], order="C")
         return values | drawn, np.concatenate(scores)
+
+    def _check_caps(self, held: FloatArray) -> None:
+        """A count is at its cap whenever what is thinned from it is, so that is weighed by its chance.
+
+        A state with few values is not, since too low a cap may be why one of them seems unlikely.
+        """
+        states = self.traced.tables.states
+        starts = starts_of(states.sizes)
+        width = sum(len(found.kinds) * found.weights.shape[1] for found in self._conditionals)
+        for part in np.array_split(held, min(held.shape[1], 1 + held.shape[1] * width // MOST_ENTRIES), 1):
+            known = np.ones((states.sizes.sum(), part.shape[1]))
+            for found in self._conditionals:
+                chances = found.chances(found.probabilities(self._of_conditionals, part), known, states)
+                if (chances[states.are_capped[found.states], -1] > _NEGLIGIBLE).any():
+                    raise CapTooLow
+                if (n_values := chances.shape[1]) > _LEAST_WIDTH:
+                    known[starts[found.states, None] + np.arange(n_values)] = chances
 
     def rules_out(self, values: Values) -> BoolArray:
         """For each draw, whether the sum leaves out one of its states, other than by a cap."""
@@ -196,6 +214,8 @@ def _summation(graph: Graph, names: list[str], widening: int, most_entries: floa
     width = (_LEAST_WIDTH + _WIDTH_PER_COUNT * max(0, largest)) * 2**widening
     ranges = _full_ranges(graph, names, cap=max(0, largest) + width)
     traced = first = trace(graph, ranges, plates, most_entries)
+    if first.leaves_values_out:
+        raise CannotSum("its range both rises and falls with other states")
 
     # Tracing again, with only the values that the data allow, spares the sum all the others.
     firsts, lasts = possible_ranges(first.tables.states, first.factors)
@@ -209,6 +229,8 @@ def _summation(graph: Graph, names: list[str], widening: int, most_entries: floa
     if any((own.is_capped & (own.low == own.high)).any() for own in ranges.values()):
         raise CannotSum("it has no upper limit that can be checked")
     terms, rounds = eliminate(traced.tables, traced.factors)
+    if is_zero(terms.weights).any():
+        raise CannotSum("no values of it make the data possible")
     return Summation(
         graph=graph,
         ranges=ranges,
@@ -221,25 +243,23 @@ def _summation(graph: Graph, names: list[str], widening: int, most_entries: floa
 
 
 def _full_ranges(graph: Graph, names: list[str], cap: float) -> dict[str, Ranges]:
-    """What the priors allow. A binomial's number of trials may be other states, at their highest."""
+    """What the priors allow when other states, such as a number of trials, are all lowest or all highest."""
     plates = [plate for plate in graph.parameters if plate.name in names]
-    highs = {name: graph.known[name].copy() for name in names}
-    lows, is_capped = {name: known.copy() for name, known in highs.items()}, graph.masks()
+    ends, is_capped = {name: graph.known[name].repeat(2, axis=0) for name in names}, graph.masks()
     n_unknown = np.inf
     while n_unknown:
-        values, before, n_unknown = graph.complete(highs), n_unknown, 0
+        values, before, n_unknown = graph.complete(ends), n_unknown, 0
         for plate in plates:
             bounds = plate.distribution.bounds(*graph.scope(plate, values).parameters())
-            low, high = (np.broadcast_to(np.reshape(end, -1), plate.size) for end in bounds)
-            cells = plate.target[:, 0]
+            lows, highs = (np.broadcast_to(end, (2, plate.size)) for end in bounds)
+            low, high, cells = lows.min(axis=0), highs.max(axis=0), plate.target[:, 0]
             is_capped[plate.name][cells] = np.isinf(high)
-            lows[plate.name][0, cells], highs[plate.name][0, cells] = low, np.where(np.isinf(high), cap, high)
+            ends[plate.name][:, cells] = low, np.where(np.isinf(high), cap, np.maximum(low, high))
             n_unknown += int(np.isnan(low + high).sum())
         if n_unknown == before:
             raise CannotSum("its range depends on a parameter")
-    cells_of = graph.parameter_cells
     return {
-        name: Ranges(cells, lows[name][0, cells], highs[name][0, cells], is_capped[name][cells])
-        for name, cells in cells_of.items()
+        name: Ranges(cells, ends[name][0, cells], ends[name][1, cells], is_capped[name][cells])
+        for name, cells in graph.parameter_cells.items()
         if name in names
     }

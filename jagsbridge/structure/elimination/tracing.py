@@ -12,7 +12,8 @@ from jagsbridge.model.builtins.distribution import NON_NEGATIVE
 from jagsbridge.model.builtins.functions import FUNCTIONS, with_rank
 from jagsbridge.model.evaluate import Plate, Scope, logistic_argument
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, select
-from jagsbridge.structure.elimination.circuit import TABLE, CannotSum, Symbols, bits, is_kind
+from jagsbridge.structure.dependencies import parent_names
+from jagsbridge.structure.elimination.circuit import TABLE, CannotSum, Symbols, bits, is_kind, is_undefined
 from jagsbridge.structure.elimination.factors import Factors, densities, joined, validity
 from jagsbridge.structure.elimination.tables import Tables, starts_of
 from jagsbridge.structure.elimination.weights import weights_of
@@ -47,6 +48,8 @@ class Traced:
     states: Cells
     # The stochastic instances in order, and then any that define running totals.
     factors: Factors
+    # Some state's distribution reaches beyond its range, and not for a cap.
+    leaves_values_out: bool
 
 
 def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_entries: float) -> Traced:
@@ -65,19 +68,20 @@ def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_ent
             own = ranges[name]
             states[name] = tables.states.add(own.low, (own.high - own.low + 1).astype(np.intp), own.is_capped)
             values[name][0, own.cells] = tables.of_states(states[name])
-    owned = set(values)
+    owned, scope_of = set(values), partial(_SymbolicScope, graph.shapes, values, tracer=tracer)
     for stage in leading_to(graph.deterministic, inputs_to(plates)):
         is_deep = stage.depth > _DEEPEST_RECURSION
         for plate in select(stage.plates if is_deep else stage.steps, graph.informative):
-            tracer.define(_SymbolicScope(graph.shapes, values, plate, tracer=tracer), owned, is_deep)
+            has_states = not parent_names(graph, inputs_to([plate])).isdisjoint(ranges)
+            tracer.define(scope_of(plate), owned, is_deep, has_states)
     starts = starts_of(np.array([plate.size for plate in plates]))
     factors = [
-        tracer.density(
-            _SymbolicScope(graph.shapes, values, plate, tracer=tracer), start + np.arange(plate.size)
-        )
+        tracer.density(scope_of(plate), start + np.arange(plate.size))
         for plate, start in zip(plates, starts, strict=True)
     ]
-    return Traced(tables, states, joined([*factors, *tracer.definitions]))
+    own = (plate for plate in graph.parameters if plate.name in ranges)
+    leaves_values_out = any(tracer.reaches_beyond(scope_of(plate), ranges[plate.name]) for plate in own)
+    return Traced(tables, states, joined([*factors, *tracer.definitions]), leaves_values_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +91,7 @@ class _Tracer:
     definitions: list[Factors] = field(default_factory=list)
     _totals: dict[int, float] = field(default_factory=dict)
 
-    def define(self, scope: Scope, owned: set[str], is_deep: bool) -> None:
+    def define(self, scope: Scope, owned: set[str], is_deep: bool, has_states: bool) -> None:
         """Store a plate's symbols. If it cannot be traced but reads no state, it is an input."""
         plate = scope.plate
         try:
@@ -95,7 +99,7 @@ class _Tracer:
                 raise CannotSum(f"it feeds a recursion of more than {_DEEPEST_RECURSION} steps")
             result = scope.result()
         except CannotSum:
-            if any(is_kind(scope.values[read.text][0][cells], TABLE).any() for read, cells in plate.reads):
+            if has_states:
                 raise
             size, cells = scope.values[plate.name].size, plate.target.ravel()
             result = self.tables.circuit.add_inputs(plate.name, size, cells, -np.inf, np.inf)
@@ -163,6 +167,9 @@ class _Tracer:
         """The option at each position, counted from 1."""
         if n_options > _MOST_TERMS:
             raise CannotSum(f"it chooses among more than {_MOST_TERMS} cells")
+        _, _, [positions] = self.tables.spread([index.ravel()])
+        if ((positions < 1) | (positions > n_options)).any():
+            raise CannotSum("it can put a subscript out of range")
         chosen = option(n_options)
         for position in range(n_options - 1, 0, -1):
             chosen = self.call("ifelse", [self.tables.apply("==", index, position), option(position), chosen])
@@ -182,7 +189,8 @@ class _Tracer:
             scopes, _, [_, shares] = tables.spread(
                 [for_each_instance(part) for part in (scope.outcome(), share)]
             )
-            return Factors(scopes, weights_of(plain=shares), origins)
+            # Weights that are all 0 are invalid, and their shares 0 / 0.
+            return Factors(scopes, weights_of(plain=np.where(is_undefined(shares), 0, shares)), origins)
         if any(value.ndim > 2 for value in (scope.outcome(), *arguments)) or plate.distribution.degenerate:
             raise CannotSum(f"jagsbridge has no sum over the parents of `{plate.family}`")
         scopes, grid, (x, *spread) = tables.spread(
@@ -191,6 +199,17 @@ class _Tracer:
         return Factors(
             scopes, densities(tables.circuit, plate.family, plate.distribution, grid, x, spread), origins
         )
+
+    def reaches_beyond(self, scope: Scope, ranges: Ranges) -> bool:
+        """Whether some values of their parents let these states leave their ranges."""
+        plate = scope.plate
+        if plate.family in ("dbern", "dcat"):
+            return False
+        arguments = [np.broadcast_to(value[0], plate.size) for value in scope.parameters()[0]]
+        _, grid, spread = self.tables.spread(arguments)
+        low, high = plate.distribution.bounds(spread)
+        at = ranges.cells.searchsorted(plate.target[:, 0])[grid.owners]
+        return not ((low >= ranges.low[at]) & ((high <= ranges.high[at]) | ranges.is_capped[at])).all()
 
     def _share_of_category(self, category: Symbols, weights: Symbols) -> Symbols:
         """weights[category] / sum(weights), or 0 if some weight is negative."""

@@ -10,7 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
-from jagsbridge.structure.elimination.circuit import Circuit, Evaluation, Symbols, bits
+from jagsbridge.structure.elimination.circuit import (
+    CannotSum,
+    Circuit,
+    Evaluation,
+    Symbols,
+    bits,
+    is_undefined,
+)
 from jagsbridge.structure.elimination.tables import ragged, starts_of
 
 type Weights = FloatArray
@@ -41,6 +48,8 @@ def weights_of(
         weights[is_number, column] = neutral
     power[ratio == 1] = 0
     weights[~(constant > -np.inf)] = -np.inf, 1, 0, 1, 0
+    if is_undefined(weights).any():
+        raise CannotSum("a density reads an undefined value")
     return weights
 
 
