@@ -140,7 +140,7 @@ def test_close_cut_points_do_not_cost_a_model_its_rewrites():
     assert "compress" in kinds(fit)
 
 
-def test_states_that_the_data_settle_are_fixed_and_stay_out_of_the_deviance():
+def test_states_that_the_data_settle_stay_out_of_the_deviance():
     code = """model {
       z[1] ~ dbern(phi)
       for (t in 2:4) { z[t] ~ dbern(phi * z[t - 1]) }
@@ -148,7 +148,7 @@ def test_states_that_the_data_settle_are_fixed_and_stay_out_of_the_deviance():
       phi ~ dbeta(1, 1)
     }"""
     fit = jb.jags({"y": [0, 0, 1, 0]}, ["phi", "z"], model_code=code, n_iter=6000, seed=1)
-    assert "Fixed the 3 states of z" in fit.explain()
+    assert "Summed out the 4 states of z" in fit.explain()
     # The posterior of phi is proportional to phi^3 (1 - phi / 2).
     means = fit.summary()["mean"]
     assert means["phi"] == pytest.approx((1 / 5 - 1 / 12) / (1 / 4 - 1 / 10), abs=0.015)
@@ -159,18 +159,16 @@ def test_states_that_the_data_settle_are_fixed_and_stay_out_of_the_deviance():
 
 def test_a_model_whose_every_state_is_settled_still_fits():
     fit = jb.jags({"y": 1}, "z", model_code="model { z ~ dbern(0.3); y ~ dbern(0.5 * z) }", seed=1)
-    assert "Fixed the 1 states of z" in fit.explain()
+    assert "z, since the sum would depend on no parameter" in fit.explain()
     np.testing.assert_allclose(fit.summary()["mean"], [1, 2 * np.log(2)])
 
 
-def test_a_mixtures_means_are_chosen_with_ifelse_and_its_precisions_stay_conjugate():
+def test_a_well_parted_mixture_has_the_means_of_its_parts():
     rng = np.random.default_rng(1)
     y = np.concatenate([rng.normal(-5, 1, 60), rng.normal(5, 0.5, 140)])
     rest = "for (k in 1:2) { mu[k] ~ dnorm(10 * k - 15, 0.1); tau[k] ~ dgamma(1, 1) }"
     likelihood = "y[i] ~ dnorm(mu[z[i]], tau[z[i]]); z[i] ~ dcat(c(1, 1))"
     fit = fit_of(likelihood, "mu", rest, {"y": y}, inits={"mu": [-5, 5]})
-    assert "choose" in kinds(fit)
-    assert "ConjugateGamma: tau" in fit.explain()
     np.testing.assert_allclose(fit.summary("mu")["mean"], [y[:60].mean(), y[60:].mean()], atol=0.02)
 
 

@@ -13,6 +13,8 @@ from jagsbridge.bugs.printer import program_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.model.unroll import unroll
 from jagsbridge.optimize import strategy
+from jagsbridge.structure.elimination import summation
+from jagsbridge.structure.elimination.eliminate import possible_ranges
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 
@@ -78,11 +80,6 @@ def in_data(name, change):
     return edit
 
 
-def with_one_more_state(z):
-    z.flat[np.flatnonzero(np.isnan(z))[-1]] = 1
-    return z
-
-
 # The model, the rewrite, and what goes wrong in its result.
 FAULTS = {
     "a bound moved in": ("regression", "compress_normals", in_text(r"dunif\(0, 20\)", "dunif(0, 5)")),
@@ -109,15 +106,10 @@ FAULTS = {
     ),
     "a count": ("groups", "merge_rows", in_data("y.total", lambda total: total + np.eye(5)[4])),
     "a pooled statistic": ("counts", "vectorise_counts", in_data("y.sums", lambda sums: sums * 1.0001)),
-    "every state fixed": ("occupancy", "fix_states", in_data("z", np.ones_like)),
-    "one state fixed": ("occupancy", "fix_states", in_data("z", with_one_more_state)),
-    "one state of a chain fixed": ("survival", "fix_states", in_data("z", with_one_more_state)),
-    "a state's factor lost": (
-        "occupancy",
-        "merge_rows",
-        in_text(r"dbin\((z\[[^*]*) \* p", r"dbin(max(\1, 0.01) * p"),
-    ),
-    "two means swapped": ("mixture", "spell_out_choices", in_text(r"mu\[2\], mu\[1\]", "mu[1], mu[2]")),
+    "a history's count": ("occupancy", "sum_out", in_data("z.count", lambda counts: counts + 1)),
+    "a lost term": ("survival", "sum_out", in_data("z.count", lambda counts: np.r_[counts[:-1], 0])),
+    "a constant in a sum": ("mixture", "sum_out", in_text(r"0\.5 \*", "0.501 *")),
+    "a ceiling that is too low": ("mixture", "sum_out", in_text(r"dpois\([\d.]+ -", "dpois(-150 -")),
 }
 
 
@@ -165,7 +157,20 @@ def test_a_fault_is_caught(monkeypatch, setbacks, fault, n_chains):
     text = fit_of(model, seed=n_chains, n_chains=n_chains).explain()
     [only] = setbacks()
     assert spoilt and only in text
-    assert re.match(rf"The rewrite {rewrite} was left out: it (could not be shown|fixes a state)", only)
+    assert re.match(rf"The rewrite {rewrite} was left out: it could not be shown", only)
+
+
+@pytest.mark.parametrize("n_chains", [1, 3])
+@pytest.mark.parametrize(("model", "n_states"), [("occupancy", 1), ("occupancy", 40), ("survival", 1)])
+def test_a_state_that_is_wrongly_ruled_out_is_caught(monkeypatch, setbacks, model, n_states, n_chains):
+    def narrower(states, factors):
+        first, last = possible_ranges(states, factors)
+        first[np.flatnonzero(first < last)[-n_states:]] = 1
+        return first, last
+
+    monkeypatch.setattr(summation, "possible_ranges", narrower)
+    fit_of(model, seed=n_chains, n_chains=n_chains)
+    assert setbacks() == ["The rewrite sum_out was left out: it fixes a state that the data leave open."]
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -23,8 +23,8 @@ MODELS = {
         {"y": VECTORS, "R": np.eye(2)},
     ),
     "multinomial": ("y ~ dmulti(p, 9); p ~ ddirch(c(1, 1, 1)); z ~ dnorm(m, 1)", {"y": [2, 3, 4], "z": 1}),
-    "mixture": (
-        "for (i in 1:4) { y[i] ~ dnorm(c[z[i]] + m, 1); z[i] ~ dcat(c(1, 1)) }",
+    "states that are not summed out": (
+        "for (i in 1:4) { y[i] ~ dnorm(c[z[i]] + m, 1); z[i] ~ dpois(1) T(1, 2) }",
         {"y": [0, 0.5, 3, 4], "c": [0, 3]},
     ),
 }
@@ -41,9 +41,7 @@ def deviance_from_pointwise(fit):
 
 
 @pytest.mark.parametrize("optimize", [False, True])
-@pytest.mark.parametrize(
-    "name", ["regression", "growth", "germination", "germination_additive", "occupancy", "capture_recapture"]
-)
+@pytest.mark.parametrize("name", ["regression", "growth", "germination", "germination_additive"])
 def test_the_log_likelihood_sums_to_jags_deviance_on_the_shipped_models(example, name, optimize):
     fit = jb.jags(*example(name), n_iter=200, seed=1, optimize=optimize)
     np.testing.assert_allclose(deviance_from_pointwise(fit), fit.idata.posterior["deviance"], rtol=1e-8)
@@ -102,10 +100,11 @@ def test_loo_agrees_with_nine_exact_refits(example):
     assert loo.elpd_i.values[good] == pytest.approx(np.array(exact)[good], abs=0.08)
 
 
-def test_loo_says_when_it_is_unreliable(example):
+def test_loo_says_when_it_is_unreliable():
     with pytest.warns(jb.JagsBridgeWarning, match="LOO is unreliable: Pareto k"):
         small("for (i in 1:4) { y[i] ~ dnorm(u[i], 100); u[i] ~ dnorm(m, 1) }", {"y": [0, 1, 2, 3]}).loo()
-    sites = jb.jags(*example("occupancy"), n_iter=400, seed=1)
+    body = "for (i in 1:4) { y[i] ~ dbern(z[i] * ilogit(m)); z[i] ~ dpois(1) T(, 1) }"
+    sites = small(body, {"y": [0, 1, 0, 1]})
     with pytest.warns(jb.JagsBridgeWarning, match="LOO is unreliable") as caught:
         sites.loo()
     assert any("fix the value of `z`" in str(warning.message) for warning in caught)
