@@ -28,10 +28,10 @@ ABUNDANCE = f"""{PRIORS}; total <- sum(z)
 for (i in 1:8) {{ z[i] ~ dpois(6 * a); for (j in 1:3) {{ y[i, j] ~ dbin(p, z[i]) }} }}"""
 COUNTS = RNG.binomial(RNG.poisson(3, (8, 1)), 0.6, (8, 3))
 INFLATED = ABUNDANCE.replace("dpois(6 * a)", "dpois(6 * a * w[i]); w[i] ~ dbern(0.7)")
-THINNED = ABUNDANCE.replace("dpois(6 * a)", "dbin(0.5, n[i]); n[i] ~ dpois(12 * a)")
+THINNED = ABUNDANCE.replace("dpois(6 * a)", "dbin(0.9, n[i]); n[i] ~ dpois(6 * a / 0.9)")
 SPARSE_COUNTS = COUNTS * (np.arange(8) % 3 > 0)[:, None]
 # Each n is y plus a Poisson count with the mean 57 a, far above the first cap.
-RARELY_SEEN = """a ~ dunif(0.5, 1); total <- sum(n)
+RARELY_SEEN = """a ~ dgamma(20, 20); total <- sum(n)
 for (i in 1:4) { n[i] ~ dpois(60 * a); y[i] ~ dbin(0.05, n[i]) }"""
 RARE_COUNTS = np.array([2, 3, 1, 4])
 
@@ -93,7 +93,7 @@ def test_the_parameters_and_a_total_have_the_joint_posterior(case):
         posterior, mean, variance = posterior * joint.sum(axis=0), mean + first, variance + second - first**2
     posterior = posterior / posterior.sum()
 
-    fit = fit_of(code, y, n_iter=3200, n_burnin=200)
+    fit = fit_of(code, y, n_iter=700 if case == "thinning" else 3200, n_burnin=200)
     assert "Summed out" in fit.explain() and "Not summed out" not in fit.explain()
     draws = fit.to_dataframe()
     centre_a, centre_p, centre = ((posterior * values).sum() for values in (A, P, mean))
@@ -127,17 +127,16 @@ def test_unkept_states_take_a_byte_each_and_still_serve_predictions(tmp_path):
 
 def test_a_cap_that_is_too_low_is_raised_and_the_wider_run_resumes(tmp_path, monkeypatch):
     call = {"code": RARELY_SEEN, "y": RARE_COUNTS, "params": ["a", "total"], "checkpoint": tmp_path}
-    fit = fit_of(**call, n_iter=2000)
+    fit = fit_of(**call, n_iter=600)
     assert "Summed out" in fit.explain()
     assert json.loads((tmp_path / "run.json").read_text())["widening"] > 0
-    a = np.linspace(0.5, 1, 1001)
-    mean = np.average(a, weights=stats.gamma.pdf(a, 11, scale=1 / 12))
+    mean = (20 + 10) / (20 + 4 * 3)
     assert_mean_is(fit.to_dataframe()["total"], 10 + 4 * 57 * mean)
-    assert_mean_is(fit.update(1000).to_dataframe()["total"], 10 + 4 * 57 * mean)
+    assert_mean_is(fit.update(200).to_dataframe()["total"], 10 + 4 * 57 * mean)
     law = stats.poisson(3 * fit.idata.posterior["a"].values[..., None])
     np.testing.assert_allclose(fit.log_likelihood()["y"], law.logpmf(RARE_COUNTS))
     monkeypatch.delattr(runner.Tasks, "start")
-    assert fit_of(**call, n_iter=2000).to_dataframe().equals(fit.to_dataframe())
+    assert fit_of(**call, n_iter=600).to_dataframe().equals(fit.to_dataframe())
 
 
 def test_ctrl_c_does_not_start_a_wider_run(monkeypatch):

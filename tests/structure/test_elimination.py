@@ -210,3 +210,14 @@ def test_a_chain_of_2000_steps_has_the_sum_of_the_forward_algorithm():
             total += np.log(shares.sum())
             shares = (a * shares + (1 - a) * shares[::-1]) / shares.sum()
         assert log_sum(summation, at(a=a, b=b)) == pytest.approx(total, rel=1e-9)
+
+
+def test_a_cap_does_not_hide_the_part_of_a_mixture_that_lies_above_it():
+    code = f"{PRIORS}; z ~ dbern(a); n ~ dpois(2 + 150 * z); k ~ dbin(0.02, n); y ~ dbin(b, k)"
+    narrow, wide = (summed_out(graph_of(code, {"y": 1}), ["z", "n", "k"], widening)[0] for widening in (0, 4))
+    point, rng = at(a=0.5, b=0.5), np.random.default_rng(1)
+    with pytest.raises(CapTooLow):
+        narrow.draw(point, rng)
+    assert not narrow.rules_out(at(z=1, n=150, k=60)).any()
+    wide.draw(point, rng)
+    assert np.exp(log_sum(wide, point)) == pytest.approx(stats.poisson.pmf(1, [0.02, 1.52]).mean())

@@ -63,20 +63,22 @@ def eliminate(tables: Tables, factors: Factors) -> tuple[Factors, list[Round]]:
         if len(rounds) == _MOST_ROUNDS:
             raise CannotSum(f"its sum would take more than {_MOST_ROUNDS} rounds")
         factors = factors.take(tables.states, is_open)
-        scopes = _next_states(factors.scopes, len(tables.states.sizes), len(rounds) >= _ROUNDS_FROM_THE_ENDS)
+        scopes = _next_states(factors.scopes, tables.states.are_capped, len(rounds) >= _ROUNDS_FROM_THE_ENDS)
         factors, weights = _sum_out(tables, factors, scopes)
         rounds.append(Round(scopes, weights))
 
 
-def _next_states(scopes: IntArray, n_states: int, may_halve: bool) -> IntArray:
+def _next_states(scopes: IntArray, are_capped: BoolArray, may_halve: bool) -> IntArray:
     """States that have the fewest neighbours and share no factor, each followed by its neighbours."""
-    wide = scopes[scopes[:, 1] > 0]
+    wide, n_states = scopes[scopes[:, 1] > 0], len(are_capped)
     keys = np.unique(wide[:, :, None] * n_states + wide[:, None, :])
     state, neighbour = np.divmod(keys, n_states)
     is_edge = (state != neighbour) & (state > 0) & (neighbour > 0)
     state, neighbour = state[is_edge], neighbour[is_edge]
     is_live: BoolArray = np.bincount(scopes.ravel(), minlength=n_states) > 0
     is_live[0] = False
+    # A capped count goes before its parents, so that its cap is checked at each of their values.
+    is_live[state[are_capped[neighbour] & (state < neighbour)]] = False
     degrees = np.bincount(state, minlength=n_states)
     most = max(degrees[is_live].min(), 2 if may_halve else 1)
     if most >= WIDTH:
@@ -85,7 +87,7 @@ def _next_states(scopes: IntArray, n_states: int, may_halve: bool) -> IntArray:
     later = pd.util.hash_array(np.arange(n_states)).argsort() if may_halve else -np.arange(n_states)
     ranks = degrees * n_states + later
     is_chosen = is_live & (degrees <= most)
-    is_chosen[state[ranks[neighbour] < ranks[state]]] = False
+    is_chosen[state[is_live[neighbour] & (ranks[neighbour] < ranks[state])]] = False
     chosen = np.flatnonzero(is_chosen)
     found = np.zeros((len(chosen), WIDTH), np.intp)
     found[:, 0] = chosen

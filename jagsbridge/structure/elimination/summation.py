@@ -134,11 +134,12 @@ class Summation:
 
     def rules_out(self, values: Values) -> BoolArray:
         """For each draw, whether the sum leaves out one of its states, other than by a cap."""
-        found = np.zeros(1, dtype=bool)
+        found = is_above_cap = np.zeros(1, dtype=bool)
         for name, own in self.ranges.items():
             states = values[name][:, own.cells]
-            found = found | ((states < own.low) | ((states > own.high) & ~own.is_capped)).any(axis=1)
-        return found
+            found = found | ((states < own.low) | (states > own.high)).any(axis=1)
+            is_above_cap = is_above_cap | ((states > own.high) & own.is_capped).any(axis=1)
+        return found & ~is_above_cap
 
     def settles(self, name: str, mask: BoolArray) -> bool:
         """Whether the data leave each of those cells one value."""

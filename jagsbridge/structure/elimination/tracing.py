@@ -79,8 +79,8 @@ def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_ent
         tracer.density(scope_of(plate), start + np.arange(plate.size))
         for plate, start in zip(plates, starts, strict=True)
     ]
-    own = (plate for plate in graph.parameters if plate.name in ranges)
-    leaves_values_out = any(tracer.reaches_beyond(scope_of(plate), ranges[plate.name]) for plate in own)
+    priors = (plate for plate in graph.parameters if plate.name in ranges)
+    leaves_values_out = any(tracer.reaches_beyond(scope_of(plate), ranges[plate.name]) for plate in priors)
     return Traced(tables, states, joined([*factors, *tracer.definitions]), leaves_values_out)
 
 
