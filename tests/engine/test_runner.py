@@ -206,3 +206,15 @@ def test_a_terminal_sees_signs_of_life_before_any_chain_reports(coin, when_shown
 def test_a_bad_setting_is_named(coin, wrong):
     with pytest.raises(ValueError, match=next(iter(wrong)).removesuffix("s")):
         jb.jags(**coin | wrong)
+
+
+def test_ctrl_c_keeps_the_draws_of_a_summed_out_model_with_their_states(example, when_shown):
+    data, _, model = example("occupancy")
+    when_shown("Sampling", lambda: os.kill(os.getpid(), signal.SIGINT))
+    with pytest.warns(jb.JagsBridgeWarning) as caught:
+        fit = jb.jags(data, "z", model, n_iter=1e7, n_burnin=0, n_thin=10, n_chains=1, seed=1, progress=True)
+    assert any("interrupted" in str(warning.message) for warning in caught)
+    assert "Summed out" in fit.explain()
+    is_seen = np.nansum(data["y"], axis=1) > 0
+    np.testing.assert_array_equal(fit.idata.posterior["z"].values[..., is_seen], 1)
+    assert np.isfinite(fit.idata.posterior["deviance"]).all()
