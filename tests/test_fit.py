@@ -187,7 +187,7 @@ def test_a_node_that_overflows_keeps_its_percentiles_and_raises_no_alarm():
 def test_observations_that_follow_from_latent_states_have_no_criteria(observation):
     code = f"model {{ for (i in 1:N) {{ {observation}; u[i] ~ dnorm(m, 1) }}; m ~ dnorm(0, 1) }}"
     fit = jb.jags({"y": [0, 1, 1, 0]}, "m", model_code=code, inits={"u": [-0.2, 1, 1, -0.2]}, seed=1)
-    assert "DIC =" not in repr(fit) and "DIC and LOO say nothing" in repr(fit)
+    assert "DIC =" not in repr(fit) and "follow with certainty" in repr(fit)
     for feature in (fit.dic, fit.loo):
         with pytest.raises(jb.ModelError, match="follow with certainty"):
             feature()

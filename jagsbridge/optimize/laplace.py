@@ -11,11 +11,13 @@ from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.model.graph import Graph
 from jagsbridge.optimize.locate import Location
 
-_MOST_STEPS = 12
+_MOST_STEPS = 20
 # Newton's method has arrived when a step would raise the log density by less than this.
 _ARRIVED = 0.1
 # Finite differences are this share of a parameter's scale.
-_NUDGE = 0.01
+_NUDGE = 0.003
+# The differences are trusted if the curvature along them varies by less than this factor.
+_MOST_ELONGATION = 50
 _STEP_SIZES = 2.0 ** np.arange(1, -7, -1)
 
 
@@ -38,11 +40,10 @@ def laplace(graph: Graph, cells: list[tuple[str, int]], location: Location) -> L
         return np.asarray(graph.log_densities(values).sum(axis=0))
 
     mode = np.array([location.centre[name][0, cell] for name, cell in cells])
-    scales = np.array([location.scales(name)[cell] for name, cell in cells])
+    nudges = np.diag([_NUDGE * location.scales(name)[cell] for name, cell in cells])
     first, second = np.triu_indices(len(cells), 1)
     for _ in range(_MOST_STEPS):
-        nudges = np.diag(_NUDGE * scales)
-        heights = log_density(mode + np.vstack([0 * scales, nudges, -nudges, nudges[first] + nudges[second]]))
+        heights = log_density(mode + np.vstack([0 * mode, nudges, -nudges, nudges[first] + nudges[second]]))
         if not np.isfinite(heights).all():
             return None
         up, down, both = np.split(heights[1:] - heights[0], [len(cells), 2 * len(cells)])
@@ -54,8 +55,12 @@ def laplace(graph: Graph, cells: list[tuple[str, int]], location: Location) -> L
             return None
         # Where the surface curves the wrong way, the step still goes uphill.
         step = directions @ (directions.T @ slope / np.abs(strengths))
-        if strengths.min() > 0 and step @ slope / 2 < _ARRIVED:
-            return Laplace(mode, curvature / np.outer(nudges.diagonal(), nudges.diagonal()))
+        is_round = strengths.min() > strengths.max() / _MOST_ELONGATION
+        if is_round and step @ slope / 2 < _ARRIVED:
+            inverse = np.linalg.inv(nudges)
+            return Laplace(mode, inverse @ curvature @ inverse.T)
         options = mode + _STEP_SIZES[:, None] * (step @ nudges)
         mode = options[log_density(options).argmax()]
+        # Along the posterior's own axes, a narrow ridge costs the differences no digits.
+        nudges = (_NUDGE * directions / np.sqrt(np.abs(strengths))).T @ nudges
     return None

@@ -156,8 +156,9 @@ def check_uncertain(log_likelihoods: Iterable[FloatArray]) -> None:
         if any((np.abs(part) > _CERTAIN).any() for part in (values[0, 0], values)) or np.isnan(values).all():
             return
     raise ModelError(
-        "DIC and LOO say nothing about this model: its observations follow with certainty from latent "
-        "states, so the deviance is 0 in every draw. To compare models, sum those states out."
+        "The observations follow with certainty from latent states, so given those their deviance is 0 in "
+        "every draw, and says nothing. Use loo(), which sums the states out where it can, or do that "
+        "in the model."
     )
 
 

@@ -1,5 +1,7 @@
 """Work out, from the draws of a plan's outputs, what JAGS did not record: states, kept nodes and deviance."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +9,7 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import ChainValues, FloatArray, IntArray, Values
 from jagsbridge.engine.progress import new_bar
+from jagsbridge.engine.workers import usable_cores
 from jagsbridge.errors import warn
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
@@ -15,6 +18,9 @@ from jagsbridge.plan.plan import Plan
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.run.contents import Contents
 from jagsbridge.run.monitors import Recorded
+
+# A batch may take some hundreds of megabytes, and memory's speed soon sets the limit.
+_MOST_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,26 +47,43 @@ def worked_out(
     lacks_deviance = contents.has_deviance and recorded.deviance is None
     deviance = np.full((recorded.n_chains, recorded.n_draws), np.nan)
     wanted = {*computed, *recovered, *(inputs_to(graph.observed) if lacks_deviance else ())}
+
+    def fill(rows: slice, rng: Generator) -> int:
+        chains, draws = np.divmod(np.arange(rows.start, rows.stop), recorded.n_draws)
+        values = graph.known | plan.recover(sample.values(rows), rng)
+        _hold(values, {name: unkept[name] for name in recovered}, chains, draws, recorded.thinned)
+        if may_compute:
+            values = graph.simulate(values, rng, len(draws), wanted)
+        if may_compute and lacks_deviance:
+            deviance[chains, draws] = graph.deviance(values)
+        for name in computed:
+            cells = slice(None) if selections[name].is_whole else selections[name].cells
+            kept[name].reshape(len(sample), -1)[rows] = values[name][:, cells]
+        return len(draws)
+
     if wanted:
-        with new_bar(progress, len(sample), "Computing") as bar:
-            for rows in graph.batches(len(sample), wanted, simulating=True):
-                chains, draws = np.divmod(np.arange(rows.start, rows.stop), recorded.n_draws)
-                values = graph.known | plan.recover(sample.values(rows), rng)
-                _hold(values, {name: unkept[name] for name in recovered}, chains, draws, recorded.thinned)
-                if may_compute:
-                    values = graph.simulate(values, rng, len(draws), wanted)
-                if may_compute and lacks_deviance:
-                    deviance[chains, draws] = graph.deviance(values)
-                for name in computed:
-                    cells = slice(None) if selections[name].is_whole else selections[name].cells
-                    kept[name].reshape(len(sample), -1)[rows] = values[name][:, cells]
-                bar.update(len(draws))
+        _in_threads(fill, list(graph.batches(len(sample), wanted, simulating=True)), rng, progress)
     if may_compute:
         for name in computed:
             _warn_if_undefined(contents.model, name, selections[name], kept[name])
     if recorded.deviance is not None:
         deviance[:] = recorded.deviance
     return Draws(kept, selections, deviance if contents.has_deviance else None, unkept)
+
+
+def _in_threads(
+    fill: Callable[[slice, Generator], int], batches: list[slice], rng: Generator, progress: bool | None
+) -> None:
+    """NumPy lets other threads run. Each batch has its own stream, so their order does not matter."""
+    pool, streams = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)), rng.spawn(len(batches))
+    try:
+        with new_bar(progress, batches[-1].stop, "Computing") as bar:
+            # The first batch works out what all of them share.
+            bar.update(fill(batches[0], streams[0]))
+            for n_draws in pool.map(fill, batches[1:], streams[1:]):
+                bar.update(n_draws)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _kept(contents: Contents, recorded: Recorded) -> tuple[ChainValues, list[str]]:

@@ -20,8 +20,8 @@ from jagsbridge.structure.dependencies import has_unknown_parents, parents_of_ar
 
 # The curvature takes half the square of this many evaluations.
 _MOST_CELLS = 40
-# A weaker correlation is not worth the nodes that a move would then have to recompute.
-_LEAST_CORRELATION = 0.2
+# A weaker coupling, left in place, costs under a tenth of a parameter's variance. Undoing it costs nodes.
+_LEAST_COUPLING = 0.3
 # Effects are standardised unless their variance is this many times that of what the data say of each.
 _STRONG_DATA = 2.5
 _N_PROBES = 48
@@ -44,10 +44,10 @@ def shear(plan: Plan, location: Location) -> Plan:
     if (variances * precision.diagonal()).max() < INFLATION:
         return plan
     u, b = slice(n_effects), slice(n_effects, None)
-    is_strong = np.abs(np.triu(root, 1)) > _LEAST_CORRELATION * np.linalg.norm(root[b], axis=0)
+    is_strong = np.abs(np.triu(root, 1)) > _LEAST_COUPLING * root.diagonal()
     shifts = is_strong * root / root.diagonal()[:, None]
     shifts[u, u] = 0
-    is_absorbed = np.linalg.norm(root[u, b], axis=0) > _LEAST_CORRELATION * np.sqrt(precision.diagonal()[b])
+    is_absorbed = np.linalg.norm(root[u, b], axis=0) > _LEAST_COUPLING * root.diagonal()[b]
     shifts[u, b] = is_absorbed * np.linalg.solve(precision[u, u], precision[u, b])
 
     draft, shifted, bounds = Draft(plan, Kind.DECORRELATE), [], graph.bounds({})
