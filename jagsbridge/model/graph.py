@@ -103,6 +103,10 @@ class Graph:
         return where(self.latent, lambda plate: ~masked_instances(plate, self.informative))
 
     @cached_property
+    def _simulated(self) -> list[Stage]:
+        return stages_of([*self.leaves, *plates_in(self.deterministic)])
+
+    @cached_property
     def parameter_cells(self) -> Cells:
         masks = self.masks(self.parameters)
         return {plate.name: np.flatnonzero(masks[plate.name]) for plate in self.parameters}
@@ -206,12 +210,14 @@ class Graph:
             bounds[plate.name][1, plate.target] = np.reshape(high, (-1, 1))
         return bounds
 
-    def batches(self, n_draws: int, wanted: Collection[str], simulating: bool = False) -> Iterator[slice]:
+    def batches(
+        self, n_draws: int, wanted: Collection[str], simulating: bool = False, least: int = 1
+    ) -> Iterator[slice]:
         stages = leading_to(self.stages, wanted)
         widest = max((plate.target.size for plate in plates_in(stages)), default=1)
-        stepped = stages if simulating else leading_to(self.deterministic, wanted)
+        stepped = leading_to(self._simulated if simulating else self.deterministic, wanted)
         cells = _RECURSIVE_BATCH_CELLS if any(stage.is_recursive for stage in stepped) else _BATCH_CELLS
-        step = max(1, cells // widest)
+        step = max(least, cells // widest)
         return (slice(start, min(start + step, n_draws)) for start in range(0, n_draws, step))
 
 

@@ -21,6 +21,8 @@ from jagsbridge.run.monitors import Recorded
 
 # A batch may take some hundreds of megabytes, and memory's speed soon sets the limit.
 _MOST_THREADS = 4
+# Drawing states takes some milliseconds for a batch, however few draws it has.
+_LEAST_RECOVERED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,10 @@ def worked_out(
         return len(draws)
 
     if wanted:
-        _in_threads(fill, list(graph.batches(len(sample), wanted, simulating=True)), rng, progress)
+        least = _LEAST_RECOVERED if plan.recoveries else 1
+        _in_threads(
+            fill, list(graph.batches(len(sample), wanted, simulating=True, least=least)), rng, progress
+        )
     if may_compute:
         for name in computed:
             _warn_if_undefined(contents.model, name, selections[name], kept[name])

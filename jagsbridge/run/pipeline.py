@@ -26,7 +26,6 @@ from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.inits import read_inits
 from jagsbridge.starts.search import Starts, find_starts
 from jagsbridge.structure.elimination.summation import CapTooLow
-from jagsbridge.structure.latent import lone_states
 
 # Fewer draws than this are not worth a trial run to learn their size.
 _FEW_DRAWS = 10_000
@@ -176,10 +175,14 @@ def _plan(sampling: Sampling, widening: int) -> Plan:
     settings, plan = sampling.settings, sampling.written
     if settings.optimize:
         plan = optimized(plan, settings.rng(Stream.REWRITES), widening)
-    if plan.recoveries and any(lone_states(sampling.written.graph, sampling.written.starts.chosen)):
-        # The search sums out such states itself, and is quicker on the model as written.
-        return plan.starting_as(well_started(sampling.written, settings))
-    return well_started(plan, settings)
+    if not plan.recoveries:
+        return well_started(plan, settings)
+    # A sum is slow to search for modes. The model as written serves, unless it would hold a chain of states.
+    written = sampling.written
+    summed = written.outputs.keys() - plan.outputs.keys()
+    if any(stage.is_recursive and stage.names & summed for stage in written.graph.stages):
+        return plan
+    return plan.starting_as(well_started(written, settings))
 
 
 def _record(sampling: Sampling, attempt: Attempt, earlier: Record | None = None) -> Record:

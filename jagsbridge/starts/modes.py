@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, Masks, Values
-from jagsbridge.model.graph import Graph, plates_in
+from jagsbridge.model.graph import Graph
 from jagsbridge.starts.climb import Line, is_constrained, is_continuous, lines_of
 from jagsbridge.starts.scatter import scattered
 from jagsbridge.starts.search import Starts
@@ -25,8 +25,6 @@ _MOST_OWN_STARTS, _N_SIMULATED_KEPT = 6, 2
 _SIMULATED_CELLS, _FEWEST_SIMULATIONS, _MOST_SIMULATIONS = 100_000, 8, 200
 _MOST_SIMULATIONS_WITH_STATES, _N_PRIOR_DRAWS = 40, 24
 _MOST_SWEEPS = 3
-# Lines times the cells of deterministic recursions, such as a sum over states. This takes about 0.3 s.
-_MOST_RECURSIVE_WORK = 10_000
 # A mode this far below the best, on the log scale, has under 1% of its mass.
 _NEGLIGIBLE = 5.0
 # In posterior standard deviations.
@@ -39,9 +37,7 @@ def improved(graph: Graph, starts: Starts, rng: Generator) -> Starts:
     """The starts, moved near modes that have real mass. Values that the user gave stay as they are."""
     graph = replace(graph, like_jags=True)
     lines = _lines(graph, starts.chosen) if starts.complete and starts.chosen else []
-    recursions = (stage for stage in graph.deterministic if stage.is_recursive)
-    n_recursive = sum(plate.target.size for plate in plates_in(recursions))
-    if not lines or len(lines) * n_recursive > _MOST_RECURSIVE_WORK:
+    if not lines:
         return starts
     n_chains = len(starts.chains)
     with np.errstate(all="ignore"):
