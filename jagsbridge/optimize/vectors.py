@@ -20,13 +20,17 @@ from jagsbridge.structure.elimination.circuit import INPUT, Circuit, Layer, Symb
 from jagsbridge.structure.equal_rows import group_rows
 
 # Rough times in JAGS, in nanoseconds: to visit a node, and for one element of a vector.
-NODE_TIME, _ARITHMETIC_TIME, _DENSITY_TIME = 25, 3, 60
+_NODE_TIME, _ARITHMETIC_TIME, _DENSITY_TIME = 25, 3, 60
 _TIMES = {"log": 7, "^": 11, "exp": 11, "ilogit": 15, "icloglog": 25, "phi": 25, "loggam": 40, "logfact": 40}
 # The sizes from which a variable may be taken for random effects. The cheapest choice is used.
 _SIZES_OF_EFFECTS = (np.inf, 40, 8)
 # Python's parser, and the evaluator, recurse into nested expressions.
 _DEEPEST_NESTING = 24
 _NOWHERE = np.iinfo(np.int32).max
+
+
+def _element_time(function: str) -> int:
+    return _DENSITY_TIME if function.startswith("logdensity") else _TIMES.get(function, _ARITHMETIC_TIME)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,22 +100,17 @@ class Vectors:
         """The time, and each node's part, if nodes share a part only when they span the same effects."""
         first, last = self._spans
         parts = group_rows(self._kinds, *first[:, is_effect].T, *last[:, is_effect].T)[0]
-        n_moves = np.where(last > 0, np.where(is_effect, np.minimum(last - first + 1, sizes), sizes), 0).sum(
-            axis=1
-        )
+        # A node is recomputed for each cell of a coefficient, but only for the effects in its span.
+        n_cells = np.where(is_effect, np.minimum(last - first + 1, sizes), sizes)
+        n_moves = np.where(last > 0, n_cells, 0).sum(axis=1)
+        steps = [("+", numbers(self.terms))] + [(layer.function, layer.nodes) for layer in self._layers]
         time = 0.0
-        for function, nodes in [
-            ("+", numbers(self.terms)),
-            *((layer.function, layer.nodes) for layer in self._layers),
-        ]:
-            each = (
-                _DENSITY_TIME if function.startswith("logdensity") else _TIMES.get(function, _ARITHMETIC_TIME)
-            )
+        for function, nodes in steps:
+            one_of_each_part = nodes[group_rows(parts[nodes])[1]]
+            in_elements = _element_time(function) * n_moves[nodes].sum()
             # A part takes a node for the function, and about one more to gather its arguments.
-            time += (
-                each * n_moves[nodes].sum()
-                + 2 * NODE_TIME * n_moves[nodes[group_rows(parts[nodes])[1]]].sum()
-            )
+            in_nodes = 2 * _NODE_TIME * n_moves[one_of_each_part].sum()
+            time += in_elements + in_nodes
         return time, parts
 
     def write(
@@ -125,9 +124,8 @@ class Vectors:
         cut = writer.cut(numbers(terms))
         weights = Name(draft.table(f"{name}.count", counts[order]), (cut.span,))
         total = call("inprod", weights, writer.read(terms, cut))
-        ceiling = draft.numbers(
-            f"{name}.ceiling", np.add.reduceat((counts * ceilings)[order], cut.starts) + room + 1
-        )
+        part_ceilings = np.add.reduceat((counts * ceilings)[order], cut.starts)
+        ceiling = draft.numbers(f"{name}.ceiling", part_ceilings + room + 1)
         zero = draft.column(f"{name}.zero", np.zeros(len(cut.starts)))
         draft.add(len(cut.starts), Stochastic(zero, "dpois", (call("-", ceiling, total),), line=line))
 
@@ -182,13 +180,11 @@ class _Writer:
         ordered = []
         for layer in reversed(layers):
             order = np.lexsort((places[layer.nodes], self.parts[layer.nodes]))
-            layer = Layer(
-                layer.function, layer.nodes[order], [argument[order] for argument in layer.arguments]
-            )
+            arguments = [argument[order] for argument in layer.arguments]
+            layer = Layer(layer.function, layer.nodes[order], arguments)
             first, depth = layer.nodes[0], 0
-            is_read_once = (
-                np.array_equal(whole.get(first, ()), layer.nodes) and (n_reads[layer.nodes] == 1).all()
-            )
+            is_read_whole = np.array_equal(whole.get(first, ()), layer.nodes)
+            is_read_once = is_read_whole and (n_reads[layer.nodes] == 1).all()
             if is_read_once and nesting[first] < _DEEPEST_NESTING:
                 self._nested[first], depth = layer, nesting[first]
             for argument in layer.arguments:

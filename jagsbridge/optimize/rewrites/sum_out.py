@@ -27,9 +27,8 @@ _LARGEST_LOG_DENSITY = 100
 
 def sum_out(plan: Plan, widening: int) -> Plan:
     graph = plan.graph
-    most_entries = _ENTRIES_IN_ANY_CASE + _ENTRIES_PER_INSTANCE * sum(
-        plate.size for plate in graph.plates if plate.is_random
-    )
+    n_instances = sum(plate.size for plate in graph.plates if plate.is_random)
+    most_entries = _ENTRIES_IN_ANY_CASE + _ENTRIES_PER_INSTANCE * n_instances
     summation, reasons = summed_out(graph, state_variables(graph), widening, most_entries)
     if summation:
         vectors = _vectors_of(summation)
@@ -52,14 +51,8 @@ def _with_sum(plan: Plan, summation: Summation, vectors: Vectors) -> Plan:
     n_continuous = sum(plate.size for plate in summation.plates if not plate.distribution.discrete)
     counts = np.bincount(positions).astype(float)
     ceilings = -np.bincount(positions, summation.terms.weights[is_node, CONSTANT]) / counts
-    vectors.write(
-        draft,
-        names[0],
-        counts,
-        ceilings,
-        _LARGEST_LOG_DENSITY * n_continuous,
-        summation.plates[0].relation.line,
-    )
+    room = _LARGEST_LOG_DENSITY * n_continuous
+    vectors.write(draft, names[0], counts, ceilings, room, summation.plates[0].relation.line)
     n_states = sum(len(own.cells) for own in summation.ranges.values())
     draft.notes.append(
         f"Summed out the {n_states:,} states of {listing(names)}, in {len(counts):,} distinct terms. "
@@ -76,11 +69,8 @@ def _vectors_of(summation: Summation) -> Vectors:
 def _why_not(summation: Summation, vectors: Vectors) -> str:
     if not len(vectors.terms):
         return "the sum would depend on no parameter"
-    sizes = (
-        len(cells)
-        for name, cells in summation.graph.parameter_cells.items()
-        if name in summation.circuit.inputs
-    )
+    parameters = summation.graph.parameter_cells
+    sizes = [len(cells) for name, cells in parameters.items() if name in summation.circuit.inputs]
     n_moves = sum(size if size <= _MOST_COEFFICIENTS else 1 for size in sizes)
     # A parameter reaches about half the instances, and the states' own updates cost about one move.
     as_written = _INSTANCE_TIME * sum(plate.size for plate in summation.plates) * (n_moves / 2 + 1)
