@@ -8,14 +8,18 @@ from numpy.random import Generator
 from jagsbridge.optimize.strategy import rewritten
 from jagsbridge.optimize.verify import Verifier
 from jagsbridge.plan.plan import Plan
+from jagsbridge.starts.search import Starts
 
 
-def optimized(plan: Plan, rng: Generator, widening: int) -> Plan:
-    """A faster plan with the same posterior, or else the plan itself. For `widening`, see `summed_out`."""
+def optimized(plan: Plan, near: Starts, rng: Generator, widening: int) -> Plan:
+    """A faster plan with the same posterior, or else the plan itself.
+
+    The posterior is looked for from the starts `near`. For `widening`, see `summed_out`.
+    """
     if not plan.starts.complete or not plan.graph.parameters:
         return plan
     anchored = replace(plan, graph=replace(plan.graph, anchors=plan.outputs))
-    verifier = Verifier(anchored, rng)
+    verifier = Verifier(replace(anchored, starts=near), rng)
     try:
         with np.errstate(all="ignore"):
             return replace(rewritten(anchored, verifier, widening), setbacks=tuple(verifier.setbacks))

@@ -42,7 +42,11 @@ class Verifier:
         but must have the user's continuous parameters.
         """
         if self._location is None:
-            start = {name: values[:1] for name, values in self._original.start_point.items()}
+            starts, best = self._original.start_point, 0
+            if plan.recoveries:
+                # A sum has false modes, as where a mixture's classes coincide, which a poor start leads to.
+                best = int(np.nan_to_num(plan.graph.log_densities(starts).sum(axis=0), nan=-np.inf).argmax())
+            start = {name: values[best : best + 1] for name, values in starts.items()}
             n_chains = len(self._original.starts.chains)
             self._location = locate(plan.graph, start, n_chains, self.rng)
         return self._location

@@ -26,6 +26,7 @@ from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.inits import read_inits
 from jagsbridge.starts.search import Starts, find_starts
 from jagsbridge.structure.elimination.summation import CapTooLow
+from jagsbridge.structure.latent import state_variables
 
 # Fewer draws than this are not worth a trial run to learn their size.
 _FEW_DRAWS = 10_000
@@ -172,17 +173,17 @@ def _plan(sampling: Sampling, widening: int) -> Plan:
     """Rewritten for speed, and with its starts near modes."""
     if resumed := sampling.resumed_plan():
         return resumed
-    settings, plan = sampling.settings, sampling.written
-    if settings.optimize:
-        plan = optimized(plan, settings.rng(Stream.REWRITES), widening)
+    settings, written = sampling.settings, sampling.written
+    if not settings.optimize:
+        return well_started(written, settings)
+    # A sum is slow to search for modes. The model as written serves, unless it holds a chain of states.
+    states = set(state_variables(written.graph))
+    has_chains = any(stage.is_recursive and stage.names & states for stage in written.graph.stages)
+    near = well_started(written, settings) if states and not has_chains else written
+    plan = optimized(written, near.starts, settings.rng(Stream.REWRITES), widening)
     if not plan.recoveries:
         return well_started(plan, settings)
-    # A sum is slow to search for modes. The model as written serves, unless it would hold a chain of states.
-    written = sampling.written
-    summed = written.outputs.keys() - plan.outputs.keys()
-    if any(stage.is_recursive and stage.names & summed for stage in written.graph.stages):
-        return plan
-    return plan.starting_as(well_started(written, settings))
+    return plan if has_chains else plan.starting_as(near)
 
 
 def _record(sampling: Sampling, attempt: Attempt, earlier: Record | None = None) -> Record:

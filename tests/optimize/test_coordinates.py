@@ -76,3 +76,17 @@ def test_a_mixtures_proportions_are_sampled_as_shares():
     weights = (w @ stats.poisson.pmf(y, [[1], [4], [9]])).prod(axis=1)
     for category in range(3):
         assert_moments(fit, f"w[{category + 1}]", w[:, category], weights)
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_the_means_of_a_well_parted_mixture_are_not_tied_together(seed):
+    rng = np.random.default_rng(1)
+    y = rng.normal(np.where(rng.random(500) < 0.35, -1.5, 2), 1)
+    code = """model {
+      for (i in 1:N) { y[i] ~ dnorm(mu[z[i]], tau); z[i] ~ dcat(w[]) }
+      for (k in 1:2) { mu0[k] ~ dnorm(0, 0.01) }
+      mu <- sort(mu0); w ~ ddirch(ones); tau ~ dgamma(0.1, 0.1)
+    }"""
+    explained = jb.jags({"y": y, "ones": [1, 1]}, "mu", model_code=code, seed=seed, n_iter=20).explain()
+    assert "Summed out" in explained
+    assert "Centred mu0" not in explained
