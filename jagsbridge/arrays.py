@@ -1,5 +1,7 @@
 """Names for the kinds of array that the package passes around."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,5 +23,7 @@ type ChainValues = dict[str, _Floats[tuple[int, int, int]]]
 # Some of each variable's cells: by their positions in C order, or by a flag for every cell.
 type Cells = dict[str, IntArray]
 type Masks = dict[str, BoolArray]
+# What a user passes to choose variables or nodes.
+type Names = str | Sequence[str] | None
 
 SAMPLE_DIMS = ("chain", "draw")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import FloatArray, Names
 from jagsbridge.engine.resources import read_resources
 from jagsbridge.errors import ConvergenceWarning, ModelError, warn
 from jagsbridge.model.binding import rebind
@@ -48,8 +48,6 @@ if TYPE_CHECKING:
 
     from jagsbridge.classical.comparison import Comparison
     from jagsbridge.report.sensitivity import Sensitivity
-
-type Names = str | Sequence[str] | None
 
 
 class Fit:

@@ -1,13 +1,12 @@
 """Draws of observations that were not made: replicates, new cases, and draws from the prior."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from jagsbridge.arrays import BoolArray, ChainValues, Values
+from jagsbridge.arrays import BoolArray, ChainValues, Names, Values
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError, did_you_mean
 from jagsbridge.model.binding import rebind
@@ -19,8 +18,6 @@ from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.prediction.censoring import censored_alike as censored_alike
 from jagsbridge.prediction.new_data.bind import NewData
 from jagsbridge.prediction.new_data.map_draws import carried
-
-type Names = str | Sequence[str] | None
 
 
 def outcomes_of(model: Model) -> list[str]:

@@ -11,10 +11,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jagsbridge.arrays import SAMPLE_DIMS
+from jagsbridge.arrays import SAMPLE_DIMS, Names
 from jagsbridge.errors import ModelError, did_you_mean, listing
-
-type Names = str | Sequence[str] | None
 
 # Indexing makes a temporary copy, so the draws of only this many cells are read at once.
 _CELLS_PER_COPY = 256

@@ -24,14 +24,6 @@ def draws(fit, *names):
 
 
 @pytest.fixture(scope="module")
-def table():
-    rng = np.random.default_rng(1)
-    x, codes = rng.normal(5, 1, 48), np.arange(48) % 6
-    y = 2 * codes + 0.5 * x + rng.normal(0, 0.5, 48)
-    return pd.DataFrame({"x": x, "w": rng.normal(3, 1, 48), "g": np.array(list("ABCDEF"))[codes], "y": y})
-
-
-@pytest.fixture(scope="module")
 def line(example):
     return jb.jags(*example("regression"), n_iter=12_000, n_thin=1, seed=1)
 
