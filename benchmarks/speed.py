@@ -13,7 +13,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 import jagsbridge as jb
-from benchmarks import latent_cases, speed_cases
+from benchmarks import general_cases, latent_cases, speed_cases
 from benchmarks.speed_peers import run_jagsbridge, run_pyjags, run_r2jags
 
 PEERS = {
@@ -22,7 +22,7 @@ PEERS = {
     "pyjags, glm": partial(run_pyjags, glm=True),
     "pyjags": partial(run_pyjags, glm=False),
 }
-GROUPS = {"main": speed_cases.MAIN, "further": speed_cases.FURTHER, "latent": latent_cases.LATENT}
+GROUPS = {"main": speed_cases.MAIN, "further": speed_cases.FURTHER, "general": general_cases.GENERAL, "latent": latent_cases.LATENT}
 # Of a long kept vector, this many evenly spaced nodes are diagnosed.
 MOST_NODES = 100
 SLOW_SECONDS = 5
@@ -49,9 +49,9 @@ def measure(tool, case, seed):
 
     def is_diagnosed(node):
         name, _, position = node.rstrip("]").partition("[")
-        return counts[name] <= MOST_NODES or int(position) % (counts[name] // MOST_NODES) == 0
+        return counts[name] <= MOST_NODES or int(position.split(",")[0]) % (counts[name] // MOST_NODES) == 0
 
-    chosen = {node: found for node, found in draws.items() if is_diagnosed(node)}
+    chosen = {node: found for node, found in draws.items() if is_diagnosed(node) and np.ptp(found) > 0}
     return Result(
         seconds, {node: (x.mean(), x.std(), float(array_stats.ess(x))) for node, x in chosen.items()}
     )
@@ -59,7 +59,7 @@ def measure(tool, case, seed):
 
 def agree(results, others):
     """Every mean is within 0.1 sd, beyond four Monte Carlo standard errors."""
-    for node in results[0].nodes:
+    for node in set.intersection(*(set(result.nodes) for result in (*results, *others))):
         (mean, _, ess), (other_mean, sd, other_ess) = (
             np.mean([r.nodes[node] for r in side], axis=0) for side in (results, others)
         )

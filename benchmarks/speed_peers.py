@@ -17,11 +17,9 @@ N_CHAINS = 3
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 
 
-def run_jagsbridge(case, seed, optimize=True):
+def run_jagsbridge(case, seed, inits=None):
     began = time.perf_counter()
-    fit = jb.jags(
-        case.data, case.params, model_code=case.code, n_iter=case.n_iter, seed=seed, optimize=optimize
-    )
+    fit = jb.jags(case.data, case.params, model_code=case.code, n_iter=case.n_iter, seed=seed, inits=inits)
     seconds = time.perf_counter() - began
     return seconds, _by_node({name: fit.idata.posterior[name].values for name in case.params})
 
@@ -48,7 +46,7 @@ def _pyjags_chain(case, seed):
     import pyjags
 
     def masked(values):
-        return {name: np.ma.masked_invalid(np.asarray(value, dtype=float)) for name, value in values.items()}
+        return {name: np.ma.masked_invalid(np.array(value, float, ndmin=1)) for name, value in values.items()}
 
     start = masked(case.inits) | {".RNG.name": "base::Mersenne-Twister", ".RNG.seed": seed}
     kept = case.n_iter // 2
@@ -84,7 +82,7 @@ def _r_dump(values):
         array = np.asarray(value, dtype=float)
         numbers = ", ".join(map(repr, array.ravel("F").tolist())).replace("nan", "NA")
         lines.append(
-            f"{name} <- " + (f"array(c({numbers}), c{array.shape})" if array.ndim > 1 else f"c({numbers})")
+            f"{name} <- " + (f"structure(c({numbers}), dim = c{array.shape})" if array.ndim > 1 else f"c({numbers})")
         )
     return "\n".join(lines) + "\n"
 

@@ -1,0 +1,94 @@
+"""Models that are more than a linear predictor, with seeded data."""
+
+import numpy as np
+from scipy.special import expit
+
+from benchmarks.speed_cases import Case
+
+
+def meta_analysis(rng, trials=22):
+    sizes = rng.integers(40, 2000, trials)
+    baseline = rng.normal(-2.2, 0.5, trials)
+    code = """model {
+      for (i in 1:N) {
+        control[i] ~ dbin(p.control[i], size[i]); logit(p.control[i]) <- mu[i]
+        treated[i] ~ dbin(p.treated[i], size[i]); logit(p.treated[i]) <- mu[i] + delta[i]
+        mu[i] ~ dnorm(0, 1.0E-4)
+        delta[i] ~ dnorm(d, pow(sigma, -2))
+      }
+      d ~ dnorm(0, 1.0E-4); sigma ~ dunif(0, 5)
+    }"""
+    treated = rng.binomial(sizes, expit(baseline + rng.normal(-0.25, 0.03, trials)))
+    data = {"control": rng.binomial(sizes, expit(baseline)), "treated": treated, "size": sizes, "N": trials}
+    return Case(code, data, ["d", "sigma"], n_iter=20_000)
+
+
+def t_regression(rng, n=120):
+    height = rng.normal(170, 9, n)
+    code = """model {
+      for (i in 1:N) { weight[i] ~ dt(a + b * height[i], 1 / sigma^2, nu) }
+      a ~ dnorm(0, 1.0E-6); b ~ dnorm(0, 1.0E-4); sigma ~ dunif(0, 100)
+      nu <- 1 + excess; excess ~ dexp(1 / 29)
+    }"""
+    data = {"weight": -60 + 0.75 * height + 6 * rng.standard_t(4, n), "height": height, "N": n}
+    return Case(code, data, ["a", "b", "sigma", "nu"], n_iter=20_000)
+
+
+def censored_weibull(rng, n=195):
+    age, treated = rng.normal(size=n), rng.integers(2, size=n)
+    times = (rng.exponential(size=n) / np.exp(-4.5 + 0.4 * age - 0.6 * treated)) ** (1 / 1.4)
+    limit = rng.uniform(10, 60, n)
+    is_censored = times > limit
+    code = """model {
+      for (i in 1:N) {
+        censored[i] ~ dinterval(t[i], limit[i])
+        t[i] ~ dweib(shape, rate[i])
+        log(rate[i]) <- b[1] + b[2] * age[i] + b[3] * treated[i]
+      }
+      for (k in 1:3) { b[k] ~ dnorm(0, 0.001) }
+      shape ~ dgamma(1, 0.01)
+    }"""
+    data = {"t": np.where(is_censored, np.nan, times), "censored": is_censored, "limit": limit}
+    data |= {"age": age, "treated": treated, "N": n}
+    inits = {"t": np.where(is_censored, limit + 1, np.nan), "shape": 1, "b": [-3, 0, 0]}
+    return Case(code, data, ["b", "shape"], n_iter=10_000, inits=inits)
+
+
+def state_space(rng, years=40):
+    code = """model {
+      level[1] ~ dnorm(5, 0.01)
+      for (t in 2:T) { level[t] ~ dnorm(level[t - 1] + growth, pow(sigma.process, -2)) }
+      for (t in 1:T) { y[t] ~ dnorm(level[t], pow(sigma.count, -2)) }
+      growth ~ dnorm(0, 1); sigma.process ~ dunif(0, 1); sigma.count ~ dunif(0, 1)
+    }"""
+    y = rng.normal(5.5 + rng.normal(-0.02, 0.05, years).cumsum(), 0.12)
+    return Case(code, {"y": y, "T": years}, ["growth", "sigma.process", "sigma.count", "level"], 20_000)
+
+
+def nonlinear_growth(rng, n=800):
+    age = rng.uniform(0.5, 14, n)
+    code = """model {
+      for (i in 1:N) {
+        size[i] ~ dnorm(expected[i], tau)
+        expected[i] <- largest * (1 - exp(-k * (age[i] - t0)))
+      }
+      largest ~ dunif(0, 500); k ~ dunif(0, 3); t0 ~ dnorm(0, 0.01); tau ~ dgamma(0.001, 0.001)
+    }"""
+    data = {"size": rng.normal(90 * (1 - np.exp(-0.22 * (age + 0.6))), 5), "age": age, "N": n}
+    return Case(code, data, ["largest", "k", "t0", "tau"], 10_000, {"largest": 80, "k": 0.3})
+
+
+def correlation(rng, n=200):
+    code = """model {
+      for (i in 1:N) { x[i, 1:2] ~ dmnorm(mu[], precision[, ]) }
+      for (k in 1:2) { mu[k] ~ dnorm(0, 0.001); sigma[k] ~ dunif(0, 100) }
+      r ~ dunif(-1, 1)
+      V[1, 1] <- sigma[1]^2; V[2, 2] <- sigma[2]^2
+      V[1, 2] <- r * sigma[1] * sigma[2]; V[2, 1] <- V[1, 2]
+      precision[1:2, 1:2] <- inverse(V[, ])
+    }"""
+    x = rng.multivariate_normal([1, 20], [[0.25, 2.1], [2.1, 36]], n)
+    return Case(code, {"x": x, "N": n}, ["mu", "sigma", "r"], n_iter=5000)
+
+
+GENERAL = [meta_analysis, t_regression, censored_weibull, state_space, nonlinear_growth, correlation]
