@@ -22,7 +22,12 @@ PEERS = {
     "pyjags, glm": partial(run_pyjags, glm=True),
     "pyjags": partial(run_pyjags, glm=False),
 }
-GROUPS = {"main": speed_cases.MAIN, "further": speed_cases.FURTHER, "general": general_cases.GENERAL, "latent": latent_cases.LATENT}
+GROUPS = {
+    "main": speed_cases.MAIN,
+    "further": speed_cases.FURTHER,
+    "general": general_cases.GENERAL,
+    "latent": latent_cases.LATENT,
+}
 # Of a long kept vector, this many evenly spaced nodes are diagnosed.
 MOST_NODES = 100
 SLOW_SECONDS = 5

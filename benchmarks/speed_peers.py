@@ -82,7 +82,8 @@ def _r_dump(values):
         array = np.asarray(value, dtype=float)
         numbers = ", ".join(map(repr, array.ravel("F").tolist())).replace("nan", "NA")
         lines.append(
-            f"{name} <- " + (f"structure(c({numbers}), dim = c{array.shape})" if array.ndim > 1 else f"c({numbers})")
+            f"{name} <- "
+            + (f"structure(c({numbers}), dim = c{array.shape})" if array.ndim > 1 else f"c({numbers})")
         )
     return "\n".join(lines) + "\n"
 

@@ -12,6 +12,7 @@ from hypothesis import settings
 import jagsbridge as jb
 from jagsbridge.bugs.source import Source
 from jagsbridge.model.reading import read_model
+from jagsbridge.run import pipeline
 
 # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -35,6 +36,18 @@ def setbacks(request, caplog):
     yield logged
     if "setbacks" not in inspect.signature(request.function).parameters:
         assert logged("setup", "call") == []
+
+
+@pytest.fixture
+def insist_on(monkeypatch):
+    """A function that has later fits run the candidate of that name."""
+
+    def insist(name):
+        monkeypatch.setattr(
+            pipeline, "chosen", lambda candidates, _: candidates[name]() or candidates["as written"]()
+        )
+
+    return insist
 
 
 @pytest.fixture(scope="session")

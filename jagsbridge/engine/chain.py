@@ -48,6 +48,8 @@ class Chain:
                 self.console = Console(self.job)
                 stage = "starting"
                 self.console.start(self.state)
+                if self.job.untuned and self.console.tunable_variables() <= self.job.untuned:
+                    self.console.stop_tuning()
             stage = "sampling"
             return self._next_chunk(self.console)
         except JagsFailure as error:

@@ -19,6 +19,15 @@ from jagsbridge.errors import did_you_mean
 # The order decides which sampler and which monitor JAGS tries first.
 _STANDARD_MODULES = ("basemod", "bugs", "dic", "glm")
 _DEVIANCE = "deviance"
+# These draw from a full conditional, and have nothing to tune.
+_DIRECT_SAMPLERS = (
+    "bugs::Conjugate",
+    "bugs::Shifted",
+    "bugs::Censored",
+    "base::Finite",
+    "glm::",
+    "mix::DirichletCat",
+)
 
 
 class JagsFailure(Exception):
@@ -137,6 +146,12 @@ class Console:
         for sampler, *nodes in self._call("dumpSamplers"):
             counts[sampler].update(node.partition("[")[0] for node in nodes)
         return {sampler: dict(variables) for sampler, variables in counts.items()}
+
+    def tunable_variables(self) -> set[str]:
+        tunable = (
+            nodes for sampler, nodes in self.samplers().items() if not sampler.startswith(_DIRECT_SAMPLERS)
+        )
+        return set().union(*tunable)
 
     def version(self) -> str:
         return str(self._jags.Console.version())

@@ -41,6 +41,8 @@ class Job:
     n_burnin: int
     n_draws: int
     n_thin: int
+    # If these are all the variables whose samplers can be tuned, none is.
+    untuned: frozenset[str] = frozenset()
     # The number of the first draw, when the job extends an earlier run.
     first_draw: int = 0
 

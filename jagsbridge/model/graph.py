@@ -25,6 +25,8 @@ class Graph:
     plates: list[Plate]
     # Cells that count as informative whatever depends on them: in a rewritten model, the plan's outputs.
     anchors: Cells = field(default_factory=dict)
+    # The observed variables by which a rewrite states part of the prior, through the zeros trick.
+    prior_terms: frozenset[str] = frozenset()
     # If given, every value that is computed gets a random rounding error.
     rounding: Generator | None = None
     # A failure is then impossible once its probability has rounded to 1, as it is to JAGS.
@@ -185,7 +187,10 @@ class Graph:
 
         By default these are the log-likelihood and the log prior.
         """
-        groups = groups or [self.observed, self.parameters]
+        if not groups:
+            stating_prior = [plate for plate in self.observed if plate.name in self.prior_terms]
+            likelihood = [plate for plate in self.observed if plate not in stating_prior]
+            groups = [likelihood, [*self.parameters, *stating_prior]]
         plates = [plate for group in groups for plate in group]
         n_draws, wanted = max(map(len, point.values()), default=1), inputs_to(plates)
         totals = np.empty((len(groups), n_draws))

@@ -1,28 +1,49 @@
 """Exact rewrites of a model for speed."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.optimize.strategy import rewritten
+from jagsbridge.optimize.strategy import Strategy
 from jagsbridge.optimize.verify import Verifier
-from jagsbridge.plan.plan import Plan
-from jagsbridge.starts.search import Starts
+from jagsbridge.plan.plan import Candidates, Plan
+from jagsbridge.structure.elimination.summation import CapTooLow
+
+AS_WRITTEN = "as written"
 
 
-def optimized(plan: Plan, near: Starts, rng: Generator, widening: int) -> Plan:
-    """A faster plan with the same posterior, or else the plan itself.
+def candidates(plan: Plan, well_started: Callable[[Plan], Plan], rng: Generator, widening: int) -> Candidates:
+    """Plans with the same posterior as this one. The last is the model as written.
 
-    The posterior is looked for from the starts `near`. For `widening`, see `summed_out`.
+    For `widening`, see `summed_out`.
     """
     if not plan.starts.complete or not plan.graph.parameters:
-        return plan
+        return {AS_WRITTEN: partial(well_started, plan)}
     anchored = replace(plan, graph=replace(plan.graph, anchors=plan.outputs))
-    verifier = Verifier(replace(anchored, starts=near), rng)
-    try:
-        with np.errstate(all="ignore"):
-            return replace(rewritten(anchored, verifier, widening), setbacks=tuple(verifier.setbacks))
-    except Exception as error:
-        # The model as written is always right, so no trouble with a rewrite may cost the user a fit.
-        return replace(plan, setbacks=(*verifier.setbacks, f"Choosing rewrites failed with {error!r}."))
+    verifier, offered = Verifier(anchored, rng), set[str]()
+
+    def guarded[T](build: Callable[[], T]) -> T | None:
+        try:
+            with np.errstate(all="ignore"):
+                return build()
+        except CapTooLow:
+            raise
+        except Exception as error:
+            # The model as written is always right, so no trouble with a rewrite may cost the user a fit.
+            verifier.setbacks.append(f"Choosing rewrites failed with {error!r}.")
+            return None
+
+    def built(name: str, build: Callable[[], Plan | None]) -> Plan | None:
+        found = guarded(build)
+        if found is None and name == AS_WRITTEN and not offered:
+            found = well_started(plan)
+        if found:
+            offered.add(name)
+        return found and replace(found, candidate=name, setbacks=tuple(verifier.setbacks))
+
+    strategy = Strategy(anchored, well_started, verifier, widening)
+    builders = (guarded(strategy.builders) or {}) | {AS_WRITTEN: strategy.as_written}
+    return {name: partial(built, name, build) for name, build in builders.items()}

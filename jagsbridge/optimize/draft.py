@@ -16,6 +16,7 @@ from jagsbridge.bugs.tree import (
     Program,
     Relation,
     Statement,
+    Stochastic,
     call,
     map_names,
     map_statement,
@@ -29,7 +30,7 @@ from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.unroll import unroll
 from jagsbridge.plan.plan import Kind, Plan, Recovery, Rewrite
 from jagsbridge.starts.search import Starts
-from jagsbridge.structure.linear import Affine, Term
+from jagsbridge.structure.linear import Affine
 
 # JAGS takes two formulas for one node if their constants lie within 3.6e-15 of each other. Constants
 # smaller than this would lose digits that way, so they are written larger, and the result is divided.
@@ -45,8 +46,11 @@ class Draft:
         self.new_parameters: dict[str, Callable[[Values], FloatArray]] = {}
         self.statements: list[Statement] = []
         self.notes: list[str] = []
+        self.prior_terms, self.prior_penalties = self.graph.prior_terms, plan.prior_penalties
+        self.vectorised, self.untuned = plan.vectorised, dict(plan.untuned)
         self.recovery: Recovery | None = None
         self.log_jacobian: Callable[[Values], FloatArray] | None = None
+        self.is_cut_off: Callable[[Values], bool] | None = None
         self._removed, self._needed = self.graph.masks(), self.graph.masks()
         self._taken = set(self.graph.shapes)
         self.counter = Name(self.fresh("k"))
@@ -62,6 +66,16 @@ class Draft:
     def add(self, count: int, *relations: Relation) -> None:
         """Relations that hold as `counter` runs over 1..count."""
         self.statements += self._repeated(count, relations)
+
+    def add_to_prior(self, count: int, hint: str, penalty: Expression) -> None:
+        """Take positive amounts from the log prior: `0 ~ dpois(x)` has the log density -x."""
+        mean, zero = (
+            Name(self.fresh(f"{hint}.penalty"), (self.counter,)),
+            self.column(f"{hint}.zero", np.zeros(count)),
+        )
+        self.add(count, Deterministic(mean, penalty), Stochastic(zero, "dpois", (mean,)))
+        self.prior_terms |= {zero.text}
+        self.prior_penalties += (mean.text,)
 
     def _repeated(self, count: int, relations: tuple[Relation, ...]) -> list[Statement]:
         if count > 1:
@@ -136,7 +150,11 @@ class Draft:
 
     def _plan_of(self, program: Program) -> Plan:
         old = self.plan
-        graph = replace(unroll(program.model, program.declarations, self.data), anchors=self.outputs)
+        graph = replace(
+            unroll(program.model, program.declarations, self.data),
+            anchors=self.outputs,
+            prior_terms=self.prior_terms,
+        )
 
         def forward(point: Values) -> Values:
             new = {name: formula(point) for name, formula in self.new_parameters.items()}
@@ -150,9 +168,14 @@ class Draft:
             graph=graph,
             starts=Starts(chains, complete=True, chosen=self._chosen(graph)),
             outputs=self.outputs,
+            prior_penalties=self.prior_penalties,
+            vectorised=self.vectorised,
+            untuned=self.untuned,
             rewrites=(
                 *old.rewrites,
-                Rewrite(self.kind, tuple(self.notes), forward, self.recovery, self.log_jacobian),
+                Rewrite(
+                    self.kind, tuple(self.notes), forward, self.recovery, self.log_jacobian, self.is_cut_off
+                ),
             ),
         )
 
@@ -200,19 +223,3 @@ def finest_detail(values: FloatArray) -> float:
 def enlargement(sizes: FloatArray) -> FloatArray:
     """The power of 2 that brings each size near 1 if it is tiny, and otherwise 1."""
     return np.asarray(2 ** -np.floor(np.log2(np.where((sizes > 0) & (sizes < TINY), sizes, 1))))
-
-
-def compact(form: Affine) -> Affine:
-    """The same sums in as few terms as each variable needs, so that JAGS multiplies by few zeros."""
-    terms: list[Term] = []
-    for name in dict.fromkeys(term.name for term in form.terms):
-        own = [term for term in form.terms if term.name == name and term.weights.any()]
-        used = np.array([term.weights != 0 for term in own])
-        if not own or (needed := used.sum(axis=0).max()) == len(own):
-            terms += own
-            continue
-        order = np.argsort(~used, axis=0, kind="stable")[:needed]
-        cells = np.take_along_axis(np.array([term.cells for term in own]), order, axis=0)
-        weights = np.take_along_axis(np.array([term.weights for term in own]), order, axis=0)
-        terms += [Term(name, *pair) for pair in zip(cells, weights, strict=True)]
-    return Affine(form.offset, tuple(terms))

@@ -11,8 +11,6 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.model.graph import Graph, inputs_to
-from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
-from jagsbridge.optimize.curvature import approximate
 from jagsbridge.starts.climb import Line, is_constrained, is_continuous, lines_of
 
 N_STEPS = 4
@@ -33,6 +31,12 @@ class Location:
     def scales(self, name: str) -> FloatArray:
         return np.asarray(np.abs(self.steps[name]).mean(axis=0))
 
+    def within_bounds(self, graph: Graph) -> "Location":
+        steps = dict(self.steps)
+        for name, (low, high) in graph.bounds(self.centre).items():
+            steps[name] = np.clip(steps[name], (low - self.centre[name]) / 2, (high - self.centre[name]) / 2)
+        return Location(self.centre, steps)
+
 
 def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
     """The continuous parameters, as single cells or as the many cells of one relation."""
@@ -41,59 +45,22 @@ def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
 
 
 def locate(graph: Graph, start: Values, n_steps: int, rng: Generator) -> Location:
-    """Regression coefficients come from their normal approximation, and the rest from a line search."""
+    """By one line search along each axis."""
     centre = {name: values.copy() for name, values in start.items()}
     steps = {name: np.zeros((max(n_steps, N_STEPS), values.shape[1])) for name, values in start.items()}
-    location, coefficients = Location(centre, steps), find_coefficients(graph)
-    searched = graph.masks(plate for plate in graph.parameters if not is_constrained(plate))
-    if coefficients and not coefficients.other_predictors and _place(coefficients, location, None, rng):
-        for prior in coefficients.priors:
-            searched[prior.plate.name][prior.plate.target] = False
-        # The coefficients' mode and the normal outcomes' precision each depend on the other.
-        if any(regression.family == "dnorm" for regression in coefficients.regressions):
-            _search(graph, location, searched, rng)
-            _place(coefficients, location, centre, rng)
-    _search(graph, location, searched, rng)
-    values = graph.complete(centre, inputs_to(graph.parameters))
+    is_free, bounds = graph.masks(p for p in graph.parameters if not is_constrained(p)), graph.bounds(centre)
+    for name, cells in axes_of(graph):
+        if is_free[name][cells].all():
+            [scale] = Line(graph, name, cells).climb(centre, bounds[name][0][cells])
+            # Moving n cells alike costs n times what moving one does.
+            size = (len(steps[name]), len(cells))
+            steps[name][:, cells] = scale * np.sqrt(len(cells)) * rng.normal(size=size)
     for plate in filter(is_constrained, graph.parameters):
         if not plate.distribution.discrete:
             # Their supports are convex, so a step towards a draw from the prior stays inside.
-            drawn = graph.scope(plate, values).draw(rng, len(steps[plate.name]))
+            drawn = graph.scope(plate, graph.complete(centre, inputs_to([plate]))).draw(
+                rng, len(steps[plate.name])
+            )
             towards = drawn.reshape(len(drawn), *plate.target.shape) - centre[plate.name][:, plate.target]
             steps[plate.name][:, plate.target] = np.nan_to_num(towards) / 10
-    for name, (low, high) in graph.bounds(centre).items():
-        steps[name] = np.clip(steps[name], (low - centre[name]) / 2, (high - centre[name]) / 2)
-    return location
-
-
-def _place(coefficients: Coefficients, location: Location, point: Values | None, rng: Generator) -> bool:
-    """Move the coefficients to their mode, unless the model is impossible there."""
-    graph, curvature = coefficients.graph, approximate(coefficients, point)
-    n_steps = len(next(iter(location.steps.values())))
-    steps = curvature.random_steps(n_steps + 1, rng)
-    # Group effects at their mode lie too close together to show their own spread.
-    placed = curvature.mode + np.where(coefficients.is_global, 0, steps[-1])
-    centre, bounds = (
-        {name: values.copy() for name, values in location.centre.items()},
-        graph.bounds(location.centre),
-    )
-    for prior in coefficients.priors:
-        name, cells = prior.plate.name, prior.plate.target.ravel()
-        columns, (low, high) = coefficients.columns_of(name, cells), bounds[name]
-        margin = np.fmin(np.abs(steps[:, columns]).mean(axis=0), (high - low)[cells]) / 10
-        centre[name][0, cells] = np.clip(placed[columns], low[cells] + margin, high[cells] - margin)
-        location.steps[name][:, cells] = steps[:-1, columns]
-    is_possible = bool(np.isfinite(graph.log_densities(centre)).all())
-    if is_possible:
-        location.centre.update(centre)
-    return is_possible
-
-
-def _search(graph: Graph, location: Location, searched: dict[str, np.ndarray], rng: Generator) -> None:
-    axes = [(name, cells) for name, cells in axes_of(graph) if searched[name][cells].all()]
-    bounds = graph.bounds(location.centre) if axes else {}
-    for name, cells in axes:
-        [scale] = Line(graph, name, cells).climb(location.centre, bounds[name][0][cells])
-        # Moving n cells alike costs n times what moving one does.
-        size = (len(location.steps[name]), len(cells))
-        location.steps[name][:, cells] = scale * np.sqrt(len(cells)) * rng.normal(size=size)
+    return Location(centre, steps).within_bounds(graph)

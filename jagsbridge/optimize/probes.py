@@ -13,6 +13,7 @@ from jagsbridge.structure.dependencies import parents
 # As a share of the posterior's scale.
 _DISTANCE_FROM_BOUND = 1e-3
 _MOST_REPAIRS = 20
+_FAR = 30
 
 
 def stacked(points: Sequence[Values]) -> Values:
@@ -22,7 +23,12 @@ def stacked(points: Sequence[Values]) -> Values:
 def probes_around(graph: Graph, location: Location) -> Values:
     """The centre and the steps from it come first, as `location_of` expects."""
     centre, scattered = location.centre, location.scattered(N_STEPS)
-    points = [centre, scattered]
+    # The location may be rough, and a vague prior changes little nearby.
+    points = [
+        centre,
+        scattered,
+        {name: own + _FAR * location.steps[name][:2] for name, own in centre.items()},
+    ]
     # One parameter at a time too, since a step in all of them may break an order or a total.
     for at, (name, cells) in enumerate(axes_of(graph)):
         moved = centre[name].copy()

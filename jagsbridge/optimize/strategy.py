@@ -1,144 +1,298 @@
-"""Which rewrites a model gets, and which samplers then suit it.
+"""The candidates for a run, each a named series of rewrites, and the order in which they promise to be fast.
 
-The main choice is between the glm module's block sampler, where it is exact, and one-at-a-time
-samplers in decorrelated coordinates.
+All but the model as written begin by taking out of JAGS whatever can be summed, integrated or merged.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
-from jagsbridge.optimize.coefficients import Coefficients, find_coefficients
-from jagsbridge.optimize.curvature import Curvature, approximate
+from jagsbridge.optimize.approximation import Roles
+from jagsbridge.optimize.laplace import Laplace
 from jagsbridge.optimize.rewrites.compress import compress_normals
-from jagsbridge.optimize.rewrites.coordinates import shear, standardise
-from jagsbridge.optimize.rewrites.counts import LEAST_ROWS_PER_GROUP, vectorise_counts
-from jagsbridge.optimize.rewrites.decorrelate import decorrelate
-from jagsbridge.optimize.rewrites.merge import drop_empty_rows, merge_rows
+from jagsbridge.optimize.rewrites.effects import (
+    LEAST_SHARE,
+    Conditional,
+    centre,
+    conditionals,
+    random_normals,
+    standardise,
+)
+from jagsbridge.optimize.rewrites.integrate import integrate_censored, integrate_thinned
+from jagsbridge.optimize.rewrites.merge import drop_empty_rows, merge_rows, merge_vectors
 from jagsbridge.optimize.rewrites.prune import prune
 from jagsbridge.optimize.rewrites.restate import has_tiny_weights, restate_predictors
 from jagsbridge.optimize.rewrites.sticks import break_sticks
 from jagsbridge.optimize.rewrites.sum_out import sum_out
-from jagsbridge.optimize.rewrites.units import rescale, with_starts_at_scale
+from jagsbridge.optimize.rewrites.units import (
+    is_extreme,
+    rescale,
+    with_starts_at_scale,
+    without_needless_tuning,
+)
+from jagsbridge.optimize.rewrites.vectorise import plates_for_vectors, vectorise
+from jagsbridge.optimize.rewrites.whiten import whiten
 from jagsbridge.optimize.verify import Verifier
-from jagsbridge.plan.plan import Plan
-from jagsbridge.plan.samplers.choice import block_sampler_is_exact
-from jagsbridge.plan.samplers.table import MOST_EXACT_TRIALS, NORMALS
+from jagsbridge.plan.plan import Candidates, Kind, Plan
+from jagsbridge.plan.samplers.choice import block_sampler_is_exact, likely_samplers
+from jagsbridge.plan.samplers.table import BLOCK_FACTORY, MOST_EXACT_TRIALS, NORMALS
 from jagsbridge.structure.dependencies import parent_names
+from jagsbridge.structure.latent import state_variables
+from jagsbridge.structure.linear import Linear
+from jagsbridge.structure.predictors import Predictors
 
-_BLOCK_OUTCOMES = ("dnorm", "dmnorm", "dbern", "dbin", "dordered.probit")
-# Times for one effective draw, in units of slice sampling one coefficient over one row of a vector node.
-# They are rough ratios from the logistic cases of benchmarks/speed_cases.py, run each way.
-_BLOCK_TRIAL_COST = 1.3
-_UNPOOLED_ROW_COST = 3
-
-
-def rewritten(plan: Plan, verifier: Verifier, widening: int) -> Plan:
-    """The fastest equivalent plan that we know."""
-    plan = verifier.apply(sum_out, plan, widening)
-    plan = verifier.apply(drop_empty_rows, plan)
-    condensed = _condensed(plan, np.inf, verifier)
-    if plan.recoveries and (moved := _for_a_sum(condensed, verifier)) is not condensed:
-        return _tidied(moved, verifier)
-    if coefficients := find_coefficients(condensed.graph):
-        curvature = approximate(coefficients, verifier.location(condensed).centre)
-        suits_blocks = _needs_blocks(coefficients) or _blocks_are_cheaper(coefficients, curvature)
-        if curvature.is_ill_conditioned or not (suits_blocks and _can_use_blocks(plan)):
-            return _tidied(_for_slicing(condensed, coefficients, curvature, verifier), verifier)
-    if _can_use_blocks(plan) and not _can_use_blocks(condensed):
-        condensed = _condensed(plan, MOST_EXACT_TRIALS, verifier)
-        coefficients = find_coefficients(condensed.graph)
-    return _tidied(_for_blocks(condensed, coefficients, verifier) if coefficients else condensed, verifier)
+# Effects are first tried centred if the data give this share of their precision.
+_STRONG_SHARE = 0.7
+# A start this far below the normal approximation's draws, on the log scale, gives way to one of those.
+_FAR_BELOW = 30
+# Of a coefficient, in its posterior standard deviations.
+_MOST_SIZE = 1e7
+# Of some thousand draws, the furthest lies about this many standard deviations out.
+_TAIL = 3.5
 
 
-def _condensed(plan: Plan, most_trials: float, verifier: Verifier) -> Plan:
-    """With as few rows as it can have."""
-    plan = verifier.apply(merge_rows, plan, most_trials)
-    plan = verifier.apply(compress_normals, plan)
-    return with_starts_at_scale(plan, verifier.location(plan))
-
-
-def _for_a_sum(plan: Plan, verifier: Verifier) -> Plan:
-    """A sum over states hides the predictors, so the coordinates come from the log density."""
-    plan = verifier.apply(break_sticks, plan)
-    standardised = verifier.apply(standardise, plan, verifier.location_in(plan), verifier.rng)
-    return verifier.apply(shear, plan, verifier.location_in(plan)) if standardised is plan else standardised
-
-
-def _for_slicing(plan: Plan, coefficients: Coefficients, curvature: Curvature, verifier: Verifier) -> Plan:
-    plan = verifier.apply(decorrelate, plan, coefficients, curvature, verifier.rng)
-    if curvature.is_ill_conditioned or any(map(has_tiny_weights, coefficients.regressions)):
-        plan = verifier.apply(restate_predictors, plan)
-    plan = verifier.apply(compress_normals, plan)
-    plan = verifier.apply(vectorise_counts, plan)
-    return replace(plan, uses_block_sampler=not coefficients.is_exhaustive)
-
-
-def _for_blocks(plan: Plan, coefficients: Coefficients, verifier: Verifier) -> Plan:
-    if coefficients.other_predictors and not coefficients.grouped:
-        # The block sampler may not reach these predictors, and is none the worse for new coordinates.
-        curvature = approximate(coefficients, verifier.location(plan).centre)
-        plan = verifier.apply(decorrelate, plan, coefficients, curvature, verifier.rng)
-    if any(map(has_tiny_weights, coefficients.regressions)):
-        plan = verifier.apply(restate_predictors, plan)
-    return plan
-
-
-def _tidied(plan: Plan, verifier: Verifier) -> Plan:
-    plan = verifier.apply(prune, plan)
-    return verifier.apply(rescale, plan, verifier.location_in(plan))
-
-
-def _can_use_blocks(plan: Plan) -> bool:
+def _staying_conjugate(plan: Plan) -> set[str]:
+    """The variables that have a conjugate sampler, and will keep it."""
     graph = plan.graph
-    latent = (plate for plate in graph.parameters if plate.distribution.discrete)
-    outcomes = [plate for plate in (*graph.observed, *latent) if plate.family in _BLOCK_OUTCOMES]
-    parents = parent_names(graph, inputs_to(outcomes))
-    has_normals = any(plate.family in NORMALS and plate.name in parents for plate in graph.parameters)
-    return has_normals and block_sampler_is_exact(graph)
+    names = {name for name, sampler in likely_samplers(graph).items() if "Conjugate" in sampler}
+    rescaled = any(rewrite.kind == Kind.STANDARDISE for rewrite in plan.rewrites)
+    return set() if rescaled else names - parent_names(graph, inputs_to(plates_for_vectors(plan)))
 
 
-def _fit_one_block(coefficients: Coefficients) -> bool:
-    plates = (prior.plate for prior in coefficients.priors)
-    return all(plate.family in NORMALS and not plate.stochastic.bounds_letter for plate in plates)
+@dataclass(frozen=True, eq=False)
+class Strategy:
+    written: Plan
+    # Moves the starts that were chosen for the user near modes.
+    well_started: Callable[[Plan], Plan]
+    verifier: Verifier
+    widening: int
 
+    def builders(self) -> Candidates:
+        blocks: Candidates = {"blocks": self._blocks} if self._can_use_blocks(self._integrated) else {}
+        if blocks and self._suits_blocks:
+            # The order of the others is not worth finding before they are wanted.
+            return blocks | self._with_new_coordinates(is_ordered=False)
+        return self._with_new_coordinates(is_ordered=True) | blocks
 
-def _needs_blocks(coefficients: Coefficients) -> bool:
-    """Whether the block sampler would remove correlations that a fixed change of coordinates leaves."""
-    if not coefficients.is_exhaustive or len(coefficients.grouped) > 1:
-        return True
-    normal = [found.plate for found in coefficients.regressions if found.family == "dnorm"]
-    if not normal:
-        return False
-    # The best directions move with the unknown precisions, unless one of them scales every row.
-    precisions = {plate.stochastic.arguments[1] for plate in normal}
-    cells = [cells for plate in normal for reference, cells in plate.reads if reference in precisions]
-    is_one_node = len(precisions) == 1 and not any(map(np.ptp, cells))
-    is_single = is_one_node and len(normal) == len(coefficients.regressions)
-    can_rotate = all(prior.is_fixed_normal for prior in coefficients.priors)
-    return _fit_one_block(coefficients) and (bool(coefficients.grouped) or not is_single or not can_rotate)
+    def as_written(self) -> Plan | None:
+        started = (
+            self._started_as_written if self._integrated.recoveries else self._starting_alike(self.written)
+        )
+        reasons = () if self._integrated.vectorised else self._integrated.left_to_jags
+        return None if self._is_delicate else replace(self._tidied(started), left_to_jags=reasons)
 
+    @cached_property
+    def _is_delicate(self) -> bool:
+        """Whether JAGS would lose digits of the coefficients, unless they get new coordinates."""
+        graph, location = self._condensed.graph, self.verifier.location(self._condensed)
+        for name, cells in graph.parameter_cells.items():
+            scales = location.scales(name)[cells]
+            is_far = np.abs(location.centre[name][0, cells]) > _MOST_SIZE * scales
+            if (
+                self._predictors.coefficients[name][cells] & (scales > 0) & (is_far | is_extreme(scales))
+            ).any():
+                return True
+        return self._predictors.is_ill_conditioned
 
-def _blocks_are_cheaper(coefficients: Coefficients, curvature: Curvature) -> bool:
-    """The block sampler's time goes with the trials, and it mixes worse the rarer the events.
+    def _with_new_coordinates(self, is_ordered: bool) -> Candidates:
+        graph = self._condensed.graph
+        if not random_normals(graph) and not any(
+            name in graph.parameter_cells for name in self._predictors.grouped
+        ):
+            return {"whitened": lambda: self._whitened(self._near_mode)}
+        builders: Candidates = {
+            "centred": self._centred,
+            "partly centred": self._partly_centred,
+            "non-centred": self._non_centred,
+        }
+        given = list(self._conditionals.items()) if is_ordered else []
+        shares = [
+            np.median(own.information / own.precision)
+            for plate, own in given
+            if plate in random_normals(graph)
+        ]
+        if min(shares, default=1) < _STRONG_SHARE:
+            first = "partly centred" if max(shares) > LEAST_SHARE else "non-centred"
+            return {first: builders[first]} | builders
+        return builders
 
-    It draws a Pólya-gamma variable for each trial. At the log odds 2 h, a trial holds the information
-    sech(h)^2 / 4, where the sampler takes steps as if it held tanh(h) / (4 h). With the ratio e of the two,
-    an effective draw takes (2 - e) / e iterations.
-    """
-    regressions = coefficients.regressions
-    if not _fit_one_block(coefficients) or any(found.family != "dbin" for found in regressions):
-        return False
-    if any(found.inverse_link == "icloglog" for found in regressions):
-        return False
-    trials = np.concatenate([found.trials for found in regressions])
-    half = np.clip(np.abs(np.concatenate(curvature.predictors)) / 2, 1e-6, 50)
-    information = (trials / np.cosh(half) ** 2).sum()
-    efficiency = information / (trials * np.tanh(half) / half).sum()
-    blocking = _BLOCK_TRIAL_COST * trials.sum() * (2 - efficiency) / efficiency
-    n_groups = max(1, int((~coefficients.is_global).sum()))
-    is_pooled = all(found.inverse_link == "ilogit" for found in regressions)
-    row_cost = 1 if is_pooled and len(trials) >= LEAST_ROWS_PER_GROUP * n_groups else _UNPOOLED_ROW_COST
-    slicing = row_cost * len(trials) * (coefficients.is_global.sum() + len(coefficients.grouped))
-    return bool(blocking < slicing)
+    @cached_property
+    def _predictors(self) -> Predictors:
+        return Predictors(self.written.graph)
+
+    @cached_property
+    def _integrated(self) -> Plan:
+        plan, apply = self.written, self.verifier.apply
+        for rewrite in (integrate_censored, integrate_thinned):
+            while (smaller := apply(rewrite, plan)) is not plan:
+                plan = smaller
+        return apply(drop_empty_rows, apply(sum_out, plan, self.widening))
+
+    def _merged(self, most_trials: float) -> Plan:
+        plan = self.verifier.apply(merge_rows, self._integrated, most_trials)
+        return self.verifier.apply(compress_normals, self.verifier.apply(merge_vectors, plan))
+
+    @cached_property
+    def _started_as_written(self) -> Plan:
+        return self.well_started(self.written)
+
+    @cached_property
+    def _condensed(self) -> Plan:
+        """With as few rows as it can have, and its starts near modes."""
+        plan, graph = self._merged(np.inf), self.written.graph
+        states = set(state_variables(graph))
+        has_chains = any(stage.is_recursive and stage.names & states for stage in graph.stages)
+        # A sum is slow to search for modes. The model as written serves, unless it holds a chain of states.
+        if plan.vectorised and not has_chains:
+            return plan.starting_as(self._started_as_written)
+        return self.well_started(with_starts_at_scale(plan, self.verifier.location(plan)))
+
+    def _starting_alike(self, plan: Plan) -> Plan:
+        return replace(plan, starts=self._condensed.starts)
+
+    @cached_property
+    def _fitted(self) -> Laplace:
+        plan, rough = self._condensed, self.verifier.location(self._condensed)
+        points = {name: np.vstack([plan.start_point[name], own]) for name, own in rough.centre.items()}
+        found = Roles(plan.graph, self._predictors).fitted(rough, points, self.verifier.rng)
+        self.verifier.relocate(plan, found.location(rough, self.verifier.rng))
+        if any(rewrite.kind == Kind.SUM for rewrite in plan.rewrites) and found.is_usable:
+            self._check_caps(found)
+        return found
+
+    def _check_caps(self, found: Laplace) -> None:
+        """A cap that is too low in the posterior's tails is better found now than after the run."""
+        mode, basis = found.mode, found.basis
+        tails = found.singles.written(
+            found.centre, found.singles.natural(mode + _TAIL * np.vstack([basis, -basis]))
+        )
+        if len(basis) and np.isfinite(found.heights(tails)).all():
+            self._condensed.recover(tails, self.verifier.rng)
+
+    @cached_property
+    def _near_mode(self) -> Plan:
+        """The search for modes goes one parameter at a time, and so stops short on a ridge."""
+        plan = self._condensed
+        if not self._fitted.is_usable or Roles(plan.graph, self._predictors).has_states:
+            return plan
+        scattered = self.verifier.location(plan).scattered(len(plan.starts.chains))
+        moved = {
+            name: own if name in plan.starts.chosen else plan.start_point[name]
+            for name, own in scattered.items()
+        }
+        before, after = (plan.graph.log_densities(point).sum(axis=0) for point in (plan.start_point, moved))
+        is_far = (before < after - _FAR_BELOW)[:, None]
+        return plan.starting_at(
+            {name: np.where(is_far, own, plan.start_point[name]) for name, own in moved.items()}
+        )
+
+    @cached_property
+    def _conditionals(self) -> dict[Plate, Conditional]:
+        return conditionals(self._fitted)
+
+    def _centred(self) -> Plan | None:
+        plan = self.verifier.apply(centre, self._near_mode, self._predictors)
+        # Only once it is restated does the likelihood lose what has cancelled.
+        return self._whitened(
+            plan if plan is self._near_mode else self.verifier.apply(restate_predictors, plan)
+        )
+
+    def _partly_centred(self) -> Plan | None:
+        given = self._conditionals
+        if not any((own.information > LEAST_SHARE * own.precision).any() for own in given.values()):
+            return None
+        return self._standardised(given)
+
+    def _non_centred(self) -> Plan | None:
+        return self._standardised({})
+
+    def _standardised(self, given: dict[Plate, Conditional]) -> Plan | None:
+        plan = self.verifier.apply(standardise, self._near_mode, given, self._predictors.grouped)
+        return None if plan is self._near_mode else self._whitened(plan)
+
+    def _whitened(self, plan: Plan) -> Plan | None:
+        apply = self.verifier.apply
+        plan = apply(break_sticks, plan) if plan.vectorised else plan
+        roles, mixes_freely = Roles(plan.graph, self._predictors), False
+        blocked = self._left_to_blocks(plan)
+        roles = replace(roles, held=blocked)
+        if roles.movable and (found := self._approximation(plan, roles)).is_usable:
+            mixes_freely = roles.is_all_movable and found.is_near_normal
+            # With states at their starts, the approximation shows correlations, but not where the mass lies.
+            settled = set(plan.graph.parameter_cells) if roles.has_states else _staying_conjugate(plan)
+            plan = apply(whiten, plan, found, roles.movable, settled, roles.widening)
+        if plan is not self._near_mode:
+            plan = apply(compress_normals, plan)
+        vectorised = apply(vectorise, plan)
+        is_restated = self._is_delicate or has_tiny_weights(self._predictors)
+        if vectorised is plan and is_restated:
+            vectorised = apply(restate_predictors, plan)
+        if vectorised.graph is self.written.graph:
+            return None
+        plan = self._tidied(vectorised)
+        plan = without_needless_tuning(plan, self.verifier.location(plan))
+        uses_blocks = bool(blocked) or any(plate.family == "dmnorm" for plate in plan.graph.parameters)
+        return replace(plan, uses_block_sampler=uses_blocks, mixes_freely=mixes_freely)
+
+    def _left_to_blocks(self, plan: Plan) -> frozenset[str]:
+        """The coefficients that only effects' priors depend on, which the block sampler draws all at once."""
+        graph, grouped = plan.graph, Roles(plan.graph, self._predictors).is_grouped
+        if self._is_delicate or not random_normals(graph):
+            return frozenset()
+        linear, names = Linear(graph), set(likely_samplers(graph, (BLOCK_FACTORY,)))
+        means = (linear.predictor(plate, plate.stochastic.arguments[0]) for plate in random_normals(graph))
+        names &= {term.name for mean in means if mean for term in mean.terms if not grouped(term.name)}
+        return frozenset(names if sum(len(graph.parameter_cells[name]) for name in names) > 1 else ())
+
+    def _approximation(self, plan: Plan, roles: Roles) -> Laplace:
+        """The one for all parameters serves, if it has just the movable ones."""
+        fitted = self._fitted
+        cells = [(plate.name, cell) for plate in roles.movable for cell in plate.target.ravel().tolist()]
+        if plan.graph is not fitted.graph or fitted.groups or set(cells) != set(fitted.singles.cells):
+            return roles.conditional(self.verifier.location(plan), self.verifier.rng)
+        order = np.array([fitted.singles.cells.index(cell) for cell in cells])
+        return replace(fitted, singles=fitted.singles.take(order), basis=fitted.basis[:, order])
+
+    def _blocks(self) -> Plan:
+        plan = self._condensed
+        if not self._can_use_blocks(plan):
+            plan = self._starting_alike(self._merged(MOST_EXACT_TRIALS))
+        if has_tiny_weights(self._predictors):
+            plan = self.verifier.apply(restate_predictors, plan)
+        return replace(self._tidied(plan), mixes_freely=self._suits_blocks and self._is_one_regression)
+
+    @property
+    def _is_one_regression(self) -> bool:
+        graph, coefficients = self.written.graph, self._predictors.coefficients
+        others = [plate for plate in graph.parameters if not coefficients[plate.name][plate.target].all()]
+        is_plain = all(
+            p.family in NORMALS and not p.stochastic.bounds_letter
+            for p in graph.parameters
+            if p not in others
+        )
+        return is_plain and not random_normals(graph) and sum(plate.size for plate in others) <= 1
+
+    def _tidied(self, plan: Plan) -> Plan:
+        plan = self.verifier.apply(prune, plan)
+        plan = self.verifier.apply(rescale, plan, self.verifier.location(plan))
+        return replace(plan, starts=replace(plan.starts, chosen=frozenset()))
+
+    def _can_use_blocks(self, plan: Plan) -> bool:
+        is_taken = bool(likely_samplers(plan.graph, (BLOCK_FACTORY,)))
+        return is_taken and block_sampler_is_exact(plan.graph) and not self._is_delicate
+
+    @property
+    def _suits_blocks(self) -> bool:
+        """Whether the block sampler takes all the coefficients, of normal outcomes or with vectors of effects."""
+        graph, coefficients = self.written.graph, self._predictors.coefficients
+        plates = [plate for plate in graph.parameters if coefficients[plate.name][plate.target].any()]
+        is_normal = all(
+            plate.family in NORMALS and not plate.stochastic.bounds_letter for plate in graph.observed
+        )
+        has_vectors = any(plate.family == "dmnorm" and plate.size > 1 for plate in plates)
+        is_block = all(plate.family in NORMALS and not plate.stochastic.bounds_letter for plate in plates)
+        return bool(plates) and is_block and (is_normal or has_vectors)

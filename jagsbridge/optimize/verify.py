@@ -20,7 +20,6 @@ class Verifier:
         # A sentence for each rewrite that failed or was rejected.
         self.setbacks: list[str] = []
         self._original = original
-        self._location: Location | None = None
         # The same points for every plan, each in its own parameters.
         self._probes: dict[Graph, Values] = {}
 
@@ -36,32 +35,27 @@ class Verifier:
         return plan if fault else new
 
     def location(self, plan: Plan) -> Location:
-        """Roughly where the posterior lies, in the user's parameters.
-
-        It is found once, in the first plan that is asked about. That may be much the quicker to evaluate,
-        but must have the user's continuous parameters.
-        """
-        if self._location is None:
-            starts, best = self._original.start_point, 0
-            if plan.recoveries:
-                # A sum has false modes, as where a mixture's classes coincide, which a poor start leads to.
-                best = int(np.nan_to_num(plan.graph.log_densities(starts).sum(axis=0), nan=-np.inf).argmax())
-            start = {name: values[best : best + 1] for name, values in starts.items()}
-            n_chains = len(self._original.starts.chains)
-            self._location = locate(plan.graph, start, n_chains, self.rng)
-        return self._location
-
-    def location_in(self, plan: Plan) -> Location:
-        """The same place, in that plan's own parameters."""
-        if plan.graph is self._original.graph:
-            return self.location(plan)
+        """Roughly where the posterior lies, in the plan's own parameters."""
+        if plan.graph not in self._probes:
+            self.relocate(plan, self._located(plan))
         return location_of(self._probes[plan.graph])
 
+    def relocate(self, plan: Plan, location: Location) -> None:
+        """Probe this plan, and those that are made from it, around there."""
+        self._probes[plan.graph] = stacked([probes_around(plan.graph, location), plan.start_point])
+
+    def _located(self, plan: Plan) -> Location:
+        """In the user's parameters. The plan may be much the quicker to evaluate, but must have no others."""
+        starts = self._original.start_point
+        # A sum has false modes, as where a mixture's classes coincide, which a poor start leads to.
+        best = int(plan.graph.log_densities(starts).sum(axis=0).argmax())
+        start = {name: values[best : best + 1] for name, values in starts.items()}
+        return locate(plan.graph, start, len(self._original.starts.chains), self.rng)
+
     def _fault(self, old: Plan, new: Plan) -> str:
-        if not self._probes:
+        if old.graph not in self._probes:
             is_alike = new.graph.parameter_cells.keys() <= old.graph.parameter_cells.keys()
-            around = probes_around(old.graph, self.location(new if is_alike else old))
-            self._probes[old.graph] = stacked([around, old.start_point])
+            self.relocate(old, self._located(new if is_alike else old))
         probes = self._probes[old.graph]
         rewrite = new.rewrites[-1]
         self._probes[new.graph] = carried = rewrite.forward(probes)

@@ -67,7 +67,9 @@ def discrepancy(original: Graph, rewritten: Graph, point: Values, rewrites: Sequ
     recoveries = [rewrite.recovery for rewrite in reversed(rewrites) if rewrite.recovery]
     back, log_probability = translated(point, rewritten, original, recoveries, np.random.default_rng(0))
     before, after = np.broadcast_arrays(original.log_densities(back), rewritten.log_densities(point))
-    log_jacobian = sum(rewrite.log_jacobian(back) for rewrite in rewrites if rewrite.log_jacobian)
+    jacobians = [rewrite.log_jacobian for rewrite in rewrites if rewrite.log_jacobian]
+    both = rewritten.complete(point, original.parameter_cells) | back if jacobians else back
+    log_jacobian = sum(jacobian(both) for jacobian in jacobians)
     corrected = np.stack([before[0] - log_probability, before[1] + log_jacobian])
     before, keeps_deviance = np.where(np.isfinite(before), corrected, before), not recoveries
     if not _discrepancy(before, after, np.zeros(before.shape), keeps_deviance):

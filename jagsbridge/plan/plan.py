@@ -1,7 +1,7 @@
 """What JAGS is given in place of the user's model, and the way back to the user's parameters."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import cached_property
 from typing import Protocol
@@ -23,9 +23,11 @@ class Kind(StrEnum):
     """The rewrites, as docs/speed.md lists them."""
 
     SUM = auto()
+    INTEGRATE = auto()
     COMPRESS = auto()
     MERGE = auto()
     DECORRELATE = auto()
+    CENTRE = auto()
     STANDARDISE = auto()
     VECTORISE = auto()
     RESTATE = auto()
@@ -53,8 +55,10 @@ class Rewrite:
     # From draws of the earlier plan's parameters to draws of the new one's.
     forward: Callable[[Values], Values] = dict
     recovery: Recovery | None = None
-    # Of the old parameters by the new, given draws of the user's; None if it is constant.
+    # Of the old parameters by the new, given draws of both; None if it is constant.
     log_jacobian: Callable[[Values], FloatArray] | None = None
+    # Whether some draws come so near the end of what floats can hold that this may cut the posterior off.
+    is_cut_off: Callable[[Values], bool] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,6 +71,16 @@ class Plan:
     # The user's parameters that are nodes here too, sampled or computed. `recover` supplies the others.
     outputs: Cells
     rewrites: tuple[Rewrite, ...] = ()
+    # The means of the graph's `prior_terms`, and the observed variables that stand for sums of vectors.
+    prior_penalties: tuple[str, ...] = ()
+    vectorised: frozenset[str] = frozenset()
+    # Its name among the candidates, and a sentence on each candidate that was weighed.
+    candidate: str = ""
+    comparison: tuple[str, ...] = ()
+    # The variables whose slice samplers need no tuning, with the evaluations that an update then takes.
+    untuned: Mapping[str, float] = field(default_factory=dict)
+    # The posterior is nearly normal, and its samplers move along uncorrelated directions.
+    mixes_freely: bool = False
     # False where the glm module's block sampler would be the slower.
     uses_block_sampler: bool = True
     # Slice and Metropolis samplers take every node that they can.
@@ -114,6 +128,11 @@ class Plan:
         for rewrite in self.rewrites:
             point = rewrite.forward(point)
         return self.starting_at(point)
+
+
+# The candidates for a run by their names, the likeliest to be fastest first. Each is built when it is called,
+# and gives None if it would be no different from an earlier one.
+type Candidates = dict[str, Callable[[], Plan | None]]
 
 
 def as_written(model: Model, starts: Starts) -> Plan:

@@ -75,6 +75,7 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
         unkept=draws.unkept,
         unkept_every=contents.unkept_every,
         states=states,
+        candidate=plan.candidate,
         explanation=explanation(plan, run.setup, run.job.code),
         versions={"jagsbridge": __version__, "pyjags": _pyjags_version(), "JAGS": run.setup.version},
     )
@@ -96,7 +97,7 @@ def _deviance_shift(graph: Graph, plan: Plan, state: State, rng: Generator) -> f
     """The constant from a rewritten model's deviance to the user's, found at a draw to limit rounding."""
     point = plan.graph.point([state.values])
     own, _ = translated(point, plan.graph, graph, plan.recoveries, rng)
-    gap = graph.log_density_of(graph.observed, own) - plan.graph.log_density_of(plan.graph.observed, point)
+    gap = graph.log_densities(own)[0] - plan.graph.log_densities(point)[0]
     return -2 * gap.item()
 
 

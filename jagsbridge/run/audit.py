@@ -61,6 +61,7 @@ class Audit:
             return _failure(self._check_without_graph(recorded))
         with np.errstate(all="ignore"):
             finding = self._check_extremes(graph, recorded) or self._check_some_draws(graph, recorded)
+        finding = finding or self._check_reach(graph, states)
         if not finding and recorded.deviance is None:
             finding = self._check_rewrites(graph, states)
         return _failure(finding)
@@ -211,6 +212,19 @@ class Audit:
         if self.plan.rewrites:
             return bool(np.isfinite(differences).all()) and is_constant(differences, tolerances)
         return bool((np.abs(differences) <= tolerances).all())
+
+    def _check_reach(self, graph: Graph, states: list[State]) -> str:
+        rewrites = [rewrite for rewrite in self.plan.rewrites if rewrite.is_cut_off]
+        if not rewrites:
+            return ""
+        point = self.plan.graph.point([found.values for found in (*states, *self._snapshots)])
+        values = self.plan.graph.complete(point, graph.parameter_cells)
+        values = {name: np.fmax(own, graph.known.get(name, np.nan)) for name, own in values.items()}
+        with np.errstate(all="ignore"):
+            kinds = [
+                rewrite.kind for rewrite in rewrites if rewrite.is_cut_off and rewrite.is_cut_off(values)
+            ]
+        return f"The draws came near the limit of what the rewrite `{kinds[0]}` can hold." if kinds else ""
 
     def _check_rewrites(self, graph: Graph, states: list[State]) -> str:
         """With no deviance on record, the plan is held to the user's model at the chains' ends."""

@@ -84,6 +84,7 @@ class Monitors:
             *(Monitor(name) for name in self._whole),
             *(Monitor(name, cells, contents.unkept_every) for name, cells in self._thinned.items()),
             *([Monitor(DEVIANCE)] if has_deviance else []),
+            *(Monitor(name) for name in self.plan.prior_penalties if has_deviance),
         )
 
     def recorded(self, run: Run) -> Recorded:
@@ -93,6 +94,9 @@ class Monitors:
         whole = {name: next(stores) for name in self._whole}
         outputs = {name: CellDraws(cells, next(stores)) for name, cells in self._thinned.items()}
         deviance = next(stores, None)
+        if deviance is not None:
+            # JAGS counts the zeros trick as data, even where it states a prior.
+            deviance = deviance - 2 * sum(penalties.sum(axis=2, keepdims=True) for penalties in stores)
         every = self.contents.unkept_every
         thinned = slice(-run.job.first_draw % every, None, every)
         for name in self.plan.outputs.keys() - outputs.keys():

@@ -1,6 +1,7 @@
 """The steps from a model's text to the record of a fit. Every way to run a model goes through them."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 from jagsbridge.arrays import Arrays
 from jagsbridge.bugs.printer import program_text
@@ -13,7 +14,7 @@ from jagsbridge.memory import check_room
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import read_model
 from jagsbridge.model.selection import Requests, read_params
-from jagsbridge.optimize import optimized
+from jagsbridge.optimize import candidates
 from jagsbridge.plan.plan import Plan, as_written
 from jagsbridge.plan.samplers.choice import check_exactness
 from jagsbridge.posterior.record import Record
@@ -21,12 +22,12 @@ from jagsbridge.run.assemble import assemble
 from jagsbridge.run.contents import Contents
 from jagsbridge.run.jags_errors import error_for
 from jagsbridge.run.monitors import Monitors
+from jagsbridge.run.pilot import chosen
 from jagsbridge.run.sampling import Attempt, Sampling, seeded_streams, try_starting, well_started
 from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.inits import read_inits
 from jagsbridge.starts.search import Starts, find_starts
 from jagsbridge.structure.elimination.summation import CapTooLow
-from jagsbridge.structure.latent import state_variables
 
 # Fewer draws than this are not worth a trial run to learn their size.
 _FEW_DRAWS = 10_000
@@ -157,33 +158,32 @@ def _sample(sampling: Sampling, earlier: Record | None = None) -> Record:
     checkpoint = sampling.resources.checkpoint
     widening = checkpoint.widening() if checkpoint else 0
     while True:
-        attempt = sampling.sample(_plan(sampling, widening))
+        attempt = None
         try:
+            attempt = sampling.sample(_plan(sampling, widening, earlier))
             return _record(sampling, attempt, earlier)
         except CapTooLow as error:
             widening += 1
             if checkpoint:
                 checkpoint.start_wider(widening)
-            if attempt.run.interrupted or isinstance(error.__context__, KeyboardInterrupt):
+            if (attempt and attempt.run.interrupted) or isinstance(error.__context__, KeyboardInterrupt):
                 # The draws so far are not the posterior's, and the user has asked for no more.
                 raise KeyboardInterrupt from None
 
 
-def _plan(sampling: Sampling, widening: int) -> Plan:
+def _plan(sampling: Sampling, widening: int, earlier: Record | None) -> Plan:
     """Rewritten for speed, and with its starts near modes."""
     if resumed := sampling.resumed_plan():
         return resumed
     settings, written = sampling.settings, sampling.written
     if not settings.optimize:
         return well_started(written, settings)
-    # A sum is slow to search for modes. The model as written serves, unless it holds a chain of states.
-    states = set(state_variables(written.graph))
-    has_chains = any(stage.is_recursive and stage.names & states for stage in written.graph.stages)
-    near = well_started(written, settings) if states and not has_chains else written
-    plan = optimized(written, near.starts, settings.rng(Stream.REWRITES), widening)
-    if not plan.recoveries:
-        return well_started(plan, settings)
-    return plan if has_chains else plan.starting_as(near)
+    offered = candidates(
+        written, partial(well_started, settings=settings), settings.rng(Stream.REWRITES), widening
+    )
+    if earlier and earlier.candidate in offered and (plan := offered[earlier.candidate]()):
+        return plan
+    return chosen(offered, sampling)
 
 
 def _record(sampling: Sampling, attempt: Attempt, earlier: Record | None = None) -> Record:

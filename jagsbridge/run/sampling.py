@@ -10,7 +10,7 @@ from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains
 from jagsbridge.memory import check_disk
 from jagsbridge.model.model import Model
-from jagsbridge.plan.plan import Plan, without_leaves
+from jagsbridge.plan.plan import Kind, Plan, without_leaves
 from jagsbridge.run.audit import Audit
 from jagsbridge.run.contents import Contents
 from jagsbridge.run.jags_errors import error_for
@@ -92,13 +92,24 @@ class Sampling:
             # Either the model is at fault, and the message should be about it as written, or the rewrite is.
             setback = f"JAGS could not start the rewritten model. {failure.message}"
             return replace(self.written, setbacks=(*plan.setbacks, setback))
-        return without_leaves(plan) if failure.stage == "starting" else None
+        if (
+            is_for_speed
+            and failure.stage == "sampling"
+            and any(r.kind == Kind.DECORRELATE for r in plan.rewrites)
+        ):
+            # In slanted coordinates, a slice sampler may try values that the model as written never would.
+            setback = f"JAGS failed in the rewritten model. {failure.message}"
+            if self.resources.checkpoint:
+                self.resources.checkpoint.clear()
+            return replace(self.written, setbacks=(*plan.setbacks, setback))
+        pruned = without_leaves(plan) if failure.stage == "starting" else None
+        return pruned and replace(pruned, starts=replace(pruned.starts, chosen=frozenset()))
 
 
 def well_started(plan: Plan, settings: Settings) -> Plan:
     """The starts are moved near modes on the model that will run, where that costs least."""
     starts = improved(plan.graph, plan.starts, settings.rng(Stream.MODES))
-    return replace(plan, starts=replace(starts, chosen=frozenset()))
+    return replace(plan, starts=starts)
 
 
 def job_for(plan: Plan, monitors: tuple[Monitor, ...], settings: Settings) -> Job:
@@ -112,6 +123,7 @@ def job_for(plan: Plan, monitors: tuple[Monitor, ...], settings: Settings) -> Jo
         n_burnin=settings.n_burnin,
         n_draws=settings.n_draws,
         n_thin=settings.n_thin,
+        untuned=frozenset(plan.untuned),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, CellValues, FloatArray, Masks
+from jagsbridge.arrays import BoolArray, CellValues, FloatArray, IntArray, Masks
 from jagsbridge.bugs.tree import names_in
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, plates_in, select
@@ -100,6 +100,20 @@ def largest_among_parents(
         for plate in stage.steps:
             figures[plate.name][plate.target] = largest(plate)[:, None]
     return [largest(plate) for plate in plates]
+
+
+def owners_of(graph: Graph, name: str, plates: Sequence[Plate]) -> list[IntArray] | None:
+    """For each instance, the one unobserved cell of `name` that it depends on, or -1. None if it has several."""
+    size, cells = graph.known[name].size, graph.parameter_cells[name]
+    # With the cells numbered up and then down, the largest figures give the last and first cell read.
+    up, down = np.zeros((2, size))
+    up[cells], down[cells] = cells + 1, size - cells
+    lasts, firsts = (largest_among_parents(graph, name, numbers, plates) for numbers in (up, down))
+    if any(
+        ((last > 0) & (last - 1 != size - first)).any() for last, first in zip(lasts, firsts, strict=True)
+    ):
+        return None
+    return [last.astype(np.intp) - 1 for last in lasts]
 
 
 def largest_among_children(

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, plates_in
-from jagsbridge.structure.dependencies import depends_on, largest_among_parents, parent_names
+from jagsbridge.structure.dependencies import depends_on, owners_of, parent_names
 
 _MOST_STATES = 8
 
@@ -88,18 +88,7 @@ def lone_states(graph: Graph, names: frozenset[str]) -> Iterator[LoneStates]:
         low, high = bounds[name][:, cells]
         if not (high - low < _MOST_STATES).all() or np.ptp(low) or np.ptp(high):
             continue
-        # With the cells numbered up and then down, the largest figures give the last and first cell read.
-        size = graph.known[name].shape[1]
-        up, down = np.zeros((2, size))
-        up[cells], down[cells] = cells + 1, size - cells
-        lasts, firsts = (largest_among_parents(graph, name, numbers, plates) for numbers in (up, down))
-        if all(
-            ((last == 0) | (last - 1 == size - first)).all()
-            for last, first in zip(lasts, firsts, strict=True)
-        ):
-            terms = [
-                (plate.take(last > 0), last[last > 0].astype(np.intp) - 1)
-                for plate, last in zip(plates, lasts, strict=True)
-                if last.any()
-            ]
+        if (owners := owners_of(graph, name, plates)) is not None:
+            pairs = zip(plates, owners, strict=True)
+            terms = [(plate.take(own >= 0), own[own >= 0]) for plate, own in pairs if (own >= 0).any()]
             yield LoneStates(graph, name, np.arange(np.ceil(low[0]), np.floor(high[0]) + 1), terms)

@@ -68,6 +68,22 @@ class Affine:
         )
 
 
+def compact(form: Affine) -> Affine:
+    """The same sums in as few terms as each variable needs, so that JAGS multiplies by few zeros."""
+    terms: list[Term] = []
+    for name in dict.fromkeys(term.name for term in form.terms):
+        own = [term for term in form.terms if term.name == name and term.weights.any()]
+        used = np.array([term.weights != 0 for term in own])
+        if not own or (needed := used.sum(axis=0).max()) == len(own):
+            terms += own
+            continue
+        order = np.argsort(~used, axis=0, kind="stable")[:needed]
+        cells = np.take_along_axis(np.array([term.cells for term in own]), order, axis=0)
+        weights = np.take_along_axis(np.array([term.weights for term in own]), order, axis=0)
+        terms += [Term(name, *pair) for pair in zip(cells, weights, strict=True)]
+    return Affine(form.offset, tuple(terms))
+
+
 def _sum(parts: Iterable[Affine]) -> Affine:
     offset: Any = 0.0
     # Lists of the terms that have the same cells, under a key that is quick to compare.

@@ -29,14 +29,14 @@ def test_correlated_parameters_are_shifted_by_one_another():
       psi ~ dunif(0, 1); p ~ dbeta(2, 2)
     }"""
     fit = jb.jags({"y": y}, "psi p", model_code=code, seed=1)
-    assert "Centred psi on other parameters" in fit.explain()
+    assert "Sampled psi, p along uncorrelated directions" in fit.explain()
     psi, p = np.meshgrid(*[np.linspace(0.005, 0.995, 200)] * 2)
     weights = p * (1 - p) * np.exp(sum(np.log(occupancy_likelihood(count, 3, psi, p)) for count in y))
     assert_moments(fit, "psi", psi, weights)
     assert_moments(fit, "p", p, weights)
 
 
-@pytest.mark.parametrize(("visits", "spread", "kind"), [(2, 0.1, "standardise"), (60, 1.5, "decorrelate")])
+@pytest.mark.parametrize(("visits", "spread", "kind"), [(2, 0.1, "standardise"), (60, 1.5, "centre")])
 @pytest.mark.parametrize("bounds", ["", "T(-2, 2.5)"])
 def test_effects_are_standardised_or_centred_as_the_data_inform_them(visits, spread, kind, bounds):
     rng = np.random.default_rng(2)
@@ -89,4 +89,4 @@ def test_the_means_of_a_well_parted_mixture_are_not_tied_together(seed):
     }"""
     explained = jb.jags({"y": y, "ones": [1, 1]}, "mu", model_code=code, seed=seed, n_iter=20).explain()
     assert "Summed out" in explained
-    assert "Centred mu0" not in explained
+    assert "uncorrelated" not in explained

@@ -67,7 +67,8 @@ def test_an_overdispersed_binomial_regression_is_unbiased(trials, optimize):
         assert ("glm::Generic:" in fit.explain()) == (trials == 19)
 
 
-def test_separated_data_keep_the_far_tail_of_a_vague_prior():
+def test_separated_data_keep_the_far_tail_of_a_vague_prior(insist_on):
+    insist_on("whitened")
     # Every outcome is 1, so the posterior is the half of the prior above 0, however far out.
     x = np.linspace(1, 5, 40)
     code = "model { for (i in 1:N) { y[i] ~ dbin(ilogit(b * x[i]), 25) }; b ~ dnorm(0, 1.0E-6) }"
@@ -83,7 +84,7 @@ def test_a_uniform_prior_that_cuts_the_likelihood_still_cuts_it_after_centring()
     y = rng.poisson(np.exp(0.5 + 0.1 * x))
     code = "model { for (i in 1:N) { y[i] ~ dpois(exp(a + b * x[i])) }; a ~ dunif(0.6, 5); b ~ dunif(-1, 1) }"
     fit = jb.jags({"x": x, "y": y}, ["a", "b"], model_code=code, n_iter=6000, seed=1)
-    assert "priors shifted" in fit.explain()
+    assert "along uncorrelated directions" in fit.explain()
 
     def log_density(a, b):
         eta = a[..., None] + b[..., None] * x

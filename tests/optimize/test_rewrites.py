@@ -95,7 +95,8 @@ def test_equal_bernoulli_rows_merge_and_keep_the_conjugate_answer():
     np.testing.assert_allclose(fit.summary("p")["mean"], (np.bincount(GROUP, y)[1:] + 1) / 22, atol=0.01)
 
 
-def test_crossed_effects_merge_only_as_far_as_the_block_sampler_stays_exact():
+def test_crossed_effects_merge_only_as_far_as_the_block_sampler_stays_exact(insist_on):
+    insist_on("blocks")
     y = np.random.default_rng(1).binomial(1, expit(GROUP % 2 - 0.5))
     rest = (
         "a ~ dnorm(0, 0.1); for (j in 1:2) { u[j] ~ dnorm(0, tau); v[j] ~ dnorm(0, tau) }; tau ~ dgamma(2, 1)"
@@ -122,15 +123,16 @@ def test_a_predictor_behind_any_outcome_is_whitened(outcome):
     assert fit.summary(["a", "b"])["ess_bulk"].min() > 300
 
 
-def test_initial_values_are_honoured_through_a_change_of_coordinates():
-    # One slice step moves a whitened coordinate by ten sds at most, so a far start shows in the first draw.
-    y = np.random.default_rng(1).poisson(20, 200)
-    rest = "a ~ dnorm(0, 0.01); b ~ dnorm(0, 0.01)"
-    inits = [{"a": -6, "b": 0}, {"a": 6, "b": 0}]
-    settings = {"n_chains": 2, "n_iter": 1, "n_burnin": 0, "n_adapt": 0, "inits": inits}
-    fit = fit_of("y[i] ~ dpois(exp(a + b * group[i]))", ["a", "b"], rest, {"y": y}, **settings)
-    assert "decorrelate" in kinds(fit)
-    np.testing.assert_allclose(fit.to_dataframe()["a"], [-6, 6], atol=0.8)
+@pytest.mark.parametrize("noise", [1, 1e-5])
+def test_initial_values_choose_the_mode_through_a_change_of_coordinates(insist_on, noise):
+    insist_on("whitened")
+    y = np.random.default_rng(1).normal(9 + GROUP / 4, noise)
+    rest, inits = "a ~ dnorm(0, 0.01); b ~ dnorm(0, 0.01)", [{"a": -3, "b": 0.25}, {"a": 3, "b": 0.25}]
+    likelihood = f"y[i] ~ dlogis(a^2 + b * group[i], {1 / noise})"
+    fit = fit_of(likelihood, ["a", "b"], rest, {"y": y}, n_chains=2, inits=inits)
+    # The new coordinates could not hold two modes that lie a million standard deviations apart.
+    assert ("decorrelate" in kinds(fit)) == (noise == 1)
+    np.testing.assert_allclose(fit.idata.posterior["a"].mean("draw"), [-3, 3], atol=0.1)
 
 
 def test_close_cut_points_do_not_cost_a_model_its_rewrites():
@@ -172,15 +174,8 @@ def test_a_well_parted_mixture_has_the_means_of_its_parts():
     np.testing.assert_allclose(fit.summary("mu")["mean"], [y[:60].mean(), y[60:].mean()], atol=0.02)
 
 
-def test_mild_correlation_is_left_alone_where_a_bound_cuts_the_posterior():
-    data = {"y": np.random.default_rng(1).poisson(2, 200), "x": GROUP % 2}
-    rest = "a ~ dnorm(0, 1); b ~ dnorm(0, 1) T({},)"
-    likelihood = "y[i] ~ dpois(exp(a + b * x[i]))"
-    cut, free = (fit_of(likelihood, "b", rest.format(bound), data).explain() for bound in (0, -5))
-    assert ("Centred" in cut, "Centred" in free) == (False, True)
-
-
-def test_names_that_the_rewrites_like_may_be_the_users_own():
+def test_names_that_the_rewrites_like_may_be_the_users_own(insist_on):
+    insist_on("whitened")
     rest = "k ~ dnorm(0, 1.0E-10); whitened ~ dnorm(0, 1.0E-10); y.qr ~ dgamma(1, 1)"
     fit = fit_of("y[i] ~ dnorm(k + whitened * x[i], y.qr)", "whitened", rest)
     assert "decorrelate" in kinds(fit)

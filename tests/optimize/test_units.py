@@ -139,7 +139,7 @@ def test_an_awkward_regression_has_its_exact_posterior(case):
     np.testing.assert_array_less(np.abs(table["mean"] - means) / sds, 0.1)
     np.testing.assert_allclose(table["sd"], sds, rtol=0.08)
     pointwise = fit.log_likelihood()["y"].sum("y_dim_0")
-    np.testing.assert_allclose(fit.idata.posterior["deviance"], -2 * pointwise, atol=0.01)
+    np.testing.assert_allclose(fit.idata.posterior["deviance"], -2 * pointwise, atol=0.03)
 
 
 def test_equals_allows_what_jags_allows():

@@ -34,6 +34,10 @@ MODELS = {
         a ~ dnorm(0, 1.0E-30); for (k in 1:2) { b[k] ~ dnorm(0, 1.0E-30) }; sigma ~ dunif(0, 1.0E14)""",
         {"X": X, "y": 1e12 * RNG.normal(X @ [1, -0.5])},
     ),
+    "huge groups": (
+        """for (i in 1:N) { y[i] ~ dt(u[i], 1.0E-24, 4); u[i] ~ dnorm(0, 1.0E-26) }; a ~ dnorm(0, 1)""",
+        {"y": 1e12 * X[:20, 0]},
+    ),
     "counts": (
         "for (i in 1:N) { y[i] ~ dpois(exp(a + b * X[i, 1])) }; a ~ dunif(-9, 9); b ~ dunif(-1, 1)",
         {"X": X, "y": RNG.poisson(np.exp(0.2 * X[:, 0]))},
@@ -42,6 +46,18 @@ MODELS = {
         """for (i in 1:N) { y[i] ~ dpois(exp(a + u[g[i]])) }
         for (j in 1:5) { u[j] ~ dnorm(0, tau) }; a ~ dnorm(0, 0.01); tau ~ dgamma(1, 1)""",
         {"g": GROUP, "y": RNG.poisson(3 * GROUP)},
+    ),
+    "censored": (
+        "for (i in 1:N) { t[i] ~ dexp(a); y[i] ~ dinterval(t[i], 2) }; a ~ dgamma(1, 1)",
+        {"t": [0.5, 1.2, np.nan, np.nan], "y": [0, 0, 1, 1]},
+    ),
+    "thinned": (
+        "for (i in 1:N) { n[i] ~ dpois(a); y[i] ~ dbin(p, n[i]) }; a ~ dgamma(9, 1); p ~ dbeta(30, 3)",
+        {"y": GROUP},
+    ),
+    "vectors": (
+        """for (i in 1:N) { y[i, 1:2] ~ dmnorm(c(a, a), p * P) }; a ~ dnorm(0, 0.01); p ~ dgamma(1, 1)""",
+        {"y": X, "P": np.eye(2)},
     ),
     "occupancy": (
         """for (i in 1:N) { z[i] ~ dbern(a); for (t in 1:4) { y[i, t] ~ dbern(z[i] * p) } }
@@ -85,12 +101,26 @@ FAULTS = {
     "a bound moved in": ("regression", "compress_normals", in_text(r"dunif\(0, 20\)", "dunif(0, 5)")),
     "a bound moved out": ("regression", "compress_normals", in_text(r"dunif\(0, 20\)", "dunif(0, 21)")),
     "a bound added": ("regression", "compress_normals", in_text(r"0\.0001\)", "0.0001) T(-500,)")),
-    "a shifted bound": ("counts", "decorrelate", in_text(r"dunif\(-9 ", "dunif(-8 ")),
-    "a bound that is not shifted": ("counts", "decorrelate", in_text(r"dunif\(-9 [^,]*", "dunif(-9")),
+    "a bound of a whitened node": ("counts", "whiten", in_text(r"a >= -9", "a >= -8")),
+    "a bound that is lost": ("counts", "whiten", in_text(r"log\(1 >= b\)", "0")),
+    "a Jacobian": ("regression", "whiten", in_text(r" \+ log\(sigma\)", "")),
+    "a quantile's Jacobian": ("counts", "whiten", in_text(r"log\(\(1 \+", "log((1.01 +")),
     "a vague prior": ("regression", "compress_normals", in_text(r"0\.01\)", "0.02)")),
     "a prior's shape": ("groups", "merge_rows", in_text(r"dgamma\(1, 1\)", "dgamma(1.01, 1)")),
-    "a rotated prior": ("regression", "decorrelate", in_data("whitened.mean", lambda mean: 0 * mean)),
-    "a centred prior": ("groups", "decorrelate", in_text(r"dnorm\(a,", "dnorm(0.99 * a,")),
+    "a whitened prior": (
+        "regression",
+        "whiten",
+        in_text(r"logdensity\.norm\(a, 0,", "logdensity.norm(a, 1,"),
+    ),
+    "a centred prior": ("groups", "centre", in_text(r"dnorm\(a,", "dnorm(0.99 * a,")),
+    "a partly centred prior": (
+        "groups",
+        "standardise",
+        in_text(r"(u\.standard\[k\] ~ dnorm\()", r"\g<1>0.99 * "),
+    ),
+    "a censored value's limit": ("censored", "integrate_censored", in_text(r"a \* 2", "a * 2.01")),
+    "a thinned mean": ("thinned", "integrate_thinned", in_text(r"dpois\(a \* p", "dpois(a * p^1.01")),
+    "a scatter's freedom": ("vectors", "merge_vectors", in_text(r", 99\)", ", 100)")),
     "a degree of freedom": ("regression", "compress_normals", in_text(r"dgamma\(48\.5", "dgamma(49")),
     "a constant": ("regression", "compress_normals", in_data("y.half.rss", lambda half: half * 1.001)),
     "a constant, in huge units": (
@@ -98,14 +128,14 @@ FAULTS = {
         "compress_normals",
         in_data("y.half.rss", lambda half: half * 1.001),
     ),
-    "a unit": ("huge regression", "rescale", in_text(r"(sigma <- .*)", r"\1 * 2")),
+    "a unit": ("huge groups", "rescale", in_text(r"(u\[k\] <- .*)", r"\1 * 2")),
     "a dropped column": (
         "regression",
         "compress_normals",
         in_text(r" \+ [\w.]+\[k\] \* b\[2\]", " + 0 * b[2]"),
     ),
     "a count": ("groups", "merge_rows", in_data("y.total", lambda total: total + np.eye(5)[4])),
-    "a pooled statistic": ("counts", "vectorise_counts", in_data("y.sums", lambda sums: sums * 1.0001)),
+    "a pooled statistic": ("counts", "vectorise", in_data("y.count", lambda weights: weights * 1.0001)),
     "a history's count": ("occupancy", "sum_out", in_data("z.count", lambda counts: counts + 1)),
     "a lost term": ("survival", "sum_out", in_data("z.count", lambda counts: np.r_[counts[:-1], 0])),
     "a constant in a sum": ("mixture", "sum_out", in_text(r"0\.5 \*", "0.501 *")),
@@ -124,7 +154,8 @@ def spoil(monkeypatch, name, edit):
             return new
         data = dict(new.data)
         program, _ = parse(Source(edit(program_text(new.program), data)))
-        graph = replace(unroll(program.model, program.declarations, data), anchors=new.graph.anchors)
+        graph = unroll(program.model, program.declarations, data)
+        graph = replace(graph, anchors=new.graph.anchors, prior_terms=new.graph.prior_terms)
         spoilt.append(name)
 
         *earlier, last = new.rewrites
@@ -151,8 +182,12 @@ def fit_of(model, **settings):
 
 @pytest.mark.parametrize("n_chains", [1, 3])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_is_caught(monkeypatch, setbacks, fault, n_chains):
+def test_a_fault_is_caught(monkeypatch, setbacks, insist_on, fault, n_chains):
     model, rewrite, edit = FAULTS[fault]
+    if model in ("regression", "groups"):
+        insist_on(
+            {"standardise": "partly centred"}.get(rewrite, "centred" if model == "groups" else "whitened")
+        )
     spoilt = spoil(monkeypatch, rewrite, edit)
     text = fit_of(model, seed=n_chains, n_chains=n_chains).explain()
     [only] = setbacks()
@@ -178,10 +213,12 @@ def test_without_a_fault_every_rewrite_is_accepted(model):
     assert "Rewrites:\n  none" not in fit_of(model, seed=1).explain()
 
 
-def test_a_rewrite_that_raises_costs_only_itself(monkeypatch, setbacks):
-    def decorrelate(*_):
+def test_a_rewrite_that_raises_costs_only_itself(monkeypatch, setbacks, insist_on):
+    insist_on("whitened")
+
+    def whiten(*_):
         raise ZeroDivisionError
 
-    monkeypatch.setattr(strategy, "decorrelate", decorrelate)
+    monkeypatch.setattr(strategy, "whiten", whiten)
     assert "QR factors" in fit_of("regression", seed=1).explain()
-    assert setbacks() == ["The rewrite decorrelate was left out: it failed with ZeroDivisionError()."]
+    assert setbacks() == ["The rewrite whiten was left out: it failed with ZeroDivisionError()."]

@@ -128,7 +128,8 @@ def test_a_regression_with_logistic_errors_has_its_exact_spread(run, scale, opti
 
 
 @both_ways
-def test_a_row_of_no_trials_changes_nothing(run, optimize):
+def test_a_row_of_no_trials_changes_nothing(run, insist_on, optimize):
+    insist_on("blocks")
     code = """for (i in 1:N) { y[i] ~ dbin(p[i], n[i]); logit(p[i]) <- a + u[g[i]] + v[h[i]] }
         for (j in 1:4) { u[j] ~ dnorm(0, 4); v[j] ~ dnorm(0, 4) }; a ~ dnorm(0, 1)"""
     rows = {"g": np.arange(17) % 4 + 1, "h": np.arange(17) // 4 % 4 + 1}

@@ -12,7 +12,7 @@ from scipy import stats
 import jagsbridge as jb
 from jagsbridge.engine import tasks
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize.rewrites import decorrelate
+from jagsbridge.optimize import draft
 from jagsbridge.plan.samplers import choice
 from jagsbridge.run import pipeline
 
@@ -45,7 +45,9 @@ def flaws_unknown(monkeypatch):
 def test_impossible_draws_are_made_again_with_general_samplers(
     flaws_unknown, setbacks, code, y, mean, finding, dic
 ):
-    fit = jb.jags({"y": y}, "x", model_code=f"model {{ {code} }}", seed=1, n_iter=6000, dic=dic)
+    fit = jb.jags(
+        {"y": y}, "x", model_code=f"model {{ {code} }}", seed=1, n_iter=6000, dic=dic, optimize=False
+    )
     row = fit.summary().loc["x"]
     assert row["mean"] == pytest.approx(mean, abs=0.1 * row["sd"] + 0.002)
     [only] = setbacks()
@@ -61,14 +63,19 @@ def test_a_sampler_that_the_table_does_not_list_fails_the_audit(monkeypatch, set
     assert "RealSlicer" in fit.explain()
 
 
-def test_a_rewrite_whose_constants_jags_merges_fails_the_audit(monkeypatch, setbacks, tmp_path):
-    monkeypatch.setattr(decorrelate, "enlargement", np.ones_like)
+def test_a_rewrite_whose_constants_jags_merges_fails_the_audit(monkeypatch, setbacks, insist_on, tmp_path):
+    insist_on("whitened")
+    monkeypatch.setattr(draft, "enlargement", np.ones_like)
     code = LINE.format("y[i] ~ dnorm(a + b * x[i], 1.0E32)")
     call = {"params": "a b", "model_code": code, "seed": 1, "checkpoint": tmp_path}
-    fit = jb.jags({"x": X - X.mean(), "y": np.zeros(30)}, **call)
+    fit = jb.jags({"x": X - 10, "y": np.zeros(30)}, **call)
     assert "in JAGS, where its formula gives" in setbacks()[0]
-    np.testing.assert_allclose(fit.summary(["a", "b"])["sd"], 1e-16 / np.sqrt([30, 30 * X.var()]), rtol=0.1)
-    assert jb.jags({"x": X - X.mean(), "y": np.zeros(30)}, **call).to_dataframe().equals(fit.to_dataframe())
+    np.testing.assert_allclose(
+        fit.summary(["a", "b"])["sd"],
+        1e-16 * np.sqrt(np.array([np.mean((X - 10) ** 2), 1]) / (30 * X.var())),
+        rtol=0.1,
+    )
+    assert jb.jags({"x": X - 10, "y": np.zeros(30)}, **call).to_dataframe().equals(fit.to_dataframe())
 
 
 @pytest.mark.parametrize("dic", [True, False])
@@ -77,8 +84,8 @@ def test_a_wrong_rewrite_that_the_verifier_misses_fails_the_audit(monkeypatch, s
         known = plan.graph.known | {"y": plan.graph.known["y"] + 1}
         return verify_and_optimize(replace(plan, graph=replace(plan.graph, known=known)), *arguments)
 
-    verify_and_optimize = pipeline.optimized
-    monkeypatch.setattr(pipeline, "optimized", with_other_data)
+    verify_and_optimize = pipeline.candidates
+    monkeypatch.setattr(pipeline, "candidates", with_other_data)
     code = LINE.format("y[i] ~ dnorm(a + b * x[i], 1)")
     fit = jb.jags({"x": X - X.mean(), "y": np.zeros(30)}, "a", model_code=code, seed=1, dic=dic)
     assert "failed its audit" in setbacks()[0]
@@ -95,7 +102,7 @@ def test_a_wrong_rewrite_that_the_verifier_misses_fails_the_audit(monkeypatch, s
 def test_when_the_general_samplers_fail_too_the_error_names_the_node(tmp_path, likelihood, message):
     call = {"params": "b", "model_code": LINE.format(likelihood), "seed": 1, "checkpoint": tmp_path}
     with pytest.raises(jb.SamplingError, match=rf"(?s){message}.*rescale") as caught:
-        jb.jags({"x": (X + 1) * 1e-16, "y": X}, **call)
+        jb.jags({"x": (X + 1) * 1e-16, "y": X}, **call, optimize=False)
     assert caught.value.fit is None
     assert not list(tmp_path.glob("chain-*"))
 

@@ -9,6 +9,7 @@ from scipy import stats
 import jagsbridge as jb
 from jagsbridge.engine import runner
 from jagsbridge.model.graph import Graph
+from jagsbridge.optimize import strategy
 from jagsbridge.optimize.rewrites import sum_out
 from jagsbridge.run import sampling
 
@@ -125,6 +126,13 @@ def test_unkept_states_take_a_byte_each_and_still_serve_predictions(tmp_path):
     assert again["y"].values[z == 1].mean() == pytest.approx(fit.to_dataframe()["p"].mean(), abs=0.03)
 
 
+@pytest.fixture
+def summing_thinned_counts(monkeypatch):
+    """One visit has a closed form, which makes the answers known, but would spare these fits their sum."""
+    monkeypatch.setattr(strategy, "integrate_thinned", lambda plan: plan)
+
+
+@pytest.mark.usefixtures("summing_thinned_counts")
 def test_a_cap_that_is_too_low_is_raised_and_the_wider_run_resumes(tmp_path, monkeypatch):
     call = {"code": RARELY_SEEN, "y": RARE_COUNTS, "params": ["a", "total"], "checkpoint": tmp_path}
     fit = fit_of(**call, n_iter=600)
@@ -139,7 +147,9 @@ def test_a_cap_that_is_too_low_is_raised_and_the_wider_run_resumes(tmp_path, mon
     assert fit_of(**call, n_iter=600).to_dataframe().equals(fit.to_dataframe())
 
 
+@pytest.mark.usefixtures("summing_thinned_counts")
 def test_ctrl_c_does_not_start_a_wider_run(monkeypatch):
+    monkeypatch.setattr(strategy.Strategy, "_check_caps", lambda *_: None)
     run_chains, runs = sampling.run_chains, []
 
     def interrupted(*arguments):

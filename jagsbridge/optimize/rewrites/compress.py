@@ -13,10 +13,10 @@ import numpy as np
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import Expression, Number, Stochastic
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.optimize.draft import Draft, compact
+from jagsbridge.optimize.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.equal_rows import Fingerprints, group_rows
-from jagsbridge.structure.linear import Affine, Linear, Term
+from jagsbridge.structure.linear import Affine, Linear, Term, compact
 
 # The rows are replaced only if that leaves at most this share of JAGS's nodes.
 _WORTHWHILE = 0.85

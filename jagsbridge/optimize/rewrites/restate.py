@@ -1,9 +1,10 @@
 """Write a regression row by row in the sampled nodes, so that what has cancelled is not computed."""
 
 from jagsbridge.bugs.tree import Stochastic, call
-from jagsbridge.optimize.draft import TINY, Draft, compact, finest_detail
+from jagsbridge.optimize.draft import TINY, Draft, finest_detail
 from jagsbridge.plan.plan import Kind, Plan
-from jagsbridge.structure.linear import Linear
+from jagsbridge.structure.linear import Linear, compact
+from jagsbridge.structure.predictors import Predictors
 from jagsbridge.structure.regression import Regression, regression_of
 
 
@@ -11,16 +12,16 @@ def restate_predictors(plan: Plan) -> Plan:
     draft, linear = Draft(plan, Kind.RESTATE), Linear(plan.graph)
     for plate in plan.graph.observed:
         if regression := regression_of(linear, plate):
-            restate(draft, regression)
+            _restate(draft, regression)
     return draft.finish()
 
 
-def has_tiny_weights(regression: Regression) -> bool:
-    """As written, JAGS would take its rows for one another."""
-    return any(0 < finest_detail(term.weights) < TINY for term in regression.predictor.terms)
+def has_tiny_weights(predictors: Predictors) -> bool:
+    """As written, JAGS would take their rows for one another."""
+    return any(0 < finest_detail(term.weights) < TINY for form in predictors.forms for term in form.terms)
 
 
-def restate(draft: Draft, regression: Regression) -> None:
+def _restate(draft: Draft, regression: Regression) -> None:
     plate, name, family = regression.plate, regression.plate.name, regression.family
     predictor = draft.sum_of(compact(regression.predictor))
     arguments = [call(regression.inverse_link, predictor) if regression.inverse_link else predictor]

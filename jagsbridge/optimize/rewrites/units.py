@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
@@ -20,6 +20,7 @@ from jagsbridge.plan.plan import Kind, Plan
 _WIDEST = 1e5
 # From a start that suits units of 1, a chain takes too long to find anything narrower.
 _NARROWEST = 1e-10
+_UNTUNED_SCALES = (0.005, 1.5)
 # For each parameter of a distribution, the power of the variable's unit that it has.
 _UNIT_POWERS = {
     "dnorm": (1, -2),
@@ -34,15 +35,36 @@ _UNIT_POWERS = {
 }
 
 
+def is_extreme(scales: FloatArray) -> BoolArray:
+    return (scales > _WIDEST) | ((scales > 0) & (scales < _NARROWEST))
+
+
 def with_starts_at_scale(plan: Plan, location: Location) -> Plan:
     """Where the posterior is far from units of 1, the starts that were chosen for the user move to it."""
     axes = list(axes_of(plan.graph))
     scales = [location.scales(name)[cells].mean() for name, cells in axes]
-    if not any(scale > _WIDEST or 0 < scale < _NARROWEST for scale in scales):
+    if not is_extreme(np.array(scales)).any():
         return plan
     scattered = location.scattered(len(plan.starts.chains))
     moved = {name: scattered[name] for name, _ in axes if name in plan.starts.chosen}
     return plan.starting_at(plan.start_point | moved)
+
+
+def without_needless_tuning(plan: Plan, location: Location) -> Plan:
+    """A step of 1 does well enough for these variables, which lets the others go untuned, as they should."""
+    if not plan.untuned:
+        return plan
+    graph, untuned = plan.graph, dict(plan.untuned)
+    for name in graph.parameter_cells.keys() - untuned.keys():
+        laws = [plate.distribution for plate in graph.parameters if plate.name == name]
+        scale = np.quantile(location.scales(name)[graph.parameter_cells[name]], 0.75)
+        if (
+            not any(law.discrete or law.rank for law in laws)
+            and _UNTUNED_SCALES[0] < scale < _UNTUNED_SCALES[1]
+        ):
+            # The sampler halves its interval until that fits.
+            untuned[name] = 4.5 + max(0, np.log2(0.2 / scale))
+    return replace(plan, untuned=untuned)
 
 
 def rescale(plan: Plan, location: Location) -> Plan:

@@ -24,6 +24,7 @@ from jagsbridge.plan.samplers.table import (
 from jagsbridge.structure.dependencies import with_parents
 
 _FACTORIES = tuple(dict.fromkeys(sampler.factory for sampler in SAMPLERS))
+ONE_AT_A_TIME = tuple(factory for factory in _FACTORIES if factory != BLOCK_FACTORY)
 _DISTRUSTED = Flaw("an earlier run failed its audit")
 
 
@@ -185,6 +186,18 @@ def block_sampler_is_exact(graph: Graph) -> bool:
     children = Children(graph)
     [sampler] = _samplers_of(BLOCK_FACTORY)
     return not any(_concerned(sampler, flaw, children) for flaw in sampler.flaws)
+
+
+def likely_samplers(graph: Graph, factories: tuple[str, ...] = ONE_AT_A_TIME) -> dict[str, str]:
+    """For each variable, the sampler that JAGS would choose if every child were linear in it."""
+    children, found = Children(graph), dict[str, str]()
+    for sampler in _samplers_of(BINOMIAL_FACTORY, "bugs::Conjugate") + _samplers_of(BLOCK_FACTORY):
+        if sampler.factory in factories:
+            names = {plate.name for plate in _candidates(sampler, children, graph.parameters)}
+            flaws = sampler.flaws if names else ()
+            barred = {plate.name for flaw in flaws for plate in _concerned(sampler, flaw, children)}
+            found |= dict.fromkeys(names - barred, sampler.names[0])
+    return found
 
 
 def check_exactness(model: Model) -> None:

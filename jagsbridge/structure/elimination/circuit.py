@@ -6,6 +6,7 @@ takes NaN for "not known" and moves it about unchanged, so its indexing works on
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ type Symbols = FloatArray
 NODE, TABLE = 0x7FFC << 48, 0x7FFE << 48
 _NUMBER_BITS = (1 << 48) - 1
 INPUT = "input"
+# A node of the first joins two into a vector. One of the second, followed by that vector's length, has as
+# its arguments the number of a row of weights, which ends in an offset, and the vector.
+VECTOR, COMBINATION = "c", "%*%"
 MOST_ARGUMENTS = 4
 # Beyond this many nodes, recording takes seconds and JAGS would gain nothing.
 _MOST_NODES = 3_000_000
@@ -117,6 +121,8 @@ class Circuit:
         )
         # For each variable that is read, the node of each of its cells, or -1.
         self.inputs: dict[str, IntArray] = {}
+        # For each function of combinations, its rows of weights.
+        self._weights: dict[str, Rows] = {}
 
     def add_inputs(self, name: str, size: int, cells: IntArray, low: Any, high: Any) -> Symbols:
         nodes = self.nodes.append(
@@ -132,10 +138,57 @@ class Circuit:
         found[is_node] = self.nodes[name][numbers(values[is_node])]
         return found
 
+    def combine(self, weights: FloatArray, members: Symbols) -> Symbols:
+        """For each row, the weighted sum of its nodes, plus the last weight. JAGS does it in one product."""
+        vectors = reduce(lambda vector, member: self._record(VECTOR, [vector, member]), members.T)
+        return self._combination(f"{COMBINATION}{members.shape[1]}", weights, vectors)
+
+    def _combination(self, function: str, weights: FloatArray, vectors: Symbols) -> Symbols:
+        rows = self._weights.setdefault(function, Rows(weights=np.empty((0, weights.shape[1]))))
+        found, new = self._register.look_up(f"{function} weights", list(weights.T + 0.0), rows.size)
+        rows.append(len(new), weights=weights[new])
+        return self._record(function, [found.astype(float), np.broadcast_to(vectors, len(found))])
+
+    @property
+    def combinations(self) -> list[str]:
+        return list(self._weights)
+
+    def parts_of(self, function: str, rows: FloatArray, vectors: Symbols) -> tuple[FloatArray, Symbols]:
+        """The weights and the members of combinations with these arguments."""
+        weights, members = self._weights[function]["weights"][rows.astype(np.intp)], []
+        for _ in range(weights.shape[1] - 2):
+            vectors, last = self.nodes["arguments"][numbers(vectors), :2].T
+            members.append(last)
+        return weights, np.column_stack([vectors, *members[::-1]])
+
+    def _folded(self, function: str, a: Symbols, b: Symbols) -> Iterator[tuple[BoolArray, Symbols]]:
+        """Arithmetic on a combination and a constant gives another combination."""
+        for combination in self.combinations:
+            for node, constant in ((a, b), (b, a)):
+                if not (applies := self.is_call(combination, node) & np.isfinite(constant)).any():
+                    continue
+                rows, vectors = self.nodes["arguments"][numbers(node[applies]), :2].T
+                weights = self._weights[combination]["weights"][rows.astype(np.intp)]
+                if function == "*":
+                    weights *= constant[applies, None]
+                else:
+                    weights *= -1 if function == "-" and node is b else 1
+                    weights[:, -1] += constant[applies] * (-1 if function == "-" and node is a else 1)
+                result = np.zeros(len(a))
+                result[applies] = self._combination(combination, weights, vectors)
+                yield applies, result
+
+    def is_call(self, function: str, values: Symbols) -> BoolArray:
+        if function not in self._functions:
+            return np.zeros(values.shape, dtype=bool)
+        return np.asarray(self.column("function", values, -1) == self._functions[function])
+
     def apply(self, function: str, *operands: Symbols | float) -> Symbols:
         """A function of single numbers, cell by cell."""
         shape = np.broadcast_shapes(*map(np.shape, operands))
         arguments = [np.broadcast_to(np.asarray(operand, dtype=float), shape).ravel() for operand in operands]
+        if function == "^" and (arguments[1] == 2).all():
+            function, arguments = "*", [arguments[0], arguments[0]]
         is_open = np.logical_or.reduce([np.isnan(argument) for argument in arguments])
         result = np.empty(len(is_open))
         if not is_open.all():
@@ -158,7 +211,7 @@ class Circuit:
             case "*":
                 yield from (((a == 0) | (b == 0), 0.0), (a == 1, b), (b == 1, a))
             case "+":
-                yield from ((a == 0, b), (b == 0, a))
+                yield from ((a == 0, b), (b == 0, a), *self._over_one_divisor(a, b))
             case "-":
                 yield from ((b == 0, a), (bits(a) == bits(b), 0.0))
             case "/":
@@ -170,8 +223,22 @@ class Circuit:
             case ">=" if not is_kind(a, TABLE).any():
                 yield self._bounds(a)[0] >= self._bounds(b)[1], 1.0
             case "log" if "exp" in self._functions:
-                is_exp = self.column("function", a, -1) == self._functions["exp"]
+                is_exp = self.is_call("exp", a)
                 yield is_exp, self.nodes["arguments"][np.where(is_exp, numbers(a), 0), 0]
+        if function in ("+", "-", "*"):
+            yield from self._folded(function, a, b)
+
+    def _over_one_divisor(self, a: Symbols, b: Symbols) -> Iterator[tuple[BoolArray, Symbols]]:
+        """x / d + y / d is (x + y) / d, so that shares of a total add up to that total over itself."""
+        if (applies := self.is_call("/", a) & self.is_call("/", b)).any():
+            first, second = (
+                self.nodes["arguments"][np.where(applies, numbers(own), 0), :2] for own in (a, b)
+            )
+            if (applies := applies & (bits(first[:, 1]) == bits(second[:, 1]))).any():
+                result = np.zeros(len(a))
+                total = self.apply("+", first[applies, 0], second[applies, 0])
+                result[applies] = self.apply("/", total, first[applies, 1])
+                yield applies, result
 
     def _record(self, function: str, arguments: list[Symbols]) -> Symbols:
         if any(is_undefined(argument).any() for argument in arguments):
@@ -184,6 +251,8 @@ class Circuit:
         found, new = self._register.look_up(function, arguments, self.nodes.size)
         arguments = [argument[new] for argument in arguments]
         low, high = _range_of(function, [self._bounds(argument) for argument in arguments])
+        if function == "*":
+            low = np.where(bits(arguments[0]) == bits(arguments[1]), np.fmax(low, 0), low)
         n_factors = [self.column("n_factors", argument, 0) for argument in arguments]
         self.nodes.append(
             len(new),
@@ -239,12 +308,23 @@ def _range_of(function: str, ranges: list[tuple[FloatArray, FloatArray]]) -> tup
             return low - other_high, high - other_low
         case "exp":
             return np.exp(low), np.exp(high)
+        case "neg":
+            return -high, -low
+        case "sqrt" | "abs":
+            return 0, np.inf
         case "ifelse":
             return np.minimum(ranges[1][0], other_low), np.maximum(ranges[1][1], other_high)
-        case "*" | "/":
-            is_positive = (low >= 0) & (other_low >= 0)
-            most = high * other_high if function == "*" else high / other_low
-            return np.where(is_positive, 0, -np.inf), np.where(is_positive & ~np.isnan(most), most, np.inf)
+        case "*":
+            # A bound of 0 times an infinite one is no nearer to infinity than the other products.
+            products = [end * other for end in (low, high) for other in (other_low, other_high)]
+            ends = np.where(np.isnan(products), 0.0, products)
+            return ends.min(axis=0), ends.max(axis=0)
+        case "/":
+            inverse = (
+                np.where(other_low >= 0, 1 / other_high, -np.inf),
+                np.where(other_low > 0, 1 / other_low, np.inf),
+            )
+            return _range_of("*", [ranges[0], inverse])
         case "^":
             is_shrinking = (low >= 0) & (high <= 1) & (other_low >= 0)
             return np.where(low >= 0, 0, -np.inf), np.where(is_shrinking, 1, np.inf)
@@ -268,8 +348,9 @@ class Evaluation:
                 layer.arguments,
             )
             for layer in layers
-            if layer.function != INPUT
+            if layer.function not in (INPUT, VECTOR)
         ]
+        self._circuit = circuit
         # For each variable that is read, its cells and their slots.
         self.inputs: dict[str, tuple[IntArray, IntArray]] = {}
         for name, nodes in circuit.inputs.items():
@@ -282,8 +363,19 @@ class Evaluation:
         for name, (cells, slots) in self.inputs.items():
             held[slots] = values[name][:, cells].T
         for function, slots_of_layer, arguments in self._layers:
-            held[slots_of_layer] = FUNCTIONS[function].apply(*(self.read(held, part) for part in arguments))
+            if function.startswith(COMBINATION):
+                held[slots_of_layer] = self._combined(held, *self._circuit.parts_of(function, *arguments))
+            else:
+                held[slots_of_layer] = FUNCTIONS[function].apply(
+                    *(self.read(held, part) for part in arguments)
+                )
         return held
+
+    def _combined(self, held: FloatArray, weights: FloatArray, members: Symbols) -> FloatArray:
+        slots = self._slots[numbers(members)]
+        if (slots == slots[0]).all():
+            return np.asarray(np.einsum("nk,kd->nd", weights[:, :-1], held[slots[0]]) + weights[:, -1:])
+        return sum((weights[:, [at]] * held[own] for at, own in enumerate(slots.T)), weights[:, -1:])
 
     def read(self, held: FloatArray, values: Symbols) -> FloatArray:
         """As (symbols, draws or 1)."""

@@ -9,25 +9,43 @@ import numpy as np
 from jagsbridge.arrays import Cells, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Expression, Name, Number
 from jagsbridge.model.builtins.distribution import NON_NEGATIVE
-from jagsbridge.model.builtins.functions import FUNCTIONS, with_rank
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, with_rank
 from jagsbridge.model.evaluate import Plate, Scope, logistic_argument
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, select
 from jagsbridge.structure.dependencies import parent_names
-from jagsbridge.structure.elimination.circuit import TABLE, CannotSum, Symbols, bits, is_kind, is_undefined
+from jagsbridge.structure.elimination.circuit import (
+    MOST_ARGUMENTS,
+    NODE,
+    TABLE,
+    CannotSum,
+    Circuit,
+    Symbols,
+    bits,
+    is_kind,
+    is_undefined,
+)
 from jagsbridge.structure.elimination.factors import Factors, densities, joined, validity
-from jagsbridge.structure.elimination.tables import Tables, starts_of
+from jagsbridge.structure.elimination.tables import MOST_ENTRIES, Tables, starts_of
 from jagsbridge.structure.elimination.weights import weights_of
+from jagsbridge.structure.equal_rows import group_rows
+from jagsbridge.structure.linear import Affine, Linear, compact
 
 _CELL_BY_CELL = (
     *("+", "-", "*", "/", "^", "neg", "abs", "sqrt", "exp", "log", "loggam", "logfact", "round", "trunc"),
     *("logit", "ilogit", "probit", "phi", "cloglog", "icloglog", "sin", "cos", "tan", "ifelse", "step"),
     *("equals", "==", "!=", "<", "<=", ">", ">=", "&&", "||"),
 )
+_TAIL_AREAS = tuple(
+    f"p{name[1:]}" for name, law in DISTRIBUTIONS.items() if law.law and len(law.parameters) < MOST_ARGUMENTS
+)
+_SUMS = ("+", "-", "inprod", "%*%", "sum")
 _REARRANGING = ("c", "rep", "t", "length", "dim")
 # Each term of a sum, and each option of a subscript, takes a step of tracing. A sum that involves no state
 # is better left to JAGS much sooner.
 _MOST_TERMS, _MOST_TERMS_WITHOUT_STATES = 256, 16
 _DEEPEST_RECURSION = 200
+# A matrix product pays from this many distinct rows, and one for each group from this many rows in each.
+_FEWEST_COMBINATIONS, _ROWS_PER_VECTOR = 6, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +70,18 @@ class Traced:
     leaves_values_out: bool
 
 
-def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_entries: float) -> Traced:
-    """The plates' densities, with the ranges' cells as states and all other parameters as inputs."""
-    tracer, values = (
-        _Tracer(Tables(most_entries)),
-        {name: known.copy() for name, known in graph.known.items()},
-    )
+def traced_scopes(graph: Graph, plates: list[Plate]) -> tuple[Circuit, list[Scope]]:
+    """For each plate, a scope whose values are symbols of one circuit, with every parameter as an input."""
+    tracer = _Tracer(Tables(MOST_ENTRIES), linear=Linear(graph), restates=True)
+    scope_of, _ = _defined(tracer, graph, {}, plates)
+    return tracer.tables.circuit, [scope_of(plate) for plate in plates]
+
+
+def _defined(
+    tracer: "_Tracer", graph: Graph, ranges: dict[str, Ranges], plates: list[Plate]
+) -> tuple[Callable[[Plate], Scope], Cells]:
+    """Trace all that the plates read. Returns their scopes, and the numbers of the states."""
+    values = {name: known.copy() for name, known in graph.known.items()}
     tables, bounds, states = tracer.tables, graph.bounds({}), {}
     for name, cells in graph.parameter_cells.items():
         low, high = np.where(np.isnan(bounds[name]), [[-np.inf], [np.inf]], bounds[name])[:, cells]
@@ -74,6 +98,13 @@ def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_ent
         for plate in select(stage.plates if is_deep else stage.steps, graph.informative):
             has_states = not parent_names(graph, inputs_to([plate])).isdisjoint(ranges)
             tracer.define(scope_of(plate), owned, is_deep, has_states)
+    return scope_of, states
+
+
+def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_entries: float) -> Traced:
+    """The plates' densities, with the ranges' cells as states and all other parameters as inputs."""
+    tracer = _Tracer(Tables(most_entries), linear=Linear(graph))
+    scope_of, states = _defined(tracer, graph, ranges, plates)
     starts = starts_of(np.array([plate.size for plate in plates]))
     factors = [
         tracer.density(scope_of(plate), start + np.arange(plate.size))
@@ -81,7 +112,7 @@ def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_ent
     ]
     priors = (plate for plate in graph.parameters if plate.name in ranges)
     leaves_values_out = any(tracer.reaches_beyond(scope_of(plate), ranges[plate.name]) for plate in priors)
-    return Traced(tables, states, joined([*factors, *tracer.definitions]), leaves_values_out)
+    return Traced(tracer.tables, states, joined([*factors, *tracer.definitions]), leaves_values_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +121,31 @@ class _Tracer:
     # The factors that tie each running total to its terms, and the state that stands for each such table.
     definitions: list[Factors] = field(default_factory=list)
     _totals: dict[int, float] = field(default_factory=dict)
+    linear: Linear = field(kw_only=True)
+    # Every linear expression is written afresh in the sampled nodes, so that what cancels costs nothing.
+    restates: bool = False
+
+    def sum_of(self, form: Affine, values: Values) -> Symbols | None:
+        """Terms that many rows share become one combination. None if it is better traced as it is written."""
+        circuit, n_rows = self.tables.circuit, len(form.offset)
+        terms = compact(form).terms
+        members = {term: values[term.name][0, term.cells] for term in terms}
+        if not terms or not all(is_kind(own, NODE).all() for own in members.values()):
+            return None
+        n_vectors = len(group_rows(*(term.cells for term in terms))[1])
+        combined = [term for term in terms if term.is_shared or n_rows >= _ROWS_PER_VECTOR * n_vectors]
+        columns = [*(term.weights for term in combined), form.offset]
+        if combined and len(group_rows(*columns)[1]) >= _FEWEST_COMBINATIONS:
+            total = circuit.combine(np.column_stack(columns), np.column_stack([members[t] for t in combined]))
+        elif self.restates:
+            total, combined = form.offset, []
+        else:
+            return None
+        for term in sorted(
+            (term for term in terms if term not in combined), key=lambda term: not term.is_shared
+        ):
+            total = circuit.apply("+", total, circuit.apply("*", term.weights, members[term]))
+        return total
 
     def define(self, scope: Scope, owned: set[str], is_deep: bool, has_states: bool) -> None:
         """Store a plate's symbols. If it cannot be traced but reads no state, it is an input."""
@@ -109,7 +165,7 @@ class _Tracer:
     def call(self, function: str, arguments: list[Symbols]) -> Symbols:
         apply, first, last = self.tables.apply, arguments[0], arguments[-1]
         function = "^" if function == "pow" else function
-        if function in _CELL_BY_CELL:
+        if function in _CELL_BY_CELL or function in _TAIL_AREAS:
             rank = max(argument.ndim for argument in arguments) - 2
             ranked = [with_rank(argument, rank) for argument in arguments]
             return (
@@ -229,6 +285,12 @@ class _SymbolicScope(Scope):
     def _value(self, expression: Expression) -> FloatArray:
         if not isinstance(expression, Call) or expression.function in (*_REARRANGING, ":"):
             return super()._value(expression)
+        is_sum = expression.function in _SUMS and (
+            self.tracer.restates or self.plate.size >= _FEWEST_COMBINATIONS
+        )
+        form = self.tracer.linear.predictor(self.plate, expression) if is_sum else None
+        if form and (total := self.tracer.sum_of(form, self.values)) is not None:
+            return total[None]
         if log_odds := logistic_argument(expression):
             expression = Call("ilogit", (log_odds,))
         arguments = [self.value(argument) for argument in expression.arguments]

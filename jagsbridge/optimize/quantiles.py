@@ -1,0 +1,50 @@
+"""Coordinates in which a posterior is nearly uniform on a short interval.
+
+JAGS's slice sampler steps out no further than a node's bounds. Untuned, its first step is 1, which covers
+such an interval whole. So it proposes any point of it at once, and nearly always accepts: one evaluation
+gives an independent draw, where a tuned sampler takes six for two thirds of one.
+This is the quantile slice sampler of Heiner, Johnson, Christensen and Dahl (2024).
+"""
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.bugs.tree import Expression, Name, Number, Stochastic, call
+
+# A power of 2, so that multiplying by it is exact.
+STRETCH = 128
+# How often the sampler evaluates a node's descendants in an update, on average.
+EVALUATIONS = 1.5
+# With this, the deviate's quantiles are the standard normal's up to about 2, and beyond that further out.
+_SCALE = 1.3
+# Up to this deviate, a position keeps enough digits.
+SAFE_REACH = 1000
+# Nearer to an end, a position would round to it.
+_LEAST_ROOM = 1e-14
+
+
+def uniform(target: Name, low: float) -> Stochastic:
+    """The node times STRETCH is uniform from `low` to 1."""
+    return Stochastic(target, "dunif", (Number(low / STRETCH), Number(1 / STRETCH)))
+
+
+def deviate_and_log_slope(node: Name) -> tuple[Expression, Expression]:
+    """For x in -1..1, z = s x / (1 - x^2)^(1/4), and log dz/dx up to a constant.
+
+    z has the tails of a t with 4 degrees of freedom, and in floats reaches 10,000.
+    """
+    x = call("*", Number(STRETCH), node)
+    room = call("-", Number(1), call("*", x, x))
+    root = call("^", room, Number(0.25))
+    slope = call("/", call("+", Number(1), room), call("*", room, root))
+    return call("/", call("*", Number(_SCALE * STRETCH), node), root), call("log", slope)
+
+
+def position_of(deviates: FloatArray) -> FloatArray:
+    squares = 2 / (1 + np.sqrt(1 + 4 / (deviates / _SCALE) ** 4))
+    return np.asarray(np.sign(deviates) * np.sqrt(np.minimum(squares, 1 - _LEAST_ROOM)) / STRETCH)
+
+
+def log_slope_at(positions: FloatArray) -> FloatArray:
+    room = 1 - np.square(STRETCH * positions)
+    return np.asarray(np.log1p(room) - 1.25 * np.log(room))

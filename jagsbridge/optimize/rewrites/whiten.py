@@ -1,0 +1,164 @@
+"""Sample single parameters in coordinates where they are nearly independent and uniform.
+
+The user's nodes stay in the model, as functions of the new ones. Their priors, times the Jacobian, enter
+through the zeros trick, which takes any prior.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from jagsbridge.arrays import BoolArray, FloatArray, Values
+from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, call
+from jagsbridge.errors import listing
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.optimize import quantiles
+from jagsbridge.optimize.draft import Draft, enlargement
+from jagsbridge.optimize.laplace import Laplace
+from jagsbridge.optimize.scales import Scales
+from jagsbridge.plan.plan import Kind, Plan
+from jagsbridge.structure.equal_rows import group_rows
+from jagsbridge.structure.linear import Affine, Term
+
+# A weaker coupling, left in place, costs under a tenth of a parameter's variance. Undoing it costs nodes.
+_LEAST_COUPLING = 0.3
+# A start this far below the mode, on the log scale, is not in another that matters.
+_NO_MODE = 50
+# A longer sum is written as one inner product.
+_MOST_TERMS = 3
+# No float has a larger log density, and a Jacobian adds less than 100.
+_PRIOR_CEILING = 850
+
+
+def whiten(
+    plan: Plan, found: Laplace, plates: list[Plate], settled: Collection[str], widening: float
+) -> Plan:
+    """The singles are the cells of the plates. A `settled` variable stays as it is, unless it is coupled.
+
+    On their working scales the singles have the covariance A A', with A upper triangular, and they become
+    mode + A z. So a move of one z changes only earlier singles, which are those that cost least to change.
+    """
+    mode, basis = found.reference(widening)
+    root = np.linalg.qr(basis[:, ::-1], mode="r").T[::-1, ::-1]
+    if _has_start_out_of_reach(plan, found, root):
+        return plan
+    is_coupled = _is_coupled(root)
+    is_wanted = is_coupled.any(axis=0) | is_coupled.any(axis=1)
+    is_wanted |= [name not in settled for name, _ in found.singles.cells]
+    by_plate = np.split(is_wanted, np.cumsum([plate.target.size for plate in plates])[:-1])
+    moved = [plate for plate, own in zip(plates, by_plate, strict=True) if own.any()]
+    if not moved:
+        return plan
+    kept = np.flatnonzero(np.concatenate([np.full(len(own), own.any()) for own in by_plate]))
+    root = (root * (is_coupled | np.eye(len(root), dtype=bool)))[np.ix_(kept, kept)]
+    return _rewritten(plan, moved, found.singles.take(kept), mode[kept], root)
+
+
+def _has_start_out_of_reach(plan: Plan, found: Laplace, root: FloatArray) -> bool:
+    """Whether a chain starts in another mode, so far away that the new coordinates would lose it."""
+    singles, starts = found.singles, plan.start_point
+    distances = np.abs(_back_solved(root, singles.working(singles.read(starts)) - found.mode)).max(axis=1)
+    is_far = distances > quantiles.SAFE_REACH
+    return bool(
+        is_far.any() and (found.heights(starts)[is_far] > found.heights(found.centre) - _NO_MODE).any()
+    )
+
+
+def _is_coupled(root: FloatArray) -> BoolArray:
+    """Whether a move of the later of two singles would push the earlier off its ridge, unless it followed."""
+    sds = np.linalg.norm(root, axis=1)
+    conditional_sds = sds / np.linalg.norm(np.linalg.inv(root / sds[:, None]), axis=0)
+    return np.asarray(np.abs(np.triu(root, 1)) > _LEAST_COUPLING * conditional_sds[:, None])
+
+
+def _rewritten(plan: Plan, plates: list[Plate], singles: Scales, mode: FloatArray, root: FloatArray) -> Plan:
+    draft = Draft(plan, Kind.DECORRELATE)
+    positions, deviates, slopes = (draft.fresh(hint) for hint in ("quantile", "whitened", "log.slope"))
+    position, deviate, slope = (Name(name, (draft.counter,)) for name in (positions, deviates, slopes))
+    values = quantiles.deviate_and_log_slope(position)
+    draft.add(len(mode), quantiles.uniform(position, -1), *map(Deterministic, (deviate, slope), values))
+    draft.untuned[positions] = quantiles.EVALUATIONS
+    for at, (name, cell) in enumerate(singles.cells):
+        value = _working_value(draft, deviates, mode[at], root[at])
+        value = value if singles.is_linear[at] else _natural(value, singles.low[at], singles.high[at])
+        draft.add(1, Deterministic(draft.cell(name, np.array([cell])), value))
+    start = 0
+    for plate in plates:
+        draft.remove(plate)
+        _add_prior(draft, plate, singles, start, slopes)
+        start += plate.target.size
+    bounded = singles.take(np.flatnonzero(~singles.is_linear))
+
+    def forward(point: Values) -> FloatArray:
+        return quantiles.position_of(_back_solved(root, singles.working(singles.read(point)) - mode))
+
+    def log_jacobian(point: Values) -> FloatArray:
+        of_bounds = bounded.log_room(bounded.read(point)).sum(axis=1)
+        return np.asarray(quantiles.log_slope_at(point[positions]).sum(axis=1) + of_bounds)
+
+    draft.new_parameters[positions], draft.log_jacobian = forward, log_jacobian
+    names = listing(list(dict.fromkeys(plate.name for plate in plates)), 8)
+    manner = "along uncorrelated directions, " * bool(np.triu(root, 1).any())
+    draft.notes.append(f"Sampled {names} {manner}as quantiles of a normal approximation with heavier tails.")
+    return draft.finish()
+
+
+def _back_solved(upper: FloatArray, rows: FloatArray) -> FloatArray:
+    """For each row r, the x with upper x = r. SciPy's solver would leave a thread spinning."""
+    solved = np.zeros(rows.shape)
+    for at in reversed(range(len(upper))):
+        solved[:, at] = (rows[:, at] - solved[:, at + 1 :] @ upper[at, at + 1 :]) / upper[at, at]
+    return solved
+
+
+def _working_value(draft: Draft, deviates: str, offset: float, weights: FloatArray) -> Expression:
+    used = np.flatnonzero(weights)
+    if len(used) <= _MOST_TERMS or (enlargement(np.abs(weights[used])) > 1).any():
+        terms = tuple(Term(deviates, np.array([at]), weights[[at]]) for at in used)
+        return draft.sum_of(Affine(np.array([offset]), terms))
+    cells = Name(deviates, (call(":", Number(int(used[0]) + 1), Number(int(used[-1]) + 1)),))
+    table = Name(draft.table(f"{deviates}.weights", weights[used[0] : used[-1] + 1]))
+    return call("+", Number(float(offset)), call("inprod", table, cells))
+
+
+def _natural(working: Expression, low: float, high: float) -> Expression:
+    if np.isinf(low):
+        return call("-", Number(float(high)), call("exp", call("neg", working)))
+    value = call("exp" if np.isinf(high) else "ilogit", working)
+    if high - low not in (1, np.inf):
+        value = call("*", Number(float(high - low)), value)
+    return call("+", Number(float(low)), value) if low else value
+
+
+def _add_prior(draft: Draft, plate: Plate, singles: Scales, start: int, slopes: str) -> None:
+    """The plate's cells are the singles from `start` on. A truncation adds only a constant."""
+    rows = start + np.arange(plate.target.size).reshape(plate.target.shape)
+    first = rows[:, 0]
+    kinds = group_rows(singles.is_linear[first], np.isinf(singles.low[first]), np.isinf(singles.high[first]))[
+        0
+    ]
+    for is_chosen in (kinds == kind for kind in range(kinds.max() + 1)):
+        own, own_rows = plate.take(is_chosen), rows[is_chosen]
+        node = draft.borrowed(own, plate.relation.target)
+        terms: list[Expression] = [draft.cell(slopes, column) for column in own_rows.T]
+        if plate.family != "dunif":
+            arguments = (draft.borrowed(own, argument) for argument in plate.stochastic.arguments)
+            terms.append(call(f"logdensity.{plate.family[1:]}", node, *arguments))
+        terms += _bound_terms(draft, node, singles.take(own_rows[:, 0]), plate.name)
+        draft.add_to_prior(
+            own.size,
+            plate.name,
+            call("-", Number(_PRIOR_CEILING), call("+", *terms) if terms[1:] else terms[0]),
+        )
+
+
+def _bound_terms(draft: Draft, node: Expression, singles: Scales, hint: str) -> list[Expression]:
+    """The log Jacobian of a log or logit; or, on the node's own scale, the log of 1 inside its bounds."""
+    terms: list[Expression] = []
+    for ends, is_low in ((singles.low, True), (singles.high, False)):
+        if np.isfinite(ends[0]):
+            end = draft.numbers(f"{hint}.bound", ends)
+            upper, lower = (node, end) if is_low else (end, node)
+            distance = upper if lower == Number(0) else call("-", upper, lower)
+            terms.append(call("log", call(">=", upper, lower) if singles.is_linear[0] else distance))
+    return terms
