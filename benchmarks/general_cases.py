@@ -92,3 +92,41 @@ def correlation(rng, n=200):
 
 
 GENERAL = [meta_analysis, t_regression, censored_weibull, state_space, nonlinear_growth, correlation]
+
+
+# A rewrite could easily do these harm.
+
+
+def no_group_variation(rng, n=300, groups=30):
+    x = rng.normal(size=n)
+    code = """model {
+      for (i in 1:N) { y[i] ~ dpois(exp(a + b * x[i] + u[group[i]])) }
+      for (j in 1:J) { u[j] ~ dnorm(0, tau) }
+      a ~ dnorm(0, 0.001); b ~ dnorm(0, 0.001); tau ~ dgamma(1, 5.0E-5)
+    }"""
+    data = {"y": rng.poisson(np.exp(1.5 + 0.3 * x)), "x": x, "group": np.arange(n) % groups + 1}
+    return Case(code, data | {"N": n, "J": groups}, ["a", "b", "tau"], n_iter=6000)
+
+
+def collinear_and_positive(rng, n=200):
+    x = rng.normal(size=(n, 1)) + 0.05 * rng.normal(size=(n, 3))
+    code = """model {
+      for (i in 1:N) { y[i] ~ dnorm(inprod(X[i, ], b), tau) }
+      for (k in 1:3) { b[k] ~ dnorm(0, 0.01) T(0,) }
+      tau ~ dgamma(0.001, 0.001)
+    }"""
+    return Case(code, {"y": rng.normal(x @ [1, 0, 0.2]), "X": x, "N": n}, ["b", "tau"], n_iter=20_000)
+
+
+def level_of_zeros(rng, n=240):
+    level, x = np.arange(n) % 4, rng.normal(size=n)
+    code = """model {
+      for (i in 1:N) { y[i] ~ dpois(exp(a + effect[level[i]] + b * x[i])) }
+      effect[1] <- 0; for (k in 2:4) { effect[k] ~ dnorm(0, 0.001) }
+      a ~ dnorm(0, 0.001); b ~ dnorm(0, 0.001)
+    }"""
+    y = rng.poisson(np.exp(0.7 + 0.3 * x) * np.array([1, 1.5, 0.6, 0])[level])
+    return Case(code, {"y": y, "x": x, "level": level + 1, "N": n}, ["a", "effect", "b"], n_iter=6000)
+
+
+AWKWARD = [no_group_variation, collinear_and_positive, level_of_zeros]

@@ -26,6 +26,7 @@ GROUPS = {
     "main": speed_cases.MAIN,
     "further": speed_cases.FURTHER,
     "general": general_cases.GENERAL,
+    "awkward": general_cases.AWKWARD,
     "latent": latent_cases.LATENT,
 }
 # Of a long kept vector, this many evenly spaced nodes are diagnosed.

@@ -21,10 +21,10 @@ def run_jagsbridge(case, seed, inits=None):
     began = time.perf_counter()
     fit = jb.jags(case.data, case.params, model_code=case.code, n_iter=case.n_iter, seed=seed, inits=inits)
     seconds = time.perf_counter() - began
-    return seconds, _by_node({name: fit.idata.posterior[name].values for name in case.params})
+    return seconds, by_node({name: fit.idata.posterior[name].values for name in case.params})
 
 
-def _by_node(arrays):
+def by_node(arrays):
     """Arrays of (chain, draw, *shape) as nodes with BUGS's names."""
     return {
         f"{name}[{','.join(str(at + 1) for at in cell)}]" if draws[0, 0].size > 1 else name: draws[
@@ -73,7 +73,7 @@ def run_pyjags(case, seed, glm):
     chains = [future.result() for future in futures]
     draws = {name: np.concatenate([chain[name] for chain in chains], axis=-1) for name in case.params}
     seconds = time.perf_counter() - began
-    return seconds, _by_node({name: np.moveaxis(found, (-1, -2), (0, 1)) for name, found in draws.items()})
+    return seconds, by_node({name: np.moveaxis(found, (-1, -2), (0, 1)) for name, found in draws.items()})
 
 
 def _r_dump(values):

@@ -9,10 +9,8 @@ from numpy.random import Generator
 
 from jagsbridge.optimize.strategy import Strategy
 from jagsbridge.optimize.verify import Verifier
-from jagsbridge.plan.plan import Candidates, Plan
+from jagsbridge.plan.plan import AS_WRITTEN, Candidates, Plan
 from jagsbridge.structure.elimination.summation import CapTooLow
-
-AS_WRITTEN = "as written"
 
 
 def candidates(plan: Plan, well_started: Callable[[Plan], Plan], rng: Generator, widening: int) -> Candidates:

@@ -26,8 +26,6 @@ from jagsbridge.structure.predictors import Predictors
 
 # The curvature takes the square of this many evaluations, at each of a few steps.
 _MOST_SINGLES = 100
-# Too wide a guess costs a slice sampler an evaluation or two, and too narrow a one costs its mixing.
-_WIDENING, _WIDENING_WITH_STATES = 2, 6
 _MOST_TRIES = 2
 # Among more parameters, a variance's joint mode lies well below its mean.
 _MOST_WITH_A_JOINT_MODE = 7
@@ -44,8 +42,15 @@ class Roles:
     held: frozenset[str] = frozenset()
 
     def is_grouped(self, name: str) -> bool:
+        if len(self.graph.parameter_cells.get(name, ())) <= 2 and name in self.predictors.grouped:
+            return False
         is_new = name not in self.predictors.graph.shapes
         return any(name == own or (is_new and name.startswith(f"{own}.")) for own in self.predictors.grouped)
+
+    @cached_property
+    def _with_data(self) -> set[str]:
+        """The posterior of a missing value is often far from normal."""
+        return {plate.name for plate in self.graph.observed}
 
     @cached_property
     def smooth(self) -> list[Plate]:
@@ -73,8 +78,9 @@ class Roles:
     def fitted(self, location: Location, starts: Values, rng: Generator) -> Laplace:
         """Of all the smooth parameters that it can take, with the spreads at typical values."""
         graph = self.graph
-        groups = groups_of(graph, self.predictors.grouped)
+        groups = groups_of(graph, filter(self.is_grouped, self.predictors.grouped))
         others = [plate for plate in self.smooth if plate.name not in {group.name for group in groups}]
+        others = [plate for plate in others if plate.name not in self._with_data]
         # Bounded effects and vectors of effects would fall into their variance's funnel.
         others = [p for p in others if not self.is_grouped(p.name) or (p.family == "dnorm" and p.size < 40)]
         singles = _fewest(where(others, lambda plate: ~masked_instances(plate, self.spreads)))
@@ -99,7 +105,9 @@ class Roles:
         """The parameters that may be whitened, those that cost least to move first, and then the spreads."""
         graph = self.graph
         plates = [
-            plate for plate in self.smooth if not self.is_grouped(plate.name) and plate.name not in self.held
+            plate
+            for plate in self.smooth
+            if not self.is_grouped(plate.name) and plate.name not in self.held | self._with_data
         ]
         # A prior's support, and the share of it that bounds cut off, must not depend on other parameters.
         is_bounded = [p.stochastic.bounds_letter or p.family in ("dunif", "dpar") for p in plates]
@@ -123,7 +131,7 @@ class Roles:
     def conditional(self, location: Location, rng: Generator) -> Laplace:
         """Of the movable parameters given all the others.
 
-        The spreads are fitted apart. What ties them to the rest changes from one draw of the effects to the next.
+        The spreads are fitted apart, as what ties them to the rest changes with each draw of the effects.
         """
         graph, singles = self.graph, self._scales(self.movable)
         is_spread = np.array([self.spreads[name][cell] for name, cell in singles.cells])
@@ -141,17 +149,8 @@ class Roles:
         return Laplace(graph, singles, [], centre, basis, has_arrived=has_arrived)
 
     @property
-    def has_states(self) -> bool:
-        return any(plate.distribution.discrete for plate in self.graph.parameters)
-
-    @property
     def is_all_movable(self) -> bool:
         return sum(p.target.size for p in self.movable) == sum(map(len, self.graph.parameter_cells.values()))
-
-    @property
-    def widening(self) -> float:
-        """The movable parameters range more widely than they do while the others are held."""
-        return 1 if self.is_all_movable else _WIDENING_WITH_STATES if self.has_states else _WIDENING
 
     def _scales(self, plates: list[Plate]) -> Scales:
         return Scales.of(self.graph, plates, self.predictors.coefficients)

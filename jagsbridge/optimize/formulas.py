@@ -14,7 +14,9 @@ from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 LOG_DENSITIES = {
     "dnorm": "0.5 * log(b) - 0.5 * b * (x - a)^2",
     "dlnorm": "0.5 * log(b) - 0.5 * b * (log(x) - a)^2 - log(x)",
-    "dt": "loggam((c + 1) / 2) - loggam(c / 2) + 0.5 * log(b / c) - (c + 1) / 2 * log(1 + (b / c) * (x - a)^2)",
+    "dt": (
+        "loggam((c + 1) / 2) - loggam(c / 2) + 0.5 * log(b / c) - (c + 1) / 2 * log(1 + (b / c) * (x - a)^2)"
+    ),
     "ddexp": "log(b) - b * abs(x - a)",
     "dlogis": "log(b) - b * abs(x - a) - 2 * log(1 + exp(-(b * abs(x - a))))",
     "dexp": "log(a) - x * a",

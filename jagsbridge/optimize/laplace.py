@@ -91,7 +91,7 @@ class Laplace:
 
     @property
     def is_usable(self) -> bool:
-        return bool(np.isfinite(self._along_lines).all())
+        return bool(np.isfinite(self._along_lines[1]).all())
 
     def reference(self, widening: float) -> tuple[FloatArray, FloatArray]:
         """A centre and a basis with the posterior's own mean and sd along each direction, or wider.

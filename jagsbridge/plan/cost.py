@@ -39,11 +39,13 @@ _ZEROS_TRICK_TIME, _TRUNCATION_TIME = 15, 110
 # The binomial slicer works out a binomial's density in this share of the time.
 _BINOMIAL_SLICER_SHARE = 0.25
 # How often a sampler evaluates what depends on its node.
-_SLICE_EVALUATIONS, _OTHER_EVALUATIONS, _BLOCK_EVALUATIONS = 6.0, 2.0, 0.3
+_SLICE_EVALUATIONS, _OTHER_EVALUATIONS = 6.0, 3.0
+# These read their children's values and no densities, which is worth this much of an evaluation.
+_CONJUGATE_EVALUATIONS, _BLOCK_EVALUATIONS = 0.6, 0.2
 # Tuning narrows the step of a sampler that needed none.
 _TUNED_IN_VAIN = 4.5
 # The block sampler draws a variable for each trial, and factors a sparse matrix.
-_BLOCK_TIME, _BLOCK_ROW_TIME, _BLOCK_TRIAL_TIME = 2500, 80, 250
+_BLOCK_TIME, _BLOCK_ROW_TIME, _BLOCK_TRIAL_TIME = 1800, 60, 250
 # A few cells of each variable stand for the rest, and fewer in a graph of this many cells.
 _MOST_PROBES, _PROBED_CELLS = 4, 2_000_000
 # A longer recursion takes too long to follow step by step.
@@ -60,7 +62,11 @@ def iteration_time(plan: Plan, samplers: Mapping[str, str] | None = None) -> flo
     graph = plan.graph
     samplers = samplers or likely_samplers(graph, plan.script.factories)
     slicing = {name for name in graph.parameter_cells if "Slice" in samplers.get(name, "Slicer")}
-    untuned = plan.untuned if slicing <= plan.untuned.keys() else dict.fromkeys(plan.untuned, _TUNED_IN_VAIN)
+    untuned = (
+        plan.untuned
+        if slicing <= plan.untuned.keys()
+        else {name: max(count, _TUNED_IN_VAIN) for name, count in plan.untuned.items()}
+    )
     blocked = [name for name, sampler in samplers.items() if sampler.startswith(BLOCK_FACTORY)]
     return sampling_time(graph, samplers, [*graph.observed, *graph.parameters], untuned) + _block_time(
         graph, blocked
@@ -70,6 +76,8 @@ def iteration_time(plan: Plan, samplers: Mapping[str, str] | None = None) -> flo
 def _evaluations(sampler: str) -> float:
     if sampler.startswith(BLOCK_FACTORY):
         return _BLOCK_EVALUATIONS
+    if "Conjugate" in sampler:
+        return _CONJUGATE_EVALUATIONS
     return _SLICE_EVALUATIONS if "Slice" in sampler else _OTHER_EVALUATIONS
 
 

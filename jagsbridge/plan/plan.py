@@ -81,6 +81,8 @@ class Plan:
     untuned: Mapping[str, float] = field(default_factory=dict)
     # The posterior is nearly normal, and its samplers move along uncorrelated directions.
     mixes_freely: bool = False
+    # Its weakly informed effects are centred, and a short run may not meet the neck in which they stick.
+    has_funnel: bool = False
     # False where the glm module's block sampler would be the slower.
     uses_block_sampler: bool = True
     # Slice and Metropolis samplers take every node that they can.
@@ -133,6 +135,9 @@ class Plan:
 # The candidates for a run by their names, the likeliest to be fastest first. Each is built when it is called,
 # and gives None if it would be no different from an earlier one.
 type Candidates = dict[str, Callable[[], Plan | None]]
+AS_WRITTEN, BLOCKS, ONE_AT_A_TIME = "as written", "blocks", "one at a time"
+# These keep the user's coordinates, and are quick to build.
+PLAIN = (AS_WRITTEN, BLOCKS, ONE_AT_A_TIME)
 
 
 def as_written(model: Model, starts: Starts) -> Plan:

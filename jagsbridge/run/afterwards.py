@@ -109,7 +109,7 @@ def _unkept(contents: Contents, recorded: Recorded) -> tuple[dict[str, CellDraws
     """The same for the unkept parameters."""
     unkept, missing = {}, []
     for name, cells in contents.unkept.items():
-        if found := recorded.outputs.get(name):
+        if (found := recorded.outputs.get(name)) and np.isin(cells, found.cells).all():
             draws = np.ascontiguousarray(found.of(cells), contents.unkept_types[name])
         else:
             n_draws = len(range(recorded.n_draws)[recorded.thinned])

@@ -217,7 +217,9 @@ class Audit:
         rewrites = [rewrite for rewrite in self.plan.rewrites if rewrite.is_cut_off]
         if not rewrites:
             return ""
-        point = self.plan.graph.point([found.values for found in (*states, *self._snapshots)])
+        point = self.plan.graph.point(
+            [*(end.values for end in states), *(first.values for first in self._snapshots)]
+        )
         values = self.plan.graph.complete(point, graph.parameter_cells)
         values = {name: np.fmax(own, graph.known.get(name, np.nan)) for name, own in values.items()}
         with np.errstate(all="ignore"):

@@ -3,7 +3,8 @@
 No clock is read, so one seed always gives one choice.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,7 @@ from jagsbridge.engine.messages import Monitor, State, seeded_stream
 from jagsbridge.engine.runner import run_chains
 from jagsbridge.model.graph import Graph
 from jagsbridge.plan.cost import iteration_time
-from jagsbridge.plan.plan import Candidates, Plan
+from jagsbridge.plan.plan import AS_WRITTEN, PLAIN, Candidates, Plan
 from jagsbridge.plan.samplers.choice import likely_samplers
 from jagsbridge.run.audit import Audit
 from jagsbridge.run.sampling import Sampling, job_for
@@ -21,16 +22,18 @@ from jagsbridge.settings import Stream, seed_sequence
 from jagsbridge.structure.dependencies import has_unknown_parents
 
 # A pilot has this share of a chain's iterations, within limits, and keeps its second half.
-_SHARE, _FEWEST_ITERATIONS, _MOST_ITERATIONS = 0.05, 140, 2000
-_N_CHAINS = 2
+_SHARE, _FEWEST_ITERATIONS, _MOST_ITERATIONS = 0.04, 140, 1200
+_N_CHAINS, _SHORTEST_RUN = 2, 500
 # In the counted nanoseconds of all chains: to build a candidate, and to compile one of its nodes.
-_BUILDING_TIME, _COMPILING_TIME = 8e7, 1e4
-# The comparisons may cost this share of the run; or the second, while the best mixes worse than the third.
-_BUDGET, _BUDGET_IF_POOR, _POOR = 0.3, 1.0, 0.05
+_BUILDING_TIME, _PLAIN_BUILDING_TIME, _COMPILING_TIME = 1.8e8, 2e7, 1e4
+# The share of the run that the comparisons may cost, by the best's effective draws per kept draw.
+_BUDGET_IF_POOR, _BUDGET, _BUDGET_IF_GOOD = 1.0, 0.3, 0.12
+_POOR, _GOOD = 0.04, 0.6
 # A rival must be this much faster, as the estimates are rough.
-_MARGIN = 1.25
+_MARGIN, _PLAIN_MARGIN = 1.4, 1.15
 # Effective draws per iteration, where a plan is known to mix freely.
 _FREE_MIXING = 0.85
+_FUNNEL_DISCOUNT = 1 / 3
 # A larger variable is not watched, nor one above the second size if its prior has parameters.
 _MOST_WATCHED, _FEW_GOVERNED = 20, 2
 _LAGS = (1, 3, 8)
@@ -50,6 +53,10 @@ class _Entry:
         return int(np.clip(_SHARE * self.sampling.settings.n_iter, _FEWEST_ITERATIONS, _MOST_ITERATIONS))
 
     @property
+    def run_time(self) -> float:
+        return self.sampling.settings.n_chains * self.sampling.settings.n_iter * self.likely_time
+
+    @property
     def pilot_time(self) -> float:
         if self.plan.mixes_freely:
             return 0
@@ -62,9 +69,9 @@ class _Entry:
         plan, sampling = self.plan, self.sampling
         if plan.mixes_freely:
             return _FREE_MIXING, self.likely_time
-        monitors = tuple(
-            Monitor(name, cells) for name, cells in _watched(plan, sampling.written.graph).items()
-        )
+        watched, widths = _watched(plan, sampling.written.graph), _widths_of_quantiles(plan)
+        bounded = {name: plan.graph.parameter_cells[name][:_MOST_WATCHED] for name in widths}
+        monitors = tuple(Monitor(name, cells) for name, cells in (watched | bounded).items())
         half = self.n_iterations // 2
         job = replace(
             job_for(plan, monitors, sampling.settings), n_adapt=0, n_burnin=half, n_draws=half, n_thin=1
@@ -84,7 +91,11 @@ class _Entry:
         if run.failure or run.setup is None or not run.draws:
             return 0.0, self.likely_time
         samplers = {name: sampler for sampler, nodes in run.setup.samplers.items() for name in nodes}
-        return mixing(np.concatenate(run.draws, axis=2)), max(iteration_time(plan, samplers), 1.0)
+        pairs = zip(bounded, run.draws[len(watched) :], strict=True)
+        evaluations = {name: _evaluations(draws, widths[name]) for name, draws in pairs}
+        time = iteration_time(replace(plan, untuned=dict(plan.untuned) | evaluations), samplers)
+        per_iteration = mixing(np.concatenate(run.draws[: len(watched)], axis=2))
+        return per_iteration * (_FUNNEL_DISCOUNT if plan.has_funnel else 1), max(time, 1.0)
 
     def runs_like(self, plan: Plan) -> bool:
         if plan.script.program != self.plan.script.program:
@@ -102,39 +113,82 @@ class _Entry:
     def sentence(self) -> str:
         per_iteration, time = self.measured
         source = "expected" if self.plan.mixes_freely else "in a pilot"
-        return f"{self.plan.candidate}: {per_iteration:.2g} effective draws per iteration ({source}), of about {time / 1000:,.1f} microseconds."
+        return (
+            f"{self.plan.candidate}: {per_iteration:.2g} effective draws per iteration ({source}), "
+            f"of about {time / 1000:,.1f} microseconds."
+        )
+
+
+@dataclass(eq=False)
+class _Contest:
+    best: _Entry
+    weighed: list[_Entry] = field(default_factory=list)
+    # In counted nanoseconds.
+    spent: float = 0.0
+
+    def can_afford(self, time: float) -> bool:
+        """The worse the best is known to mix, the more there is to gain."""
+        best, share = self.best, _BUDGET
+        if best in self.weighed or best.plan.mixes_freely:
+            per_draw = best.measured[0] * best.sampling.settings.n_thin
+            share = _BUDGET_IF_POOR if per_draw < _POOR else _BUDGET_IF_GOOD if per_draw > _GOOD else _BUDGET
+        return self.spent + time <= share * best.run_time
+
+    def weigh(self, entry: _Entry) -> float:
+        if entry not in self.weighed:
+            self.spent += entry.pilot_time
+            self.weighed.append(entry)
+        return entry.rate(*entry.measured)
+
+    def challenge(self, build: Callable[[], Plan | None], is_plain: bool) -> Plan | None:
+        """Returns the rival, if it was worth building."""
+        best, building_time = self.best, _PLAIN_BUILDING_TIME if is_plain else _BUILDING_TIME
+        if not self.can_afford(building_time + (0 if best in self.weighed else best.pilot_time)):
+            return None
+        if not is_plain:
+            # Knowing how the best mixes may spare the building.
+            self.weigh(best)
+        if not self.can_afford(building_time) or (plan := build()) is None:
+            return None
+        self.spent += building_time
+        if any(entry.runs_like(plan) for entry in (best, *self.weighed)):
+            return plan
+        rival, to_beat = (
+            _Entry(plan, best.sampling),
+            (_PLAIN_MARGIN if is_plain else _MARGIN) * self.weigh(best),
+        )
+        has_a_chance = rival.rate(_FREE_MIXING, rival.likely_time) > to_beat
+        if has_a_chance and self.can_afford(rival.pilot_time) and self.weigh(rival) > to_beat:
+            self.best = rival
+        return plan
 
 
 def chosen(candidates: Candidates, sampling: Sampling) -> Plan:
     """The first candidate, unless the run is long enough to weigh others and one of them is faster."""
-    waiting = iter(candidates.values())
-    best = _Entry(next(plan for build in waiting if (plan := build())), sampling)
-    settings, weighed, setbacks = sampling.settings, list[_Entry](), best.plan.setbacks
-    if settings.n_iter < 4 * _FEWEST_ITERATIONS:
-        return best.plan
-    spent = 0.0
+    waiting = dict(candidates)
+    first = next(plan for name in candidates if (plan := waiting.pop(name)()))
+    if sampling.settings.n_iter < _SHORTEST_RUN:
+        return first
+    contest, setbacks = _Contest(_Entry(first, sampling)), first.setbacks
+    if first.recoveries and not first.mixes_freely and AS_WRITTEN in waiting:
+        written = waiting[AS_WRITTEN]()
+        waiting[AS_WRITTEN] = lambda: written
+        if written and contest.best.pilot_time > _BUDGET * (plain := _Entry(written, sampling)).run_time:
+            # Merely trying the first would cost too much, unless the model as written mixes badly.
+            contest, waiting = _Contest(plain), {first.candidate: lambda: first}
+    for name, build in waiting.items():
+        if rival := contest.challenge(build, is_plain=name in PLAIN):
+            setbacks = max(setbacks, rival.setbacks, key=len)
+    weighed = contest.weighed if len(contest.weighed) > 1 else []
+    comparison = tuple(entry.sentence + " Chosen." * (entry is contest.best) for entry in weighed)
+    return replace(contest.best.plan, comparison=comparison, setbacks=setbacks)
 
-    def can_afford(time: float) -> bool:
-        is_poor = best in weighed and best.measured[0] * settings.n_thin < _POOR
-        run_time = settings.n_chains * settings.n_iter * best.likely_time
-        return spent + time <= (_BUDGET_IF_POOR if is_poor else _BUDGET) * run_time
 
-    for build in waiting:
-        if not can_afford(_BUILDING_TIME + (0 if best in weighed else best.pilot_time)):
-            break
-        if best not in weighed:
-            spent += best.pilot_time
-            weighed.append(best)
-        if (plan := build()) is None or any(entry.runs_like(plan) for entry in weighed):
-            continue
-        rival, setbacks, to_beat = _Entry(plan, sampling), plan.setbacks, _MARGIN * best.rate(*best.measured)
-        spent += _BUILDING_TIME
-        if rival.rate(1, rival.likely_time) > to_beat and can_afford(rival.pilot_time):
-            spent += rival.pilot_time
-            weighed.append(rival)
-            best = rival if rival.rate(*rival.measured) > to_beat else best
-    comparison = [entry.sentence + " Chosen." * (entry is best) for entry in weighed if len(weighed) > 1]
-    return replace(best.plan, comparison=tuple(comparison), setbacks=setbacks)
+def _widths_of_quantiles(plan: Plan) -> dict[str, float]:
+    """The ranges of those new variables whose slice samplers take in the whole range at once."""
+    bounds = plan.graph.bounds({})
+    widths = {name: float(np.ptp(bounds[name][:, 0])) for name in plan.untuned if name not in plan.outputs}
+    return {name: width for name, width in widths.items() if width < 1}
 
 
 def _watched(plan: Plan, graph: Graph) -> Cells:
@@ -150,6 +204,12 @@ def _watched(plan: Plan, graph: Graph) -> Cells:
         if not watched or not (is_many or name in observed):
             watched[name] = cells[:_MOST_WATCHED]
     return watched
+
+
+def _evaluations(draws: FloatArray, width: float) -> float:
+    """Of a slice sampler that shrinks the whole range until it accepts. With no shrinking, it jumps a fifth."""
+    jumps = np.maximum(np.abs(np.diff(draws, axis=1)), 1e-16 * width)
+    return 1.2 + 1.6 * max(0.0, float(np.log(width / 4.5 / jumps).mean()))
 
 
 def mixing(draws: FloatArray) -> float:

@@ -103,7 +103,7 @@ def largest_among_parents(
 
 
 def owners_of(graph: Graph, name: str, plates: Sequence[Plate]) -> list[IntArray] | None:
-    """For each instance, the one unobserved cell of `name` that it depends on, or -1. None if it has several."""
+    """For each instance, the one unobserved cell of `name` that it depends on, or -1; None for several."""
     size, cells = graph.known[name].size, graph.parameter_cells[name]
     # With the cells numbered up and then down, the largest figures give the last and first cell read.
     up, down = np.zeros((2, size))

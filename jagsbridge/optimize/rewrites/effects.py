@@ -22,6 +22,8 @@ from jagsbridge.structure.predictors import Predictors
 
 # An effect is simply non-centred if the data give less than this share of its precision.
 LEAST_SHARE = 0.1
+# An effect with a fixed prior is sampled as a quantile of that, unless its data give more than this share.
+_MOST_SHARE_FOR_QUANTILES = 0.8
 # The effects follow another parameter if they account for this share of its precision.
 _LEAST_FOLLOWED = 0.2
 # The probit of a float is at most 8.2. An effect beyond this is taken for a sign that the limit matters.
@@ -63,8 +65,8 @@ def _shift(draft: Draft, plate: Plate, amount: Affine) -> None:
     draft.new_parameters[name] = lambda point: (
         point[plate.name][:, plate.target[:, 0]] + _value_of(amount, point)
     )
-    others = listing(list(dict.fromkeys(term.name for term in amount.terms)), 8)
-    draft.notes.append(f"Centred {plate.name} hierarchically, on {others}.")
+    followed = listing(list(dict.fromkeys(term.name for term in amount.terms)), 8)
+    draft.notes.append(f"Centred {plate.name} hierarchically, on {followed}.")
 
 
 def centre(plan: Plan, predictors: Predictors) -> Plan:
@@ -119,6 +121,10 @@ class Conditional:
     precision: FloatArray
     # The part of that precision that does not come from their prior.
     information: FloatArray
+
+    @property
+    def share(self) -> FloatArray:
+        return self.information / self.precision
 
     def take(self, instances: IntArray) -> "Conditional":
         return Conditional(self.mean.take(instances), self.precision[instances], self.information[instances])
@@ -181,9 +187,7 @@ def standardise(plan: Plan, given: dict[Plate, Conditional], grouped: list[str])
     random, jacobians = random_normals(graph), []
     for plate in random:
         found = given.get(plate)
-        is_informed = (
-            found.information > LEAST_SHARE * found.precision if found else np.zeros(plate.size, bool)
-        )
+        is_informed = found.share > LEAST_SHARE if found else np.zeros(plate.size, bool)
         if not is_informed.all():
             own = plate.take(~is_informed)
             as_quantiles = plate.name in grouped and not plate.stochastic.bounds_letter
@@ -197,7 +201,12 @@ def standardise(plan: Plan, given: dict[Plate, Conditional], grouped: list[str])
             f"effect(s) non-centred, and {is_informed.sum():,} partly centred."
         )
     for plate, found in given.items():
-        if plate not in random and found.mean.terms:
+        if plate in random:
+            continue
+        if np.median(found.share) < _MOST_SHARE_FOR_QUANTILES:
+            jacobians.append(_as_quantiles(draft, plate))
+            draft.notes.append(f"Sampled {plate.name} as quantiles of its prior.")
+        elif found.mean.terms:
             _shift(draft, plate, replace(found.mean, offset=np.zeros(plate.size)).times(np.array(-1.0)))
     draft.log_jacobian = lambda point: sum((own(point).sum(axis=1) for own in jacobians), np.zeros(1))
     positions = [
@@ -282,7 +291,7 @@ def _partly_centre(draft: Draft, plate: Plate, found: Conditional) -> Callable[[
     share = call("/", precision, call("*", unit, unit))
     total = call(
         "+",
-        draft.numbers(f"{name}.share", found.information / found.precision),
+        draft.numbers(f"{name}.share", found.share),
         call("/", share, Number(_STEP**2)),
     )
     standard, root = Name(name, (draft.counter,)), call("sqrt", total)

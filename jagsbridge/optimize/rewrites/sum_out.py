@@ -45,8 +45,8 @@ def _with_sum(plan: Plan, summation: Summation, vectors: Vectors) -> Plan:
     vectors.write(draft, names[0], summation.plates[0].relation.line)
     n_states = sum(len(own.cells) for own in summation.ranges.values())
     draft.notes.append(
-        f"Summed out the {n_states:,} states of {listing(names)}, in {len(vectors.ceilings):,} distinct terms. "
-        "They are drawn afterwards, given each draw of the rest."
+        f"Summed out the {n_states:,} states of {listing(names)}, in {len(vectors.ceilings):,} distinct "
+        "terms. They are drawn afterwards, given each draw of the rest."
     )
     return draft.finish()
 

@@ -50,14 +50,21 @@ def with_starts_at_scale(plan: Plan, location: Location) -> Plan:
     return plan.starting_at(plan.start_point | moved)
 
 
-def without_needless_tuning(plan: Plan, location: Location) -> Plan:
-    """A step of 1 does well enough for these variables, which lets the others go untuned, as they should."""
+def without_needless_tuning(plan: Plan, location: Location | None) -> Plan:
+    """A step of 1 does well enough for these variables, which lets the others go untuned, as they should.
+
+    Without a location that can be trusted, only narrow bounds show that.
+    """
     if not plan.untuned:
         return plan
-    graph, untuned = plan.graph, dict(plan.untuned)
-    for name in graph.parameter_cells.keys() - untuned.keys():
-        laws = [plate.distribution for plate in graph.parameters if plate.name == name]
-        scale = np.quantile(location.scales(name)[graph.parameter_cells[name]], 0.75)
+    graph, untuned, bounds = plan.graph, dict(plan.untuned), plan.graph.bounds({})
+    for name in sorted(graph.parameter_cells.keys() - untuned.keys()):
+        cells, laws = (
+            graph.parameter_cells[name],
+            [p.distribution for p in graph.parameters if p.name == name],
+        )
+        scales = location.scales(name)[cells] if location else np.diff(bounds[name][:, cells], axis=0) / 4
+        scale = float(np.quantile(np.nan_to_num(scales, nan=1e9, posinf=1e9), 0.75))
         if (
             not any(law.discrete or law.rank for law in laws)
             and _UNTUNED_SCALES[0] < scale < _UNTUNED_SCALES[1]

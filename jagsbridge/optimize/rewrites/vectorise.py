@@ -41,7 +41,7 @@ _NEARLY_CERTAIN = 1 - 1e-9
 
 def plates_for_vectors(plan: Plan) -> list[Plate]:
     graph = plan.graph
-    plates = [plate for plate in graph.observed if plate.name not in plan.vectorised and _suits(graph, plate)]
+    plates = [plate for plate in graph.observed if plate.name not in plan.vectorised and _suits(plan, plate)]
     return plates if sum(plate.target.size for plate in plates) >= _FEWEST_ROWS else []
 
 
@@ -84,8 +84,9 @@ def _has_outliers(plan: Plan, plates: list[Plate]) -> bool:
     )
 
 
-def _suits(graph: Graph, plate: Plate) -> bool:
+def _suits(plan: Plan, plate: Plate) -> bool:
     """Parents that are states, or normal means, have quicker samplers than a vector would leave them."""
+    graph = plan.graph
     distribution, parents = plate.distribution, parent_names(graph, inputs_to([plate]))
     sampled = [other.distribution for other in graph.parameters if other.name in parents]
     if not sampled or any(law.discrete or law.rank > 1 for law in sampled) or plate.name in graph.prior_terms:
@@ -93,7 +94,7 @@ def _suits(graph: Graph, plate: Plate) -> bool:
     if plate.stochastic.bounds_letter:
         # JAGS has the logarithm of a tail area only inside its own densities.
         return False
-    if plate.family == "dnorm":
+    if plate.family == "dnorm" and not plan.untuned:
         mean = Linear(graph).predictor(plate, plate.stochastic.arguments[0])
         return (
             mean is None

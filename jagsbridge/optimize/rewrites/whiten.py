@@ -21,6 +21,7 @@ from jagsbridge.structure.equal_rows import group_rows
 from jagsbridge.structure.linear import Affine, Term
 
 # A weaker coupling, left in place, costs under a tenth of a parameter's variance. Undoing it costs nodes.
+# The rougher the approximation, and so the more it is widened, the stronger a coupling must be.
 _LEAST_COUPLING = 0.3
 # A start this far below the mode, on the log scale, is not in another that matters.
 _NO_MODE = 50
@@ -42,7 +43,7 @@ def whiten(
     root = np.linalg.qr(basis[:, ::-1], mode="r").T[::-1, ::-1]
     if _has_start_out_of_reach(plan, found, root):
         return plan
-    is_coupled = _is_coupled(root)
+    is_coupled = _is_coupled(root, _LEAST_COUPLING * widening)
     is_wanted = is_coupled.any(axis=0) | is_coupled.any(axis=1)
     is_wanted |= [name not in settled for name, _ in found.singles.cells]
     by_plate = np.split(is_wanted, np.cumsum([plate.target.size for plate in plates])[:-1])
@@ -64,11 +65,11 @@ def _has_start_out_of_reach(plan: Plan, found: Laplace, root: FloatArray) -> boo
     )
 
 
-def _is_coupled(root: FloatArray) -> BoolArray:
+def _is_coupled(root: FloatArray, least: float) -> BoolArray:
     """Whether a move of the later of two singles would push the earlier off its ridge, unless it followed."""
     sds = np.linalg.norm(root, axis=1)
     conditional_sds = sds / np.linalg.norm(np.linalg.inv(root / sds[:, None]), axis=0)
-    return np.asarray(np.abs(np.triu(root, 1)) > _LEAST_COUPLING * conditional_sds[:, None])
+    return np.asarray(np.abs(np.triu(root, 1)) > least * conditional_sds[:, None])
 
 
 def _rewritten(plan: Plan, plates: list[Plate], singles: Scales, mode: FloatArray, root: FloatArray) -> Plan:

@@ -24,7 +24,7 @@ from jagsbridge.plan.samplers.table import (
 from jagsbridge.structure.dependencies import with_parents
 
 _FACTORIES = tuple(dict.fromkeys(sampler.factory for sampler in SAMPLERS))
-ONE_AT_A_TIME = tuple(factory for factory in _FACTORIES if factory != BLOCK_FACTORY)
+_WITHOUT_BLOCKS = tuple(factory for factory in _FACTORIES if factory != BLOCK_FACTORY)
 _DISTRUSTED = Flaw("an earlier run failed its audit")
 
 
@@ -188,7 +188,7 @@ def block_sampler_is_exact(graph: Graph) -> bool:
     return not any(_concerned(sampler, flaw, children) for flaw in sampler.flaws)
 
 
-def likely_samplers(graph: Graph, factories: tuple[str, ...] = ONE_AT_A_TIME) -> dict[str, str]:
+def likely_samplers(graph: Graph, factories: tuple[str, ...] = _WITHOUT_BLOCKS) -> dict[str, str]:
     """For each variable, the sampler that JAGS would choose if every child were linear in it."""
     children, found = Children(graph), dict[str, str]()
     for sampler in _samplers_of(BINOMIAL_FACTORY, "bugs::Conjugate") + _samplers_of(BLOCK_FACTORY):

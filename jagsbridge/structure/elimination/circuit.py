@@ -316,7 +316,7 @@ def _range_of(function: str, ranges: list[tuple[FloatArray, FloatArray]]) -> tup
             return np.minimum(ranges[1][0], other_low), np.maximum(ranges[1][1], other_high)
         case "*":
             # A bound of 0 times an infinite one is no nearer to infinity than the other products.
-            products = [end * other for end in (low, high) for other in (other_low, other_high)]
+            products = np.array([end * other for end in (low, high) for other in (other_low, other_high)])
             ends = np.where(np.isnan(products), 0.0, products)
             return ends.min(axis=0), ends.max(axis=0)
         case "/":
