@@ -58,7 +58,7 @@ def meta_analysis(control, treated, size, **_):
 def logistic_glmm(y, x, group, **_):
     b, sigma = coefficients("b"), pm.Uniform("sigma", 0, 5)
     # With 100 rows in a group, centred effects mix best.
-    intercepts = pm.Normal("intercepts", b[0], sigma, shape=group.max())
+    intercepts = pm.Normal("intercepts", b[0], sigma, shape=int(group.max()))
     pm.Bernoulli("y", logit_p=intercepts[group - 1] + b[1] * x, observed=y)
 
 

@@ -10,7 +10,7 @@ from jagsbridge.arrays import Masks, Values
 from jagsbridge.model.builtins.functions import FUNCTIONS
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, masked_instances, select, where
-from jagsbridge.optimize.groups import groups_of
+from jagsbridge.optimize.groups import Group, groups_of
 from jagsbridge.optimize.laplace import Laplace, refined
 from jagsbridge.optimize.locate import Location
 from jagsbridge.optimize.scales import Scales
@@ -27,6 +27,7 @@ from jagsbridge.structure.predictors import Predictors
 # The curvature takes the square of this many evaluations, at each of a few steps.
 _MOST_SINGLES = 100
 _MOST_TRIES = 2
+_MOST_BOUNDED_SINGLES, _MOST_EFFECTS_AS_SINGLES = 30, 40
 # Among more parameters, a variance's joint mode lies well below its mean.
 _MOST_WITH_A_JOINT_MODE = 7
 
@@ -42,10 +43,16 @@ class Roles:
     held: frozenset[str] = frozenset()
 
     def is_grouped(self, name: str) -> bool:
-        if len(self.graph.parameter_cells.get(name, ())) <= 2 and name in self.predictors.grouped:
-            return False
-        is_new = name not in self.predictors.graph.shapes
-        return any(name == own or (is_new and name.startswith(f"{own}.")) for own in self.predictors.grouped)
+        graph, grouped = self.graph, self.predictors.grouped
+        if name not in self.predictors.graph.shapes:
+            return any(name.startswith(f"{own}.") for own in grouped)
+        priors = [plate for plate in graph.parameters if plate.name == name]
+        size = sum(plate.target.size for plate in priors)
+        # A few bounded cells with priors of their own, such as each year's detection, do best as singles.
+        are_singles = all(
+            p.distribution.locations != (0,) and not has_unknown_parents(graph, p).any() for p in priors
+        )
+        return name in grouped and size > (_MOST_BOUNDED_SINGLES if are_singles else 2)
 
     @cached_property
     def _with_data(self) -> set[str]:
@@ -75,27 +82,44 @@ class Roles:
                 masks[name][:] = True
         return masks
 
+    @cached_property
+    def groups(self) -> list[Group]:
+        return groups_of(self.graph, filter(self.is_grouped, self.predictors.grouped))
+
+    @cached_property
+    def _fitted_singly(self) -> list[Plate]:
+        """Bounded effects and vectors of effects are left out, as they would fall into their funnel."""
+        elsewhere = {group.name for group in self.groups} | self._with_data
+        plates = [plate for plate in self.smooth if plate.name not in elsewhere]
+        return _fewest(
+            [
+                p
+                for p in plates
+                if not self.is_grouped(p.name) or (p.family == "dnorm" and p.size < _MOST_EFFECTS_AS_SINGLES)
+            ]
+        )
+
+    @property
+    def can_fit_all(self) -> bool:
+        """Whether no states, missing values or bounded effects must be held at their starts."""
+        grouped = {group.name for group in self.groups}
+        held = (p for p in self.graph.parameters if p not in self._fitted_singly and p.name not in grouped)
+        # One set of proportions has been searched along with the starts.
+        return all(plate.family == "ddirch" and plate.size == 1 for plate in held)
+
     def fitted(self, location: Location, starts: Values, rng: Generator) -> Laplace:
         """Of all the smooth parameters that it can take, with the spreads at typical values."""
-        graph = self.graph
-        groups = groups_of(graph, filter(self.is_grouped, self.predictors.grouped))
-        others = [plate for plate in self.smooth if plate.name not in {group.name for group in groups}]
-        others = [plate for plate in others if plate.name not in self._with_data]
-        # Bounded effects and vectors of effects would fall into their variance's funnel.
-        others = [p for p in others if not self.is_grouped(p.name) or (p.family == "dnorm" and p.size < 40)]
-        singles = _fewest(where(others, lambda plate: ~masked_instances(plate, self.spreads)))
-        spreads = self._scales(_fewest(select(others, self.spreads)))
-        first = Laplace.around(graph, self._scales(singles), groups, location)
+        singles = self._scales(
+            where(self._fitted_singly, lambda plate: ~masked_instances(plate, self.spreads))
+        )
+        spreads = self._scales(select(self._fitted_singly, self.spreads))
+        around = partial(Laplace.around, self.graph, singles, self.groups)
         tries, settling = [], partial(settle, spreads, int(rng.integers(2**31)))
         # The best start may lie on a plateau, from which there is no way up.
-        for start in np.argsort(-first.heights(starts), kind="stable")[:_MOST_TRIES]:
+        for start in np.argsort(-around(location).heights(starts), kind="stable")[:_MOST_TRIES]:
             centre = {name: own[[start]] for name, own in starts.items()}
-            tries.append(
-                refined(
-                    Laplace.around(graph, first.singles, groups, replace(location, centre=centre)), settling
-                )
-            )
-            if tries[-1].is_usable and (groups or tries[-1].is_near_normal):
+            tries.append(found := refined(around(replace(location, centre=centre)), settling))
+            if found.is_usable and (self.groups or found.has_arrived):
                 break
         usable = [found for found in tries if found.is_usable] or tries
         return max(usable, key=lambda found: found.heights(found.centre).item())

@@ -5,6 +5,7 @@ But it recomputes a vector whole, so a layer is cut into parts where each random
 The sum enters through the zeros trick: `0 ~ dpois(ceiling - x)` has the log density x - ceiling.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +17,7 @@ from jagsbridge.model.graph import Graph
 from jagsbridge.optimize.draft import Draft
 from jagsbridge.optimize.layers import Writer
 from jagsbridge.optimize.terms import Terms, expanded
-from jagsbridge.plan.cost import NODE_TIME, element_time, sliced
+from jagsbridge.plan.cost import NODE_TIME, SLICE_EVALUATIONS, element_time
 from jagsbridge.structure.dependencies import largest_among_parents
 from jagsbridge.structure.elimination.circuit import (
     COMBINATION,
@@ -51,7 +52,7 @@ def _element_time(function: str) -> float:
 
 @dataclass(frozen=True, eq=False)
 class _Layout:
-    # For one evaluation after a move of each parameter's cell, in nanoseconds.
+    # For an iteration, in nanoseconds.
     time: float
     # Each node's part, each row's, and the terms of the rows' parts, in order.
     parts: IntArray
@@ -66,6 +67,8 @@ class Vectors:
     # Their sum is the log-likelihood, up to a constant, and no row's sum can exceed its ceiling.
     terms: Terms
     ceilings: FloatArray
+    # For each variable, how often a slice sampler evaluates what depends on a cell, if not as often as usual.
+    evaluations: Mapping[str, float]
 
     @cached_property
     def _expansion(self) -> tuple[Terms, FloatArray]:
@@ -147,7 +150,7 @@ class Vectors:
     @property
     def time(self) -> float:
         """For an iteration of slice samplers, in nanoseconds."""
-        return sliced(self._cheapest.time)
+        return self._cheapest.time
 
     @cached_property
     def _row_spans(self) -> tuple[IntArray, IntArray]:
@@ -161,12 +164,13 @@ class Vectors:
 
     def _layout(self, is_effect: np.ndarray, sizes: IntArray) -> _Layout:
         """Nodes share a part only when they span the same effects, and so do rows."""
+        evaluations = np.array([self.evaluations.get(name, SLICE_EVALUATIONS) for name in self._names])
 
-        def parts_and_moves(kinds: IntArray, first: IntArray, last: IntArray) -> tuple[IntArray, IntArray]:
+        def parts_and_moves(kinds: IntArray, first: IntArray, last: IntArray) -> tuple[IntArray, FloatArray]:
             parts, firsts = group_rows(kinds, *first[:, is_effect].T, *last[:, is_effect].T)
             # A part is recomputed for each cell of a coefficient, but only for the effects in its span.
             n_cells = np.where(is_effect, np.minimum(last[firsts] - first[firsts] + 1, sizes), sizes)
-            return parts, np.where(last[firsts] > 0, n_cells, 0).sum(axis=1)
+            return parts, np.where(last[firsts] > 0, n_cells, 0) @ evaluations
 
         parts, n_moves = parts_and_moves(self._vector_kinds, *self._spans)
         time = 0.0

@@ -39,7 +39,7 @@ _ZEROS_TRICK_TIME, _TRUNCATION_TIME = 15, 110
 # The binomial slicer works out a binomial's density in this share of the time.
 _BINOMIAL_SLICER_SHARE = 0.25
 # How often a sampler evaluates what depends on its node.
-_SLICE_EVALUATIONS, _OTHER_EVALUATIONS = 6.0, 3.0
+SLICE_EVALUATIONS, _OTHER_EVALUATIONS = 6.0, 3.0
 # These read their children's values and no densities, which is worth this much of an evaluation.
 _CONJUGATE_EVALUATIONS, _BLOCK_EVALUATIONS = 0.6, 0.2
 # Tuning narrows the step of a sampler that needed none.
@@ -78,7 +78,7 @@ def _evaluations(sampler: str) -> float:
         return _BLOCK_EVALUATIONS
     if "Conjugate" in sampler:
         return _CONJUGATE_EVALUATIONS
-    return _SLICE_EVALUATIONS if "Slice" in sampler else _OTHER_EVALUATIONS
+    return SLICE_EVALUATIONS if "Slice" in sampler else _OTHER_EVALUATIONS
 
 
 def _block_time(graph: Graph, names: list[str]) -> float:
@@ -87,11 +87,6 @@ def _block_time(graph: Graph, names: list[str]) -> float:
     rows = sum(plate.target.size for plate in plates)
     trials = sum(np.nansum(trials_of(graph, plate)) for plate in plates if plate.distribution.discrete)
     return float(_BLOCK_TIME * bool(names) + _BLOCK_ROW_TIME * rows + _BLOCK_TRIAL_TIME * trials)
-
-
-def sliced(time: float) -> float:
-    """From the time for one evaluation after each move, that for an iteration of slice samplers."""
-    return _SLICE_EVALUATIONS * time
 
 
 def sampling_time(

@@ -33,7 +33,7 @@ _POOR, _GOOD = 0.04, 0.6
 _MARGIN, _PLAIN_MARGIN = 1.4, 1.15
 # Effective draws per iteration, where a plan is known to mix freely.
 _FREE_MIXING = 0.85
-_FUNNEL_DISCOUNT = 1 / 3
+_FUNNEL_DISCOUNT, _APART_DISCOUNT = 1 / 3, 1 / 4
 # A larger variable is not watched, nor one above the second size if its prior has parameters.
 _MOST_WATCHED, _FEW_GOVERNED = 20, 2
 _LAGS = (1, 3, 8)
@@ -94,7 +94,11 @@ class _Entry:
         pairs = zip(bounded, run.draws[len(watched) :], strict=True)
         evaluations = {name: _evaluations(draws, widths[name]) for name, draws in pairs}
         time = iteration_time(replace(plan, untuned=dict(plan.untuned) | evaluations), samplers)
-        per_iteration = mixing(np.concatenate(run.draws[: len(watched)], axis=2))
+        draws = np.concatenate(run.draws[: len(watched)], axis=2)
+        # Chains that begin in a mixture's mirror images stay apart under every candidate.
+        per_iteration = max(
+            mixing(draws), _APART_DISCOUNT * mixing(draws - np.median(draws, axis=1, keepdims=True))
+        )
         return per_iteration * (_FUNNEL_DISCOUNT if plan.has_funnel else 1), max(time, 1.0)
 
     def runs_like(self, plan: Plan) -> bool:
@@ -128,11 +132,12 @@ class _Contest:
 
     def can_afford(self, time: float) -> bool:
         """The worse the best is known to mix, the more there is to gain."""
-        best, share = self.best, _BUDGET
+        best, share, run_time = self.best, _BUDGET, self.best.run_time
         if best in self.weighed or best.plan.mixes_freely:
+            run_time *= best.measured[1] / best.likely_time
             per_draw = best.measured[0] * best.sampling.settings.n_thin
             share = _BUDGET_IF_POOR if per_draw < _POOR else _BUDGET_IF_GOOD if per_draw > _GOOD else _BUDGET
-        return self.spent + time <= share * best.run_time
+        return self.spent + time <= share * run_time
 
     def weigh(self, entry: _Entry) -> float:
         if entry not in self.weighed:
@@ -143,10 +148,10 @@ class _Contest:
     def challenge(self, build: Callable[[], Plan | None], is_plain: bool) -> Plan | None:
         """Returns the rival, if it was worth building."""
         best, building_time = self.best, _PLAIN_BUILDING_TIME if is_plain else _BUILDING_TIME
-        if not self.can_afford(building_time + (0 if best in self.weighed else best.pilot_time)):
+        if not self.can_afford(best.pilot_time * (best not in self.weighed) + _PLAIN_BUILDING_TIME):
             return None
         if not is_plain:
-            # Knowing how the best mixes may spare the building.
+            # How the best mixes decides what a better one is worth.
             self.weigh(best)
         if not self.can_afford(building_time) or (plan := build()) is None:
             return None
@@ -207,7 +212,7 @@ def _watched(plan: Plan, graph: Graph) -> Cells:
 
 
 def _evaluations(draws: FloatArray, width: float) -> float:
-    """Of a slice sampler that shrinks the whole range until it accepts. With no shrinking, it jumps a fifth."""
+    """Of a slice sampler that shrinks the whole range until it accepts. Unshrunk, it jumps a fifth."""
     jumps = np.maximum(np.abs(np.diff(draws, axis=1)), 1e-16 * width)
     return 1.2 + 1.6 * max(0.0, float(np.log(width / 4.5 / jumps).mean()))
 

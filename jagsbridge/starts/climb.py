@@ -103,7 +103,9 @@ class Line:
 
     @cached_property
     def _size(self) -> int:
-        return sum(plate.target.size for plate in self.graph.plates)
+        """The numbers in one of the evaluator's steps, of which a recursion has many."""
+        depth = max((stage.depth for stage in self.graph.deterministic), default=0)
+        return sum(plate.target.size for plate in self.graph.plates) // (1 + 3 * depth)
 
 
 def lines_of(graph: Graph, plate: Plate, most_single: int, furthest: float = np.inf) -> Iterator[Line]:

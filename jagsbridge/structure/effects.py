@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from jagsbridge.bugs.tree import Name, Number, calls_in, names_in
+from jagsbridge.bugs.tree import Name, Number, Stochastic, calls_in, names_in
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.structure.dependencies import has_unknown_parents, parent_names
@@ -19,10 +20,15 @@ def is_random_effect(graph: Graph, priors: Sequence[Plate]) -> bool:
     return has_hyperparameters or bool(scales_of(graph, priors[0].name))
 
 
+def _is_standard(prior: Stochastic) -> bool:
+    is_centred = DISTRIBUTIONS[prior.distribution].locations == (0,)
+    return is_centred and prior.arguments[:2] == (Number(0), Number(1))
+
+
 def scales_of(graph: Graph, name: str) -> set[str]:
     """The parameters that scale a standardised effect, as `sigma` does in `sigma * z[j]`."""
     priors = (plate.stochastic for plate in graph.parameters if plate.name == name)
-    if not graph.shapes[name] or any(prior.arguments[:2] != (Number(0), Number(1)) for prior in priors):
+    if not graph.shapes[name] or not all(map(_is_standard, priors)):
         return set()
     products = [
         call

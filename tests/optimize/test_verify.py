@@ -12,7 +12,7 @@ from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.printer import program_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.model.unroll import unroll
-from jagsbridge.optimize import strategy
+from jagsbridge.optimize import coordinates, strategy, tidy
 from jagsbridge.structure.elimination import summation
 from jagsbridge.structure.elimination.eliminate import possible_ranges
 
@@ -145,7 +145,8 @@ FAULTS = {
 
 def spoil(monkeypatch, name, edit):
     """Have the rewrite go wrong the first time that it applies. Returns a list that then has an entry."""
-    rewrite, spoilt = getattr(strategy, name), []
+    modules = [module for module in (strategy, coordinates, tidy) if hasattr(module, name)]
+    rewrite, spoilt = getattr(modules[0], name), []
 
     @wraps(rewrite)
     def faulty(plan, *arguments):
@@ -168,7 +169,8 @@ def spoil(monkeypatch, name, edit):
         rewrites = (*earlier, replace(last, forward=forward))
         return replace(new, program=program, data=data, graph=graph, rewrites=rewrites)
 
-    monkeypatch.setattr(strategy, name, faulty)
+    for module in modules:
+        monkeypatch.setattr(module, name, faulty)
     return spoilt
 
 
@@ -219,6 +221,6 @@ def test_a_rewrite_that_raises_costs_only_itself(monkeypatch, setbacks, insist_o
     def whiten(*_):
         raise ZeroDivisionError
 
-    monkeypatch.setattr(strategy, "whiten", whiten)
+    monkeypatch.setattr(coordinates, "whiten", whiten)
     assert "QR factors" in fit_of("regression", seed=1).explain()
     assert setbacks() == ["The rewrite whiten was left out: it failed with ZeroDivisionError()."]

@@ -32,7 +32,7 @@ type _Cell = tuple[str, int]
 
 @dataclass(frozen=True, eq=False)
 class _Normals:
-    """A plate whose mean is on_effects x + on_others z + offset, and whose precision is one number's multiple."""
+    """Its mean is on_effects x + on_others z + offset, and its precisions are multiples of one number."""
 
     plate: Plate
     on_effects: FloatArray

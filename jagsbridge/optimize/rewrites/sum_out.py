@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jagsbridge.errors import listing
+from jagsbridge.optimize import quantiles
 from jagsbridge.optimize.draft import Draft
 from jagsbridge.optimize.terms import Terms
 from jagsbridge.optimize.vectors import LARGEST_LOG_DENSITY, Vectors
@@ -17,7 +18,9 @@ from jagsbridge.structure.elimination.weights import CONSTANT
 from jagsbridge.structure.latent import state_variables
 
 # How many times slower an iteration may get, for what it gains in mixing. Counts mix much the worst.
-_AFFORDABLE, _AFFORDABLE_FOR_COUNTS = 5, 25
+_AFFORDABLE, _AFFORDABLE_FOR_COUNTS = 4, 15
+# A variable with up to this many cells is taken to be whitened later.
+_MOST_WHITENED = 12
 # A larger sum could not be afforded, so it is given up before it is built.
 _ENTRIES_IN_ANY_CASE, _ENTRIES_PER_INSTANCE = 50_000, 300
 
@@ -63,7 +66,10 @@ def _vectors_of(summation: Summation) -> Vectors:
         n_continuous = np.bincount(summation.units, is_continuous)[summation.units]
         ceilings += LARGEST_LOG_DENSITY * np.bincount(rows, n_continuous[summation.terms.origins[is_node]])
     terms = Terms(np.arange(len(distinct)), counts.astype(float), distinct.view(float))
-    return Vectors(summation.graph, summation.circuit, terms, ceilings)
+    few = [name for name, cells in summation.graph.parameter_cells.items() if len(cells) <= _MOST_WHITENED]
+    return Vectors(
+        summation.graph, summation.circuit, terms, ceilings, dict.fromkeys(few, quantiles.EVALUATIONS)
+    )
 
 
 def _why_not(summation: Summation, vectors: Vectors) -> str:

@@ -10,7 +10,7 @@ from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import Call, Expression, Name, Number
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate, Scope
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.graph import inputs_to
 from jagsbridge.optimize.draft import Draft
 from jagsbridge.optimize.formulas import LOG_DENSITIES, PLACEHOLDERS, formula
 from jagsbridge.optimize.terms import Terms, joined
@@ -50,12 +50,14 @@ def vectorise(plan: Plan) -> Plan:
     if not (plates := plates_for_vectors(plan)):
         return plan
     try:
-        vectors = _vectors_of(graph, plates)
+        vectors = _vectors_of(plan, plates)
     except CannotSum:
         return plan
     if not vectors.is_usable:
         return plan
-    is_quicker = _LEAST_GAIN * vectors.time < sampling_time(graph, likely_samplers(graph), plates)
+    is_quicker = _LEAST_GAIN * vectors.time < sampling_time(
+        graph, likely_samplers(graph), plates, plan.untuned
+    )
     if not (is_quicker or _has_outliers(plan, plates)):
         return plan
     draft = Draft(plan, Kind.VECTORISE)
@@ -104,7 +106,8 @@ def _suits(plan: Plan, plate: Plate) -> bool:
     return is_single or plate.family in ("dcat", "dmulti")
 
 
-def _vectors_of(graph: Graph, plates: list[Plate]) -> Vectors:
+def _vectors_of(plan: Plan, plates: list[Plate]) -> Vectors:
+    graph = plan.graph
     circuit, scopes = traced_scopes(graph, plates)
     parts, ceilings, start = list[Terms](), [], 0
     for scope in scopes:
@@ -112,7 +115,7 @@ def _vectors_of(graph: Graph, plates: list[Plate]) -> Vectors:
         parts += _Rows(circuit, scope, start + np.arange(plate.size)).terms()
         ceilings.append(np.full(plate.size, 0 if plate.distribution.discrete else LARGEST_LOG_DENSITY))
         start += plate.size
-    return Vectors(graph, circuit, joined(parts), np.concatenate(ceilings))
+    return Vectors(graph, circuit, joined(parts), np.concatenate(ceilings), plan.untuned)
 
 
 @dataclass(frozen=True, eq=False)

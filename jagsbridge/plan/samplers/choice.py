@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from jagsbridge.arrays import Arrays, Values
-from jagsbridge.bugs.tree import Name, Program, random_relations
+from jagsbridge.bugs.tree import Call, Name, Program, inputs_of, names_in, random_relations, walk
 from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, masked_instances, select, where
@@ -21,10 +21,12 @@ from jagsbridge.plan.samplers.table import (
     Flaw,
     Sampler,
 )
-from jagsbridge.structure.dependencies import with_parents
+from jagsbridge.structure.dependencies import parent_names, with_parents
 
 _FACTORIES = tuple(dict.fromkeys(sampler.factory for sampler in SAMPLERS))
 _WITHOUT_BLOCKS = tuple(factory for factory in _FACTORIES if factory != BLOCK_FACTORY)
+_LINEAR = (":", "c", "+", "-", "neg", "*", "/", "inprod", "%*%", "sum")
+_SEEN_THROUGH = {"bugs::ConjugateBeta": (":",), BLOCK_FACTORY: (*_LINEAR, "ilogit", "phi")}
 _DISTRUSTED = Flaw("an earlier run failed its audit")
 
 
@@ -189,15 +191,28 @@ def block_sampler_is_exact(graph: Graph) -> bool:
 
 
 def likely_samplers(graph: Graph, factories: tuple[str, ...] = _WITHOUT_BLOCKS) -> dict[str, str]:
-    """For each variable, the sampler that JAGS would choose if every child were linear in it."""
+    """For each variable, the sampler that JAGS is likely to choose, unless that is a general one."""
     children, found = Children(graph), dict[str, str]()
     for sampler in _samplers_of(BINOMIAL_FACTORY, "bugs::Conjugate") + _samplers_of(BLOCK_FACTORY):
         if sampler.factory in factories:
             names = {plate.name for plate in _candidates(sampler, children, graph.parameters)}
+            if names and sampler.factory != BINOMIAL_FACTORY:
+                names -= _bent(graph, _SEEN_THROUGH.get(sampler.names[0], _LINEAR))
             flaws = sampler.flaws if names else ()
             barred = {plate.name for flaw in flaws for plate in _concerned(sampler, flaw, children)}
             found |= dict.fromkeys(names - barred, sampler.names[0])
     return found
+
+
+def _bent(graph: Graph, allowed: tuple[str, ...]) -> set[str]:
+    """The variables that some density reads through another function than these."""
+    names: set[str] = set()
+    for plate in select(graph.plates, graph.informative):
+        parts = walk(*inputs_of(plate.relation)) if plate.is_random else walk(plate.expression)
+        names.update(
+            *(names_in(part) for part in parts if isinstance(part, Call) and part.function not in allowed)
+        )
+    return parent_names(graph, names)
 
 
 def check_exactness(model: Model) -> None:
