@@ -19,6 +19,7 @@ from jagsbridge.starts.climb import is_constrained, is_continuous
 from jagsbridge.structure.dependencies import (
     densities_with,
     has_unknown_parents,
+    parents,
     parents_of_arguments,
 )
 from jagsbridge.structure.effects import scales_of
@@ -61,9 +62,12 @@ class Roles:
 
     @cached_property
     def smooth(self) -> list[Plate]:
-        return [
-            plate for plate in self.graph.parameters if is_continuous(plate) and not is_constrained(plate)
-        ]
+        """Not those that an exact value or total holds between walls, or that have a module's own sampler."""
+        graph = self.graph
+        special = (p for p in graph.observed if p.distribution.degenerate or p.distribution.module == "mix")
+        walled = parents(graph, special)
+        plates = (plate for plate in graph.parameters if is_continuous(plate) and not is_constrained(plate))
+        return where(plates, lambda plate: ~masked_instances(plate, walled))
 
     @cached_property
     def spreads(self) -> Masks:

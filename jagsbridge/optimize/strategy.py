@@ -59,7 +59,7 @@ class Strategy:
         coordinates = self._coordinates_for(self._condensed)
         if found := integrable(self._condensed):
             n_rows = sum(plate.size for plate in self.written.graph.observed)
-            is_first = n_rows <= _FEW_ROWS_PER_EFFECT * found[0].plate.size
+            is_first = n_rows <= _FEW_ROWS_PER_EFFECT * found[0].plate.size or not self._suits_blocks
             integrated: Candidates = {"integrated": self._without_normal_effects}
             leading = integrated | blocks if is_first else blocks | integrated
             return leading | coordinates.builders(is_ordered=False)

@@ -59,6 +59,13 @@ class Verifier:
         probes = self._probes[old.graph]
         rewrite = new.rewrites[-1]
         self._probes[new.graph] = carried = rewrite.forward(probes)
+        # Where neither model is possible the two agree, so that alone would prove nothing.
+        before, after = (
+            np.isfinite(plan.graph.log_densities({name: own[:1] for name, own in points.items()})).all()
+            for plan, points in ((old, probes), (new, carried))
+        )
+        if before and not after:
+            return "it could not be shown to be exact, as it rules out the middle of the posterior"
         if rewrite.recovery:
             is_possible = np.isfinite(old.graph.log_densities(probes)).all(axis=0)
             if (is_possible & rewrite.recovery.rules_out(probes)).any():

@@ -105,6 +105,7 @@ FAULTS = {
     "a bound that is lost": ("counts", "whiten", in_text(r"log\(1 >= b\)", "0")),
     "a Jacobian": ("regression", "whiten", in_text(r" \+ log\(sigma\)", "")),
     "a quantile's Jacobian": ("counts", "whiten", in_text(r"log\(\(1 \+", "log((1.01 +")),
+    "an undefined value": ("regression", "compress_normals", in_text(r"sigma\^", "(0 * log(-sigma))^")),
     "a vague prior": ("regression", "compress_normals", in_text(r"0\.01\)", "0.02)")),
     "a prior's shape": ("groups", "merge_rows", in_text(r"dgamma\(1, 1\)", "dgamma(1.01, 1)")),
     "a whitened prior": (

@@ -71,7 +71,10 @@ def _normals(graph: Graph, plate: Plate, effects: Plate) -> _Normals | None:
     if form is None or not (is_known or len(Fingerprints(graph).groups(plate, precision)[1]) == 1):
         return None
     other_names = {term.name for term in form.terms} - {effects.name}
-    if effects.name in parent_names(graph, other_names | names_in(precision)):
+    # A cell that is computed may be computed from the others, as under a sum-to-zero constraint.
+    if effects.name in graph.definitions or effects.name in parent_names(
+        graph, other_names | names_in(precision)
+    ):
         return None
     columns = np.full(graph.known[effects.name].size, -1)
     columns[effects.target[:, 0]] = np.arange(effects.size)
