@@ -145,7 +145,7 @@ class Roles:
             if not (own and has_unknown_parents(graph, p).any())
         ]
         usable = [
-            p for p in fixed if f"logdensity.{p.family[1:]}" in FUNCTIONS and p.distribution.module == "bugs"
+            p for p in fixed if f"logdensity.{p.family[1:]}" in FUNCTIONS and p.distribution.module != "mix"
         ]
         plates = sorted(_fewest(usable), key=self._reach)
         is_spread = partial(masked_instances, masks=self.spreads)

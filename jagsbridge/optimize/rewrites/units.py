@@ -53,7 +53,7 @@ def with_starts_at_scale(plan: Plan, location: Location) -> Plan:
 def without_needless_tuning(plan: Plan, location: Location | None) -> Plan:
     """A step of 1 does well enough for these variables, which lets the others go untuned, as they should.
 
-    Without a location that can be trusted, only narrow bounds show that.
+    A location that can be trusted shows that for effects. For other variables, only narrow bounds do.
     """
     if not plan.untuned:
         return plan
@@ -63,7 +63,9 @@ def without_needless_tuning(plan: Plan, location: Location | None) -> Plan:
             graph.parameter_cells[name],
             [p.distribution for p in graph.parameters if p.name == name],
         )
-        scales = location.scales(name)[cells] if location else np.diff(bounds[name][:, cells], axis=0) / 4
+        scales = np.diff(bounds[name][:, cells], axis=0) / 4
+        if location and all(law.locations == (0,) for law in laws):
+            scales = location.scales(name)[cells]
         scale = float(np.quantile(np.nan_to_num(scales, nan=1e9, posinf=1e9), 0.75))
         if (
             not any(law.discrete or law.rank for law in laws)
