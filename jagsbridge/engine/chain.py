@@ -31,7 +31,7 @@ class Chain:
         self.iteration, self.n_adapted = state.iteration, 0
         self.names = list(dict.fromkeys(monitor.name for monitor in job.monitors))
         self.console: Console | None = None
-        self.is_tuning, self.needs_snapshot = True, True
+        self.is_tuning, self.is_untuned, self.needs_snapshot = True, False, True
         self.seconds, self.step = _SECONDS, 1
         # What it costs to begin recording, which a longer chunk would not raise.
         self.seconds_to_watch = 0.0
@@ -50,6 +50,7 @@ class Chain:
                 self.console.start(self.state)
                 if self.job.untuned and self.console.tunable_variables() <= self.job.untuned:
                     self.console.stop_tuning()
+                    self.is_untuned = True
             stage = "sampling"
             return self._next_chunk(self.console)
         except JagsFailure as error:
@@ -72,7 +73,10 @@ class Chain:
         draws: list[FloatArray] = []
         deadline = time.monotonic() + self.seconds
         if self.is_tuning and self._tune(console, deadline):
-            self.is_tuning, setup = False, Setup(console.samplers(), self.n_adapted, console.version())
+            self.is_tuning, setup = (
+                False,
+                Setup(console.samplers(), None if self.is_untuned else self.n_adapted, console.version()),
+            )
         if not self.is_tuning:
             self._run(console, job.n_burnin, deadline)
             if job.n_burnin <= self.iteration < job.n_iterations:

@@ -82,7 +82,8 @@ class Failure:
 class Setup:
     # For each kind of sampler, how many nodes of each variable it updates.
     samplers: dict[str, dict[str, int]]
-    n_adapt: int
+    # None if the samplers were left untuned on purpose.
+    n_adapt: int | None
     version: str
 
 

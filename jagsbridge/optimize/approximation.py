@@ -22,13 +22,13 @@ from jagsbridge.structure.dependencies import (
     parents,
     parents_of_arguments,
 )
-from jagsbridge.structure.effects import scales_of
+from jagsbridge.structure.effects import is_random_effect, scales_of
 from jagsbridge.structure.predictors import Predictors
 
 # The curvature takes the square of this many evaluations, at each of a few steps.
 _MOST_SINGLES = 100
 _MOST_TRIES = 2
-_MOST_BOUNDED_SINGLES, _MOST_EFFECTS_AS_SINGLES = 30, 40
+_MOST_LEVELS_AS_SINGLES, _MOST_EFFECTS_AS_SINGLES = 30, 40
 # Among more parameters, a variance's joint mode lies well below its mean.
 _MOST_WITH_A_JOINT_MODE = 7
 
@@ -49,11 +49,19 @@ class Roles:
             return any(name.startswith(f"{own}.") for own in grouped)
         priors = [plate for plate in graph.parameters if plate.name == name]
         size = sum(plate.target.size for plate in priors)
-        # A few bounded cells with priors of their own, such as each year's detection, do best as singles.
-        are_singles = all(
-            p.distribution.locations != (0,) and not has_unknown_parents(graph, p).any() for p in priors
+        # A few cells with priors of their own do best as singles, unless they may need to follow effects.
+        may_follow = any(p.distribution.locations == (0,) for p in priors) and self._has_random_effects
+        are_singles = not may_follow and not any(has_unknown_parents(graph, plate).any() for plate in priors)
+        return name in grouped and size > (_MOST_LEVELS_AS_SINGLES if are_singles else 2)
+
+    @cached_property
+    def _has_random_effects(self) -> bool:
+        written = self.predictors.graph
+        return any(
+            is_random_effect(written, [plate])
+            for plate in written.parameters
+            if plate.name in self.graph.parameter_cells
         )
-        return name in grouped and size > (_MOST_BOUNDED_SINGLES if are_singles else 2)
 
     @cached_property
     def _with_data(self) -> set[str]:

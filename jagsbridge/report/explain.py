@@ -13,7 +13,9 @@ def explanation(plan: Plan, setup: Setup, code: str) -> str:
         for sampler, nodes in setup.samplers.items()
     ]
     rewrites = [f"{rewrite.kind}: {note}" for rewrite in plan.rewrites for note in rewrite.notes]
-    tuning = f"tuned for {setup.n_adapt:,} iterations and during the burn-in"
+    tuning = "which need no tuning"
+    if setup.n_adapt is not None:
+        tuning = f"tuned for {setup.n_adapt:,} iterations and during the burn-in"
     lines = [
         *_section(
             f"Samplers of JAGS {setup.version}, {tuning}",

@@ -6,17 +6,20 @@ No clock is read, so one seed always gives one choice.
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle
 
 import numpy as np
 
-from jagsbridge.arrays import Cells, FloatArray
+from jagsbridge.arrays import Cells
 from jagsbridge.engine.messages import Monitor, State, seeded_stream
+from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains
 from jagsbridge.model.graph import Graph
 from jagsbridge.plan.cost import iteration_time
 from jagsbridge.plan.plan import AS_WRITTEN, PLAIN, Candidates, Plan
-from jagsbridge.plan.samplers.choice import likely_samplers
+from jagsbridge.plan.samplers.table import BLOCK_FACTORY
 from jagsbridge.run.audit import Audit
+from jagsbridge.run.mixing import mixing, slice_evaluations
 from jagsbridge.run.sampling import Sampling, job_for
 from jagsbridge.settings import Stream, seed_sequence
 from jagsbridge.structure.dependencies import has_unknown_parents
@@ -33,10 +36,18 @@ _POOR, _GOOD = 0.04, 0.6
 _MARGIN, _PLAIN_MARGIN = 1.4, 1.15
 # Effective draws per iteration, where a plan is known to mix freely.
 _FREE_MIXING = 0.85
+# A pilot overrates a funnel, and mixing within chains that stay apart, by about these factors.
 _FUNNEL_DISCOUNT, _APART_DISCOUNT = 1 / 3, 1 / 4
 # A larger variable is not watched, nor one above the second size if its prior has parameters.
 _MOST_WATCHED, _FEW_GOVERNED = 20, 2
-_LAGS = (1, 3, 8)
+
+
+@dataclass(frozen=True)
+class _Measures:
+    # Effective draws per iteration, and an iteration's counted time with the samplers that JAGS chose.
+    mixing: float
+    time: float
+    uses_blocks: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,49 +75,47 @@ class _Entry:
         return _N_CHAINS * (self.n_iterations * self.likely_time + _COMPILING_TIME * n_nodes)
 
     @cached_property
-    def measured(self) -> tuple[float, float]:
-        """Its effective draws per iteration, and an iteration's time with the samplers that JAGS chose."""
-        plan, sampling = self.plan, self.sampling
+    def measured(self) -> _Measures:
+        plan = self.plan
         if plan.mixes_freely:
-            return _FREE_MIXING, self.likely_time
-        watched, widths = _watched(plan, sampling.written.graph), _widths_of_quantiles(plan)
+            return _Measures(_FREE_MIXING, self.likely_time, uses_blocks=plan.uses_block_sampler)
+        watched, widths = _watched(plan, self.sampling.written.graph), _widths_of_quantiles(plan)
         bounded = {name: plan.graph.parameter_cells[name][:_MOST_WATCHED] for name in widths}
-        monitors = tuple(Monitor(name, cells) for name, cells in (watched | bounded).items())
-        half = self.n_iterations // 2
-        job = replace(
-            job_for(plan, monitors, sampling.settings), n_adapt=0, n_burnin=half, n_draws=half, n_thin=1
+        run = self._pilot(watched | bounded)
+        if run.failure or run.setup is None or not run.draws:
+            return _Measures(0.0, self.likely_time, uses_blocks=plan.uses_block_sampler)
+        samplers = {name: sampler for sampler, nodes in run.setup.samplers.items() for name in nodes}
+        pairs = zip(bounded, run.draws[len(watched) :], strict=True)
+        evaluations = {name: slice_evaluations(draws, widths[name]) for name, draws in pairs}
+        time = iteration_time(replace(plan, untuned=dict(plan.untuned) | evaluations), samplers)
+        draws = np.concatenate(run.draws[: len(watched)], axis=2)
+        # Chains that begin in a mixture's mirror images stay apart under every candidate.
+        within_chains = mixing(draws - np.median(draws, axis=1, keepdims=True))
+        per_iteration = max(mixing(draws), _APART_DISCOUNT * within_chains)
+        return _Measures(
+            per_iteration * (_FUNNEL_DISCOUNT if plan.has_funnel else 1),
+            max(time, 1.0),
+            uses_blocks=any(sampler.startswith(BLOCK_FACTORY) for sampler in run.setup.samplers),
         )
-        starts = plan.starts.chains
-        states = [
-            State(
-                starts[chain % len(starts)],
-                seeded_stream(seed_sequence(sampling.settings.seed, Stream.PILOT, chain)),
-            )
-            for chain in range(_N_CHAINS)
-        ]
+
+    def _pilot(self, watched: Cells) -> Run:
+        plan, sampling, half = self.plan, self.sampling, self.n_iterations // 2
+        job = job_for(plan, tuple(Monitor(*pair) for pair in watched.items()), sampling.settings)
+        job = replace(job, n_adapt=0, n_burnin=half, n_draws=half, n_thin=1)
+        seeds = (seed_sequence(sampling.settings.seed, Stream.PILOT, chain) for chain in range(_N_CHAINS))
+        states = list(map(State, cycle(plan.starts.chains), map(seeded_stream, seeds)))
         quiet = replace(sampling.resources, progress=False, checkpoint=None)
         run = run_chains(job, states, quiet, Audit(sampling.contents.model, plan).inspect_samplers)
         if run.interrupted:
             raise KeyboardInterrupt
-        if run.failure or run.setup is None or not run.draws:
-            return 0.0, self.likely_time
-        samplers = {name: sampler for sampler, nodes in run.setup.samplers.items() for name in nodes}
-        pairs = zip(bounded, run.draws[len(watched) :], strict=True)
-        evaluations = {name: _evaluations(draws, widths[name]) for name, draws in pairs}
-        time = iteration_time(replace(plan, untuned=dict(plan.untuned) | evaluations), samplers)
-        draws = np.concatenate(run.draws[: len(watched)], axis=2)
-        # Chains that begin in a mixture's mirror images stay apart under every candidate.
-        per_iteration = max(
-            mixing(draws), _APART_DISCOUNT * mixing(draws - np.median(draws, axis=1, keepdims=True))
-        )
-        return per_iteration * (_FUNNEL_DISCOUNT if plan.has_funnel else 1), max(time, 1.0)
+        return run
 
     def runs_like(self, plan: Plan) -> bool:
-        if plan.script.program != self.plan.script.program:
-            return False
-        return likely_samplers(plan.graph, plan.script.factories) == likely_samplers(
-            plan.graph, self.plan.script.factories
-        )
+        """Of one that has been measured."""
+        is_same_code = plan.program == self.plan.program
+        if plan.uses_block_sampler == self.plan.uses_block_sampler:
+            return is_same_code
+        return is_same_code and self.plan.uses_block_sampler and not self.measured.uses_blocks
 
     def rate(self, per_iteration: float, time: float) -> float:
         """Effective draws per second of one chain. Thinning caps them at the draws that are kept."""
@@ -115,7 +124,7 @@ class _Entry:
 
     @property
     def sentence(self) -> str:
-        per_iteration, time = self.measured
+        per_iteration, time = self.measured.mixing, self.measured.time
         source = "expected" if self.plan.mixes_freely else "in a pilot"
         return (
             f"{self.plan.candidate}: {per_iteration:.2g} effective draws per iteration ({source}), "
@@ -134,8 +143,8 @@ class _Contest:
         """The worse the best is known to mix, the more there is to gain."""
         best, share, run_time = self.best, _BUDGET, self.best.run_time
         if best in self.weighed or best.plan.mixes_freely:
-            run_time *= best.measured[1] / best.likely_time
-            per_draw = best.measured[0] * best.sampling.settings.n_thin
+            run_time *= best.measured.time / best.likely_time
+            per_draw = best.measured.mixing * best.sampling.settings.n_thin
             share = _BUDGET_IF_POOR if per_draw < _POOR else _BUDGET_IF_GOOD if per_draw > _GOOD else _BUDGET
         return self.spent + time <= share * run_time
 
@@ -143,7 +152,7 @@ class _Contest:
         if entry not in self.weighed:
             self.spent += entry.pilot_time
             self.weighed.append(entry)
-        return entry.rate(*entry.measured)
+        return entry.rate(entry.measured.mixing, entry.measured.time)
 
     def challenge(self, build: Callable[[], Plan | None], is_plain: bool) -> Plan | None:
         """Returns the rival, if it was worth building."""
@@ -156,7 +165,13 @@ class _Contest:
         if not self.can_afford(building_time) or (plan := build()) is None:
             return None
         self.spent += building_time
-        if any(entry.runs_like(plan) for entry in (best, *self.weighed)):
+        is_best_again = (
+            plan.program == best.plan.program and plan.uses_block_sampler == best.plan.uses_block_sampler
+        )
+        if is_best_again:
+            return plan
+        self.weigh(best)
+        if any(entry.runs_like(plan) for entry in self.weighed):
             return plan
         rival, to_beat = (
             _Entry(plan, best.sampling),
@@ -209,33 +224,3 @@ def _watched(plan: Plan, graph: Graph) -> Cells:
         if not watched or not (is_many or name in observed):
             watched[name] = cells[:_MOST_WATCHED]
     return watched
-
-
-def _evaluations(draws: FloatArray, width: float) -> float:
-    """Of a slice sampler that shrinks the whole range until it accepts. Unshrunk, it jumps a fifth."""
-    jumps = np.maximum(np.abs(np.diff(draws, axis=1)), 1e-16 * width)
-    return 1.2 + 1.6 * max(0.0, float(np.log(width / 4.5 / jumps).mean()))
-
-
-def mixing(draws: FloatArray) -> float:
-    """The least effective draws per iteration among the cells of (chain, draw, cell), from very few draws.
-
-    A series with the autocorrelation r^lag has (1 - r) / (1 + r). The mean squared jump at each of a few
-    lags gives an r, far more precisely than a sum of autocorrelations would, and the largest counts.
-    """
-    from scipy.special import ndtri
-
-    pooled = draws.reshape(-1, draws.shape[2])
-    ranks = np.column_stack([np.sort(column).searchsorted(column) for column in pooled.T])
-    scores = ndtri((ranks + 0.5) / len(pooled)).reshape(draws.shape)
-    scores = scores[..., np.ptp(ranks, axis=0) > 0]
-    if not scores.size:
-        return 0.0
-    variances, noise, slowest = scores.var(axis=(0, 1)), 2 / np.sqrt(len(pooled)), 0.0
-    for lag in _LAGS:
-        correlations = 1 - np.square(scores[:, lag:] - scores[:, :-lag]).mean(axis=(0, 1)) / (2 * variances)
-        # A root would make much of a correlation that is only noise.
-        largest = correlations.max()
-        if lag == 1 or largest > 2 * noise:
-            slowest = max(slowest, max(largest, 0) ** (1 / lag))
-    return float((1 - slowest) / (1 + slowest))

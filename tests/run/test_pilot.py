@@ -14,6 +14,7 @@ from jagsbridge.plan.cost import iteration_time
 from jagsbridge.plan.plan import as_written
 from jagsbridge.run import pilot, pipeline
 from jagsbridge.run.audit import Audit
+from jagsbridge.run.mixing import mixing
 from jagsbridge.starts.search import find_starts
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
@@ -47,12 +48,12 @@ def worst_first(monkeypatch):
 def test_mixing_is_that_of_an_autoregression(correlation):
     noise = np.random.default_rng(1).normal(size=(2, 2000, 1))
     draws = lfilter([1], [1, -correlation], noise, axis=1)
-    assert pilot.mixing(draws) == pytest.approx((1 - correlation) / (1 + correlation), rel=0.25)
+    assert mixing(draws) == pytest.approx((1 - correlation) / (1 + correlation), rel=0.25)
 
 
 def test_chains_that_stay_apart_do_not_count_as_mixing():
     draws = np.random.default_rng(1).normal([[[0]], [[50]]], 1, (2, 200, 1))
-    assert pilot.mixing(draws) < 0.05
+    assert mixing(draws) < 0.05
 
 
 @pytest.mark.usefixtures("worst_first")

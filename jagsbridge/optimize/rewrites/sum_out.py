@@ -20,7 +20,7 @@ from jagsbridge.structure.latent import state_variables
 # How many times slower an iteration may get, for what it gains in mixing. Counts mix much the worst.
 _AFFORDABLE, _AFFORDABLE_FOR_COUNTS = 4, 15
 # A variable with up to this many cells is taken to be whitened later.
-_MOST_WHITENED = 12
+_MOST_WHITENED = 30
 # A larger sum could not be afforded, so it is given up before it is built.
 _ENTRIES_IN_ANY_CASE, _ENTRIES_PER_INSTANCE = 50_000, 300
 
@@ -66,10 +66,17 @@ def _vectors_of(summation: Summation) -> Vectors:
         n_continuous = np.bincount(summation.units, is_continuous)[summation.units]
         ceilings += LARGEST_LOG_DENSITY * np.bincount(rows, n_continuous[summation.terms.origins[is_node]])
     terms = Terms(np.arange(len(distinct)), counts.astype(float), distinct.view(float))
-    few = [name for name, cells in summation.graph.parameter_cells.items() if len(cells) <= _MOST_WHITENED]
-    return Vectors(
-        summation.graph, summation.circuit, terms, ceilings, dict.fromkeys(few, quantiles.EVALUATIONS)
-    )
+    return Vectors(summation.graph, summation.circuit, terms, ceilings, _whitened_later(summation))
+
+
+def _whitened_later(summation: Summation) -> dict[str, float]:
+    """The small variables, with their evaluations; none if a large one has no normal approximation."""
+    graph = summation.graph
+    plates = [plate for plate in graph.parameters if plate.name not in summation.ranges]
+    large = [plate for plate in plates if len(graph.parameter_cells[plate.name]) > _MOST_WHITENED]
+    if any(plate.family != "dnorm" for plate in large):
+        return {}
+    return {plate.name: quantiles.EVALUATIONS for plate in plates if plate not in large}
 
 
 def _why_not(summation: Summation, vectors: Vectors) -> str:
