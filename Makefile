@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format bench calibrate conformance timings docker
+.PHONY: demo test lint format bench bench-published calibrate conformance timings docker
 
 demo: $(READY)
 	@$(BIN)/jagsbridge demo
@@ -23,6 +23,10 @@ format: $(READY)
 # Set RSCRIPT to an Rscript that has R2jags, unless the one on the PATH does.
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
+
+# Set MODELS to a folder of other people's models, laid out as benchmarks/published.py says.
+bench-published: $(READY)
+	$(BIN)/python -m benchmarks.published "$(MODELS)"
 
 timings: $(READY)
 	$(BIN)/python -m benchmarks.timings

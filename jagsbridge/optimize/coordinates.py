@@ -175,6 +175,8 @@ class Coordinates:
     @cached_property
     def _has_weak_effects(self) -> bool:
         """Effects in a sum may defy the approximation. Detections seldom say much about them."""
+        if not (self._roles.can_fit_all or self.condensed.vectorised):
+            return False
         plan, given = self.condensed, self._conditionals
         is_unknown = plan.vectorised and any(plate not in given for plate in random_normals(plan.graph))
         return bool(is_unknown) or any(np.median(own.share) < _STRONG_SHARE for own in given.values())
