@@ -36,7 +36,7 @@ MODELS = {
     ),
     "huge groups": (
         """for (i in 1:N) { y[i] ~ dt(u[i], 1.0E-24, 4); u[i] ~ dnorm(0, 1.0E-26) }; a ~ dnorm(0, 1)""",
-        {"y": 1e12 * X[:20, 0]},
+        {"y": 1e12 * X[:50, 0]},
     ),
     "counts": (
         "for (i in 1:N) { y[i] ~ dpois(exp(a + b * X[i, 1])) }; a ~ dunif(-9, 9); b ~ dunif(-1, 1)",
