@@ -9,17 +9,12 @@ import numpy as np
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.optimize.approximation import Roles
+from jagsbridge.optimize.conditionals import Conditional, conditionals, random_normals
 from jagsbridge.optimize.laplace import Laplace
+from jagsbridge.optimize.rewrites.centre import centre
 from jagsbridge.optimize.rewrites.compress import compress_normals
-from jagsbridge.optimize.rewrites.effects import (
-    LEAST_SHARE,
-    Conditional,
-    centre,
-    conditionals,
-    random_normals,
-    standardise,
-)
 from jagsbridge.optimize.rewrites.restate import has_tiny_weights, restate_predictors
+from jagsbridge.optimize.rewrites.standardise import LEAST_SHARE, standardise
 from jagsbridge.optimize.rewrites.sticks import break_sticks
 from jagsbridge.optimize.rewrites.units import (
     without_needless_tuning,

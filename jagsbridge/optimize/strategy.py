@@ -11,11 +11,9 @@ import numpy as np
 
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
+from jagsbridge.optimize.conditionals import random_normals
 from jagsbridge.optimize.coordinates import Coordinates
 from jagsbridge.optimize.rewrites.compress import compress_normals
-from jagsbridge.optimize.rewrites.effects import (
-    random_normals,
-)
 from jagsbridge.optimize.rewrites.integrate import integrate_censored, integrate_thinned
 from jagsbridge.optimize.rewrites.merge import drop_empty_rows, merge_rows, merge_vectors
 from jagsbridge.optimize.rewrites.normal_effects import integrable, integrate_normal_effects

@@ -22,16 +22,8 @@ from jagsbridge.structure.regression import trials_of
 
 NODE_TIME = 6
 _ARITHMETIC_TIME, _COPY_TIME, _DENSITY_TIME = 5, 0.7, 70
-_FUNCTION_TIMES: dict[str, float] = {
-    "log": 8,
-    "^": 21,
-    "pow": 21,
-    "exp": 10,
-    "ilogit": 14,
-    "logit": 12,
-    "icloglog": 25,
-}
-_FUNCTION_TIMES |= {"phi": 50, "loggam": 70, "logfact": 70, "inprod": 0.3, "%*%": 0.9, "sum": 1, "c": 3}
+_FUNCTION_TIMES = {"inprod": 0.3, "%*%": 0.9, "sum": 1, "c": 3, "log": 8, "exp": 10, "^": 21, "pow": 21}
+_FUNCTION_TIMES |= {"logit": 12, "ilogit": 14, "icloglog": 25, "phi": 50, "loggam": 70, "logfact": 70}
 _DENSITY_TIMES = {"dbern": 20, "dnorm": 35, "dexp": 25, "dunif": 20, "ddexp": 22, "dcat": 12, "dinterval": 15}
 _DENSITY_TIMES |= {"dlogis": 40, "dlnorm": 45, "dmulti": 30, "dmnorm": 300, "dwish": 300, "dpois": 50}
 _DENSITY_TIMES |= {"dbin": 95, "dgamma": 190, "dbeta": 150, "dnegbin": 120}
@@ -62,15 +54,12 @@ def iteration_time(plan: Plan, samplers: Mapping[str, str] | None = None) -> flo
     graph = plan.graph
     samplers = samplers or likely_samplers(graph, plan.script.factories)
     slicing = {name for name in graph.parameter_cells if "Slice" in samplers.get(name, "Slicer")}
-    untuned = (
-        plan.untuned
-        if slicing <= plan.untuned.keys()
-        else {name: max(count, _TUNED_IN_VAIN) for name, count in plan.untuned.items()}
-    )
+    untuned = plan.untuned
+    if not slicing <= untuned.keys():
+        untuned = {name: max(count, _TUNED_IN_VAIN) for name, count in untuned.items()}
     blocked = [name for name, sampler in samplers.items() if sampler.startswith(BLOCK_FACTORY)]
-    return sampling_time(graph, samplers, [*graph.observed, *graph.parameters], untuned) + _block_time(
-        graph, blocked
-    )
+    densities = [*graph.observed, *graph.parameters]
+    return sampling_time(graph, samplers, densities, untuned) + _block_time(graph, blocked)
 
 
 def _evaluations(sampler: str) -> float:
@@ -98,9 +87,8 @@ def sampling_time(
     """What an iteration spends on those densities. A variable whose sampler is not given has a slicer."""
     counter = _Counter.for_moves_of(graph, samplers, untuned or {})
     for stage in leading_to(graph.deterministic, inputs_to(densities)):
-        for plate in select(
-            stage.plates if stage.depth > _DEEPEST_BY_STEPS else stage.steps, graph.informative
-        ):
+        plates = stage.plates if stage.depth > _DEEPEST_BY_STEPS else stage.steps
+        for plate in select(plates, graph.informative):
             changes = counter.expression(graph.scope(plate), plate.expression)
             counter.changed[plate.name][:, plate.target] = changes[..., None]
     for plate in densities:
@@ -108,13 +96,8 @@ def sampling_time(
         changes = counter.changed[plate.name][:, plate.target].any(axis=2)
         for argument in inputs_of(plate.relation):
             changes = changes | counter.expression(scope, argument)
-        counter.add(
-            changes
-            * np.where(counter.is_binomial_slicer & (plate.family == "dbin"), _BINOMIAL_SLICER_SHARE, 1)[
-                :, None
-            ],
-            _density_time(scope),
-        )
+        shares = np.where(counter.is_binomial_slicer & (plate.family == "dbin"), _BINOMIAL_SLICER_SHARE, 1)
+        counter.add(changes * shares[:, None], _density_time(scope))
     return counter.time
 
 
@@ -164,7 +147,7 @@ class _Counter:
 
     def _visit(self, scope: Scope, expression: Expression) -> tuple[BoolArray, int]:
         """Also its length."""
-        plate: Plate = scope.plate
+        plate = scope.plate
         if isinstance(expression, Name) and expression in plate.cells:
             cells = plate.cells[expression]
             changes = self.changed[expression.text][:, cells.reshape(len(cells), -1)].any(axis=2)

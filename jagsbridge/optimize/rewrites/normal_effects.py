@@ -15,8 +15,8 @@ from jagsbridge.arrays import BoolArray, FloatArray, Values
 from jagsbridge.bugs.tree import Expression, Number, Stochastic, call, names_in
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.optimize.conditionals import random_normals
 from jagsbridge.optimize.draft import Draft
-from jagsbridge.optimize.rewrites.effects import random_normals
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import densities_with, parent_names
 from jagsbridge.structure.equal_rows import Fingerprints
