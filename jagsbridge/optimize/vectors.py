@@ -39,6 +39,7 @@ _NODES_PER_TOTAL, _TERM_TIME = 10, 1
 # A vector takes a node for its function, often one more to gather its arguments, and each is slow to begin.
 _NODES_PER_PART = 3
 _ROUNDING_MARGIN = 1e-6
+_LONG = 3000
 _NOWHERE = np.iinfo(np.int32).max
 
 
@@ -185,14 +186,27 @@ class Vectors:
         time += _TERM_TIME * n_moves[totals.rows].sum() + _NODES_PER_TOTAL * NODE_TIME * n_moves.sum()
         return _Layout(time, parts, row_parts, totals)
 
+    def _pieces(self, totals: Terms) -> list[Terms]:
+        """One total's long layers apart, since JAGS is very slow to gather a long vector."""
+        long = [
+            layer.nodes for layer in self._layers if len(layer.nodes) >= _LONG and not np.ptp(totals.rows)
+        ]
+        members = [np.isin(numbers(totals.symbols), nodes) for nodes in long]
+        members.append(~np.logical_or.reduce([np.zeros(len(totals.rows), bool), *members]))
+        return [totals.take(own) for own in members if own.any()]
+
     def write(self, draft: Draft, name: str, line: int) -> int:
         """Add the terms to the likelihood. Returns the number of parts."""
         layout, totals = self._cheapest, self._cheapest.totals
         writer = Writer(draft, draft.fresh(f"{name}.sum"), self.circuit, layout.parts, line)
         writer.define(self._layers, totals)
         cut = writer.cut(totals.rows)
-        weights = Name(draft.table(f"{name}.count", totals.weights), (cut.span,))
-        total = call("inprod", weights, writer.read(totals.symbols, cut))
+        products = []
+        for terms in self._pieces(totals):
+            own = writer.cut(terms.rows)
+            weights = Name(draft.table(f"{name}.count", terms.weights), (own.span,))
+            products.append(call("inprod", weights, writer.read(terms.symbols, own)))
+        total = call("+", *products) if len(products) > 1 else products[0]
         ceilings = np.bincount(layout.row_parts, self.ceilings - self._expansion[1])[totals.rows[cut.starts]]
         ceiling = draft.numbers(f"{name}.ceiling", ceilings + 1 + _ROUNDING_MARGIN * np.abs(ceilings))
         zero = draft.column(f"{name}.zero", np.zeros(len(cut.starts)))

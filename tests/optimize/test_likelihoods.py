@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 import jagsbridge as jb
-from jagsbridge.optimize import quantiles
+from jagsbridge.optimize import quantiles, vectors
 from jagsbridge.optimize.rewrites import vectorise
 from jagsbridge.optimize.terms import Terms, expanded
 from jagsbridge.structure.elimination.circuit import Circuit, Evaluation
@@ -77,6 +77,15 @@ def test_any_likelihood_keeps_its_posterior_and_deviance_in_vectors(law):
     a, b = (fit.idata.posterior[name].values[..., None] for name in "ab")
     deviance = -2 * log_density(LAWS[law](np.exp(a * X), b), y).sum(axis=2)
     np.testing.assert_allclose(fit.idata.posterior["deviance"], deviance, atol=1e-6)
+
+
+@pytest.mark.usefixtures("always_vectors")
+def test_a_long_vector_enters_the_total_by_itself(monkeypatch):
+    monkeypatch.setattr(vectors, "_LONG", 20)
+    y = LAWS["dpois(b * m[i])"](np.exp(0.5 * X), 2).rvs(random_state=1)
+    fit = fit_of("y[i] ~ dpois(b * m[i])", {"y": y})
+    assert fit.explain().count("inprod(y.count") == 2
+    assert_posterior(fit, stats.poisson.logpmf(y, B[..., None] * np.exp(A[..., None] * X)).sum(axis=2))
 
 
 @pytest.mark.usefixtures("always_vectors")
