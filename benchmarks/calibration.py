@@ -1,7 +1,7 @@
 """Simulation-based calibration: when NumPy draws the truth from the prior, its rank among the posterior
 draws is uniform. Exits with status 1 if it is not.
 
-python -m benchmarks.calibration [CASE ...] [--replicates N]
+python -m benchmarks.calibration [CASE ...] [--replicates N] [--seed N]
 """
 
 import argparse
@@ -145,13 +145,15 @@ def rank(truth: float, draws: np.ndarray, rng: Generator) -> int:
     return int((draws < truth).sum() + rng.integers((draws == truth).sum() + 1))
 
 
-def ranks_of(code: str, simulations: list[tuple[dict, dict]], rng: Generator) -> dict[str, np.ndarray]:
+def ranks_of(
+    code: str, simulations: list[tuple[dict, dict]], rng: Generator, seed: int
+) -> dict[str, np.ndarray]:
     truths, datasets = zip(*simulations, strict=True)
     with warnings.catch_warnings():
         # A failed fit would bias the ranks. So few draws always have a low ESS.
         warnings.simplefilter("error", jb.JagsBridgeWarning)
         warnings.simplefilter("ignore", jb.ConvergenceWarning)
-        fits = jb.jags_many(datasets, list(truths[0]), model_code=code, seed=1, **SETTINGS)
+        fits = jb.jags_many(datasets, list(truths[0]), model_code=code, seed=seed, **SETTINGS)
     draws = [fit.to_dataframe() for fit in fits]
     return {
         node: np.array(
@@ -165,14 +167,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n\n")[0])
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; default: all")
     parser.add_argument("--replicates", type=int, default=500, help="fits per case; default: 500")
+    parser.add_argument("--seed", type=int, default=1, help="of the data and the fits; default: 1")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     p_values = []
     for name in arguments.cases or CASES:
         # Each case has its own stream, so that it gives the same ranks when run alone.
-        (simulate, code), rng = CASES[name], np.random.default_rng([1, *name.encode()])
-        for node, ranks in ranks_of(code, [simulate(rng) for _ in range(arguments.replicates)], rng).items():
+        (simulate, code), rng = CASES[name], np.random.default_rng([arguments.seed, *name.encode()])
+        simulations = [simulate(rng) for _ in range(arguments.replicates)]
+        for node, ranks in ranks_of(code, simulations, rng, arguments.seed).items():
             counts = np.bincount(ranks * N_BINS // N_RANKS, minlength=N_BINS)
             p_values.append(stats.chisquare(counts).pvalue)
             print(f"{name:9} {node:10} p = {p_values[-1]:.3f}  ranks by tenth: {counts}")
