@@ -5,14 +5,15 @@ Each imports what needs pandas and SciPy only after it has started the workers, 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING
 
 from jagsbridge.bugs.source import read_source
-from jagsbridge.engine.resources import read_resources
-from jagsbridge.settings import DaskClient, Data, FilePath, Inits, read_settings, read_targets
+from jagsbridge.engine.resources import Resources, read_resources
+from jagsbridge.settings import DaskClient, Data, FilePath, Inits, Targets, read_settings, read_targets
 
 if TYPE_CHECKING:
     from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
@@ -48,7 +49,7 @@ def jags(
     data : DataFrame, mapping, path, list of these, or None
         The values that the model reads, by name. Names that it does not use are ignored.
     params : str or list of str
-        The nodes to keep. Parts such as "b[1,2]" and "alpha[1:3]" work too.
+        The nodes to keep. Parts such as "b[1,2]" and "alpha[1:3]" work too, as do "sigma*" and "~b[1]".
     model_file : path, optional
         A file of BUGS code. Give either this or `model_code`.
     n_chains : int, default 3
@@ -174,8 +175,8 @@ def check(
 
 
 def autojags(
-    data: Data,
-    params: str | Iterable[str],
+    data: Data | Fit,
+    params: str | Iterable[str] = (),
     model_file: FilePath | None = None,
     n_chains: int = 3,
     *,
@@ -204,7 +205,7 @@ def autojags(
     Parameters
     ----------
     data, params, model_file, n_chains
-        As for `jags`.
+        As for `jags`. Or `data` is a `Fit` to go on from, which keeps its own model, nodes and settings.
     rhat : float, default 1.01
         The highest R-hat allowed.
     min_ess : int, default 400
@@ -232,9 +233,24 @@ def autojags(
     >>> print(fit.summary()["ess_bulk"].min() >= 3000)
     True
     """
-    source = read_source(model_file, model_code)
     resources = read_resources(n_jobs, executor, progress)
     targets = read_targets(rhat, min_ess, max_iter)
+    # Whoever has a fit has imported its module, which is slow to load.
+    if "jagsbridge.fit" in sys.modules and isinstance(data, sys.modules["jagsbridge.fit"].Fit):
+        fixed = (model_file, model_code, n_iter, n_burnin, n_thin, n_adapt, inits, seed)
+        if (
+            any(value is not None for value in fixed)
+            or params
+            or modules
+            or n_chains != 3
+            or not (dic and optimize)
+        ):
+            raise ValueError(
+                "A fit keeps its own model, nodes and settings. With one, autojags takes only rhat, min_ess, "
+                "max_iter, n_jobs, executor and progress."
+            )
+        return _go_on(data, targets, resources)
+    source = read_source(model_file, model_code)
     n_iter = targets.first_n_iter(n_iter, n_burnin, n_thin)
     settings = read_settings(n_chains, n_iter, n_burnin, n_thin, n_adapt, seed, dic, modules, optimize)
     resources.warm_up(settings.n_chains)
@@ -245,6 +261,13 @@ def autojags(
 
     request = Request(source, data, params, inits, settings)
     return finished(run_until, targets, request, resources, judge=False)
+
+
+def _go_on(fit: Fit, targets: Targets, resources: Resources) -> Fit:
+    from jagsbridge.fit import finished
+    from jagsbridge.run.until_converged import extend_until
+
+    return finished(extend_until, targets, fit._record, fit._model, resources, judge=False)
 
 
 def jags_many[Key: Hashable](

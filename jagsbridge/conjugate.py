@@ -4,11 +4,29 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
+from scipy.stats._distn_infrastructure import rv_continuous_frozen
 from scipy.stats.distributions import rv_frozen
 
 from jagsbridge.arrays import BoolArray, FloatArray
 
 __all__ = ["beta_binomial", "gamma_poisson", "normal_normal"]
+
+
+class _Posterior(rv_continuous_frozen):
+    """SciPy's own shows only its address."""
+
+    def __repr__(self) -> str:
+        figures = [self.mean(), self.std(), *self.interval(0.95)]
+        if np.ndim(figures) == 1:
+            return "{} posterior: mean {:.4g}, sd {:.4g}, 95% interval {:.4g} to {:.4g}".format(
+                self._family, *figures
+            )
+        table = pd.DataFrame(np.reshape(figures, (4, -1)).T, columns=["mean", "sd", "2.5%", "97.5%"])
+        return f"{self._family} posteriors:\n{table}"
+
+    @property
+    def _family(self) -> str:
+        return "Normal" if self.dist.name == "norm" else str(self.dist.name).capitalize()
 
 
 def normal_normal(prior_mean: ArrayLike, prior_sd: ArrayLike, mean: ArrayLike, se: ArrayLike) -> rv_frozen:
@@ -40,7 +58,7 @@ def normal_normal(prior_mean: ArrayLike, prior_sd: ArrayLike, mean: ArrayLike, s
     both = np.hypot(prior_sd, se)
     prior_part = (se / both) ** 2 * _numbers("prior_mean", prior_mean)
     data_part = (prior_sd / both) ** 2 * _numbers("mean", mean)
-    return stats.norm(prior_part + data_part, prior_sd / both * se)
+    return _Posterior(stats.norm, prior_part + data_part, prior_sd / both * se)
 
 
 def beta_binomial(a: ArrayLike, b: ArrayLike, successes: ArrayLike, trials: ArrayLike) -> rv_frozen:
@@ -69,7 +87,7 @@ def beta_binomial(a: ArrayLike, b: ArrayLike, successes: ArrayLike, trials: Arra
     """
     successes, trials = np.broadcast_arrays(_counts("successes", successes), _counts("trials", trials))
     _require("successes", successes, successes <= trials, "no larger than `trials`")
-    return stats.beta(_positive("a", a) + successes, _positive("b", b) + trials - successes)
+    return _Posterior(stats.beta, _positive("a", a) + successes, _positive("b", b) + trials - successes)
 
 
 def gamma_poisson(shape: ArrayLike, rate: ArrayLike, counts: ArrayLike) -> rv_frozen:
@@ -97,7 +115,7 @@ def gamma_poisson(shape: ArrayLike, rate: ArrayLike, counts: ArrayLike) -> rv_fr
     values = _floats("counts", counts)
     seen = _counts("counts", values[~np.isnan(values)])
     shape, rate = _positive("shape", shape), _positive("rate", rate)
-    return stats.gamma(shape + seen.sum(), scale=1 / (rate + seen.size))
+    return _Posterior(stats.gamma, shape + seen.sum(), scale=1 / (rate + seen.size))
 
 
 def _floats(name: str, value: ArrayLike) -> FloatArray:

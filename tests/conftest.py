@@ -2,6 +2,7 @@ import inspect
 import logging
 import os
 import signal
+import sys
 import warnings
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from jagsbridge.run import pipeline
 
 # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+os.environ["MPLBACKEND"] = "agg"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -36,6 +39,13 @@ def setbacks(request, caplog):
     yield logged
     if "setbacks" not in inspect.signature(request.function).parameters:
         assert logged("setup", "call") == []
+
+
+@pytest.fixture(autouse=True)
+def closed_figures():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def test_links_lead_to_files(page):
 def test_the_reference_has_every_public_name_and_argument():
     words = set(re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text("utf-8")))
     public = {name: getattr(jb, name) for name in jb.__all__}
-    public |= {name: member for name, member in vars(jb.Fit).items() if not name.startswith("_")}
+    public |= {name: member for name, member in inspect.getmembers(jb.Fit) if not name.startswith("_")}
     arguments = {
         parameter.name
         for member in filter(inspect.isfunction, public.values())

@@ -96,7 +96,7 @@ class _Build(Transformer[Token, Program]):
 
 @cache
 def _parser() -> Lark:
-    starts = ["program", "stochastic"]
+    starts = ["program", "stochastic", "expression"]
     return Lark.open("grammar.lark", rel_to=__file__, start=starts, parser="lalr", transformer=_Build())
 
 
@@ -120,11 +120,19 @@ def parse_distribution(text: str) -> Stochastic:
     return _parse(source, source.plain, "stochastic")
 
 
+def parse_expression(text: str, name: str) -> Expression:
+    """`name` is how a syntax error speaks of the text."""
+    source = Source(text, name)
+    expression: Expression = _parse(source, source.plain, "expression")
+    _refuse_deep_nesting(Program((Deterministic(Name(name), expression, line=1),)), source)
+    return expression
+
+
 def _parse(source: Source, text: str, start: str) -> Any:
     try:
         return _parser().parse(text, start=start)
     except UnexpectedInput as error:
-        raise ModelError(_explain(error, source)) from None
+        raise ModelError(_explain(error, source, start == "program")) from None
 
 
 def _end_of_model(text: str) -> int:
@@ -139,18 +147,20 @@ def _end_of_model(text: str) -> int:
     return len(text)
 
 
-def _explain(error: UnexpectedInput, source: Source) -> str:
+def _explain(error: UnexpectedInput, source: Source, is_program: bool) -> str:
     """The message for a syntax error: the line, a caret under the place, and the likeliest cause."""
     if not source.plain.strip():
-        return f"There is no code in {source.name}. A model reads `model {{ ... }}`."
+        return f"There is no code in {source.name}." + (
+            " A model reads `model { ... }`." if is_program else ""
+        )
     token: Any = error.char if isinstance(error, UnexpectedCharacters) else getattr(error, "token", "")
     at_end = getattr(token, "type", "") == "$END"
     number, column = max(error.line, 1), max(error.column - 1, 0)
     line = source.lines[number - 1].replace("\t", " ")
     start = max(0, column - _QUOTED_EACH_SIDE)
-    found = "the model ends too early" if at_end else f"unexpected `{token}`"
+    found = "it ends too early" if at_end else f"unexpected `{token}`"
     hints = [hint for pattern, hint in _HINTS if re.search(pattern, line)]
-    if not _OPENING.search(source.plain):
+    if is_program and not _OPENING.search(source.plain):
         hints.append("The relations must stand inside `model { ... }`.")
     for opening, closing in ("()", "[]", "{}"):
         if excess := source.plain.count(opening) - source.plain.count(closing):

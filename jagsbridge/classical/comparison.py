@@ -1,5 +1,6 @@
 """A posterior beside the estimates of a classical fit."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from jagsbridge.errors import did_you_mean, listing
 from jagsbridge.report.tables import as_html, as_text
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from statsmodels.base.wrapper import ResultsWrapper
 
@@ -30,7 +32,8 @@ class Comparison:
     ----------
     table : DataFrame
         One row for each node: the posterior's `mean`, `sd`, `2.5%` and `97.5%`, and then the reference's
-        `estimate`, `se` and 95% confidence limits, `ci_low` and `ci_high`.
+        `estimate`, `se` and 95% confidence limits, `ci_low` and `ci_high`. A mixed model that was derived
+        also has rows for its standard deviations and correlations, with estimates but no limits.
     reference : statsmodels result
         The classical fit, whether it was given or derived from the model.
     terms : dict of str to str
@@ -64,8 +67,13 @@ class Comparison:
     reference_deviance: float | None
     notes: tuple[str, ...]
 
-    def plot(self) -> "Figure":
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw each node's 95% credible interval beside its 95% confidence interval.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The panel to draw in. By default, a new figure has one for each variable.
 
         Returns
         -------
@@ -88,7 +96,7 @@ class Comparison:
             _describe(self.reference): self.table[["estimate", "ci_low", "ci_high"]],
         }
         caption = "Means with 95% credible intervals; estimates with 95% confidence intervals."
-        return draw_tables(tables, caption)
+        return draw_tables(tables, caption, ax)
 
     def __repr__(self) -> str:
         return as_text(*self._parts())
@@ -113,7 +121,8 @@ def compare_with_reference(
 ) -> Comparison:
     """Set rows of `summary` beside the terms of a statsmodels result.
 
-    `terms` maps node names to term names; by default, equal names are matched. `deviance` holds JAGS's draws.
+    `terms` maps node names to term names; by default, nodes and terms of one name or
+    label are paired. `deviance` holds JAGS's draws.
     """
     estimates = _estimates(reference)
     matched = _match(list(summary.index), list(estimates.index), terms)
@@ -180,7 +189,7 @@ def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | No
     """The term for each node that has one, in the order of `nodes`."""
     choices = f"The nodes are: {listing(nodes, 20)}. The reference's terms are: {listing(available, 20)}."
     if terms is None:
-        terms = {node: node for node in set(nodes) & set(available)}
+        terms = _namesakes(nodes, available)
     if not terms:
         raise ValueError(
             f"No node is paired with a term of the reference. {choices} "
@@ -200,6 +209,22 @@ def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | No
                 f"{did_you_mean(str(term), available)} {choices}"
             )
     return {node: terms[node] for node in nodes if node in terms}
+
+
+def _namesakes(nodes: list[str], available: list[str]) -> dict[str, str]:
+    """Each term with the node of its name or else, if there is just one, the node that has it as a label."""
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        if label := node.partition("[")[2][:-1]:
+            by_name[_spelling(label)].append(node)
+    by_name |= {_spelling(node): [node] for node in nodes} | {node: [node] for node in nodes}
+    found = {term: by_name.get(term) or by_name.get(_spelling(term), []) for term in available}
+    return {own[0]: term for term, own in found.items() if len(own) == 1}
+
+
+def _spelling(name: str) -> str:
+    """R, statsmodels and formulaic each have a name for the intercept."""
+    return "Intercept" if name.lower() in ("intercept", "(intercept)", "const") else name
 
 
 def _is_a(thing: object, *class_names: str) -> bool:

@@ -37,6 +37,7 @@ LEVELS = -1
 # Functions whose result has the axes of their arguments.
 _CELL_BY_CELL = (
     *("+", "-", "*", "/", "^", "neg", "pow", "abs", "sqrt", "exp", "log", "ifelse", "inverse"),
+    *("logit", "ilogit", "probit", "phi", "cloglog", "icloglog", "step", "equals", "round", "rank"),
     *("==", "!=", "<", "<=", ">", ">=", "&&", "||"),
 )
 
@@ -159,13 +160,13 @@ class Axes:
 
         `with_shifts` also joins `x[t - 1]` to `y[t]`, which must be in one order but may start apart.
         """
-        groups = [*self.families, *self._paired_in_vectors]
+        groups = [*self.families, *self.paired_in_vectors]
         for relation, loops in relations_in(self.program.data + self.program.model):
             groups += [axes for _, axes in _subscript_ties(parts_of(relation, loops), loops, with_shifts)]
         return list(components(_neighbours(groups)))
 
     @cached_property
-    def _paired_in_vectors(self) -> list[list[Axis]]:
+    def paired_in_vectors(self) -> list[list[Axis]]:
         """The axes that arithmetic on whole arrays pairs, as in `mu <- a + b * x`, or a distribution does."""
         relations = [relation for relation, _ in relations_in(self.program.data + self.program.model)]
         arrays = {name for name, variable in self.data.items() if variable.values.ndim}
@@ -201,6 +202,17 @@ class Axes:
             elif _defines_vector(relation):
                 groups.append([axis for axes in (axes_of(relation.target), *inputs) for axis in axes])
         return groups
+
+    @cached_property
+    def series(self) -> set[Axis]:
+        """The axes along which a variable is defined from its own past, and all that are tied to them."""
+        found: set[Axis] = set()
+        for relation, _ in relations_in(self.program.model):
+            own = relation.target.text
+            for axis, subscript in subscripts_in(parts_of(relation)):
+                if axis[0] == own and shifted_name(subscript):
+                    found.update(self.family(axis))
+        return found
 
     def family(self, axis: Axis) -> list[Axis]:
         return next((family for family in self.families if axis in family), [axis])
@@ -247,18 +259,19 @@ class Axes:
             frontier = set().union(*(self.neighbours[axis] for axis in frontier)) - seen
         return {}
 
-    def _ranges(self) -> list[tuple[tuple[Expression, ...], Axis]]:
+    @cached_property
+    def ranges(self) -> list[tuple[tuple[Expression, ...], Axis]]:
         """Each axis that a range covers, after the range's first and last position."""
         return [(span.arguments, axis) for span, axes in self.ties if _is_range(span) for axis in axes]
 
     def ending_at(self, limit: str) -> set[Axis]:
         """The axes of ranges such as `1:limit`."""
-        return {axis for (_, last), axis in self._ranges() if last == Name(limit)}
+        return {axis for (_, last), axis in self.ranges if last == Name(limit)}
 
     def goes_on_after(self, limit: str) -> set[Axis]:
         """The axes of ranges such as `(limit + 1):N`, for which the limit is not the end."""
         end = Name(limit)
-        return {axis for (first, last), axis in self._ranges() if last != end and limit in names_in(first)}
+        return {axis for (first, last), axis in self.ranges if last != end and limit in names_in(first)}
 
     def _length(self, axis: Axis) -> int:
         """The axis's length in the data; 0 if they do not give it."""

@@ -11,9 +11,10 @@ from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import Program, random_relations
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError, listing
-from jagsbridge.model.axes import Axes, is_label
+from jagsbridge.model.axes import Axes, Axis, is_label
 from jagsbridge.model.evaluate import Plate, Shapes
 from jagsbridge.model.graph import Graph
+from jagsbridge.model.labels import shown_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,10 @@ class Model:
         if self.graph:
             return self.graph.shapes
         return {name: variable.values.shape for name, variable in self.data.items()}
+
+    @cached_property
+    def labels(self) -> dict[Axis, pd.Index]:
+        return shown_labels(self.axes, self.shapes)
 
     def at(self, plate: Plate) -> str:
         return self.source.at(plate.relation.line)

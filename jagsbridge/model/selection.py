@@ -1,20 +1,127 @@
-"""The nodes and parts of nodes that the user asked to keep."""
+"""The one syntax for choosing nodes: `b`, `b[2]`, `b[1:3]`, `B[2, ]`, `b[ID7]`, `sigma*` and `~deviance`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from jagsbridge.arrays import BoolArray, IntArray
-from jagsbridge.bugs.tree import targets_in
+from jagsbridge.bugs.tree import relations_in
 from jagsbridge.errors import ModelError, did_you_mean, listing
 from jagsbridge.model.checks.structure import any_at_each_position
+from jagsbridge.model.labels import label_texts, tells_cells_apart
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, OWN_DEVIANCE
 
-# For each variable, the texts between the brackets of its requests; "" asks for all of it.
+# For each variable, the texts between the brackets of its requests. "" asks for all of it, and a leading
+# "~" leaves those cells out.
 type Requests = dict[str, list[str]]
+
+# A label may hold brackets and commas itself, so a request ends where the next one plainly begins.
+_REQUEST = re.compile(r"(?:~\s*)?[^\s,\[]+(?:\s*\[.*?(?:\](?=[\s,]*$|[\s,]+[~\w.*]+(?:[\s,\[]|$))|$))?")
+_RANGE = re.compile(r"(\d+)(?:\s*:\s*(\d+))?")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a user's list of names asks for, as pairs of a variable and the text between its brackets."""
+
+    taken: list[tuple[str, str]]
+    left_out: list[tuple[str, str]]
+
+    @property
+    def requests(self) -> Requests:
+        requests: Requests = {}
+        for name, inside in self.taken:
+            requests.setdefault(name, []).append(inside)
+        for name, inside in self.left_out:
+            requests.get(name, []).append(f"~{inside}")
+        return requests
+
+
+def read_choice(
+    names: object,
+    known: Collection[str],
+    default: Iterable[str],
+    argument: str = "var_names",
+    kind: str = "node",
+) -> Choice:
+    """`default` is taken if `names` is None, or only leaves nodes out. Patterns match among `known`."""
+    taken: list[tuple[str, str]] = []
+    left_out: list[tuple[str, str]] = []
+    for text in [] if names is None else _texts(names, argument):
+        pattern, bracket, inside = (part.strip() for part in text.strip().removeprefix("~").partition("["))
+        if bracket and not inside.endswith("]"):
+            raise ModelError(f"`{argument}` lists `{text}`, which lacks its closing bracket.")
+        matches = _matches(pattern, known)
+        if not matches:
+            hint = did_you_mean(pattern, known) or f" Its {kind}s are: {listing(sorted(known), 12)}."
+            raise ModelError(f"`{argument}` lists `{pattern}`, which is not a {kind} of the model.{hint}")
+        chosen = left_out if text.strip().startswith("~") else taken
+        chosen += [(name, inside[:-1].strip()) for name in matches]
+    taken = taken or [(name, "") for name in default]
+    taken = [(name, inside) for name, inside in taken if (name, "") not in left_out]
+    if names is not None and not taken:
+        raise ModelError(f"`{argument}` leaves every {kind} out. Name at least one without `~`.")
+    return Choice(taken, left_out)
+
+
+def one_node(
+    text: str, known: Collection[str], argument: str = "node", kind: str = "node"
+) -> tuple[str, str]:
+    """The variable, and the text between the brackets, of a name that must be one variable's."""
+    choice = read_choice([text], known, (), argument, kind)
+    if len(choice.taken) > 1:
+        raise ModelError(f"`{argument}` must name one variable, but `{text}` matches several.")
+    return choice.taken[0]
+
+
+def _texts(names: object, argument: str) -> list[str]:
+    if isinstance(names, str):
+        texts = _REQUEST.findall(names)
+    else:
+        texts = list(names) if isinstance(names, Iterable) else []
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise ValueError(f'{argument} must name at least one node, as in ["a", "b"]; it is {names!r}.')
+    return texts
+
+
+def _matches(pattern: str, known: Collection[str]) -> list[str]:
+    if "*" not in pattern:
+        return [pattern] if pattern in known else []
+    return [name for name in known if fnmatchcase(name, pattern)]
+
+
+def variables_of(model: Model) -> list[str]:
+    """The model's nodes in the order of its text, and then its other data."""
+    targets = (relation.target.text for relation, _ in relations_in(model.program.model))
+    return list(dict.fromkeys([*targets, *model.data]))
+
+
+def read_params(model: Model, params: object) -> Choice:
+    known = variables_of(model)
+    choice = read_choice(_texts(params, "params"), [*known, DEVIANCE], (), "params")
+    if OWN_DEVIANCE in known:
+        taken = [(OWN_DEVIANCE if name == DEVIANCE else name, inside) for name, inside in choice.taken]
+        choice = Choice(taken, choice.left_out)
+    for name, _ in choice.taken:
+        if model.graph and name != DEVIANCE and name not in model.graph.shapes:
+            raise ModelError(
+                f"`params` lists `{name}`, but the loop that defines it is empty. Check its limits."
+            )
+    return choice
+
+
+def as_params(requests: Requests) -> list[str]:
+    return [
+        f"~{name}[{inside[1:]}]" if inside.startswith("~") else f"{name}[{inside}]"
+        for name, texts in requests.items()
+        for inside in texts
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,68 +143,100 @@ class Selection:
         return self.wanted.shape == self.shape and bool(self.wanted.all())
 
 
-def read_params(model: Model, params: object) -> Requests:
-    if isinstance(params, str):
-        texts = re.findall(r"[^\s,\[]+(?:\s*\[[^\]]*\]?)?", params)
-    else:
-        texts = list(params) if isinstance(params, Iterable) else []
-    if not texts or not all(isinstance(text, str) for text in texts):
-        raise ValueError(f'params must name at least one node to keep, as in ["a", "b"]; it is {params!r}.')
-    known = targets_in(model.program.model) | model.data.keys()
-    requests: Requests = {}
-    for text in texts:
-        name, bracket, inside = (part.strip() for part in text.partition("["))
-        if name == DEVIANCE and OWN_DEVIANCE in known:
-            name = OWN_DEVIANCE
-        if name not in known and name != DEVIANCE:
-            nodes = sorted(targets_in(model.program.model))
-            hint = did_you_mean(name, known) or f" Its nodes are: {listing(nodes, 12)}."
-            raise ModelError(f"`params` lists `{name}`, which is not a node of the model.{hint}")
-        if bracket and not inside.endswith("]"):
-            raise ModelError(f"`params` lists `{text}`, which lacks its closing bracket.")
-        if model.graph and name != DEVIANCE and name not in model.graph.shapes:
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A variable's cells, as subscripts find them."""
+
+    name: str
+    shape: tuple[int, ...]
+    labels: Sequence[pd.Index | None]
+    # A number that is both a label and a position means the label in results, and the position in BUGS.
+    prefers_labels: bool = True
+
+    @classmethod
+    def of(cls, model: Model, name: str, shape: tuple[int, ...], prefers_labels: bool = True) -> "Grid":
+        return cls(
+            name, shape, [model.labels.get((name, axis)) for axis in range(len(shape))], prefers_labels
+        )
+
+    def cells(self, inside: str) -> IntArray:
+        """The cells that the text between a request's brackets asks for, in C order."""
+        shape = self.shape or (1,)
+        chosen = [
+            self._positions(axis, text, shape[axis]) for axis, text in enumerate(self.subscripts(inside))
+        ]
+        return np.ravel(np.ravel_multi_index(np.ix_(*chosen), shape))
+
+    def mask(self, requests: Iterable[str]) -> BoolArray:
+        wanted = np.zeros(self.shape, dtype=bool)
+        for request in requests:
+            wanted.flat[self.cells(request.removeprefix("~"))] = not request.startswith("~")
+        if not wanted.any():
+            raise ModelError(f"Every cell of `{self.name}` is left out. Drop it, or a name with `~`.")
+        return wanted
+
+    def selection(self, requests: Iterable[str]) -> Selection:
+        wanted = self.mask(requests)
+        if not self.shape:
+            return Selection((), [], wanted)
+        positions = [np.flatnonzero(any_at_each_position(wanted, axis)) for axis in range(len(self.shape))]
+        return Selection(self.shape, positions, wanted[np.ix_(*positions)])
+
+    def subscripts(self, inside: str) -> list[str]:
+        """One text for each axis. A comma ends it, unless a label goes on beyond."""
+        rank = max(1, len(self.shape))
+        pieces, found = inside.split(",") if inside.strip() else [""] * rank, list[str]()
+        while pieces and len(found) < rank:
+            spare = len(pieces) - (rank - len(found))
+            joins = (n for n in range(spare + 1, 1, -1) if _plain(pieces[:n]) in self.by_label[len(found)])
+            count = next(joins, 1)
+            found.append(_plain(pieces[:count]))
+            pieces = pieces[count:]
+        if pieces or len(found) < rank:
             raise ModelError(
-                f"`params` lists `{name}`, but the loop that defines it is empty. Check its limits."
+                f"`{self.name}[{inside}]` has {inside.count(',') + 1} subscript(s), "
+                f"but `{self.name}` has the shape {self.shape}."
             )
-        requests.setdefault(name, []).append(inside[:-1])
-    return requests
+        return found
+
+    @cached_property
+    def by_label(self) -> list[dict[str, int]]:
+        """For each axis, the position of each label."""
+        return [
+            {_plain(text.split(",")): at for at, text in enumerate(label_texts(labels[:length]))}
+            if labels is not None and tells_cells_apart(labels)
+            else {}
+            for labels, length in zip(self.labels, self.shape, strict=True)
+        ] or [{}]
+
+    def _positions(self, axis: int, text: str, length: int) -> IntArray:
+        """The positions, from 0, that one subscript asks for: a number or range as in BUGS, or a label."""
+        if not text:
+            return np.arange(length)
+        by_label = self.by_label[axis]
+        if self.prefers_labels and text in by_label:
+            return np.array([by_label[text]])
+        if span := _RANGE.fullmatch(text):
+            first, last = span[1], span[2] or span[1]
+            if 1 <= int(first) <= int(last) <= length:
+                return np.arange(int(first) - 1, int(last))
+            if first in by_label and by_label.get(last, -1) >= by_label[first]:
+                return np.arange(by_label[first], by_label[last] + 1)
+        if text in by_label:
+            return np.array([by_label[text]])
+        labels = list(by_label)
+        advice = f", or a label: {listing(labels)}" if labels else ""
+        raise ModelError(
+            f"`{self.name}` has no cell {text} on axis {axis + 1}.{did_you_mean(text, labels[:2000])} "
+            f"Ask for positions from 1 to {length}, a range such as 1:3{advice}."
+        )
 
 
-def as_params(requests: Requests) -> list[str]:
-    return [f"{name}[{inside}]" if inside else name for name, texts in requests.items() for inside in texts]
+def _plain(pieces: Iterable[str]) -> str:
+    """Spaces beside a comma do not count."""
+    return ",".join(piece.strip() for piece in pieces)
 
 
 def selection_of(model: Model, name: str, requests: Iterable[str], shape: tuple[int, ...]) -> Selection:
-    wanted = np.zeros(shape or 1, dtype=bool)
-    for request in requests:
-        subscripts = request.split(",") if request.strip() else [""] * wanted.ndim
-        if len(subscripts) != wanted.ndim:
-            raise ModelError(
-                f"`{name}[{request}]` has {len(subscripts)} subscript(s), but `{name}` has the shape {shape}."
-            )
-        chosen = [
-            _positions(model, name, axis, text.strip(), wanted.shape[axis])
-            for axis, text in enumerate(subscripts)
-        ]
-        wanted[np.ix_(*chosen)] = True
-    if not shape:
-        return Selection((), [], wanted.reshape(()))
-    positions = [np.flatnonzero(any_at_each_position(wanted, axis)) for axis in range(len(shape))]
-    return Selection(shape, positions, wanted[np.ix_(*positions)])
-
-
-def _positions(model: Model, name: str, axis: int, text: str, length: int) -> IntArray:
-    """The positions, from 0, that one subscript asks for: a number or range as in BUGS, or a label."""
-    if not text:
-        return np.arange(length)
-    if span := re.fullmatch(r"(\d+)(?:\s*:\s*(\d+))?", text):
-        first, last = int(span[1]), int(span[2] or span[1])
-        if 1 <= first <= last <= length:
-            return np.arange(first - 1, last)
-    labels = model.axes.labels.get((name, axis))
-    if labels is not None and (found := np.flatnonzero(labels[:length].astype(str) == text)).size:
-        return found
-    raise ModelError(
-        f"`{name}` has no cell {text} on axis {axis + 1}. Ask for positions from 1 to {length}, "
-        "a range such as 1:3, or a label."
-    )
+    """What `params` keeps of a variable."""
+    return Grid.of(model, name, shape, prefers_labels=False).selection(requests)

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jagsbridge.arrays import SAMPLE_DIMS, FloatArray, IntArray
+from jagsbridge.arrays import SAMPLE_DIMS, ChainValues, FloatArray, IntArray
 from jagsbridge.bugs.tree import variables_in
 from jagsbridge.model.axes import LEVELS, Axis
+from jagsbridge.model.labels import label_texts, tells_cells_apart
 from jagsbridge.model.model import Model
+from jagsbridge.model.selection import Selection
 
 
 def public_name(name: str) -> str:
@@ -30,15 +32,6 @@ def _plain(index: pd.Index) -> pd.Index:
     return index.astype(object)
 
 
-def _tells_cells_apart(labels: pd.Index) -> bool:
-    if not labels.is_unique:
-        return False
-    if isinstance(labels, pd.MultiIndex):
-        return True
-    # 1 and "1" would give two nodes one name.
-    return not labels.hasnans and (labels.dtype != object or len(set(map(str, labels))) == len(labels))
-
-
 @dataclass(frozen=True, eq=False)
 class Labeller:
     model: Model
@@ -49,8 +42,8 @@ class Labeller:
         taken = {*variables_in(self.model.axes.program), *SAMPLE_DIMS, "deviance"}
         named: dict[str, pd.Index] = {}
         found: dict[Axis, tuple[str, pd.Index]] = {}
-        for (variable, axis), labels in sorted(self.model.axes.labels.items()):
-            if axis == LEVELS or not _tells_cells_apart(labels):
+        for (variable, axis), labels in sorted(self.model.labels.items()):
+            if axis == LEVELS or not tells_cells_apart(labels):
                 continue
             name = (
                 "_".join(str(part) for part in labels.names if part is not None) or f"{variable}_dim_{axis}"
@@ -94,6 +87,29 @@ class Labeller:
             variables[public_name(name)] = xr.Variable((*lead, *own), values, fastpath=True)
             coordinates |= own
         return xr.Dataset(variables, {name: index.rename(name) for name, index in coordinates.items()})
+
+    def selected(self, draws: ChainValues, selections: Mapping[str, Selection], numbers: range) -> xr.Dataset:
+        """Draws of each selection's box, with NaN in the cells that were not asked for."""
+        arrays = {}
+        for name, selection in selections.items():
+            box = draws[name].reshape(*draws[name].shape[:2], *selection.wanted.shape)
+            arrays[name] = box if selection.wanted.all() else np.where(selection.wanted, box, np.nan)
+        axes = {name: dict(enumerate(selection.positions)) for name, selection in selections.items()}
+        return self.dataset(arrays, numbers, axes)
+
+    def subscripts(self, name: str, cells: IntArray) -> list[str]:
+        """For each cell of an array, the text between the brackets of its name."""
+        shape, axes = self.model.shapes[name], []
+        for axis, positions in enumerate(np.unravel_index(cells, shape)):
+            _, labels = self.coordinate(name, axis, np.arange(shape[axis]))
+            axes.append(label_texts(labels[positions]))
+        return [",".join(parts) for parts in zip(*axes, strict=True)]
+
+    def node_names(self, name: str, cells: IntArray) -> list[str]:
+        """The cells' names as the summary has them, such as `b[ID7]`."""
+        if not self.model.shapes[name]:
+            return [public_name(name)] * len(cells)
+        return [f"{public_name(name)}[{inside}]" for inside in self.subscripts(name, cells)]
 
 
 def data_tree(model: Model, posterior: xr.Dataset) -> xr.DataTree:

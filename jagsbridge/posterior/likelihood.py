@@ -7,15 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Names, Values
 from jagsbridge.bugs.tree import Call, Name
 from jagsbridge.errors import ModelError
 from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
+from jagsbridge.model.selection import Requests, read_choice
+from jagsbridge.posterior.catalogue import grid_of
 from jagsbridge.posterior.draws import Sample
-from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.marginal import Marginal, marginal_of
 from jagsbridge.structure.latent import discrete_parents, imputed
 from jagsbridge.structure.tricks import tricks_in
@@ -199,12 +201,13 @@ def _inputs(terms: Iterable[Term]) -> set[str]:
     return inputs_to(plate for term in terms for plate in (term.plate, term.censored) if plate)
 
 
-def log_likelihood(model: Model, sample: Sample, names: list[str] | None = None) -> xr.Dataset:
+def log_likelihood(model: Model, sample: Sample, var_names: Names = None) -> xr.Dataset:
     """One term for each observation or, where states are summed out, each unit. NaN marks other cells."""
     graph, marginal = sample.graph, marginal_of(model, sample)
     terms = _terms(model, graph)
     left_out = imputed(graph)
-    names = _chosen(list(terms), names, left_out, marginal)
+    requests = _chosen(list(terms), var_names, left_out, marginal)
+    names = [name for name in terms if name in requests]
     summed = marginal.members if marginal and marginal.responses[0] in names else {}
     replaced = {plate.relation for plate in marginal.summation.plates} if marginal and summed else set()
     axes: dict[str, list[int]] = {}
@@ -245,25 +248,24 @@ def log_likelihood(model: Model, sample: Sample, names: list[str] | None = None)
         sample.draws,
         {name: {axis: np.arange(graph.shapes[name][axis]) for axis in kept} for name, kept in axes.items()},
     )
+    for name in results:
+        found = dataset[public_name(name)]
+        found.values[:, :, ~grid_of(found).mask(requests[name])] = np.nan
     return dataset.assign_attrs({_SUMMED_OUT: " ".join(marginal.summation.ranges if marginal else ())})
 
 
-def _chosen(
-    known: list[str], names: list[str] | None, left_out: set[str], marginal: Marginal | None
-) -> list[str]:
+def _chosen(known: list[str], var_names: Names, left_out: set[str], marginal: Marginal | None) -> Requests:
     if not known:
         raise ModelError("The model has no observed node, so it has no likelihood.")
-    if names is None:
-        return [name for name in known if name not in left_out]
-    if not names or not set(names) <= set(known):
-        raise ModelError(f"var_names is {names}, but must name some of the responses: {', '.join(known)}.")
+    default = [name for name in known if name not in left_out]
+    requests = read_choice(var_names, known, default, kind="response").requests
     joint = set(marginal.responses) if marginal else set()
-    if joint & set(names) and not joint <= set(names):
+    if var_names is not None and joint & requests.keys() and not joint <= requests.keys():
         raise ModelError(
             f"The responses {', '.join(sorted(joint))} share latent states, so they have one likelihood. "
             "List all of them in var_names."
         )
-    return [name for name in known if name in names]
+    return requests
 
 
 def _axes_of_units(shape: tuple[int, ...], cells: IntArray, units: IntArray) -> list[int]:

@@ -35,10 +35,18 @@ class Record:
     versions: dict[str, str]
     # Why there are fewer draws than the settings ask for; empty when there are not.
     cut_short: str = ""
+    # The name and the BUGS expression of each node that was added to the posterior afterwards.
+    derived: tuple[tuple[str, str], ...] = ()
 
     @property
     def n_draws(self) -> int:
         return self.posterior.sizes["draw"]
+
+    @property
+    def iterations(self) -> range:
+        """The iteration of each draw, counted from 1. JAGS keeps the first of every n_thin."""
+        first, step = self.settings.n_burnin + 1, self.settings.n_thin
+        return range(first, first + self.n_draws * step, step)
 
     def sample(self, graph: Graph, quietly: bool = False) -> Sample:
         """Every parameter, and the leaves that were kept, at the draws that hold them all."""
@@ -83,10 +91,12 @@ class Record:
     def followed_by(self, later: "Record", iteration: int) -> "Record":
         """These draws, and then those of a run that went on from their end, at that iteration."""
         step = later.unkept_every // self.unkept_every
-        posterior = xr.concat(
-            [self.posterior, later.posterior], "draw", join="override", combine_attrs="override"
-        )
-        posterior.attrs = later.posterior.attrs
+        # By position, since a saved fit's axes may have had other labels.
+        variables = {
+            name: (found.dims, np.concatenate([self.posterior[name].values, found.values], axis=1))
+            for name, found in later.posterior.items()
+        }
+        posterior = later.posterior.drop_dims("draw").assign(variables)
         return replace(
             later,
             settings=replace(

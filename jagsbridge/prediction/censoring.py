@@ -1,41 +1,65 @@
 """Replicates, censored as the observations were."""
 
+from dataclasses import dataclass
+
 import numpy as np
-import xarray as xr
 from numpy.random import Generator
 
-from jagsbridge.arrays import BoolArray, FloatArray
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.bugs.tree import Name
 from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.graph import Graph
-from jagsbridge.posterior.draws import flat
 
 
-def censored_alike(graph: Graph, predicted: xr.Dataset) -> xr.Dataset:
-    """The replicates, each replaced if need be by one that would not have been censored.
+@dataclass(frozen=True, eq=False)
+class Censoring:
+    """The intervals that a response's cells were observed to lie in. A value that is known is not NaN."""
 
-    They can then be compared with the uncensored observations.
-    """
-    # A fixed seed, so that a fit always gives the same figure.
-    rng = np.random.default_rng(0)
+    cells: IntArray
+    observed: FloatArray
+    low: FloatArray
+    high: FloatArray
+
+    @property
+    def is_only_on_the_right(self) -> bool:
+        return bool(np.isposinf(self.high[np.isnan(self.observed)]).all())
+
+    def limits(self, n_draws: int, rng: Generator) -> tuple[FloatArray, FloatArray]:
+        """The bounds within which each replicate would have been seen."""
+        # Censoring on the left is censoring on the right of the negated values.
+        lower = -_upper_limits(-self.observed, -self.high, -self.low, (n_draws,), rng)
+        return lower, _upper_limits(self.observed, self.low, self.high, (n_draws,), rng)
+
+    def uncensored(self, replicates: FloatArray, rng: Generator) -> FloatArray:
+        """Replicates of (draw, cell), each replaced if need be by one that would not have been censored."""
+        lower, upper = self.limits(len(replicates), rng)
+        found, drawn = replicates.copy(), replicates[:, self.cells]
+        found[:, self.cells] = _redrawn(drawn, (drawn > lower) & (drawn <= upper), rng)
+        return found
+
+    def follow_up(self, replicates: FloatArray, rng: Generator) -> tuple[FloatArray, BoolArray]:
+        """When each row ends, and whether with its event: for the data, and then for each replicate."""
+        is_event, drawn = ~np.isnan(self.observed), replicates[:, self.cells]
+        ends = np.where(is_event, self.limits(len(drawn), rng)[1], self.low)
+        times = np.vstack([np.where(is_event, self.observed, self.low), np.minimum(drawn, ends)])
+        return times, np.vstack([is_event, drawn <= ends])
+
+
+def censoring_of(graph: Graph, name: str) -> Censoring | None:
+    parts = []
     for plate in graph.observed:
         value = plate.stochastic.arguments[0]
-        is_interval = plate.distribution.censors
-        if is_interval and isinstance(value, Name) and value in plate.cells and value.text in predicted:
-            scope, found = graph.scope(plate), predicted[value.text]
+        if (
+            plate.distribution.censors
+            and isinstance(value, Name)
+            and value in plate.cells
+            and value.text == name
+        ):
+            scope = graph.scope(plate)
             (observed, cuts), _, _ = scope.parameters()
-            observed, low, high = (
-                np.broadcast_to(part, (1, plate.size))[0]
-                for part in (observed, *interval_ends(scope.outcome(), cuts))
-            )
-            values, cells = flat(found.values).copy(), plate.cells[value]
-            drawn = values[..., cells]
-            # Censoring on the left is censoring on the right of the negated values.
-            lower = -_upper_limits(-observed, -high, -low, drawn.shape[:2], rng)
-            upper = _upper_limits(observed, low, high, drawn.shape[:2], rng)
-            values[..., cells] = _redrawn(drawn, (drawn > lower) & (drawn <= upper), rng)
-            predicted = predicted.assign({value.text: found.copy(data=values.reshape(found.shape))})
-    return predicted
+            columns = (plate.cells[value], observed, *interval_ends(scope.outcome(), cuts))
+            parts.append([np.broadcast_to(column, (1, plate.size))[0] for column in columns])
+    return Censoring(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
 
 
 def _redrawn(drawn: FloatArray, is_kept: BoolArray, rng: Generator) -> FloatArray:

@@ -1,23 +1,25 @@
 """Draws of observations that were not made: replicates, new cases, and draws from the prior."""
 
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from jagsbridge.arrays import BoolArray, ChainValues, Names, Values
+from jagsbridge.arrays import BoolArray, Names, Values
 from jagsbridge.data.sources import gather
-from jagsbridge.errors import ModelError, did_you_mean
+from jagsbridge.errors import ModelError
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.checks.structure import check_structure
-from jagsbridge.model.graph import inputs_to
+from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
+from jagsbridge.model.selection import Grid, Requests, read_choice
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.prediction.censoring import censored_alike as censored_alike
 from jagsbridge.prediction.new_data.bind import NewData
 from jagsbridge.prediction.new_data.map_draws import carried
+from jagsbridge.structure.tricks import Trick
 
 
 def outcomes_of(model: Model) -> list[str]:
@@ -28,72 +30,104 @@ def outcomes_of(model: Model) -> list[str]:
     return [name for name in model.responses if name not in censored and name in graph.shapes]
 
 
-def requested_names(model: Model, var_names: Names) -> list[str]:
-    """`var_names` as a list; by default the model's outcomes."""
-    if var_names is None:
-        return outcomes_of(model)
-    return [var_names] if isinstance(var_names, str) else list(var_names)
-
-
-def _checked_names(model: Model, var_names: Names) -> list[str]:
-    names = requested_names(model, var_names)
-    nodes = {plate.name for plate in model.graph_for("Prediction").plates}
-    for name in names:
-        if name not in nodes:
-            raise ModelError(
-                f"`{name}` is not a node of the model.{did_you_mean(name, nodes)} Name whole variables."
-            )
-    if not names:
+def requested(model: Model, tricks: list[Trick], var_names: Names) -> Requests:
+    """The nodes to predict: by default the real responses. To ask for a trick's dummy is an error."""
+    nodes = dict.fromkeys(plate.name for plate in model.graph_for("Prediction").plates)
+    dummies = {trick.plate.name: trick for trick in tricks}
+    default = [name for name in outcomes_of(model) if name not in dummies] or list(dummies)
+    requests = read_choice(var_names, nodes, default).requests
+    if not requests:
         raise ModelError(
             "The model has no observed node to predict. Name the nodes that you want in `var_names`."
         )
-    return names
+    if trick := next((dummies[name] for name in requests if name in dummies), None):
+        raise ModelError(
+            f"{model.at(trick.plate)}: `{trick.plate.name}` is the dummy of a {trick.title}, which gives a "
+            "density but no way to draw from it. Name other nodes in the `var_names` of predict, or write "
+            "the data with a distribution of their own."
+        )
+    return requests
 
 
-def replicates(model: Model, sample: Sample, var_names: Names, rng: Generator) -> xr.Dataset:
+def replicated(graph: Graph, names: Collection[str], values: Values, rng: Generator, n_draws: int) -> Values:
+    """The responses drawn anew, given their parents' values."""
+    results, owned = {name: values[name] for name in names}, set[str]()
+    for plate in graph.plates:
+        if plate.is_random and plate.name in names:
+            graph.scope(plate, results).store(graph.scope(plate, values).draw(rng, n_draws), owned)
+    return results
+
+
+def replicates(model: Model, sample: Sample, requests: Requests, rng: Generator) -> xr.Dataset:
     """Each response drawn anew, given its parents' draws; any other node as it is at each draw."""
-    graph = sample.graph
-    names = _checked_names(model, var_names)
-    responses = set(names) & set(model.responses)
-    redrawn = [plate for plate in graph.plates if plate.is_random and plate.name in responses]
+    graph, responses = sample.graph, requests.keys() & model.responses
+    parents = inputs_to(plate for plate in graph.plates if plate.name in responses)
 
     def draw(values: Values, n_draws: int) -> Values:
-        results, owned = {name: values[name] for name in names}, set[str]()
-        for plate in redrawn:
-            graph.scope(plate, results).store(graph.scope(plate, values).draw(rng, n_draws), owned)
-        return results
+        return values | replicated(graph, responses, values, rng, n_draws)
 
-    return _labelled(model, sample, sample.gather({*names, *inputs_to(redrawn)}, draw, rng))
+    return _gathered(model, sample, requests, rng, parents, draw)
 
 
-def new_cases(model: Model, sample: Sample, new_data: object, var_names: Names, rng: Generator) -> xr.Dataset:
+def new_cases(
+    model: Model, sample: Sample, new_data: object, requests: Requests, rng: Generator
+) -> xr.Dataset:
     """Draws of the named nodes at new data, one for each of the fit's draws."""
-    names = _checked_names(model, var_names)
-    data = NewData(model, gather(new_data, "new_data"), names)
+    data = NewData(model, gather(new_data, "new_data"), list(requests))
     new = data.bound(rng)
-    return _simulated(new, carried(sample, data, new, rng), names, rng)
+    sample = carried(sample, data, new, rng)
+    return _gathered(new, replace(sample, graph=sample.graph.without_observations()), requests, rng)
 
 
-def _simulated(model: Model, sample: Sample, names: list[str], rng: Generator) -> xr.Dataset:
-    """The named nodes, with every node that the sample lacks drawn given its parents."""
-    forward = replace(sample, graph=sample.graph.without_observations())
-    results = forward.gather(names, lambda values, _: {name: values[name] for name in names}, rng)
-    return _labelled(model, sample, results)
-
-
-def prior_draws(model: Model, n_draws: int, rng: Generator) -> xr.Dataset:
-    """Draws of every node from the model with no response observed, as one chain."""
+def prior_sample(model: Model, tricks: list[Trick], n_draws: int) -> Sample:
+    """One chain of the model with no response observed, in which every node is still to be drawn."""
     model.graph_for("Drawing from the prior")
+    if trick := next((trick for trick in tricks if trick.is_prior), None):
+        raise ModelError(
+            f"{model.at(trick.plate)}: this {trick.title} is part of the prior, and gives no way to draw "
+            "from it. To sample the prior, run jags with the response missing."
+        )
     blank = {
         name: replace(variable, values=np.where(_modelled_mask(model, name), np.nan, variable.values))
         for name, variable in model.data.items()
         if name in model.responses
     }
     prior = rebind(model.source, model.axes.program, model.data | blank)
-    graph = prior.graph_for("Drawing from the prior")
     check_structure(prior)
-    names = list(dict.fromkeys(plate.name for plate in graph.plates))
-    return _simulated(prior, Sample(graph, 1, range(n_draws), {}), names, rng)
+    return Sample(prior.graph_for("Drawing from the prior").without_observations(), 1, range(n_draws), {})
+
+
+def prior_draws(
+    model: Model, tricks: list[Trick], n_draws: int, rng: Generator, names: Collection[str] | None = None
+) -> xr.Dataset:
+    """Draws of the named nodes, or of all but a trick's dummy, with no response observed."""
+    sample, dummies = prior_sample(model, tricks, n_draws), {trick.plate.name for trick in tricks}
+    nodes = (plate.name for plate in model.graph_for("Drawing from the prior").plates)
+    requests = {name: [""] for name in nodes if name not in dummies and (names is None or name in names)}
+    return _gathered(model, sample, requests, rng)
+
+
+def _gathered(
+    model: Model,
+    sample: Sample,
+    requests: Requests,
+    rng: Generator,
+    also_needed: Collection[str] = (),
+    redraw: Callable[[Values, int], Values] = lambda values, _: values,
+) -> xr.Dataset:
+    """The requested cells, with every node that the sample lacks drawn given its parents."""
+    shapes = sample.graph.shapes
+    selections = {
+        name: Grid.of(model, name, shapes[name]).selection(texts) for name, texts in requests.items()
+    }
+    cells = {name: slice(None) if found.is_whole else found.cells for name, found in selections.items()}
+
+    def chosen(values: Values, n_draws: int) -> Values:
+        values = redraw(values, n_draws)
+        return {name: values[name][:, cells[name]] for name in requests}
+
+    results = sample.gather({*requests, *also_needed}, chosen, rng)
+    return Labeller(model).selected(results, selections, sample.draws)
 
 
 def _modelled_mask(model: Model, name: str) -> BoolArray:
@@ -109,9 +143,3 @@ def modelled_data(model: Model) -> xr.Dataset:
         for name in model.responses
     }
     return Labeller(model).dataset(arrays)
-
-
-def _labelled(model: Model, sample: Sample, results: ChainValues) -> xr.Dataset:
-    shapes = sample.graph.shapes
-    arrays = {name: found.reshape(*found.shape[:2], *shapes[name]) for name, found in results.items()}
-    return Labeller(model).dataset(arrays, sample.draws)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.record import Record
 from jagsbridge.report import psis
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
-from jagsbridge.report.nodes import select_nodes
+from jagsbridge.report.nodes import nodes_in
 from jagsbridge.report.units import Groups, Units
 from jagsbridge.structure.latent import discrete_parents
 from jagsbridge.structure.tricks import tricks_in
@@ -27,7 +27,7 @@ _FEWEST_IN_ALL = 50
 _GOOD_P_WAIC = 0.4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Waic:
     """The widely applicable information criterion, as `Fit.waic` gives it.
 
@@ -54,10 +54,10 @@ class Waic:
     elpd: float
     se: float
     p: float
-    elpd_i: xr.DataArray = field(repr=False)
-    p_waic_i: xr.DataArray = field(repr=False)
+    elpd_i: xr.DataArray
+    p_waic_i: xr.DataArray
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return (
             f"elpd_waic = {self.elpd:.1f} (SE {self.se:.1f}) and p_waic = {self.p:.1f}, "
             f"so WAIC = {-2 * self.elpd:.1f}."
@@ -68,7 +68,7 @@ class _Terms:
     """The observed terms of all responses, as `draws` of (term, chain, draw), with their labels."""
 
     def __init__(self, log_likelihood: xr.Dataset) -> None:
-        nodes = select_nodes(log_likelihood)
+        nodes = nodes_in(log_likelihood)
         self.draws, self._names = nodes.draws(), nodes.names
         first, *others = log_likelihood.data_vars.values()
         self._sample = {dim: first[dim] for dim in SAMPLE_DIMS}

@@ -1,25 +1,23 @@
-"""R-hat and effective sample sizes, from ArviZ, and a quick screen that says where to look first."""
+"""R-hat and effective sample sizes, and a quick screen that says where to look first.
 
-from contextlib import closing
-from functools import partial
+The figures are ArviZ's, after Vehtari et al. (2021), but for many nodes at once: ArviZ loops over them.
+"""
 
 import numpy as np
+from scipy import fft
+from scipy.special import ndtri
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.engine import workers
-from jagsbridge.engine.tasks import Lost, Tasks
+from jagsbridge.report.quantiles import quantiles
 
 COLUMNS = ("r_hat", "ess_bulk", "ess_tail")
-# Fewer are done before a worker has imported ArviZ.
-_NUMBERS_WORTH_WORKERS = 5_000_000
-_NUMBERS_PER_TASK = 500_000
 # Few enough to stay in the processor's cache.
 _NUMBERS_PER_BLOCK = 200_000
 _BATCHES_PER_HALF = 5
 _ROUNDING = 1e-13
 # Stands for infinity, whose distance from the median may be undefined.
 _HUGE = 1e300
-# ArviZ needs four in each half of a chain.
+# An ESS needs four in each half of a chain.
 FEWEST_DRAWS = 8
 
 
@@ -30,24 +28,24 @@ def _varies(draws: FloatArray) -> np.ndarray:
         return np.asarray((high - low > _ROUNDING * np.abs(low)) | (np.isinf(low) & (low < high)))
 
 
-def _normal_scores(draws: FloatArray) -> FloatArray:
-    """Each node's S draws as normal scores of their ranks r: z = ndtri((r - 3/8) / (S + 1/4)).
-
-    This is the slowest of ArviZ's steps, done here for all nodes at once.
-    """
-    from scipy.special import ndtri
-
+def normal_scores(draws: FloatArray) -> FloatArray:
+    """Each node's S draws as normal scores of their ranks r: z = ndtri((r - 3/8) / (S + 1/4))."""
     values = draws.reshape(len(draws), -1)
-    count, order = values.shape[1], values.argsort(axis=1)
-    ordered = np.take_along_axis(values, order, axis=1)
+    count = values.shape[1]
+    # Positions in the flattened array, which are quicker to follow than those along an axis.
+    order = (values.argsort(axis=1) + count * np.arange(len(values))[:, None]).ravel()
+    ordered = values.ravel()[order]
+    by_half_rank = ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4))
+    ranked = np.tile(by_half_rank[::2], len(values))
     # Tied draws share the mean of their run's first and last ranks.
-    edges = np.pad(ordered[:, 1:] != ordered[:, :-1], ((0, 0), (1, 1)), constant_values=True)
-    positions = np.arange(count)
-    first = np.maximum.accumulate(np.where(edges[:, :-1], positions, 0), axis=1)
-    last = np.minimum.accumulate(np.where(edges[:, 1:], positions, count)[:, ::-1], axis=1)[:, ::-1]
-    quantiles = ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4))
-    scores = np.empty_like(values)
-    np.put_along_axis(scores, order, quantiles[first + last], axis=1)
+    is_tied_to_next = ordered[1:] == ordered[:-1]
+    is_tied_to_next[count - 1 :: count] = False
+    firsts, lasts = np.flatnonzero(np.diff(is_tied_to_next, prepend=False, append=False)).reshape(-1, 2).T
+    is_tied = np.append(is_tied_to_next, False)
+    is_tied[lasts] = True
+    ranked[is_tied] = by_half_rank[firsts % count + lasts % count].repeat(lasts - firsts + 1)
+    scores = np.empty(values.size)
+    scores[order] = ranked
     return scores.reshape(draws.shape)
 
 
@@ -57,44 +55,63 @@ def _halves(draws: np.ndarray) -> np.ndarray:
     return np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
 
 
-def _diagnose_block(draws: FloatArray) -> FloatArray:
-    """ArviZ's rank R-hat, bulk ESS and tail ESS, with the ranking that they share done once."""
-    from arviz_stats.base import array_stats
+def _r_hat(chains: FloatArray) -> FloatArray:
+    """For each node, sqrt((n - 1) / n + var(chains' means) / mean(chains' variances))."""
+    between, within = chains.mean(axis=2).var(axis=1, ddof=1), chains.var(axis=2, ddof=1).mean(axis=1)
+    return np.asarray(np.sqrt(1 - 1 / chains.shape[2] + between / within))
 
+
+def _ess(chains: np.ndarray) -> FloatArray:
+    """For each node of (node, chain, draw), the number of draws over 1 + 2 (sum of autocorrelations).
+
+    The sum is Geyer's: over pairs of lags for as long as they are positive, with each no more than the last.
+    """
+    n_nodes, n_chains, length = chains.shape
+    means, padded = chains.mean(axis=2), fft.next_fast_len(2 * length, real=True)
+    spectra = fft.rfft(chains - means[..., None], padded).view(float)
+    squares = np.einsum("ncf,ncf->nf", spectra, spectra)
+    covariances = fft.irfft(squares[:, ::2] + squares[:, 1::2], padded)[:, :length] / (n_chains * length)
+    total_variance = covariances[:, :1] + means.var(axis=1, ddof=1, keepdims=True)
+    correlations = 1 - (covariances[:, :1] * length / (length - 1) - covariances) / total_variance
+    correlations[:, 0] = 1
+    n_pairs = (length - 1) // 2
+    evens = correlations[:, : 2 * n_pairs : 2]
+    pairs = evens + correlations[:, 1 : 2 * n_pairs : 2]
+    last = np.logical_and.accumulate(pairs[:, :-1] > 0, axis=1).sum(axis=1)
+    total = (np.minimum.accumulate(pairs, axis=1) * (np.arange(n_pairs) < last[:, None])).sum(axis=1)
+    last_even, last_pair = evens[np.arange(n_nodes), last], pairs[np.arange(n_nodes), last]
+    time = 2 * total - 1 + np.where((last_even > 0) | (last_pair >= 0), last_even, 0)
+    size = n_chains * length
+    return np.where(total_variance[:, 0] > 0, size / np.maximum(time, 1 / np.log10(size)), size)
+
+
+def _diagnose_block(draws: FloatArray) -> FloatArray:
+    """Rank R-hat, bulk ESS and tail ESS."""
     halves = _halves(draws)
-    scores = _normal_scores(halves)
+    scores = normal_scores(halves)
     r_hat = np.full(len(draws), np.nan)
     if draws.shape[1] > 1:
-        folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-        r_hat = np.fmax(*(array_stats.rhat(series, method="identity") for series in (scores, folded)))
-    ends = np.quantile(draws, (0.05, 0.95), axis=(1, 2), keepdims=True)
-    tail = np.minimum(*(array_stats.ess(_halves(draws <= end), method="identity") for end in ends))
-    return np.column_stack([r_hat, array_stats.ess(scores, method="identity"), tail])
-
-
-def _diagnose(draws: FloatArray) -> FloatArray:
-    results = np.full((len(draws), len(COLUMNS)), np.nan)
-    if draws.shape[2] >= FEWEST_DRAWS:
-        usable, step = np.flatnonzero(_varies(draws)), max(1, _NUMBERS_PER_BLOCK // draws[0].size)
-        with np.errstate(all="ignore"):
-            for start in range(0, len(usable), step):
-                block = usable[start : start + step]
-                results[block] = _diagnose_block(draws[block].clip(-_HUGE, _HUGE))
-    return results
+        distances = np.abs(halves - quantiles(halves, [0.5])[..., None])
+        r_hat = np.fmax(_r_hat(scores), _r_hat(normal_scores(distances)))
+    ends = quantiles(draws, [0.05, 0.95]).T[..., None, None]
+    return np.column_stack([r_hat, _ess(scores), np.minimum(*(_ess(halves <= end) for end in ends))])
 
 
 def diagnose(draws: FloatArray) -> FloatArray:
     """COLUMNS for each node of (node, chain, draw); NaN for a constant node."""
-    cores = workers.usable_cores() if draws.size > _NUMBERS_WORTH_WORKERS else 1
-    if cores == 1 or not workers.can_start_workers():
-        return _diagnose(draws)
-    pieces = np.array_split(draws, min(len(draws), draws.size // _NUMBERS_PER_TASK))
-    with closing(Tasks()) as tasks:
-        results = dict(tasks.map((partial(_diagnose, piece) for piece in pieces), cores))
-    for at, piece in enumerate(pieces):
-        if isinstance(results[at], Lost):
-            results[at] = _diagnose(piece)
-    return np.concatenate([results[at] for at in range(len(pieces))])
+    results = np.full((len(draws), len(COLUMNS)), np.nan)
+    if draws.shape[2] >= FEWEST_DRAWS and (usable := _varies(draws)).any():
+        with np.errstate(all="ignore"):
+            results[usable] = _diagnose_block(draws[usable].clip(-_HUGE, _HUGE))
+    return results
+
+
+def error_of_mean(draws: FloatArray) -> FloatArray:
+    """Each node's Monte Carlo standard error: its sd over the root of the ESS of its draws as they are."""
+    if draws.shape[2] < FEWEST_DRAWS:
+        return np.full(len(draws), np.nan)
+    with np.errstate(all="ignore"):
+        return np.asarray(draws.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_halves(draws))))
 
 
 def rough_ess(draws: FloatArray) -> FloatArray:

@@ -11,6 +11,7 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.posterior import likelihood, penalties
 from jagsbridge.posterior.record import Record
+from jagsbridge.report.diagnostics import error_of_mean
 from jagsbridge.settings import Stream
 from jagsbridge.structure.tricks import Trick
 
@@ -21,7 +22,7 @@ PENALTIES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Dic:
     """The deviance information criterion, as `Fit.dic` gives it.
 
@@ -56,7 +57,7 @@ class Dic:
     censored: bool = False
     remarks: tuple[str, ...] = ()
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         sentences = [
             f"DIC = {self.value:.1f}: mean deviance {self.mean_deviance:.1f} + penalty {self.penalty:.1f} "
             f"({PENALTIES[self.rule]})."
@@ -118,6 +119,5 @@ def variance_penalty(deviance: FloatArray) -> float:
 
 def monte_carlo_error(deviance: FloatArray) -> float:
     """The Monte Carlo standard error of DIC under the variance rule, which is the mean of this series."""
-    from arviz_stats.base import array_stats
-
-    return float(array_stats.mcse(deviance + np.square(deviance - deviance.mean(axis=1, keepdims=True)) / 2))
+    series = deviance + np.square(deviance - deviance.mean(axis=1, keepdims=True)) / 2
+    return float(error_of_mean(series[None])[0])

@@ -6,6 +6,13 @@ from jagsbridge.engine.messages import Setup
 from jagsbridge.plan.plan import Plan
 
 
+class Text(str):
+    """Lines that a notebook or a prompt shows as they are, and not as one quoted line."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def explanation(plan: Plan, setup: Setup, code: str) -> str:
     samplers = [
         f"{sampler}: "

@@ -1,18 +1,17 @@
-"""The names of a posterior's scalar cells, and the choice of cells by name."""
+"""The names of a posterior's scalar cells, with their draws."""
 
-import datetime
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jagsbridge.arrays import SAMPLE_DIMS, Names
-from jagsbridge.errors import ModelError, did_you_mean, listing
+from jagsbridge.arrays import SAMPLE_DIMS, IntArray
+from jagsbridge.errors import listing
+from jagsbridge.model.labels import label_texts
 
 # Indexing makes a temporary copy, so the draws of only this many cells are read at once.
 _CELLS_PER_COPY = 256
@@ -26,7 +25,7 @@ class Nodes:
     variables: list[str]
     cells: np.ndarray = field(repr=False)  # each node's position in its variable, in C order
     _arrays: Mapping[str, np.ndarray] = field(repr=False)  # (chain, draw, *rest), by variable
-    _sample_shape: tuple[int, int] = field(repr=False)
+    sample_shape: tuple[int, int] = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -37,9 +36,12 @@ class Nodes:
         names, variables = [self.names[i] for i in at], [self.variables[i] for i in at]
         return replace(self, names=names, variables=variables, cells=self.cells[at])
 
+    def without(self, variables: Sequence[str]) -> "Nodes":
+        return self.take([at for at, variable in enumerate(self.variables) if variable not in variables])
+
     def draws(self) -> np.ndarray:
         """A new array of floats, (node, chain, draw)."""
-        draws = np.empty((len(self), *self._sample_shape))
+        draws = np.empty((len(self), *self.sample_shape))
         start = 0
         for variable, run in itertools.groupby(self.variables):
             stop = start + len(list(run))
@@ -55,36 +57,29 @@ def node_names(array: xr.DataArray) -> list[str]:
     return _names(str(array.name), array.variable, array.xindexes)
 
 
-def listed(var_names: Names, default: list[str]) -> list[str]:
-    """`var_names` as a list, or the default if it is None."""
-    if var_names is None:
-        return default
-    return [var_names] if isinstance(var_names, str) else list(var_names)
-
-
-def select_nodes(posterior: xr.Dataset, var_names: Names = None) -> Nodes:
-    """The nodes that `var_names` lists, as whole variables or singly, in its order; by default all.
+def nodes_in(posterior: xr.Dataset) -> Nodes:
+    """Every node, in order.
 
     Cells that are NaN in every draw, as the undefined cells of ragged arrays are, are left out. A
     variable that is NaN throughout is not, since that is news.
     """
-    known, indexes = [str(name) for name in posterior.data_vars], posterior.xindexes
-    arrays: dict[str, np.ndarray] = {}
-    # Each node's name, by variable and cell.
-    defined: dict[str, dict[int, str]] = {}
-    chosen: dict[tuple[str, int], str] = {}
-    lookup = cache(lambda variable: {name: cell for cell, name in defined[variable].items()})
-    for request in listed(var_names, known):
-        variable = request if request in known else _variable_of(request, known)
-        if variable not in arrays:
-            values = posterior.variables[variable].transpose(*SAMPLE_DIMS, ...)
-            arrays[variable], names = values.values, _names(variable, values, indexes)
-            defined[variable] = {cell: names[cell] for cell in _defined_cells(arrays[variable]).tolist()}
-        cells = defined[variable] if request == variable else [_cell_of(request, variable, lookup(variable))]
-        chosen |= {(variable, cell): defined[variable][cell] for cell in cells}
-    variables, positions = [variable for variable, _ in chosen], [cell for _, cell in chosen]
-    shape = (posterior.sizes.get("chain", 0), posterior.sizes.get("draw", 0))
-    return Nodes(list(chosen.values()), variables, np.array(positions, dtype=np.intp), arrays, shape)
+    parts, indexes = [], posterior.xindexes
+    for variable in map(str, posterior.data_vars):
+        values = posterior.variables[variable].transpose(*SAMPLE_DIMS, ...)
+        names, cells = _names(variable, values, indexes), defined_cells(values.values)
+        parts.append((variable, [names[cell] for cell in cells.tolist()], cells, values.values))
+    return joined(parts, (posterior.sizes.get("chain", 0), posterior.sizes.get("draw", 0)))
+
+
+def joined(parts: Sequence[tuple[str, list[str], IntArray, np.ndarray]], shape: tuple[int, int]) -> Nodes:
+    """The nodes of several parts: each a variable, its nodes' names, their cells, and the array of those."""
+    return Nodes(
+        [name for _, names, _, _ in parts for name in names],
+        [variable for variable, names, _, _ in parts for _ in names],
+        np.concatenate([np.empty(0, np.intp), *(cells for _, _, cells, _ in parts)]),
+        {variable: array for variable, _, _, array in parts},
+        shape,
+    )
 
 
 def fair_share(groups: Sequence[str], most: int) -> tuple[list[int], str]:
@@ -105,37 +100,15 @@ def fair_share(groups: Sequence[str], most: int) -> tuple[list[int], str]:
     return shown, f"Showing {most} of {len(groups):,} nodes. Left out: {listing(parts)}."
 
 
-def label_text(label: object) -> str:
-    """A label as it reads between the brackets of a node's name."""
-    match label:
-        case str():
-            return label
-        case tuple():
-            return f"({','.join(map(label_text, label))})"
-        case datetime.datetime() if label is not pd.NaT and label.time() == datetime.time():
-            return label.date().isoformat()
-        case float() if label.is_integer() and abs(label) < 1e15:
-            # A column of whole numbers turns into floats as soon as it has held a NaN.
-            return str(int(label))
-    return str(label)
-
-
 def _names(name: str, values: xr.Variable, indexes: Mapping) -> list[str]:
     axes = [
-        _axis_texts(indexes[dim].to_pandas_index() if dim in indexes else pd.RangeIndex(1, size + 1))
+        label_texts(indexes[dim].to_pandas_index() if dim in indexes else pd.RangeIndex(1, size + 1))
         for dim, size in zip(values.dims, values.shape, strict=True)
         if dim not in SAMPLE_DIMS
     ]
     if not axes:
         return [name]
     return [f"{name}[{','.join(cell)}]" for cell in itertools.product(*axes)]
-
-
-def _axis_texts(labels: pd.Index) -> list[str]:
-    if labels.dtype == np.float32:
-        # Python's floats would print 0.1 as 0.10000000149011612.
-        return [label_text(float(str(label))) for label in labels.to_numpy()]
-    return list(map(label_text, labels.tolist()))
 
 
 def _cell_draws(array: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -145,7 +118,7 @@ def _cell_draws(array: np.ndarray, cells: np.ndarray) -> np.ndarray:
     return np.moveaxis(array, (0, 1), (-2, -1))[np.unravel_index(cells, array.shape[2:])]
 
 
-def _defined_cells(array: np.ndarray) -> np.ndarray:
+def defined_cells(array: np.ndarray) -> np.ndarray:
     """The cells that are not NaN in every draw; all of them, if there are no such cells."""
     if array.dtype.kind != "f" or not array.size:
         return np.arange(np.prod(array.shape[2:], dtype=int))
@@ -155,26 +128,3 @@ def _defined_cells(array: np.ndarray) -> np.ndarray:
         block = suspects[start : start + _CELLS_PER_COPY]
         undefined[block] = np.isnan(_cell_draws(array, block)).all(axis=(1, 2))
     return np.arange(len(undefined)) if undefined.all() else np.flatnonzero(~undefined)
-
-
-def _variable_of(request: str, known: Sequence[str]) -> str:
-    variable = str(request).partition("[")[0].strip()
-    if variable not in known:
-        raise ModelError(
-            f"There are no draws of `{variable}`.{did_you_mean(variable, known)} "
-            f"These were kept: {listing(known, 10)}. To keep another, add it to `params`."
-        )
-    return variable
-
-
-def _cell_of(request: str, variable: str, cells: Mapping[str, int]) -> int:
-    # Labels may hold spaces of their own, so the exact spelling comes first.
-    tidy = ",".join(part.strip() for part in request.split(","))
-    for spelling in (request, tidy, request.replace(" ", "")):
-        if spelling in cells:
-            return cells[spelling]
-    names = list(cells)
-    raise ModelError(
-        f"There are no draws of `{request}`.{did_you_mean(request, names[:2000])} "
-        f"The nodes of `{variable}` are: {listing(names) or 'none'}."
-    )

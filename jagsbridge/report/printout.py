@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.errors import listing
+from jagsbridge.model.labels import label_text
 from jagsbridge.posterior.record import Record
-from jagsbridge.report.nodes import fair_share, label_text
+from jagsbridge.report.nodes import fair_share
+from jagsbridge.report.summary import moments
 from jagsbridge.report.tables import MOST_ROWS
 from jagsbridge.report.verdict import Convergence
 
@@ -20,7 +22,9 @@ class Printout:
     notes: list[str]
 
 
-def printout(record: Record, convergence: Convergence, dic: str, cautions: Sequence[str]) -> Printout:
+def printout(
+    record: Record, convergence: Convergence, hidden: Sequence[str], dic: str, cautions: Sequence[str]
+) -> Printout:
     summary, settings, sizes = convergence.kept, record.settings, record.posterior.sizes
     chains = "1 chain" if sizes["chain"] == 1 else f"{sizes['chain']} chains"
     title = (
@@ -30,17 +34,20 @@ def printout(record: Record, convergence: Convergence, dic: str, cautions: Seque
     )
     if record.cut_short:
         title += f"\nCUT SHORT: {record.cut_short}"
-    positions, _ = fair_share(summary.nodes.variables, MOST_ROWS)
-    shown, notes = summary.nodes.take(positions), []
+    others = summary.nodes.without(hidden)
+    shown, notes = others.take(fair_share(others.variables, MOST_ROWS)[0]), []
     if len(shown) < len(summary.nodes):
-        notes.append(f"{len(shown)} of {len(summary.nodes):,} nodes are shown; summary() has them all.")
+        states = f", and none of the latent states {listing(hidden)}" if hidden else ""
+        notes.append(
+            f"{len(shown)} of {len(summary.nodes):,} nodes are shown{states}; summary() has them all."
+        )
     for name, variable in record.data.items():
         if (levels := variable.levels) is not None:
             codes = [f"{label_text(level)} = {code}" for code, level in enumerate(levels[:8].tolist(), 1)]
             notes.append(f"Coding of {name}: {listing(codes, 8, len(levels))}.")
     if dic:
         notes.append(dic)
-    table = _formatted(summary.table_of(shown))
+    table = _formatted(pd.concat([moments(shown), summary.diagnostics(shown)], axis=1))
     return Printout(title, table, [*notes, convergence.verdict(shown), *cautions])
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from jagsbridge.report.tables import as_html, as_text
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -40,13 +41,18 @@ class Sensitivity:
 
     table: pd.DataFrame
 
-    def plot(self) -> "Figure":
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Plot each node's mean and 95% credible interval, with one colour for each prior.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The panel to draw in. By default, a new figure has one for each variable.
 
         Returns
         -------
         matplotlib.figure.Figure
-            A figure that pyplot does not track. A notebook shows it, and `savefig` writes it.
+            One row per node.
 
         Examples
         --------
@@ -62,7 +68,7 @@ class Sensitivity:
 
         by_prior = self.table[["mean", "2.5%", "97.5%"]].groupby(level="prior", sort=False)
         tables = {str(prior): rows.droplevel("prior") for prior, rows in by_prior}
-        return draw_tables(tables, "Means with 95% credible intervals, under each prior.")
+        return draw_tables(tables, "Means with 95% credible intervals, under each prior.", ax)
 
     def __repr__(self) -> str:
         return as_text(*self._parts())

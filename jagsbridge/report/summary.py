@@ -1,24 +1,69 @@
 """The table of a posterior, and each node's diagnostics."""
 
-from functools import cached_property
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from jagsbridge.arrays import FloatArray
+from jagsbridge.engine.workers import usable_cores
 from jagsbridge.posterior.draws import flat
 from jagsbridge.report import diagnostics
-from jagsbridge.report.nodes import Names, Nodes, select_nodes
+from jagsbridge.report.nodes import Nodes, nodes_in
+from jagsbridge.report.quantiles import probability, quantiles, shortest_intervals
 
-_PERCENTILES = (2.5, 25, 50, 75, 97.5)
-_NUMBERS_IN_CACHE = 400_000
-# Enough to be worth sharing among workers.
-_NUMBERS_AT_ONCE = 16_000_000
+QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
+_NUMBERS_IN_CACHE = 100_000
+
+
+def _by_pieces(
+    nodes: Nodes, columns: Sequence[str], compute: Callable[[FloatArray], FloatArray]
+) -> pd.DataFrame:
+    """A table of figures that `compute` gives for draws of (node, chain, draw). NumPy lets threads run."""
+    step = max(1, _NUMBERS_IN_CACHE // math.prod(nodes.sample_shape))
+
+    def rows(start: int) -> FloatArray:
+        with np.errstate(all="ignore"):
+            return compute(nodes.take(slice(start, start + step)).draws()).reshape(-1, len(columns))
+
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        pieces = list(pool.map(rows, range(0, len(nodes), step)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return pd.DataFrame(np.concatenate([np.empty((0, len(columns))), *pieces]), nodes.names, columns)
+
+
+def moments(nodes: Nodes, levels: Sequence[float] = QUANTILES) -> pd.DataFrame:
+    """Each node's mean, sd and quantiles."""
+
+    def compute(draws: FloatArray) -> FloatArray:
+        spread = draws.std(axis=(1, 2), ddof=1) if draws[0].size > 1 else np.full(len(draws), np.nan)
+        return np.column_stack([draws.mean(axis=(1, 2)), spread, quantiles(draws, levels)])
+
+    return _by_pieces(nodes, ["mean", "sd", *(f"{100 * level:.10g}%" for level in levels)], compute)
+
+
+def summary_table(nodes: Nodes, levels: ArrayLike, hdi: float | None, mcse: bool) -> pd.DataFrame:
+    given = np.ravel(levels)
+    if given.dtype.kind not in "fiu" or not ((given >= 0) & (given <= 1)).all():
+        raise ValueError(f"quantiles must be probabilities, as in (0.05, 0.5, 0.95); it is {levels!r}.")
+    parts = [moments(nodes, given.tolist())]
+    if hdi is not None:
+        intervals = partial(shortest_intervals, prob=probability("hdi", hdi))
+        parts.append(_by_pieces(nodes, ["hdi_low", "hdi_high"], intervals))
+    if mcse:
+        parts.append(_by_pieces(nodes, ["mcse"], diagnostics.error_of_mean))
+    return pd.concat([*parts, _by_pieces(nodes, diagnostics.COLUMNS, diagnostics.diagnose)], axis=1)
 
 
 class Summary:
-    """Works out each node's diagnostics at most once, and only when asked."""
+    """A posterior's nodes. It works out each one's diagnostics at most once, and only when asked."""
 
     def __init__(self, posterior: xr.Dataset) -> None:
         self.posterior = posterior
@@ -26,35 +71,15 @@ class Summary:
 
     @cached_property
     def nodes(self) -> Nodes:
-        return select_nodes(self.posterior)
-
-    def table(self, var_names: Names = None) -> pd.DataFrame:
-        return self.table_of(self.nodes if var_names is None else select_nodes(self.posterior, var_names))
-
-    def table_of(self, nodes: Nodes) -> pd.DataFrame:
-        return pd.concat([self.moments(nodes), self.diagnostics(nodes)], axis=1)
-
-    def moments(self, nodes: Nodes) -> pd.DataFrame:
-        rows = [np.empty((0, 2 + len(_PERCENTILES)))]
-        for piece in self._pieces(nodes, _NUMBERS_IN_CACHE):
-            draws = piece.draws().reshape(len(piece), -1)
-            with np.errstate(all="ignore"):
-                spread = draws.std(axis=1, ddof=1) if draws.shape[1] > 1 else np.full(len(draws), np.nan)
-                rows.append(np.column_stack([draws.mean(axis=1), spread, _percentiles(draws)]))
-        columns = ["mean", "sd", *(f"{level:g}%" for level in _PERCENTILES)]
-        return pd.DataFrame(np.concatenate(rows), nodes.names, columns)
+        return nodes_in(self.posterior)
 
     def diagnostics(self, nodes: Nodes) -> pd.DataFrame:
         pending = nodes.take([at for at, name in enumerate(nodes.names) if name not in self._diagnosed])
-        for piece in self._pieces(pending, _NUMBERS_AT_ONCE):
-            self._diagnosed.update(zip(piece.names, diagnostics.diagnose(piece.draws()), strict=True))
+        if len(pending):
+            found = _by_pieces(pending, diagnostics.COLUMNS, diagnostics.diagnose)
+            self._diagnosed.update(zip(pending.names, found.to_numpy(), strict=True))
         rows = np.reshape([self._diagnosed[name] for name in nodes.names], (-1, len(diagnostics.COLUMNS)))
         return pd.DataFrame(rows, nodes.names, diagnostics.COLUMNS)
-
-    def _pieces(self, nodes: Nodes, numbers: int) -> list[Nodes]:
-        """The nodes in runs whose draws make at most about this many numbers."""
-        step = max(1, numbers // (self.posterior.sizes["chain"] * self.posterior.sizes["draw"]))
-        return [nodes.take(slice(start, start + step)) for start in range(0, len(nodes), step)]
 
     @cached_property
     def _rough_ess(self) -> dict[str, FloatArray]:
@@ -77,14 +102,3 @@ class Summary:
         rough = np.array([self._rough_ess[name][cell] for name, cell in places])
         order = np.argsort(rough, kind="stable")[:most]
         return self.nodes.take(order[rough[order] <= below])
-
-
-def _percentiles(draws: FloatArray) -> FloatArray:
-    """Each row's _PERCENTILES, interpolated as NumPy's are: (1 - f) x[k] + f x[k + 1], k + f = p (n - 1).
-
-    Sorting first is several times faster, and this stays right beside infinite draws.
-    """
-    ordered, places = np.sort(draws), np.array(_PERCENTILES) / 100 * (draws.shape[1] - 1)
-    below, above = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
-    between = np.where(below == above, below, below * (1 - places % 1) + above * (places % 1))
-    return np.where(np.isnan(ordered[:, -1:]), np.nan, between)

@@ -110,7 +110,7 @@ class Units:
             advice += " With `var_names`, it need only suit the responses that you name."
         return (
             f"by={by!r} does not put each term of {listing([f'`{name}`' for name in self.terms])} in a group."
-            f"{did_you_mean(str(by), choices)} It must name a dimension of the log-likelihood, or a factor "
+            f"{did_you_mean(str(by), choices)} It must name a dimension of those terms, or a factor "
             f"or whole-number variable along one, which the model uses and which has no gaps. {advice}"
         )
 

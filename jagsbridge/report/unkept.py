@@ -3,12 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from jagsbridge.arrays import SAMPLE_DIMS, IntArray
+from jagsbridge.arrays import SAMPLE_DIMS
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import selection_of
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
-from jagsbridge.report.nodes import label_text
 
 
 def unkept_draws(record: Record, model: Model) -> xr.Dataset:
@@ -31,7 +30,7 @@ def unkept_draws(record: Record, model: Model) -> xr.Dataset:
         if graph.shapes[name]:
             axis = f"cell of {name}"
             variables[public_name(name)] = xr.Variable((*SAMPLE_DIMS, axis), draws)
-            coordinates[axis] = np.array(_subscripts(model, name, found.cells[chosen]), dtype=object)
+            coordinates[axis] = np.array(Labeller(model).subscripts(name, found.cells[chosen]), dtype=object)
         else:
             variables[public_name(name)] = xr.Variable(SAMPLE_DIMS, draws[..., 0])
     return xr.Dataset(variables, coordinates)
@@ -39,14 +38,4 @@ def unkept_draws(record: Record, model: Model) -> xr.Dataset:
 
 def node_name(model: Model, name: str, cell: int) -> str:
     """A cell's name as the summary has it, such as `b[ID7]`."""
-    return f"{name}[{_subscripts(model, name, np.array([cell]))[0]}]" if model.shapes[name] else name
-
-
-def _subscripts(model: Model, name: str, cells: IntArray) -> list[str]:
-    """For each cell, the text between the brackets of its name."""
-    labeller, shape, axes = Labeller(model), model.shapes[name], []
-    for axis, positions in enumerate(np.unravel_index(cells, shape)):
-        _, labels = labeller.coordinate(name, axis, np.arange(shape[axis]))
-        texts = [label_text(label) for label in labels.tolist()]
-        axes.append([texts[position] for position in positions.tolist()])
-    return [",".join(parts) for parts in zip(*axes, strict=True)]
+    return Labeller(model).node_names(name, np.array([cell]))[0]

@@ -53,7 +53,7 @@ class Convergence:
         return self._table(self.kept.nodes, MANY_SUSPECTS)
 
     def warning(self) -> str:
-        """Empty unless mixing is poor. A fit that passes the screen is spared the import of ArviZ."""
+        """Empty unless mixing is poor. A fit that passes the screen needs no closer look."""
         if all(part.least_rough_ess > _SURELY_MIXED for part in (self.kept, self.unkept) if part):
             return ""
         worst = shortfalls(self.suspects(FEW_SUSPECTS, below=_SURELY_MIXED), POOR_RHAT, POOR_ESS)

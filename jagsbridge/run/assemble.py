@@ -14,6 +14,7 @@ from jagsbridge.engine.messages import State
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
+from jagsbridge.model.selection import selection_of
 from jagsbridge.plan.equivalence import translated
 from jagsbridge.plan.plan import Plan
 from jagsbridge.posterior.draws import Sample, flat
@@ -117,15 +118,13 @@ def _in_users_nodes(states: list[State], plan: Plan, graph: Graph, rng: Generato
 
 
 def _labelled(model: Model, draws: Draws, recorded: Recorded) -> xr.Dataset:
-    arrays, axes = {}, {}
-    for name, selection in draws.selections.items():
-        arrays[name] = draws.kept[name].reshape(recorded.n_chains, recorded.n_draws, *selection.wanted.shape)
-        if not selection.wanted.all():
-            arrays[name] = np.where(selection.wanted, arrays[name], np.nan)
-        axes[name] = dict(enumerate(selection.positions))
+    arrays, selections = dict(draws.kept), dict(draws.selections)
     if draws.deviance is not None:
-        arrays[DEVIANCE] = draws.deviance
-    return Labeller(model).dataset(arrays, range(recorded.n_draws), axes)
+        arrays[DEVIANCE], selections[DEVIANCE] = (
+            draws.deviance[..., None],
+            selection_of(model, DEVIANCE, [""], ()),
+        )
+    return Labeller(model).selected(arrays, selections, range(recorded.n_draws))
 
 
 @cache

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
+from jagsbridge.report.diagnostics import normal_scores
 
 _LAGS = (1, 3, 8)
 
@@ -19,15 +20,11 @@ def mixing(draws: FloatArray) -> float:
     A series with the autocorrelation r^lag has (1 - r) / (1 + r). The mean squared jump at each of a few
     lags gives an r, far more precisely than a sum of autocorrelations would, and the largest counts.
     """
-    from scipy.special import ndtri
-
-    pooled = draws.reshape(-1, draws.shape[2])
-    ranks = np.column_stack([np.sort(column).searchsorted(column) for column in pooled.T])
-    scores = ndtri((ranks + 0.5) / len(pooled)).reshape(draws.shape)
-    scores = scores[..., np.ptp(ranks, axis=0) > 0]
-    if not scores.size:
+    moving = draws[..., np.ptp(draws, axis=(0, 1)) > 0]
+    if not moving.size:
         return 0.0
-    variances, noise, slowest = scores.var(axis=(0, 1)), 2 / np.sqrt(len(pooled)), 0.0
+    scores = np.moveaxis(normal_scores(np.moveaxis(moving, 2, 0)), 0, 2)
+    variances, noise, slowest = scores.var(axis=(0, 1)), 2 / np.sqrt(scores[..., 0].size), 0.0
     for lag in _LAGS:
         correlations = 1 - np.square(scores[:, lag:] - scores[:, :-lag]).mean(axis=(0, 1)) / (2 * variances)
         # A root would make much of a correlation that is only noise.

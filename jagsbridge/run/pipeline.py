@@ -12,11 +12,12 @@ from jagsbridge.engine.resources import Resources
 from jagsbridge.errors import ModelError, SamplingError, log_setback
 from jagsbridge.memory import check_room
 from jagsbridge.model.model import Model
-from jagsbridge.model.reading import read_model
+from jagsbridge.model.reading import DEVIANCE, read_model
 from jagsbridge.model.selection import Requests, read_params
 from jagsbridge.optimize import candidates
 from jagsbridge.plan.plan import Plan, as_written
 from jagsbridge.plan.samplers.choice import check_exactness
+from jagsbridge.posterior.derived import with_derived
 from jagsbridge.posterior.record import Record
 from jagsbridge.run.assemble import assemble
 from jagsbridge.run.contents import Contents
@@ -54,7 +55,10 @@ class Unfinished(Exception):
 
 def run(request: Request, resources: Resources) -> tuple[Record, Model]:
     model, listed_inits = _checked_model(request)
-    requests = read_params(model, request.params)
+    choice = read_params(model, request.params)
+    requests = choice.requests
+    if (DEVIANCE, "") in choice.left_out:
+        request = replace(request, settings=replace(request.settings, dic=False))
     starts = _starts(request, model, listed_inits, requests, resources.checkpoint)
     sampling = _first_sampling(model, requests, starts, request.settings, resources)
     return _sample(sampling), model
@@ -191,7 +195,9 @@ def _record(sampling: Sampling, attempt: Attempt, earlier: Record | None = None)
     record, run = earlier, attempt.run
     if attempt.recorded:
         record = assemble(sampling, attempt)
-        record = earlier.followed_by(record, sampling.iterations_before) if earlier else record
+        if earlier:
+            record = earlier.followed_by(record, sampling.iterations_before)
+            record = with_derived(record, sampling.contents.model, dict(earlier.derived))
         for setback in attempt.plan.setbacks:
             log_setback(setback)
     elif run.interrupted:

@@ -15,6 +15,7 @@ from jagsbridge.settings import Targets
 
 # Beyond this many draws per chain, or ten for each effective draw wanted, the run is thinned.
 _MOST_DRAWS = 4000
+_LEAST_FURTHER_DRAWS = 100
 # An extension aims this far past the target, and grows the run by no less and no more than these shares.
 _MARGIN, _LEAST_GROWTH, _MOST_GROWTH = 1.4, 0.5, 4
 # R-hat and ESS work on ranks, and so pass a short approach from far away that would distort the moments.
@@ -23,7 +24,19 @@ _LEAST_BURNIN = 0.2
 
 
 def run_until(targets: Targets, request: Request, resources: Resources) -> tuple[Record, Model]:
-    record, model = run(request, resources)
+    return _until(targets, *run(request, resources), resources)
+
+
+def extend_until(
+    targets: Targets, record: Record, model: Model, resources: Resources
+) -> tuple[Record, Model]:
+    """Go on from an earlier run, even one that was cut short."""
+    if record.cut_short:
+        record, _ = extend(record, model, _LEAST_FURTHER_DRAWS * record.settings.n_thin, resources)
+    return _until(targets, record, model, resources)
+
+
+def _until(targets: Targets, record: Record, model: Model, resources: Resources) -> tuple[Record, Model]:
     try:
         while not record.cut_short:
             convergence = convergence_of(record, model)
@@ -59,7 +72,7 @@ def _further_iterations(record: Record, ess: float, targets: Targets) -> int:
     """The iterations that should bring the ESS safely past its target, within limits."""
     settings = record.settings
     growth = np.clip(_MARGIN * targets.min_ess / max(ess, 1) - 1, _LEAST_GROWTH, _MOST_GROWTH)
-    wanted = max(int(growth * (settings.n_iter - settings.n_burnin)), 100 * settings.n_thin)
+    wanted = max(int(growth * (settings.n_iter - settings.n_burnin)), _LEAST_FURTHER_DRAWS * settings.n_thin)
     return min(wanted, targets.max_iter - settings.n_iter)
 
 

@@ -31,6 +31,7 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
         "explanation": record.explanation,
         "versions": record.versions,
         "cut_short": record.cut_short,
+        "derived": dict(record.derived),
         "own_log_likelihood": GROUP in idata.children,
     }
     arrays: dict[str, np.ndarray] = {}
@@ -80,6 +81,7 @@ def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
             explanation=header["explanation"],
             versions=header["versions"],
             cut_short=header["cut_short"],
+            derived=tuple(header.get("derived", {}).items()),
         )
     except (KeyError, TypeError) as error:
         raise DataError(f"{path} lacks part of a fit ({error}). Load a file that Fit.save wrote.") from None

@@ -17,7 +17,7 @@ import pandas as pd
 import xarray as xr
 
 from jagsbridge.errors import DataError
-from jagsbridge.report.nodes import label_text
+from jagsbridge.model.labels import label_text
 from jagsbridge.storage.labels import (
     NUMERIC_KINDS,
     Json,

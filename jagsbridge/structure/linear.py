@@ -141,10 +141,14 @@ class Linear:
     lenient: bool = False
     _found: dict[tuple[Plate, str], Affine | None] = field(default_factory=dict)
 
-    def predictor(self, plate: Plate, expression: Expression, inverse_link: str = "") -> Affine | None:
-        """The eta for which the expression is `inverse_link(eta)`, at each instance of the plate."""
+    def predictor(
+        self, plate: Plate, expression: Expression, inverse_link: str = "", element: int | None = None
+    ) -> Affine | None:
+        """The eta for which the expression, or one element of it, is `inverse_link(eta)` at each instance."""
         with np.errstate(all="ignore"):
             found = self._affine(plate, expression, inverse_link)
+        if found is not None and element is not None and found.offset.ndim == 2:
+            found = found.column(element)
         if found is None or found.offset.ndim > 1 or len(found.terms) > _MOST_TERMS:
             return None
         numbers = (found.offset, *(term.weights for term in found.terms))

@@ -137,3 +137,54 @@ def test_groups_that_do_not_differ_give_the_pooled_standard_error(table):
     table = table.assign(y=(table["y"] - table.groupby("g")["y"].transform("mean")) / 1000)
     found = derived(table, "y[i] ~ dnorm(u[g[i]], s)", "for (j in 1:J) { u[j] ~ dnorm(a, tau) }").table
     assert found.loc["a", "se"] == pytest.approx(table["y"].sem(), rel=0.01)
+
+
+def test_a_label_pairs_a_node_with_its_term(run, table):
+    code = "for (i in 1:N) { y[i] ~ dnorm(inprod(X[i, ], b), 1) }; for (k in 1:K) { b[k] ~ dnorm(0, 0.01) }"
+    fit = run(code, {"y": table["y"], "X": table[["x", "t"]].assign(const=1)}, "b")
+    assert fit.frequentist(jb.lm("y ~ t + x", table)).terms == {
+        "b[x]": "x",
+        "b[t]": "t",
+        "b[const]": "Intercept",
+    }
+
+
+@pytest.mark.parametrize(
+    "effect", ["u[j] ~ dnorm(a, tau)", "u[j] <- a + e[j] / sqrt(tau); e[j] ~ dnorm(0, 1)"]
+)
+def test_variance_components_are_those_of_the_analysis_of_variance(run, table, effect):
+    code = f"for (i in 1:N) {{ y[i] ~ dnorm(u[g[i]], 1 / s^2) }}; for (j in 1:J) {{ {effect} }}; {PRIORS}"
+    fit = run(code, table, ["s", "tau"])
+    found, groups, draws = fit.frequentist().table.iloc[1:], table.groupby("g")["y"], fit.to_dataframe()
+    within = groups.var().mean()
+    assert list(found["estimate"] ** 2) == pytest.approx(
+        [groups.mean().var() - within / 10, within], rel=5e-3
+    )
+    assert list(found["mean"]) == pytest.approx([(draws["tau"] ** -0.5).mean(), draws["s"].mean()])
+
+
+def test_correlated_slopes_are_set_beside_the_balanced_designs_closed_form(run):
+    rng, x = np.random.default_rng(2), np.arange(6.0)
+    design = np.column_stack([np.ones(6), x])
+    y = rng.multivariate_normal([5, 1], [[4, 1], [1, 1]], 15) @ design.T + rng.normal(size=(15, 6))
+    code = """for (j in 1:15) { B[j, 1:2] ~ dmnorm(m[], P)
+              for (t in 1:6) { y[j, t] ~ dnorm(B[j, 1] + B[j, 2] * x[t], tau) } }
+              for (k in 1:2) { m[k] ~ dnorm(0, 0.001) }; P ~ dwish(I, 3)
+              tau ~ dgamma(1, 1); V <- inverse(P)"""
+    fit = run(code, {"y": y, "x": x, "I": np.eye(2)}, "V")
+    found = fit.frequentist().table
+    assert list(found.index) == [
+        "m[1]",
+        "m[2]",
+        "sd(B[,1])",
+        "sd(B[,2])",
+        "cor(B[,1], B[,2])",
+        "sd(residual)",
+    ]
+    lines, squares = np.linalg.lstsq(design, y.T)[:2]
+    residual = squares.sum() / (15 * 4)
+    between = np.cov(lines) - residual * np.linalg.inv(design.T @ design)
+    sds = np.diag(between) ** 0.5
+    expected = [*lines.mean(axis=1), *sds, between[0, 1] / sds.prod(), residual**0.5]
+    assert list(found["estimate"]) == pytest.approx(expected, rel=0.01)
+    assert found.loc["sd(B[,2])", "mean"] == pytest.approx((fit.to_dataframe()["V[2,2]"] ** 0.5).mean())

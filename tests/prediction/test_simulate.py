@@ -55,7 +55,7 @@ def test_every_shipped_model_can_be_checked(example, name, response):
     if name != "survival":
         observed = fit.idata.observed_data[response]
         assert abs(fit.predict()[response].mean() - observed.mean()) < 0.05 * observed.std()
-    assert fit.plot_ppc().axes[0].get_title(loc="center") == response
+    assert fit.plot_ppc().axes[0].get_title(loc="center").startswith(response)
 
 
 def test_another_prior_moves_the_answer_as_the_closed_form_does(grassland):
@@ -120,5 +120,6 @@ def test_the_predictive_check_of_a_true_survival_model_is_calibrated(limit):
     distribution, single = jb.jags(data, "rate", model_code=code, n_iter=400, seed=1).plot_ppc().axes[:2]
     tops = np.array([segment[1, 1] for segment in single.collections[0].get_segments()])
     assert (single.collections[-1].get_offsets()[:, 1] > tops).mean() < 0.1
-    replicated = np.concatenate([curve.get_xdata() for curve in distribution.lines[:-1]])
-    assert replicated.mean() == pytest.approx(time[~censored].mean(), rel=0.1)
+    # Kaplan-Meier curves, of the replicates and last of the data, estimate exp(-t / 5).
+    at_three = [np.interp(3, *curve.get_data()) for curve in distribution.lines]
+    assert (np.mean(at_three[:-1]), at_three[-1]) == pytest.approx([np.exp(-3 / 5)] * 2, abs=0.04)

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import xarray as xr
 from arviz_stats.base import array_stats
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from jagsbridge.report import diagnostics
-from jagsbridge.report.diagnostics import diagnose
+from jagsbridge.report.diagnostics import diagnose, error_of_mean
 from jagsbridge.report.summary import Summary
 from jagsbridge.report.verdict import Convergence
 
@@ -70,9 +71,10 @@ def test_the_figures_are_arvizs(length):
     assert diagnose(draws) == pytest.approx(np.column_stack(expected), rel=1e-9)
 
 
-def test_workers_give_the_same_figures(monkeypatch):
-    draws = np.random.default_rng(3).normal(size=(12, *SHAPE))
-    alone = diagnose(draws)
-    monkeypatch.setattr(diagnostics, "_NUMBERS_WORTH_WORKERS", 0)
-    monkeypatch.setattr(diagnostics, "_NUMBERS_PER_TASK", 6000)
-    assert np.array_equal(diagnose(draws), alone)
+@given(st.integers(0, 10_000), st.integers(2, 4), st.integers(8, 60), st.floats(-0.95, 0.95), st.booleans())
+def test_the_figures_are_arvizs_for_short_tied_and_antithetic_chains(seed, n_chains, length, rho, is_rounded):
+    draws = autocorrelated(np.random.default_rng(seed), rho, 3).transpose(2, 0, 1)[:, :n_chains, :length]
+    draws = (3 * draws).round() if is_rounded else draws
+    assert diagnose(draws)[:, 0] == pytest.approx(array_stats.rhat(draws))
+    assert diagnose(draws)[:, 1] == pytest.approx(array_stats.ess(draws, method="bulk"))
+    assert error_of_mean(draws) == pytest.approx(array_stats.mcse(draws, method="mean"))

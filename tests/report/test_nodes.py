@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from jagsbridge.errors import ModelError
-from jagsbridge.report.nodes import node_names, select_nodes
+from jagsbridge.report.nodes import node_names, nodes_in
 
 
 @pytest.fixture
@@ -50,37 +49,21 @@ def test_labels_read_as_people_write_them(labels, expected):
     assert node_names(array) == [f"b[{expected}]"]
 
 
-def test_variables_and_single_nodes_come_in_the_order_asked_and_once(posterior):
-    nodes = select_nodes(posterior, ["beta[ID 8]", "Y[ID7, 4]", "a", "beta"])
-    assert nodes.names == ["beta[ID 8]", "Y[ID7,4]", "a", "beta[ID7]"]
-    assert nodes.variables == ["beta", "Y", "a", "beta"]
-    beta = posterior["beta"].values
-    expected = [beta[..., 1], posterior["Y"].sel(plant="ID7", week=4), posterior["a"], beta[..., 0]]
-    np.testing.assert_array_equal(nodes.draws(), expected)
-
-
 @pytest.mark.parametrize("positions", [[8, 0], np.array([8, 0]), slice(8, None, -8)])
 def test_take_keeps_names_and_draws_together(posterior, positions):
-    nodes = select_nodes(posterior, None).take(positions)
+    nodes = nodes_in(posterior).take(positions)
     assert nodes.names == ["Y[ID 8,6]", "a"]
     np.testing.assert_array_equal(nodes.draws()[0], posterior["Y"][..., 1, 2])
 
 
 def test_taking_nothing_gives_no_draws(posterior):
-    assert select_nodes(posterior, "a").take([]).draws().shape == (0, 2, 5)
+    assert nodes_in(posterior).take([]).draws().shape == (0, 2, 5)
 
 
 def test_only_cells_that_are_always_nan_are_left_out(posterior):
     posterior["Y"][:, :, 0, :] = np.nan
     posterior["Y"][1, 4, 0, 1] = 1.0
-    assert select_nodes(posterior, "Y").names[:2] == ["Y[ID7,4]", "Y[ID 8,2]"]
-
-
-@pytest.mark.parametrize(("wrong", "right"), [("Beta", "beta"), ("beta[id7]", "beta[ID7]")])
-def test_an_unknown_name_gets_a_suggestion(posterior, wrong, right):
-    with pytest.raises(ModelError) as error:
-        select_nodes(posterior, wrong)
-    assert f"Did you mean `{right}`?" in str(error.value)
+    assert nodes_in(posterior[["Y"]]).names[:2] == ["Y[ID7,4]", "Y[ID 8,2]"]
 
 
 def test_naming_nodes_loads_no_heavy_library():

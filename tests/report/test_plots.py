@@ -2,17 +2,27 @@ import io
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
-from IPython.core.formatters import DisplayFormatter
 from matplotlib import pyplot
 from matplotlib.text import Text
+from scipy import stats
 
-from jagsbridge import DataError, ModelError
-from jagsbridge.report.plots.chains import plot_autocorr, plot_density, plot_intervals, plot_trace
-from jagsbridge.report.plots.ppc import plot_ppc
+from jagsbridge.report.nodes import nodes_in
+from jagsbridge.report.plots import chains
 
 SAMPLE = ("chain", "draw")
+
+
+def of_posterior(plot, limits):
+    return lambda posterior: plot(chains.shown(nodes_in(posterior), limits[0]))
+
+
+plot_intervals = of_posterior(chains.plot_intervals, chains.ROWS)
+plot_trace = of_posterior(chains.plot_trace, chains.PANELS)
+plot_density = of_posterior(chains.plot_density, chains.PANELS)
+plot_autocorr = of_posterior(chains.plot_autocorr, chains.PANELS)
 every_plot = pytest.mark.parametrize("plot", [plot_intervals, plot_trace, plot_density, plot_autocorr])
 
 
@@ -29,7 +39,7 @@ def render(figure):
 
 
 @every_plot
-def test_awkward_nodes_and_labels_are_drawn_without_touching_pyplot(plot):
+def test_awkward_nodes_and_labels_are_drawn_in_one_figure_that_pyplot_can_show(plot):
     draws = normal(2, 100, 5)
     draws[..., 0] = 0.1
     draws[..., 1] = draws[..., 1] > 0
@@ -37,12 +47,12 @@ def test_awkward_nodes_and_labels_are_drawn_without_touching_pyplot(plot):
     draws[0, :, 3], draws[1, 5, 3] = np.nan, np.inf
     draws[..., 4] = np.nan
     labels = ["constant", r"$\no_such^$", "stuck", "gaps", "undefined"]
-    settings, open_figures = mpl.rcParams.copy(), pyplot.get_fignums()
+    settings = mpl.rcParams.copy()
     figure = plot(xr.Dataset({"b": ((*SAMPLE, "i"), draws)}, {"i": labels}))
     render(figure)
     assert r"b[$\no_such^$]" in texts(figure)
     assert "undefined" not in texts(figure)
-    assert pyplot.get_fignums() == open_figures
+    assert pyplot.get_fignums() == [figure.number]
     assert dict.__eq__(mpl.rcParams, settings)
 
 
@@ -58,7 +68,6 @@ def test_a_long_vector_leaves_room_for_deviance_and_the_figure_says_so(plot):
     shown = texts(plot(posterior))
     assert "deviance" in shown
     assert f"of 1,000 nodes. Left out: {940 if plot is plot_intervals else 970} of mu." in shown
-    assert "mu[900]" in texts(plot(posterior, "mu[900]"))
 
 
 def test_intervals_span_each_chains_quantiles():
@@ -90,29 +99,74 @@ def test_a_moving_average_of_two_has_half_correlation_at_lag_one():
     assert panel.lines[0].get_ydata()[:3] == pytest.approx([1, 0.5, 0], abs=0.04)
 
 
-def test_a_notebook_shows_the_figure_without_pyplots_help():
-    shown, _ = DisplayFormatter().format(plot_trace(xr.Dataset({"a": (SAMPLE, normal(1, 10))})))
-    assert set(shown) == {"text/plain", "image/png"}
+def test_a_spike_at_zero_is_not_smoothed_into_the_slab():
+    draws = (normal(2, 2000) + 1) * (np.arange(2000) % 5 < 2)
+    [panel] = plot_density(xr.Dataset({"b": (SAMPLE, draws)})).axes
+    *curves, spike = panel.lines
+    assert list(spike.get_xdata()) == [0, 0] and "60% at 0" in texts(panel)
+    assert [line.get_ydata().max() for line in curves] == pytest.approx([0.4 * 0.399] * 2, rel=0.12)
 
 
-def test_the_predictive_check_compares_only_cells_with_data_and_predictions():
-    predicted = np.ones((2, 50, 4))
-    predicted[..., 3] = np.nan
-    predictive = xr.Dataset(
-        {
-            "$y^$": ((*SAMPLE, "i"), predicted),
-            "w": ((*SAMPLE, "j"), normal(2, 50, 300)),
-            "r": (SAMPLE, normal(2, 50)),
-        }
-    )
-    observed = xr.Dataset({"$y^$": ("i", [0, 1, np.nan, 1]), "w": ("j", normal(300)), "r": 0.5})
-    figure = plot_ppc(predictive, observed)
+@pytest.fixture(scope="module")
+def many(run):
+    code = """for (i in 1:70) { u[i] ~ dnorm(-i, 100); z[i] ~ dbern(p); y[i] ~ dbern(0.5 * z[i]) }
+              p ~ dbeta(2, 6)"""
+    return run(code, {"y": np.arange(70) % 4 == 0}, ["u", "z", "p"])
+
+
+def rows_of(figure):
+    return [label.get_text() for panel in figure.axes for label in panel.get_yticklabels()]
+
+
+def test_named_nodes_are_all_drawn_and_can_be_sorted_and_pooled(many):
+    figure = many.plot("u", combined=True, sort=True)
+    assert rows_of(figure) == [f"u[{at}]" for at in range(70, 0, -1)]
+    medians = np.concatenate([panel.collections[0].get_offsets()[:, 0] for panel in figure.axes])
+    assert list(medians) == pytest.approx(list(many.summary("u")["50%"][::-1]))
+    assert not figure.legends
+
+
+def test_latent_states_are_shown_only_when_named(many):
+    assert "\nz[1] " not in repr(many) and "none of the latent states z" in " ".join(repr(many).split())
+    assert not any(row.startswith("z[") for row in rows_of(many.plot()))
+    assert len(many.summary()) == 142
+
+
+@pytest.mark.parametrize("method", ["plot", "plot_trace", "plot_density", "plot_autocorr", "plot_series"])
+def test_a_plot_of_one_panel_goes_in_the_users_own(many, method):
+    figure, (left, right) = pyplot.subplots(1, 2)
+    assert getattr(many, method)("u" if method == "plot_series" else "u[2]", ax=right) is figure
+    assert right.lines and not left.lines and pyplot.get_fignums() == [figure.number]
+
+
+def test_one_panel_cannot_hold_several(many):
+    with pytest.raises(ValueError, match="this plot has 2"):
+        many.plot_trace("u[1:2]", ax=pyplot.gca())
+
+
+def test_the_prior_is_drawn_at_its_own_density(many):
+    [panel] = many.plot_density("p", prior=True, combined=True).axes
+    x, height = panel.collections[0].get_paths()[0].vertices.T
+    inner = (height > 0) & (x > 0.1)
+    assert height[inner] == pytest.approx(stats.beta(2, 6).pdf(x[inner]), abs=0.15)
+
+
+def test_a_series_has_its_quantiles_and_data_against_its_years(run):
+    code = """for (s in 1:S) { x[s, 1] ~ dnorm(0, 1); for (t in 2:T) { x[s, t] ~ dnorm(x[s, t - 1], 1) }
+                               for (t in 1:T) { y[s, t] ~ dnorm(x[s, t], 1) } }"""
+    y = pd.DataFrame(normal(2, 4), ["north", r"$\no^$"], pd.Index([2001, 2002, 2003, 2004], name="year"))
+    fit = run(code, {"y": y}, "deviance")
+    figure = fit.plot_series("x", observed="y")
     render(figure)
-    _, predicted_counts, observed_counts = figure.axes[0].collections
-    assert predicted_counts.get_offsets().tolist() == [[0, 0], [1, 2]]
-    assert observed_counts.get_offsets().tolist() == [[0, 1], [1, 1]]
-    assert "100 of 300" in texts(figure)
-    with pytest.raises(ModelError, match="Did you mean `w`"):
-        plot_ppc(predictive, observed, "W")
-    with pytest.raises(DataError, match="nothing to check"):
-        plot_ppc(predictive, observed * np.nan)
+    median, points = figure.axes[1].lines
+    assert list(median.get_xdata()) == list(points.get_xdata()) == [2001, 2002, 2003, 2004]
+    assert list(median.get_ydata()) == pytest.approx(list(fit.summary("x[2, ]")["50%"]))
+    assert list(points.get_ydata()) == list(y.iloc[1])
+    assert fit.plot_series("x[north, ]").axes[0].get_ylabel() == "x[north,]"
+
+
+def test_a_long_tables_values_stand_at_their_own_years(run):
+    code = "for (i in 1:N) { y[i] ~ dpois(m[year[i]]) }; for (t in 1:T) { m[t] ~ dexp(1) }"
+    fit = run(code, {"y": [5, 1, 7], "year": pd.Categorical([2003, 2001, 2003])}, "m")
+    points = fit.plot_series("m", observed="y").axes[0].lines[-1].get_xydata()
+    assert sorted(points[~np.isnan(points[:, 1])].tolist()) == [[2001, 1], [2003, 5], [2003, 7]]

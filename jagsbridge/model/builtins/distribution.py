@@ -158,6 +158,15 @@ class Distribution:
         return np.where(np.isnan(sum(arguments)), np.nan, found)
 
     @np.errstate(all="ignore")
+    def quantile_within(
+        self, share: FloatArray, arguments: Sequence[FloatArray], lower: Any, upper: Any
+    ) -> FloatArray:
+        """The quantile of the truncated distribution, at a share strictly between 0 and 1."""
+        low, high = self._tails().within_support(arguments, lower, upper)
+        share, low, high, *arguments = np.broadcast_arrays(share, low, high, *arguments)
+        return self._tails().quantile(share, arguments, low, high)
+
+    @np.errstate(all="ignore")
     def draw(
         self,
         rng: Generator,

@@ -16,6 +16,7 @@ from jagsbridge.model.binding import bind
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_values
 from jagsbridge.model.graph import inputs_to
+from jagsbridge.model.labels import continued
 from jagsbridge.model.model import Model
 from jagsbridge.prediction.new_data import given, refusals
 from jagsbridge.prediction.new_data.align_inputs import matched_inputs
@@ -95,10 +96,14 @@ class NewData:
     def _labels(self, new: Model) -> dict[Axis, pd.Index]:
         """Labels for the new model's axes, which may have lost the variables that labelled them."""
         extents = self.layout.extents
-        labels = {axis: found for axis, found in self.model.axes.labels.items() if axis not in extents}
+        labels = {axis: found for axis, found in self.model.labels.items() if axis not in extents}
         for axis, extent in extents.items():
-            if axis[0] in new.shapes and extent.labels is not None and is_label(extent.labels):
+            if axis[0] not in new.shapes:
+                continue
+            if extent.labels is not None and is_label(extent.labels):
                 labels[axis] = extent.labels
+            elif axis in self.layout.steps and axis in self.model.labels:
+                labels[axis] = continued(self.model.labels[axis], extent.length)
         return labels
 
     def _supplied(self, name: str) -> Variable:

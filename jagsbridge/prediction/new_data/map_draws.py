@@ -1,6 +1,6 @@
 """A fit's draws, carried over to the model of new data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.prediction.new_data.align_inputs import unseen_error
 from jagsbridge.prediction.new_data.bind import NewData
+from jagsbridge.prediction.new_data.fitted_statistics import Statistic
 from jagsbridge.prediction.new_data.given import check_shape
 from jagsbridge.prediction.new_data.layout import overlap
 from jagsbridge.structure.effects import is_random_effect
@@ -75,9 +76,18 @@ def _with_values(sample: Sample, given: CellValues) -> Sample:
 def _statistics(sample: Sample, data: NewData, used: Collection[str], rng: Generator) -> dict[str, CellDraws]:
     """Each draw's value of the held statistics, over the fitted cases and groups."""
     statistics = {name: found for name, found in data.frozen.drawn.items() if name in used}
+    return (
+        statistic_draws(statistics, _with_values(sample, _given_to_fitted_cells(data)), rng)
+        if statistics
+        else {}
+    )
+
+
+def statistic_draws(
+    statistics: Mapping[str, Statistic], fitted: Sample, rng: Generator
+) -> dict[str, CellDraws]:
     if not statistics:
         return {}
-    fitted = _with_values(sample, _given_to_fitted_cells(data))
 
     def tables(values: Values, _: int) -> Values:
         return {

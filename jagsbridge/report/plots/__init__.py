@@ -1,1 +1,1 @@
-"""Figures, drawn with matplotlib and ArviZ."""
+"""Figures, drawn with matplotlib."""

@@ -1,41 +1,58 @@
-"""What every plot shares: a figure outside pyplot, plain-text labels and colours."""
+"""What every plot shares: its figure, plain-text labels and colours."""
 
-import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rcParams
+from matplotlib import colormaps, get_backend, pyplot, rcParams
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 # For any text that may hold a user's labels, in which `$` and `_` are not TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MOST_TICKS = 25
 
 
-class NotebookFigure(Figure):
-    """A figure that pyplot does not know of, so it needs no display and no closing."""
-
-    def _repr_png_(self) -> bytes:
-        # IPython can show a plain Figure only once pyplot has started its inline back end.
-        picture = io.BytesIO()
-        self.savefig(picture, format="png")
-        return picture.getvalue()
+class _Figure(Figure):
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        # A notebook shows a cell's last value, and then each figure that is still open.
+        if "inline" in get_backend():
+            pyplot.close(self)
+        return {}
 
 
 def new_figure(width: float, height: float) -> Figure:
-    figure = NotebookFigure(figsize=(width, height), layout="constrained")
-    FigureCanvasAgg(figure)
+    return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=_Figure)
+
+
+def figure_of(panel: Axes) -> Figure:
+    figure = panel.get_figure(root=True)
+    assert figure is not None
     return figure
 
 
-def panel_grid(titles: Sequence[str], columns: int | None = None) -> tuple[Figure, list[Axes]]:
-    """A figure with one titled panel for each of `titles`."""
+def one_panel(ax: Axes | None) -> Axes:
+    """The user's, or that of a new figure."""
+    if ax is not None:
+        return ax
+    panel = new_figure(6.5, 4.3).add_subplot()
+    panel.spines[["top", "right"]].set_visible(False)
+    return panel
+
+
+def panel_grid(titles: Sequence[str], ax: Axes | None = None, columns: int | None = None) -> list[Axes]:
+    """A titled panel for each of `titles`: those of a new figure, or the user's one."""
+    if ax is not None and len(titles) > 1:
+        raise ValueError(
+            f"`ax` is one panel, but this plot has {len(titles)}. Name one node, or leave `ax` out."
+        )
+    if ax is not None:
+        ax.set_title(shorten(titles[0]), **PLAIN)
+        return [ax]
     if columns is None:
         columns = len(titles) if len(titles) <= 3 else min(5, math.ceil(math.sqrt(len(titles))))
     rows = math.ceil(len(titles) / columns)
@@ -46,7 +63,7 @@ def panel_grid(titles: Sequence[str], columns: int | None = None) -> tuple[Figur
         # A fixed height spares matplotlib from measuring every tick label to place the title.
         panel.set_title(shorten(title), fontsize=10, y=1.0, **PLAIN)
         tidy(panel)
-    return figure, panels
+    return panels
 
 
 def tidy(panel: Axes) -> None:
@@ -66,19 +83,39 @@ def colours(count: int) -> list[str]:
     return [to_hex(colour) for colour in chosen]
 
 
-def add_legend(figure: Figure, labels: Sequence[str], shades: Sequence[str] | None = None) -> None:
-    handles = [Line2D([], [], color=shade, linewidth=2) for shade in shades or colours(len(labels))]
-    texts = [shorten(label) for label in labels]
+def finish(panel: Axes, ax: Axes | None, legend: Mapping[str, str], *caption: str) -> Figure:
+    """The panel's figure, with a key of colours by label. The user's own figure gets no caption."""
+    figure = figure_of(panel)
+    if legend:
+        _add_legend(figure, ax, legend)
+    if ax is None:
+        width = int(figure.get_figwidth() * 14)
+        lines = [textwrap.fill(sentence, width) for sentence in caption if sentence]
+        figure.supxlabel("\n".join(lines), fontsize=9, **PLAIN)
+    return figure
+
+
+def _add_legend(figure: Figure, ax: Axes | None, shades: Mapping[str, str]) -> None:
+    handles = [Line2D([], [], color=shade, linewidth=2) for shade in shades.values()]
+    texts = [shorten(label) for label in shades]
     columns = max(1, int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, texts)))))
     # The entries are named afterwards, because matplotlib may skip those that start with `_`.
-    legend = figure.legend(
-        handles, ["-"] * len(texts), loc="outside upper center", ncols=columns, frameon=False, fontsize=9
-    )
+    blanks, style = ["-"] * len(texts), dict[str, Any](frameon=False, fontsize=9)
+    if ax is None:
+        legend = figure.legend(handles, blanks, loc="outside upper center", ncols=columns, **style)
+    else:
+        legend = ax.legend(handles, blanks, **style)
     for entry, text in zip(legend.get_texts(), texts, strict=True):
         entry.set(text=text, **PLAIN)
 
 
-def add_caption(figure: Figure, *sentences: str) -> None:
-    width = int(figure.get_figwidth() * 14)
-    lines = [textwrap.fill(sentence, width) for sentence in sentences if sentence]
-    figure.supxlabel("\n".join(lines), fontsize=9, **PLAIN)
+def coloured(labels: Sequence[str]) -> dict[str, str]:
+    return dict(zip(labels, colours(len(labels)), strict=True))
+
+
+def label_ticks(panel: Axes, positions: np.ndarray, texts: Sequence[str]) -> None:
+    """Name the positions on the horizontal axis, or as many as there is room for."""
+    step = math.ceil(len(texts) / _MOST_TICKS)
+    shown = [shorten(text, 20) for text in texts[::step]]
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if max(map(len, shown)) * len(shown) > 45 else {}
+    panel.set_xticks(positions[::step], shown, **slant, **PLAIN)

@@ -2,11 +2,11 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from arviz_plots.backend import matplotlib as arviz_draw
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -14,20 +14,27 @@ from jagsbridge.arrays import FloatArray
 from jagsbridge.report.nodes import fair_share
 from jagsbridge.report.plots import figures
 
-MOST_ROWS = 60
+# Of the nodes that are drawn by default, and of those that were asked for.
+USUAL_ROWS, MOST_ROWS = 60, 1000
 _AXIS_INCHES = 0.35
 _COLUMN_INCHES = 9.0
 
 
-def draw_intervals(names: Sequence[str], series: Mapping[str, FloatArray], *caption: str) -> Figure:
-    """A figure with a panel for each variable, on a scale of its own, and a row for each node.
+def draw_intervals(
+    names: Sequence[str], series: Mapping[str, FloatArray], ax: Axes | None, *caption: str
+) -> Figure:
+    """A row for each node: in a panel for each variable, on a scale of its own, or all in `ax`.
 
     A series has one row per name: a point, then the two ends of each interval from the widest inwards.
     """
     if not names:
         raise ValueError("There are no nodes to plot.")
-    variables = [name.partition("[")[0] for name in names]
+    variables = [re.sub(r"\[.*\]$", "", name) for name in names]
     shown, left_out = fair_share(variables, MOST_ROWS)
+    legend = figures.coloured(list(series)) if any(series) else {}
+    if ax is not None:
+        _draw_rows(ax, [names[i] for i in shown], [values[shown] for values in series.values()])
+        return figures.finish(ax, ax, legend)
     row_inches = min(0.6, max(0.22, 0.08 * len(series) + 0.04))
     runs: list[list[int]] = []
     for _, group in itertools.groupby(shown, variables.__getitem__):
@@ -49,17 +56,16 @@ def draw_intervals(names: Sequence[str], series: Mapping[str, FloatArray], *capt
         for cell, run in enumerate(column):
             panel = figure.add_subplot(cells[cell], sharex=scales.get(variables[run[0]]))
             scales[variables[run[0]]] = panel
+            figures.tidy(panel)
             _draw_rows(panel, [names[i] for i in run], [values[run] for values in series.values()])
-    figures.add_legend(figure, list(series))
-    figures.add_caption(figure, *caption, left_out)
-    return figure
+    return figures.finish(figure.axes[0], None, legend, *caption, left_out)
 
 
-def draw_tables(tables: Mapping[str, pd.DataFrame], caption: str) -> Figure:
+def draw_tables(tables: Mapping[str, pd.DataFrame], caption: str, ax: Axes | None) -> Figure:
     """The same for tables of (point, low, high) by node. A node may be absent from some of them."""
     names = list(dict.fromkeys(name for table in tables.values() for name in table.index))
     series = {label: table.reindex(names).to_numpy(dtype=float) for label, table in tables.items()}
-    return draw_intervals(names, series, caption)
+    return draw_intervals(names, series, ax, caption)
 
 
 def _in_columns(runs: list[list[int]], row_inches: float) -> list[list[list[int]]]:
@@ -78,9 +84,8 @@ def _draw_rows(panel: Axes, names: list[str], series: list[FloatArray]) -> None:
         for level in range(values.shape[1] // 2):
             # One line for all rows, broken by NaN, draws far faster than a line for each.
             ends = np.column_stack([values[:, 1 + 2 * level : 3 + 2 * level], np.full(len(rows), np.nan)])
-            arviz_draw.line(ends.ravel(), heights.repeat(3), panel, color=colour, width=1.1 + 1.5 * level)
-        arviz_draw.scatter(values[:, 0], heights, panel, color=colour, facecolor="white", size=14, zorder=3)
-    figures.tidy(panel)
+            panel.plot(ends.ravel(), heights.repeat(3), color=colour, linewidth=1.1 + 1.5 * level)
+        panel.scatter(values[:, 0], heights, 14, "white", edgecolors=colour, zorder=3)
     low, high = panel.get_xlim()
     if low < 0 < high:
         panel.axvline(0, color="0.7", linewidth=0.8, zorder=1)

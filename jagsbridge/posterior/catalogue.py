@@ -1,0 +1,112 @@
+"""Every node that a fit can report: those that it holds, and those that the evaluator can work out."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from jagsbridge.arrays import Cells, IntArray, Names, Values
+from jagsbridge.errors import ModelError
+from jagsbridge.model.model import Model
+from jagsbridge.model.selection import Choice, Grid, read_choice, selection_of, variables_of
+from jagsbridge.posterior.draws import CellDraws, flat
+from jagsbridge.posterior.labelling import public_name
+from jagsbridge.posterior.record import Record
+from jagsbridge.settings import Stream
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    record: Record
+    model: Model
+
+    @cached_property
+    def own_names(self) -> dict[str, str]:
+        """For each variable's name in results, its name in the model."""
+        in_model = variables_of(self.model)
+        if self.model.graph:
+            in_model = [name for name in in_model if name in self.model.shapes]
+        return {str(name): str(name) for name in self.record.posterior} | {
+            public_name(name): name for name in in_model
+        }
+
+    def choice(self, var_names: Names, default: Iterable[str] | None = None) -> Choice:
+        """By default, the kept variables."""
+        default = map(str, self.record.posterior) if default is None else default
+        return read_choice(var_names, self.own_names, default)
+
+    def grid(self, name: str) -> Grid:
+        own, posterior = self.own_names[name], self.record.posterior
+        if name in posterior and set(self.record.requests.get(own, [""])) == {""}:
+            return grid_of(posterior[name])
+        if name in posterior and self.model.graph is None:
+            return Grid.of(self.model, own, self._least_shape(name))
+        return Grid.of(
+            self.model, own, self.model.graph_for(f"`{name}`, which `params` left out,").shapes[own]
+        )
+
+    def _least_shape(self, name: str) -> tuple[int, ...]:
+        """Of a variable that was kept in part, and whose own shape only JAGS knew."""
+        kept, shape = self.record.posterior[name], []
+        for axis, dim in enumerate(kept.dims[2:]):
+            is_numbered = dim == f"{name}_dim_{axis}" and kept[dim].dtype.kind == "i"
+            shape.append(int(kept[dim].max()) if is_numbered else len(self.model.labels[name, axis]))
+        return tuple(shape)
+
+    def kept_columns(self, name: str) -> IntArray:
+        """For each of a variable's cells, its position among those in the posterior, or -1."""
+        own, shape = self.own_names[name], self.grid(name).shape
+        columns = np.full(math.prod(shape), -1)
+        if name in self.record.posterior:
+            kept = selection_of(self.model, own, self.record.requests.get(own, [""]), shape)
+            columns[kept.cells[kept.wanted.ravel()]] = np.flatnonzero(kept.wanted)
+        return columns
+
+    def cells(self, choice: Choice) -> list[tuple[str, IntArray]]:
+        """The cells of each request in turn, each cell once. A bare name means all that was kept of it."""
+        grids = {name: self.grid(name) for name, _ in choice.taken}
+        is_free = {name: np.ones(math.prod(grid.shape), dtype=bool) for name, grid in grids.items()}
+        for name, inside in choice.left_out:
+            if name in grids:
+                is_free[name][grids[name].cells(inside)] = False
+        found = []
+        for name, inside in choice.taken:
+            if not inside and name in self.record.posterior:
+                cells = np.flatnonzero(self.kept_columns(name) >= 0)
+            else:
+                cells = grids[name].cells(inside)
+            found.append((name, cells[is_free[name][cells]]))
+            is_free[name][cells] = False
+        if not any(len(cells) for _, cells in found):
+            raise ModelError("`var_names` leaves every node out. Drop a name with `~`.")
+        return found
+
+    def holds(self, name: str, cells: IntArray) -> bool:
+        return name in self.record.posterior and bool((self.kept_columns(name)[cells] >= 0).all())
+
+    def kept(self, name: str, cells: IntArray) -> CellDraws:
+        draws, columns = flat(self.record.posterior.variables[name].values), self.kept_columns(name)[cells]
+        return CellDraws(cells, draws if len(columns) == draws.shape[2] else draws[..., columns])
+
+    def worked_out(self, wanted: Cells) -> dict[str, CellDraws]:
+        """Some cells of the model's nodes, at those draws for which the fit holds every parameter."""
+        graph = self.model.graph_for(f"`{next(iter(wanted))}`, which `params` left out,")
+        own = {name: self.own_names[name] for name in wanted}
+
+        def chosen(values: Values, _: int) -> Values:
+            return {name: values[own[name]][:, cells] for name, cells in wanted.items()}
+
+        draws = self.record.sample(graph).gather(own.values(), chosen, self.rng())
+        return {name: CellDraws(cells, draws[name]) for name, cells in wanted.items()}
+
+    def rng(self) -> np.random.Generator:
+        """For the nodes that no observation depends on, which are drawn anew and alike at every call."""
+        return self.record.settings.rng(Stream.PREDICTION)
+
+
+def grid_of(draws: xr.DataArray) -> Grid:
+    """The cells of a whole variable's labelled draws."""
+    return Grid(str(draws.name), draws.shape[2:], [draws.indexes.get(dim) for dim in draws.dims[2:]])

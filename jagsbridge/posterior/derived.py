@@ -1,0 +1,170 @@
+"""Nodes that are added to a fit afterwards, as BUGS expressions in its other nodes."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from jagsbridge.arrays import Cells, Values
+from jagsbridge.bugs.parser import parse_expression
+from jagsbridge.bugs.printer import expression_text
+from jagsbridge.bugs.source import Source
+from jagsbridge.bugs.tree import (
+    Deterministic,
+    Expression,
+    Name,
+    Number,
+    Program,
+    map_names,
+    names_in,
+    variables_in,
+)
+from jagsbridge.data.variable import Variable
+from jagsbridge.errors import ModelError, did_you_mean, warn
+from jagsbridge.memory import check_room
+from jagsbridge.model.axes import Axes
+from jagsbridge.model.binding import plain, rebind
+from jagsbridge.model.checks.language import check_language
+from jagsbridge.model.model import Model
+from jagsbridge.posterior.catalogue import Catalogue
+from jagsbridge.posterior.draws import Sample
+from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.posterior.record import Record
+
+_NUMBERS_PER_BATCH = 2**20
+
+
+def with_derived(record: Record, model: Model, expressions: Mapping[str, str]) -> Record:
+    """The record with those nodes too. It is thinned if they need parameters that it holds only thinned."""
+    if not expressions:
+        return record
+    catalogue = Catalogue(record, model)
+    _check_names(catalogue, expressions)
+    # Earlier ones are worked out again, so that all share any draws of nodes that the fit does not hold.
+    definitions = {**dict(record.derived), **expressions}
+    formulas = _as_model(catalogue, definitions, list(expressions))
+    graph = formulas.graph_for("Deriving")
+    unknown = {name: cells for name, cells in _cells_read(formulas).items() if name not in definitions}
+    is_held = all(catalogue.holds(name, cells) for name, cells in unknown.items())
+    if not is_held:
+        sample = record.sample(model.graph_for("A node that `params` left out"))
+        record = record.thinned(0, record.unkept_every) if record.unkept_every > 1 else record
+        catalogue = Catalogue(record, model)
+    computed = [] if is_held else [name for name in unknown if catalogue.own_names[name] in model.shapes]
+    kept = {name: catalogue.kept(name, cells) for name, cells in unknown.items() if name not in computed}
+    inputs = Sample(graph, record.posterior.sizes["chain"], range(record.n_draws), kept)
+
+    def batches() -> Iterator[tuple[slice, Values]]:
+        if computed:
+            own = {name: catalogue.own_names[name] for name in computed}
+            for rows, values in sample.batches(own.values(), catalogue.rng()):
+                yield rows, {name: values[own[name]] for name in computed}
+        else:
+            step = max(1, _NUMBERS_PER_BATCH // max(known.size for known in graph.known.values()))
+            yield from ((slice(start, start + step), {}) for start in range(0, len(inputs), step))
+
+    check_room(8 * inputs.n_chains * sum(graph.known[name].size for name in expressions), record.n_draws)
+    results = {name: np.empty((len(inputs), graph.known[name].size)) for name in expressions}
+    for rows, given in batches():
+        values = graph.complete(inputs.values(rows) | given, expressions)
+        for name in expressions:
+            results[name][rows] = values[name]
+    _warn_if_undefined(results, expressions)
+    arrays = {
+        name: found.reshape(inputs.n_chains, -1, *graph.shapes[name]) for name, found in results.items()
+    }
+    posterior = record.posterior.assign(Labeller(formulas).dataset(arrays, inputs.draws).data_vars)
+    return replace(record, posterior=posterior, derived=tuple(definitions.items()))
+
+
+def _check_names(catalogue: Catalogue, expressions: Mapping[str, str]) -> None:
+    dimensions = {dim for dim, _ in Labeller(catalogue.model).dimensions.values()}
+    taken = {*catalogue.own_names, *catalogue.record.posterior.dims, *dimensions, "deviance"}
+    for name, text in expressions.items():
+        if not isinstance(text, str):
+            raise ValueError(f'`{name}` must be a BUGS expression as text, as in "exp(b)"; it is {text!r}.')
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9._]*", name):
+            raise ModelError(f"{name!r} is no BUGS name. Use a letter, and then letters, digits, `.` or `_`.")
+        if name in taken:
+            raise ModelError(
+                f"The fit already has a node or a dimension called `{name}`. Choose another name."
+            )
+
+
+def _as_model(catalogue: Catalogue, definitions: Mapping[str, str], new: list[str]) -> Model:
+    """The definitions as a small model, whose data are the fit's nodes with NaN for all that varies."""
+    source = Source("\n".join(f"{name} <- {' '.join(text.split())}" for name, text in definitions.items()))
+    relations, defined = [], {*catalogue.own_names}
+    for line, (name, text) in enumerate(definitions.items(), 1):
+        expression = parse_expression(text, f"the expression for `{name}`")
+        expression = map_names(expression, partial(_by_position, catalogue, is_quiet=name not in new))
+        if strays := sorted(names_in(expression) - defined):
+            raise ModelError(
+                f"`{name} <- {text}` uses `{strays[0]}`, which is not a node of the model."
+                f"{did_you_mean(strays[0], defined)}"
+            )
+        relations.append(Deterministic(Name(name), expression, line=line))
+        defined.add(name)
+    program = Program(tuple(relations))
+    check_language(source, program, catalogue.record.settings.modules)
+    data = {name: _as_input(catalogue, name) for name in sorted(variables_in(program) - definitions.keys())}
+    formulas = rebind(source, program, data)
+    if formulas.graph is None:
+        raise ModelError(f"This cannot be derived: {formulas.unsupported}.")
+    # Labels carry along whole arrays only once their ranks are known.
+    ranked = plain({name: np.empty(formulas.shapes[name]) for name in definitions})
+    return replace(formulas, axes=Axes(program, data | ranked))
+
+
+def _by_position(catalogue: Catalogue, reference: Name, is_quiet: bool) -> Expression:
+    """The reference with each label among its subscripts, as in `mu[treated]`, replaced by its position."""
+    if reference.text not in catalogue.own_names or not reference.subscripts:
+        return reference
+    grid, subscripts = catalogue.grid(reference.text), list(reference.subscripts)
+    for axis, (part, length) in enumerate(zip(reference.subscripts, grid.shape, strict=False)):
+        text = expression_text(part)
+        position = grid.by_label[axis].get(text)
+        if position is None or text in catalogue.own_names or part == Number(position + 1):
+            continue
+        if not (isinstance(part, Number) and 1 <= part.value <= length):
+            subscripts[axis] = Number(position + 1)
+        elif not is_quiet:
+            warn(
+                f"In `{expression_text(reference)}`, {text} is a position, as in any BUGS code: the one with "
+                f"the label {list(grid.by_label[axis])[int(part.value) - 1]}. For the label {text}, write "
+                f"{position + 1}:{position + 1}."
+            )
+    return replace(reference, subscripts=tuple(subscripts))
+
+
+def _as_input(catalogue: Catalogue, name: str) -> Variable:
+    model, own = catalogue.model, catalogue.own_names[name]
+    if name in catalogue.record.posterior or own not in model.shapes:
+        values = np.full(catalogue.grid(name).shape, np.nan)
+    else:
+        values = model.graph.known[own].reshape(model.shapes[own]) if model.graph else model.data[own].values
+    dimensions = Labeller(model).dimensions
+    axes = [dimensions.get((own, axis)) for axis in range(values.ndim)]
+    return Variable(values, tuple(found and found[1].to_flat_index().rename(found[0]) for found in axes))
+
+
+def _cells_read(formulas: Model) -> Cells:
+    """The cells whose values the definitions need, and the data do not give."""
+    graph = formulas.graph_for("Deriving")
+    read = graph.ancestry(graph.masks(graph.plates))
+    cells = {name: np.flatnonzero(mask & np.isnan(graph.known[name][0])) for name, mask in read.items()}
+    return {name: found for name, found in cells.items() if len(found)}
+
+
+def _warn_if_undefined(results: Values, expressions: Mapping[str, str]) -> None:
+    for name, draws in results.items():
+        shares = np.isnan(draws).mean(axis=0)
+        # A cell that a ragged array lacks is NaN throughout, and no news.
+        if share := 1 if shares.min() == 1 else (shares % 1).max():
+            warn(
+                f"`{name} <- {expressions[name]}` is undefined in {share:.1%} of the "
+                "draws, and is NaN there. An argument left its range, as a negative number does in `log`, "
+                "or the model does not define a cell that it reads."
+            )

@@ -1,0 +1,303 @@
+"""Which of a node's inputs vary along a curve, and the values at which the others are held."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jagsbridge.arrays import FloatArray, IntArray
+from jagsbridge.bugs import tree
+from jagsbridge.bugs.tree import Name, Relation, Stochastic, ancestors_of, children_of, names_in
+from jagsbridge.errors import ModelError, did_you_mean, listing
+from jagsbridge.model.axes import LEVELS, Axis
+from jagsbridge.model.labels import label_text, label_texts
+from jagsbridge.model.model import Model
+from jagsbridge.model.selection import Grid, one_node, read_choice
+from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.prediction.new_data.given import statements_of
+from jagsbridge.prediction.new_data.layout import Layout, is_range
+from jagsbridge.structure.effects import is_random_effect
+
+_GRID_POINTS = 50
+# A number with more values than this, given as `by`, is set to these quantiles.
+_MOST_CURVES, _CURVE_QUANTILES = 5, (0.1, 0.5, 0.9)
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The values that some cells of an input take, or the positions that are read on an axis of the node."""
+
+    title: str
+    # As the user has them, and as the model does.
+    shown: pd.Index
+    codes: FloatArray
+    name: str = ""
+    cells: IntArray = field(default_factory=lambda: np.empty(0, np.intp))
+    axis: int | None = None
+    is_continuous: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    model: Model
+    node: str
+    # The text between the node's brackets.
+    inside: str
+    along: str
+    by: str | None
+    at: Mapping[str, object]
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.model, {}, ancestors_of([self.node], statements_of(self.model)))
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.of(self.model, self.node, self.model.shapes[self.node])
+
+    @cached_property
+    def _in_subscripts(self) -> set[str]:
+        """The variables that choose cells, as `g` does in `a[g[i]]`."""
+        parts = (part for relation, _ in self.layout.relations for part in tree.parts_of(relation))
+        names = names_in(*(inner for part in parts if isinstance(part, Name) for inner in children_of(part)))
+        return ancestors_of(names, statements_of(self.model), through_random=False)
+
+    @cached_property
+    def _structural(self) -> set[str]:
+        """The variables that say which cells exist, such as the number of visits to each site."""
+        names: set[str] = set()
+        for relation, loops in self.layout.relations:
+            ranges = filter(is_range, tree.parts_of(relation))
+            names |= names_in(*children_of(relation.target), *ranges, *(loop.values for loop in loops))
+        return names
+
+    def _fitted(self, name: str) -> FloatArray:
+        return self.layout.graph.known[name][0]
+
+    def is_index(self, name: str) -> bool:
+        return name in self._in_subscripts and not (self._fitted(name) % 1 > 0).any()
+
+    @cached_property
+    def settings(self) -> dict[str, Setting]:
+        """Those of `by` and `along`, and then those that `at` fixes."""
+        titles = dict.fromkeys([*filter(None, [self.by]), self.along, *self.at])
+        found = {title: self._setting(title) for title in titles}
+        for title, setting in found.items():
+            if title not in (self.along, self.by) and len(setting.codes) != 1:
+                raise ValueError(f"`at` must give one value for `{title}`. For several, name it as `by`.")
+        return found
+
+    def _setting(self, title: str) -> Setting:
+        name, inside = self._find(title)
+        if name is None:
+            axis = self._dimensions[title]
+            _, labels = Labeller(self.model).coordinate(self.node, axis, np.arange(self.grid.shape[axis]))
+            positions = _positions(title, labels, self.at.get(title, labels))
+            is_ordered = labels.dtype.kind in "fiuM" and len(positions) > _MOST_CURVES
+            return Setting(title, labels[positions], 1.0 * positions, axis=axis, is_continuous=is_ordered)
+        cells = Grid.of(self.model, name, self.model.shapes[name]).cells(inside)
+        if name in self.model.data and (levels := self.model.data[name].levels) is not None:
+            in_use = levels[np.isin(np.arange(len(levels)) + 1, self._fitted(name))]
+            positions = _positions(title, levels, self.at.get(title, in_use))
+            return Setting(title, levels[positions], positions + 1.0, name, cells)
+        values = (
+            _numbers(title, self.at[title]) if title in self.at else self._default_values(title, name, cells)
+        )
+        is_continuous = len(values) > 2 and not self.is_index(name)
+        shown = pd.Index(values if (values % 1).any() or is_continuous else values.astype(int))
+        return Setting(title, shown, values, name, cells, is_continuous=is_continuous)
+
+    def _default_values(self, title: str, name: str, cells: IntArray) -> FloatArray:
+        fitted = self._fitted(name)[cells]
+        fitted = fitted[np.isfinite(fitted)]
+        distinct = np.unique(fitted)
+        if not len(distinct):
+            raise ModelError(
+                f"`{title}` has no values in the data. Give some, as in at={{{title!r}: [0, 1]}}."
+            )
+        if self.is_index(name) or len(distinct) <= (_MOST_CURVES if title == self.by else 2):
+            return distinct
+        if title == self.by:
+            return np.unique(np.quantile(fitted, _CURVE_QUANTILES, method="nearest"))
+        return np.linspace(distinct[0], distinct[-1], _GRID_POINTS)
+
+    @cached_property
+    def _dimensions(self) -> dict[str, int]:
+        """The node's axes, by the names that results give them."""
+        labeller, lengths = Labeller(self.model), enumerate(self.grid.shape)
+        return {labeller.coordinate(self.node, axis, np.arange(length))[0]: axis for axis, length in lengths}
+
+    def _find(self, title: str) -> tuple[str | None, str]:
+        """The variable and subscripts that a title means; no variable for a dimension of the node."""
+        known = sorted((self.layout.needed & self.model.shapes.keys()) - self._structural - {self.node})
+        columns = {
+            text: (name, f",{text}")
+            for name in known
+            if name in self.model.data
+            and len(self.model.shapes[name]) == 2
+            and not self._is_population((name, 1))
+            for text in label_texts(self.model.labels.get((name, 1), pd.Index([])))
+        }
+        if not isinstance(title, str):
+            raise ValueError(f"A covariate is named by text, not by {title!r}.")
+        if title.partition("[")[0].strip() in known:
+            return read_choice([title], known, ()).taken[0]
+        if title in columns:
+            return columns[title]
+        if title in self._dimensions:
+            return None, ""
+        choices = [*(name for name in known if name in self.model.data), *columns, *self._dimensions]
+        raise ModelError(
+            f"`{self.node}` does not depend on a covariate or a dimension called `{title}`."
+            f"{did_you_mean(title, choices)} It has: {listing(choices, 12) or 'none'}."
+        )
+
+    def _is_population(self, axis: Axis) -> bool:
+        """Whether the axis runs over cases or groups, and not over something like a design's columns."""
+        layout = self.layout
+        return (
+            layout.is_of_groups(axis)
+            or layout.is_of_observations(axis)
+            or self.node in layout.variables_along(axis)
+        )
+
+    @cached_property
+    def _pinned(self) -> set[Axis]:
+        """The axes whose positions were named, so that each keeps its own covariates and effects."""
+        axes = [(self.node, axis) for axis, text in enumerate(self.grid.subscripts(self.inside)) if text]
+        for setting in self.settings.values():
+            axes.append((setting.name, LEVELS) if setting.axis is None else (self.node, setting.axis))
+        return {other for axis in axes for other in self.layout.family(axis)}
+
+    def _free_axes(self, name: str) -> tuple[int, ...]:
+        axes = self.layout.axes_of(name)
+        return tuple(axis[1] for axis in axes if self._is_population(axis) and axis not in self._pinned)
+
+    @cached_property
+    def _given(self) -> set[str]:
+        return {setting.name for setting in self.settings.values() if setting.name}
+
+    @cached_property
+    def averaged(self) -> set[str]:
+        """The stochastic variables that take their mean: random effects, states, and any without draws."""
+        graph, names = self.layout.graph, set()
+        for name in {plate.name for plate in graph.plates if plate.is_random} - self._given:
+            priors = [plate for plate in graph.parameters if plate.name == name]
+            if name in self.model.responses:
+                is_state = bool(priors) and priors[0].distribution.discrete
+                is_averaged = name == self.node or is_state
+            elif priors:
+                is_effect = priors[0].distribution.discrete or is_random_effect(graph, priors)
+                is_averaged = is_effect and bool(self._free_axes(name))
+            else:
+                is_averaged = True
+            if is_averaged and not (self.is_index(name) and name != self.node):
+                names.add(name)
+        return names
+
+    @cached_property
+    def needed(self) -> set[str]:
+        """The variables that the node is worked out from."""
+
+        def if_followed(relation: Relation) -> Relation | None:
+            name = relation.target.text
+            is_input = name in self._given or (isinstance(relation, Stochastic) and name not in self.averaged)
+            return None if is_input else relation
+
+        statements = tree.defining(self.model.axes.program.data, self.recomputed) + self.model.program.model
+        return ancestors_of([self.node], tree.map_relations(statements, if_followed))
+
+    @cached_property
+    def recomputed(self) -> set[str]:
+        """The data block's results that follow from the covariates, as standardised ones do."""
+        block = self.model.axes.program.data
+        drawn = {relation.target.text for relation in tree.random_relations(block)}
+        return tree.targets_in(block) - drawn - tree.targets_in(self.model.program.model) - self._given
+
+    @cached_property
+    def held(self) -> dict[str, FloatArray]:
+        """Every input that is set, in its own shape: at its mean, or its first level, unless `at` says."""
+        if idle := [
+            title for title, found in self.settings.items() if found.name and found.name not in self.needed
+        ]:
+            raise ModelError(
+                f"`{self.node}` depends on `{idle[0]}` only through other inputs or fitted effects, so "
+                f"setting it would change nothing. Drop it, or the `at`, `by` or subscript that fixes those."
+            )
+        graph, held = self.layout.graph, {}
+        states = {name for name in graph.parameter_cells if self.is_index(name) and self._free_axes(name)}
+        covariates = self.model.data.keys() - self.recomputed - self._structural - self.averaged
+        for name in sorted(self.needed & {*covariates, *states, *self._given}):
+            if self._free_axes(name) or name in self._given:
+                held[name] = self._typical(name)
+        for title, setting in self.settings.items():
+            if setting.name:
+                held[setting.name].flat[setting.cells] = (
+                    np.nan if title in (self.along, self.by) else setting.codes
+                )
+        return held
+
+    def _typical(self, name: str) -> FloatArray:
+        fitted, axes = self._fitted(name).reshape(self.model.shapes[name]), self._free_axes(name)
+        is_factor = name in self.model.data and self.model.data[name].levels is not None
+        if self.is_index(name) and name in self.layout.graph.parameter_cells:
+            typical: Any = self.layout.graph.bounds({})[name][
+                0, self.layout.graph.parameter_cells[name]
+            ].min()
+        elif is_factor or self.is_index(name):
+            typical = np.fmin.reduce(fitted, axes, keepdims=True)
+        else:
+            with np.errstate(invalid="ignore"):
+                typical = np.nansum(fitted, axes, keepdims=True) / (~np.isnan(fitted)).sum(
+                    axes, keepdims=True
+                )
+        return np.broadcast_to(typical, fitted.shape).copy()
+
+    def description(self) -> str:
+        """Where the other inputs are held, as in "rain = 3.2, soil = clay"."""
+        parts = []
+        for name, values in self.held.items():
+            distinct = np.unique(values[~np.isnan(values)])
+            indexed = {
+                other for other, _ in self.layout.family((name, LEVELS))
+            } & self.layout.graph.parameter_cells.keys()
+            if len(distinct) == 0 or (indexed and indexed <= self.averaged):
+                continue
+            levels = self.model.data[name].levels if name in self.model.data else None
+            if len(distinct) > 1:
+                parts.append(f"{name} at its means")
+            else:
+                shown = f"{distinct[0]:.4g}" if levels is None else label_text(levels[int(distinct[0]) - 1])
+                parts.append(f"{name} = {shown}")
+        means = sorted((self.averaged & self.needed) - {self.node})
+        return ", ".join(parts + ([f"{listing(means)} at the population's mean"] if means else []))
+
+
+def read_inputs(
+    model: Model, node: str, along: str, by: str | None, at: Mapping[str, object] | None
+) -> Inputs:
+    nodes = dict.fromkeys(plate.name for plate in model.graph_for("An effect").plates)
+    name, inside = one_node(node, nodes)
+    if along == by or not isinstance(at, Mapping | None):
+        raise ValueError(
+            '`along` and `by` name two covariates, and `at` maps others to values, as in {"rain": 0}.'
+        )
+    return Inputs(model, name, inside, along, by, at or {})
+
+
+def _positions(title: str, labels: pd.Index, wanted: object) -> IntArray:
+    texts = {text: at for at, text in enumerate(label_texts(labels))}
+    asked = label_texts(pd.Index(wanted if pd.api.types.is_list_like(wanted) else [wanted]))
+    if strays := [text for text in asked if text not in texts]:
+        raise ValueError(f"`{title}` has no level {strays[0]}. Its levels are {listing(list(texts), 12)}.")
+    return np.array([texts[text] for text in asked], dtype=np.intp)
+
+
+def _numbers(title: str, wanted: Any) -> FloatArray:
+    values = np.ravel(wanted)
+    if values.dtype.kind not in "fiub" or not values.size or not np.isfinite(values).all():
+        raise ValueError(f"`at` must give numbers for `{title}`; it gives {wanted!r}.")
+    return values.astype(float)

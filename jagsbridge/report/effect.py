@@ -1,0 +1,104 @@
+"""A node against one covariate, as a table and a plot."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jagsbridge.errors import ModelError
+from jagsbridge.prediction.effects.curves import Curves
+from jagsbridge.report.quantiles import quantiles
+from jagsbridge.report.tables import as_html, as_text
+from jagsbridge.report.tidy import free_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_FIGURES = ("mean", "lower", "upper")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Effect:
+    """A node against one covariate, as `Fit.effect` gives it.
+
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        The columns of `along` and any `by`, and then the node's posterior `mean` and the `lower` and `upper`
+        ends of its credible interval.
+    node : str
+        The node.
+    held : str
+        The values at which the other inputs were held.
+    prob : float
+        The probability within the interval.
+
+    Examples
+    --------
+    >>> import jagsbridge as jb
+    >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+    >>> effect = jb.jags(data, "b", model, seed=1).effect("mu", "tannin")
+    >>> effect.table.columns.tolist()
+    ['tannin', 'mean', 'lower', 'upper']
+    """
+
+    table: pd.DataFrame
+    node: str
+    held: str
+    prob: float
+    _is_continuous: bool
+
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
+        """Plot the mean as a line within a band, or for a factor as points with intervals.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The panel to draw in. By default, that of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            One colour for each value of `by`.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> jb.jags(data, "b", model, seed=1).effect("mu", "tannin").plot().savefig("effect.png")
+        """
+        from jagsbridge.report.plots.curves import plot_effect
+
+        return plot_effect(self.table, self.node, self._is_continuous, " ".join(self._parts()[2]), ax)
+
+    def __repr__(self) -> str:
+        return as_text(*self._parts())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._parts())
+
+    def _parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+        note = f"Means with {100 * self.prob:g}% credible intervals" + (
+            f", for {self.held}." if self.held else "."
+        )
+        return f"{self.node} against {self.table.columns[0]}", self.table, [note]
+
+
+def effect_of(curves: Curves, node: str, prob: float) -> Effect:
+    draws = curves.draws()
+    draws = draws.reshape(-1, draws.shape[-1])
+    if np.isnan(draws).all():
+        raise ModelError(
+            f"`{node}` is undefined with {curves.inputs.description() or 'these settings'}. "
+            "Name another of its cells, or set its inputs with `at`."
+        )
+    points = pd.MultiIndex.from_product([setting.shown for setting in curves.varied])
+    columns = {
+        free_name(setting.title, _FIGURES): points.get_level_values(level)
+        for level, setting in reversed(list(enumerate(curves.varied)))
+    }
+    figures = np.column_stack([draws.mean(axis=1), quantiles(draws, [(1 - prob) / 2, (1 + prob) / 2])])
+    table = pd.DataFrame(columns | dict(zip(_FIGURES, figures.T, strict=True)))
+    return Effect(table, node, curves.inputs.description(), prob, curves.varied[-1].is_continuous)

@@ -1,0 +1,138 @@
+"""Each curve is checked against the model's formula, applied by hand to the draws."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import jagsbridge as jb
+
+PRIORS = "a ~ dnorm(0, 1); b ~ dnorm(0, 1); c ~ dnorm(0, 1); tau ~ dgamma(2, 1)"
+GROUPS = "for (j in 1:J) { u[j] ~ dnorm(%s, tau) }"
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(1)
+    x, w, g = rng.normal(3, 2, 30), rng.normal(1, 1, 30), np.array(list("pqr"))[np.arange(30) % 3]
+    return pd.DataFrame({"x": x, "w": w, "g": g, "y": rng.poisson(3, 30), "k": rng.normal(size=30)})
+
+
+@pytest.fixture(scope="module")
+def fitted(run, table):
+    def fit(rows, rest="", data=None, block=""):
+        code = f"{block} model {{ for (i in 1:N) {{ {rows} }}\n {rest}\n {PRIORS} }}"
+        found = run(code, table if data is None else data, ["a", "b", "c", "tau"])
+        return found, found.to_dataframe()
+
+    return fit
+
+
+def assert_follows(effect, formula):
+    for *point, mean, lower, upper in effect.table.itertuples(index=False):
+        draws = np.ravel(formula(*point))
+        assert [mean, lower, upper] == pytest.approx([draws.mean(), *np.quantile(draws, [0.025, 0.975])])
+
+
+@pytest.mark.parametrize(
+    ("effect", "rest"),
+    [
+        ("u[g[i]]", GROUPS % "a"),
+        ("a + u[g[i]]", GROUPS % 0),
+        ("a + u[g[i]] - mean(u)", GROUPS % "tau"),
+        ("a + u[g[i]] / sqrt(tau)", "for (j in 1:J) { u[j] ~ dnorm(0, 1) }"),
+        ("U[g[i], 1]", "for (j in 1:J) { U[j, 1:2] ~ dmnorm(c(a, c), I * tau) }"),
+        ("a + e[i]; e[i] ~ dt(0, tau, 1)", ""),
+    ],
+)
+def test_random_effects_are_at_their_mean_and_other_covariates_at_theirs(fitted, table, effect, rest):
+    fit, d = fitted(
+        f"y[i] ~ dpois(m[i]); log(m[i]) <- b * x[i] + c * w[i]^2 + {effect}", rest, [table, {"I": np.eye(2)}]
+    )
+    for node in ("m", "y"):
+        found = fit.effect(node, "x")
+        assert_follows(found, lambda x: np.exp(d.a + d.b * x + d.c * table.w.mean() ** 2))
+    assert list(found.table.columns) == ["x", "mean", "lower", "upper"]
+    assert list(found.table["x"].iloc[[0, -1]]) == [table.x.min(), table.x.max()]
+
+
+@pytest.mark.parametrize("place", ["model", "data"])
+def test_a_covariate_is_standardised_as_in_the_fit(fitted, table, place):
+    line = "for (r in 1:N) { s[r] <- (x[r] - mean(x)) / sd(x) }"
+    options = {"rest": line} if place == "model" else {"block": f"data {{ {line} }}"}
+    fit, d = fitted("k[i] ~ dnorm(m[i], tau); m[i] <- a + b * s[i] + c * s[i] * w[i]", **options)
+    found = fit.effect("m", "x", by="w", at={"w": [0, 2]})
+    assert list(found.table.columns[:2]) == ["x", "w"]
+    assert_follows(found, lambda x, w: d.a + (d.b + d.c * w) * (x - table.x.mean()) / table.x.std())
+
+
+def test_a_named_group_has_its_own_effect(fitted):
+    fit, d = fitted("k[i] ~ dnorm(m[i], 1); m[i] <- u[g[i]] + b * x[i]", GROUPS % "a")
+    u = fit.predict(var_names="u")["u"]
+    assert_follows(fit.effect("m", "x", by="g"), lambda x, g: u.sel(g_=g).values.ravel() + d.b * x)
+    assert_follows(fit.effect("m", "x", at={"g": "q"}), lambda x: u.sel(g_="q").values.ravel() + d.b * x)
+    assert_follows(fit.effect("m", "g", at={"x": 0}), lambda g: u.sel(g_=g))
+    assert len(fit.effect("m", "x", by="g").plot().axes[0].lines) == 3
+    assert [text.get_text() for text in fit.effect("m", "g").plot().axes[0].get_xticklabels()] == list("pqr")
+
+
+def test_a_fixed_factor_is_at_its_first_level(fitted):
+    fit, d = fitted("k[i] ~ dnorm(m[i], 1); m[i] <- f[g[i]] + c * x[i]", "f[1] <- a; f[2] <- b; f[3] <- 0")
+    assert_follows(fit.effect("m", "x"), lambda x: d.a + d.c * x)
+    assert "g = p" in repr(fit.effect("m", "x"))
+
+
+def test_a_column_of_a_design_matrix_varies_and_shrunk_coefficients_stay(fitted, table):
+    data = {"k": table.k, "X": table[["x", "w"]]}
+    fit, _ = fitted(
+        "k[i] ~ dnorm(m[i], 1); m[i] <- inprod(X[i, ], v)", "for (j in 1:2) { v[j] ~ dnorm(0, tau) }", data
+    )
+    v = fit.predict(var_names="v")["v"].values
+    for along in ("w", "X[, 2]"):
+        assert_follows(fit.effect("m", along), lambda w: v @ [table.x.mean(), w])
+
+
+def test_an_imputed_covariate_varies_about_its_fitted_mean(fitted, table):
+    data = table.assign(x=table.x.mask(table.index < 4))
+    fit, d = fitted(
+        "k[i] ~ dnorm(m[i], tau); m[i] <- a + b * (x[i] - mean(x)); x[i] ~ dnorm(c, 1)", data=data
+    )
+    centre = fit.derive(centre="mean(x)").to_dataframe()["centre"]
+    assert_follows(fit.effect("m", "x"), lambda x: d.a + d.b * (x - centre))
+
+
+def test_a_latent_state_is_at_its_probability(run, example):
+    data, params, model = example("occupancy")
+    fit = run(model.read_text(), data, params)
+    d = fit.to_dataframe()
+    assert_follows(fit.effect("psi", "forest"), lambda x: expit(d.alpha + d.beta * x))
+    assert_follows(fit.effect("y", "forest"), lambda x: expit(d.alpha + d.beta * x) * d.p)
+    assert_follows(fit.effect("occupied", "forest"), lambda x: len(data["y"]) * expit(d.alpha + d.beta * x))
+
+
+def test_a_dimension_keeps_its_own_covariates_and_effects(run, example):
+    data, params, model = example("growth")
+    fit = run(model.read_text(), data, params)
+    d = fit.to_dataframe()
+    for along in ("x", "week"):
+        assert_follows(fit.effect("mu", along), lambda week: d["alpha.c"] + d["beta.c"] * week)
+    assert_follows(fit.effect("mu[ID7, ]", "x"), lambda x: d["alpha[ID7]"] + d["beta[ID7]"] * x)
+    assert_follows(
+        fit.effect("Y", "x", by="plant"), lambda x, plant: d[f"alpha[{plant}]"] + d[f"beta[{plant}]"] * x
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"along": "X"}, jb.ModelError, "Did you mean `x`"),
+        ({"along": "w"}, jb.ModelError, "does not depend on"),
+        ({"along": "x", "at": {"g": "z"}}, ValueError, "Its levels are p, q, r"),
+        ({"along": "x", "at": {"g": ["p", "q"]}}, ValueError, "name it as `by`"),
+        ({"along": "g", "at": {"x": "high"}}, ValueError, "must give numbers"),
+    ],
+)
+def test_a_wrong_request_is_explained(fitted, arguments, error, message):
+    fit, _ = fitted("k[i] ~ dnorm(m[i], 1); m[i] <- u[g[i]] + b * x[i]", GROUPS % "a")
+    with pytest.raises(error, match=message):
+        fit.effect("m", **arguments)

@@ -1,0 +1,135 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import jagsbridge as jb
+from jagsbridge.model.builtins.moments import moments
+
+OCCUPANCY = """model { psi ~ dunif(0, 1); p ~ dunif(0, 1)
+    for (i in 1:N) { z[i] ~ dbern(psi); for (j in 1:T) { y[i, j] ~ dbern(z[i] * p) } } }"""
+
+
+def detections(rng, shape):
+    """A beta with this shape gives each site's chance of detection, so a small one makes them uneven."""
+    chances = rng.beta(shape, shape, (120, 1)) * (rng.random((120, 1)) < 0.7)
+    y = pd.DataFrame(1.0 * (rng.random((120, 6)) < chances))
+    return {"y": y.rename_axis(index="site", columns="visit")}
+
+
+@pytest.mark.parametrize("statistic", ["freeman-tukey", "chi-square"])
+def test_uneven_detection_is_rejected(statistic):
+    fit = jb.jags(detections(np.random.default_rng(1), 0.5), "p", model_code=OCCUPANCY, seed=1)
+    check = fit.ppc(statistic=statistic, by="site")
+    assert check.p_value < 0.01 and check.c_hat > 1.3
+    assert fit.ppc(statistic=statistic).p_value == check.p_value
+    assert "totalled by site" in repr(check) and check.plot().axes[0].collections
+    by_site, by_visit = fit.plot_ppc().axes
+    tops = [segment[1, 1] for segment in by_site.collections[0].get_segments()]
+    assert by_site.collections[-1].get_offsets()[6, 1] > tops[6]
+    assert by_visit.get_xlabel() == "visit"
+
+
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+def test_the_true_model_is_rejected_no_more_often_than_the_level():
+    rng = np.random.default_rng(2)
+    fits = jb.jags_many(
+        [detections(rng, 1e6) for _ in range(20)], "p", model_code=OCCUPANCY, n_iter=300, seed=1
+    )
+    p_values = np.array([fit.ppc(by="site").p_value for fit in fits])
+    assert (p_values < 0.1).sum() <= 2 and 0.35 < p_values.mean() < 0.65
+
+
+@pytest.fixture(scope="module")
+def counts(run):
+    data = {"y": [0, 7, np.nan, 3, 1, 9], "g": list("aabbcc")}
+    return run(
+        "for (i in 1:N) { y[i] ~ dpois(m[g[i]]) }; for (j in 1:3) { m[j] ~ dexp(1) }", data, "m", n_iter=4000
+    )
+
+
+def test_the_statistics_are_their_formulas(counts):
+    m = counts.idata.posterior["m"].values
+    y, expected = np.array([0, 7, 3, 1, 9]), m[..., [0, 0, 1, 2, 2]]
+    assert counts.ppc().observed == pytest.approx(((y**0.5 - expected**0.5) ** 2).sum(axis=2))
+    by_group = counts.ppc(statistic="chi-square", by="g")
+    assert by_group.observed == pytest.approx(
+        (([7, 3, 10] - m * [2, 1, 2]) ** 2 / (m * [2, 1, 2])).sum(axis=2)
+    )
+    assert by_group.replicated.mean() == pytest.approx(3, rel=0.1)
+
+
+def test_a_function_gets_one_data_set(counts):
+    # The first group's mean is Gamma(8, 3), so a replicate is negative binomial.
+    check = counts.ppc("y[2]", statistic=np.nanmax)
+    assert check.p_value == pytest.approx(stats.nbinom(8, 3 / 4).sf(6), abs=0.015)
+    assert check.plot().axes[0].lines[0].get_xdata()[0] == 7
+    assert (counts.ppc(statistic=np.max, by="g").observed == 10).all()
+    with pytest.raises(ValueError, match=r"np\.nanmax"):
+        counts.ppc(statistic=np.max)
+    with pytest.raises(ValueError, match="must be 'freeman-tukey'"):
+        counts.ppc(statistic="deviance")
+
+
+def test_categories_are_counted_and_keep_their_labels(run):
+    y = pd.Categorical(["oak", "ash", "oak", "elm"], ["oak", "ash", "elm"])
+    fit = run(
+        "for (i in 1:N) { y[i] ~ dcat(p[g[i], ]) }; for (j in 1:2) { p[j, 1:3] ~ ddirch(c(1, 1, 1)) }",
+        {"y": y, "g": list("aabb")},
+        "p",
+    )
+    p = fit.idata.posterior["p"].values
+    assert fit.ppc(by="g").observed == pytest.approx(
+        ((np.array([[1, 1, 0], [1, 0, 1]]) - (2 * p) ** 0.5) ** 2).sum(axis=(2, 3))
+    )
+    with pytest.warns(jb.JagsBridgeWarning, match="Total them with `by`: 'g'"):
+        fit.ppc()
+    panel = fit.plot_ppc().axes[0]
+    assert [text.get_text() for text in panel.get_xticklabels()] == ["oak", "ash", "elm"]
+    assert panel.collections[-1].get_offsets()[:, 1].tolist() == [2, 1, 1]
+
+
+def test_binomial_counts_are_drawn_as_shares(run):
+    fit = run(
+        "for (i in 1:N) { y[i] ~ dbin(p, n[i]) }; p ~ dunif(0, 1)", {"y": [1, 30, 0], "n": [4, 60, 0]}, "p"
+    )
+    assert sorted(fit.plot_ppc().axes[1].collections[-1].get_offsets()[:, 1]) == [0.25, 0.5]
+
+
+def test_censoring_does_not_reject_a_true_model(run):
+    time = np.random.default_rng(3).exponential(5, 300)
+    code = "for (i in 1:N) { late[i] ~ dinterval(t[i], 3); t[i] ~ dexp(rate) }; rate ~ dgamma(0.01, 0.01)"
+    fit = run(code, {"t": np.where(time > 3, np.nan, time), "late": time > 3}, "rate", n_iter=600)
+    assert 0.1 < fit.ppc().p_value < 0.9 and 0.1 < fit.ppc(statistic=np.mean).p_value < 0.9
+
+
+@pytest.mark.parametrize(
+    ("family", "arguments", "bounds", "expected"),
+    [
+        ("dnorm", (1, 4), (0.5, None), stats.truncnorm(-1, np.inf, 1, 0.5).stats()),
+        ("dpois", (2,), (1, None), (2.313035, 1.588974)),
+        ("dchisqr", (3,), (), (3, 6)),
+        ("dunif", (1, 4), (), (2.5, 0.75)),
+        ("dlogis", (1, 2), (), stats.logistic(1, 0.5).stats()),
+        ("ddexp", (1, 2), (), stats.laplace(1, 0.5).stats()),
+        ("dlnorm", (1, 4), (), stats.lognorm(0.5, scale=np.e).stats()),
+        ("dgamma", (3, 2), (), (1.5, 0.75)),
+        ("dweib", (2, 4), (), stats.weibull_min(2, scale=0.5).stats()),
+        ("dbeta", (2, 3), (), stats.beta(2, 3).stats()),
+        ("dbin", (0.2, 7), (), stats.binom(7, 0.2).stats()),
+        ("dbetabin", (2, 3, 7), (), stats.betabinom(7, 2, 3).stats()),
+        ("dnegbin", (0.2, 3), (), stats.nbinom(3, 0.2).stats()),
+        ("dhyper", (5, 7, 4, 2), (), stats.nchypergeom_fisher(12, 5, 4, 2).stats()),
+        ("dnormmix", ([0, 4], [1, 0.25], [1, 1]), (), (2, 6.5)),
+        ("dmulti", ([1, 3], 8), (), ([2, 6], [1.5, 1.5])),
+        ("ddirch", ([1, 3],), (), ([0.25, 0.75], stats.dirichlet([1, 3]).var())),
+        ("dmnorm", ([1, 3], [[2, 1], [1, 1]]), (), ([1, 3], [1, 2])),
+    ],
+)
+def test_means_and_variances_are_scipys(family, arguments, bounds, expected):
+    def shaped(values):
+        return [None if value is None else np.array(value, dtype=float)[None, None] for value in values]
+
+    assert np.ravel(moments(family, shaped(arguments), *shaped(bounds))) == pytest.approx(
+        np.ravel(expected), rel=1e-3
+    )
