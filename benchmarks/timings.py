@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 
 import jagsbridge as jb
 from benchmarks import speed_cases
@@ -24,6 +25,7 @@ GROUPED = """model {
   for (j in 1:J) { alpha[j] ~ dnorm(centre, tau.alpha) }
   centre ~ dnorm(0, 1.0E-4); beta ~ dnorm(0, 1.0E-4); tau ~ dgamma(1, 1); tau.alpha ~ dgamma(1, 1)
 }"""
+PLOTS = ("plot", "plot_trace", "plot_density", "plot_autocorr", "plot_ppc")
 SMALL = {"rows": 200, "groups": 5, "draws": 1000, "chains": 2, "relations": 0}
 GROWTH = {
     "rows": [{}, {"rows": 2000}, {"rows": 20_000}],
@@ -68,7 +70,11 @@ def time_all(folder, rows, groups, draws, chains, relations):
     fresh = pickle.dumps(fit)
 
     def drawn(plot):
-        return lambda fit: plot(fit).savefig(io.BytesIO())
+        def draw(fit):
+            plot(fit).savefig(io.BytesIO())
+            pyplot.close()
+
+        return draw
 
     actions = {
         "jags": lambda _: jb.jags(table, params, model, **settings),
@@ -95,7 +101,21 @@ def time_all(folder, rows, groups, draws, chains, relations):
         "frequentist": jb.Fit.frequentist,
         "sensitivity": lambda fit: fit.sensitivity({"other": {"tau": "dgamma(2, 2)"}}),
         "update": lambda fit: fit.update(draws),
-        **{name: drawn(getattr(jb.Fit, name)) for name in dir(jb.Fit) if name.startswith("plot")},
+        "summary, unkept": lambda fit: fit.summary("mu"),
+        "summary, hdi and mcse": lambda fit: fit.summary(hdi=0.9, mcse=True),
+        "derive": lambda fit: fit.derive(odds="exp(alpha)", total="sum(mu)"),
+        "tidy": lambda fit: jb.tidy(fit.idata.posterior),
+        "effect": lambda fit: fit.effect("mu", "x"),
+        "effect, by group": lambda fit: fit.effect("mu", "x", by="group"),
+        "ppc": jb.Fit.ppc,
+        "ppc, function": lambda fit: fit.ppc(statistic=np.max, by="group"),
+        "discard": lambda fit: fit.discard(100),
+        "to_arviz": jb.Fit.to_arviz,
+        "to_coda": lambda fit: fit.to_coda(folder / "coda"),
+        **{name: drawn(getattr(jb.Fit, name)) for name in PLOTS},
+        "plot, named": drawn(lambda fit: fit.plot("alpha", sort=True)),
+        "plot_density, prior": drawn(lambda fit: fit.plot_density(prior=True)),
+        "plot_series": drawn(lambda fit: fit.plot_series("alpha", observed="y")),
         "save": lambda fit: fit.save(saved),
         "load": lambda _: jb.load(saved),
         "`jagsbridge fit`": lambda _: command("fit", model, data, "--params", *params, *options),

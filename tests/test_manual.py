@@ -27,6 +27,7 @@ def page_name(page):
 )
 def test_each_pages_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
         # Blank lines keep a traceback's line numbers those of the page.
@@ -34,18 +35,29 @@ def test_each_pages_code_runs(page, tmp_path, monkeypatch):
         exec(compile(code, page, "exec"), namespace)
 
 
-def test_the_tutorial_runs_in_a_notebook(tmp_path, monkeypatch):
+def test_the_tutorial_runs_in_a_notebook_that_shows_each_figure_once(tmp_path, monkeypatch):
     # The kernel must be this Python, whichever others are registered.
     install = [sys.executable, "-m", "ipykernel", "install", "--name", "manual", "--prefix", tmp_path]
     subprocess.run(install, check=True, capture_output=True)
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "share" / "jupyter"))
+    monkeypatch.delenv("MPLBACKEND")
     strict = "import warnings\nfor kind in UserWarning, RuntimeWarning: warnings.simplefilter('error', kind)"
-    blocks = [strict, *BLOCK.findall(TUTORIAL.read_text("utf-8"))]
+    blocks = [
+        strict,
+        *BLOCK.findall(TUTORIAL.read_text("utf-8")),
+        "line.plot('a'); line.plot_trace('a')",
+        "line.explain()",
+    ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(block) for block in blocks])
     NotebookClient(notebook, kernel_name="manual", resources={"metadata": {"path": tmp_path}}).execute()
     nbformat.write(notebook, tmp_path / "tutorial.ipynb")
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.outputs]
     assert any("The chains have converged" in data.get("text/html", "") for data in shown)
+    counts = [
+        sum("image/png" in output.get("data", {}) for output in cell.outputs) for cell in notebook.cells
+    ]
+    assert counts == [block.count(".plot") for block in blocks]
+    assert shown[-1]["text/plain"].startswith("Samplers of JAGS")
     pictures = set(re.findall(r"\(images/(.+?)\)", TUTORIAL.read_text("utf-8")))
     assert {path.name for path in tmp_path.glob("*.png")} == pictures
 

@@ -6,13 +6,15 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import SAMPLE_DIMS
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.draws import Sample
+from jagsbridge.posterior.draws import Sample, flat
 from jagsbridge.posterior.labelling import public_name
 from jagsbridge.prediction.simulate import modelled_data, outcomes_of, prior_draws, replicates
 from jagsbridge.report.nodes import node_names
+from jagsbridge.report.psis import untied
 from jagsbridge.structure.tricks import Trick
 
 _PRIOR_DRAWS = 1000
+_MOST_TIED = 4
 
 
 def without_gaps(groups: dict[str, xr.Dataset], gaps: dict[str, xr.DataArray]) -> dict[str, xr.Dataset]:
@@ -31,6 +33,14 @@ def without_gaps(groups: dict[str, xr.Dataset], gaps: dict[str, xr.DataArray]) -
                 values = dataset[name].values.reshape(*dataset[name].shape[: len(lead)], -1)[..., cells]
                 found[group] = dataset.assign({name: ((*lead, dim), values)}).assign_coords({dim: labels})
     return found
+
+
+def _without_ties(terms: xr.DataArray) -> xr.DataArray:
+    """ArviZ's `loo` fails on a term whose lowest draws are equal, as those of a certain outcome are."""
+    values = np.moveaxis(flat(terms.values), 2, 0)
+    is_tied = (values == values.min(axis=(1, 2), keepdims=True)).sum(axis=(1, 2)) > _MOST_TIED
+    values[is_tied] = untied(values[is_tied])
+    return terms
 
 
 def _without_unused_dims(dataset: xr.Dataset) -> xr.Dataset:
@@ -60,7 +70,7 @@ def complete_tree(
         )
     groups |= without_gaps(responses, {str(name): found.isnull() for name, found in observed.items()})
     gaps = {str(name): found.isnull().all(SAMPLE_DIMS) for name, found in terms.items()}
-    groups |= without_gaps({"log_likelihood": terms}, gaps)
+    groups |= without_gaps({"log_likelihood": terms.map(_without_ties)}, gaps)
     return xr.DataTree.from_dict(
         {name: _without_unused_dims(found) for name, found in groups.items() if found}
     )

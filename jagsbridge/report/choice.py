@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray, Names, Values
+from jagsbridge.bugs.tree import ancestors_of
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.posterior.labelling import Labeller
@@ -15,7 +16,8 @@ from jagsbridge.structure.tricks import Trick
 
 # A longer array of discrete latent states would crowd the parameters out of a printout or a plot.
 _MOST_STATES_SHOWN = 30
-_PRIOR_DRAWS = 20_000
+# A prior's curve is drawn from more draws where the model is small.
+_FEWEST_PRIOR_DRAWS, _MOST_PRIOR_DRAWS, _PRIOR_NUMBERS = 2000, 20_000, 10_000_000
 
 
 def chosen_nodes(catalogue: Catalogue, var_names: Names) -> Nodes:
@@ -68,10 +70,15 @@ def crowding_states(catalogue: Catalogue) -> list[str]:
 def prior_draws_of(catalogue: Catalogue, tricks: list[Trick], nodes: Nodes) -> dict[str, FloatArray]:
     """Draws with no response observed, by name, of those nodes that are the model's own."""
     model, shown = catalogue.model, set(nodes.names)
-    sample = prior_sample(model, tricks, _PRIOR_DRAWS)
+    variables = [catalogue.own_names[name] for name in dict.fromkeys(nodes.variables)]
+    needed = ancestors_of(variables, model.program.model) & model.shapes.keys()
+    n_cells = 1 + sum(math.prod(model.shapes[name]) for name in needed)
+    sample = prior_sample(
+        model, tricks, np.clip(_PRIOR_NUMBERS // n_cells, _FEWEST_PRIOR_DRAWS, _MOST_PRIOR_DRAWS)
+    )
     wanted: dict[str, dict[str, int]] = {}
-    for variable in dict.fromkeys(nodes.variables):
-        if (own := catalogue.own_names[variable]) in model.shapes:
+    for own in variables:
+        if own in model.shapes:
             names = Labeller(model).node_names(own, np.arange(math.prod(model.shapes[own])))
             wanted[own] = {name: cell for cell, name in enumerate(names) if name in shown}
 

@@ -112,7 +112,9 @@ def predictive_check(
     if is_undefined := np.isnan(observed + replicated).mean():
         raise ValueError(f"The statistic is undefined for {is_undefined:.1%} of the draws. Use another.")
     kind = (
-        statistic if isinstance(statistic, str) else getattr(statistic, "__name__", "statistic").strip("<>")
+        statistic.title()
+        if isinstance(statistic, str)
+        else getattr(statistic, "__name__", "statistic").strip("<>")
     )
     return PredictiveCheck(f"{kind} of {name}" + (f", totalled by {by}" if by else ""), observed, replicated)
 

@@ -31,7 +31,7 @@ def log_mean_exp(terms: FloatArray) -> FloatArray:
     return np.asarray(np.log(np.exp(terms - peak).mean(axis=(1, 2))) + peak[:, 0, 0])
 
 
-def _untied(terms: FloatArray) -> FloatArray:
+def untied(terms: FloatArray) -> FloatArray:
     # ArviZ refuses ties among the largest weights, which discrete parents and constant terms give.
     # Noise this small breaks them and changes no figure.
     return terms + 1e-10 * np.random.default_rng(0).random(terms.shape[1:])
@@ -41,7 +41,7 @@ def relative_efficiency(terms: FloatArray) -> float:
     """ArviZ would judge the chains by every kept node, which may be thousands or none that matter."""
     from arviz_stats.base import array_stats
 
-    some = _untied(terms[:: -(-len(terms) // _TERMS_FOR_EFFICIENCY)])
+    some = untied(terms[:: -(-len(terms) // _TERMS_FOR_EFFICIENCY)])
     return float(np.median(array_stats.ess(some, method="mean", relative=True)))
 
 
@@ -49,7 +49,7 @@ def _leave_out(terms: FloatArray, efficiency: float) -> LeftOut:
     """elpd = log sum(weight * likelihood). ArviZ's `loo` spends half its time on such sums, term by term."""
     from arviz_stats.base import array_stats
 
-    terms = _untied(terms)
+    terms = untied(terms)
     log_weights, pareto_k = array_stats.psislw(terms, r_eff=efficiency, axis=[1, 2])
     elpd = log_mean_exp(terms + log_weights) + np.log(terms[0].size)
     return LeftOut(elpd, log_mean_exp(terms) - elpd, pareto_k, log_weights)

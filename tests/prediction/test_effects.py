@@ -101,6 +101,15 @@ def test_an_imputed_covariate_varies_about_its_fitted_mean(fitted, table):
     assert_follows(fit.effect("m", "x"), lambda x: d.a + d.b * (x - centre))
 
 
+def test_distance_classes_keep_their_own_distances(fitted, table):
+    rows = """m[i] <- sum(f[i, ]); class[i] ~ dcat(f[i, ])
+              for (k in 1:3) { f[i, k] <- exp(-distance[k] * exp(a + b * w[i])) }"""
+    fit, d = fitted(rows, data={"w": table.w, "class": table.y % 3 + 1, "distance": [0.5, 1, 3]})
+    assert_follows(
+        fit.effect("m", "w"), lambda w: sum(np.exp(-far * np.exp(d.a + d.b * w)) for far in (0.5, 1, 3))
+    )
+
+
 def test_a_latent_state_is_at_its_probability(run, example):
     data, params, model = example("occupancy")
     fit = run(model.read_text(), data, params)

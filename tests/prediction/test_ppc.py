@@ -107,6 +107,8 @@ def test_censoring_does_not_reject_a_true_model(run):
     ("family", "arguments", "bounds", "expected"),
     [
         ("dnorm", (1, 4), (0.5, None), stats.truncnorm(-1, np.inf, 1, 0.5).stats()),
+        ("dnorm", (1, 4), (6, 7), stats.truncnorm(10, 12, 1, 0.5).stats()),
+        ("dexp", (2,), (1, None), (1.5, 0.25)),
         ("dpois", (2,), (1, None), (2.313035, 1.588974)),
         ("dchisqr", (3,), (), (3, 6)),
         ("dunif", (1, 4), (), (2.5, 0.75)),

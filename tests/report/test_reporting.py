@@ -180,6 +180,12 @@ def test_arvizs_own_criteria_and_plots_work_on_ragged_data(run):
     assert az.plot_prior_posterior(trees["1"], var_names="m", backend="matplotlib").viz["figure"].item().axes
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
+def test_arvizs_loo_takes_an_outcome_that_was_certain(run):
+    fit = run("for (i in 1:N) { y[i] ~ dpois(m * t[i]) }; m ~ dexp(1)", {"y": [0, 2, 1], "t": [0, 1, 1]}, "m")
+    assert az.loo(fit.to_arviz()).elpd == pytest.approx(fit.loo().elpd, abs=0.05)
+
+
 @pytest.mark.parametrize("key", ["mu[2]", "mu[treated]"])
 def test_one_coefficient_of_a_loop_gets_another_prior(run, key):
     fit = run(MEANS, {"y": Y}, "mu", n_iter=4000)

@@ -36,6 +36,19 @@ def _weibull(shape: FloatArray, rate: FloatArray) -> Moments:
     return first, second - first**2
 
 
+def _truncated_normal(mu: FloatArray, tau: FloatArray, lower: Any, upper: Any) -> Moments:
+    """In sds, with the ends a and b and h = density / mass: h(a) - h(b), and 1 + a h(a) - b h(b) - mean^2."""
+    log_mass = DISTRIBUTIONS["dnorm"].log_mass([mu, tau], lower, upper)
+    first: Any = 0.0
+    second: Any = 1.0
+    for sign, bound in ((1, lower), (-1, upper)):
+        if bound is not None:
+            end = np.clip((bound - mu) * np.sqrt(tau), -1e100, 1e100)
+            height = sign * np.exp(-(end**2) / 2 - log_mass) / np.sqrt(2 * np.pi)
+            first, second = first + height, second + end * height
+    return mu + first / np.sqrt(tau), (second - first**2) / tau
+
+
 def _mixture(means: FloatArray, precisions: FloatArray, weights: FloatArray) -> Moments:
     shares, _ = _shares(weights, 1)
     mean = (shares * means).sum(-1)
@@ -83,6 +96,8 @@ def moments(family: str, arguments: Sequence[FloatArray], lower: Any = None, upp
     distribution = DISTRIBUTIONS[family]
     if family in _FORMULAS and lower is None and upper is None:
         return _FORMULAS[family](*arguments)
+    if family == "dnorm":
+        return _truncated_normal(arguments[0], arguments[1], lower, upper)
     points = _counts if distribution.discrete else _quadrature_points
     first: Any = 0.0
     second: Any = 0.0

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
@@ -23,6 +24,9 @@ from jagsbridge.prediction.new_data.fitted_statistics import Frozen, frozen_stat
 from jagsbridge.prediction.new_data.given import statements_of
 from jagsbridge.prediction.new_data.map_draws import statistic_draws
 
+# A position among the values of each varied setting.
+type Point = tuple[int, ...]
+
 
 @dataclass(frozen=True, eq=False)
 class Curves:
@@ -40,18 +44,17 @@ class Curves:
         shape = [len(setting.codes) for setting in self.varied]
         check_room(8 * self.sample.n_chains * math.prod(shape), len(self.sample.draws))
         draws = np.empty((*shape, len(self.sample)))
-        # The graph depends on an input that chooses cells. Other inputs are given to it as draws are.
-        graph_at = lru_cache(maxsize=1)(self._graph_at)
-        part_at = lru_cache(maxsize=1)(lambda codes, cell: self._part(graph_at(codes), cell))
-        points = itertools.product(*map(range, shape))
-        for point in sorted(points, key=lambda point: (self._index_codes(point), self._cell(point))):
-            if (cell := self._cell(point)) < 0:
-                draws[point] = np.nan
-                continue
-            draws[point] = self._evaluated(*part_at(self._index_codes(point), cell), point, cell)
+        # Only an input that chooses cells changes the graph. The others are given to it as draws are.
+        alike: dict[tuple[float | None, ...], dict[int, list[Point]]] = defaultdict(lambda: defaultdict(list))
+        for point in itertools.product(*map(range, shape)):
+            alike[self._index_codes(point)][self._cell(point)].append(point)
+        for codes, by_cell in alike.items():
+            graph = self._graph_at(codes)
+            for cell, points in by_cell.items():
+                draws[*np.transpose(points)] = self._evaluated(graph, cell, points) if cell >= 0 else np.nan
         return draws
 
-    def _index_codes(self, point: tuple[int, ...]) -> tuple[float | None, ...]:
+    def _index_codes(self, point: Point) -> tuple[float | None, ...]:
         pairs = zip(self.varied, point, strict=True)
         return tuple(
             found.codes[at] if found.name and self.inputs.is_index(found.name) else None
@@ -92,7 +95,7 @@ class Curves:
             inputs.node
         ]
 
-    def _cell(self, point: tuple[int, ...]) -> int:
+    def _cell(self, point: Point) -> int:
         pairs = zip(self.varied, point, strict=True)
         return int(
             self._first_cells[tuple(int(found.codes[at]) for found, at in pairs if found.axis is not None)]
@@ -178,20 +181,25 @@ class Curves:
             )
         return replace(self.sample, graph=part, variables=variables), cells
 
-    def _evaluated(self, sample: Sample, cells: Cells, point: tuple[int, ...], cell: int) -> FloatArray:
-        graph, node, known = sample.graph, self.inputs.node, dict(sample.graph.known)
-        for setting, at in zip(self.varied, point, strict=True):
-            if setting.name in cells:
-                is_set = np.isin(cells[setting.name], setting.cells)
-                known[setting.name] = np.where(is_set, setting.codes[at], known[setting.name])
-        draws = np.empty(len(sample))
+    def _evaluated(self, whole: Graph, cell: int, points: list[Point]) -> FloatArray:
+        """As (points, draws)."""
+        (sample, cells), node = self._part(whole, cell), self.inputs.node
+        graph, column = sample.graph, cells[node].searchsorted(cell)
+        steps = [plate for stage in graph.stages for plate in stage.steps]
+        is_set = [np.isin(cells.get(setting.name, []), setting.cells) for setting in self.varied]
+        draws = np.empty((len(points), len(sample)))
         for rows in graph.batches(len(sample), [node]):
-            values, owned = known | sample.values(rows), set[str]()
-            for plate in (plate for stage in graph.stages for plate in stage.steps):
-                scope = graph.scope(plate, values)
-                scope.store(
-                    moments(plate.family, *scope.parameters())[0] if plate.is_random else scope.result(),
-                    owned,
-                )
-            draws[rows] = values[node][:, cells[node].searchsorted(cell)]
+            given = graph.known | sample.values(rows)
+            for row, point in zip(draws, points, strict=True):
+                values, owned = dict(given), set[str]()
+                for setting, mask, at in zip(self.varied, is_set, point, strict=True):
+                    if mask.any():
+                        values[setting.name] = np.where(mask, setting.codes[at], values[setting.name])
+                for plate in steps:
+                    scope = graph.scope(plate, values)
+                    scope.store(
+                        moments(plate.family, *scope.parameters())[0] if plate.is_random else scope.result(),
+                        owned,
+                    )
+                row[rows] = values[node][:, column]
         return draws

@@ -155,14 +155,22 @@ class Inputs:
             f"{did_you_mean(title, choices)} It has: {listing(choices, 12) or 'none'}."
         )
 
+    @cached_property
+    def _outcome_axes(self) -> set[Axis]:
+        """The axes within one outcome, such as the distance classes of a `dcat` or a `dmulti`."""
+        axes: set[Axis] = set()
+        for plate in self.layout.graph.observed:
+            axes.update([(plate.name, LEVELS), *self.layout.spanned_axes(plate.relation.target)])
+        return axes
+
     def _is_population(self, axis: Axis) -> bool:
-        """Whether the axis runs over cases or groups, and not over something like a design's columns."""
-        layout = self.layout
-        return (
-            layout.is_of_groups(axis)
-            or layout.is_of_observations(axis)
-            or self.node in layout.variables_along(axis)
-        )
+        """Whether the axis runs over cases or groups, and not over categories or a design's columns."""
+        family = self.layout.family(axis)
+        if any(name in self._in_subscripts for name, position in family if position == LEVELS):
+            return True
+        if any(other[0] in self.model.responses and other not in self._outcome_axes for other in family):
+            return True
+        return self.node in self.layout.variables_along(axis) and self._outcome_axes.isdisjoint(family)
 
     @cached_property
     def _pinned(self) -> set[Axis]:
