@@ -50,6 +50,9 @@ def files(size: int) -> Iterator[tuple[str, str]]:
     yield "R dump, text", "y <- c({})\n".format(filled([f'"plot {number}"' for number in range(1000)], ", "))
     yield "WinBUGS list", f"list(y = c({filled(reals, ', ')}))\n"
     yield "WinBUGS rectangular", "x[] y[]\n{}\nEND\n".format(filled([f"1 {real}" for real in reals], "\n"))
+    yield "Matrix", filled([" ".join(reals[at : at + 10]) for at in range(0, 1000, 10)], "\n")
+    yield "MARK", filled([f"{number:010b} 1 0 {real};" for number, real in enumerate(reals)], "\n")
+    yield "CSV with accents", "site,y\n" + filled([f"Zürich,{real}" for real in reals], "\n")
     yield "CSV", long_table(size // 300 * 10, 10, text_ids=True).to_csv(index=False)
 
 
@@ -67,8 +70,12 @@ def main(scales: list[int]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "data.txt")
             for name, text in files(FILE_BYTES * scale):
-                path.write_text(text)
+                path.write_text(text, encoding="cp1252")
                 print(f"{name}, {len(text) / 1e6:.0f} MB: {cpu_seconds(partial(read_data, path), 1):.2f} s")
+            long_table(FILE_BYTES * scale // 160 * 10, 10, text_ids=False).to_stata(path, write_index=False)
+            print(
+                f"Stata, {path.stat().st_size / 1e6:.0f} MB: {cpu_seconds(partial(read_data, path), 1):.2f} s"
+            )
 
 
 if __name__ == "__main__":

@@ -165,12 +165,12 @@ def check(
     """
     source = read_source(model_file, model_code)
     resources = read_resources(n_jobs=1, progress=False)
-    n_chains = len(inits) if isinstance(inits, list | tuple) else 1
-    settings = read_settings(n_chains, seed=0, modules=modules)
     resources.warm_up(1)
 
     from jagsbridge.run import pipeline
+    from jagsbridge.starts.inits import sets_in
 
+    settings = read_settings(len(sets_in(inits)), seed=0, modules=modules)
     pipeline.check(pipeline.Request(source, data, (), inits, settings), resources)
 
 

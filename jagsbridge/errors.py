@@ -4,8 +4,11 @@ import difflib
 import logging
 import warnings
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+
+IS_COMMAND_LINE = ContextVar("is_command_line", default=False)
 
 
 class JagsBridgeError(Exception):
@@ -38,6 +41,16 @@ class ConvergenceWarning(JagsBridgeWarning):
 def warn(message: str, category: type[Warning] = JagsBridgeWarning) -> None:
     """Warn from the user's own line, however deep in the package the cause was found."""
     warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def either(in_python: str, on_command_line: str) -> str:
+    """A piece of advice, in the terms of the interface that is in use."""
+    return on_command_line if IS_COMMAND_LINE.get() else in_python
+
+
+def option(argument: str) -> str:
+    """An argument's name, such as `n_iter`, or the option that stands for it."""
+    return either(argument, f"--{argument.replace('_', '-')}")
 
 
 def log_setback(message: str) -> None:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from jagsbridge.errors import option
+
 # Labelling and summarising the draws takes some room beside them.
 _HEADROOM = 2.5
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
@@ -57,7 +59,8 @@ def check_disk(n_bytes: float) -> None:
     if n_bytes and n_bytes > (free := shutil.disk_usage(folder).free):
         raise ValueError(
             f"The kept nodes are worked out from {n_bytes / 1e9:,.2f} GB of draws, which wait in {folder}, "
-            f"but {free / 1e9:,.2f} GB is free there. Raise n_thin, or set TMPDIR to a larger disk."
+            f"but {free / 1e9:,.2f} GB is free there. Raise {option('n_thin')}, or set TMPDIR to a larger "
+            f"disk."
         )
 
 

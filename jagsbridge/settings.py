@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from jagsbridge.errors import option
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -121,7 +123,7 @@ def whole_number(name: str, value: Any, least: int, most: float = MAX_ITERATIONS
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and least <= value <= most and value < np.inf and value % 1 == 0):
         limit = f"from {least:,} to {most:,}" if most < np.inf else f"of {least} or more"
-        raise ValueError(f"{name} must be a whole number {limit}; it is {value!r}.")
+        raise ValueError(f"{option(name)} must be a whole number {limit}; it is {value!r}.")
     return int(value)
 
 
@@ -140,7 +142,8 @@ def read_settings(
     n_burnin = n_iter // 2 if n_burnin is None else whole_number("n_burnin", n_burnin, 0)
     if n_burnin >= n_iter:
         raise ValueError(
-            f"n_burnin ({n_burnin:,}) must be below n_iter ({n_iter:,}), which includes the burn-in."
+            f"{option('n_burnin')} ({n_burnin:,}) must be below {option('n_iter')} ({n_iter:,}), which "
+            f"includes the burn-in."
         )
     after_burnin = n_iter - n_burnin
     if n_thin is None:

@@ -1,7 +1,10 @@
+import csv
+import re
 import shutil
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import jagsbridge as jb
@@ -65,10 +68,19 @@ def test_a_warning_is_one_plain_line(run):
         ("", 2, "COMMAND"),
         ("fit line.bug line.csv", 2, "--params"),
         (f"{FIT} --n-iter many", 2, "'many' is not a number"),
-        (f"{FIT} --n-iter -5", 1, "n_iter must be"),
-        (f"{FIT} --params c", 1, "`c`"),
+        (f"{FIT} --n-iter -5", 1, "--n-iter must be"),
+        ("fit line.bug line.csv --params c", 1, "`c`"),
         (f"{FIT} --output absent/fit.nc", 1, "Cannot write"),
         (f"{FIT} --output line.csv", 1, "overwrite"),
+        (f"{FIT} --output draws.csv", 1, "use --csv"),
+        (f"{FIT} --csv line.csv", 1, "overwrite"),
+        (f"{FIT} --csv a.nc --output a.nc", 1, "overwrite the fit"),
+        (f"{FIT} --auto --checkpoint run", 2, "not allowed"),
+        (f"{FIT} --factor tanin", 1, "Did you mean `tannin`"),
+        (f"{FIT} --factor tannin=1,2", 1, "each level"),
+        (f"{FIT} --wide Y=growth", 1, "NAME=VALUES:ROWS,COLUMNS"),
+        (f"{FIT} --set N=nine", 1, "`nine` is none"),
+        (f"{FIT} --sheet one", 1, "`--sheet` is for Excel"),
         (f"{FIT} --plots line.csv", 1, "line.csv"),
         (f"{FIT} --rename grwoth=y", 1, "Did you mean `growth`"),
         (f"{FIT} --inits absent.json", 1, "absent.json"),
@@ -91,6 +103,88 @@ def test_a_failed_run_saves_its_draws(run, tmp_path):
     status, _, errors = run("fit fails.bug --params z --n-iter 1e4 --n-burnin 0 --seed 1 --output part.nc")
     assert status == 1 and "draws made so far are in part.nc" in errors
     assert jb.load("part.nc").cut_short
+
+
+GROUPS = "model { for (i in 1:N) { y[i] ~ dnorm(m[id[i]], 100) }; for (j in 1:J) { m[j] ~ dnorm(0, 0.01) } }"
+
+
+def means_in(path):
+    return pd.read_csv(path, index_col="node")["mean"].drop("deviance").round().to_dict()
+
+
+def test_numeric_ids_fit_with_the_option_that_the_error_names(run, tmp_path):
+    (tmp_path / "m.bug").write_text(GROUPS)
+    (tmp_path / "d.csv").write_text("subject,y\n309,5\n308,2\n309,5\n")
+    line = "fit m.bug d.csv --params m --rename subject=id --csv out.csv"
+    status, _, errors = run(line)
+    assert status == 1 and "astype" not in errors
+    assert run(f"{line} {re.search('`(--factor .*?)`', errors)[1]}")[0] == 0
+    assert means_in("out.csv") == {"m[308]": 2, "m[309]": 5}
+    run(f"{line} --factor subject=309,308")
+    assert list(means_in("out.csv").items()) == [("m[309]", 5), ("m[308]", 2)]
+
+
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+@pytest.mark.parametrize("times", ["--rename week=x", "--set x=2,4,6,8,10", "--wide x=week:week"])
+def test_a_long_table_in_a_workbook_fits_as_it_does_in_python(run, example, times):
+    with pd.ExcelWriter("roots.xlsx") as book:
+        jb.example_data("regression").to_excel(book, sheet_name="pilot", index=False)
+        jb.example_data("growth").to_excel(book, sheet_name="roots", index=False)
+    data, _, model = example("growth")
+    line = f"fit {model} roots.xlsx --params beta --n-iter 100 --seed 1 --csv out.csv"
+    assert "--sheet 'pilot'" in run(line)[2]
+    assert "--wide Y=" in run(f"{line} --sheet roots --rename root=Y week=x")[2]
+    assert run(f"{line} --sheet roots --wide Y=root:plant,week {times}")[0] == 0
+    expected = jb.jags(data, "beta", model, n_iter=100, seed=1).summary()
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv", index_col=0).rename_axis(None), expected)
+
+
+def test_a_log_of_sightings_is_filled(run, tmp_path):
+    code = "model { for (i in 1:N) { for (t in 1:T) { y[i, t] ~ dbern(p) } }; p ~ dbeta(1, 1) }"
+    (tmp_path / "m.bug").write_text(code)
+    (tmp_path / "log.csv").write_text("animal,year\na,2001\nb,2003\n")
+    run(
+        "fit m.bug log.csv --params p --wide y=1:animal,year --fill 0 --factor year=2001,2002,2003 --csv "
+        "p.csv"
+    )
+    assert pd.read_csv("p.csv")["mean"][0] == pytest.approx(3 / 8, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:LOO is unreliable")
+def test_saved_fits_are_updated_written_out_and_compared(run, tmp_path):
+    assert run(f"{FIT} --auto --n-iter 100 --output =1+1.nc")[0] == 0
+    before = jb.load("=1+1.nc")
+    assert before.summary()["ess_bulk"].min() >= 400
+    run("update =1+1.nc --n-iter 300 --output longer.nc")
+    run("update longer.nc --n-iter 200")
+    assert jb.load("=1+1.nc").settings == before.settings
+    assert jb.load("longer.nc").settings.n_iter == before.settings.n_iter + 500
+    run("summary longer.nc --coda coda")
+    assert (tmp_path / "coda" / "CODAchain3.txt").exists()
+    status, output, _ = run("compare =1+1.nc longer.nc --csv table.csv")
+    assert status == 0 and "elpd_diff" in output
+    rows = {row["fit"]: row for row in csv.DictReader((tmp_path / "table.csv").read_text().splitlines())}
+    assert float(rows["'=1+1.nc"]["dic"]) == pytest.approx(before.dic().value)
+
+
+BOOK = {
+    "regression": "regression.txt --params a b",
+    "growth": "fertilizer.txt --wide Y=root:plant,week --rename week=x --params beta.c alpha.c",
+    "germination": "germination.txt --rename count=r sample=n Orobanche=x1 extract=x2 --params alpha12",
+}
+CHECKED = {"regression": "b", "growth": "beta.c", "germination": "alpha12"}
+
+
+@pytest.mark.parametrize("name", BOOK)
+def test_the_books_analyses_need_no_python(run, reference_data, tmp_path, name):
+    files = f"{jb.example_model(name)} {reference_data / 'r-book'}/{BOOK[name]}"
+    assert run(f"fit {files} --auto --seed 1 --csv out.csv --coda coda --plots plots")[::2] == (0, "")
+    node, reference = CHECKED[name], pd.read_csv(reference_data / "r-book" / "posteriors.csv")
+    [(mean, sd)] = reference.loc[
+        (reference["model"] == name) & (reference["node"] == node), ["mean", "sd"]
+    ].to_numpy()
+    assert pd.read_csv("out.csv", index_col=0).loc[node, "mean"] == pytest.approx(mean, abs=0.2 * sd)
+    assert len(list(tmp_path.glob("plots/*.png"))) == len(list(tmp_path.glob("coda/*.txt"))) == 4
 
 
 def test_help_loads_nothing_heavy():

@@ -37,7 +37,6 @@ REACHED_BY = {
     "glm::ScaledGamma": "scale: tau ~ dscaled.gamma(1, 3); y[i]",
     "glm::ScaledWishart": "matrix: W[1:2, 1:2] ~ dscaled.wishart",
     "mix::DirichletCat": "z[i] ~ dcat(c(1, 2)); y[i] ~ dcat(w",
-    "mix::NormMix": "mix: a ~ dnorm(0, 1)",
 }
 # Left to choose its own samplers, JAGS 4.3.2 gets each of these wrong.
 TRAPS = [

@@ -20,7 +20,7 @@ SAMPLERS_BY_MODULE = {
     "ConjugateMNormal ConjugateWishart ShiftedCount ShiftedMultiNomial DirichletMetropolis "
     "MNormalMetropolis RW1 RealDSum DiscreteDSum DMultiDSum Sum",
     "glm": "Generic Generic-Gibbs ScaledGamma ScaledWishart",
-    "mix": "DirichletCat NormMix",
+    "mix": "DirichletCat",
 }
 ALLOWED = [f"{module}::{name}" for module, names in SAMPLERS_BY_MODULE.items() for name in names.split()]
 # Each way of fitting, and its value of `optimize`.

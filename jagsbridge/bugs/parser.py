@@ -9,6 +9,7 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput
 
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
+    NAMED,
     Call,
     Deterministic,
     Expression,
@@ -31,14 +32,14 @@ _QUOTED_EACH_SIDE = 80
 
 # WinBUGS's drawing tool writes `model;`.
 _OPENING = re.compile(r"\bmodel[\s;]*\{")
+# NIMBLE writes `T(dnorm(0, 1), 0, )`.
+_WRAPPED_BOUNDS = re.compile(r"~\s*T\s*\((\s*d[\w.]+\s*\([^~\n;]*\))\s*,([^,\n]*),([^,\n;}]*)\)")
 _HINTS = (
     (r"\bif\s*\(", "BUGS has no `if` statement. Use ifelse(condition, a, b), or split the loop."),
     (r"!(?!=)", "JAGS 4 has no `!`. Write `1 - x`, or `x == 0`."),
-    (r"\(\s*[\w.]+\s*=[^=]", "Arguments go by position in BUGS. Remove their names."),
     (r"\bfunction\b", "This is an R function. Put its body in `model { ... }`."),
     (r"\)\s*~", "Only a variable can stand before `~`. Transform the data beforehand, or in a data block."),
     (r"\$", "Name each column by itself, without `table$`."),
-    ("\0|\ufffd", "Save the file as plain UTF-8 text."),
 )
 
 
@@ -90,6 +91,9 @@ class _Build(Transformer[Token, Program]):
     def call(self, function: Token, arguments: tuple[Expression, ...]) -> Call:
         return Call(str(function), arguments)
 
+    def named(self, name: Token, _: Token, value: Expression) -> Call:
+        return Call(NAMED, (Name(str(name)), value))
+
     def name(self, token: Token, *subscripts: Expression | None) -> Name:
         return Name(str(token), subscripts)
 
@@ -107,6 +111,12 @@ def parse(source: Source) -> tuple[Program, str]:
     That text is padded with blank lines, so that its line numbers are those of the file.
     """
     end = _end_of_model(source.plain)
+    if found := _WRAPPED_BOUNDS.search(source.plain, 0, end):
+        distribution, lower, upper = (part.strip() for part in found.groups())
+        raise ModelError(
+            f"{source.at(source.plain.count(chr(10), 0, found.start()) + 1)}: JAGS puts the bounds after the "
+            f"distribution. Write `{distribution} T({lower},{upper})`."
+        )
     program: Program = _parse(source, source.plain[:end], "program")
     _refuse_deep_nesting(program, source)
     rest = source.plain[end:].lstrip(";")
@@ -160,6 +170,10 @@ def _explain(error: UnexpectedInput, source: Source, is_program: bool) -> str:
     start = max(0, column - _QUOTED_EACH_SIDE)
     found = "it ends too early" if at_end else f"unexpected `{token}`"
     hints = [hint for pattern, hint in _HINTS if re.search(pattern, line)]
+    if getattr(error, "expected", None) == {"LBRACE"} and source.plain[
+        : error.pos_in_stream
+    ].rstrip().endswith(")"):
+        hints.insert(0, "Add braces: in JAGS even a loop of one line reads `for (i in 1:n) { ... }`.")
     if is_program and not _OPENING.search(source.plain):
         hints.append("The relations must stand inside `model { ... }`.")
     for opening, closing in ("()", "[]", "{}"):

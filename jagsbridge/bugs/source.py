@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from jagsbridge.errors import ModelError
+from jagsbridge.text_files import NotText, decoded
 
 # What typesetting turns BUGS into.
 _TYPESET = str.maketrans(
@@ -58,7 +59,8 @@ def read_source(model_file: str | PathLike[str] | None, model_code: str | None) 
         raise ValueError("model_file is a path, but this is a model's text. Pass it as model_code=...")
     path = Path(model_file).expanduser()
     try:
-        # BUGS code is ASCII, so bytes of another encoding can only spoil comments.
-        return Source(path.read_text(encoding="utf-8", errors="replace"), path.name)
+        return Source(decoded(path.read_bytes()), path.name)
+    except NotText as error:
+        raise ModelError(f"The model file {path} is {error}.") from None
     except OSError as error:
         raise ModelError(f"Cannot read the model file {path}: {error.strerror}. Check the path.") from None

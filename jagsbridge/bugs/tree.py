@@ -5,6 +5,9 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+# The "function" of an argument with a name, as in `sd = 2`. The checks refuse it.
+NAMED = "="
+
 
 @dataclass(frozen=True)
 class Number:

@@ -300,19 +300,20 @@ def _glm_response(design: Design, kind: _Family) -> pd.DataFrame:
         if fractional.size:
             warn(
                 f"`{design.response_name}` times `weights` is {successes[fractional[0]]:g} in row "
-                f"{values.index.tolist()[fractional[0]]!r}, which is not a whole number of successes. "
+                f"{design.row_text(fractional[0])}, which is not a whole number of successes. "
                 "Give the numbers of trials as `weights`, or use the quasibinomial family."
             )
     return values
 
 
 def _refuse(design: Design, wrong: pd.DataFrame, values: pd.DataFrame, what: str) -> None:
-    rows = values[wrong.to_numpy().any(axis=1) & _has_weight(design)]
+    rows = np.flatnonzero(wrong.to_numpy().any(axis=1) & _has_weight(design))
     if len(rows):
+        others = listing(list(map(design.row_text, rows[1:6])), total=len(rows) - 1)
         raise DataError(
-            f"The response `{design.response_name}` is {', '.join(f'{v:g}' for v in rows.iloc[0])} in row "
-            f"{rows.index.tolist()[0]!r}, but must be {what}."
-            + (f" More rows are like it: {listing(rows.index.tolist()[1:])}." if len(rows) > 1 else "")
+            f"The response `{design.response_name}` is {', '.join(f'{v:g}' for v in values.iloc[rows[0]])} "
+            f"in row {design.row_text(rows[0])}, but must be {what}."
+            + (f" More rows are like it: {others}." if others else "")
         )
 
 
@@ -333,23 +334,24 @@ def _rows_that_count(design: Design, response: pd.DataFrame) -> tuple[Design, pd
     design = replace(
         design,
         rows=design.rows[keep],
+        positions=design.positions[keep],
         response=design.response[keep],
         matrix=design.matrix[keep],
         offset=None if design.offset is None else design.offset[keep],
         weights=None if design.weights is None else design.weights[keep],
     )
-    _require_finite(design.matrix)
+    _require_finite(design, design.matrix)
     if design.offset is not None:
-        _require_finite(pd.DataFrame({"offset()": design.offset}, design.rows.index))
+        _require_finite(design, pd.DataFrame({"offset()": design.offset}, design.rows.index))
     _require_full_rank(design.matrix)
     return design, response[keep]
 
 
-def _require_finite(terms: pd.DataFrame) -> None:
+def _require_finite(design: Design, terms: pd.DataFrame) -> None:
     rows, columns = np.nonzero(np.isinf(terms.to_numpy()))
     if rows.size:
         raise DataError(
-            f"The term `{terms.columns[columns[0]]}` is infinite in row {terms.index.tolist()[rows[0]]!r}. "
+            f"The term `{terms.columns[columns[0]]}` is infinite in row {design.row_text(rows[0])}. "
             "Drop such rows, or change the term."
         )
 

@@ -11,7 +11,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.classical.r_expressions import (
     Call,
     Column,
@@ -31,6 +31,7 @@ from jagsbridge.classical.r_functions import (
     numbers,
     without_contrast,
 )
+from jagsbridge.data.variable import row_text
 from jagsbridge.errors import DataError, listing
 
 # formulaic has no spelling for an empty set of terms.
@@ -70,6 +71,12 @@ class Design:
     offset: FloatArray | None
     weights: FloatArray | None
     predictors: Predictors
+    # The whole table's index, and the position in it of each of `rows`.
+    table_index: pd.Index
+    positions: IntArray
+
+    def row_text(self, row: int | np.integer) -> str:
+        return row_text(self.table_index, int(self.positions[row]))
 
 
 def bind(formula: str, table: Any, weights: Any = None) -> Design:
@@ -111,6 +118,8 @@ def bind(formula: str, table: Any, weights: Any = None) -> Design:
         response_name=response_name,
         response=factor(response[complete]) if holds_labels(response) else numbers(response)[complete],
         matrix=pd.DataFrame(np.asarray(matrix), frame.index[complete], list(matrix.model_spec.column_names)),
+        table_index=frame.index,
+        positions=np.flatnonzero(complete),
         has_intercept=() in terms,
         offset=np.sum([values[offset] for offset in offsets], axis=0)[complete] if offsets else None,
         weights=None if weights is None else weights[complete],
@@ -227,7 +236,7 @@ def _weights(weights: Any, frame: pd.DataFrame) -> FloatArray:
     wrong = np.flatnonzero((values < 0) | np.isinf(values))
     if wrong.size:
         raise DataError(
-            f"`weights` is {values[wrong[0]]:g} in row {frame.index.tolist()[wrong[0]]!r}, "
+            f"`weights` is {values[wrong[0]]:g} in row {row_text(frame.index, int(wrong[0]))}, "
             "but must be finite and 0 or more. A weight of 0 leaves a row out."
         )
     return values

@@ -15,9 +15,9 @@ from pandas.api.extensions import ExtensionArray
 from pandas.api.types import infer_dtype
 
 from jagsbridge.arrays import BoolArray, FloatArray
-from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, as_numbers, factorize
-from jagsbridge.data.variable import LevelOrder, Variable
-from jagsbridge.errors import DataError, listing
+from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, as_factor, as_numbers, factorize
+from jagsbridge.data.variable import LevelOrder, Variable, place_text
+from jagsbridge.errors import DataError, either, listing
 
 type Axes = tuple[pd.Index | None, ...]
 # The values, and for a factor the levels that they stand for.
@@ -52,15 +52,7 @@ class _Layout:
     axes: Axes
 
     def cell(self, flat_position: int) -> str:
-        """The cell as a message names it: `row 'plot-7'` or `Y[2, 3]`."""
-        position = np.unravel_index(flat_position, self.shape)
-        labels = [
-            str(at + 1) if axis is None else repr(axis[at : at + 1].tolist()[0])
-            for at, axis in zip(position, self.axes, strict=True)
-        ]
-        if len(labels) == 1 and self.axes[0] is not None:
-            return f"row {labels[0]}"
-        return f"{self.name}[{', '.join(labels)}]" if labels else self.name
+        return place_text(self.axes, self.shape, flat_position) or self.name
 
 
 def to_variable(name: str, value: object) -> Variable:
@@ -166,8 +158,9 @@ def _frame_cells(name: str, frame: pd.DataFrame) -> Any:
         factors = [repr(label) for label in frame.columns[is_factor]]
         raise DataError(
             f"`{name}` is a table used as a matrix, but its columns are of different kinds: these hold text "
-            f"or categories: {listing(factors)}. Keep only columns of numbers (set_index() turns a column "
-            "into row labels), or give every column the same categories."
+            f"or categories: {listing(factors)}. Keep only columns of numbers "
+            f"{either('(set_index() turns a column into row labels)', 'there')}, or give every column the "
+            f"same categories."
         )
     return frame.to_numpy(object).ravel()
 
@@ -268,22 +261,25 @@ def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
         where = listing(shown, total=len(positions))
         raise DataError(
             f"`{layout.name}` looks like numbers, but has text that is not a plain number in {where}. "
-            "Correct those cells (leave a missing one empty), or make the column Categorical if its values "
-            "are labels."
+            f"Correct those cells, and leave a missing one empty. If they are labels, "
+            f"{as_factor(layout.name)}."
         )
     return _code_factor(layout.name, cells)
 
 
 def _refuse_times(name: str) -> NoReturn:
+    example = either(
+        "(dates - dates.min()) / pd.Timedelta(days=1) (after pd.to_datetime() for text)",
+        "a column of days since the start",
+    )
     raise DataError(
         f"`{name}` holds dates, times or durations, which have no unit as numbers. Choose one, as in "
-        "(dates - dates.min()) / pd.Timedelta(days=1) (after pd.to_datetime() for text), or make them "
-        "Categorical to use them as groups."
+        f"{example}. To use them as groups, {as_factor(name)}."
     )
 
 
 def _refuse_ragged(name: str) -> NoReturn:
     raise DataError(
-        f"`{name}` is ragged: its rows are not all of one length. Put None in the place of each value "
-        "that a row lacks, or build it from a long table with wide()."
+        f"`{name}` is ragged: its rows are not all of one length. Put {either('None', 'null')} in the place "
+        f"of each value that a row lacks, or build it from a long table with {either('wide()', '--wide')}."
     ) from None

@@ -16,6 +16,7 @@ _MISSING_TEXT = {"", "NA"}
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
 # 1,234 or 1.234: the mark may be a decimal or a thousands separator.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_CODE = re.compile(r"[0-9]{3,}|[01]{2}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 # Any integer of this many digits fits in an int64.
 _MOST_DIGITS = 18
@@ -52,9 +53,17 @@ def _refuse_grouping_points(texts: list[list[str]], names: pd.Index, where: str,
         if column and all(map(_AMBIGUOUS.fullmatch, column)):
             raise DataError(
                 f"{where}: {column[0]} in column `{name}` could have a decimal point or a thousands "
-                "separator. Save the file without thousands separators, or read it with "
-                "pd.read_csv(..., decimal=..., thousands=...)."
+                "separator. Save the file without thousands separators, or with commas between its cells "
+                "and decimal points."
             )
+
+
+def _are_codes(texts: list[str]) -> bool:
+    """Whether they are digits that a number would spoil, as in the capture history 0010, and not 01 to 12."""
+    widths = set(map(len, texts))
+    if len(widths) != 1 or not all(map(_CODE.fullmatch, texts)):
+        return False
+    return min(widths) > _MOST_DIGITS or any(text.startswith("0") for text in texts)
 
 
 def _typed(texts: list[str], decimal_comma: bool) -> pd.Index:
@@ -63,7 +72,7 @@ def _typed(texts: list[str], decimal_comma: bool) -> pd.Index:
     spelled = [text.replace(",", ".") for text in texts] if decimal_comma else texts
     values = as_numbers(spelled)
     known = np.count_nonzero(~np.isnan(values))
-    if known == len(present):
+    if known == len(present) and not _are_codes(present):
         if all(text.lstrip("+-").isdigit() and len(text) <= _MOST_DIGITS for text in texts):
             return pd.Index([int(text) for text in texts])
         return pd.Index(values)

@@ -1,6 +1,5 @@
 """`read_data`: tells a file's format from its content and hands it to that format's reader."""
 
-import io
 import json
 import os
 import re
@@ -12,12 +11,17 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.data.coding import Unusable, to_variable
+from jagsbridge.data.mark import MARK_START, read_mark
 from jagsbridge.data.r_text import Listing, parse_bugs_data, parse_dump
+from jagsbridge.data.stata import STATA_START, read_stata
 from jagsbridge.data.tables import empty_file, read_text_table, read_workbook
-from jagsbridge.errors import DataError, did_you_mean, listing, warn
+from jagsbridge.errors import DataError, did_you_mean, listing, option, warn
+from jagsbridge.settings import whole_number
+from jagsbridge.text_files import NotText, decoded
 
+MOST_BYTES = 500_000_000
 # The first bytes of .xlsx (a zip file) and of .xls.
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # gzip, bzip2 and xz; then uncompressed workspaces and .rds files.
 _R_BINARY_START = re.compile(
     rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|RD[XAB][23]\r?\n|[XB]\n[\x00\x02\x03]|A\r?\n[23]\r?\n\d{6}\r?\n"
@@ -35,23 +39,28 @@ _R_OR_BUGS_LINE = re.compile(
 _SNIFFED_CHARACTERS = 100_000
 
 
-def read_data(path: str | os.PathLike[str], *, sheet: str | None = None) -> pd.DataFrame | dict[str, object]:
-    """Read a data file, whose format is told from its content. Files are parsed, never run.
+def read_data(
+    path: str | os.PathLike[str], *, sheet: str | None = None, n_groups: int | None = None
+) -> pd.DataFrame | dict[str, object]:
+    """Read a data file of up to 500 MB, whose format is told from its content. Files are parsed, never run.
 
     Parameters
     ----------
     path : str or path-like
-        A text table in UTF-8 (separated by commas, tabs, semicolons, `|` or spaces), an Excel workbook,
-        R's `dump()`, `.rds` or `.RData`, WinBUGS lists and rectangular blocks, or JSON.
+        A text table (separated by commas, tabs, semicolons, `|` or spaces), an Excel workbook, a Stata file,
+        R's `dump()`, `.rds` or `.RData`, WinBUGS lists and rectangular blocks, MARK's `.inp`, or JSON.
     sheet : str, optional
         The sheet to read, if several sheets of a workbook hold values.
+    n_groups : int, optional
+        The number of groups in a MARK file, where its columns leave that in doubt.
 
     Returns
     -------
     DataFrame or dict
         A DataFrame for a table, which includes a JSON list of records and an `.rds` data frame. A dict of
         arrays and scalars for other R, WinBUGS and JSON files. Missing numbers are NaN. R's factors become
-        Categoricals, and its arrays with names become DataArrays.
+        Categoricals, and its arrays with names become DataArrays. Numbers with no header are one array, named
+        for the file. A MARK file gives `y`, with a row per animal, `first`, and any `group` and `covariates`.
 
     Raises
     ------
@@ -70,25 +79,50 @@ def read_data(path: str | os.PathLike[str], *, sheet: str | None = None) -> pd.D
     (3.0, [4.0, nan, 7.0])
     """
     file, where = Path(path).expanduser(), os.fspath(path)
-    content = _read_bytes(file, where)
-    if content.startswith(_WORKBOOK_STARTS):
+    if n_groups is not None:
+        n_groups = whole_number("n_groups", n_groups, 1)
+    found = _contents(_read_bytes(file, where), file, where, sheet, n_groups)
+    if isinstance(found, list):
+        return _merged(found, where)
+    return found if isinstance(found, pd.DataFrame | dict) else {file.stem: found}
+
+
+def read_chains(path: str | os.PathLike[str]) -> list[object]:
+    """The sets of initial values in a file. A list that repeats a name begins the next chain's."""
+    file, where = Path(path).expanduser(), os.fspath(path)
+    found = _contents(_read_bytes(file, where), file, where, None, None)
+    if not isinstance(found, list):
+        return [path]
+    chains: list[dict[str, object]] = []
+    for entries in [entries for entries in found if entries.inits] or found:
+        if not chains or chains[-1].keys() & entries.keys():
+            chains.append({})
+        chains[-1] |= entries
+    return [*chains]
+
+
+def _contents(content: bytes, file: Path, where: str, sheet: str | None, n_groups: int | None) -> object:
+    """A table, arrays by name, a list of WinBUGS's listings, or one value with no name."""
+    if content.startswith(WORKBOOK_STARTS):
         return read_workbook(content, where, sheet)
     if sheet is not None:
-        raise ValueError(f"`sheet` is for Excel workbooks, and {where} is not one.")
+        raise ValueError(f"`{option('sheet')}` is for Excel workbooks, and {where} is not one.")
+    if STATA_START.match(content):
+        return read_stata(content, where)
     if _R_BINARY_START.match(content):
         from jagsbridge.data.r_binary import read_r_binary
 
         found = read_r_binary(content, where, file.stem)
-        if isinstance(found, pd.DataFrame):
-            return found
-        return _unwrapped(found) if isinstance(found, dict) else {file.stem: found}
+        return _unwrapped(found) if isinstance(found, dict) else found
 
-    text, suffix = _decode(content, where), file.suffix.lower()
+    text, suffix = _text(content, where), file.suffix.lower()
     if suffix == ".json" or _JSON_START.match(text):
         return _read_json(text, where)
     opening = _R_OR_BUGS_LINE.search(text, 0, _SNIFFED_CHARACTERS)
+    if n_groups or MARK_START.match(text, 0, _SNIFFED_CHARACTERS) or (suffix == ".inp" and not opening):
+        return read_mark(text, where, n_groups)
     if opening and not opening["dump"]:
-        return _merged(parse_bugs_data(text, where), where)
+        return parse_bugs_data(text, where)
     if opening or suffix in (".r", ".rdump", ".rdata"):
         return _unwrapped(parse_dump(text, where))
     return read_text_table(text, where)
@@ -96,6 +130,11 @@ def read_data(path: str | os.PathLike[str], *, sheet: str | None = None) -> pd.D
 
 def _read_bytes(file: Path, where: str) -> bytes:
     try:
+        if (size := file.stat().st_size) > MOST_BYTES:
+            raise DataError(
+                f"{where} has {size / 1e6:,.0f} MB, and the limit is {MOST_BYTES // 10**6}. Save only the "
+                f"columns that the model uses."
+            )
         return file.read_bytes()
     except FileNotFoundError:
         beside = [other.name for other in file.parent.glob("*")]
@@ -106,15 +145,11 @@ def _read_bytes(file: Path, where: str) -> bytes:
         raise DataError(f"{where} cannot be read: {error.strerror}. Give the path of a data file.") from None
 
 
-def _decode(content: bytes, where: str) -> str:
-    advice = 'Save it again as UTF-8 ("CSV UTF-8" in Excel), or read it with pandas and its `encoding`.'
+def _text(content: bytes, where: str) -> str:
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{where}, line {line}: this is not UTF-8 text. {advice}") from None
-    if "\0" in text:
-        raise DataError(f"{where} holds NUL characters, so it is not plain UTF-8 text. {advice}")
+        text = decoded(content)
+    except NotText as error:
+        raise DataError(f"{where} is {error}.") from None
     if not text.strip():
         raise empty_file(where)
     return text

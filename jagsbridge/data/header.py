@@ -1,4 +1,8 @@
-"""Which row of a sheet or text table holds the column names."""
+"""Which row of a sheet or text table holds the column names.
+
+The rule: the header is the first row that spans the table, unless a gap, a `#` or its length sets it apart
+from a row of words below. Above a column of numbers it must have a word, or else number some occasions.
+"""
 
 from itertools import pairwise, zip_longest
 
@@ -14,8 +18,6 @@ type Rows = dict[int, list[str]]
 
 # The layout of a table is judged from this many rows at its top.
 SAMPLE_ROWS = 200
-# The header is looked for among this many of the first rows that span the table.
-_MOST_CANDIDATES = 12
 
 
 def has_number(row: list[str]) -> bool:
@@ -28,59 +30,51 @@ def filled_width(row: list[str]) -> int:
 
 
 def find_header(rows: Rows, where: str) -> int:
-    """The line of the header. What stands above it is a title or notes."""
-    lines = list(rows)
+    """The line of the header. One that is a cell short, above R's row names, gets an empty first name."""
     # The later half is data, however long the title.
-    columns = list(zip_longest(*(rows[line] for line in lines[len(lines) // 2 :]), fillvalue=""))
+    columns = list(zip_longest(*list(rows.values())[len(rows) // 2 :], fillvalue=""))
     # A column that is mostly empty may be notes, and need have no name.
     used = [at for at, column in enumerate(columns) if 2 * sum(map(bool, column)) > len(column)]
     numeric = [at for at in used if _mostly_numbers(columns[at])]
+    _add_corner(rows, len(columns))
 
     def cells(line: int, positions: list[int]) -> list[str]:
         return [rows[line][at] if at < len(rows[line]) else "" for at in positions]
 
-    def spans_the_table(line: int) -> bool:
-        # Row names have an empty corner above them.
-        needed = [at for at in used if at or rows[line][0] or len(used) == 1]
-        named = [at for at, cell in zip(needed, cells(line, needed), strict=True) if cell]
-        return 2 * len(named) > len(needed) and set(numeric) - {0} <= set(named)
+    def spans(line: int) -> bool:
+        named = [
+            at
+            for at, cell in zip(used, cells(line, used), strict=True)
+            if cell or (at == 0 and len(used) > 1)
+        ]
+        return 2 * len(named) > len(used) and set(numeric) <= set(named)
 
-    def is_words(line: int) -> bool:
-        above_numbers = cells(line, numeric)
-        return not has_number(above_numbers) and not set(above_numbers) <= MISSING_NUMBER
-
-    def is_note(line: int) -> bool:
-        return rows[line][0].startswith("#") or filled_width(rows[line]) > len(columns)
-
-    candidates = [line for line in lines if spans_the_table(line)] or lines
-    # Notes that span the table ("Exported,2024") are told from the header by a gap, a # or their length.
-    opening = [line for line in candidates[:_MOST_CANDIDATES] if line != lines[-1] and is_words(line)]
-    header = candidates[0]
-    for line in opening:
-        above = [other for other in candidates if other < line]
-        set_apart = line - 1 not in rows or all(map(is_note, above))
-        if set_apart and not any(_all_numbers(cells(other, numeric)) for other in above):
-            header = line
-
-    if _all_numbers(cells(header, numeric)) and not _is_series_of_occasions(rows[header]):
+    header, *below = [line for line in rows if spans(line)] or list(rows)
+    for line in below:
+        if has_number(cells(line, numeric)) or not _has_word(cells(line, numeric)):
+            break
+        is_note = rows[header][0].startswith("#") or filled_width(rows[header]) > len(columns)
+        if line - 1 in rows and not is_note:
+            raise DataError(
+                f"{where}: line {line} ({', '.join(rows[line])[:60]}) has text where numbers should begin, "
+                f"below the header on line {header}. Keep one row of column names, with no row of units "
+                "or groups, and leave an empty line below a title."
+            )
+        header = line
+    body = [row[1:] for line, row in rows.items() if line > header]
+    is_numbered = not has_number(rows[header][:1]) and numbers_occasions(rows[header][1:], body)
+    if numeric and not _has_word(cells(header, numeric)) and not is_numbered:
         raise DataError(
-            f"{where}, line {header}: the values begin with no row above that names every column. "
-            "Add a header with one name for each column."
+            f"{where} has no header: line {header} begins the values, with no row above that names every "
+            "column. Add a header with one name for each column."
         )
-    following = next((line for line in lines if line > header), None)
-    if following is None:
+    if not body:
         raise DataError(f"{where} has a header but no rows of data. Check how it was saved.")
-    if is_words(following):
-        raise DataError(
-            f"{where}: line {following} ({', '.join(rows[following])[:60]}) has text where numbers should "
-            f"begin, below the header on line {header}. Keep one row of column names, with no row of units "
-            "or groups, and leave an empty line below a title."
-        )
     return header
 
 
-def _all_numbers(cells: list[str]) -> bool:
-    return has_number(cells) and all(cell in MISSING_NUMBER or has_number([cell]) for cell in cells)
+def _has_word(cells: list[str]) -> bool:
+    return any(cell not in MISSING_NUMBER and not has_number([cell]) for cell in cells)
 
 
 def _mostly_numbers(column: tuple[str, ...]) -> bool:
@@ -88,8 +82,33 @@ def _mostly_numbers(column: tuple[str, ...]) -> bool:
     return 2 * sum(has_number([cell]) for cell in present) > len(present)
 
 
-def _is_series_of_occasions(row: list[str]) -> bool:
-    """Whether the row is a name and then rising numbers, as in `plant,2,4,6` or `site,2019,2020`."""
-    occasions = as_numbers(row[1 : filled_width(row)])
-    rising = len(occasions) > 1 and all(earlier < later for earlier, later in pairwise(occasions))
-    return bool(rising and np.isnan(as_numbers(row[:1])[0]))
+def _add_corner(rows: Rows, width: int) -> None:
+    for (line, row), (next_line, first) in pairwise(rows.items()):
+        if len(row) == width:
+            return
+        if len(first) == width:
+            labels = [later[0] for at, later in rows.items() if at > line]
+            is_named = not has_number(labels) or labels == [str(at + 1) for at in range(len(labels))]
+            begins_data = next_line == line + 1 and (has_number(first) or "NA" in first) and _has_word(row)
+            if len(row) == width - 1 and begins_data and is_named and len(set(labels)) == len(labels):
+                row.insert(0, "")
+            return
+
+
+def numbers_occasions(row: list[str], body: list[list[str]]) -> bool:
+    """Whether its numbers count up, as in `2,4,6` or `2019,2020`, where those of the rows below do not."""
+
+    def counts_up(cells: list[str]) -> int:
+        """2 for years, 1 for other equal steps or for four or more rising numbers, and otherwise 0."""
+        numbers = as_numbers(cells)
+        numbers = numbers[~np.isnan(numbers)]
+        steps = np.diff(numbers)
+        if not len(steps) or not (steps > 0).all():
+            return 0
+        is_whole = not (numbers % 1).any()
+        if is_whole and 1800 < numbers[0] < numbers[-1] < 2200:
+            return 2
+        return int(len(steps) >= 3 or (is_whole and not np.ptp(steps)))
+
+    own = counts_up(row)
+    return own > 0 and 4 * sum(counts_up(other) >= own for other in body) < max(1, len(body))

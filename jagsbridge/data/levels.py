@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import FloatArray, IntArray
-from jagsbridge.errors import DataError
+from jagsbridge.errors import DataError, either
 
 # xarray has no categorical type of every rank, so a DataArray keeps a Categorical's levels in this attribute.
 LEVELS_ATTRIBUTE = "levels"
@@ -18,6 +18,17 @@ ORDER_ATTRIBUTE = "level_order"
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DIGITS = re.compile(r"([0-9]+)")
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf(?:inity)?)", re.I)
+
+
+def as_factor(name: str) -> str:
+    """Advice that completes "If these are labels, ..."."""
+    return either("make the column Categorical (`.astype('category')`)", f"pass `--factor {name}`")
+
+
+def with_levels(name: str, levels: str) -> str:
+    """How to list a factor's levels, which are given with commas between them."""
+    categories = "[...]" if levels == "..." else f"{levels.split(',')}, ordered=True"
+    return either(f"`pd.Categorical(column, categories={categories})`", f"`--factor {name}={levels}`")
 
 
 def factorize(name: str, cells: pd.Series) -> tuple[IntArray, pd.Index]:
@@ -36,7 +47,7 @@ def factorize(name: str, cells: pd.Series) -> tuple[IntArray, pd.Index]:
     # Case can be meant (genotypes AA, Aa, aa), and a Categorical is the way to say so.
     keys = texts if declared else [_fold(text) for text in texts]
     _refuse_twins(name, originals, keys)
-    order = np.arange(len(texts)) if declared else _natural_order(keys)
+    order = np.arange(len(texts)) if declared else natural_order(keys)
     is_blank = np.array([text == "" for text in texts])
     return _reorder(codes, pd.Index(texts), order[~is_blank[order]])
 
@@ -83,7 +94,7 @@ def _reorder(codes: IntArray, levels: pd.Index, order: IntArray) -> tuple[IntArr
     return position[codes], levels.take(order)
 
 
-def _natural_order(texts: list[str]) -> IntArray:
+def natural_order(texts: list[str]) -> IntArray:
     """The positions that sort the texts: ID2 before ID10, and numbers written as text by their value."""
     if all(_NUMBER.fullmatch(text) for text in texts if text):
         return np.lexsort((np.array(texts), as_numbers(texts)))
@@ -104,7 +115,8 @@ def _refuse_twins(name: str, levels: list[object], keys: list[str]) -> None:
         if key and key in seen:
             raise DataError(
                 f"`{name}` has the levels {seen[key]!r} and {level!r}, which differ only in case, outer "
-                "spaces or the like. Spell them alike, for example with .str.strip().str.lower(). "
-                "If the case does tell two levels apart, make the column Categorical."
+                "spaces or the like. Spell them alike"
+                f"{either(', for example with .str.strip().str.lower()', '')}. If the case does tell two "
+                f"levels apart, {as_factor(name)}."
             )
         seen[key] = level

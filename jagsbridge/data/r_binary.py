@@ -1,16 +1,31 @@
 """R's binary files, .rds and .RData."""
 
+import bz2
+import gzip
+import lzma
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from rdata.conversion import convert_char
-from rdata.parser import parse_data
+from rdata.parser import DEFAULT_ALTREP_MAP, RObjectType, parse_data
+from rdata.parser._parser import BYTECODE_SPECIAL_SET
+from rdata.parser._xdr import ParserXDR
 
 from jagsbridge.data.coding import Unusable
 from jagsbridge.data.r_objects import RObject, RVector, to_python
 from jagsbridge.errors import DataError
+
+# R's codes for kinds of object that rdata lacks, each with one that it knows and that is stored alike: a raw
+# vector as a string, a package as a namespace, and the base namespace and the unbound value as nothing.
+_STORED_ALIKE = {24: 9, 248: 249, 250: 242, 252: 242}
+_PACKINGS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.decompress,
+    b"BZh": bz2.decompress,
+    b"\xfd7zXZ": lzma.decompress,
+}
 
 
 def read_r_binary(content: bytes, where: str, default_name: str) -> object:
@@ -18,17 +33,48 @@ def read_r_binary(content: bytes, where: str, default_name: str) -> object:
     try:
         # rdata warns when the extension that it is told does not match the content.
         with warnings.catch_warnings(action="ignore"):
-            root = parse_data(content).object
+            root = _parsed(content)
         # rdata's own converter stops at the first object that it does not know, and drops some shapes.
         if root.info.type.name == "LIST":
             return {name: to_python(name, value) for name, value in _pairs(root)}
         return to_python(default_name, _object(root))
-    # rdata reports a damaged file with whatever exception it happens to meet.
+    # rdata reports what it cannot read with whatever exception it happens to meet.
     except Exception as error:
         raise DataError(
-            f"{where} cannot be read as an R data file ({type(error).__name__}: {error}). If it is a "
-            "compressed table, unpack it; otherwise save just the data again from R, with save() or dump()."
+            f"{where} cannot be read as an R data file ({type(error).__name__}: {error}). It may also hold "
+            f"an object that is not data, such as a fitted model. In R, save the data alone: "
+            f'load("{where}"); save(y, x, file = "data.RData"). If it is a compressed table, unpack it.'
         ) from error
+
+
+def _parsed(content: bytes) -> Any:
+    try:
+        return parse_data(content).object
+    except (NotImplementedError, ValueError):
+        unpack = next((unpack for start, unpack in _PACKINGS.items() if content.startswith(start)), bytes)
+        body = unpack(content)
+        # R's default form: a workspace's mark or none, and big-endian numbers.
+        if not (start := re.match(rb"(?:RDX[23]\n)?X\n", body)):
+            raise
+    parser = _PatientParser(
+        memoryview(body)[start.end() :], expand_altrep=True, altrep_constructor_dict=DEFAULT_ALTREP_MAP
+    )
+    return parser.parse_all().object
+
+
+class _PatientParser(ParserXDR):
+    """It gets past the parts of fitted models, such as lme4's, at which rdata's own stops."""
+
+    def parse_R_object(
+        self, reference_list: Any = None, bytecode_rep_list: Any = None, info_int: Any = None
+    ) -> Any:
+        if info_int is not None and RObjectType(info_int) in BYTECODE_SPECIAL_SET:
+            return super().parse_R_object(reference_list, bytecode_rep_list, info_int)
+        # Any other constant of compiled code is an ordinary object.
+        with self.file.getbuffer() as content:
+            kind = self.file.tell() + 3
+            content[kind] = _STORED_ALIKE.get(content[kind], content[kind])
+        return super().parse_R_object(reference_list)
 
 
 def _text(node: Any) -> str | None:

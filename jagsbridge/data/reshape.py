@@ -12,9 +12,9 @@ import xarray as xr
 
 from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.data.coding import DATE_TEXT, to_pandas, to_variable
-from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, factorize, skipped_labels
-from jagsbridge.data.variable import LevelOrder, Variable
-from jagsbridge.errors import DataError, did_you_mean, listing, warn
+from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, factorize, skipped_labels, with_levels
+from jagsbridge.data.variable import LevelOrder, Variable, row_text
+from jagsbridge.errors import DataError, did_you_mean, either, listing, option, warn
 
 # 8 GB of floats. A larger grid is all but surely a measurement mistaken for a key.
 _MOST_CELLS = 10**9
@@ -85,7 +85,7 @@ def wide(
     shape = tuple(axis.size for axis in axes)
     if math.prod(shape) > _MOST_CELLS:
         sizes = " x ".join(f"{size:,} {key}" for size, key in zip(shape, keys, strict=True))
-        raise DataError(f"wide() would make {sizes} cells. Check the keys, or keep the table long.")
+        raise DataError(f"{_name()} would make {sizes} cells. Check the keys, or keep the table long.")
     cells = np.ravel_multi_index(codes, shape)
     column = _column(frame, values)
     variable = to_variable(str(values), column)
@@ -117,17 +117,21 @@ def wide(
     return xr.DataArray(grid.reshape(shape), coordinates, keys, name=values, attrs=attributes)
 
 
+def _name() -> str:
+    return either("wide()", "--wide")
+
+
 def _fill_code(name: str, variable: Variable, fill: object) -> float:
     """The number that stands for `fill` among the variable's values."""
     if variable.levels is None:
         if isinstance(fill, numbers.Real | np.bool_):
             return float(fill)
-        raise ValueError(f"`{name}` holds numbers, so `fill` must be a number; got {fill!r}.")
+        raise ValueError(f"`{name}` holds numbers, so `{option('fill')}` must be a number; got {fill!r}.")
     levels = variable.levels.tolist()
     if fill not in levels:
         raise ValueError(
-            f"`fill` is {fill!r}, which is not among the levels of `{name}` ({listing(levels)}). List it "
-            "in its place among them, with `pd.Categorical(column, categories=[...])`."
+            f"`{option('fill')}` is {fill!r}, which is not among the levels of `{name}` ({listing(levels)}). "
+            f"List it in its place among them, with {with_levels(name, '...')}."
         )
     return levels.index(fill) + 1.0
 
@@ -139,7 +143,7 @@ def _warn_of_skipped(key: pd.Series, axis: xr.Variable) -> None:
     if skipped := skipped_labels(pd.Index(axis.values)):
         warn(
             f"`{key.name}` skips {listing(skipped)}, and an occasion with no row is left out, not filled. "
-            "List every occasion that was surveyed, with `pd.Categorical(column, categories=[...])`."
+            f"List every occasion that was surveyed, with {with_levels(str(key.name), '...')}."
         )
 
 
@@ -176,7 +180,7 @@ def _key(column: pd.Series) -> tuple[IntArray, xr.Variable]:
     codes, levels = factorize(str(column.name), column)
     if (missing := codes < 0).any():
         raise DataError(
-            f"`{column.name}` is missing in {_rows(column.index, missing)}, so wide() cannot place the "
+            f"`{column.name}` is missing in {_rows(column.index, missing)}, so {_name()} cannot place the "
             "values there. Fill it in or drop those rows."
         )
     attributes = {}
@@ -186,7 +190,7 @@ def _key(column: pd.Series) -> tuple[IntArray, xr.Variable]:
         elif all(map(DATE_TEXT.fullmatch, levels)) and not all(map(_YEAR_FIRST.match, levels)):
             raise DataError(
                 f"`{column.name}` holds dates as text, such as {levels[0]!r}, which do not sort by time. "
-                "Convert them with pd.to_datetime(..., format=...)."
+                + either("Convert them with pd.to_datetime(..., format=...).", "Write them as 2024-01-31.")
             )
     # Plain NumPy labels: nullable and Arrow indexes do not survive much of xarray.
     return codes, xr.Variable((column.name,), levels.to_numpy(), attributes)
@@ -200,7 +204,7 @@ def _refuse_duplicates(frame: pd.DataFrame, keys: list[Any], cells: IntArray) ->
     raise DataError(
         f"{cell} occurs more than once, in {_rows(frame.index, cells == cells[first])}"
         + (f" (so do {others:,} more combinations)" if others else "")
-        + ". A cell holds one value: add the column that tells the repeats apart to `columns`, or combine "
+        + ". A cell holds one value: add the column that tells the repeats apart to the keys, or combine "
         "them as the model needs: add up counts, and keep one of several sightings or of rows entered twice."
     )
 
@@ -209,15 +213,15 @@ def _refuse_variation(column: pd.Series, axis: xr.Variable, cells: IntArray, dif
     if not differs.any():
         return
     individual = cells[differs.argmax()]
-    distinct = column[cells == individual].dropna().drop_duplicates()
-    seen = [f"{value!r} in row {row!r}" for row, value in distinct.items()]
+    distinct = column.reset_index(drop=True)[cells == individual].dropna().drop_duplicates()
+    seen = [f"{value!r} in row {row_text(column.index, row)}" for row, value in distinct.items()]
     raise DataError(
-        f"`{column.name}` varies within {axis.dims[0]} {axis.values[individual]}: {listing(seen)}. With no "
-        "`columns`, wide() needs one value for each individual. Correct the rows, or pass `columns`."
+        f"`{column.name}` varies within {axis.dims[0]} {axis.values[individual]}: {listing(seen)}. With one "
+        f"key, {_name()} needs one value for each individual. Correct the rows, or add a key."
     )
 
 
 def _rows(index: pd.Index, mask: BoolArray) -> str:
-    labels = index[mask]
-    shown = listing([repr(label) for label in labels[:5].tolist()], total=len(labels))
-    return f"row {shown}" if len(labels) == 1 else f"rows {shown}"
+    rows = np.flatnonzero(mask)
+    shown = listing([row_text(index, row) for row in rows[:5].tolist()], total=len(rows))
+    return f"row {shown}" if len(rows) == 1 else f"rows {shown}"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from operator import getitem
 from typing import Any
@@ -17,6 +18,14 @@ from jagsbridge.errors import DataError
 type Offer = tuple[str, Callable[[], object]]
 
 
+@dataclass(frozen=True)
+class File:
+    """What `read_data` found in a file, with the name by which messages call it."""
+
+    name: str
+    contents: pd.DataFrame | dict[str, object]
+
+
 class Inputs(Mapping[str, Variable]):
     """Every name on offer. A value is converted when first looked up, so an unused one cannot raise."""
 
@@ -28,6 +37,13 @@ class Inputs(Mapping[str, Variable]):
         if name not in self._converted:
             self._converted[name] = _agreed_value(name, self._offers[name])
         return self._converted[name]
+
+    def as_given(self, name: str) -> object:
+        """The value before it is coded. If several sources give it, they must agree."""
+        (_, fetch), *others = self._offers[name]
+        if others:
+            _agreed_value(name, self._offers[name])
+        return fetch()
 
     def __contains__(self, name: object) -> bool:
         return name in self._offers
@@ -59,13 +75,15 @@ def _offers(source: Any, origin: str) -> Iterator[tuple[object, Offer]]:
         # The readers load lark, which data held in memory do not need.
         from jagsbridge.data.files import read_data
 
-        contents = read_data(source)
-        yield from _offers(contents, os.fspath(source))
+        yield from _offers(File(os.fspath(source), read_data(source)), origin)
+    elif isinstance(source, File):
+        contents = source.contents
+        yield from _offers(contents, source.name)
         # An R file that holds just one data frame offers its columns too.
         if isinstance(contents, dict) and len(contents) == 1:
             ((name, only),) = contents.items()
             if isinstance(only, pd.DataFrame):
-                yield from _columns(only.drop(columns=name, errors="ignore"), os.fspath(source))
+                yield from _columns(only.drop(columns=name, errors="ignore"), source.name)
     elif isinstance(source, pd.DataFrame):
         yield from _columns(source, origin)
     elif isinstance(source, Mapping):

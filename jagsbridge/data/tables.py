@@ -6,13 +6,14 @@ import re
 import warnings
 from collections.abc import Iterator
 from itertools import islice
-from statistics import mode
 
+import numpy as np
 import pandas as pd
 
 from jagsbridge.data.columns import clean, typed_columns
-from jagsbridge.data.header import SAMPLE_ROWS, Rows, filled_width, find_header, has_number
-from jagsbridge.errors import DataError, listing
+from jagsbridge.data.header import SAMPLE_ROWS, filled_width, find_header
+from jagsbridge.data.headerless import InDoubt, first_line_of_numbers
+from jagsbridge.errors import DataError, either, listing
 
 # In order of preference: a file separated by tabs or semicolons may be full of decimal commas.
 _SEPARATORS = "\t;,|"
@@ -26,18 +27,20 @@ def empty_file(where: str) -> DataError:
     return DataError(f"{where} is empty. Check how it was saved.")
 
 
-def read_text_table(text: str, where: str) -> pd.DataFrame:
+def read_text_table(text: str, where: str) -> pd.DataFrame | np.ndarray:
     lines = text.split("\n")
     errors = []
     for separator in _likely_separators(lines, text):
         try:
             return _read_separated(_prepared(lines, separator), separator, where)
+        except InDoubt:
+            raise
         except DataError as error:
             errors.append(error)
     raise errors[0]
 
 
-def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame:
+def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame | np.ndarray:
     try:
         # openpyxl warns of styles and extensions, which have no bearing on values.
         with warnings.catch_warnings(action="ignore"):
@@ -53,7 +56,7 @@ def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame
     if sheet not in filled and (sheet is not None or len(filled) > 1):
         raise DataError(
             f"{where} has values in the sheets {listing([repr(name) for name in filled], 12)}. "
-            f"Choose one, as in read_data(path, sheet={filled[0]!r})."
+            f"Choose one, as in {either(f'read_data(path, sheet={filled[0]!r})', f'--sheet {filled[0]!r}')}."
         )
     # With na_filter off, only an error cell such as #DIV/0! comes back as NaN.
     cells = sheets[sheet or filled[0]].map(lambda cell: "#ERROR" if cell != cell else str(cell).strip())
@@ -62,6 +65,9 @@ def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame
     rows = dict(zip(sample.index, sample.to_numpy().tolist(), strict=True))
     if not rows:
         raise empty_file(where)
+    if (first := first_line_of_numbers(rows, where)) is not None:
+        body = cells.loc[first:]
+        return _numbers(body[(body != "").any(axis="columns")], where, None)
     header = find_header(rows, where)
     return _frame(rows[header], cells.loc[header + 1 :], where, None)
 
@@ -81,6 +87,14 @@ def _likely_separators(lines: list[str], text: str) -> list[str]:
         case "\t":
             # Hand-aligned tables mix tabs and spaces.
             return ["\t", *by_spaces]
+        case "," if (
+            not _COMMA_OUTSIDE_NUMBER.search(text)
+            and sample[0].count(",") == 0
+            and not by_spaces
+            and sample[-1].count(",") == 1
+        ):
+            # A header without a comma, above decimal commas.
+            return [_NO_SEPARATOR]
         case "," if not _COMMA_OUTSIDE_NUMBER.search(text):
             return [",", *(by_spaces or [_NO_SEPARATOR])]
         case separator:
@@ -107,15 +121,21 @@ def _records(lines: list[str], separator: str, where: str) -> Iterator[tuple[int
         ) from None
 
 
-def _read_separated(lines: list[str], separator: str, where: str) -> pd.DataFrame:
+def _read_separated(lines: list[str], separator: str, where: str) -> pd.DataFrame | np.ndarray:
     stripped = ((line, [cell.strip() for cell in row]) for line, row in _records(lines, separator, where))
     rows = dict(islice(((line, row) for line, row in stripped if any(row)), SAMPLE_ROWS))
     if not rows:
         raise empty_file(where)
-    _add_row_name_corner(rows, lines, separator)
+    if (first := first_line_of_numbers(rows, where)) is not None:
+        width = max(filled_width(row) for line, row in rows.items() if line >= first)
+        cells = _cells_below(first - 1, ["unnamed"] * width, lines, separator, where)
+        return _numbers(_without_empty_rows(cells, where), where, separator)
     header = find_header(rows, where)
-    names = rows[header]
+    return _frame(rows[header], _cells_below(header, rows[header], lines, separator, where), where, separator)
 
+
+def _cells_below(header: int, names: list[str], lines: list[str], separator: str, where: str) -> pd.DataFrame:
+    """The rows after that line, as text and indexed by line. Each must have a cell for each name."""
     starts, widest, fewest = [], len(names), filled_width(names)
     for line, row in _records(lines, separator, where):
         if line <= header:
@@ -125,7 +145,7 @@ def _read_separated(lines: list[str], separator: str, where: str) -> pd.DataFram
             widest, filled = max(widest, len(row)), filled_width([cell.strip() for cell in row])
             if filled and (len(row) < fewest or filled > len(names)):
                 raise DataError(
-                    f"{where}, line {line}: {len(row)} values, but the header on line {header} has "
+                    f"{where}, line {line}: {len(row)} values, but the table has "
                     f"{len(names)} columns. Write NA for a missing value, quote text that holds the "
                     f"separator, and remove notes. The line reads: {lines[line - 1][:80]!r}"
                 )
@@ -134,40 +154,32 @@ def _read_separated(lines: list[str], separator: str, where: str) -> pd.DataFram
         body, sep=separator, names=range(widest), dtype=object, na_filter=False,
         skipinitialspace=True, skip_blank_lines=False, low_memory=False,
     )  # fmt: skip
-    return _frame(names, cells.iloc[:, : len(names)].set_axis(starts), where, separator)
+    return cells.iloc[:, : len(names)].set_axis(starts)
 
 
-def _add_row_name_corner(rows: Rows, lines: list[str], separator: str) -> None:
-    """Put an empty name at the start of a header that is one cell short, as R's write.table() leaves it."""
-    width = mode(len(row) for row in list(rows.values())[len(rows) // 2 :])
-    short = [line for line, row in rows.items() if len(row) == width - 1]
-    if not short or short[-1] + 1 not in rows:
-        return
-    header = short[-1]
-    body = [row for line, row in rows.items() if line > header]
-    labels = [row[0] for row in body]
-    numbered = labels == [str(number) for number in range(1, len(body) + 1)]
-    # Anything else is as likely a header that lacks a name, or a decimal comma.
-    plain_labels = (numbered or not has_number(labels)) and (width > 2 or separator != ",")
-    has_row_names = (lines[header].startswith('"') or plain_labels) and len(set(labels)) == len(labels)
-    starts_data = numbered or has_number(body[0][1:]) or "NA" in body[0]
-    if has_row_names and starts_data and any(row[-1] for row in body) and not has_number(rows[header]):
-        rows[header].insert(0, "")
+def _numbers(cells: pd.DataFrame, where: str, separator: str | None) -> np.ndarray:
+    """A matrix; or a vector, if there is one row or one column."""
+    typed = typed_columns(cells.set_axis(range(1, cells.shape[1] + 1), axis="columns"), where, separator)
+    is_numeric = all(dtype.kind in "fi" for dtype in typed.dtypes)
+    return np.asarray(typed.to_numpy(float if is_numeric else object).squeeze())
 
 
-def _frame(names: list[str], cells: pd.DataFrame, where: str, separator: str | None) -> pd.DataFrame:
-    """The rows below the header, which are indexed by line, as a typed table."""
-    filled = cells.map(str.strip).to_numpy() != ""
-    kept_rows = filled.any(axis=1)
-    kept = [at for at, name in enumerate(names) if name or filled[:, at].any()]
-    last = kept_rows.nonzero()[0][-1]
-    gaps = cells.index[:last][~kept_rows[:last]]
-    if len(kept) == 1 and len(gaps):
+def _without_empty_rows(cells: pd.DataFrame, where: str) -> pd.DataFrame:
+    is_filled = (cells.map(str.strip).to_numpy() != "").any(axis=1)
+    last = is_filled.nonzero()[0][-1]
+    gaps = cells.index[:last][~is_filled[:last]]
+    if cells.shape[1] == 1 and len(gaps):
         raise DataError(
             f"{where}, line {gaps[0]} is empty. In a table of one column that may be a missing value or "
             "just a gap. Write NA there, or remove the line."
         )
-    cells = cells.iloc[kept_rows, kept]
+    return cells[is_filled]
+
+
+def _frame(names: list[str], cells: pd.DataFrame, where: str, separator: str | None) -> pd.DataFrame:
+    """The rows below the header, which are indexed by line, as a typed table."""
+    kept = [at for at, name in enumerate(names) if name or cells.iloc[:, at].str.strip().any()]
+    cells = _without_empty_rows(cells.iloc[:, kept], where)
     _refuse_summary_row(cells, where)
     headings = [clean(names[at]) or f"column {at + 1}" for at in kept]
     frame = typed_columns(cells.set_axis(headings, axis="columns"), where, separator)
@@ -184,5 +196,5 @@ def _refuse_summary_row(cells: pd.DataFrame, where: str) -> None:
         if _SUMMARY.fullmatch(last) and (column == column.iloc[-1]).sum() == 1:
             raise DataError(
                 f"{where}, line {cells.index[-1]}: the last row says {last!r}, so it looks like a summary "
-                "and not an observation. Remove it, or read the file with pandas if it is data."
+                "and not an observation. Remove it, or give it another label if it is data."
             )

@@ -1,11 +1,39 @@
 """One named input, as numbers with the labels that it came with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import FloatArray
+from jagsbridge.errors import either
+
+
+def is_label(index: pd.Index) -> bool:
+    """Whether the index holds labels. Unnamed integers are pandas' row numbers, perhaps shuffled."""
+    return index.name is not None or not pd.api.types.is_integer_dtype(index.dtype)
+
+
+def row_text(index: pd.Index | None, position: int) -> str:
+    """How every message names a row or a column: by its label, or else by its number from 1, as nodes are."""
+    if index is None or position >= len(index):
+        return str(position + 1)
+    label = index[position : position + 1].tolist()[0]
+    if not is_label(index):
+        return either(f"{position + 1} (index {label})", str(position + 1))
+    is_date = isinstance(label, pd.Timestamp) and label == label.normalize()
+    return repr(str(label.date() if is_date else label))
+
+
+def place_text(axes: Sequence[pd.Index | None], shape: tuple[int, ...], cell: int) -> str:
+    """Where a cell is, such as "row 'plot-7', column 2"; empty for a scalar."""
+    positions = np.unravel_index(cell, shape) if shape else ()
+    words = ("row", "column", *["layer"] * len(positions))
+    return ", ".join(
+        f"{word} {row_text(index, int(at))}" for word, index, at in zip(words, axes, positions, strict=False)
+    )
 
 
 class LevelOrder(StrEnum):

@@ -11,7 +11,7 @@ import xarray as xr
 
 from jagsbridge.arrays import Names
 from jagsbridge.engine.resources import read_resources
-from jagsbridge.errors import ConvergenceWarning, ModelError, warn
+from jagsbridge.errors import ConvergenceWarning, ModelError, either, warn
 from jagsbridge.fit.criteria import Criteria
 from jagsbridge.fit.plots import Plots
 from jagsbridge.model.model import Model
@@ -362,7 +362,10 @@ def finished[*Arguments](
         error.add_note(f"The error's `fit` holds the {record.n_draws:,} draws per chain made so far.")
         raise error from None
     if fit.cut_short:
-        warn(f"This fit is cut short: {fit._record.cut_short} Use update() to go on.")
+        warn(
+            f"This fit is cut short: {fit._record.cut_short} Use {either('update()', 'jagsbridge update')} "
+            f"to go on."
+        )
     elif judge and (message := fit._convergence.warning()):
         warn(message, ConvergenceWarning)
     for caution in fit._cautions:

@@ -24,7 +24,7 @@ from jagsbridge.bugs.tree import (
     parts_of,
     relations_in,
 )
-from jagsbridge.data.variable import Variable
+from jagsbridge.data.variable import Variable, is_label
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.order import components
 
@@ -40,11 +40,6 @@ _CELL_BY_CELL = (
     *("logit", "ilogit", "probit", "phi", "cloglog", "icloglog", "step", "equals", "round", "rank"),
     *("==", "!=", "<", "<=", ">", ">=", "&&", "||"),
 )
-
-
-def is_label(index: pd.Index) -> bool:
-    """Whether the index holds labels. Unnamed integers are pandas' row numbers, perhaps shuffled."""
-    return index.name is not None or not pd.api.types.is_integer_dtype(index.dtype)
 
 
 def describe(axis: Axis) -> str:

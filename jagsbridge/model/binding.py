@@ -39,7 +39,7 @@ def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: 
             if random_relations(program.data):
                 raise ModelError(
                     f"The data block cannot be run once for all chains: {before.unsupported}. "
-                    "Make these data in Python."
+                    "Make these data beforehand."
                 )
             return replace(before, program=program)
         check_structure(before)

@@ -9,9 +9,9 @@ import pandas as pd
 from jagsbridge.arrays import IntArray
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import Program, random_relations
-from jagsbridge.data.variable import Variable
-from jagsbridge.errors import ModelError, listing
-from jagsbridge.model.axes import Axes, Axis, is_label
+from jagsbridge.data.variable import Variable, place_text, row_text
+from jagsbridge.errors import ModelError, listing, option
+from jagsbridge.model.axes import Axes, Axis
 from jagsbridge.model.evaluate import Plate, Shapes
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.labels import shown_labels
@@ -33,7 +33,8 @@ class Model:
         if self.graph is None:
             raise ModelError(
                 f"{feature} is not available, since jagsbridge cannot evaluate this model: "
-                f"{self.unsupported}. Define the nodes that you need in the model, and list them in `params`."
+                f"{self.unsupported}. Define the nodes that you need in the model, and list them in "
+                f"`{option('params')}`."
             )
         return self.graph
 
@@ -64,21 +65,11 @@ class Model:
 
     def place(self, name: str, cell: int) -> str:
         """Where a cell is, such as "row 'plot-7'"; empty for a scalar."""
-        positions = np.unravel_index(cell, self.shapes[name]) if self.shapes[name] else ()
-        words = ("row", "column", *["layer"] * len(positions))
-        labels = (self.label(name, axis, int(at)) for axis, at in enumerate(positions))
-        return ", ".join(f"{word} {label}" for word, label in zip(words, labels, strict=False))
+        shape = self.shapes[name]
+        return place_text([self.axes.rows.get((name, axis)) for axis in range(len(shape))], shape, cell)
 
     def label(self, name: str, axis: int, position: int) -> str:
-        """A position's label as a message shows it, or else its number from 1."""
-        index = self.axes.rows.get((name, axis))
-        if index is None or position >= len(index):
-            return str(position + 1)
-        label = index[position : position + 1].tolist()[0]
-        if not is_label(index):
-            return f"{position + 1} (index {label})"
-        is_date = isinstance(label, pd.Timestamp) and label == label.normalize()
-        return repr(str(label.date() if is_date else label))
+        return row_text(self.axes.rows.get((name, axis)), position)
 
     def within(self, name: str, cell: int) -> str:
         """Where a cell is, as a phrase to follow its value: " in row 3"; empty for a scalar."""

@@ -9,11 +9,14 @@ from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import Name, Program, childless, map_statement, random_relations, variables_in
 from jagsbridge.data.sources import gather
-from jagsbridge.errors import DataError
+from jagsbridge.data.variable import Variable
+from jagsbridge.errors import DataError, JagsBridgeError, ModelError, warn
 from jagsbridge.model.binding import bind
+from jagsbridge.model.builtins.functions import first_unsupported
 from jagsbridge.model.checks.censoring import warn_of_nothing_censored
+from jagsbridge.model.checks.constants import check_constants
 from jagsbridge.model.checks.labels import warn_of_skipped_steps
-from jagsbridge.model.checks.language import check_bounds_letters, check_language
+from jagsbridge.model.checks.language import check_bounds_letters, check_language, doubtful_ranges
 from jagsbridge.model.checks.observations import warn_of_absent_observations, warn_of_only_ones
 from jagsbridge.model.checks.ordinal import check_ordinal_responses
 from jagsbridge.model.checks.structure import check_structure, warn_of_unused_rows
@@ -35,12 +38,12 @@ def read_model(
     inputs = gather([data, *listed_data] if listed_data else data)
     if DEVIANCE in inputs and OWN_DEVIANCE in variables_in(program):
         inputs = gather([inputs, {OWN_DEVIANCE: inputs[DEVIANCE]}])
-    model = bind(source, program, inputs, rng)
+    model = _bound(source, program, inputs, rng)
     check_bounds_letters(model)
     check_factors(model)
     check_ordinal_responses(model)
     if model.graph:
-        check_structure(model)
+        check_constants(model)
         check_values(model)
         warn_of_unused_rows(model, read_elsewhere=variables_in(Program(program.data)))
         warn_of_only_ones(model)
@@ -48,6 +51,24 @@ def read_model(
     warn_of_absent_observations(source, program, model.data, inputs.keys())
     warn_of_skipped_steps(model)
     return model, listed_inits
+
+
+def _bound(source: Source, program: Program, inputs: Mapping[str, Variable], rng: Generator) -> Model:
+    """A range such as `1:n - 1` is a warning if the model holds together with it, and else the one error."""
+    doubts = list(doubtful_ranges(source, program))
+    try:
+        model = bind(source, program, inputs, rng)
+        if model.graph:
+            check_structure(model)
+    except JagsBridgeError:
+        if doubts:
+            raise ModelError(doubts[0]) from None
+        raise
+    if doubts and model.graph is None and not first_unsupported(program.model):
+        raise ModelError(doubts[0])
+    for doubt in doubts:
+        warn(doubt)
+    return model
 
 
 def program_of(source: Source) -> Program:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.bugs.tree import relations_in
-from jagsbridge.errors import ModelError, did_you_mean, listing
+from jagsbridge.errors import ModelError, did_you_mean, listing, option, warn
 from jagsbridge.model.checks.structure import any_at_each_position
 from jagsbridge.model.labels import label_texts, tells_cells_apart
 from jagsbridge.model.model import Model
@@ -49,10 +49,12 @@ def read_choice(
     default: Iterable[str],
     argument: str = "var_names",
     kind: str = "node",
+    is_lenient: bool = False,
 ) -> Choice:
     """`default` is taken if `names` is None, or only leaves nodes out. Patterns match among `known`."""
     taken: list[tuple[str, str]] = []
     left_out: list[tuple[str, str]] = []
+    strays, argument = [], option(argument) if argument in ("params", "var_names") else argument
     for text in [] if names is None else _texts(names, argument):
         pattern, bracket, inside = (part.strip() for part in text.strip().removeprefix("~").partition("["))
         if bracket and not inside.endswith("]"):
@@ -60,9 +62,13 @@ def read_choice(
         matches = _matches(pattern, known)
         if not matches:
             hint = did_you_mean(pattern, known) or f" Its {kind}s are: {listing(sorted(known), 12)}."
-            raise ModelError(f"`{argument}` lists `{pattern}`, which is not a {kind} of the model.{hint}")
+            strays.append(f"`{argument}` lists `{pattern}`, which is not a {kind} of the model.{hint}")
         chosen = left_out if text.strip().startswith("~") else taken
         chosen += [(name, inside[:-1].strip()) for name in matches]
+    if strays and not (is_lenient and taken):
+        raise ModelError(strays[0])
+    for stray in strays:
+        warn(f"{stray} It is left out.")
     taken = taken or [(name, "") for name in default]
     taken = [(name, inside) for name, inside in taken if (name, "") not in left_out]
     if names is not None and not taken:
@@ -104,14 +110,16 @@ def variables_of(model: Model) -> list[str]:
 
 def read_params(model: Model, params: object) -> Choice:
     known = variables_of(model)
-    choice = read_choice(_texts(params, "params"), [*known, DEVIANCE], (), "params")
+    # Books give one list of names to several models, which R2jags allows.
+    choice = read_choice(_texts(params, "params"), [*known, DEVIANCE], (), "params", is_lenient=True)
     if OWN_DEVIANCE in known:
         taken = [(OWN_DEVIANCE if name == DEVIANCE else name, inside) for name, inside in choice.taken]
         choice = Choice(taken, choice.left_out)
     for name, _ in choice.taken:
         if model.graph and name != DEVIANCE and name not in model.graph.shapes:
             raise ModelError(
-                f"`params` lists `{name}`, but the loop that defines it is empty. Check its limits."
+                f"`{option('params')}` lists `{name}`, but the loop that defines it is empty. Check its "
+                f"limits."
             )
     return choice
 

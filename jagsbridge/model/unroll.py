@@ -257,7 +257,7 @@ class _Unroller:
             raise TooLarge(
                 f"with this line the model reads at least {self.n_reads + further:,.0f} cells, and the limit "
                 f"is {MAX_READS:,}, since JAGS takes memory for each. Write a running total as "
-                "`s[i] <- s[i - 1] + x[i]`, or compute what depends only on the data in Python.",
+                "`s[i] <- s[i - 1] + x[i]`, or compute what depends only on the data beforehand.",
                 plate.relation.line,
             )
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Names, Values
 from jagsbridge.bugs.tree import Call, Name
-from jagsbridge.errors import ModelError
+from jagsbridge.errors import ModelError, either, option
 from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
@@ -159,8 +159,8 @@ def check_uncertain(log_likelihoods: Iterable[FloatArray]) -> None:
             return
     raise ModelError(
         "The observations follow with certainty from latent states, so given those their deviance is 0 in "
-        "every draw, and says nothing. Use loo(), which sums the states out where it can, or do that "
-        "in the model."
+        f"every draw, and says nothing. Use {either('loo()', 'LOO')}, which sums the states out where it "
+        f"can, or do that in the model."
     )
 
 
@@ -263,7 +263,7 @@ def _chosen(known: list[str], var_names: Names, left_out: set[str], marginal: Ma
     if var_names is not None and joint & requests.keys() and not joint <= requests.keys():
         raise ModelError(
             f"The responses {', '.join(sorted(joint))} share latent states, so they have one likelihood. "
-            "List all of them in var_names."
+            f"List all of them in {option('var_names')}."
         )
     return requests
 

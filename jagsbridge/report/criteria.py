@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jagsbridge.arrays import SAMPLE_DIMS, BoolArray, FloatArray
-from jagsbridge.errors import ModelError, listing, warn
+from jagsbridge.errors import ModelError, listing, option, warn
 from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.record import Record
 from jagsbridge.report import psis
@@ -101,7 +101,7 @@ def _checked_terms(criterion: str, record: Record, units: Units, groups: Groups 
     if n_chains * n_draws < _FEWEST_IN_ALL or n_draws < FEWEST_DRAWS:
         raise ValueError(
             f"{criterion} needs {_FEWEST_IN_ALL} draws or more, and {FEWEST_DRAWS} in each chain. "
-            "Raise n_iter."
+            f"Raise {option('n_iter')}."
         )
     graph = model.graph_for(criterion)
     if discrete_parents(graph) and (
@@ -132,17 +132,18 @@ def _blank_loo(n_chains: int, n_draws: int) -> Any:
     return psis_loo(xr.DataTree.from_dict({"log_likelihood": group}), pointwise=False, reff=1.0)
 
 
-def loo(record: Record, units: Units, groups: Groups | None) -> ELPDData:
+def loo(record: Record, units: Units, groups: Groups | None, of_fit: str = "") -> ELPDData:
     """ArviZ's PSIS-LOO over the terms of all responses together."""
     terms = _checked_terms("LOO", record, units, groups)
     found, blank = psis.leave_out(terms.draws), _blank_loo(*terms.draws.shape[1:])
     good_k = blank.good_k
     if (is_bad := ~(found.pareto_k <= good_k)).any():
         warn(
-            f"LOO is unreliable: Pareto k is above {good_k:.2f} for {terms.count(is_bad, groups)}. "
-            "Each has so much influence that leaving it out cannot be mimicked, as is usual with one random "
-            f"effect or latent state per {'group' if groups else 'row'}. Refit without them, "
-            "or compare the models in another way."
+            f"LOO is unreliable{of_fit}: Pareto k is above {good_k:.2f} for {terms.count(is_bad, groups)}. "
+            "The posterior would change so much without any one of them that these draws cannot mimic it, so "
+            f"elpd is likely too high. That is usual with one random effect per "
+            f"{'group' if groups else 'row'}, and is no reason to drop data. Do not rank models by a small "
+            f"difference; where k is below 1, more draws may help."
         )
     elpd, se, p = _summary(found.elpd, found.p)
     return replace(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jagsbridge.errors import listing
+from jagsbridge.errors import either, listing
 from jagsbridge.model.labels import label_text
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.nodes import fair_share
@@ -39,7 +39,8 @@ def printout(
     if len(shown) < len(summary.nodes):
         states = f", and none of the latent states {listing(hidden)}" if hidden else ""
         notes.append(
-            f"{len(shown)} of {len(summary.nodes):,} nodes are shown{states}; summary() has them all."
+            f"{len(shown)} of {len(summary.nodes):,} nodes are shown{states}; {either('summary()', '--csv')} "
+            f"has them all."
         )
     for name, variable in record.data.items():
         if (levels := variable.levels) is not None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.errors import DataError, ModelError
+from jagsbridge.errors import DataError, ModelError, either, option
 from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.record import Record
 from jagsbridge.report import criteria, dic
@@ -39,7 +39,7 @@ def ranking(entries: Mapping[str, Entry], only_some: bool, by: str | None) -> pd
         raise DataError(_unlike_message(fits, pair, by))
     rows, pointwise = {}, {}
     for name, entry in entries.items():
-        loo = criteria.loo(entry.record, entry.units, groups[name])
+        loo = criteria.loo(entry.record, entry.units, groups[name], f" for {name!r}")
         pointwise[name] = loo.elpd_i.values.ravel()
         rows[name] = _dic_columns(entry.deviance if has_dic else None) | {
             "elpd_loo": loo.elpd,
@@ -73,14 +73,24 @@ def _difference(observations: Mapping[str, FloatArray]) -> str:
     """A message if the fits' observations differ; otherwise empty."""
     (first, expected), *others = observations.items()
     for name, found in others:
+        if not np.array_equal(found, expected) and _is_rescaled(found, expected):
+            return (
+                f"{first!r} and {name!r} have the same response on different scales, as after standardising "
+                f"it or taking its log, so their DIC and LOO cannot be compared. Fit both to it on one scale."
+            )
         if not np.array_equal(found, expected):
             return (
                 f"{first!r} and {name!r} were fitted to different observations "
                 f"({len(expected):,} and {len(found):,} values), so their DIC and LOO cannot be compared. "
                 "Fit both to the same response, untransformed and in one order. "
-                "If one has further responses, list the shared ones in `var_names`."
+                f"If one has further responses, list the shared ones in `{option('var_names')}`."
             )
     return ""
+
+
+def _is_rescaled(one: FloatArray, other: FloatArray) -> bool:
+    one_ranks, other_ranks = (np.unique(found, return_inverse=True)[1] for found in (one, other))
+    return len(one) > 2 and np.array_equal(one_ranks, other_ranks)
 
 
 def _layout(units: Units) -> list[list[tuple[int | str, int]]]:
@@ -124,7 +134,9 @@ def _unlike_message(fits: Mapping[str, Units], pair: tuple[str, str], by: str | 
     for choice in dict.fromkeys(choice for units in fits.values() for choice in units.choices()):
         groups = _groups(fits, choice)
         if all(groups.values()) and not _unlike_pair(fits, groups):
-            advice = f"Pass by={choice!r} to leave out the same groups from each."
+            advice = (
+                f"Pass {either(f'by={choice!r}', f'--by {choice}')} to leave out the same groups from each."
+            )
             break
     one, other = (fits[name] for name in pair)
     if by is not None:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from jagsbridge.arrays import SAMPLE_DIMS, BoolArray, FloatArray, IntArray
-from jagsbridge.errors import ModelError, did_you_mean, listing
+from jagsbridge.errors import ModelError, did_you_mean, either, listing, option
 from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.labelling import Labeller, public_name
@@ -107,11 +107,12 @@ class Units:
         choices = self.choices()
         advice = f"These would work: {listing([*map(repr, choices)], 10)}." if choices else "None does here."
         if len(self.terms) > 1:
-            advice += " With `var_names`, it need only suit the responses that you name."
+            advice += f" With `{option('var_names')}`, it need only suit the responses that you name."
         return (
-            f"by={by!r} does not put each term of {listing([f'`{name}`' for name in self.terms])} in a group."
-            f"{did_you_mean(str(by), choices)} It must name a dimension of those terms, or a factor "
-            f"or whole-number variable along one, which the model uses and which has no gaps. {advice}"
+            f"{either(f'by={by!r}', f'--by {by}')} does not put each term of "
+            f"{listing([f'`{name}`' for name in self.terms])} in a group.{did_you_mean(str(by), choices)} It "
+            f"must name a dimension of those terms, or a factor or whole-number variable along one, which "
+            f"the model uses and which has no gaps. {advice}"
         )
 
     def groups(self, by: str | None) -> Groups | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jagsbridge.errors import listing
+from jagsbridge.errors import either, listing
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.nodes import Nodes
@@ -126,5 +126,6 @@ def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False
 def _poor(worst: list[str]) -> str:
     return (
         f"The chains have not converged, so do not trust these summaries. Worst: {', '.join(worst[:3])}. "
-        "Run longer (raise n_iter, or use update or autojags), or check that the data identify these nodes."
+        f"Run longer ({either('raise n_iter, or use update or autojags', 'raise --n-iter, or use --auto')}), "
+        f"or check that the data identify these nodes."
     )

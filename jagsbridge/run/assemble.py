@@ -11,6 +11,7 @@ from numpy.random import Generator
 from jagsbridge import __version__
 from jagsbridge.arrays import ChainValues, FloatArray
 from jagsbridge.engine.messages import State
+from jagsbridge.errors import either
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
@@ -35,7 +36,7 @@ def assemble(sampling: Sampling, attempt: Attempt) -> Record:
     except KeyboardInterrupt:
         return _record(sampling, attempt, may_compute=False).marked_short(
             "it was interrupted while other nodes were worked out from the parameters' draws, so those nodes "
-            "are NaN. predict(var_names=...) gives them."
+            f"are NaN.{either(' predict(var_names=...) gives them.', '')}"
         )
     if (len(record.states), record.n_draws) == (settings.n_chains, settings.n_draws):
         return record

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from jagsbridge.arrays import Cells
+from jagsbridge.errors import either
 from jagsbridge.memory import has_room, least_thinning, no_room
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
@@ -86,4 +87,8 @@ class Contents:
             return max(thinned.bytes_per_draw, measured_bytes_per_draw) * thinned.n_draws
 
         if not has_room(n_bytes(1)):
-            raise no_room(n_bytes(1), f"Use n_thin={n_thin * least_thinning(n_bytes, self.n_draws)} or more")
+            raise no_room(
+                n_bytes(1),
+                f"Use {either('n_thin=', '--n-thin ')}{n_thin * least_thinning(n_bytes, self.n_draws)} or "
+                f"more",
+            )

@@ -9,12 +9,18 @@ from jagsbridge.bugs.tree import Deterministic, calls_in, relations_in
 from jagsbridge.engine.messages import Failure
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, SamplingError
 from jagsbridge.model.builtins.functions import ALIASES, INVERSE_LINKS, first_unsupported
+from jagsbridge.model.checks.collapse import collapse_message
+from jagsbridge.model.checks.constants import undefined_arithmetic
+from jagsbridge.model.checks.language import with_module
 from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import where
 from jagsbridge.model.model import Model
 from jagsbridge.plan.plan import Plan
+from jagsbridge.structure.dependencies import densities_with
 
 _REMEDIES = {
-    "inconsistent with": "The value is impossible given its parents. Check the data, the priors and `inits`.",
+    "inconsistent with": "The value is impossible given its parents. Check the data, priors and initial "
+    "values.",
     "Invalid parent values": (
         "A parameter left its range: a probability outside 0..1, a precision or rate of 0 or less, or a "
         "matrix that is not positive definite. Use a link function, or priors that keep it inside. In the "
@@ -52,7 +58,7 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
     if failure.stage == "crashed":
         return SamplingError(
             f"{run}: its process died. JAGS crashed, or the process was killed, perhaps for want of memory. "
-            f"The next call starts a new one.\nThe executor said: {failure.message}"
+            f"The next call starts a new one.\nThe worker said: {failure.message}"
         )
     if failure.stage == "refused":
         return ModelError(failure.message)
@@ -62,12 +68,13 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
             f"{seed}), and none are returned. Look for numbers that are tiny, huge or far in a tail, and "
             "rescale them: JAGS takes constants within 3.6e-15 of each other for the same."
         )
-    where = _located(failure.message, model, plan)
+    place = _located(failure.message, model, plan)
     remedy = next((text for words, text in _REMEDIES.items() if re.search(words, failure.message)), "")
+    remedy = _degenerate_child(failure.message, model) or remedy
     # JAGS's line numbers are those of the text that we printed for it.
     words = "JAGS said: " + re.sub(r"(Compilation error )?on line \d+\.? ?", "", failure.message)
     if failure.stage == "sampling":
-        return SamplingError(f"{run}, in {where}. {remedy}\n{words}")
+        return SamplingError(f"{run}, in {place}. {remedy}\n{words}")
     if undefined := _undefined_formula(failure.message, model):
         return DataError(f"{undefined}\n{words}")
     if failure.stage == "starting" and plan.starts.reason:
@@ -76,25 +83,58 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
     if model.unsupported and not first_unsupported(model.program.model):
         remedy = f"Note that {model.unsupported}. {remedy}"
     kind = DataError if "inconsistent with" in failure.message else ModelError
-    return kind(f"{where}: JAGS failed in {failure.stage} the model. {remedy}".rstrip() + f"\n{words}")
+    return kind(f"{place}: JAGS failed in {failure.stage} the model. {remedy}".rstrip() + f"\n{words}")
+
+
+def _failed_node(message: str, model: Model) -> Plate | None:
+    """The one instance that JAGS names, if it is of the user's model."""
+    node = _NODE.match(message.partition("in node ")[2])
+    if not node or node[1] not in model.shapes:
+        return None
+    cell = _cell(model, node[1], node[2])
+    own = (plate for plate in _plates(model) if plate.name == node[1])
+    return next(iter(where(own, lambda plate: (plate.target == cell).any(axis=1))), None)
 
 
 def _undefined_formula(message: str, model: Model) -> str:
-    """JAGS names an unnamed node by its formula, such as `(log(x[2]))`, which may hold only data."""
-    formula = re.search(r"in node (\(.*\)) Invalid parent", message)
-    cells = [
-        (name, _cell(model, name, subscripts))
-        for name, subscripts in _NODE.findall(formula[1] if formula else "")
-        if name in model.shapes
-    ]
-    if not formula or not cells or any(name not in model.data for name, _ in cells):
+    """JAGS names the node that failed, which may lie far below the cause, or else an unnamed formula."""
+    if model.graph is None or not re.search("Invalid parent|inconsistent with|log density", message):
         return ""
-    reading = (plate for plate in _plates(model) if cells[0][0] in {read.text for read, _ in plate.reads})
-    values = (f"{name} is {model.data[name].values.flat[at]:g}{model.within(name, at)}" for name, at in cells)
-    return (
-        f"{next(map(model.at, reading), model.source.name)}: {' and '.join(values)}, so `{formula[1][1:-1]}` "
-        "has no value. Correct the data, drop the row, or change the formula."
+    failed = _failed_node(message, model)
+    return undefined_arithmetic(
+        model, model.graph.ancestry(model.graph.masks([failed] if failed else _plates(model)))
     )
+
+
+def _degenerate_child(message: str, model: Model) -> str:
+    """JAGS blames a parameter when it is the density of its child that is infinite or undefined."""
+    failed, graph = _failed_node(message, model), model.graph
+    if not failed or not graph or not re.search("Slicer stuck|log density", message):
+        return ""
+    for plate in densities_with(graph, failed.name, graph.observed):
+        if collapse := collapse_message(model, plate):
+            return collapse
+    for child in densities_with(graph, failed.name, graph.parameters):
+        if (
+            child.name != failed.name
+            and child.distribution.open_ends
+            and child.family in ("dbeta", "ddirch", "dgamma")
+        ):
+            exact = ""
+            if child.family == "dbeta" and any(
+                found.family == "dbin" for found in densities_with(graph, child.name, graph.observed)
+            ):
+                exact = (
+                    f" For the very same model, drop `{child.name}` and give its counts `dbetabin(a, b, n)`, "
+                    f"with {with_module('mix')}."
+                )
+            return (
+                f"A draw of `{child.name}` in {model.at(child)} has rounded to an end of its range, where "
+                f"its density is infinite. That happens when its shapes come near 0, as counts of none or "
+                f"all let them. Keep every shape at 0.5 or more, with `T(0.5,)` on its prior, which "
+                f"changes the model." + exact
+            )
+    return ""
 
 
 def _located(message: str, model: Model, plan: Plan) -> str:

@@ -9,7 +9,7 @@ from jagsbridge.bugs.source import Source
 from jagsbridge.engine.checkpoint import Checkpoint, digest, digest_values
 from jagsbridge.engine.console import check_modules
 from jagsbridge.engine.resources import Resources
-from jagsbridge.errors import ModelError, SamplingError, log_setback
+from jagsbridge.errors import ModelError, SamplingError, log_setback, option
 from jagsbridge.memory import check_room
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, read_model
@@ -144,7 +144,9 @@ def _first_sampling(
         n_draws=settings.n_draws,
     )
     if not contents.names and not contents.has_deviance:
-        raise ModelError("The model has no observed node, and so no deviance. List other nodes in `params`.")
+        raise ModelError(
+            f"The model has no observed node, and so no deviance. List other nodes in `{option('params')}`."
+        )
     written, measured = as_written(model, starts), 0
     if model.graph is None and settings.n_chains * settings.n_draws > _FEW_DRAWS:
         # Only JAGS knows the shapes.

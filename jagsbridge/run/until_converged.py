@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from jagsbridge.engine.resources import Resources
-from jagsbridge.errors import ConvergenceWarning, listing, warn
+from jagsbridge.errors import ConvergenceWarning, either, listing, option, warn
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
@@ -45,9 +45,9 @@ def _until(targets: Targets, record: Record, model: Model, resources: Resources)
             n_iter = _further_iterations(record, _least_ess(convergence), targets)
             if n_iter < record.settings.n_thin:
                 warn(
-                    f"autojags stopped at max_iter ({targets.max_iter:,}) short of R-hat {targets.rhat} and "
-                    f"ESS {targets.min_ess}: {listing(misses, 3)}. "
-                    "Raise max_iter, or check that the data identify these nodes.",
+                    f"{either('autojags', '--auto')} stopped at {option('max_iter')} ({targets.max_iter:,}) "
+                    f"short of R-hat {targets.rhat} and ESS {targets.min_ess}: {listing(misses, 3)}. "
+                    f"Raise {option('max_iter')}, or check that the data identify these nodes.",
                     ConvergenceWarning,
                 )
                 break
@@ -58,7 +58,7 @@ def _until(targets: Targets, record: Record, model: Model, resources: Resources)
             record, _ = extend(thinned, model, n_iter - n_iter % thinned.settings.n_thin, resources)
             record = record if record.cut_short else _burnt_in(record)
     except KeyboardInterrupt:
-        record = record.marked_short("autojags was interrupted before it met its targets.")
+        record = record.marked_short("the run was interrupted before it met its targets.")
     return record, model
 
 

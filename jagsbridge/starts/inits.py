@@ -1,6 +1,7 @@
 """The user's initial values, in whichever form they came, as one row of cells per chain."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from jagsbridge.arrays import Arrays, FloatArray
 from jagsbridge.bugs.tree import targets_in
 from jagsbridge.data.sources import gather
 from jagsbridge.data.variable import Variable
-from jagsbridge.errors import DataError, did_you_mean, warn
+from jagsbridge.errors import DataError, did_you_mean, option, warn
 from jagsbridge.model.checks.values import check_values
 from jagsbridge.model.model import Model
 
@@ -24,20 +25,35 @@ def read_inits(
         sources: list[Any] = [*listed, *[None] * n_chains][:n_chains]
     elif callable(inits):
         sources = [_call(inits, chain, rng) for chain in range(n_chains)]
-    elif isinstance(inits, list | tuple):
-        if len(inits) not in (1, n_chains):
-            raise ValueError(
-                f"inits lists {len(inits)} sets of values for {n_chains} chains. Give one, or one per chain."
-            )
-        sources = list(inits) * (n_chains // len(inits))
     else:
-        sources = [inits] * n_chains
+        sets = sets_in(inits)
+        if len(sets) not in (1, n_chains):
+            raise ValueError(
+                f"{option('inits')} lists {len(sets)} sets of values for {n_chains} chains. Give one, or one "
+                f"per chain, or set {option('n_chains')} to {len(sets)}."
+            )
+        sources = sets * (n_chains // len(sets))
     read: dict[int, Arrays] = {}
     for chain, source in enumerate(sources):
         if id(source) not in read:
             context = f"In the initial values of chain {chain + 1}, "
             read[id(source)] = _checked(model, gather(source, "inits"), context)
     return [read[id(source)] for source in sources]
+
+
+def sets_in(inits: object) -> list[object]:
+    """Each set of values that was given. A WinBUGS file may hold one for each chain."""
+    if isinstance(inits, list | tuple):
+        return [
+            found
+            for item in inits
+            for found in (sets_in(item) if isinstance(item, str | os.PathLike) else [item])
+        ]
+    if isinstance(inits, str | os.PathLike):
+        from jagsbridge.data.files import read_chains
+
+        return read_chains(inits)
+    return [inits]
 
 
 def _call(function: Callable[..., Any], chain: int, rng: Generator) -> Any:
@@ -60,8 +76,8 @@ def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arra
     for name in inputs:
         if name in (".RNG.seed", ".RNG.state"):
             warn(
-                f"`{name}` in the initial values is ignored. Pass `seed=`, which gives each chain its own "
-                "stream."
+                f"`{name}` in the initial values is ignored. Pass `{option('seed')}`, which gives each chain "
+                f"its own stream."
             )
         elif name in nodes:
             values[name] = _shaped(model, name, inputs[name], context) if model.graph else inputs[name].values

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import Arrays, BoolArray, FloatArray, Values
+from jagsbridge.errors import option
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.starts.repair import Repair
@@ -141,7 +142,7 @@ def _why_no_start(model: Model, repair: Repair, inits: Arrays) -> str:
     remedy = (
         f"Change the initial values of {', '.join(chosen)}, or leave them out to have them chosen."
         if chosen
-        else "Check that the priors allow this value, or pass `inits` that do."
+        else f"Check that the priors allow this value, or pass `{option('inits')}` that do."
     )
     return (
         f"{model.at(plate)}: {plate.name} is {value:g}{model.within(plate.name, cells[0])}, which is "

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import xarray as xr
 from jagsbridge.bugs.source import Source
 from jagsbridge.data.variable import Variable
 from jagsbridge.engine.messages import State
-from jagsbridge.errors import DataError
+from jagsbridge.errors import DataError, either
 from jagsbridge.posterior.draws import CellDraws
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.cache import GROUP
@@ -18,7 +19,27 @@ from jagsbridge.settings import Settings
 from jagsbridge.storage import netcdf
 
 
+def check_suffix(path: str | PathLike[str]) -> None:
+    """Refuse a name that promises another format."""
+    suffix = Path(path).suffix.lower()
+    if suffix in (".csv", ".tsv", ".txt", ".dat", ".xls", ".xlsx", ".json", ".parquet"):
+        other = either(
+            "For a table, use summary().to_csv(path) or to_dataframe().to_csv(path)",
+            "For the summary as a table use --csv, and for the draws as text --coda",
+        )
+    elif suffix in (".rds", ".rdata", ".rda", ".r", ".coda"):
+        other = f"For R, use {either('to_coda(folder)', '--coda')}"
+    elif suffix in (".png", ".pdf", ".svg", ".jpg"):
+        other = f"For a picture, use {either('plot().savefig(path)', '--plots')}"
+    elif suffix in (".pkl", ".pickle"):
+        other = "It is no pickle"
+    else:
+        return
+    raise ValueError(f"A fit is saved as netCDF, so name the file {Path(path).with_suffix('.nc')}. {other}.")
+
+
 def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -> None:
+    check_suffix(path)
     header = {
         "source": asdict(record.source),
         "data": list(record.data),

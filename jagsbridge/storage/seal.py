@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from jagsbridge.errors import DataError
+from jagsbridge.errors import DataError, either
 
 FORMAT_VERSION = 1
 MARKER = "jagsbridge_format"
@@ -149,7 +149,10 @@ def _verify(file: BinaryIO, path: object) -> None:
     if not seal and not (start.startswith(b"\x89HDF") and MARKER.encode() in start):
         raise DataError(
             f"{path} is not a fit saved by jagsbridge{'' if size else ': it is empty'}. "
-            "Open other programs' netCDF files with arviz.from_netcdf, and data files with read_data."
+            + either(
+                "Open other programs' netCDF files with arviz.from_netcdf, and data files with read_data.",
+                "Name a file that --output wrote.",
+            )
         )
     if not seal or int(seal[2], 16) != _checksum(file, size - _CHECKSUM_BYTES):
         cause = "its checksum does not match" if seal else "it was cut short, or changed by another program"

@@ -156,9 +156,9 @@ def test_the_callers_table_is_left_alone(seeds):
         ("count ~ sample +", "poisson", ValueError, "cannot be worked out"),
         ("count ~ lg(sample)", "poisson", ValueError, "no function `lg`"),
         ("count ~ (1 | extract)", "poisson", ValueError, "random effects"),
-        ("count ~ extract", "binomial", DataError, r"is 10 in row 0.*cbind"),
-        ("count ~ extract", "gamma", DataError, "is 0 in row 15"),
-        ("cbind(count, count - sample) ~ 1", "binomial", DataError, "10, -29 in row 0"),
+        ("count ~ extract", "binomial", DataError, r"is 10 in row 1 .index 0.*cbind"),
+        ("count ~ extract", "gamma", DataError, "is 0 in row 16"),
+        ("cbind(count, count - sample) ~ 1", "binomial", DataError, "10, -29 in row 1"),
         ("cbind(count, sample) ~ 1", "poisson", ValueError, "binomial"),
         ("extract ~ count", "gaussian", DataError, "must be numbers"),
         ("count ~ sample + I(2 * sample)", "gaussian", DataError, r"`I\(2 \* sample\)` cannot be estimated"),
@@ -239,7 +239,7 @@ def test_a_proportion_of_no_trials_or_unknown_trials_is_left_out(counts, weight)
 
 
 def test_weights_that_give_fractional_successes_are_doubted(counts):
-    with pytest.warns(JagsBridgeWarning, match="is 0.5 in row 0, which is not a whole number"):
+    with pytest.warns(JagsBridgeWarning, match="is 0.5 in row 1 .index 0., which is not a whole number"):
         glm("c / n ~ x", counts, "binomial", weights="w")
 
 
@@ -247,8 +247,8 @@ def test_weights_that_give_fractional_successes_are_doubted(counts):
     ("weights", "message"),
     [
         ("W", "Did you mean `w`"),
-        ("x", "is -2 in row 0"),
-        ([1, 1, np.inf, 1, 1, 1], "is inf in row 2"),
+        ("x", "is -2 in row 1"),
+        ([1, 1, np.inf, 1, 1, 1], "is inf in row 3"),
         ([1, 2], "the table has 6 rows"),
         (list("abcdef"), "holds labels"),
         ([0] * 6, "nothing to fit"),

@@ -88,11 +88,14 @@ def test_a_categorical_key_keeps_its_order_and_unused_levels(roots):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"week": [4, 10, 10, 10, 10]}, "plant ID2, week 10 occurs more than once, in rows 1, 2"),
-        ({"week": [4, 10, None, 10, 10]}, "`week` is missing in row 2"),
-        ({"plant": ["a", "b", "b", " ", "c"]}, "`plant` is missing in row 3"),
+        (
+            {"week": [4, 10, 10, 10, 10]},
+            "plant ID2, week 10 occurs more than once, in rows 2 .index 1., 3 .index 2.",
+        ),
+        ({"week": [4, 10, None, 10, 10]}, "`week` is missing in row 3"),
+        ({"plant": ["a", "b", "b", " ", "c"]}, "`plant` is missing in row 4"),
         ({"plant": ["a", "b", "B", "a", "c"]}, "'b' and 'B'"),
-        ({"root": [1, 2, "3?", 4, 5]}, r"row 2 \('3\?'\)"),
+        ({"root": [1, 2, "3?", 4, 5]}, r"row 3 .index 2. \('3\?'\)"),
         ({"week": ["01/02/2024", "02/01/2024"] * 2 + ["02/01/2024"]}, "pd.to_datetime"),
     ],
 )
@@ -102,7 +105,7 @@ def test_a_faulty_table_is_refused_with_its_rows(roots, change, message):
 
 
 def test_a_covariate_that_varies_is_refused_with_its_rows(roots):
-    with pytest.raises(DataError, match=r"within plant ID10: 1.0 in row 0, 4.0 in row 3"):
+    with pytest.raises(DataError, match=r"within plant ID10: 1.0 in row 1 .index 0., 4.0 in row 4"):
         wide(roots, "plant", values="root")
 
 

@@ -102,7 +102,7 @@ def test_a_categorical_may_tell_levels_apart_by_case():
     ("value", "message"),
     [
         (pd.Series(["1.5", "2..5", "3"], index=list("abc")), r"row 'b' \('2..5'\)"),
-        ([[1, 2], [3, "n/a"]], r"v\[2, 2\] \('n/a'\)"),
+        ([[1, 2], [3, "n/a"]], r"row 2, column 2 \('n/a'\)"),
         (["1,5", "2,5"], "not a plain number"),
         (["12%", "15%"], "not a plain number"),
         (["bean", "Bean"], "'bean' and 'Bean'"),

@@ -1,11 +1,19 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 
+from jagsbridge.bugs.source import read_source
 from jagsbridge.data.files import read_data
 from jagsbridge.data.sources import gather
+from jagsbridge.data.tables import read_text_table
 from jagsbridge.errors import DataError
+from jagsbridge.text_files import decoded
 
 CLEAN = "plant,root,week\nID1,1.5,2\nID2,NA,4\nID1,-0.25,6\n"
 
@@ -74,6 +82,86 @@ def test_a_header_may_number_its_occasions(read):
     }
 
 
+def test_years_may_follow_several_names(read):
+    assert read("code,name,1990,1991\nAB,x,1,2\n").iloc[0].to_dict() == {
+        "code": "AB",
+        "name": "x",
+        "1990": 1,
+        "1991": 2,
+    }
+
+
+def test_names_above_rs_row_names_may_look_like_numbers(read):
+    assert read('"mean" "sd" "2.5%"\n"a" 1.5 0.1 1\n').to_dict("index") == {
+        "a": {"mean": 1.5, "sd": 0.1, "2.5%": 1}
+    }
+
+
+def test_capture_histories_keep_their_zeros_and_months_are_numbers(read):
+    assert read("ch,month\n0010,01\n1101,12\n").to_dict("list") == {"ch": ["0010", "1101"], "month": [1, 12]}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8"])
+def test_excels_encodings_are_read(read, encoding):
+    # The one accent comes late, after a long stretch of ASCII.
+    text = "y\tnote\r\n" + "1\tdry\r\n" * 40_000 + "2\t15°C\r\n"
+    assert read(text.encode(encoding)).iloc[-1].tolist() == [2, "15°C"]
+
+
+@given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))
+def test_utf8_is_never_taken_for_another_encoding(text):
+    assert decoded(f"site,y\n{text},1\n".encode()) == f"site,y\n{text},1\n"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_model_may_have_accents_in_its_comments(saved, encoding):
+    model = saved("model {  # für Müller\r\n a ~ dnorm(0, 1) }".encode(encoding), "model.bug")
+    assert read_source(model, None).text == "model {  # für Müller\n a ~ dnorm(0, 1) }"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1 0 1\n0 1 1\n", [[1, 0, 1], [0, 1, 1]]),
+        ("# counts\n1,NA\n\n3,\n5,6\n", [[1, np.nan], [3, np.nan], [5, 6]]),
+        ("Counts by site and visit\n\n1,5;0;1\n2;3;0\n", [[1.5, 0, 1], [2, 3, 0]]),
+        ("1 2 3\n4 5 6\n", [[1, 2, 3], [4, 5, 6]]),
+        ("0 1 2\n1 0 1\n2 1 0\n", [[0, 1, 2], [1, 0, 1], [2, 1, 0]]),
+        ("3\n1\n2\n", [3, 1, 2]),
+        ("1 2 3\n", [1, 2, 3]),
+    ],
+)
+def test_numbers_with_no_header_are_an_array_named_for_the_file(read, text, expected):
+    [(name, array)] = read(text, "y.txt").items()
+    assert name == "y"
+    assert_array_equal(array, np.array(expected, dtype=float), strict=True)
+
+
+@given(
+    arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.floats(-1e9, -1e-9)),
+    st.sampled_from(", \t"),
+)
+def test_any_matrix_is_read_back_or_refused(array, separator):
+    text = "\n".join(separator.join(map(repr, row)) for row in array.tolist())
+    try:
+        found = read_text_table(text, "y")
+    except DataError as error:
+        assert "could be values" in str(error)
+    else:
+        assert_array_equal(found, array.squeeze(), strict=True)
+
+
+def test_a_spreadsheets_error_is_no_comment(saved):
+    assert "y" not in gather(saved("#DIV/0!,0,1\n1,1,0\n0,1,1\n", "y.csv"))
+
+
+def test_a_file_past_the_limit_is_refused_unread(saved):
+    path = saved("")
+    os.truncate(path, 600_000_000)
+    with pytest.raises(DataError, match="limit is 500"):
+        read_data(path)
+
+
 def test_columns_get_their_natural_types(read):
     frame = read("ok,feed,day,y\nTRUE,None,2024-01-31,0.1\nNA,NA,,.\nfalse,some,2024-02-01,1e-3\n")
     inputs = gather(frame)
@@ -86,7 +174,12 @@ def test_columns_get_their_natural_types(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("1,2\n3,4\n", "line 1: the values begin with no row above"),
+        ("north,3.5,7\nsouth,4.1,9\neast,2.2,5\n", "has no header"),
+        ("north,3,7\nsouth,4,9\neast,5,2\n", "has no header"),
+        ("2019,2020\n3,4\n", "could be values or the names"),
+        ("1 2 3\n0 1 1\n1 0 0\n", "could be values or the names"),
+        ("1 0 1\n0 1\n1 1 1\n", "line 2: 2 values"),
+        ("1\n\n3\n", "line 2 is empty"),
         ("a 1.5\nb 2.5\n", "Add a header"),
         ("x,y\n1,2,3\n4,5,6\n", "Add a header"),
         ("x,y\ncm,kg\n1,2\n3,4\n", "line 2.*units"),
@@ -100,8 +193,9 @@ def test_columns_get_their_natural_types(read):
         ("y\n1\n\n3\n", "line 3 is empty"),
         ("x,y\n", "no rows"),
         (" \n", "empty"),
-        ("g,y\né,1\n".encode("latin-1"), "line 2: this is not UTF-8"),
-        (CLEAN.encode("utf-16-le"), "UTF-8"),
+        (b"$FL2@(#) IBM SPSS\x00\x02", "SPSS.*Export"),
+        (b"CDOo\x00\x00\x00\x00\xf1Documents", "WinBUGS document.*Plain Text"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", "not text"),
         (b"PK\x03\x04damaged", "Excel"),
     ],
 )
@@ -113,7 +207,7 @@ def test_a_doubtful_file_is_refused_with_its_cause(read, content, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("x;y\n1;1,5\n2;2,5?\n3;3,5\n", r"number in row 1 \('2,5\?'\)\."),
+        ("x;y\n1;1,5\n2;2,5?\n3;3,5\n", r"number in row 2 .index 1. \('2,5\?'\)\."),
         ("x\ty\n1\t1,234\n2\t987\n3\t5\n", "'1,234'"),
         ("x,y,y\n1,2,3\n2,2,3\n3,2,3\n", "given twice"),
     ],

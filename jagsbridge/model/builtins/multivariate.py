@@ -308,7 +308,7 @@ MULTIVARIATE: dict[str, Distribution] = {
         generate=lambda rng, mu, covariance: mu + _noise(rng, covariance),
     ),
     "dmt": _centred(
-        (_MEANS, _PRECISION, _DF),
+        (_MEANS, _PRECISION, replace(_DF, domain=Domain("1 or more", 1))),
         log_formula=_student,
         generate=lambda rng, mu, precision, k: (
             mu + _noise(rng, inverse(precision)) * np.sqrt(k / rng.chisquare(k))[..., None]

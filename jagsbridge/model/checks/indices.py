@@ -5,7 +5,7 @@ import numpy as np
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.tree import Name, names_in
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError
-from jagsbridge.model.checks.inputs import CATEGORICAL_REMEDY
+from jagsbridge.model.checks.inputs import group_remedy
 from jagsbridge.model.evaluate import Scope
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import BadIndex
@@ -25,7 +25,7 @@ def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
             cells = np.unique(located.reshape(len(located), -1)[instances, 0])
             row, others = model.within(name, int(located[instances[0]].flat[0])), model.others(name, cells)
             if index.array and model.data[name].levels is None:
-                remedy = CATEGORICAL_REMEDY
+                remedy = group_remedy(name)
     elif counters := [name for name in plate.counters if name in used and name != text]:
         row = " at " + ", ".join(f"{name} = {plate.counters[name][instances[0]]:g}" for name in counters)
     if np.isnan(value):
@@ -37,7 +37,7 @@ def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
         problem = f"{text} is {value:g}{row}, which is not a whole number."
         remedy = "Check that it is the variable that you meant."
         if index.array and row:
-            remedy += f" {CATEGORICAL_REMEDY} Rounding could merge them."
+            remedy += f" {group_remedy(text.partition('[')[0])} Rounding could merge them."
     elif value < 1:
         problem = f"the subscript {text} is {value:g}{row}, but BUGS counts from 1."
     else:

@@ -1,5 +1,6 @@
 """Whether the names, ranks and labels of the data suit the model, and the loop limits that they imply."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
+    Loop,
     Name,
     Program,
     ancestors_of,
@@ -19,15 +21,16 @@ from jagsbridge.bugs.tree import (
     targets_in,
     variables_in,
 )
-from jagsbridge.data.variable import Variable
-from jagsbridge.errors import DataError, ModelError, did_you_mean, listing
+from jagsbridge.data.levels import as_factor
+from jagsbridge.data.variable import Variable, place_text
+from jagsbridge.errors import DataError, ModelError, did_you_mean, either, listing
 from jagsbridge.model.axes import LEVELS, Axes, describe
 from jagsbridge.model.builtins.distribution import is_nearly_whole
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 
-CATEGORICAL_REMEDY = (
-    "If these are group IDs, make the column Categorical (`.astype('category')`) to number them 1..K."
-)
+
+def group_remedy(name: str) -> str:
+    return f"If these are group IDs, {as_factor(name)} to number them 1..K."
 
 
 def fitted_ranks(source: Source, program: Program, data: Mapping[str, Variable]) -> dict[str, Variable]:
@@ -60,7 +63,8 @@ def _with_rank(variable: Variable, use: Name, where: str) -> Variable:
     if len(long_axes) == rank:
         axes = tuple(variable.axes[axis] for axis in long_axes)
         return replace(variable, values=values.squeeze(), axes=axes)
-    remedy = "Reshape a long table with `wide()`" if values.ndim < rank else "Pass one column"
+    reshape = either("wide()", f"--wide {use.text}=VALUES:ROWS,COLUMNS")
+    remedy = f"Reshape a long table with `{reshape}`" if values.ndim < rank else "Pass one column"
     raise DataError(
         f"{where}: `{expression_text(use)}` has {rank} subscript(s), but `{use.text}` in the data has "
         f"{values.ndim} dimension(s), of shape {values.shape}. {remedy}, or change the subscripts."
@@ -84,15 +88,10 @@ def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
     for name in infinite:
         if name not in unbounded:
             variable = data[name]
-            position = np.argwhere(np.atleast_1d(np.isinf(variable.values)))[0]
-            labels = [
-                str(at + 1) if axis is None else repr(axis[at : at + 1].tolist()[0])
-                for at, axis in zip(position, variable.axes, strict=False)
-            ]
-            place = f" at [{', '.join(labels)}]" if labels else ""
+            place = place_text(variable.axes, variable.values.shape, int(np.isinf(variable.values).argmax()))
             raise DataError(
-                f"`{name}` is infinite{place}. Look for a log of zero or a division by zero. Use NaN only "
-                "for a value that was not observed."
+                f"`{name}` is infinite{place and ' in '}{place}. Look for a log of zero or a division by "
+                f"zero. Use NaN only for a value that was not observed."
             )
 
 
@@ -101,6 +100,7 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
     statements = axes.program.data + axes.program.model
     defined = {*axes.data, *targets_in(statements)}
     absent = variables_in(axes.program) - defined
+    _check_measured(source, axes, offered)
     # A misspelt column also leaves its loop's limit unknown, so it is reported first.
     ordered = sorted(absent, key=lambda name: (bool(axes.ending_at(name)), name))
     limits = {}
@@ -112,7 +112,7 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
             hint = did_you_mean(name, {*offered, *defined}) or f" The data have: {given}."
             raise DataError(
                 f"{where}: `{name}` is neither in the data nor defined by the model.{hint} Supply or define "
-                "it."
+                f"it{either('', f', as with `--rename COLUMN={name}` or `--set {name}=VALUE`')}."
             )
         if len(set(lengths.values())) > 1:
             found = [f"{describe(axis)} number {length}" for axis, length in lengths.items()]
@@ -133,6 +133,21 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
     return limits
 
 
+def _check_measured(source: Source, axes: Axes, offered: Collection[str]) -> None:
+    """Refuse a loop such as `1:length(y)` that itself defines a `y` which the data lack."""
+    sized = {*axes.data, *(name.text for name in axes.program.declarations), *targets_in(axes.program.data)}
+    by_name: dict[str, list[Loop | None]] = defaultdict(list)
+    for relation, loops in relations_in(axes.program.model):
+        name = relation.target.text
+        by_name[name].append(next((loop for loop in loops if name in names_in(loop.values)), None))
+    for name, (loop, *others) in by_name.items():
+        if name not in sized and loop and all(others):
+            raise DataError(
+                f"{source.at(loop.line)}: `{name}` is not in the data, so this loop has no length."
+                f"{did_you_mean(name, offered)} Supply it."
+            )
+
+
 def _check_codes(where: str, limit: str, name: str, variable: Variable, length: int) -> None:
     """Refuse to infer a limit from plain numbers that are not the codes 1..K."""
     given = variable.values[~np.isnan(variable.values)]
@@ -141,5 +156,5 @@ def _check_codes(where: str, limit: str, name: str, variable: Variable, length: 
         raise DataError(
             f"{where}: `{limit}` is not given, and `{name}` is used as an index, but its values "
             f"({listing([f'{code:g}' for code in codes[:5]], total=len(codes))}) are not 1..K. "
-            f"{CATEGORICAL_REMEDY} If they are positions, put `{limit}` in the data."
+            f"{group_remedy(name)} If they are positions, put `{limit}` in the data."
         )

@@ -11,7 +11,7 @@ import pandas as pd
 from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.tree import parts_of, relations_in, targets_in
 from jagsbridge.data.levels import as_numbers, skipped_labels
-from jagsbridge.errors import DataError, listing, warn
+from jagsbridge.errors import IS_COMMAND_LINE, DataError, either, listing, warn
 from jagsbridge.model.axes import LEVELS, Axes, Axis, describe, is_label, shifted_name, subscripts_in
 from jagsbridge.model.model import Model
 
@@ -52,7 +52,8 @@ def check_alignment(axes: Axes) -> None:
         problem = f"{_mismatch(one, other, 'at different positions')} {_remedy(one, other)}"
         if len(shifts) > 1 or (one.is_factor and other.is_factor):
             raise DataError(problem)
-        problem += " Only if one is meant to lag behind the other, drop its labels with `.to_numpy()`."
+        problem += " Only if one is meant to lag behind the other, drop its labels"
+        problem += either(" with `.to_numpy()`.", ".")
         # Years and dates are often lagged on purpose, and names are not.
         if isinstance(one.comparable[0], str):
             raise DataError(problem)
@@ -107,6 +108,8 @@ def _mismatch(one: _Labelled, other: _Labelled, how: str) -> str:
 
 
 def _remedy(one: _Labelled, other: _Labelled) -> str:
+    if IS_COMMAND_LINE.get():
+        return "Put the files' rows in one order, and give each factor the same `--factor COLUMN=a,b,c`."
     if one.is_factor and other.is_factor:
         return (
             "Make one list of all the labels, and give it to both with "
@@ -136,10 +139,13 @@ def warn_of_skipped_steps(model: Model) -> None:
             if index.name is None or not pd.api.types.is_numeric_dtype(index.dtype):
                 continue
             if (skipped := skipped_labels(index)) and not _is_told_of(model, index.to_numpy(float)):
+                way = either(
+                    "`.reindex()` or by listing them in a Categorical", f"`--factor {index.name}=...`"
+                )
                 warn(
                     f"{model.source.at(line)}: the model takes equal steps along {describe(axis)}, but "
-                    f"their labels skip {listing(skipped)}. Add the skipped steps, with `.reindex()` or by "
-                    "listing them in a Categorical. Their values are 0 only if somebody looked and found "
+                    f"their labels skip {listing(skipped)}. Add the skipped steps, with {way}. "
+                    "Their values are 0 only if somebody looked and found "
                     "nothing, and NaN otherwise."
                 )
                 return

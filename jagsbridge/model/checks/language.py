@@ -1,7 +1,7 @@
 """Mistakes that show in the model's text: unknown words, WinBUGS forms and misleading spellings."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.source import Source
@@ -18,8 +18,9 @@ from jagsbridge.bugs.tree import (
     relations_in,
     walk,
 )
-from jagsbridge.errors import ModelError, did_you_mean, near_matches, warn
+from jagsbridge.errors import ModelError, did_you_mean, either, near_matches, warn
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
+from jagsbridge.model.checks.named_arguments import check_no_names
 from jagsbridge.model.model import Model
 
 _CENSORING = (
@@ -27,15 +28,22 @@ _CENSORING = (
     "limit[i])`, with censored[i] given as 1 above the limit and 0 below."
 )
 _SPATIAL = "Write the field as `dmnorm` with a proper precision matrix, such as tau * (D - rho * W)."
+_ZEROS_TRICK = (
+    "Use the zeros trick: `zeros[i] ~ dpois(C - loglik[i])`, with zeros given as data, all 0, and C "
+    "above any value that loglik can take."
+)
+# Those of its reliability add-on, and of extremes.
+_OPENBUGS_ONLY = (
+    *("dbs", "dburrX", "dburrXII", "dexp.power", "dexp.weib", "dext.exp", "dext.weib", "dflex.weib"),
+    *("dgen.exp", "dgp.weib", "dgpz", "dgumbel", "dinv.gauss", "dinv.weib", "dlin.fr", "dlog.logis"),
+    *("dlog.weib", "dlogis.exp", "dlogistic.exp", "dmod.weib", "dgev", "dgpar"),
+)
 _WINBUGS_ONLY = {
     "dflat": (
         "JAGS needs proper priors. Write one whose standard deviation is far above any plausible value: "
         "that of `dnorm(0, 1.0E-6)` is 1,000."
     ),
-    "dloglik": (
-        "Use the zeros trick: `zeros[i] ~ dpois(C - loglik[i])`, with zeros given as data, all 0, and C "
-        "above any value that loglik can take."
-    ),
+    "dloglik": _ZEROS_TRICK,
     "car.normal": _SPATIAL,
     "car.l1": _SPATIAL,
     "car.proper": _SPATIAL,
@@ -75,6 +83,7 @@ def check_language(source: Source, program: Program, modules: Sequence[str]) -> 
         raise ModelError(f"The model block of {source.name} is empty. Add at least one relation.")
     for relation, loops in relations_in(program.data + program.model):
         where = source.at(relation.line)
+        check_no_names(where, relation)
         if isinstance(relation, Stochastic):
             _check_distribution(where, relation, modules)
             _warn_of_spread(where, relation)
@@ -90,15 +99,24 @@ def check_language(source: Source, program: Program, modules: Sequence[str]) -> 
             )
         for call in calls_in(relation, loops):
             _check_function(where, call, modules)
-    _warn_of_ranges(source, program)
+
+
+def with_module(module: str) -> str:
+    return either(f'modules=["{module}"]', f"--modules {module}")
 
 
 def _check_word(where: str, kind: str, word: str, known: Collection[str], modules: Sequence[str]) -> None:
     """Refuse a function or distribution that JAGS does not have with these modules."""
     if word in _WINBUGS_ONLY:
         raise ModelError(f"{where}: WinBUGS's `{word}` is not in JAGS. {_WINBUGS_ONLY[word]}")
+    if word in _OPENBUGS_ONLY:
+        raise ModelError(
+            f"{where}: `{word}` is in OpenBUGS only. Write its log density as loglik. {_ZEROS_TRICK}"
+        )
     if word in _MODULES and _MODULES[word] not in modules:
-        raise ModelError(f'{where}: `{word}` is in a further JAGS module. Pass modules=["{_MODULES[word]}"].')
+        raise ModelError(
+            f"{where}: `{word}` is in a further JAGS module. Pass {with_module(_MODULES[word])}."
+        )
     # A module that we do not know may bring any word.
     are_modules_known = set(modules) <= {"bugs", "dic", "glm", *_MODULES.values()}
     if are_modules_known and word not in known and word not in _MODULES:
@@ -163,8 +181,8 @@ def _warn_of_spread(where: str, relation: Stochastic) -> None:
                 )
 
 
-def _warn_of_ranges(source: Source, program: Program) -> None:
-    """Warn of arithmetic on a range without brackets, as in `1:n - 1`, which WinBUGS reads differently."""
+def doubtful_ranges(source: Source, program: Program) -> Iterator[str]:
+    """A message for each range such as `1:n - 1`, which WinBUGS reads differently."""
     parts = []
     for relation, loops in relations_in(program.data + program.model):
         parts += [(relation.line, part) for part in parts_of(relation)]
@@ -183,7 +201,7 @@ def _warn_of_ranges(source: Source, program: Program) -> None:
             stop = Call(call.function, (stop, *call.arguments[1:]))
         else:
             start = Call(call.function, (*call.arguments[:-1], start))
-        warn(
+        yield (
             f"{source.at(line)}: JAGS reads this as "
             f"`{expression_text(call).replace(text, f'({text})', 1)}`, where WinBUGS reads "
             f"`{expression_text(Call(':', (start, stop)))}`. Add brackets to say which you mean."

@@ -23,7 +23,7 @@ from jagsbridge.bugs.tree import (
     targets_in,
 )
 from jagsbridge.data.variable import Variable
-from jagsbridge.errors import DataError, did_you_mean, listing, near_matches, warn
+from jagsbridge.errors import DataError, did_you_mean, either, listing, near_matches, warn
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.terms import terms_of
 from jagsbridge.model.evaluate import Plate, family
@@ -207,7 +207,8 @@ def warn_of_only_ones(model: Model) -> None:
         if name not in ancestors_of(set(model.responses) - {name}, model.program.model):
             warn(
                 f"{model.at(plates[0])}: `{name}` has nothing but 1s and gaps, and a gap counts as unknown, "
-                "not as 0. If a gap means that nothing was seen, make it 0, as `wide(..., fill=0)` does."
+                f"not as 0. If a gap means that nothing was seen, make it 0, as "
+                f"`{either('wide(..., fill=0)', '--fill 0')}` does."
             )
 
 

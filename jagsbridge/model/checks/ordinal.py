@@ -13,6 +13,7 @@ from jagsbridge.bugs.tree import (
     random_relations,
     relations_in,
 )
+from jagsbridge.data.levels import with_levels
 from jagsbridge.data.variable import LevelOrder
 from jagsbridge.errors import DataError, listing, warn
 from jagsbridge.model.axes import LEVELS, Axes, subscripts_in
@@ -36,7 +37,7 @@ def check_ordinal_responses(model: Model) -> None:
         problem = (
             f"{model.source.at(relation.line)}: the model takes the categories of `{name}` in order, but "
             f"the only order that they have is the alphabet's: {levels}. List them from lowest to highest, "
-            "as in `pd.Categorical(column, categories=['low', 'medium', 'high'], ordered=True)`."
+            f"as in {with_levels(name, 'low,medium,high')}."
         )
         if variable.level_order == LevelOrder.TEXT:
             raise DataError(problem)

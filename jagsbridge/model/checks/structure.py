@@ -7,12 +7,12 @@ import numpy as np
 
 from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.bugs.tree import Expression, Name, children_of, names_in, parts_of
-from jagsbridge.errors import DataError, ModelError, listing, warn
+from jagsbridge.errors import DataError, ModelError, either, listing, warn
 from jagsbridge.model.axes import subscripts_in
 from jagsbridge.model.checks.censoring import missing_limit_remedy
-from jagsbridge.model.checks.inputs import CATEGORICAL_REMEDY
+from jagsbridge.model.checks.inputs import group_remedy
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph
+from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 
 # JAGS walks a chain of deterministic nodes recursively, and an 8 MB stack overflows before 90,000.
@@ -59,9 +59,9 @@ def _check_against_data(model: Model, plate: Plate) -> None:
         cells = plate.target[partly][~given[partly]]
         raise DataError(
             f"{model.at(plate)}: `{name}` is missing{model.within(name, cells[0])}, and JAGS cannot observe "
-            "part of a multivariate node. If a gap is a count of 0, make it 0, as `wide(..., fill=0)` does. "
-            "Otherwise write the node as one distribution for each cell, given the cells before it."
-            f"{model.others(name, cells)}"
+            f"part of a multivariate node. If a gap is a count of 0, make it 0, as "
+            f"`{either('wide(..., fill=0)', '--fill 0')}` does. Otherwise write the node as one distribution "
+            f"for each cell, given the cells before it.{model.others(name, cells)}"
         )
 
 
@@ -100,9 +100,13 @@ def _undefined(model: Model, graph: Graph, plate: Plate, name: str, cells: IntAr
             f"{remedy}{model.others(name, cells)}"
         )
     nodes = listing([node_name(graph, name, cell) for cell in cells[:3]], total=len(cells))
+    inner = (
+        part for reference, _ in plate.reads if reference.text == name for part in children_of(reference)
+    )
+    index = min(names_in(*inner) & model.data.keys(), default="COLUMN")
     return ModelError(
         f"{model.at(plate)}: this reads {nodes}, "
-        f"which nothing defines. Check the limits of the loop that defines `{name}`. {CATEGORICAL_REMEDY}"
+        f"which nothing defines. Check the limits of the loop that defines `{name}`. {group_remedy(index)}"
     )
 
 
@@ -114,11 +118,25 @@ def _check_cycles(model: Model, graph: Graph) -> None:
             ref in plate.cells for plate in stuck for ref, _ in plate.reads if ref.text in stage.names
         )
         if stuck and is_certain:
+            _refuse_computed_from_own_data(model, graph, stuck)
             lines = sorted({plate.relation.line for plate in stuck})
             raise ModelError(
                 f"{model.at(stuck[0])}: there is a cycle, as `{stuck[0].name}` depends on itself through "
                 f"{listing(sorted({plate.name for plate in stuck}))} (lines {listing(lines)}). A BUGS model "
                 "states relations, not steps: give the new value a name or a subscript of its own."
+            )
+
+
+def _refuse_computed_from_own_data(model: Model, graph: Graph, cycle: list[Plate]) -> None:
+    """WinBUGS lets a total of the observations be their own parameter, and JAGS sees a cycle."""
+    observed = [plate for plate in cycle if plate.is_random and graph.is_known(plate).all()]
+    for plate in cycle:
+        if observed and not plate.is_random and inputs_to([plate]) <= model.data.keys():
+            raise ModelError(
+                f"{model.at(plate)}: `{plate.name}` is computed from `{observed[0].name}`, whose "
+                f"distribution then uses it, and JAGS takes that for a cycle. Move this line, with a copy of "
+                f"its loops, to a "
+                "`data { ... }` block before the model."
             )
 
 

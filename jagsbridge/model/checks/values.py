@@ -13,13 +13,14 @@ from jagsbridge.bugs.tree import (
     Deterministic,
     Expression,
     Name,
+    Number,
     Stochastic,
     inputs_of,
     names_in,
     random_relations,
     relations_in,
 )
-from jagsbridge.errors import DataError, ModelError, listing
+from jagsbridge.errors import DataError, ModelError, either, listing
 from jagsbridge.model.builtins.distribution import outside, per_instance
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.censoring import explain_contradiction, short_text
@@ -74,10 +75,12 @@ def _check_parameters(model: Model, scope: Scope, context: str) -> None:
         name, cells = plate.name, plate.target[instances, 0]
         if isinstance(expression, Name) and expression.text in model.data and expression in plate.cells:
             name, cells = expression.text, plate.cells[expression].reshape(bad.shape)[bad]
+        found = f"{expression_text(expression)} is {_shown(value[0][bad][0])}{model.within(name, cells[0])}"
+        if isinstance(expression, Number):
+            found, cells = f"it has {expression_text(expression)}", cells[:1]
         raise (DataError if context or names_in(expression) & model.data.keys() else ModelError)(
-            f"{context}{model.at(plate)}: {expression_text(expression)} is {_shown(value[0][bad][0])}"
-            f"{model.within(name, cells[0])}, but the {parameter.name} of {relation.distribution} must be "
-            f"{parameter.domain.wording}. Correct it.{model.others(name, cells)}"
+            f"{context}{model.at(plate)}: {found}, but the {parameter.name} of {relation.distribution} must "
+            f"be {parameter.domain.wording}. Correct it.{model.others(name, cells)}"
         )
     low, high = np.broadcast_arrays(*plate.distribution.bounds(arguments, lower, upper))
     empty = low > high if plate.distribution.discrete else low >= high
@@ -204,7 +207,7 @@ def _check_factor_response(model: Model, response: Stochastic, levels: pd.Index)
     if kind in _CATEGORICAL or (len(labels) <= 2 and not is_discrete):
         return
     if not isinstance(labels[0], str):
-        remedy = "Pass the numbers themselves, with `column.astype(float)`."
+        remedy = f"Pass the numbers themselves, {either('with `column.astype(float)`', 'without --factor')}."
     else:
         # A comparison such as `column == "yes"` would turn missing values into 0s.
         mapping = ", ".join(f"{label!r}: ..." for label in labels[:5])
@@ -214,7 +217,8 @@ def _check_factor_response(model: Model, response: Stochastic, levels: pd.Index)
             "dbern": "1 for the outcome whose probability the model gives, and 0 for any other",
             "dinterval": "the number of limits below the value: with one limit, 1 above it and 0 otherwise",
         }.get(kind, "the number that each stands for")
-        remedy = f"Recode it with `column.str.strip().map({{{mapping}}})`, giving {meaning}."
+        way = either(f"with `column.str.strip().map({{{mapping}}})`", "in the file")
+        remedy = f"Recode it {way}, giving {meaning}."
     raise DataError(
         f"{model.source.at(response.line)}: `{response.target.text}` is a factor with {len(labels)} "
         f"level(s), so {response.distribution} would be given its codes, which count from 1. {remedy}"

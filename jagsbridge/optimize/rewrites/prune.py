@@ -11,6 +11,7 @@ def prune(plan: Plan) -> Plan:
     idle = where(graph.plates, lambda plate: ~masked_instances(plate, graph.informative))
     for plate in idle:
         draft.remove(plate)
-    names = list(dict.fromkeys(plate.name for plate in idle))
+    variables = dict.fromkeys(plate.name for plate in idle)
+    names = [f"some cells of {name}" if graph.informative[name].any() else name for name in variables]
     draft.notes.append(f"Left out of JAGS, since no likelihood depends on them: {listing(names, 8)}.")
     return draft.finish()

@@ -321,6 +321,6 @@ SAMPLERS = (
     ),
     Sampler(("glm::ScaledWishart",), "glm::ScaledWishart", _prior("dscaled.wishart"), has_substitute=False),
     Sampler(("mix::DirichletCat",), "mix::DirichletCat", _prior("ddirch"), _untruncated("dcat")),
-    Sampler(("mix::NormMix",), "mix::TemperedMix"),
+    # mix::NormMix is left out: it tempers through hundreds of levels at each update, and swaps the labels.
     # mix::LDA is left out: it draws topics with their probabilities summed out, and leaves those stale.
 )

@@ -8,9 +8,9 @@ import pandas as pd
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.data.levels import as_numbers
-from jagsbridge.data.variable import Variable
+from jagsbridge.data.variable import Variable, is_label
 from jagsbridge.errors import DataError, did_you_mean, listing
-from jagsbridge.model.axes import LEVELS, Axis, is_label
+from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.model import Model
 from jagsbridge.prediction.new_data.given import nodes_of
 

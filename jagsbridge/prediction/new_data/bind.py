@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.random import Generator
 
 from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, variables_in
-from jagsbridge.data.variable import Variable
+from jagsbridge.data.variable import Variable, is_label
 from jagsbridge.errors import DataError
-from jagsbridge.model.axes import Axis, is_label
+from jagsbridge.model.axes import Axis
 from jagsbridge.model.binding import bind
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_values

@@ -6,8 +6,9 @@ import numpy as np
 
 from jagsbridge.arrays import BoolArray
 from jagsbridge.bugs.tree import Name, Number, inputs_of, names_in, parts_of, relations_in
+from jagsbridge.data.variable import is_label
 from jagsbridge.errors import DataError, listing
-from jagsbridge.model.axes import LEVELS, Axis, is_label
+from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.model import Model
 from jagsbridge.prediction.new_data.layout import Layout, overlap, subscripts_in

@@ -7,7 +7,12 @@ from jagsbridge.model.model import Model
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.cautions.conflict import prior_conflicts
 from jagsbridge.report.cautions.fixed_priors import FixedPriors
-from jagsbridge.report.cautions.walls import pressed_bounds, pressed_ceilings, pressed_constants
+from jagsbridge.report.cautions.walls import (
+    collapsed_scales,
+    pressed_bounds,
+    pressed_ceilings,
+    pressed_constants,
+)
 from jagsbridge.structure.tricks import Trick
 
 # Fewer draws cannot show a share of 5%, and more would add little but time.
@@ -26,6 +31,7 @@ def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]
     searches = (
         pressed_constants(model, sample, tricks),
         pressed_ceilings(model, sample),
+        collapsed_scales(model, sample),
         pressed_bounds(fixed),
         prior_conflicts(fixed),
     )

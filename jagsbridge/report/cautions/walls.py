@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray, Values
+from jagsbridge.model.checks.collapse import collapse_message
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
@@ -32,6 +33,8 @@ _MOSTLY = 0.9
 # How many draws a trick is evaluated at, and from how many of them its wall is approached.
 _DRAWS_OF_A_TRICK, _PROBES = 300, 20
 _ROUNDING = 1e-9
+# An sd this small a share of the data is their rounding error in the computer.
+_COLLAPSED = 1e-10
 
 
 def _range_from(distances: FloatArray) -> FloatArray:
@@ -141,6 +144,16 @@ def _is_unlikely_order(size: int, n_first: int) -> bool:
 def _shares_one_chance(sample: Sample, plate: Plate) -> bool:
     values = sample.graph.complete(sample.values(slice(0, 1)), inputs_to([plate]))
     return not np.ptp(sample.graph.scope(plate, values).value(plate.stochastic.arguments[0]))
+
+
+def collapsed_scales(model: Model, sample: Sample) -> Iterator[str]:
+    """The chains then fail to converge, but running longer cannot help."""
+    for plate in sample.graph.observed:
+        if message := collapse_message(model, plate):
+            last = sample.graph.complete(sample.values(slice(-1, None)), inputs_to([plate]))
+            scope = sample.graph.scope(plate, last)
+            if (scope.parameters()[0][1] ** -0.5 < _COLLAPSED * np.abs(scope.outcome()).max()).all():
+                yield f"{model.at(plate)}: {message}"
 
 
 def pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Iterator[str]:

@@ -83,7 +83,7 @@ IN_THE_DATA = {
     "a standard error of 0": (
         rows("y[i] ~ dnorm(m, pow(s[i], -2))"),
         plots(y=1, s=[1, 0, 1]),
-        "line 4|s is 0 in row 'plot-6'|has no value",
+        "line 4|s is 0 in row 'plot-6'|divides by zero",
     ),
     "the logarithm of a negative": (
         rows("y[i] ~ dnorm(m * log(x[i]), r)"),

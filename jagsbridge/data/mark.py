@@ -1,0 +1,102 @@
+"""MARK's input files: a capture history, a count for each group, and any covariates, ended by `;`."""
+
+import re
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray
+from jagsbridge.data.levels import as_numbers
+from jagsbridge.errors import DataError, either, warn
+
+MOST_CELLS = 50_000_000
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
+_HISTORY = re.compile(r"[0-9A-Za-z.]+")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+# Such a first record, perhaps after comments, is no other format's.
+MARK_START = re.compile(
+    r"(?:\s++|/\*(?s:.)*?\*/)*+[0-9A-Z.]{2,}+(?:[ \t]++[-+.\deE]++)++\s*+;[ \t]*+(?:/\*|\n|\Z)"
+)
+
+
+def read_mark(text: str, where: str, n_groups: int | None) -> dict[str, object]:
+    """One row for each animal."""
+    histories, numbers = _records(text, where)
+    n_groups = _count_groups(numbers, where) if n_groups is None else n_groups
+    counts, covariates = numbers[:, :n_groups], numbers[:, n_groups:]
+    if n_groups > numbers.shape[1] or (counts % 1).any() or not counts.any():
+        raise DataError(f"{where} does not have {n_groups} column(s) of whole counts after MARK's histories.")
+    if (n_cells := np.abs(counts).sum() * (len(histories[0]) + covariates.shape[1])) > MOST_CELLS:
+        raise DataError(
+            f"{where} makes {n_cells:,.0f} cells at one row per animal, and the limit is {MOST_CELLS:,}. "
+            "Write the model for counts of histories, and give those as a table."
+        )
+    record, group = np.divmod(np.arange(counts.size).repeat(np.abs(counts).astype(np.intp).ravel()), n_groups)
+    codes, states = _coded(histories)
+    is_seen = codes > 0
+    first = np.where(is_seen.any(axis=1), is_seen.argmax(axis=1) + 1.0, np.nan)
+    data: dict[str, object] = {"y": codes[record], "first": first[record]}
+    if n_groups > 1:
+        data["group"] = group + 1.0
+    if covariates.size:
+        data["covariates"] = covariates[record]
+    if states:
+        data["states"] = np.array(states, dtype=object)
+    if (counts < 0).any():
+        data["removed"] = 1.0 * (counts[record, group] < 0)
+        warn(
+            f"{where} has negative counts, by which MARK means animals that were not released after their "
+            f"last capture. `removed` is 1 for those. The model must end their histories there."
+        )
+    return data
+
+
+def _records(text: str, where: str) -> tuple[list[str], FloatArray]:
+    """The histories, and the numbers after each."""
+    # A comment keeps its newlines, so that lines keep their numbers.
+    *records, rest = _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text).split(";")
+    histories, numbers, line = list[str](), list[str](), 1
+    for record in (*records, rest):
+        history, *others = record.split() or [""]
+        at, line = line + record.count("\n", 0, record.find(history)), line + record.count("\n")
+        if not history or history == "\x1a":
+            continue
+        if not histories:
+            length, width = len(history), len(others)
+        is_alike = (len(history), len(others)) == (length, width) and record is not rest
+        if not (is_alike and others and _HISTORY.fullmatch(history) and all(map(_NUMBER.fullmatch, others))):
+            raise DataError(
+                f"{where}, line {at}: `{' '.join(record.split())[:60]}` is not a record of a MARK file. Each "
+                f"needs a history of one length, as many numbers as the first, and a closing `;`. Summary "
+                f"tables and nest survival are not read: save those as a table with a header."
+            )
+        histories.append(history)
+        numbers += others
+    if not histories:
+        raise DataError(f"{where} holds none of MARK's capture histories. Check how it was saved.")
+    return histories, np.array(numbers, dtype=float).reshape(len(histories), -1)
+
+
+def _count_groups(numbers: FloatArray, where: str) -> int:
+    """The file does not say. They are the fewest columns that give every history an animal."""
+    n_whole = int(np.logical_and.accumulate(~(numbers % 1).any(axis=0)).sum())
+    has_animal = numbers[:, :n_whole] != 0
+    n_groups = int(has_animal.argmax(axis=1).max()) + 1 if n_whole else 1
+    # With one animal in each record, what follows is its covariates. Otherwise it may be more groups.
+    if n_whole > n_groups and np.abs(numbers[:, :n_groups]).sum(axis=1).max() > 1:
+        raise DataError(
+            f"{where} does not show how many of its columns are counts of MARK's groups, and how many are "
+            f"covariates. Say so: {either('read_data(path, n_groups=K)', '--n-groups K')}, with K from "
+            f"{n_groups} to {n_whole}."
+        )
+    return n_groups
+
+
+def _coded(histories: list[str]) -> tuple[FloatArray, list[str]]:
+    """Digits stay and a dot is missing. If there are letters, the states are numbered in sorted order."""
+    characters = np.array(histories).view("U1").reshape(len(histories), -1)
+    found, positions = np.unique(characters, return_inverse=True)
+    states = [str(character) for character in found if character not in "0."]
+    if all(state.isdigit() for state in states):
+        return as_numbers(found.tolist())[positions], []
+    numbers = {"0": 0, ".": np.nan} | {state: at for at, state in enumerate(states, 1)}
+    return np.array([numbers[character] for character in found], dtype=float)[positions], states
