@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint format bench bench-published calibrate conformance timings docker
+.PHONY: demo test test-all lint format bench bench-published calibrate conformance timings docker
 
 demo: $(READY)
 	@$(BIN)/jagsbridge demo
 
+# Two test processes fill the cores, so more threads would only spin. Tests start many a Python, which is
+# slow without bytecode.
 test: $(READY)
-	$(BIN)/pytest -q -n 2
+	$(BIN)/python -m compileall -q jagsbridge
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+test-all: $(READY)
+	JAGSBRIDGE_THOROUGH=1 $(MAKE) test
 
 lint: $(READY)
 	$(BIN)/ruff check

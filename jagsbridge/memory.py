@@ -60,7 +60,7 @@ def check_disk(n_bytes: float) -> None:
         raise ValueError(
             f"The kept nodes are worked out from {n_bytes / 1e9:,.2f} GB of draws, which wait in {folder}, "
             f"but {free / 1e9:,.2f} GB is free there. Raise {option('n_thin')}, or set TMPDIR to a larger "
-            f"disk."
+            "disk."
         )
 
 

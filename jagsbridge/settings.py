@@ -143,7 +143,7 @@ def read_settings(
     if n_burnin >= n_iter:
         raise ValueError(
             f"{option('n_burnin')} ({n_burnin:,}) must be below {option('n_iter')} ({n_iter:,}), which "
-            f"includes the burn-in."
+            "includes the burn-in."
         )
     after_burnin = n_iter - n_burnin
     if n_thin is None:

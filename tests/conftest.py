@@ -20,7 +20,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 os.environ["MPLBACKEND"] = "agg"
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+# `make test-all` sets this, and tests that repeat a check over seeds then use five times as many.
+THOROUGHNESS = 5 if os.environ.get("JAGSBRIDGE_THOROUGH") else 1
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25 * THOROUGHNESS, database=None
+)
 settings.load_profile("seeded")
 
 
@@ -46,6 +51,12 @@ def closed_figures():
     yield
     if "matplotlib.pyplot" in sys.modules:
         sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture(scope="session")
+def seeds():
+    """For a number of seeds that is quick to run, those to use."""
+    return lambda count: range(count * THOROUGHNESS)
 
 
 @pytest.fixture

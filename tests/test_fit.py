@@ -173,7 +173,7 @@ def test_compare_puts_the_better_model_first_and_refuses_other_observations(line
     expected = [differences.sum(), 3 * differences.std()]
     assert list(result.loc["flat", ["elpd_diff", "se_diff"]]) == pytest.approx(expected)
     logged = jb.jags(table.assign(growth=np.log(table["growth"])), params, model, seed=1)
-    with pytest.raises(jb.DataError, match="different observations"):
+    with pytest.raises(jb.DataError, match="different scales"):
         jb.compare({"line": line, "logged": logged})
 
 

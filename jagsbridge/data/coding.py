@@ -160,7 +160,7 @@ def _frame_cells(name: str, frame: pd.DataFrame) -> Any:
             f"`{name}` is a table used as a matrix, but its columns are of different kinds: these hold text "
             f"or categories: {listing(factors)}. Keep only columns of numbers "
             f"{either('(set_index() turns a column into row labels)', 'there')}, or give every column the "
-            f"same categories."
+            "same categories."
         )
     return frame.to_numpy(object).ravel()
 
@@ -261,7 +261,7 @@ def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
         where = listing(shown, total=len(positions))
         raise DataError(
             f"`{layout.name}` looks like numbers, but has text that is not a plain number in {where}. "
-            f"Correct those cells, and leave a missing one empty. If they are labels, "
+            "Correct those cells, and leave a missing one empty. If they are labels, "
             f"{as_factor(layout.name)}."
         )
     return _code_factor(layout.name, cells)

@@ -133,7 +133,7 @@ def _read_bytes(file: Path, where: str) -> bytes:
         if (size := file.stat().st_size) > MOST_BYTES:
             raise DataError(
                 f"{where} has {size / 1e6:,.0f} MB, and the limit is {MOST_BYTES // 10**6}. Save only the "
-                f"columns that the model uses."
+                "columns that the model uses."
             )
         return file.read_bytes()
     except FileNotFoundError:

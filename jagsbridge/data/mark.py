@@ -45,7 +45,7 @@ def read_mark(text: str, where: str, n_groups: int | None) -> dict[str, object]:
         data["removed"] = 1.0 * (counts[record, group] < 0)
         warn(
             f"{where} has negative counts, by which MARK means animals that were not released after their "
-            f"last capture. `removed` is 1 for those. The model must end their histories there."
+            "last capture. `removed` is 1 for those. The model must end their histories there."
         )
     return data
 
@@ -66,8 +66,8 @@ def _records(text: str, where: str) -> tuple[list[str], FloatArray]:
         if not (is_alike and others and _HISTORY.fullmatch(history) and all(map(_NUMBER.fullmatch, others))):
             raise DataError(
                 f"{where}, line {at}: `{' '.join(record.split())[:60]}` is not a record of a MARK file. Each "
-                f"needs a history of one length, as many numbers as the first, and a closing `;`. Summary "
-                f"tables and nest survival are not read: save those as a table with a header."
+                "needs a history of one length, as many numbers as the first, and a closing `;`. Summary "
+                "tables and nest survival are not read: save those as a table with a header."
             )
         histories.append(history)
         numbers += others

@@ -42,7 +42,7 @@ def read_r_binary(content: bytes, where: str, default_name: str) -> object:
     except Exception as error:
         raise DataError(
             f"{where} cannot be read as an R data file ({type(error).__name__}: {error}). It may also hold "
-            f"an object that is not data, such as a fitted model. In R, save the data alone: "
+            "an object that is not data, such as a fitted model. In R, save the data alone: "
             f'load("{where}"); save(y, x, file = "data.RData"). If it is a compressed table, unpack it.'
         ) from error
 

@@ -364,7 +364,7 @@ def finished[*Arguments](
     if fit.cut_short:
         warn(
             f"This fit is cut short: {fit._record.cut_short} Use {either('update()', 'jagsbridge update')} "
-            f"to go on."
+            "to go on."
         )
     elif judge and (message := fit._convergence.warning()):
         warn(message, ConvergenceWarning)

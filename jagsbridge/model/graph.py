@@ -113,6 +113,10 @@ class Graph:
         masks = self.masks(self.parameters)
         return {plate.name: np.flatnonzero(masks[plate.name]) for plate in self.parameters}
 
+    def priors_of(self, name: str) -> list[Plate]:
+        """The plates of a variable's parameters."""
+        return [plate for plate in self.parameters if plate.name == name]
+
     def without_observations(self) -> "Graph":
         """The graph in which observed values are plain data, so that every latent node is a leaf."""
         unobserved = where(self.plates, lambda plate: ~(self.is_known(plate) & plate.is_random))

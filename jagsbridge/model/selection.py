@@ -119,7 +119,7 @@ def read_params(model: Model, params: object) -> Choice:
         if model.graph and name != DEVIANCE and name not in model.graph.shapes:
             raise ModelError(
                 f"`{option('params')}` lists `{name}`, but the loop that defines it is empty. Check its "
-                f"limits."
+                "limits."
             )
     return choice
 

@@ -47,7 +47,7 @@ class Roles:
         graph, grouped = self.graph, self.predictors.grouped
         if name not in self.predictors.graph.shapes:
             return any(name.startswith(f"{own}.") for own in grouped)
-        priors = [plate for plate in graph.parameters if plate.name == name]
+        priors = graph.priors_of(name)
         size = sum(plate.target.size for plate in priors)
         # A few cells with priors of their own do best as singles, unless they may need to follow effects.
         may_follow = any(p.distribution.locations == (0,) for p in priors) and self._has_random_effects

@@ -16,17 +16,13 @@ from jagsbridge.structure.linear import Affine, Term
 _LEAST_FOLLOWED = 0.2
 
 
-def priors_of(graph: Graph, name: str) -> list[Plate]:
-    return [plate for plate in graph.parameters if plate.name == name]
-
-
 def value_of(form: Affine, point: Values) -> FloatArray:
     return sum((point[term.name][:, term.cells] * term.weights for term in form.terms), form.offset[None])
 
 
 def can_follow(graph: Graph, name: str, other: str) -> bool:
     """Whether the variable may be shifted by the other, which would be circular if that depended on it."""
-    priors = priors_of(graph, other)
+    priors = graph.priors_of(other)
     return bool(priors) and other != name and not any(depends_on(graph, plate, {name}) for plate in priors)
 
 
@@ -56,7 +52,7 @@ def conditionals(found: Laplace) -> dict[Plate, Conditional]:
         slopes = Affine(np.zeros(len(group.cells)), terms)
         offset = found.centre[group.name][0, group.cells] - value_of(slopes, found.centre)[0]
         precision = found.by_group.regressions[group.name].precision / found.by_group.units[group.name] ** 2
-        for plate in (plate for plate in priors_of(graph, group.name) if plate.family == "dnorm"):
+        for plate in (plate for plate in graph.priors_of(group.name) if plate.family == "dnorm"):
             own = group.cells.searchsorted(plate.target[:, 0])
             information = np.maximum(precision[own] - prior_at(graph, plate, found.centre)[1][0], 0)
             mean = Affine(offset[own], tuple(Term(t.name, t.cells[own], t.weights[own]) for t in terms))

@@ -43,7 +43,7 @@ def groups_of(graph: Graph, names: Iterable[str]) -> list[Group]:
     groups, stochastic = [], [*graph.observed, *graph.parameters]
     for name in (name for name in names if name in graph.parameter_cells):
         cells, plates = graph.parameter_cells[name], densities_with(graph, name, stochastic)
-        priors = [plate for plate in graph.parameters if plate.name == name]
+        priors = graph.priors_of(name)
         is_free = all(p.distribution.locations == (0,) and not p.stochastic.bounds_letter for p in priors)
         if is_free and (owners := owners_of(graph, name, plates)) is not None:
             positions = [np.where(own < 0, -1, cells.searchsorted(own)) for own in owners]

@@ -62,7 +62,7 @@ def _plain_terms(model: Model, graph: Graph) -> dict[Plate, Term]:
             form = "dpois(C - loglik[i])" if trick.is_zeros else "dbern(L[i] / C)"
             raise ModelError(
                 f"{model.at(trick.plate)}: the constant of this {trick.title} cannot be told from the "
-                f"likelihood, so DIC and LOO cannot be worked out. "
+                "likelihood, so DIC and LOO cannot be worked out. "
                 f"Write it as `{form}`, with C a whole number."
             )
         else:
@@ -160,7 +160,7 @@ def check_uncertain(log_likelihoods: Iterable[FloatArray]) -> None:
     raise ModelError(
         "The observations follow with certainty from latent states, so given those their deviance is 0 in "
         f"every draw, and says nothing. Use {either('loo()', 'LOO')}, which sums the states out where it "
-        f"can, or do that in the model."
+        "can, or do that in the model."
     )
 
 

@@ -141,9 +141,9 @@ def loo(record: Record, units: Units, groups: Groups | None, of_fit: str = "") -
         warn(
             f"LOO is unreliable{of_fit}: Pareto k is above {good_k:.2f} for {terms.count(is_bad, groups)}. "
             "The posterior would change so much without any one of them that these draws cannot mimic it, so "
-            f"elpd is likely too high. That is usual with one random effect per "
+            "elpd is likely too high. That is usual with one random effect per "
             f"{'group' if groups else 'row'}, and is no reason to drop data. Do not rank models by a small "
-            f"difference; where k is below 1, more draws may help."
+            "difference; where k is below 1, more draws may help."
         )
     elpd, se, p = _summary(found.elpd, found.p)
     return replace(

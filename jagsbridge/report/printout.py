@@ -40,7 +40,7 @@ def printout(
         states = f", and none of the latent states {listing(hidden)}" if hidden else ""
         notes.append(
             f"{len(shown)} of {len(summary.nodes):,} nodes are shown{states}; {either('summary()', '--csv')} "
-            f"has them all."
+            "has them all."
         )
     for name, variable in record.data.items():
         if (levels := variable.levels) is not None:

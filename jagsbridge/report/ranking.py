@@ -75,8 +75,9 @@ def _difference(observations: Mapping[str, FloatArray]) -> str:
     for name, found in others:
         if not np.array_equal(found, expected) and _is_rescaled(found, expected):
             return (
-                f"{first!r} and {name!r} have the same response on different scales, as after standardising "
-                f"it or taking its log, so their DIC and LOO cannot be compared. Fit both to it on one scale."
+                f"{first!r} and {name!r} were fitted to different observations: one response on different "
+                f"scales, as after standardising it or taking its log, so their DIC and LOO cannot be "
+                f"compared. Fit both to it on one scale."
             )
         if not np.array_equal(found, expected):
             return (

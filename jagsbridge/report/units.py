@@ -111,7 +111,7 @@ class Units:
         return (
             f"{either(f'by={by!r}', f'--by {by}')} does not put each term of "
             f"{listing([f'`{name}`' for name in self.terms])} in a group.{did_you_mean(str(by), choices)} It "
-            f"must name a dimension of those terms, or a factor or whole-number variable along one, which "
+            "must name a dimension of those terms, or a factor or whole-number variable along one, which "
             f"the model uses and which has no gaps. {advice}"
         )
 

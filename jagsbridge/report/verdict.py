@@ -127,5 +127,5 @@ def _poor(worst: list[str]) -> str:
     return (
         f"The chains have not converged, so do not trust these summaries. Worst: {', '.join(worst[:3])}. "
         f"Run longer ({either('raise n_iter, or use update or autojags', 'raise --n-iter, or use --auto')}), "
-        f"or check that the data identify these nodes."
+        "or check that the data identify these nodes."
     )

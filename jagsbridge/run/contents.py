@@ -90,5 +90,5 @@ class Contents:
             raise no_room(
                 n_bytes(1),
                 f"Use {either('n_thin=', '--n-thin ')}{n_thin * least_thinning(n_bytes, self.n_draws)} or "
-                f"more",
+                "more",
             )

@@ -130,8 +130,8 @@ def _degenerate_child(message: str, model: Model) -> str:
                 )
             return (
                 f"A draw of `{child.name}` in {model.at(child)} has rounded to an end of its range, where "
-                f"its density is infinite. That happens when its shapes come near 0, as counts of none or "
-                f"all let them. Keep every shape at 0.5 or more, with `T(0.5,)` on its prior, which "
+                "its density is infinite. That happens when its shapes come near 0, as counts of none or "
+                "all let them. Keep every shape at 0.5 or more, with `T(0.5,)` on its prior, which "
                 f"changes the model." + exact
             )
     return ""

@@ -77,7 +77,7 @@ def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arra
         if name in (".RNG.seed", ".RNG.state"):
             warn(
                 f"`{name}` in the initial values is ignored. Pass `{option('seed')}`, which gives each chain "
-                f"its own stream."
+                "its own stream."
             )
         elif name in nodes:
             values[name] = _shaped(model, name, inputs[name], context) if model.graph else inputs[name].values

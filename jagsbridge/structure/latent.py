@@ -82,7 +82,7 @@ def lone_states(graph: Graph, names: frozenset[str]) -> Iterator[LoneStates]:
     """Those of the named variables that are lone states, with the same few values in every cell."""
     plates, bounds = [*graph.observed, *graph.parameters], graph.bounds({})
     for name, cells in graph.parameter_cells.items():
-        own = [plate.distribution for plate in graph.parameters if plate.name == name]
+        own = [plate.distribution for plate in graph.priors_of(name)]
         if name not in names or not all(law.discrete and not (law.rank or law.degenerate) for law in own):
             continue
         low, high = bounds[name][:, cells]

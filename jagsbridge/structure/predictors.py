@@ -45,7 +45,7 @@ class Predictors:
         """The variables with a cell per group, so that no observation has two. The largest comes first."""
         graph, found = self.graph, []
         for name, cells in graph.parameter_cells.items():
-            priors = [plate for plate in graph.parameters if plate.name == name]
+            priors = graph.priors_of(name)
             if len(cells) > _MOST_FIXED_LEVELS or (len(cells) > 2 and is_random_effect(graph, priors)):
                 children = densities_with(graph, name, graph.observed)
                 if priors[0].distribution.rank or owners_of(graph, name, children) is not None:

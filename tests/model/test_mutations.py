@@ -6,7 +6,6 @@ import re
 import warnings
 
 import numpy as np
-import pytest
 
 import jagsbridge as jb
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS
@@ -66,8 +65,7 @@ def test_the_unchanged_model_starts(read):
     assert read_and_start(CODE, read).complete
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_no_mutation_raises_a_foreign_exception(seed, read):
-    rng = random.Random(seed)
-    outcomes = [read_and_start(mutated(rng), read) for _ in range(60)]
+def test_no_mutation_raises_a_foreign_exception(read, seeds):
+    rng = random.Random(0)
+    outcomes = [read_and_start(mutated(rng), read) for _ in seeds(40)]
     assert any(outcomes) and not all(outcomes)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hypothesis import settings
 from scipy.special import expit
 
 import jagsbridge as jb
@@ -79,7 +80,7 @@ def regression(seed):
     return code, data | {"b0": [0, 0.1, 0.2], "B0": 2 * np.eye(3) + 0.7}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(settings().max_examples // 2))
 @pytest.mark.filterwarnings("ignore:.*presses against", "ignore:.*is far from the data")
 def test_the_posterior_does_not_depend_on_optimize(seed):
     code, data = regression(seed)

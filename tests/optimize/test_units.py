@@ -69,7 +69,7 @@ def units(draw):
     return 10.0**power, 0 if shift_power is None else draw(st.sampled_from([-1, 1])) * 10.0**shift_power
 
 
-@settings(max_examples=8, phases=[Phase.explicit, Phase.generate])
+@settings(max_examples=settings().max_examples // 15, phases=[Phase.explicit, Phase.generate])
 @given(prior=st.sampled_from(list(PRIORS)), changes=st.tuples(units(), units(), units()))
 @example(prior="normal", changes=((1e-15, 0), (1e15, 1e15), (1e-15, 1e-13)))
 @example(prior="uniform", changes=((1e3, 1e15), (1e-15, 0), (1e15, 0)))

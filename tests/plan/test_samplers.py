@@ -316,5 +316,9 @@ def test_the_table_has_judged_every_factory_that_jags_has():
     jags = console.extension()
     present = {name for name, _ in jags.Console.listFactories(jags.SAMPLER_FACTORY)}
     console.configure()
-    assert present == {sampler.factory for sampler in SAMPLERS} | {"glm::Holmes-Held", "mix::LDA"}
+    assert present == {sampler.factory for sampler in SAMPLERS} | {
+        "glm::Holmes-Held",
+        "mix::LDA",
+        "mix::TemperedMix",
+    }
     assert jags.Console.version() == "4.3.2", "Read the new samplers' source, and bring the table up to date."

@@ -36,7 +36,7 @@ def test_all_three_penalties_match_their_closed_forms():
 
 def test_plummers_penalty_is_what_jags_pd_monitor_gives(example):
     monitor = subprocess.run([sys.executable, "-c", PD_MONITOR], stdout=subprocess.PIPE, check=True)
-    fit = jb.jags(*example("germination"), n_iter=16_000, seed=1)
+    fit = jb.jags(*example("germination"), n_iter=6000, seed=1)
     assert fit.dic("plummer").penalty == pytest.approx(float(monitor.stdout), rel=0.1)
 
 

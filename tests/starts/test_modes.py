@@ -6,7 +6,6 @@ from scipy import special, stats
 
 import jagsbridge as jb
 
-SEEDS = range(20)
 DEFAULTS = {"n_chains": 3, "n_iter": 2000, "optimize": True}
 
 
@@ -15,12 +14,12 @@ def chain_means(fit, node):
 
 
 @pytest.mark.parametrize("optimize", [True, False])
-def test_every_chain_finds_a_change_point(run, optimize):
+def test_every_chain_finds_a_change_point(run, seeds, optimize):
     code = """for (i in 1:N) { y[i] ~ dnorm(mu[1 + step(i - cp)], tau) }
     for (k in 1:2) { mu[k] ~ dnorm(0, 1e-6) }
     tau ~ dgamma(.001, .001); cp ~ dunif(0, N)"""
     y = np.random.default_rng(1).normal(np.repeat([38, 30], [120, 80]), 4)
-    for seed in SEEDS if optimize else range(3):
+    for seed in seeds(3 if optimize else 1):
         fit = run(code, {"y": y}, "cp", seed=seed, **DEFAULTS | {"optimize": optimize})
         np.testing.assert_allclose(chain_means(fit, "cp"), 121, atol=3)
 
@@ -35,19 +34,19 @@ COUNTS = {"count": np.random.default_rng(1).normal(100, 8, 30).round(), "K": 30}
 
 
 @pytest.mark.parametrize("optimize", [True, False])
-def test_no_chain_lets_a_counted_population_go_extinct(run, check, optimize):
+def test_no_chain_lets_a_counted_population_go_extinct(run, seeds, check, optimize):
     check(POPULATION, COUNTS)
-    for seed in SEEDS if optimize else range(3):
+    for seed in seeds(3 if optimize else 1):
         fit = run(POPULATION, COUNTS, "pop", seed=seed, **DEFAULTS | {"optimize": optimize})
         np.testing.assert_allclose(chain_means(fit, "pop")[:, -1], COUNTS["count"][-3:].mean(), atol=15)
 
 
-def test_counts_that_are_thinned_twice_start(run):
+def test_counts_that_are_thinned_twice_start(run, seeds):
     code = """b ~ dnorm(0, 1); avail ~ dbeta(8, 2); p ~ dbeta(6, 4)
     for (i in 1:N) { total[i] ~ dpois(exp(b)); present[i] ~ dbin(avail, total[i])
                      seen[i] ~ dbin(p, present[i]) }"""
     seen = np.array([0, 3, 1, 7, 0, 2, 12, 4])
-    for seed in SEEDS:
+    for seed in seeds(4):
         assert np.isfinite(chain_means(run(code, {"seen": seen}, "b", seed=seed, n_iter=4), "deviance")).all()
     # Thinned Poisson counts are Poisson.
     rng = np.random.default_rng(1)
@@ -57,44 +56,44 @@ def test_counts_that_are_thinned_twice_start(run):
     assert chain_means(fit, "b").mean() == pytest.approx(weights @ b, abs=0.05)
 
 
-def test_the_whole_of_a_priors_range_is_searched(run):
+def test_the_whole_of_a_priors_range_is_searched(run, seeds):
     x = np.linspace(0, 10, 80)
     y = np.random.default_rng(1).normal(np.sin(5 * x), 0.3)
     code = "for (i in 1:N) { y[i] ~ dnorm(sin(w * x[i]), tau) }; w ~ dunif(0, 10); tau ~ dgamma(.001, .001)"
-    for seed in SEEDS:
+    for seed in seeds(4):
         fit = run(code, {"x": x, "y": y}, "w", seed=seed, n_chains=3, optimize=True)
         np.testing.assert_allclose(chain_means(fit, "w"), 5, atol=0.05)
 
 
-def test_latent_counts_start_near_what_was_counted(run):
+def test_latent_counts_start_near_what_was_counted(run, seeds):
     rng = np.random.default_rng(1)
     covariates = rng.normal(size=(80, 12))
     y = rng.binomial(rng.poisson(np.exp(2 + 0.4 * covariates[:, :1])), 0.6, (80, 3))
     code = """a ~ dnorm(0, .001); for (k in 1:12) { b[k] ~ dnorm(0, .001) }; c ~ dnorm(0, .001)
     for (i in 1:80) { N[i] ~ dpois(exp(a + inprod(X[i, ], b)))
                       for (t in 1:3) { y[i, t] ~ dbin(ilogit(c), N[i]) } }"""
-    for seed in range(3):
+    for seed in seeds(1):
         fit = run(code, {"X": covariates, "y": y}, "N", seed=seed, n_iter=1, n_burnin=0, n_adapt=0)
         assert (chain_means(fit, "N") < 2 * y.max(axis=1) + 15).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*is far from the data")
 @pytest.mark.parametrize("optimize", [True, False])
-def test_no_chain_starts_in_a_mode_of_negligible_mass(run, optimize):
+def test_no_chain_starts_in_a_mode_of_negligible_mass(run, seeds, optimize):
     rng = np.random.default_rng(1)
     code = """for (i in 1:N) { y[i] ~ dnorm(a + b * x[i], tau) }
     a ~ dnorm(0, .001); b ~ dnorm(0, .001); tau ~ dgamma(.001, .001)"""
     data = {"x": np.linspace(-1, 1, 30), "y": rng.normal(1000, 1, 30)}
     a = np.linspace(-200, 1100, 13_001)
     weights = special.softmax(-(a**2) / 2000 - 15 * np.log(((data["y"] - a[:, None]) ** 2).sum(axis=1)))
-    for seed in range(5):
+    for seed in seeds(2):
         fit = run(code, data, "a", seed=seed, **DEFAULTS | {"optimize": optimize})
         np.testing.assert_allclose(chain_means(fit, "a"), weights @ a, atol=5)
 
 
-def test_rival_modes_each_get_a_chain(run):
+def test_rival_modes_each_get_a_chain(run, seeds):
     code = "for (i in 1:N) { y[i] ~ dnorm(m * m, 1) }; m ~ dnorm(0, .01)"
-    for seed in range(10):
+    for seed in seeds(2):
         means = chain_means(run(code, {"y": np.full(20, 25)}, "m", seed=seed, n_chains=3), "m")
         assert set(means.round()) == {-5, 5}
 
@@ -109,7 +108,7 @@ def test_a_derived_node_that_is_undefined_at_the_start_stops_nothing(run, check,
     np.testing.assert_allclose(draws["half"], -draws["a"] / draws["b"])
 
 
-def test_latent_classes_start_from_the_data(run):
+def test_latent_classes_start_from_the_data(run, seeds):
     rng = np.random.default_rng(1)
     present = rng.random(100) < 0.7
     data = {
@@ -120,13 +119,13 @@ def test_latent_classes_start_from_the_data(run):
     rate ~ dunif(0, 1000); noise ~ dunif(0, 1000)
     for (i in 1:100) { z[i] ~ dbern(psi); for (j in 1:5) {
       y[i, j] ~ dbern(z[i] * right + (1 - z[i]) * wrong); calls[i, j] ~ dpois(rate * z[i] + noise) } }"""
-    for seed in range(10):
+    for seed in seeds(2):
         fit = run(code, data, "rate", seed=seed, n_chains=3, optimize=True)
         np.testing.assert_allclose(chain_means(fit, "rate"), 3.1, atol=0.4)
 
 
-def test_a_count_with_one_possible_value_is_found(run):
-    for seed in SEEDS:
+def test_a_count_with_one_possible_value_is_found(run, seeds):
+    for seed in seeds(4):
         fit = run("n ~ dnegbin(0.1, 5); y ~ dbin(1, n)", {"y": 3}, "n", seed=seed, n_iter=2)
         assert (chain_means(fit, "n") == 3).all()
 

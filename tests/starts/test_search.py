@@ -221,8 +221,8 @@ def starts_of(model, inits=None, n_chains=3):
 
 
 @pytest.mark.parametrize("case", COMMON + OTHERS)
-def test_jags_accepts_the_start_for_every_seed(case, run):
-    for seed in range(20 if case in COMMON else 3):
+def test_jags_accepts_the_start_for_every_seed(case, run, seeds):
+    for seed in seeds(4 if case in COMMON else 1):
         code, data, truth = case(np.random.default_rng(seed))
         fit = run(code, data, list(truth), seed=seed, n_iter=2, n_adapt=0)
         assert np.isfinite(fit.idata.posterior["deviance"]).all()

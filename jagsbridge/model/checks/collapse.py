@@ -13,10 +13,10 @@ def collapse_message(model: Model, plate: Plate) -> str:
     values, counts = np.unique(
         model.graph_for("Checking").known[plate.name][0, plate.target], return_counts=True
     )
-    if 2 * counts.max() <= plate.size:
+    if counts.max() < 2 or 2 * counts.max() <= plate.size:
         return ""
     return (
         f"The scale of `{plate.name}` has collapsed to 0: {counts.max():,} of its {plate.size:,} values are "
         f"{values[counts.argmax()]:g}, and {plate.family} fits them ever better as it narrows. Keep its sd "
-        f"above the data's rounding error, as `sigma ~ dunif(0.3, 100)` does for whole numbers."
+        "above the data's rounding error, as `sigma ~ dunif(0.3, 100)` does for whole numbers."
     )

@@ -91,7 +91,7 @@ def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
             place = place_text(variable.axes, variable.values.shape, int(np.isinf(variable.values).argmax()))
             raise DataError(
                 f"`{name}` is infinite{place and ' in '}{place}. Look for a log of zero or a division by "
-                f"zero. Use NaN only for a value that was not observed."
+                "zero. Use NaN only for a value that was not observed."
             )
 
 

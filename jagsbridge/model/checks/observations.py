@@ -207,7 +207,7 @@ def warn_of_only_ones(model: Model) -> None:
         if name not in ancestors_of(set(model.responses) - {name}, model.program.model):
             warn(
                 f"{model.at(plates[0])}: `{name}` has nothing but 1s and gaps, and a gap counts as unknown, "
-                f"not as 0. If a gap means that nothing was seen, make it 0, as "
+                "not as 0. If a gap means that nothing was seen, make it 0, as "
                 f"`{either('wide(..., fill=0)', '--fill 0')}` does."
             )
 

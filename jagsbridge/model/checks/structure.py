@@ -59,7 +59,7 @@ def _check_against_data(model: Model, plate: Plate) -> None:
         cells = plate.target[partly][~given[partly]]
         raise DataError(
             f"{model.at(plate)}: `{name}` is missing{model.within(name, cells[0])}, and JAGS cannot observe "
-            f"part of a multivariate node. If a gap is a count of 0, make it 0, as "
+            "part of a multivariate node. If a gap is a count of 0, make it 0, as "
             f"`{either('wide(..., fill=0)', '--fill 0')}` does. Otherwise write the node as one distribution "
             f"for each cell, given the cells before it.{model.others(name, cells)}"
         )
@@ -134,8 +134,8 @@ def _refuse_computed_from_own_data(model: Model, graph: Graph, cycle: list[Plate
         if observed and not plate.is_random and inputs_to([plate]) <= model.data.keys():
             raise ModelError(
                 f"{model.at(plate)}: `{plate.name}` is computed from `{observed[0].name}`, whose "
-                f"distribution then uses it, and JAGS takes that for a cycle. Move this line, with a copy of "
-                f"its loops, to a "
+                "distribution then uses it, and JAGS takes that for a cycle. Move this line, with a copy of "
+                "its loops, to a "
                 "`data { ... }` block before the model."
             )
 

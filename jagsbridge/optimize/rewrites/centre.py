@@ -6,7 +6,7 @@ from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, Stocha
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize.conditionals import can_follow, priors_of, value_of
+from jagsbridge.optimize.conditionals import can_follow, value_of
 from jagsbridge.optimize.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.linear import Affine, Term, compact
@@ -24,7 +24,7 @@ def centre(plan: Plan, predictors: Predictors) -> Plan:
         name
         for name in predictors.grouped
         if any(term.name == name for term in terms)
-        and (priors := priors_of(graph, name))
+        and (priors := graph.priors_of(name))
         and all(plate.distribution.locations == (0,) for plate in priors)
     ]
     if not names:
@@ -32,7 +32,7 @@ def centre(plan: Plan, predictors: Predictors) -> Plan:
     # Intercepts take in slopes.
     name = min(names, key=lambda name: any(np.ptp(term.weights) for term in terms if term.name == name))
     means = _group_means(graph, predictors.forms, name)
-    for plate in priors_of(graph, name):
+    for plate in graph.priors_of(name):
         if (amount := compact(means.take(plate.target[:, 0]))).terms:
             shift(draft, plate, amount)
     return draft.finish()

@@ -100,7 +100,7 @@ def integrate_thinned(plan: Plan) -> Plan:
     """If N ~ dpois(m) and y ~ dbin(p, N), then y ~ dpois(m p), and N - y ~ dpois(m (1 - p))."""
     graph = plan.graph
     for name in graph.parameter_cells:
-        is_poisson = all(plate.family == "dpois" for plate in graph.parameters if plate.name == name)
+        is_poisson = all(plate.family == "dpois" for plate in graph.priors_of(name))
         if not is_poisson or not (pairs := _pairs(graph, name, "dbin", 1)):
             continue
         draft = _draft_without(plan, pairs, _Redraw(graph, pairs, _missed_counts))
@@ -133,7 +133,7 @@ def integrate_censored(plan: Plan) -> Plan:
     """A value that only an observed `dinterval` reads gives way to the probability of its interval."""
     graph = plan.graph
     for name in graph.parameter_cells if any(plate.distribution.censors for plate in graph.observed) else ():
-        laws = [plate.distribution for plate in graph.parameters if plate.name == name]
+        laws = [plate.distribution for plate in graph.priors_of(name)]
         is_smooth = all(law.can_be_truncated and not law.discrete for law in laws)
         pairs = _pairs(graph, name, "dinterval", 0) if is_smooth else []
         if not pairs or any(np.isnan(_interval(graph, pair)).any() for pair in pairs):

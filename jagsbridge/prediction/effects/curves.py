@@ -153,7 +153,7 @@ class Curves:
             ):
                 raise ModelError(
                     f"{model.at(plate)}: `{plate.name}` has no mean to hold it at. Ask for one of its "
-                    f"parameters as the node, or give it a value in `at`."
+                    "parameters as the node, or give it a value in `at`."
                 )
         return replace(graph, plates=[*averaged, *plates_in(graph.deterministic)])
 

@@ -193,7 +193,7 @@ class Inputs:
         """The stochastic variables that take their mean: random effects, states, and any without draws."""
         graph, names = self.layout.graph, set()
         for name in {plate.name for plate in graph.plates if plate.is_random} - self._given:
-            priors = [plate for plate in graph.parameters if plate.name == name]
+            priors = graph.priors_of(name)
             if name in self.model.responses:
                 is_state = bool(priors) and priors[0].distribution.discrete
                 is_averaged = name == self.node or is_state
@@ -233,7 +233,7 @@ class Inputs:
         ]:
             raise ModelError(
                 f"`{self.node}` depends on `{idle[0]}` only through other inputs or fitted effects, so "
-                f"setting it would change nothing. Drop it, or the `at`, `by` or subscript that fixes those."
+                "setting it would change nothing. Drop it, or the `at`, `by` or subscript that fixes those."
             )
         graph, held = self.layout.graph, {}
         states = {name for name in graph.parameter_cells if self.is_index(name) and self._free_axes(name)}

@@ -44,7 +44,7 @@ def carried(sample: Sample, data: NewData, new: Model, rng: Generator) -> Sample
 
 def _has_population(model: Model, graph: Graph, name: str) -> bool:
     """Whether new cells may be drawn from the prior: those of a missing value, a state or a random effect."""
-    priors = [plate for plate in graph.parameters if plate.name == name]
+    priors = graph.priors_of(name)
     return name in model.responses or priors[0].distribution.discrete or is_random_effect(graph, priors)
 
 

@@ -60,7 +60,7 @@ def check_grids(layout: Layout, inputs: set[str]) -> None:
                     f"`{name}` has a value for each group, and in new_data it has {length:,} but does not "
                     f"begin with the {layout.old_length(axis):,} fitted ones, whose groups have their own "
                     f"{_quoted(effects)}. Give the fitted values, followed by those of new groups. For a "
-                    f"grid of values instead, ask in `var_names` for nodes that do not depend on "
+                    "grid of values instead, ask in `var_names` for nodes that do not depend on "
                     f"{_quoted(effects)}."
                 )
 

@@ -176,5 +176,5 @@ def test_a_cut_point_may_be_infinite_and_a_covariate_may_not(read, run):
     cuts = [1, np.inf]
     fit = run("t ~ dexp(1); y ~ dinterval(t, cuts)", {"y": 1, "cuts": cuts}, "t", n_iter=2000)
     assert fit.to_dataframe()["t"].mean() == pytest.approx(2, abs=0.2)
-    with pytest.raises(jb.DataError, match=r"`x` is infinite at \[2\]"):
+    with pytest.raises(jb.DataError, match=r"`x` is infinite in row 2"):
         read("m ~ dnorm(0, 1); y ~ dnorm(m * x[2], 1)", {"y": 1, "x": cuts})

@@ -57,8 +57,8 @@ def tabulated(name, given, lower, upper):
 
 
 @pytest.mark.parametrize(("name", "given", "lower", "upper"), CASES, ids=str)
-def test_the_mass_and_the_draws_between_bounds_follow_the_density(name, given, lower, upper):
-    distribution, n = DISTRIBUTIONS[name], 100 if name in ("dnt", "dnchisqr") else 1000
+def test_the_mass_and_the_draws_between_bounds_follow_the_density(name, given, lower, upper, seeds):
+    distribution, n = DISTRIBUTIONS[name], len(seeds(25 if name in ("dnt", "dnchisqr") else 250))
     grid, cumulative, log_mass = tabulated(name, given, lower, upper)
     found = distribution.log_mass(cells(*given), *cells(lower, upper))
     assert found.item() == pytest.approx(log_mass, abs=2e-5)
