@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import BoolArray, IntArray
-from jagsbridge.bugs.tree import relations_in
+from jagsbridge.bugs.tree import relations_in, targets_in
 from jagsbridge.errors import ModelError, did_you_mean, listing, option, warn
 from jagsbridge.model.checks.structure import any_at_each_position
 from jagsbridge.model.labels import label_texts, tells_cells_apart
@@ -50,8 +50,9 @@ def read_choice(
     argument: str = "var_names",
     kind: str = "node",
     is_lenient: bool = False,
+    inputs: Collection[str] = (),
 ) -> Choice:
-    """`default` is taken if `names` is None, or only leaves nodes out. Patterns match among `known`."""
+    """`default` is taken if `names` is None, or only leaves nodes out. A pattern matches no plain `inputs`."""
     taken: list[tuple[str, str]] = []
     left_out: list[tuple[str, str]] = []
     strays, argument = [], option(argument) if argument in ("params", "var_names") else argument
@@ -59,7 +60,7 @@ def read_choice(
         pattern, bracket, inside = (part.strip() for part in text.strip().removeprefix("~").partition("["))
         if bracket and not inside.endswith("]"):
             raise ModelError(f"`{argument}` lists `{text}`, which lacks its closing bracket.")
-        matches = _matches(pattern, known)
+        matches = _matches(pattern, known, inputs)
         if not matches:
             hint = did_you_mean(pattern, known) or f" Its {kind}s are: {listing(sorted(known), 12)}."
             strays.append(f"`{argument}` lists `{pattern}`, which is not a {kind} of the model.{hint}")
@@ -96,10 +97,10 @@ def _texts(names: object, argument: str) -> list[str]:
     return texts
 
 
-def _matches(pattern: str, known: Collection[str]) -> list[str]:
+def _matches(pattern: str, known: Collection[str], inputs: Collection[str]) -> list[str]:
     if "*" not in pattern:
         return [pattern] if pattern in known else []
-    return [name for name in known if fnmatchcase(name, pattern)]
+    return [name for name in known if fnmatchcase(name, pattern) and name not in inputs]
 
 
 def variables_of(model: Model) -> list[str]:
@@ -108,10 +109,22 @@ def variables_of(model: Model) -> list[str]:
     return list(dict.fromkeys([*targets, *model.data]))
 
 
+def plain_inputs(model: Model) -> set[str]:
+    """The data that the model only reads."""
+    return model.data.keys() - targets_in(model.program.model)
+
+
 def read_params(model: Model, params: object) -> Choice:
     known = variables_of(model)
     # Books give one list of names to several models, which R2jags allows.
-    choice = read_choice(_texts(params, "params"), [*known, DEVIANCE], (), "params", is_lenient=True)
+    choice = read_choice(
+        _texts(params, "params"),
+        [*known, DEVIANCE],
+        (),
+        "params",
+        is_lenient=True,
+        inputs=plain_inputs(model),
+    )
     if OWN_DEVIANCE in known:
         taken = [(OWN_DEVIANCE if name == DEVIANCE else name, inside) for name, inside in choice.taken]
         choice = Choice(taken, choice.left_out)

@@ -11,7 +11,7 @@ import xarray as xr
 from jagsbridge.arrays import Cells, IntArray, Names, Values
 from jagsbridge.errors import ModelError
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import Choice, Grid, read_choice, selection_of, variables_of
+from jagsbridge.model.selection import Choice, Grid, plain_inputs, read_choice, selection_of, variables_of
 from jagsbridge.posterior.draws import CellDraws, flat
 from jagsbridge.posterior.labelling import public_name
 from jagsbridge.posterior.record import Record
@@ -36,7 +36,7 @@ class Catalogue:
     def choice(self, var_names: Names, default: Iterable[str] | None = None) -> Choice:
         """By default, the kept variables."""
         default = map(str, self.record.posterior) if default is None else default
-        return read_choice(var_names, self.own_names, default)
+        return read_choice(var_names, self.own_names, default, inputs=plain_inputs(self.model))
 
     def grid(self, name: str) -> Grid:
         own, posterior = self.own_names[name], self.record.posterior

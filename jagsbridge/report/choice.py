@@ -6,6 +6,7 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray, Names, Values
 from jagsbridge.bugs.tree import ancestors_of
+from jagsbridge.errors import ModelError
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.posterior.labelling import Labeller
@@ -56,6 +57,8 @@ def chosen_nodes(catalogue: Catalogue, var_names: Names) -> Nodes:
                 column for column in columns[wanted[name].searchsorted(cells)].tolist() if column in defined
             ]
             parts.append((name, [defined[column] for column in shown], np.array(shown, dtype=np.intp), array))
+    if not any(names for _, names, _, _ in parts):
+        raise ModelError(f"The model does not define {var_names!r}. Name a cell that its loops reach.")
     return joined(parts, (posterior.sizes["chain"], posterior.sizes["draw"]))
 
 

@@ -110,6 +110,13 @@ def test_distance_classes_keep_their_own_distances(fitted, table):
     )
 
 
+def test_a_lagged_response_is_a_covariate(run, table):
+    code = f"for (t in 2:T) {{ k[t] ~ dnorm(a + b * x[t] + c * k[t - 1], tau) }}; {PRIORS}"
+    fit = run(code, table, "a b c")
+    d = fit.to_dataframe()
+    assert_follows(fit.effect("k", "x"), lambda x: d.a + d.b * x + d.c * table.k.mean())
+
+
 def test_a_latent_state_is_at_its_probability(run, example):
     data, params, model = example("occupancy")
     fit = run(model.read_text(), data, params)

@@ -46,6 +46,11 @@ def test_nodes_come_in_the_order_asked_and_once(bare):
     assert list(bare.summary(["b[ID 8]", "tau", "b"]).index) == ["b[ID 8]", "tau", "b[ID7]", "b[a, b]"]
 
 
+def test_a_pattern_matches_nodes_and_not_inputs(run):
+    fit = run("s.a ~ dnorm(0, s.prior); s.b <- 2 * s.a", {"s.prior": 1}, "s*")
+    assert list(fit.summary().index) == list(fit.summary("s*").index) == ["s.a", "s.b"]
+
+
 def test_params_can_leave_the_deviance_out(run):
     assert list(run(CODE, {"Y": Y}, ["tau", "~deviance"]).summary().index) == ["tau"]
 

@@ -138,11 +138,11 @@ class Curves:
                 held[setting.name].flat[setting.cells] = code
         data = {name: found for name, found in model.data.items() if name not in inputs.recomputed}
         for name in inputs.averaged & data.keys():
-            # Cells with no distribution, such as the first of a series, stay as they are.
-            is_random = inputs.layout.graph.masks(
-                plate for plate in inputs.layout.graph.plates if plate.is_random
-            )[name]
-            held[name] = np.where(is_random.reshape(model.shapes[name]), np.nan, data[name].values)
+            fitted, values = inputs.layout.graph, data[name].values
+            is_random = fitted.masks(plate for plate in fitted.plates if plate.is_random)[name]
+            # A response's cells with no distribution, such as the first of a series, are its covariates.
+            others = np.nanmean(values) if name == inputs.node else values
+            held[name] = np.where(is_random.reshape(values.shape), np.nan, others)
         graph = rebind(model.source, self._program, data | self._frozen.data | plain(held)).graph_for(
             "An effect"
         )
