@@ -193,6 +193,11 @@ def test_observations_that_follow_from_latent_states_have_no_criteria(observatio
             feature()
 
 
+def test_dic_says_when_it_is_conditional_on_latent_states(run, line):
+    fit = run("z ~ dbern(0.5); y ~ dnorm(z, 1)", {"y": 1}, "z")
+    assert "conditional on the latent `z`" in str(fit.dic()) and "conditional" not in str(line.dic())
+
+
 def test_dic_names_the_observations_that_it_cannot_measure():
     code = "model { y ~ dround(u, 0); u ~ dnorm(m, 1); w ~ dnorm(m, 1); m ~ dnorm(0, 1) }"
     fit = jb.jags({"y": 1, "w": 0}, "m", model_code=code, seed=1)

@@ -52,7 +52,7 @@ def read_choice(
     is_lenient: bool = False,
     inputs: Collection[str] = (),
 ) -> Choice:
-    """`default` is taken if `names` is None, or only leaves nodes out. A pattern matches no plain `inputs`."""
+    """`default` is taken if `names` is None, or only leaves nodes out. No pattern matches `inputs`."""
     taken: list[tuple[str, str]] = []
     left_out: list[tuple[str, str]] = []
     strays, argument = [], option(argument) if argument in ("params", "var_names") else argument

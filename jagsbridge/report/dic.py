@@ -13,6 +13,7 @@ from jagsbridge.posterior import likelihood, penalties
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.diagnostics import error_of_mean
 from jagsbridge.settings import Stream
+from jagsbridge.structure.latent import discrete_parents
 from jagsbridge.structure.tricks import Trick
 
 PENALTIES = {
@@ -94,6 +95,8 @@ def dic_of(
         sample = record.sample(model.graph_for("Plummer's penalty"))
         penalty = penalties.plummer_penalty(model, sample, record.settings.rng(Stream.PREDICTION))
     remarks = _remarks(tricks, likelihood.determined(model.graph) if model.graph else [])
+    if model.graph and (states := discrete_parents(model.graph)):
+        remarks += (f"It is conditional on the latent `{states[0]}`, so rank such models by LOO.",)
     return Dic(mean + penalty, penalty, mean, rule, likelihood.is_censored(model), remarks)
 
 
