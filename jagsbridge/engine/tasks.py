@@ -65,8 +65,10 @@ class Tasks:
                 key = self._active.pop(future)
                 result, retry = self._result(future), self._retries.pop(key, None)
                 if isinstance(result, Lost) and key in self._held:
+                    # Asked first, since a worker that is stopped while it boots never answers.
+                    was_dead = retry is not None and isinstance(self._result(retry[0]), Lost)
                     workers.stop(self._held.pop(key))
-                    if retry and isinstance(self._result(retry[0]), Lost):
+                    if retry and was_dead:
                         self._held[key] = workers.new_worker()
                         self.start(key, retry[1])
                         continue

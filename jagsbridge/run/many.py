@@ -22,6 +22,7 @@ from jagsbridge.engine.tasks import Lost, Tasks
 from jagsbridge.errors import ConvergenceWarning, JagsBridgeError, SamplingError, listing, warn
 from jagsbridge.run.pipeline import Request
 from jagsbridge.settings import Stream
+from jagsbridge.starts.inits import sets_in
 
 # How many fits wait on an executor at once, unless n_jobs says otherwise.
 _IN_FLIGHT_ON_EXECUTOR = 256
@@ -91,9 +92,7 @@ def _portable(inits: Any) -> Any:
     """Initial values that need neither the caller's files nor its `__main__`."""
     if callable(inits):
         return wrap_non_picklable_objects(inits, keep_wrapper=False)
-    if isinstance(inits, list | tuple):
-        return [gather(chain) for chain in inits]
-    return None if inits is None else gather(inits)
+    return None if inits is None else [gather(chain) for chain in sets_in(inits)]
 
 
 def _attempt(fit_one: _Fitter, request: Request, resources: Resources) -> _Attempt:

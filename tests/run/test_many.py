@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import jagsbridge as jb
+from jagsbridge.engine import workers
 
 COIN = {"params": "p", "model_code": "model { p ~ dbeta(1, 1); y ~ dbin(p, 20) }", "seed": 1}
 
@@ -69,6 +70,8 @@ def test_failures_lose_no_other_fit():
 
 
 def test_data_that_cannot_be_sent_lose_no_other_fit():
+    # The workers are then still booting when the sending fails.
+    workers.stop_idle()
     with pytest.warns(jb.JagsBridgeWarning, match="could not be sent"):
         fits = jb.jags_many([{"y": 7, "unused": threading.Lock()}, {"y": 7}], **COIN)
     assert list(map(type, fits)) == [jb.SamplingError, jb.Fit]
