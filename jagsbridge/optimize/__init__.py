@@ -9,19 +9,19 @@ from numpy.random import Generator
 
 from jagsbridge.optimize.strategy import Strategy
 from jagsbridge.optimize.verify import Verifier
-from jagsbridge.plan.plan import AS_WRITTEN, Candidates, Plan
+from jagsbridge.plan.plan import AS_WRITTEN, Candidates, Plan, well_started
 from jagsbridge.structure.elimination.summation import CapTooLow
 
 
-def candidates(plan: Plan, well_started: Callable[[Plan], Plan], rng: Generator, widening: int) -> Candidates:
+def candidates(plan: Plan, rng: Generator, widening: int, progress: bool | None) -> Candidates:
     """Plans with the same posterior as this one. The last is the model as written.
 
     For `widening`, see `summed_out`.
     """
     if not plan.starts.complete or not plan.graph.parameters:
-        return {AS_WRITTEN: partial(well_started, plan)}
+        return {AS_WRITTEN: lambda: plan}
     anchored = replace(plan, graph=replace(plan.graph, anchors=plan.outputs))
-    verifier, offered = Verifier(anchored, rng), set[str]()
+    verifier, offered = Verifier(rng), set[str]()
 
     def guarded[T](build: Callable[[], T]) -> T | None:
         try:
@@ -37,11 +37,11 @@ def candidates(plan: Plan, well_started: Callable[[Plan], Plan], rng: Generator,
     def built(name: str, build: Callable[[], Plan | None]) -> Plan | None:
         found = guarded(build)
         if found is None and name == AS_WRITTEN and not offered:
-            found = well_started(plan)
+            found = well_started(plan, rng, progress)
         if found:
             offered.add(name)
         return found and replace(found, candidate=name, setbacks=tuple(verifier.setbacks))
 
-    strategy = Strategy(anchored, well_started, verifier, widening)
+    strategy = Strategy(anchored, verifier, widening, progress)
     builders = (guarded(strategy.builders) or {}) | {AS_WRITTEN: strategy.as_written}
     return {name: partial(built, name, build) for name, build in builders.items()}

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.arrays import FloatArray, IntArray, Masks, Values
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph
-from jagsbridge.optimize.laplace import Laplace
-from jagsbridge.optimize.spreads import prior_at
+from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.modes.effects import Effects
+from jagsbridge.modes.mode import Mode
+from jagsbridge.modes.newton import DIFFERENCE_STEP
 from jagsbridge.structure.dependencies import depends_on
 from jagsbridge.structure.linear import Affine, Term
 
@@ -18,6 +19,13 @@ _LEAST_FOLLOWED = 0.2
 
 def value_of(form: Affine, point: Values) -> FloatArray:
     return sum((point[term.name][:, term.cells] * term.weights for term in form.terms), form.offset[None])
+
+
+def prior_at(graph: Graph, plate: Plate, point: Values) -> tuple[FloatArray, FloatArray]:
+    """A normal prior's mean and precision, as (draws, instances)."""
+    arguments = graph.scope(plate, graph.complete(point, inputs_to([plate]))).parameters()[0]
+    mean, precision, _ = np.broadcast_arrays(*arguments, np.empty(plate.size))
+    return mean, precision
 
 
 def can_follow(graph: Graph, name: str, other: str) -> bool:
@@ -43,44 +51,47 @@ class Conditional:
         return Conditional(self.mean.take(instances), self.precision[instances], self.information[instances])
 
 
-def conditionals(found: Laplace) -> dict[Plate, Conditional]:
-    graph, result = found.graph, {}
-    for group in found.groups if found.by_group.is_known else ():
+def conditionals(mode: Mode, graph: Graph, is_spread: Masks) -> dict[Plate, Conditional]:
+    """The conditional of each plate of normal effects that the search integrated out."""
+    result = {}
+    for effects in mode.surface.effects:
+        name, cells = effects.name, effects.transform.cells
+        priors = graph.priors_of(name)
+        if any(plate.family != "dnorm" or plate.stochastic.bounds_letter for plate in priors):
+            continue
         terms = tuple(
-            term for term in _followed(found, group.name) if can_follow(graph, group.name, term.name)
+            term
+            for term in _followed(mode, effects)
+            if can_follow(graph, name, term.name) and not is_spread[term.name][term.cells[0]]
         )
-        slopes = Affine(np.zeros(len(group.cells)), terms)
-        offset = found.centre[group.name][0, group.cells] - value_of(slopes, found.centre)[0]
-        precision = found.by_group.regressions[group.name].precision / found.by_group.units[group.name] ** 2
-        for plate in (plate for plate in graph.priors_of(group.name) if plate.family == "dnorm"):
-            own = group.cells.searchsorted(plate.target[:, 0])
-            information = np.maximum(precision[own] - prior_at(graph, plate, found.centre)[1][0], 0)
-            mean = Affine(offset[own], tuple(Term(t.name, t.cells[own], t.weights[own]) for t in terms))
-            result[plate] = Conditional(mean, precision[own], information)
+        offset = mode.point[name][0, cells] - value_of(Affine(np.zeros(len(cells)), terms), mode.point)[0]
+        precision = mode.context.sds[name][0] ** -2.0
+        for plate in priors:
+            own = cells.searchsorted(plate.target[:, 0])
+            information = np.maximum(precision[own] - prior_at(graph, plate, mode.point)[1][0], 0)
+            result[plate] = Conditional(Affine(offset, terms).take(own), precision[own], information)
     return result
 
 
-def _followed(found: Laplace, name: str) -> list[Term]:
-    """The slopes of the effects' modes on the singles and later effects that they are strongly tied to."""
-    curvature, singles = found.by_group, found.singles
-    regression, units = curvature.regressions[name], curvature.units[name]
-    inverse = np.linalg.inv(found.basis)
-    on_singles = regression.on_singles @ inverse.T
-    shares = regression.precision @ on_singles**2 / np.square(inverse).sum(axis=1)
-    on_singles = on_singles * units[:, None] / singles.slopes(singles.read(found.centre))
-    terms = [
-        Term(other, np.full(len(units), cell), on_singles[:, at])
-        for at, (other, cell) in enumerate(singles.cells)
-        if shares[at] > _LEAST_FOLLOWED
+def _followed(mode: Mode, effects: Effects) -> list[Term]:
+    """The slopes of the effects' modes on the scalars that they are strongly tied to."""
+    scalars, sds = mode.scalars, mode.context.sds[effects.name]
+    if not len(scalars):
+        return []
+    precisions = np.square(np.linalg.inv(mode.basis)).sum(axis=1)
+    steps = DIFFERENCE_STEP / np.sqrt(precisions)
+    moved = scalars.written(
+        mode.point, scalars.natural(mode.position + np.vstack([np.diag(steps), -np.diag(steps)]))
+    )
+    up, down = np.split(effects.values(effects.followed(moved, sds.repeat(2 * len(steps), axis=0))[0]), 2)
+    slopes = (up - down) / (2 * steps[:, None])
+    explained = np.square(slopes / sds).sum(axis=1)
+    slopes /= scalars.slopes(scalars.read(mode.point)).T
+    return [
+        Term(name, np.full(sds.size, cell), slopes[at])
+        for at, (name, cell) in enumerate(scalars.nodes)
+        if explained[at] > _LEAST_FOLLOWED * (explained[at] + precisions[at])
     ]
-    for group in (group for group in found.groups if group.name in regression.on_later):
-        slopes = regression.on_later[group.name]
-        shares = slopes.power(2).T @ regression.precision
-        if np.diff(slopes.indptr).max() == 1 and np.median(shares) > _LEAST_FOLLOWED:
-            partners = abs(slopes).argmax(axis=1)
-            weights = slopes.sum(axis=1) * units / curvature.units[group.name][partners]
-            terms.append(Term(group.name, group.cells[partners], weights))
-    return terms
 
 
 def random_normals(graph: Graph) -> list[Plate]:

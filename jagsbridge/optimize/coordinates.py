@@ -8,9 +8,9 @@ import numpy as np
 
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
+from jagsbridge.modes.mode import Mode
 from jagsbridge.optimize.approximation import Roles
 from jagsbridge.optimize.conditionals import Conditional, conditionals, random_normals
-from jagsbridge.optimize.laplace import Laplace
 from jagsbridge.optimize.rewrites.centre import centre
 from jagsbridge.optimize.rewrites.compress import compress_normals
 from jagsbridge.optimize.rewrites.restate import has_tiny_weights, restate_predictors
@@ -32,18 +32,16 @@ from jagsbridge.structure.predictors import Predictors
 
 # Effects are first tried centred if the data give this share of their precision.
 _STRONG_SHARE = 0.7
-# A start this far below the normal approximation's draws, on the log scale, gives way to one of those.
-_FAR_BELOW = 30
 # Single parameters range more widely than they do while the effects are held. Too wide a guess costs
 # a slice sampler an evaluation or two, and too narrow a one costs its mixing.
 _WIDENING, _WIDENING_IF_ROUGH = 2, 6
-# Of some thousand draws, the furthest lies about this many standard deviations out.
-_TAIL = 3.5
 
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
     condensed: Plan
+    # Its heaviest mode, if the search found one.
+    mode: Mode | None
     # Of the user's model.
     predictors: Predictors
     verifier: Verifier
@@ -67,11 +65,11 @@ class Coordinates:
         return builders
 
     def whitened(self) -> Plan | None:
-        return self._finished(self._near_mode)
+        return self._finished(self.condensed)
 
     def _centred(self) -> Plan | None:
-        plan = self.verifier.apply(centre, self._near_mode, self.predictors)
-        if plan is not self._near_mode:
+        plan = self.verifier.apply(centre, self.condensed, self.predictors)
+        if plan is not self.condensed:
             # Only once it is restated does the likelihood lose what has cancelled.
             plan = self.verifier.apply(restate_predictors, plan)
         found, has_funnel = self._finished(plan), self._has_weak_effects and bool(random_normals(plan.graph))
@@ -82,8 +80,8 @@ class Coordinates:
         return self._standardised(self._conditionals) if is_informed else None
 
     def _standardised(self, given: dict[Plate, Conditional]) -> Plan | None:
-        plan = self.verifier.apply(standardise, self._near_mode, given, self.predictors.grouped)
-        return None if plan is self._near_mode else self._finished(plan)
+        plan = self.verifier.apply(standardise, self.condensed, given, self.predictors.grouped)
+        return None if plan is self.condensed else self._finished(plan)
 
     def _finished(self, plan: Plan) -> Plan | None:
         """With its single parameters whitened, and its likelihood in vectors."""
@@ -91,7 +89,7 @@ class Coordinates:
         plan = apply(break_sticks, plan) if plan.vectorised else plan
         blocked = self._left_to_blocks(plan)
         plan = self._with_singles_whitened(plan, blocked)
-        if plan.graph is not self._near_mode.graph:
+        if plan.graph is not self.condensed.graph:
             plan = apply(compress_normals, plan)
         vectorised = apply(vectorise, plan)
         if vectorised is plan and (self.is_delicate or has_tiny_weights(self.predictors)):
@@ -107,25 +105,26 @@ class Coordinates:
         names = frozenset(plan.graph.parameter_cells)
         if self._is_all_fitted:
             roles, settled = Roles(plan.graph, self.predictors, blocked), _staying_conjugate(plan)
-            widening = 1 if roles.is_all_movable else _WIDENING
+            widening = 1 if roles.are_movable(plan.graph.parameters) else _WIDENING
         else:
             # With others at their starts, an approximation shows correlations, but not where the mass lies.
             coefficients = {name for name, mask in self.predictors.coefficients.items() if mask.any()}
             roles, settled = Roles(plan.graph, self.predictors, blocked | (names - coefficients)), names
             widening = _WIDENING_IF_ROUGH
-        if not roles.movable or not (found := self._approximation(plan, roles)).is_usable:
+        if not roles.movable or not (found := self._approximation(plan, roles)) or not found.is_usable:
             return plan
         whitened = self.verifier.apply(whiten, plan, found, roles.movable, settled, widening)
-        return replace(whitened, mixes_freely=roles.is_all_movable and found.is_near_normal)
+        return replace(
+            whitened, mixes_freely=roles.are_movable(plan.graph.parameters) and found.is_near_normal
+        )
 
-    def _approximation(self, plan: Plan, roles: Roles) -> Laplace:
-        """The one for all parameters serves, if it has just the movable ones."""
+    def _approximation(self, plan: Plan, roles: Roles) -> Mode | None:
+        """The search's own mode serves, if it is of just the movable parameters and none must be fitted apart."""
         cells = [(plate.name, cell) for plate in roles.movable for cell in plate.target.ravel().tolist()]
-        if self._is_all_fitted and plan.graph is self.condensed.graph:
-            fitted = self._fitted
-            if not fitted.groups and set(cells) == set(fitted.singles.cells):
-                order = np.array([fitted.singles.cells.index(cell) for cell in cells])
-                return replace(fitted, singles=fitted.singles.take(order), basis=fitted.basis[:, order])
+        if self.mode and plan.graph is self.condensed.graph and not self.mode.surface.effects:
+            nodes = self.mode.scalars.nodes
+            if set(cells) == set(nodes) and not any(roles.spreads[name][cell] for name, cell in cells):
+                return self.mode.reordered(np.array([nodes.index(cell) for cell in cells]))
         return roles.conditional(self.verifier.location(plan), self.verifier.rng)
 
     def _left_to_blocks(self, plan: Plan) -> frozenset[str]:
@@ -144,54 +143,25 @@ class Coordinates:
         return Roles(self.condensed.graph, self.predictors)
 
     @cached_property
-    def _fitted(self) -> Laplace:
-        plan, rough = self.condensed, self.verifier.location(self.condensed)
-        points = {name: np.vstack([plan.start_point[name], own]) for name, own in rough.centre.items()}
-        found = self._roles.fitted(rough, points, self.verifier.rng)
-        self.verifier.relocate(plan, found.location(rough, self.verifier.rng))
-        if any(rewrite.kind == Kind.SUM for rewrite in plan.rewrites) and found.is_usable:
-            self._check_caps(found)
-        return found
-
-    def _check_caps(self, found: Laplace) -> None:
-        """A cap that is too low in the posterior's tails is better found now than after the run."""
-        axes = _TAIL * np.eye(len(found.basis))
-        if len(axes) and np.isfinite(found.heights(tails := found.moved(np.vstack([axes, -axes])))).all():
-            self.condensed.recover(tails, self.verifier.rng)
-
-    @cached_property
     def _is_all_fitted(self) -> bool:
-        return self._roles.can_fit_all and self._fitted.is_usable
+        """Whether no states, missing values or other effects had to stay at their starts."""
+        if self.mode is None or self.mode.surface.summation:
+            return False
+        return self.mode.is_usable and self._roles.are_movable(self.mode.surface.held)
 
     @cached_property
     def _conditionals(self) -> dict[Plate, Conditional]:
-        return conditionals(self._fitted) if self._roles.groups else {}
+        found = conditionals(self.mode, self.condensed.graph, self._roles.spreads) if self.mode else {}
+        return {plate: own for plate, own in found.items() if self._roles.is_grouped(plate.name)}
 
     @cached_property
     def _has_weak_effects(self) -> bool:
         """Effects in a sum may defy the approximation. Detections seldom say much about them."""
-        if not (self._roles.can_fit_all or self.condensed.vectorised):
+        if not (self._is_all_fitted or self.condensed.vectorised):
             return False
         plan, given = self.condensed, self._conditionals
         is_unknown = plan.vectorised and any(plate not in given for plate in random_normals(plan.graph))
         return bool(is_unknown) or any(np.median(own.share) < _STRONG_SHARE for own in given.values())
-
-    @cached_property
-    def _near_mode(self) -> Plan:
-        """The search for modes goes one parameter at a time, and so stops short on a ridge."""
-        plan = self.condensed
-        if not self._is_all_fitted:
-            return plan
-        scattered = self.verifier.location(plan).scattered(len(plan.starts.chains))
-        moved = {
-            name: own if name in plan.starts.chosen else plan.start_point[name]
-            for name, own in scattered.items()
-        }
-        before, after = (plan.graph.log_densities(point).sum(axis=0) for point in (plan.start_point, moved))
-        is_far = (before < after - _FAR_BELOW)[:, None]
-        return plan.starting_at(
-            {name: np.where(is_far, own, plan.start_point[name]) for name, own in moved.items()}
-        )
 
 
 def _staying_conjugate(plan: Plan) -> Collection[str]:

@@ -51,6 +51,7 @@ class Draft:
         self.recovery: Recovery | None = None
         self.log_jacobian: Callable[[Values], FloatArray] | None = None
         self.is_cut_off: Callable[[Values], bool] | None = None
+        self.lost_share: Callable[[Graph], float] | None = None
         self._removed, self._needed = self.graph.masks(), self.graph.masks()
         self._taken = set(self.graph.shapes)
         self.counter = Name(self.fresh("k"))
@@ -174,7 +175,13 @@ class Draft:
             rewrites=(
                 *old.rewrites,
                 Rewrite(
-                    self.kind, tuple(self.notes), forward, self.recovery, self.log_jacobian, self.is_cut_off
+                    self.kind,
+                    tuple(self.notes),
+                    forward,
+                    self.recovery,
+                    self.log_jacobian,
+                    self.is_cut_off,
+                    self.lost_share,
                 ),
             ),
         )

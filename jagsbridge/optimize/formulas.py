@@ -41,6 +41,16 @@ def formula(text: str) -> Expression:
     return parse_distribution(f"dnorm({text})").arguments[0]
 
 
+def filled(text: str, *values: Expression, **others: Expression) -> Expression:
+    """A formula with these expressions in place of x, a, b and c, and of any other names."""
+    by_name = dict(zip(PLACEHOLDERS, values, strict=False)) | others
+
+    def value_of(name: Name) -> Expression:
+        return by_name[name.text]
+
+    return map_names(formula(text), value_of)
+
+
 def probability_between(
     family: str, arguments: Sequence[Expression], low: Expression | None, high: Expression | None
 ) -> Expression:
@@ -59,12 +69,7 @@ def has_upper_tail(family: str) -> bool:
 
 def _upper_tail(family: str, arguments: Sequence[Expression], x: Expression) -> Expression:
     if family in _UPPER_TAILS:
-        values = dict(zip(PLACEHOLDERS, (x, *arguments), strict=False))
-
-        def filled(name: Name) -> Expression:
-            return values[name.text]
-
-        return map_names(formula(_UPPER_TAILS[family]), filled)
+        return filled(_UPPER_TAILS[family], x, *arguments)
     if DISTRIBUTIONS[family].locations == (0,):
         # They are symmetric, and a lower tail keeps its digits.
         return call(f"p{family[1:]}", arguments[0], x, *arguments[1:])

@@ -1,6 +1,6 @@
 """Roughly where a posterior lies and how wide it is, in whatever units the data have.
 
-It only steers probes, scales and starts, so its errors can never change the posterior.
+It only steers probes and scales, so its errors can never change the posterior.
 """
 
 from collections.abc import Iterator
@@ -11,10 +11,12 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.model.graph import Graph, inputs_to
-from jagsbridge.starts.climb import Line, is_constrained, is_continuous, lines_of
+from jagsbridge.modes.mode import Mode
+from jagsbridge.modes.roles import is_constrained, is_continuous
+from jagsbridge.plan.plan import Plan
 
 N_STEPS = 4
-# The cells of a larger variable are searched together.
+# The cells of a larger variable are probed together.
 _MOST_SINGLE_CELLS = 4
 
 
@@ -22,45 +24,54 @@ _MOST_SINGLE_CELLS = 4
 class Location:
     # One draw, at which the model is possible.
     centre: Values
-    # Several random moves from there, each of about the posterior's own size.
+    # N_STEPS random moves from there, each of about the posterior's own size.
     steps: Values
-
-    def scattered(self, count: int) -> Values:
-        return {name: centre + self.steps[name][:count] for name, centre in self.centre.items()}
 
     def scales(self, name: str) -> FloatArray:
         return np.asarray(np.abs(self.steps[name]).mean(axis=0))
-
-    def within_bounds(self, graph: Graph) -> "Location":
-        steps = dict(self.steps)
-        for name, (low, high) in graph.bounds(self.centre).items():
-            steps[name] = np.clip(steps[name], (low - self.centre[name]) / 2, (high - self.centre[name]) / 2)
-        return Location(self.centre, steps)
 
 
 def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
     """The continuous parameters, as single cells or as the many cells of one relation."""
     for plate in filter(is_continuous, graph.parameters):
-        yield from ((line.name, line.cells) for line in lines_of(graph, plate, _MOST_SINGLE_CELLS))
+        cells = plate.target.ravel()
+        is_split = len(cells) <= _MOST_SINGLE_CELLS and not is_constrained(plate)
+        yield from ((plate.name, own) for own in (cells[:, None] if is_split else cells[None]))
 
 
-def locate(graph: Graph, start: Values, n_steps: int, rng: Generator) -> Location:
-    """By one line search along each axis."""
-    centre = {name: values.copy() for name, values in start.items()}
-    steps = {name: np.zeros((max(n_steps, N_STEPS), values.shape[1])) for name, values in start.items()}
-    is_free, bounds = graph.masks(p for p in graph.parameters if not is_constrained(p)), graph.bounds(centre)
-    for name, cells in axes_of(graph):
-        if is_free[name][cells].all():
-            [scale] = Line(graph, name, cells).climb(centre, bounds[name][0][cells])
-            # Moving n cells alike costs n times what moving one does.
-            size = (len(steps[name]), len(cells))
-            steps[name][:, cells] = scale * np.sqrt(len(cells)) * rng.normal(size=size)
-    for plate in filter(is_constrained, graph.parameters):
-        if not plate.distribution.discrete:
-            # Their supports are convex, so a step towards a draw from the prior stays inside.
-            drawn = graph.scope(plate, graph.complete(centre, inputs_to([plate]))).draw(
-                rng, len(steps[plate.name])
-            )
-            towards = drawn.reshape(len(drawn), *plate.target.shape) - centre[plate.name][:, plate.target]
-            steps[plate.name][:, plate.target] = np.nan_to_num(towards) / 10
-    return Location(centre, steps).within_bounds(graph)
+def locate(plan: Plan, modes: list[Mode], rng: Generator) -> Location:
+    """The heaviest of the modes, in the plan's parameters. Those that it lacks are at the first chain's start."""
+    graph, centre = plan.graph, {name: values[:1] for name, values in plan.start_point.items()}
+    steps = {name: np.zeros((N_STEPS, values.shape[1])) for name, values in centre.items()}
+    if modes:
+        mode, summation = modes[0], modes[0].surface.summation
+        # At their modes, effects would lie too close together.
+        drawn = mode.at(mode.position[None], rng)
+        centre |= {
+            name: drawn[name] for name in drawn.keys() - (summation.ranges.keys() if summation else set())
+        }
+        steps |= _steps_about(mode, rng)
+    values, bounds = graph.complete(centre, inputs_to(graph.parameters)), graph.bounds(centre)
+    for plate in filter(is_continuous, graph.parameters):
+        here, own = centre[plate.name][:, plate.target], steps[plate.name][:, plate.target]
+        if is_constrained(plate) or not own.any():
+            # Supports are convex, so a step towards a draw from the prior stays inside.
+            drawn_from_prior = graph.scope(plate, values).draw(rng, N_STEPS).reshape(own.shape)
+            own = np.nan_to_num(drawn_from_prior - here, posinf=0, neginf=0) / 10
+        if not is_constrained(plate):
+            room = np.abs(bounds[plate.name][:, plate.target] - here).min(axis=0) / 2
+            own = own.clip(-room, room)
+        steps[plate.name][:, plate.target] = own
+    return Location(centre, steps)
+
+
+def _steps_about(mode: Mode, rng: Generator) -> Values:
+    """Random moves of the scalars, and of the effects given the scalars."""
+    steps = {name: np.zeros((N_STEPS, values.shape[1])) for name, values in mode.point.items()}
+    moves = [(mode.scalars, rng.normal(size=(N_STEPS, len(mode.basis))) @ mode.own_normal[1])]
+    for effects in mode.surface.effects:
+        sds = mode.context.sds[effects.name]
+        moves.append((effects.transform, sds * rng.normal(size=(N_STEPS, sds.shape[1]))))
+    for transform, working in moves:
+        steps = transform.written(steps, working * transform.slopes(transform.read(mode.point)))
+    return steps

@@ -22,7 +22,8 @@ def stacked(points: Sequence[Values]) -> Values:
 
 def probes_around(graph: Graph, location: Location) -> Values:
     """The centre and the steps from it come first, as `location_of` expects."""
-    centre, scattered = location.centre, location.scattered(N_STEPS)
+    centre = location.centre
+    scattered = {name: own + location.steps[name] for name, own in centre.items()}
     # The location may be rough, and a vague prior changes little nearby.
     points = [
         centre,

@@ -3,58 +3,61 @@
 All but the model as written begin by taking out of JAGS whatever can be summed, integrated or merged.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
+from numpy.random import Generator
 
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph
+from jagsbridge.modes.mode import Mode
+from jagsbridge.modes.search import find_modes
 from jagsbridge.optimize.conditionals import random_normals
 from jagsbridge.optimize.coordinates import Coordinates
+from jagsbridge.optimize.locate import locate
 from jagsbridge.optimize.rewrites.compress import compress_normals
 from jagsbridge.optimize.rewrites.integrate import integrate_censored, integrate_thinned
 from jagsbridge.optimize.rewrites.merge import drop_empty_rows, merge_rows, merge_vectors
 from jagsbridge.optimize.rewrites.normal_effects import integrable, integrate_normal_effects
 from jagsbridge.optimize.rewrites.restate import has_tiny_weights, restate_predictors
 from jagsbridge.optimize.rewrites.sum_out import sum_out
-from jagsbridge.optimize.rewrites.units import (
-    is_extreme,
-    with_starts_at_scale,
-)
+from jagsbridge.optimize.rewrites.units import is_extreme
 from jagsbridge.optimize.tidy import tidied
-from jagsbridge.optimize.verify import Verifier
+from jagsbridge.optimize.verify import Apply, Verifier
 from jagsbridge.plan.equivalence import translated
-from jagsbridge.plan.plan import BLOCKS, ONE_AT_A_TIME, Candidates, Plan
+from jagsbridge.plan.plan import BLOCKS, ONE_AT_A_TIME, Candidates, Kind, Plan
 from jagsbridge.plan.samplers.choice import block_sampler_is_exact, likely_samplers
 from jagsbridge.plan.samplers.table import BLOCK_FACTORY, MOST_EXACT_TRIALS, NORMALS
-from jagsbridge.structure.dependencies import has_unknown_parents
-from jagsbridge.structure.latent import state_variables
-from jagsbridge.structure.linear import Linear
 from jagsbridge.structure.predictors import Predictors
-from jagsbridge.structure.regression import regression_of
 
 # With fewer rows than this for each, normal effects and their variance mix badly unless they are integrated.
 _FEW_ROWS_PER_EFFECT = 3
 # Of a coefficient, in its posterior standard deviations.
 _MOST_SIZE = 1e7
-_MOST_FOR_NEWTON = 50
+# Of some thousand draws, the furthest lies about this many standard deviations out.
+_TAIL = 3.5
+
+
+@dataclass(frozen=True, eq=False)
+class _Condensation:
+    # Before its rows were merged; and after, with its chains starting near its modes.
+    integrated: Plan
+    merged: Plan
+    modes: list[Mode]
 
 
 @dataclass(frozen=True, eq=False)
 class Strategy:
     written: Plan
-    # Moves the starts that were chosen for the user near modes.
-    well_started: Callable[[Plan], Plan]
     verifier: Verifier
     widening: int
+    progress: bool | None
 
     def builders(self) -> Candidates:
         blocks: Candidates = {}
-        if self._can_use_blocks(self._integrated):
+        if self._can_use_blocks(self._condensation.integrated):
             blocks = {BLOCKS: self._blocks, ONE_AT_A_TIME: self._one_at_a_time}
-        coordinates = self._coordinates_for(self._condensed)
+        coordinates = self._coordinates_for(self._condensed, self._condensation.modes)
         if found := integrable(self._condensed):
             n_rows = sum(plate.size for plate in self.written.graph.observed)
             is_first = n_rows <= _FEW_ROWS_PER_EFFECT * found[0].plate.size or not self._suits_blocks
@@ -74,12 +77,15 @@ class Strategy:
         )
         better = {name: point[name] for name in written.starts.chosen & point.keys()}
         plan = tidied(written.starting_at(written.start_point | better), self.verifier)
-        return replace(plan, left_to_jags=() if condensed.vectorised else condensed.left_to_jags)
+        return replace(
+            plan, rivals=condensed.rivals, left_to_jags=() if condensed.vectorised else condensed.left_to_jags
+        )
 
     def _blocks(self) -> Plan:
         plan = self._condensed
         if not self._can_use_blocks(plan):
-            plan = replace(self._merged(MOST_EXACT_TRIALS), starts=plan.starts)
+            merged = _merged(self._condensation.integrated, MOST_EXACT_TRIALS, self.verifier.apply)
+            plan = replace(merged, starts=plan.starts, rivals=plan.rivals)
         return replace(self._in_own_coordinates(plan), mixes_freely=self._is_one_regression)
 
     def _one_at_a_time(self) -> Plan:
@@ -94,38 +100,41 @@ class Strategy:
         plan = self.verifier.apply(integrate_normal_effects, self._condensed)
         if plan is self._condensed:
             return None
-        return self._coordinates_for(self.verifier.apply(compress_normals, plan)).whitened()
+        plan = self.verifier.apply(compress_normals, plan)
+        modes = self._modes_of(plan)
+        self.verifier.relocate(plan, locate(plan, modes, self.verifier.rng))
+        return self._coordinates_for(plan.starting_near(modes, self.verifier.rng), modes).whitened()
 
-    def _coordinates_for(self, plan: Plan) -> Coordinates:
-        return Coordinates(plan, self._predictors, self.verifier, self._is_delicate)
+    def _coordinates_for(self, plan: Plan, modes: list[Mode]) -> Coordinates:
+        return Coordinates(
+            plan, modes[0] if modes else None, self._predictors, self.verifier, self._is_delicate
+        )
 
     @cached_property
     def _predictors(self) -> Predictors:
         return Predictors(self.written.graph)
 
-    @cached_property
-    def _integrated(self) -> Plan:
-        plan, apply = self.written, self.verifier.apply
-        for rewrite in (integrate_censored, integrate_thinned):
-            while (smaller := apply(rewrite, plan)) is not plan:
-                plan = smaller
-        return apply(drop_empty_rows, apply(sum_out, plan, self.widening))
-
-    def _merged(self, most_trials: float) -> Plan:
-        plan = self.verifier.apply(merge_rows, self._integrated, most_trials)
-        return self.verifier.apply(compress_normals, self.verifier.apply(merge_vectors, plan))
+    def _modes_of(self, plan: Plan) -> list[Mode]:
+        return find_modes(plan.graph, plan.starts, self._predictors, self.verifier.rng, self.progress)
 
     @cached_property
+    def _condensation(self) -> _Condensation:
+        """The smallest model is much the quickest to search, so its rewrites are verified afterwards."""
+        verifier = self.verifier
+        while True:
+            integrated = _integrated(self.written, self.widening, verifier.apply_on_trust)
+            merged = _merged(integrated, np.inf, verifier.apply_on_trust)
+            modes = self._modes_of(merged)
+            verifier.relocate(self.written, locate(self.written, modes, verifier.rng))
+            if verifier.confirm():
+                break
+        if modes and any(rewrite.kind == Kind.SUM for rewrite in merged.rewrites):
+            _check_caps(merged, modes[0], verifier.rng)
+        return _Condensation(integrated, merged.starting_near(modes, verifier.rng), modes)
+
+    @property
     def _condensed(self) -> Plan:
-        """With as few rows as it can have, and its starts near modes."""
-        plan, graph = self._merged(np.inf), self.written.graph
-        states = set(state_variables(graph))
-        has_chains = any(stage.is_recursive and stage.names & states for stage in graph.stages)
-        # A sum is slow to search for modes. The model as written serves, unless it holds a chain of states.
-        if plan.vectorised and not has_chains:
-            return plan.starting_as(self.well_started(self.written))
-        plan = with_starts_at_scale(plan, self.verifier.location(plan))
-        return plan if _has_one_mode(plan.graph) else self.well_started(plan)
+        return self._condensation.merged
 
     @cached_property
     def _is_delicate(self) -> bool:
@@ -168,14 +177,20 @@ def _are_normal(plates: list[Plate]) -> bool:
     return all(plate.family in NORMALS and not plate.stochastic.bounds_letter for plate in plates)
 
 
-def _has_one_mode(graph: Graph) -> bool:
-    """Whether it is a regression of counts with a concave log density, whose mode Newton's method finds."""
-    for plate in graph.parameters:
-        if plate.family not in ("dnorm", "dunif") or has_unknown_parents(graph, plate).any():
-            return False
-    for found in map(partial(regression_of, Linear(graph)), graph.observed):
-        if found is None or found.family == "dnorm":
-            return False
-        if any(term.name not in graph.parameter_cells for term in found.predictor.terms):
-            return False
-    return sum(plate.size for plate in graph.parameters) <= _MOST_FOR_NEWTON
+def _integrated(plan: Plan, widening: int, apply: Apply) -> Plan:
+    for rewrite in (integrate_censored, integrate_thinned):
+        while (smaller := apply(rewrite, plan)) is not plan:
+            plan = smaller
+    return apply(drop_empty_rows, apply(sum_out, plan, widening))
+
+
+def _merged(plan: Plan, most_trials: float, apply: Apply) -> Plan:
+    return apply(compress_normals, apply(merge_vectors, apply(merge_rows, plan, most_trials)))
+
+
+def _check_caps(plan: Plan, mode: Mode, rng: Generator) -> None:
+    """Raise `CapTooLow` now, and not after the run, if a cap is too low in the posterior's tails."""
+    if mode.is_usable and len(mode.basis) and not mode.surface.held:
+        tails = mode.at(mode.position + _TAIL * np.vstack([mode.basis, -mode.basis]))
+        if np.isfinite(plan.graph.log_densities(tails)).all():
+            plan.recover(tails, rng)

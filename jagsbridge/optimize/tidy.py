@@ -1,7 +1,5 @@
 """The last steps of every candidate."""
 
-from dataclasses import replace
-
 from jagsbridge.optimize.rewrites.prune import prune
 from jagsbridge.optimize.rewrites.units import rescale
 from jagsbridge.optimize.verify import Verifier
@@ -10,5 +8,4 @@ from jagsbridge.plan.plan import Plan
 
 def tidied(plan: Plan, verifier: Verifier) -> Plan:
     plan = verifier.apply(prune, plan)
-    plan = verifier.apply(rescale, plan, verifier.location(plan))
-    return replace(plan, starts=replace(plan.starts, chosen=frozenset()))
+    return verifier.apply(rescale, plan, verifier.location(plan))

@@ -8,56 +8,69 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import Values
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize.locate import Location, locate
+from jagsbridge.optimize.locate import Location
 from jagsbridge.optimize.probes import beside_bounds, location_of, probes_around, stacked
 from jagsbridge.plan.equivalence import discrepancy
 from jagsbridge.plan.plan import Plan
 
+type Apply = Callable[..., Plan]
+# A rewrite may lose this share of the posterior where its floats end.
+_MOST_LOST = 1e-4
+
 
 class Verifier:
-    def __init__(self, original: Plan, rng: Generator) -> None:
+    def __init__(self, rng: Generator) -> None:
         self.rng = rng
         # A sentence for each rewrite that failed or was rejected.
         self.setbacks: list[str] = []
-        self._original = original
         # The same points for every plan, each in its own parameters.
         self._probes: dict[Graph, Values] = {}
+        self._unverified: list[tuple[Apply, Plan, Plan]] = []
+        self._rejected: set[Apply] = set()
 
-    def apply(self, rewrite: Callable[..., Plan], plan: Plan, *arguments: Any) -> Plan:
+    def apply(self, rewrite: Apply, plan: Plan, *arguments: Any) -> Plan:
         """The rewritten plan, or this one if the rewrite raises an error or changes the posterior."""
+        new = self.apply_on_trust(rewrite, plan, *arguments)
+        return new if self.confirm() else plan
+
+    def apply_on_trust(self, rewrite: Apply, plan: Plan, *arguments: Any) -> Plan:
+        """Like `apply`, but the check waits for `confirm`, by when the posterior must have been located."""
         try:
-            new = rewrite(plan, *arguments)
-            fault = "" if new.graph is plan.graph else self._fault(plan, new)
+            new = plan if rewrite in self._rejected else rewrite(plan, *arguments)
         except Exception as error:
-            fault = f"it failed with {error!r}"
-        if fault:
-            self.setbacks.append(f"The rewrite {rewrite.__name__} was left out: {fault}.")
-        return plan if fault else new
+            self._reject(rewrite, f"it failed with {error!r}")
+            return plan
+        if new.graph is not plan.graph:
+            self._unverified.append((rewrite, plan, new))
+        return new
+
+    def confirm(self) -> bool:
+        """Whether all the rewrites that were applied on trust are exact. The first that is not is rejected."""
+        unverified, self._unverified = self._unverified, []
+        for rewrite, old, new in unverified:
+            try:
+                fault = self._fault(old, new)
+            except Exception as error:
+                fault = f"it failed with {error!r}"
+            if fault:
+                self._reject(rewrite, fault)
+                return False
+        return True
 
     def location(self, plan: Plan) -> Location:
         """Roughly where the posterior lies, in the plan's own parameters."""
-        if plan.graph not in self._probes:
-            self.relocate(plan, self._located(plan))
         return location_of(self._probes[plan.graph])
 
     def relocate(self, plan: Plan, location: Location) -> None:
         """Probe this plan, and those that are made from it, around there."""
         self._probes[plan.graph] = stacked([probes_around(plan.graph, location), plan.start_point])
 
-    def _located(self, plan: Plan) -> Location:
-        """In the user's parameters. The plan may be much the quicker to evaluate, but must have no others."""
-        starts = self._original.start_point
-        # A sum has false modes, as where a mixture's classes coincide, which a poor start leads to.
-        best = int(plan.graph.log_densities(starts).sum(axis=0).argmax())
-        start = {name: values[best : best + 1] for name, values in starts.items()}
-        return locate(plan.graph, start, len(self._original.starts.chains), self.rng)
+    def _reject(self, rewrite: Apply, fault: str) -> None:
+        self._rejected.add(rewrite)
+        self.setbacks.append(f"The rewrite {rewrite.__name__} was left out: {fault}.")
 
     def _fault(self, old: Plan, new: Plan) -> str:
-        if old.graph not in self._probes:
-            is_alike = new.graph.parameter_cells.keys() <= old.graph.parameter_cells.keys()
-            self.relocate(old, self._located(new if is_alike else old))
-        probes = self._probes[old.graph]
-        rewrite = new.rewrites[-1]
+        probes, rewrite = self._probes[old.graph], new.rewrites[-1]
         self._probes[new.graph] = carried = rewrite.forward(probes)
         # Where neither model is possible the two agree, so that alone would prove nothing.
         before, after = (
@@ -71,5 +84,8 @@ class Verifier:
             if (is_possible & rewrite.recovery.rules_out(probes)).any():
                 return "it fixes a state that the data leave open"
         points = stacked([carried, *beside_bounds(new.graph, location_of(carried))])
-        found = discrepancy(old.graph, new.graph, points, [rewrite])
-        return found and f"it could not be shown to be exact, as {found}"
+        if found := discrepancy(old.graph, new.graph, points, [rewrite]):
+            return f"it could not be shown to be exact, as {found}"
+        if rewrite.lost_share and (share := rewrite.lost_share(new.graph)) > _MOST_LOST:
+            return f"it could not be shown to be exact, as {share:.2%} of the posterior lies where its floats end"
+        return ""

@@ -14,9 +14,13 @@ from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, va
 from jagsbridge.errors import listing
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
+from jagsbridge.modes.mode import Mode
+from jagsbridge.modes.rivals import Rivals, rivals_among, starts_near
+from jagsbridge.modes.search import find_modes
 from jagsbridge.plan.samplers.choice import Script, script_for
 from jagsbridge.plan.samplers.table import is_drawn_wrongly
 from jagsbridge.starts.search import Starts
+from jagsbridge.structure.predictors import Predictors
 
 
 class Kind(StrEnum):
@@ -59,6 +63,8 @@ class Rewrite:
     log_jacobian: Callable[[Values], FloatArray] | None = None
     # Whether some draws come so near the end of what floats can hold that this may cut the posterior off.
     is_cut_off: Callable[[Values], bool] | None = None
+    # Given the new graph, roughly the share of the posterior that it loses there.
+    lost_share: Callable[[Graph], float] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,6 +77,8 @@ class Plan:
     # The user's parameters that are nodes here too, sampled or computed. `recover` supplies the others.
     outputs: Cells
     rewrites: tuple[Rewrite, ...] = ()
+    # The modes that the search found, if there are several.
+    rivals: Rivals | None = None
     # The means of the graph's `prior_terms`, and the observed variables that stand for sums of vectors.
     prior_penalties: tuple[str, ...] = ()
     vectorised: frozenset[str] = frozenset()
@@ -124,12 +132,9 @@ class Plan:
         point = {name: np.where(is_possible, point[name], start) for name, start in self.start_point.items()}
         return replace(self, starts=replace(self.starts, chains=self.graph.chains(point, len(is_possible))))
 
-    def starting_as(self, written: "Plan") -> "Plan":
-        """With the starts of the plan that this one was rewritten from."""
-        point = written.start_point
-        for rewrite in self.rewrites:
-            point = rewrite.forward(point)
-        return self.starting_at(point)
+    def starting_near(self, modes: list[Mode], rng: Generator) -> "Plan":
+        """With its chains shared out among the modes."""
+        return replace(self, starts=starts_near(modes, self.starts, rng), rivals=rivals_among(modes))
 
 
 # The candidates for a run by their names, the likeliest to be fastest first. Each is built when it is called,
@@ -147,6 +152,14 @@ def as_written(model: Model, starts: Starts) -> Plan:
     if doubtful := [plate.name for plate in graph.leaves if is_drawn_wrongly(plate)]:
         return _pruned(plan, doubtful, "JAGS may draw them wrongly")
     return plan
+
+
+def well_started(written: Plan, rng: Generator, progress: bool | None) -> Plan:
+    """The model as written, with its chains starting near its modes."""
+    if not written.starts.complete or not written.graph.parameters:
+        return written
+    modes = find_modes(written.graph, written.starts, Predictors(written.graph), rng, progress)
+    return written.starting_near(modes, rng)
 
 
 def without_leaves(plan: Plan) -> Plan | None:

@@ -11,6 +11,7 @@ from jagsbridge.engine.messages import State
 from jagsbridge.errors import warn
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.selection import Requests
+from jagsbridge.modes.rivals import Rivals
 from jagsbridge.posterior.draws import CellDraws, Sample, flat
 from jagsbridge.posterior.labelling import public_name
 from jagsbridge.settings import Settings
@@ -37,6 +38,8 @@ class Record:
     cut_short: str = ""
     # The name and the BUGS expression of each node that was added to the posterior afterwards.
     derived: tuple[tuple[str, str], ...] = ()
+    # The modes that the search found, if there are several.
+    rivals: Rivals | None = None
 
     @property
     def n_draws(self) -> int:
@@ -99,6 +102,7 @@ class Record:
         posterior = later.posterior.drop_dims("draw").assign(variables)
         return replace(
             later,
+            rivals=self.rivals or later.rivals,
             settings=replace(
                 self.settings, n_chains=len(self.states), n_iter=iteration + later.settings.n_iter
             ),

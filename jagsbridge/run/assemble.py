@@ -78,6 +78,7 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
         unkept_every=contents.unkept_every,
         states=states,
         candidate=plan.candidate,
+        rivals=plan.rivals,
         explanation=explanation(plan, run.setup, run.job.code),
         versions={"jagsbridge": __version__, "pyjags": _pyjags_version(), "JAGS": run.setup.version},
     )

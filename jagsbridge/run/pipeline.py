@@ -1,7 +1,6 @@
 """The steps from a model's text to the record of a fit. Every way to run a model goes through them."""
 
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 
 from jagsbridge.arrays import Arrays
 from jagsbridge.bugs.printer import program_text
@@ -24,7 +23,7 @@ from jagsbridge.run.contents import Contents
 from jagsbridge.run.jags_errors import error_for
 from jagsbridge.run.monitors import Monitors
 from jagsbridge.run.pilot import chosen
-from jagsbridge.run.sampling import Attempt, Sampling, seeded_streams, try_starting, well_started
+from jagsbridge.run.sampling import Attempt, Sampling, seeded_streams, try_starting
 from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.inits import read_inits
 from jagsbridge.starts.search import Starts, find_starts
@@ -183,10 +182,8 @@ def _plan(sampling: Sampling, widening: int, earlier: Record | None) -> Plan:
         return resumed
     settings, written = sampling.settings, sampling.written
     if not settings.optimize:
-        return well_started(written, settings)
-    offered = candidates(
-        written, partial(well_started, settings=settings), settings.rng(Stream.REWRITES), widening
-    )
+        return sampling.as_written()
+    offered = candidates(written, settings.rng(Stream.REWRITES), widening, sampling.resources.progress)
     if earlier and earlier.candidate in offered and (plan := offered[earlier.candidate]()):
         return plan
     return chosen(offered, sampling)

@@ -10,13 +10,15 @@ from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains
 from jagsbridge.memory import check_disk
 from jagsbridge.model.model import Model
-from jagsbridge.plan.plan import Kind, Plan, without_leaves
+from jagsbridge.plan.plan import Kind, Plan, well_started, without_leaves
 from jagsbridge.run.audit import Audit
 from jagsbridge.run.contents import Contents
 from jagsbridge.run.jags_errors import error_for
 from jagsbridge.run.monitors import Monitors, Recorded
 from jagsbridge.settings import Settings, Stream, seed_sequence
-from jagsbridge.starts.modes import improved
+
+# After these rewrites, a slice sampler may try values that the model as written never would.
+_WITH_OTHER_SAMPLERS = (Kind.DECORRELATE, Kind.SUM)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +41,23 @@ class Sampling:
     # Those of earlier runs, which this one extends.
     iterations_before: int = 0
 
+    def as_written(self) -> Plan:
+        """The model as written, with its chains starting near its modes."""
+        return well_started(self.written, self.settings.rng(Stream.MODES), self.resources.progress)
+
     def resumed_plan(self) -> Plan | None:
         """The plan that the checkpoint's run fell back on, if it did."""
         checkpoint = self.resources.checkpoint
         if not (checkpoint and checkpoint.recorded()):
             return None
-        started = well_started(self.written, self.settings)
+        started = self.as_written()
         fallbacks = (started, without_leaves(started), replace(started, is_general=True))
         return next((plan for plan in fallbacks if plan and checkpoint.holds(self._job(plan))), None)
 
     def sample(self, plan: Plan) -> Attempt:
         attempt, is_for_speed = self._attempt(plan), plan.rewrites != self.written.rewrites
         while safer := self._safer_plan(attempt, is_for_speed):
-            attempt, is_for_speed = self._attempt(well_started(safer, self.settings)), False
+            attempt, is_for_speed = self._attempt(safer), False
         return attempt
 
     def _job(self, plan: Plan) -> Job:
@@ -87,29 +93,21 @@ class Sampling:
             return None
         if failure.stage == "audit" and not plan.is_general:
             setback = f"A first run failed its audit, so the model ran as written. {failure.message}"
-            return replace(self.written, is_general=True, setbacks=(*plan.setbacks, setback))
+            return replace(self.as_written(), is_general=True, setbacks=(*plan.setbacks, setback))
         if is_for_speed and (run.failed_to_start or failure.stage == "refused"):
             # Either the model is at fault, and the message should be about it as written, or the rewrite is.
             setback = f"JAGS could not start the rewritten model. {failure.message}"
-            return replace(self.written, setbacks=(*plan.setbacks, setback))
+            return replace(self.as_written(), setbacks=(*plan.setbacks, setback))
         if (
             is_for_speed
             and failure.stage == "sampling"
-            and any(r.kind == Kind.DECORRELATE for r in plan.rewrites)
+            and any(r.kind in _WITH_OTHER_SAMPLERS for r in plan.rewrites)
         ):
-            # In slanted coordinates, a slice sampler may try values that the model as written never would.
             setback = f"JAGS failed in the rewritten model. {failure.message}"
             if self.resources.checkpoint:
                 self.resources.checkpoint.clear()
-            return replace(self.written, setbacks=(*plan.setbacks, setback))
-        pruned = without_leaves(plan) if failure.stage == "starting" else None
-        return pruned and replace(pruned, starts=replace(pruned.starts, chosen=frozenset()))
-
-
-def well_started(plan: Plan, settings: Settings) -> Plan:
-    """The starts are moved near modes on the model that will run, where that costs least."""
-    starts = improved(plan.graph, plan.starts, settings.rng(Stream.MODES))
-    return replace(plan, starts=starts)
+            return replace(self.as_written(), setbacks=(*plan.setbacks, setback))
+        return without_leaves(plan) if failure.stage == "starting" else None
 
 
 def job_for(plan: Plan, monitors: tuple[Monitor, ...], settings: Settings) -> Job:
@@ -144,7 +142,7 @@ def try_starting(
         quiet = replace(resources, progress=False, checkpoint=None)
         return run_chains(job, states, quiet, Audit(model, plan).inspect_samplers)
 
-    plan = well_started(written, settings)
+    plan = well_started(written, settings.rng(Stream.MODES), resources.progress)
     run = run_with(plan)
     if run.failure and run.failure.stage == "starting" and (pruned := without_leaves(plan)):
         plan, run = pruned, run_with(pruned)

@@ -82,7 +82,8 @@ def _pulled_in(scope: Scope, spread: FloatArray, rng: Generator, is_wide: BoolAr
     neutral = np.where(low < 0, np.zeros_like(typical), np.ones_like(typical))
     loss = distribution.log_density(typical, arguments) - distribution.log_density(neutral, arguments)
     has_room = (low <= neutral - 1) & (high >= neutral + 1)
-    centre = np.where((loss < _AS_PLAUSIBLE) & has_room, neutral, typical)
+    # A positive prior whose density rises from 0, as a gamma's may, has said what its scale is.
+    centre = np.where((loss <= np.where(low < 0, _AS_PLAUSIBLE, 0)) & has_room, neutral, typical)
     # Truncation may have cut the centre off.
     inward = np.fmin(np.fmin(1, (high - low) / 2), np.fmin(drawn - low, high - drawn))
     centre = np.select([centre <= low, centre >= high], [low + inward, high - inward], centre)

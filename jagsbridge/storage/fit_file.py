@@ -1,6 +1,6 @@
 """A fit's record as the header, arrays and indexes of a saved file. docs/saved-format.md lists the fields."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from jagsbridge.bugs.source import Source
 from jagsbridge.data.variable import Variable
 from jagsbridge.engine.messages import State
 from jagsbridge.errors import DataError, either
+from jagsbridge.modes.rivals import Rivals
+from jagsbridge.modes.transform import Transform
 from jagsbridge.posterior.draws import CellDraws
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.cache import GROUP
@@ -66,6 +68,10 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
     for chain, state in enumerate(record.states):
         arrays[f"rng/{chain}"] = state.rng
         arrays |= {f"state/{chain}/{name}": value for name, value in state.values.items()}
+    if rivals := record.rivals:
+        scalars = asdict(rivals.scalars)
+        header["modes"] = scalars.pop("names").tolist()
+        arrays |= {f"modes/{key}": own for key, own in (scalars | vars(rivals)).items() if key != "scalars"}
     netcdf.write(path, idata, header, arrays, indexes)
 
 
@@ -88,6 +94,11 @@ def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
         values = {name: arrays[f"state/{chain}/{name}"] for name in listed["values"]}
         return State(values, arrays[f"rng/{chain}"], listed["iteration"])
 
+    def rivals() -> Rivals:
+        scalars = (arrays[f"modes/{field.name}"] for field in fields(Transform)[1:])
+        figures = (arrays[f"modes/{field.name}"] for field in fields(Rivals)[1:])
+        return Rivals(Transform(np.array(header["modes"]), *scalars), *figures)
+
     try:
         record = Record(
             source=Source(**header["source"]),
@@ -103,6 +114,7 @@ def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
             versions=header["versions"],
             cut_short=header["cut_short"],
             derived=tuple(header.get("derived", {}).items()),
+            rivals=rivals() if "modes" in header else None,
         )
     except (KeyError, TypeError) as error:
         raise DataError(f"{path} lacks part of a fit ({error}). Load a file that Fit.save wrote.") from None

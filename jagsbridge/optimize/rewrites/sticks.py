@@ -10,6 +10,7 @@ from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, Stochastic, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph
 from jagsbridge.optimize.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import densities_with
@@ -21,12 +22,10 @@ _MOST_CATEGORIES = 8
 def break_sticks(plan: Plan) -> Plan:
     graph, draft, broken = plan.graph, Draft(plan, Kind.DECORRELATE), []
     for plate in (plate for plate in graph.parameters if plate.family == "ddirch"):
-        weights = np.broadcast_to(graph.scope(plate).parameters()[0][0][0], plate.target.shape)
         children = densities_with(graph, plate.name, [*graph.observed, *graph.parameters])
         is_conjugate = all(child.family in ("ddirch", "dcat", "dmulti") for child in children)
-        # Below a weight of 1, a beta density is infinite at an end, where a slice sampler may stick.
-        if not is_conjugate and (weights >= 1).all() and 1 < weights.shape[1] <= _MOST_CATEGORIES:
-            _break(draft, plate, weights)
+        if not is_conjugate and _can_break(graph, plate):
+            _break(draft, plate, _weights(graph, plate))
             broken.append(plate)
 
     def log_jacobian(point: Values) -> FloatArray:
@@ -36,6 +35,22 @@ def break_sticks(plan: Plan) -> Plan:
     names = listing(list(dict.fromkeys(plate.name for plate in broken)))
     draft.notes.append(f"Sampled {names} as independent shares of what the earlier categories leave.")
     return draft.finish()
+
+
+def needs_conjugate_sampler(graph: Graph, plate: Plate) -> bool:
+    """Whether it is a Dirichlet with no sticks to break, and with spikes that a random walk cannot follow."""
+    if plate.family != "ddirch" or _can_break(graph, plate):
+        return False
+    weights = _weights(graph, plate)
+    return bool(((weights > 0) & (weights < 1)).any())
+
+
+def _can_break(graph: Graph, plate: Plate) -> bool:
+    return bool((_weights(graph, plate) > 0).all()) and 1 < plate.target.shape[1] <= _MOST_CATEGORIES
+
+
+def _weights(graph: Graph, plate: Plate) -> FloatArray:
+    return np.broadcast_to(graph.scope(plate).parameters()[0][0][0], plate.target.shape)
 
 
 def _left_over(plate: Plate, point: Values) -> FloatArray:

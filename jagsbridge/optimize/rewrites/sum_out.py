@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from jagsbridge.errors import listing
+from jagsbridge.model.graph import select
 from jagsbridge.optimize import quantiles
 from jagsbridge.optimize.draft import Draft
+from jagsbridge.optimize.rewrites.sticks import needs_conjugate_sampler
 from jagsbridge.optimize.terms import Terms
 from jagsbridge.optimize.vectors import LARGEST_LOG_DENSITY, Vectors
 from jagsbridge.plan.cost import sampling_time
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.plan.samplers.choice import likely_samplers
+from jagsbridge.structure.dependencies import parents
 from jagsbridge.structure.elimination.circuit import bits
 from jagsbridge.structure.elimination.summation import Summation, summed_out
 from jagsbridge.structure.elimination.weights import CONSTANT
@@ -83,6 +86,9 @@ def _why_not(summation: Summation, vectors: Vectors) -> str:
     if not vectors.is_usable:
         return "the sum would depend on no parameter"
     graph = summation.graph
+    for plate in select(graph.parameters, parents(graph, summation.plates)):
+        if needs_conjugate_sampler(graph, plate):
+            return f"{plate.name} has weights below 1, and would lose its conjugate sampler"
     as_written = sampling_time(graph, likely_samplers(graph), summation.plates)
     ratio = vectors.time / as_written
     if ratio > (_AFFORDABLE_FOR_COUNTS if summation.has_caps else _AFFORDABLE):

@@ -13,7 +13,7 @@ from jagsbridge.bugs.tree import Deterministic, Expression, Name, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.optimize.draft import Draft
-from jagsbridge.optimize.locate import Location, axes_of
+from jagsbridge.optimize.locate import Location
 from jagsbridge.plan.plan import Kind, Plan
 
 # A slice sampler's step grows by about a million in a thousand iterations of tuning.
@@ -37,17 +37,6 @@ _UNIT_POWERS = {
 
 def is_extreme(scales: FloatArray) -> BoolArray:
     return (scales > _WIDEST) | ((scales > 0) & (scales < _NARROWEST))
-
-
-def with_starts_at_scale(plan: Plan, location: Location) -> Plan:
-    """Where the posterior is far from units of 1, the starts that were chosen for the user move to it."""
-    axes = list(axes_of(plan.graph))
-    scales = [location.scales(name)[cells].mean() for name, cells in axes]
-    if not is_extreme(np.array(scales)).any():
-        return plan
-    scattered = location.scattered(len(plan.starts.chains))
-    moved = {name: scattered[name] for name, _ in axes if name in plan.starts.chosen}
-    return plan.starting_at(plan.start_point | moved)
 
 
 def without_needless_tuning(plan: Plan, location: Location | None) -> Plan:

@@ -5,17 +5,20 @@ through the zeros trick, which takes any prior.
 """
 
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, FloatArray, Values
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
+from jagsbridge.modes.mode import Mode
+from jagsbridge.modes.transform import Transform
 from jagsbridge.optimize import quantiles
 from jagsbridge.optimize.draft import Draft, enlargement
-from jagsbridge.optimize.laplace import Laplace
-from jagsbridge.optimize.scales import Scales
+from jagsbridge.optimize.float_ends import continuation, lost_share
+from jagsbridge.optimize.formulas import filled
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.equal_rows import group_rows
 from jagsbridge.structure.linear import Affine, Term
@@ -31,38 +34,36 @@ _MOST_TERMS = 3
 _PRIOR_CEILING = 850
 
 
-def whiten(
-    plan: Plan, found: Laplace, plates: list[Plate], settled: Collection[str], widening: float
-) -> Plan:
+def whiten(plan: Plan, found: Mode, plates: list[Plate], settled: Collection[str], widening: float) -> Plan:
     """The singles are the cells of the plates. A `settled` variable stays as it is, unless it is coupled.
 
     On their working scales the singles have the covariance A A', with A upper triangular, and they become
     mode + A z. So a move of one z changes only earlier singles, which are those that cost least to change.
     """
-    mode, basis = found.reference(widening)
+    mode, basis = found.covering_normal(widening)
     root = np.linalg.qr(basis[:, ::-1], mode="r").T[::-1, ::-1]
     if _has_start_out_of_reach(plan, found, root):
         return plan
     is_coupled = _is_coupled(root, _LEAST_COUPLING * widening)
     is_wanted = is_coupled.any(axis=0) | is_coupled.any(axis=1)
-    is_wanted |= [name not in settled for name, _ in found.singles.cells]
+    is_wanted |= [name not in settled for name, _ in found.scalars.nodes]
     by_plate = np.split(is_wanted, np.cumsum([plate.target.size for plate in plates])[:-1])
     moved = [plate for plate, own in zip(plates, by_plate, strict=True) if own.any()]
     if not moved:
         return plan
     kept = np.flatnonzero(np.concatenate([np.full(len(own), own.any()) for own in by_plate]))
     root = (root * (is_coupled | np.eye(len(root), dtype=bool)))[np.ix_(kept, kept)]
-    return _rewritten(plan, moved, found.singles.take(kept), mode[kept], root)
+    return _rewritten(plan, moved, found, kept, mode[kept], root)
 
 
-def _has_start_out_of_reach(plan: Plan, found: Laplace, root: FloatArray) -> bool:
+def _has_start_out_of_reach(plan: Plan, found: Mode, root: FloatArray) -> bool:
     """Whether a chain starts in another mode, so far away that the new coordinates would lose it."""
-    singles, starts = found.singles, plan.start_point
-    distances = np.abs(_back_solved(root, singles.working(singles.read(starts)) - found.mode)).max(axis=1)
-    is_far = distances > quantiles.SAFE_REACH
-    return bool(
-        is_far.any() and (found.heights(starts)[is_far] > found.heights(found.centre) - _NO_MODE).any()
-    )
+    singles, starts = found.scalars, plan.start_point
+    distances = np.abs(_back_solved(root, singles.working(singles.read(starts)) - found.position)).max(axis=1)
+    if not (is_far := distances > quantiles.SAFE_REACH).any():
+        return False
+    heights, [peak] = (plan.graph.log_densities(point).sum(axis=0) for point in (starts, found.point))
+    return bool((heights[is_far] > peak - _NO_MODE).any())
 
 
 def _is_coupled(root: FloatArray, least: float) -> BoolArray:
@@ -72,36 +73,67 @@ def _is_coupled(root: FloatArray, least: float) -> BoolArray:
     return np.asarray(np.abs(np.triu(root, 1)) > least * conditional_sds[:, None])
 
 
-def _rewritten(plan: Plan, plates: list[Plate], singles: Scales, mode: FloatArray, root: FloatArray) -> Plan:
-    draft = Draft(plan, Kind.DECORRELATE)
+def _rewritten(
+    plan: Plan, plates: list[Plate], found: Mode, kept: IntArray, mode: FloatArray, root: FloatArray
+) -> Plan:
+    draft, singles = Draft(plan, Kind.DECORRELATE), found.scalars.take(kept)
     positions, deviates, slopes = (draft.fresh(hint) for hint in ("quantile", "whitened", "log.slope"))
     position, deviate, slope = (Name(name, (draft.counter,)) for name in (positions, deviates, slopes))
     values = quantiles.deviate_and_log_slope(position)
     draft.add(len(mode), quantiles.uniform(position, -1), *map(Deterministic, (deviate, slope), values))
     draft.untuned[positions] = quantiles.EVALUATIONS
-    for at, (name, cell) in enumerate(singles.cells):
-        value = _working_value(draft, deviates, mode[at], root[at])
-        value = value if singles.is_linear[at] else _natural(value, singles.low[at], singles.high[at])
-        draft.add(1, Deterministic(draft.cell(name, np.array([cell])), value))
-    start = 0
+    start, remainders = 0, []
     for plate in plates:
+        rows = start + np.arange(plate.target.size)
+        working = [_working_value(draft, deviates, mode[at], root[at]) for at in rows]
+        remainder = _define(draft, plate, singles.take(rows), working)
         draft.remove(plate)
-        _add_prior(draft, plate, singles, start, slopes)
+        _add_prior(draft, plate, singles, start, slopes, remainder)
+        remainders += [remainder] if remainder else []
         start += plate.target.size
     bounded = singles.take(np.flatnonzero(~singles.is_linear))
 
-    def forward(point: Values) -> FloatArray:
-        return quantiles.position_of(_back_solved(root, singles.working(singles.read(point)) - mode))
+    def positions_at(working: FloatArray) -> FloatArray:
+        return quantiles.position_of(_back_solved(root, working - mode))
 
     def log_jacobian(point: Values) -> FloatArray:
-        of_bounds = bounded.log_room(bounded.read(point)).sum(axis=1)
-        return np.asarray(quantiles.log_slope_at(point[positions]).sum(axis=1) + of_bounds)
+        beyond = rewritten.graph.complete(point, remainders)
+        logs = [quantiles.log_slope_at(point[positions]), bounded.log_distances(bounded.read(point))]
+        return np.asarray(sum(own.sum(axis=1) for own in (*logs, *map(beyond.__getitem__, remainders))))
 
-    draft.new_parameters[positions], draft.log_jacobian = forward, log_jacobian
+    def to_new(working: FloatArray) -> tuple[Values, FloatArray]:
+        point = rewritten.rewrites[-1].forward(found.point) | {positions: positions_at(working)}
+        return point, quantiles.log_slope_at(point[positions]).sum(axis=1)
+
+    draft.new_parameters[positions] = lambda point: positions_at(singles.working(singles.read(point)))
+    draft.log_jacobian = log_jacobian
+    draft.lost_share = partial(lost_share, found, singles, found.position[kept], to_new)
     names = listing(list(dict.fromkeys(plate.name for plate in plates)), 8)
     manner = "along uncorrelated directions, " * bool(np.triu(root, 1).any())
     draft.notes.append(f"Sampled {names} {manner}as quantiles of a normal approximation with heavier tails.")
-    return draft.finish()
+    rewritten = draft.finish()
+    return rewritten
+
+
+def _define(draft: Draft, plate: Plate, singles: Transform, working: list[Expression]) -> str:
+    """Define the plate's cells by their working values.
+
+    Returns the name of a vector with the part of their log priors that lies beyond their floats, if any does.
+    """
+    found = None if singles.is_linear.any() else continuation(draft.graph, plate)
+    remainder = draft.fresh(f"{plate.name}.beyond") if found else ""
+    for at, value in enumerate(working):
+        instance = np.array([at])
+        if found:
+            formula, lowest, highest = found
+            unlimited, value = value, call("max", value, Number(lowest))
+            value = call("min", value, Number(highest)) if np.isfinite(highest) else value
+            arguments = [draft.borrowed(plate.take(instance), own) for own in plate.stochastic.arguments]
+            beyond = filled(formula, unlimited, *arguments, v=value)
+            draft.add(1, Deterministic(Name(remainder, (Number(at + 1),)), beyond))
+        value = value if singles.is_linear[at] else _natural(value, singles.low[at], singles.high[at])
+        draft.add(1, Deterministic(draft.cell(plate.name, singles.cells[instance]), value))
+    return remainder
 
 
 def _back_solved(upper: FloatArray, rows: FloatArray) -> FloatArray:
@@ -131,7 +163,9 @@ def _natural(working: Expression, low: float, high: float) -> Expression:
     return call("+", Number(float(low)), value) if low else value
 
 
-def _add_prior(draft: Draft, plate: Plate, singles: Scales, start: int, slopes: str) -> None:
+def _add_prior(
+    draft: Draft, plate: Plate, singles: Transform, start: int, slopes: str, remainder: str
+) -> None:
     """The plate's cells are the singles from `start` on. A truncation adds only a constant."""
     rows = start + np.arange(plate.target.size).reshape(plate.target.shape)
     first = rows[:, 0]
@@ -145,6 +179,8 @@ def _add_prior(draft: Draft, plate: Plate, singles: Scales, start: int, slopes: 
         if plate.family != "dunif":
             arguments = (draft.borrowed(own, argument) for argument in plate.stochastic.arguments)
             terms.append(call(f"logdensity.{plate.family[1:]}", node, *arguments))
+        if remainder:
+            terms.append(draft.cell(remainder, own_rows[:, 0] - start))
         terms += _bound_terms(draft, node, singles.take(own_rows[:, 0]), plate.name)
         draft.add_to_prior(
             own.size,
@@ -153,7 +189,7 @@ def _add_prior(draft: Draft, plate: Plate, singles: Scales, start: int, slopes: 
         )
 
 
-def _bound_terms(draft: Draft, node: Expression, singles: Scales, hint: str) -> list[Expression]:
+def _bound_terms(draft: Draft, node: Expression, singles: Transform, hint: str) -> list[Expression]:
     """The log Jacobian of a log or logit; or, on the node's own scale, the log of 1 inside its bounds."""
     terms: list[Expression] = []
     for ends, is_low in ((singles.low, True), (singles.high, False)):

@@ -26,7 +26,11 @@ from jagsbridge.structure.dependencies import parent_names, with_parents
 _FACTORIES = tuple(dict.fromkeys(sampler.factory for sampler in SAMPLERS))
 _WITHOUT_BLOCKS = tuple(factory for factory in _FACTORIES if factory != BLOCK_FACTORY)
 _LINEAR = (":", "c", "+", "-", "neg", "*", "/", "inprod", "%*%", "sum")
-_SEEN_THROUGH = {"bugs::ConjugateBeta": (":",), BLOCK_FACTORY: (*_LINEAR, "ilogit", "phi")}
+_SEEN_THROUGH = {
+    "bugs::ConjugateBeta": (":",),
+    "bugs::ConjugateGamma": (":", "*", "/"),
+    BLOCK_FACTORY: (*_LINEAR, "ilogit", "phi"),
+}
 _DISTRUSTED = Flaw("an earlier run failed its audit")
 
 

@@ -5,7 +5,7 @@ and leave the parameter at its prior. So the likelihood is asked, first at the p
 is higher there, for its maximum.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -15,6 +15,7 @@ from scipy.special import expit
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.model.evaluate import Plate
+from jagsbridge.modes.newton import maximum
 from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
 from jagsbridge.report.unkept import node_name
 from jagsbridge.structure.dependencies import parents
@@ -29,18 +30,13 @@ _ELSEWHERE = 3
 # In posterior sds. With a prior's edge further off than the last, the data have settled the parameter.
 _STEPS = np.linspace(0, 8, 33)
 # These bound the cost. A variable's cells are taken in the order of their priors' surprise.
-_MOST_CELLS_PER_PRIOR, _MOST_SEARCHES, _MOST_PARTNERS, _MOST_ITERATIONS = 4, 4, 24, 60
+_MOST_CELLS_PER_PRIOR, _MOST_SEARCHES, _MOST_PARTNERS = 4, 4, 24
 # One draw may fit a few observations exactly by chance, so a conflict must show from this many.
 _WITNESSES = 3
 # A weaker correlation may be the sample's noise, which a long move would magnify.
 _LEAST_CORRELATION = 0.3
-# Up to some billions of steps. The shortest that comes within _LEAST_RISE of the best is taken.
-_LEAPS = np.array([0, *(side * 3.0**power for power in range(21) for side in (-1, 1))])
+# A log-likelihood that is within this of its maximum is as high.
 _LEAST_RISE = 0.25
-# After a leap, the search's unit of length is this fraction of the distance come.
-_STRIDES_TO_THE_TOP = 10
-# In those units: the finite difference, and the slope at which the search ends.
-_NUDGE, _LEVEL = 1e-5, 1e-2
 # The normal distribution's mean and one sd to either side.
 _QUANTILES = (0.16, 0.5, 0.84)
 
@@ -226,36 +222,14 @@ class _Peak:
 
 
 def _peak_for_data(suspect: _Suspect, partners: list[_Axis]) -> _Peak:
-    log_likelihood, directions = partial(suspect.log_likelihood, partners=partners), np.eye(1 + len(partners))
-    start, held = _climb(log_likelihood, np.zeros(len(directions)), directions[1:])
-    best, free = _climb(log_likelihood, start, directions)
-    further = log_likelihood(2 * best[None]).item()
+    def log_likelihood(trials: FloatArray, n_held: int = 0) -> FloatArray:
+        return suspect.log_likelihood(np.pad(trials[0], ((0, 0), (n_held, 0))), partners)[None]
+
+    start, held = maximum(partial(log_likelihood, n_held=1), np.zeros(len(partners)))
+    best, free = maximum(log_likelihood, np.r_[0, start])
+    further = log_likelihood(2 * best[None, None]).item()
     is_endless = abs(best[0]) > _ELSEWHERE and further > free - _LEAST_RISE
     return _Peak(float(best[0]), free - held, is_endless)
-
-
-def _climb(
-    height: Callable[[FloatArray], FloatArray], start: FloatArray, directions: FloatArray
-) -> tuple[FloatArray, float]:
-    """The highest point that the directions lead to, and its height."""
-    from scipy.optimize import minimize
-
-    if not len(directions):
-        return start, height(start[None]).item()
-    # The top may be millions of steps away, over ground too flat for a gradient. So leap first.
-    for direction in directions:
-        heights = height(start + _LEAPS[:, None] * direction)
-        start = start + _LEAPS[(heights >= heights.max() - _LEAST_RISE).argmax()] * direction
-    strides = directions * np.fmax(1, np.abs(start) / _STRIDES_TO_THE_TOP)
-
-    def loss(moves: FloatArray) -> tuple[float, FloatArray]:
-        nudged = moves + _NUDGE * np.eye(len(moves) + 1, len(moves), -1)
-        losses = -height(start + nudged @ strides)
-        return losses[0], np.nan_to_num((losses[1:] - losses[0]) / _NUDGE, posinf=0, neginf=0)
-
-    options = {"maxiter": _MOST_ITERATIONS, "gtol": _LEVEL}
-    found = minimize(loss, np.zeros(len(directions)), jac=True, method="BFGS", options=options)
-    return start + found.x @ strides, -float(found.fun)
 
 
 def _is_conflict(suspect: _Axis, peak: _Peak) -> bool:

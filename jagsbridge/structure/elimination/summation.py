@@ -147,6 +147,11 @@ class Summation:
         return own is not None and bool(np.isin(np.flatnonzero(mask), own.cells[own.low == own.high]).all())
 
     @property
+    def size(self) -> int:
+        """The numbers that `log_sums` works out for each draw."""
+        return self._of_terms.size
+
+    @property
     def has_caps(self) -> bool:
         return any(own.is_capped.any() for own in self.ranges.values())
 

@@ -1,0 +1,72 @@
+"""Points to climb from: at the scale of the priors, at the scale of the data, and near the valid starts."""
+
+import numpy as np
+from numpy.random import Generator
+
+from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.model.graph import Graph, inputs_to, select
+from jagsbridge.modes.surface import Surface
+from jagsbridge.starts.scatter import scattered
+
+
+def dispersed(surface: Surface, written: Graph, given: Values, count: int, rng: Generator) -> Values:
+    """Points in which each scalar variable is near its prior's centre, across its prior, or like the data.
+
+    `given` has one draw, with NaN for what is open. `written` is the user's model, which shows the data.
+    """
+    scalars, graph = surface.scalars, surface.graph
+    repeated = {name: np.repeat(values, count, axis=0) for name, values in given.items()}
+    # The first point is the priors' centre. Half of them take a vague prior's range as a hint.
+    point = scattered(graph, repeated, np.sign(np.arange(count)), rng, is_wide=np.arange(count) % 2 == 0)
+    if not len(scalars):
+        return point
+    central = scalars.read(point)
+    sources = np.stack(
+        [central, _from_priors(surface, point, rng), _like_the_data(surface, written, count, rng)]
+    )
+    variables = np.unique(scalars.names, return_inverse=True)[1]
+    choices = rng.choice(3, (count, len(scalars)), p=[0.4, 0.25, 0.35])[:, variables]
+    choices[0], choices[:, scalars.simplex >= 0] = 0, 0
+    natural = np.choose(choices, sources)
+    return scalars.written(
+        point, np.where((natural > scalars.low) & (natural < scalars.high), natural, central)
+    )
+
+
+def _from_priors(surface: Surface, point: Values, rng: Generator) -> FloatArray:
+    graph, is_scalar = surface.graph, surface.graph.masks()
+    for name, cell in surface.scalars.nodes:
+        is_scalar[name][cell] = True
+    plates = select(graph.parameters, is_scalar)
+    parents, drawn, owned = graph.complete(point, inputs_to(plates)), dict(point), set[str]()
+    for plate in plates:
+        graph.scope(plate, drawn).store(graph.scope(plate, parents).draw(rng, len(point[plate.name])), owned)
+    return surface.scalars.read(drawn)
+
+
+def _like_the_data(surface: Surface, written: Graph, count: int, rng: Generator) -> FloatArray:
+    """Observed values; or, for a positive scalar, also their sd or precision, or a rate that suits them."""
+    shape, natural = (count, len(surface.scalars)), np.full((count, len(surface.scalars)), np.nan)
+    responses = rng.integers(max(1, len(written.observed)), size=shape)
+    for at, plate in enumerate(written.observed):
+        data = written.known[plate.name][0, plate.target].ravel()
+        values, spread = rng.choice(data, shape), data.std() * 10 ** rng.uniform(-1, 0, shape)
+        positive = np.choose(
+            rng.integers(4, size=shape), [np.abs(values), spread, spread**-2, 1 / np.abs(values)]
+        )
+        natural = np.where(responses == at, np.where(surface.scalars.low == 0, positive, values), natural)
+    return natural
+
+
+def with_counts_as_counted(surface: Surface, point: Values) -> Values:
+    """The point with each held count that has no upper limit at the largest observed one.
+
+    Drawn from its prior, a series of counts dies out or explodes, and takes too long to come back.
+    """
+    graph, point = surface.graph, {name: values.copy() for name, values in point.items()}
+    observed = (graph.scope(plate).outcome().max() for plate in graph.observed if plate.distribution.discrete)
+    largest, bounds = max(observed, default=0), graph.bounds({})
+    for plate in surface.held:
+        if plate.distribution.discrete and np.isinf(bounds[plate.name][1, plate.target]).all():
+            point[plate.name][:, plate.target] = largest
+    return point

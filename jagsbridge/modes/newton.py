@@ -1,0 +1,135 @@
+"""Newton's method on finite differences, for many points at once.
+
+Each point carries its own basis, which every step turns and stretches until its rows are uncorrelated moves
+of one standard deviation. So neither the data's units nor a narrow ridge costs the differences any digits.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray
+
+# From trials of each point, as (points, trials, dimensions), to their log densities; -inf where impossible.
+type LogDensity = Callable[[FloatArray], FloatArray]
+
+# Finite differences are this share of a standard deviation.
+DIFFERENCE_STEP = 0.2
+MOST_STEPS = 40
+# One step may lengthen or shorten a row of the basis by this much. Within the second factor, it was right.
+_MOST_STRETCH, _SETTLED_STRETCH = 1e3, 4
+# Newton's step is tried cut to each of these lengths, in standard deviations, and then at these multiples.
+_RADII = np.array([0.3, 1, 3, 10, 30, 100, 1e3, 1e5])
+_MULTIPLES = np.array([0.5, 1, 2, 4, 16])
+# A smaller rise of the log density is no progress.
+_LEAST_RISE = 0.1
+# At a kink or the edge of a plateau the basis never settles, so a point stops after this many idle steps.
+_MOST_IDLE_STEPS = 4
+_ROUNDING = 1e-14
+
+
+@dataclass(eq=False)
+class Climbers:
+    # As (points, dimensions), and (points, rows, dimensions).
+    position: FloatArray
+    basis: FloatArray
+    log_density: FloatArray
+    # The last step left the basis about as it was.
+    is_settled: BoolArray
+    # The highest log density so far, and the steps since that rose.
+    record: FloatArray
+    n_idle: IntArray
+
+    @classmethod
+    def at(cls, position: FloatArray, widths: FloatArray) -> "Climbers":
+        """Points that have yet to climb, with a guess at the standard deviation along each axis."""
+        count, basis = len(position), widths[:, :, None] * np.eye(position.shape[1])
+        return cls(
+            position.copy(),
+            basis,
+            np.full(count, -np.inf),
+            np.zeros(count, bool),
+            np.full(count, -np.inf),
+            np.zeros(count, np.intp),
+        )
+
+    @property
+    def has_stopped(self) -> BoolArray:
+        return np.asarray(self.n_idle >= np.where(self.is_settled, 1, _MOST_IDLE_STEPS))
+
+    def step(self, log_density: LogDensity, chosen: IntArray, is_thorough: BoolArray) -> None:
+        """Move the chosen points uphill, in place.
+
+        Unless it `is_thorough`, a point stays put in each direction in which it is within a standard deviation
+        of the top. So it stays on a plateau, whose mass may matter however low it is.
+        """
+        position, basis = self.position[chosen], self.basis[chosen]
+        stencil = position[:, None] + _stencil(position.shape[1]) @ basis
+        near = log_density(stencil)
+        slope, curvature = _derivatives(near, position.shape[1])
+        curvatures, directions = np.linalg.eigh(curvature)
+        slopes = np.einsum("pa,pak->pk", slope, directions)
+        sds = np.maximum(np.abs(curvatures), 1e-300) ** -0.5
+        # Where the surface is straight, the width is the distance over which it changes noticeably.
+        stretch = np.minimum(sds, np.maximum(1, 0.5 / np.maximum(np.abs(slopes), 1e-300)))
+        stretch = stretch.clip(1 / _MOST_STRETCH, _MOST_STRETCH)
+        basis = stretch[:, :, None] * (directions.mT @ basis)
+
+        lengths = np.abs(slopes) * sds**2 / stretch
+        lengths[(np.abs(slopes) * sds < 1) & ~is_thorough[:, None]] = 0
+        is_saddle = curvatures * stretch**2 < -0.5
+        moves = np.copysign(np.maximum(lengths, 2 * is_saddle), slopes)[:, None]
+        moves = np.hstack([moves.clip(-_RADII[:, None], _RADII[:, None]), moves * _MULTIPLES[:, None]])
+        trials = position[:, None] + moves @ basis
+
+        # A difference may itself have landed far higher, as across a step function.
+        beside = np.where(near > near[:, :1] + 1, near, -np.inf)
+        heights = np.hstack([near[:, :1], beside[:, 1:], log_density(trials)])
+        has_risen = heights.max(axis=1) > near[:, 0] + _LEAST_RISE
+        rows, best = np.arange(len(chosen)), heights.argmax(axis=1) * (has_risen | is_thorough)
+        self.position[chosen], self.basis[chosen] = np.hstack([stencil, trials])[rows, best], basis
+        self.log_density[chosen] = heights[rows, best]
+        self.is_settled[chosen] = (np.abs(np.log(stretch)) < np.log(_SETTLED_STRETCH)).all(axis=1)
+        has_risen &= self.log_density[chosen] > self.record[chosen] + _LEAST_RISE
+        self.record[chosen] = np.maximum(self.record[chosen], self.log_density[chosen])
+        self.n_idle[chosen] = np.where(has_risen, 0, self.n_idle[chosen] + 1)
+
+
+def evaluations_per_step(n_dimensions: int) -> int:
+    return 1 + n_dimensions * (n_dimensions + 1) + len(_RADII) + len(_MULTIPLES)
+
+
+def maximum(log_density: LogDensity, start: FloatArray) -> tuple[FloatArray, float]:
+    """The highest point that is reached from one start, with first steps of about 1, and its log density."""
+    climber = Climbers.at(start[None], np.ones((1, len(start))))
+    for _ in range(MOST_STEPS):
+        climber.step(log_density, np.zeros(1, np.intp), np.ones(1, bool))
+        if climber.has_stopped.all():
+            break
+    return climber.position[0], climber.log_density.item()
+
+
+@cache
+def _stencil(n_dimensions: int) -> FloatArray:
+    """Moves along a basis: none, then along each row and each pair of rows, then the opposites of those."""
+    first, second = np.triu_indices(n_dimensions, 1)
+    axes = DIFFERENCE_STEP * np.eye(n_dimensions)
+    moves = np.vstack([axes, axes[first] + axes[second]])
+    return np.vstack([np.zeros((1, n_dimensions)), moves, -moves])
+
+
+def _derivatives(heights: FloatArray, n_dimensions: int) -> tuple[FloatArray, FloatArray]:
+    """The slopes and minus the second derivatives, given the log densities at the stencil."""
+    up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
+    second = -(up + down) / DIFFERENCE_STEP**2
+    second[np.abs(up + down) < _ROUNDING * np.abs(heights[:, :1])] = 0
+    along, paired = second[:, :n_dimensions], second[:, n_dimensions:]
+    rows, columns = np.triu_indices(n_dimensions, 1)
+    crossed = (paired - along[:, rows] - along[:, columns]) / 2
+    # Where a difference has left the support, the next is made ten times shorter.
+    is_inside = np.isfinite(along)
+    curvature = np.where(is_inside, along, 100)[:, :, None] * np.eye(n_dimensions)
+    curvature[:, rows, columns] = curvature[:, columns, rows] = np.where(np.isfinite(crossed), crossed, 0)
+    return np.where(is_inside, (up - down)[:, :n_dimensions] / (2 * DIFFERENCE_STEP), 0), curvature

@@ -1,0 +1,115 @@
+"""Modes that each have real mass: the chains share them out, and the draws must visit them all."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import softmax
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.modes.mode import Mode
+from jagsbridge.modes.transform import Transform
+from jagsbridge.starts.search import Starts
+
+# A mode with a smaller share of the mass gets no chain, and may be missed.
+_REAL_SHARE = 0.02
+# The masses are rough, so a mode is missed only if its share of the draws is this many times too small.
+_SHORTFALL = 8
+# Starts are scattered by this many standard deviations, or by less where the density falls too steeply.
+_SCATTERS = (2, 0.7, 0.2, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """Two or more modes, as much of them as a fit keeps."""
+
+    scalars: Transform
+    # As (modes, scalars), on the working scale.
+    centres: FloatArray
+    sds: FloatArray
+    # For each mode, the first of its mirror images, which differ only in signs or labels and count as one.
+    images: IntArray
+    # Each mode's rough share of the posterior; the first image has it for all.
+    shares: FloatArray
+
+    def missed(self, draws: Values) -> list[tuple[int, int, float]]:
+        """Each mode with real mass that the draws miss, the scalar that sets it apart most, and its share of them."""
+        with np.errstate(all="ignore"):
+            working = self.scalars.working(self.scalars.read(draws))
+            distances = np.nan_to_num(
+                (working[:, None] - self.centres) / self.sds, nan=0, posinf=1e9, neginf=-1e9
+            )
+        # A draw belongs to the mode whose Cauchy approximation is highest there.
+        nearest = (np.log1p(distances**2) + np.log(self.sds)).sum(axis=2).argmin(axis=1)
+        visits = np.bincount(self.images[nearest], minlength=len(self.images)) / len(nearest)
+        missed = np.flatnonzero((self.shares >= _REAL_SHARE) & (visits < self.shares / _SHORTFALL))
+        usual = np.bincount(nearest).argmax()
+        gaps = np.abs(self.centres - self.centres[usual]) / np.minimum(self.sds, self.sds[usual])
+        return [(int(mode), int(gaps[mode].argmax()), float(visits[mode])) for mode in missed]
+
+
+def rivals_among(modes: list[Mode]) -> Rivals | None:
+    """None if there is only one mode, or if parameters were held, since the modes then depend on those."""
+    if len(modes) < 2 or modes[0].surface.held:
+        return None
+    images = _first_images(modes)
+    centres = np.array([mode.own_normal[0] for mode in modes])
+    return Rivals(
+        modes[0].scalars, centres, np.array([mode.sds for mode in modes]), images, _shares(modes, images)
+    )
+
+
+def _first_images(modes: list[Mode]) -> IntArray:
+    """For each mode, the first with about its mass, and its scalars in some order and with some signs."""
+    sizes = np.abs([mode.own_normal[0] for mode in modes])
+    order = sizes.argsort(axis=1)
+    sizes, sds = (
+        np.take_along_axis(own, order, 1) for own in (sizes, np.array([mode.sds for mode in modes]))
+    )
+    masses = np.array([mode.log_mass for mode in modes])
+    is_alike = (np.abs(sizes - sizes[:, None]) <= 2 * np.minimum(sds, sds[:, None])).all(axis=2)
+    images = (is_alike & (np.abs(masses - masses[:, None]) < 1)).argmax(axis=1)
+    return np.asarray(images[images])
+
+
+def _shares(modes: list[Mode], images: IntArray) -> FloatArray:
+    masses = np.array([mode.log_mass for mode in modes])
+    return np.asarray(softmax(np.where(images == np.arange(len(modes)), masses, -np.inf)))
+
+
+@np.errstate(all="ignore")
+def starts_near(modes: list[Mode], starts: Starts, rng: Generator) -> Starts:
+    """The starts, shared out among the modes that have real mass. What the user gave stays as it is."""
+    if not modes or not starts.chosen:
+        return starts
+    graph, images, n_chains = modes[0].surface.graph, _first_images(modes), len(starts.chains)
+    real = np.flatnonzero(_shares(modes, images)[images] >= _REAL_SHARE)
+    chosen = np.resize(real[np.argsort(images[real] != real, kind="stable")], n_chains)
+    own, point = graph.point(starts.chains), graph.point(starts.chains)
+    for at in np.unique(chosen):
+        for name, values in _scattered(modes[at], np.count_nonzero(chosen == at), rng).items():
+            if name in starts.chosen:
+                point[name][chosen == at] = values
+    before, after = (graph.log_densities(values) for values in (own, point))
+    is_better = np.isfinite(after).all(axis=0)
+    if own.keys() - starts.chosen:
+        # The user's values may belong to another mode than ours, or to none.
+        is_better &= after[0] > before[0] - _allowance(modes[0])
+    point = {name: np.where(is_better[:, None], point[name], own[name]) for name in own}
+    return replace(starts, chains=graph.chains(point, n_chains))
+
+
+def _allowance(mode: Mode) -> float:
+    """Twice what the widest scatter costs the log density on average, under a normal posterior."""
+    return 5 + _SCATTERS[0] ** 2 * len(mode.position)
+
+
+def _scattered(mode: Mode, count: int, rng: Generator) -> Values:
+    """Points about the mode, with effects and summed states drawn to suit them."""
+    surface, (centre, basis) = mode.surface, mode.own_normal
+    moves = centre - mode.position + rng.normal(size=(count, 1, len(basis))) @ basis * np.c_[list(_SCATTERS)]
+    trials = mode.position + moves * np.c_[np.sign(_SCATTERS)]
+    heights = surface.log_density(mode.context.take(np.zeros(count, np.intp)), trials)
+    widest = (heights >= heights[:, -1:] - _allowance(mode)).argmax(axis=1)
+    point = mode.at(trials[np.arange(count), widest], rng)
+    return surface.summation.draw(point, rng, scored=True)[0] if surface.summation else point

@@ -1,0 +1,138 @@
+"""The density that the search climbs: that of the scalar parameters, with what else can be integrated out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import inputs_of, walk
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, inputs_to, leading_to
+from jagsbridge.modes.effects import Effects
+from jagsbridge.modes.transform import Transform
+from jagsbridge.structure.elimination.summation import Summation
+
+# The evaluator's counted seconds: for a step, for a step at each draw, and for each number that it handles.
+_STEP_TIME, _DRAW_TIME, _NUMBER_TIME = 7e-5, 2.5e-7, 1.2e-9
+_EVALUATIONS_PER_EFFECT = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What each of some points holds besides its scalar parameters."""
+
+    # Every parameter; those that the search holds may have one draw for all the points.
+    values: Values
+    # Of each integrated variable's effects, given all else.
+    sds: Values
+
+    def take(self, rows: IntArray) -> "Context":
+        def taken(arrays: Values) -> Values:
+            return {name: own[rows] if len(own) > 1 else own for name, own in arrays.items()}
+
+        return Context(taken(self.values), {name: own[rows] for name, own in self.sds.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Discrete states are summed out exactly, and random effects by Laplace's method.
+
+    So a scale parameter has its marginal mode, where a joint mode would lie in the neck of its funnel.
+    Any other parameter is held where it is.
+    """
+
+    graph: Graph
+    scalars: Transform
+    effects: list[Effects] = field(default_factory=list)
+    summation: Summation | None = None
+    held: list[Plate] = field(default_factory=list)
+
+    def log_density(self, context: Context, trials: FloatArray) -> FloatArray:
+        """At trials of each point's scalars, given as (points, trials, scalars) on the working scale.
+
+        A scalar's distances from its bounds count even on its own scale, so that it has a mode between them.
+        """
+        working = trials.reshape(trials.shape[0] * trials.shape[1], -1)
+        beyond = working - working.clip(*self.scalars.ends)
+        totals = self.scalars.log_density_of_means(working)
+        totals -= (np.where(beyond < 0, *self._tail_rates) * np.abs(beyond)).sum(axis=1)
+        for rows in self._batches(len(working)):
+            own = self.at(context.take(rows // trials.shape[1]), working[rows])
+            totals[rows] += self._joint(own.values) + self._log_volume(own)
+        return np.where(np.isfinite(totals), totals, -np.inf).reshape(trials.shape[:2])
+
+    def at(self, context: Context, working: FloatArray) -> Context:
+        """The context with these values of the scalars, and the effects following them."""
+        values, sds = self.scalars.written(context.values, self.scalars.natural(working)), {}
+        for effects in self.effects:
+            values, sds[effects.name] = effects.followed(values, context.sds[effects.name])
+        return Context(values, sds)
+
+    def held_prior(self, point: Values) -> FloatArray:
+        """The log prior of the held parameters. Points are compared without it, as they were drawn from it."""
+        return self.graph.log_density_of(self.held, point) if self.held else np.zeros(1)
+
+    def _joint(self, point: Values) -> FloatArray:
+        total = self.graph.total_log_density(self._plates, self.graph.complete(point, self._inputs))
+        if self.summation:
+            everything = np.zeros(len(self.summation.units), np.intp)
+            total = total + self.summation.log_sums(point, everything, 1)[:, 0]
+        return total
+
+    def _log_volume(self, context: Context) -> FloatArray:
+        """The log Jacobians of the working scales, and the effects' widths."""
+        transforms = (self.scalars, *(effects.transform for effects in self.effects))
+        logs = [own.log_distances(own.read(context.values)) for own in transforms]
+        return np.asarray(sum(own.sum(axis=1) for own in (*logs, *map(np.log, context.sds.values()))))
+
+    @cached_property
+    def _tail_rates(self) -> FloatArray:
+        """How fast each scalar's log density falls beyond each end of its floats, as (2, scalars)."""
+        rates = {name: np.ones((2, self.graph.known[name].size)) for name in self.graph.parameter_cells}
+        for plate in (plate for plate in self.graph.parameters if plate.family in ("dbeta", "dgamma")):
+            for side, shape in enumerate(
+                self.graph.scope(plate).parameters()[0][: 1 + (plate.family == "dbeta")]
+            ):
+                rates[plate.name][side, plate.target[:, 0]] = np.nan_to_num(shape[0], nan=1)
+        return np.broadcast_to(self.scalars.read(rates), (2, len(self.scalars)))
+
+    @cached_property
+    def _plates(self) -> list[Plate]:
+        summed = self.summation.plates if self.summation else []
+        return [plate for plate in (*self.graph.observed, *self.graph.parameters) if plate not in summed]
+
+    @cached_property
+    def _inputs(self) -> set[str]:
+        return inputs_to(self._plates)
+
+    @cached_property
+    def _batch_size(self) -> int:
+        names = self._inputs | {plate.name for plate in self._plates}
+        return max(1, next(self.graph.batches(10**9, names)).stop // (3 if self.effects else 1))
+
+    def _batches(self, count: int) -> Iterator[IntArray]:
+        return (np.arange(at, min(at + self._batch_size, count)) for at in range(0, count, self._batch_size))
+
+    @property
+    def evaluations_per_trial(self) -> int:
+        return 1 + _EVALUATIONS_PER_EFFECT * len(self.effects)
+
+    @cached_property
+    def times(self) -> tuple[float, float]:
+        """The seconds of a call of `log_density`, and of each trial in it, as counted from the graph."""
+        stages = leading_to(self.graph.deterministic, self._inputs)
+        plates = [*self._plates, *(plate for stage in stages for plate in stage.plates)]
+        n_steps = len(self._plates) + sum(len(stage.steps) for stage in stages)
+        n_numbers = sum(map(_numbers_in, plates)) + (4 * self.summation.size if self.summation else 0)
+        per_call = _STEP_TIME * n_steps * (1 + 2 * len(self.effects))
+        per_trial = _DRAW_TIME * n_steps + _NUMBER_TIME * n_numbers
+        per_trial *= self.evaluations_per_trial
+        return per_call, per_trial + per_call / self._batch_size
+
+
+def _numbers_in(plate: Plate) -> int:
+    """About how many numbers the evaluator handles for one draw of the plate."""
+    widest = max([plate.target.shape[1], *(cells.shape[1] for _, cells in plate.reads)])
+    return plate.size * widest * sum(1 for _ in walk(*inputs_of(plate.relation)))
