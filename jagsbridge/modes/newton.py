@@ -17,7 +17,7 @@ type LogDensity = Callable[[FloatArray], FloatArray]
 
 # Finite differences are this share of a standard deviation.
 DIFFERENCE_STEP = 0.2
-MOST_STEPS = 40
+MOST_STEPS, _MOST_GUESSES = 40, 10
 # One step may lengthen or shorten a row of the basis by this much. Within the second factor, it was right.
 _MOST_STRETCH, _SETTLED_STRETCH = 1e3, 4
 # Newton's step is tried cut to each of these lengths, in standard deviations, and then at these multiples.
@@ -27,7 +27,8 @@ _MULTIPLES = np.array([0.5, 1, 2, 4, 16])
 _LEAST_RISE = 0.1
 # At a kink or the edge of a plateau the basis never settles, so a point stops after this many idle steps.
 _MOST_IDLE_STEPS = 4
-_ROUNDING = 1e-14
+# As shares of the log density.
+_ROUNDING, _LEAST_CHANGE = 1e-14, 1e-8
 
 
 @dataclass(eq=False)
@@ -43,16 +44,28 @@ class Climbers:
     n_idle: IntArray
 
     @classmethod
-    def at(cls, position: FloatArray, widths: FloatArray) -> "Climbers":
-        """Points that have yet to climb, with a guess at the standard deviation along each axis."""
-        count, basis = len(position), widths[:, :, None] * np.eye(position.shape[1])
+    def at(cls, log_density: LogDensity, position: FloatArray, widths: FloatArray) -> "Climbers":
+        """Points that have yet to climb. `widths` are guesses at the sd along each axis, however wrong."""
+        count, n_dimensions = position.shape
+        axes = DIFFERENCE_STEP * np.vstack(
+            [np.zeros(n_dimensions), np.eye(n_dimensions), -np.eye(n_dimensions)]
+        )
+        for _ in range(_MOST_GUESSES):
+            heights = log_density(position[:, None] + axes * widths[:, None])
+            slopes, curvatures = _differences(heights)
+            stretch = _stretch(
+                np.where(np.isfinite(curvatures), slopes, 0), np.nan_to_num(curvatures, nan=np.inf)
+            )
+            widths = widths * stretch
+            if (np.abs(np.log(stretch[np.isfinite(heights[:, 0])])) < np.log(_MOST_STRETCH) / 1.01).all():
+                break
         return cls(
-            position.copy(),
-            basis,
-            np.full(count, -np.inf),
-            np.zeros(count, bool),
-            np.full(count, -np.inf),
-            np.zeros(count, np.intp),
+            position=position.copy(),
+            basis=widths[:, :, None] * np.eye(n_dimensions),
+            log_density=heights[:, 0],
+            is_settled=np.zeros(count, bool),
+            record=heights[:, 0].copy(),
+            n_idle=np.zeros(count, np.intp),
         )
 
     @property
@@ -72,9 +85,7 @@ class Climbers:
         curvatures, directions = np.linalg.eigh(curvature)
         slopes = np.einsum("pa,pak->pk", slope, directions)
         sds = np.maximum(np.abs(curvatures), 1e-300) ** -0.5
-        # Where the surface is straight, the width is the distance over which it changes noticeably.
-        stretch = np.minimum(sds, np.maximum(1, 0.5 / np.maximum(np.abs(slopes), 1e-300)))
-        stretch = stretch.clip(1 / _MOST_STRETCH, _MOST_STRETCH)
+        stretch = _stretch(slopes, curvatures)
         basis = stretch[:, :, None] * (directions.mT @ basis)
 
         lengths = np.abs(slopes) * sds**2 / stretch
@@ -94,7 +105,9 @@ class Climbers:
         self.is_settled[chosen] = (np.abs(np.log(stretch)) < np.log(_SETTLED_STRETCH)).all(axis=1)
         has_risen &= self.log_density[chosen] > self.record[chosen] + _LEAST_RISE
         self.record[chosen] = np.maximum(self.record[chosen], self.log_density[chosen])
-        self.n_idle[chosen] = np.where(has_risen, 0, self.n_idle[chosen] + 1)
+        # A point that is still finding the length of a ridge is not idle.
+        is_idle = (stretch < _SETTLED_STRETCH).all(axis=1) | (stretch < 1 / _SETTLED_STRETCH).any(axis=1)
+        self.n_idle[chosen] = np.where(has_risen, 0, self.n_idle[chosen] + is_idle)
 
 
 def evaluations_per_step(n_dimensions: int) -> int:
@@ -103,7 +116,7 @@ def evaluations_per_step(n_dimensions: int) -> int:
 
 def maximum(log_density: LogDensity, start: FloatArray) -> tuple[FloatArray, float]:
     """The highest point that is reached from one start, with first steps of about 1, and its log density."""
-    climber = Climbers.at(start[None], np.ones((1, len(start))))
+    climber = Climbers.at(log_density, start[None], np.ones((1, len(start))))
     for _ in range(MOST_STEPS):
         climber.step(log_density, np.zeros(1, np.intp), np.ones(1, bool))
         if climber.has_stopped.all():
@@ -120,11 +133,26 @@ def _stencil(n_dimensions: int) -> FloatArray:
     return np.vstack([np.zeros((1, n_dimensions)), moves, -moves])
 
 
-def _derivatives(heights: FloatArray, n_dimensions: int) -> tuple[FloatArray, FloatArray]:
-    """The slopes and minus the second derivatives, given the log densities at the stencil."""
+def _stretch(slopes: FloatArray, curvatures: FloatArray) -> FloatArray:
+    """The sds along some rows of a basis; or where they are straight, how far the density takes to change."""
+    stretch = np.minimum(np.abs(curvatures) ** -0.5, np.maximum(1, 0.5 / np.abs(slopes)))
+    return np.asarray(stretch.clip(1 / _MOST_STRETCH, _MOST_STRETCH))
+
+
+def _differences(heights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The slopes and minus the second derivatives, given the heights at no move, some moves and their opposites."""
     up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
-    second = -(up + down) / DIFFERENCE_STEP**2
-    second[np.abs(up + down) < _ROUNDING * np.abs(heights[:, :1])] = 0
+    # Far below the top, rounding would swamp a change of 1.
+    unit = np.maximum(1, _LEAST_CHANGE * np.abs(heights[:, :1]))
+    first, second = (
+        np.where(np.abs(own) < _ROUNDING * np.abs(heights[:, :1]), 0, own) for own in (up - down, up + down)
+    )
+    return first / unit / (2 * DIFFERENCE_STEP), -second / unit / DIFFERENCE_STEP**2
+
+
+def _derivatives(heights: FloatArray, n_dimensions: int) -> tuple[FloatArray, FloatArray]:
+    """The gradient and minus the Hessian, given the log densities at the stencil."""
+    first, second = _differences(heights)
     along, paired = second[:, :n_dimensions], second[:, n_dimensions:]
     rows, columns = np.triu_indices(n_dimensions, 1)
     crossed = (paired - along[:, rows] - along[:, columns]) / 2
@@ -132,4 +160,4 @@ def _derivatives(heights: FloatArray, n_dimensions: int) -> tuple[FloatArray, Fl
     is_inside = np.isfinite(along)
     curvature = np.where(is_inside, along, 100)[:, :, None] * np.eye(n_dimensions)
     curvature[:, rows, columns] = curvature[:, columns, rows] = np.where(np.isfinite(crossed), crossed, 0)
-    return np.where(is_inside, (up - down)[:, :n_dimensions] / (2 * DIFFERENCE_STEP), 0), curvature
+    return np.where(is_inside, first[:, :n_dimensions], 0), curvature

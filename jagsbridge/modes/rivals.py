@@ -92,8 +92,8 @@ def starts_near(modes: list[Mode], starts: Starts, rng: Generator) -> Starts:
                 point[name][chosen == at] = values
     before, after = (graph.log_densities(values) for values in (own, point))
     is_better = np.isfinite(after).all(axis=0)
-    if own.keys() - starts.chosen:
-        # The user's values may belong to another mode than ours, or to none.
+    if own.keys() - starts.chosen or not modes[0].is_settled:
+        # The user's values may belong to another mode than ours, and a climb may have ended short of any.
         is_better &= after[0] > before[0] - _allowance(modes[0])
     point = {name: np.where(is_better[:, None], point[name], own[name]) for name in own}
     return replace(starts, chains=graph.chains(point, n_chains))

@@ -49,7 +49,7 @@ def find_modes(
         n_points = 1 if _is_log_concave(graph) else _n_points(surface)
         pool = _pool(surface, predictors.graph, starts, _n_screened(surface, n_points), rng)
         modes = _climb(surface, _screened(surface, pool, n_points, rng), progress)
-        if modes and n_points > 1 and not surface.held:
+        if modes and n_points > 1 and len(surface.scalars) and not surface.held:
             beyond = _beyond(modes, surface.scalars.working(surface.scalars.read(pool)), n_points // 3, rng)
             modes = _distinct(modes + (_climb(surface, beyond, progress, modes[0]) if beyond else []))
         return modes
@@ -171,8 +171,7 @@ def _climb(
     context, working = _first_context(surface, point)
     if widths is None:
         widths = _first_widths(surface, working)
-    climbers = Climbers.at(working, widths)
-    climbers.log_density[:] = surface.log_density(context, working[:, None])[:, 0]
+    climbers = Climbers.at(partial(surface.log_density, context), working, widths)
     is_alive, spent = np.isfinite(climbers.log_density), 0.0
     step_time, exploring = _step_time(surface), _exploring_time(surface)
     expected = _USUAL_STEPS * step_time + (exploring if len(working) > 1 else 0)

@@ -17,6 +17,8 @@ from jagsbridge.structure.elimination.summation import Summation
 # The evaluator's counted seconds: for a step, for a step at each draw, and for each number that it handles.
 _STEP_TIME, _DRAW_TIME, _NUMBER_TIME = 7e-5, 2.5e-7, 1.2e-9
 _EVALUATIONS_PER_EFFECT = 8
+# For each held cell.
+_LEAST_LOG_PRIOR = -20
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +73,14 @@ class Surface:
         return Context(values, sds)
 
     def held_prior(self, point: Values) -> FloatArray:
-        """The log prior of the held parameters. Points are compared without it, as they were drawn from it."""
-        return self.graph.log_density_of(self.held, point) if self.held else np.zeros(1)
+        """The log prior of the held parameters, unless it is absurdly low.
+
+        Points are compared without it, as they were drawn from it.
+        """
+        if not self.held:
+            return np.zeros(1)
+        least = _LEAST_LOG_PRIOR * sum(plate.target.size for plate in self.held)
+        return np.maximum(self.graph.log_density_of(self.held, point), least)
 
     def _joint(self, point: Values) -> FloatArray:
         total = self.graph.total_log_density(self._plates, self.graph.complete(point, self._inputs))
@@ -124,7 +132,7 @@ class Surface:
         """The seconds of a call of `log_density`, and of each trial in it, as counted from the graph."""
         stages = leading_to(self.graph.deterministic, self._inputs)
         plates = [*self._plates, *(plate for stage in stages for plate in stage.plates)]
-        n_steps = len(self._plates) + sum(len(stage.steps) for stage in stages)
+        n_steps = 1 + len(self._plates) + sum(len(stage.steps) for stage in stages)
         n_numbers = sum(map(_numbers_in, plates)) + (4 * self.summation.size if self.summation else 0)
         per_call = _STEP_TIME * n_steps * (1 + 2 * len(self.effects))
         per_trial = _DRAW_TIME * n_steps + _NUMBER_TIME * n_numbers

@@ -207,7 +207,11 @@ def chosen(candidates: Candidates, sampling: Sampling) -> Plan:
 def _widths_of_quantiles(plan: Plan) -> dict[str, float]:
     """The ranges of those new variables whose slice samplers take in the whole range at once."""
     bounds = plan.graph.bounds({})
-    widths = {name: float(np.ptp(bounds[name][:, 0])) for name in plan.untuned if name not in plan.outputs}
+    widths = {
+        name: float(np.ptp(bounds[name][:, 0]))
+        for name in plan.untuned
+        if name in bounds.keys() - plan.outputs.keys()
+    }
     return {name: width for name, width in widths.items() if width < 1}
 
 

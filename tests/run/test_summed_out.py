@@ -9,7 +9,7 @@ from scipy import stats
 import jagsbridge as jb
 from jagsbridge.engine import runner
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize import coordinates, strategy
+from jagsbridge.optimize import strategy
 from jagsbridge.optimize.rewrites import sum_out
 from jagsbridge.run import sampling
 
@@ -149,7 +149,7 @@ def test_a_cap_that_is_too_low_is_raised_and_the_wider_run_resumes(tmp_path, mon
 
 @pytest.mark.usefixtures("summing_thinned_counts")
 def test_ctrl_c_does_not_start_a_wider_run(monkeypatch):
-    monkeypatch.setattr(coordinates.Coordinates, "_check_caps", lambda *_: None)
+    monkeypatch.setattr(strategy, "_check_caps", lambda *_: None)
     run_chains, runs = sampling.run_chains, []
 
     def interrupted(*arguments):
