@@ -23,6 +23,8 @@ from jagsbridge.run.monitors import Recorded
 _MOST_THREADS = 4
 # Drawing states takes some milliseconds for a batch, however few draws it has.
 _LEAST_RECOVERED = 12
+# A draw that overflows is held as this.
+_LARGEST = np.finfo(float).max
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ def worked_out(
         )
     if may_compute:
         for name in computed:
-            _warn_if_undefined(contents.model, name, selections[name], kept[name])
+            _warn_if_unusable(contents.model, name, selections[name], kept[name])
     if recorded.deviance is not None:
         deviance[:] = recorded.deviance
     return Draws(kept, selections, deviance if contents.has_deviance else None, unkept)
@@ -129,17 +131,23 @@ def _hold(
         found.draws[chains[is_held], positions[is_held]] = values[name][is_held].take(found.cells, axis=1)
 
 
-def _warn_if_undefined(model: Model, name: str, selection: Selection, draws: FloatArray) -> None:
+def _warn_if_unusable(model: Model, name: str, selection: Selection, draws: FloatArray) -> None:
     """JAGS would have stopped at such a draw. Afterwards, the rest of the run is worth keeping."""
-    has_gaps = np.isnan(draws.min(axis=(0, 1)))
-    if not has_gaps.any():
+    highest = draws.max(axis=(0, 1))
+    is_unusable = np.isnan(highest) | (highest == _LARGEST)
+    if not is_unusable.any():
         return
     for plate in (plate for plate in model.graph_for("Keeping").plates if plate.name == name):
-        if (found := np.flatnonzero(has_gaps & np.isin(selection.cells, plate.target))).size:
-            share = np.isnan(draws[..., found[0]]).mean()
+        if (found := np.flatnonzero(is_unusable & np.isin(selection.cells, plate.target))).size:
+            own, place = draws[..., found[0]], model.within(name, selection.cells[found[0]])
             warn(
-                f"{model.at(plate)}: {name} is undefined{model.within(name, selection.cells[found[0]])} in "
-                f"{share:.1%} of the draws, and is NaN there. An argument left its range, as a negative "
-                "number does in `log`. Guard it with `max` or `ifelse`, or change the priors."
+                f"{model.at(plate)}: {name} is undefined{place} in {np.isnan(own).mean():.1%} of the draws, "
+                "and is NaN there. An argument left its range, as a negative number does in `log`. Guard it "
+                "with `max` or `ifelse`, or change the priors."
+                if np.isnan(own).any()
+                else f"{model.at(plate)}: {name} is too large for a float{place} in "
+                f"{(own == _LARGEST).mean():.1%} of the draws, and is {_LARGEST:.1e} there, so use its "
+                "median and not its mean. Little but the priors limits it, as when every time is censored. "
+                "Give its parameters priors that rule such values out."
             )
             return

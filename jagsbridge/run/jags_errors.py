@@ -5,12 +5,12 @@ import re
 import numpy as np
 
 from jagsbridge.bugs.printer import program_lines
-from jagsbridge.bugs.tree import Deterministic, calls_in, relations_in
+from jagsbridge.bugs.tree import Call, Deterministic, calls_in, names_in, relations_in
 from jagsbridge.engine.messages import Failure
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, SamplingError
 from jagsbridge.model.builtins.functions import ALIASES, INVERSE_LINKS, first_unsupported
 from jagsbridge.model.checks.collapse import collapse_message
-from jagsbridge.model.checks.constants import undefined_arithmetic
+from jagsbridge.model.checks.constants import out_of_range, undefined_arithmetic
 from jagsbridge.model.checks.language import with_module
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import where
@@ -73,16 +73,18 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
     remedy = _degenerate_child(failure.message, model) or remedy
     # JAGS's line numbers are those of the text that we printed for it.
     words = "JAGS said: " + re.sub(r"(Compilation error )?on line \d+\.? ?", "", failure.message)
+    if refused := _refused_call(failure.message, model):
+        place, remedy = refused
     if failure.stage == "sampling":
         return SamplingError(f"{run}, in {place}. {remedy}\n{words}")
     if undefined := _undefined_formula(failure.message, model):
         return DataError(f"{undefined}\n{words}")
-    if failure.stage == "starting" and plan.starts.reason:
+    if failure.stage == "starting" and plan.starts.reason and not refused:
         cause = [remedy] if "Invalid parent" in words else []
         return DataError("\n".join([plan.starts.reason, *cause, words]))
     if model.unsupported and not first_unsupported(model.program.model):
         remedy = f"Note that {model.unsupported}. {remedy}"
-    kind = DataError if "inconsistent with" in failure.message else ModelError
+    kind = DataError if refused or "inconsistent with" in failure.message else ModelError
     return kind(f"{place}: JAGS failed in {failure.stage} the model. {remedy}".rstrip() + f"\n{words}")
 
 
@@ -104,6 +106,42 @@ def _undefined_formula(message: str, model: Model) -> str:
     return undefined_arithmetic(
         model, model.graph.ancestry(model.graph.masks([failed] if failed else _plates(model)))
     )
+
+
+def _refused_call(message: str, model: Model) -> tuple[str, str] | None:
+    """Where a function's argument left its range, and the remedy.
+
+    JAGS names the node whose outermost function failed, or else prints the call that has no name.
+    """
+    graph, failed = model.graph, _failed_node(message, model)
+    if graph is None or "Invalid parent" not in message or (failed and failed.is_random):
+        return None
+    if failed:
+        node = failed.name + model.within(failed.name, failed.target[0, 0])
+        calls = [(failed, failed.expression, f"{model.at(failed)}, at {node}")]
+    elif printed := re.search(r"in node \((.*)\)", message):
+        names, function = set(re.findall(r"[A-Za-z][\w.]*", printed[1])), _outermost_function(printed[1])
+        calls = [
+            (plate, found, f"{model.at(plate)}, at {printed[1]}")
+            for plate in graph.plates
+            for found in calls_in(plate.relation)
+            if found.function.replace("^", "pow") == function
+        ]
+        # The call that shares most names with JAGS's comes first.
+        calls.sort(key=lambda call: len((names_in(call[1]) - call[0].counters.keys()) ^ names))
+    else:
+        return None
+    for plate, found, place in calls:
+        if isinstance(found, Call) and (remedy := out_of_range(graph.scope(plate), found)):
+            return place, remedy
+    return None
+
+
+def _outermost_function(printed: str) -> str:
+    """Of a call as JAGS prints it, with brackets round every inner one."""
+    while (shorter := re.sub(r"\([^()]*\)", "", printed)) != printed:
+        printed = shorter
+    return "pow" if "^" in printed else printed
 
 
 def _degenerate_child(message: str, model: Model) -> str:

@@ -15,6 +15,20 @@ from jagsbridge.model.model import Model
 # JAGS's own tolerance for a matrix's asymmetry.
 _ASYMMETRY = 1e-7
 _SINGULAR = 1e-14
+# For each function that JAGS refuses outside a range: its ends, and what the function then takes.
+_RANGES = {
+    "log": (0, np.inf, "the logarithm of a negative number"),
+    **dict.fromkeys(("sqrt", "pow", "^"), (0, np.inf, "the root of a negative number")),
+    "loggam": (0, np.inf, "the gamma function of a number that is not above 0"),
+    "logfact": (-1, np.inf, "the factorial of a number that is not above -1"),
+    **dict.fromkeys(("arccosh", "acosh"), (1, np.inf, "the arccosh of a number below 1")),
+    **{
+        name: (low, 1, f"the {name} of a number that is not between {low} and 1")
+        for low, names in ((0, "logit probit cloglog"), (-1, "arcsin asin arccos acos arctanh atanh"))
+        for name in names.split()
+    },
+}
+_MARGIN = 1e-6
 
 
 def check_constants(model: Model) -> None:
@@ -88,6 +102,21 @@ def undefined_arithmetic(model: Model, suspects: Masks) -> str:
     return ""
 
 
+def out_of_range(scope: Scope, found: Call) -> str:
+    """What a call that JAGS refused at some parameters' values did, and how to prevent it; or empty."""
+    if found.function not in _RANGES or not np.isnan(scope.value(found.arguments[0])).any():
+        return ""
+    if len(found.arguments) > 1 and (scope.value(found.arguments[1]) % 1 == 0).all():
+        return ""
+    (low, high, deed), argument = _RANGES[found.function], expression_text(found.arguments[0])
+    guarded = f"max({argument}, {low + _MARGIN:.6f})"
+    guarded = guarded if high == np.inf else f"min({guarded}, {high - _MARGIN:.6f})"
+    return (
+        f"It takes {deed}: some values of the parameters put `{argument}` out of range. Write `{guarded}` "
+        "in its place, or choose priors and initial values that keep it in range."
+    )
+
+
 def _unguarded_calls(*expressions: Expression) -> Iterator[Call]:
     """Innermost first, and not those within an `ifelse`."""
     for expression in expressions:
@@ -106,18 +135,12 @@ def _faults(scope: Scope, found: Call) -> Iterator[tuple[Expression, BoolArray, 
             yield found.arguments[1], value(1) == 0, "divides by zero"
         case "pow" | "^":
             yield first, (value(0) == 0) & (value(1) < 0).any(), "divides by zero"
-            yield first, (value(0) < 0) & (value(1) % 1 > 0).any(), "takes a root of a negative number"
-        case "sqrt":
-            yield first, value(0) < 0, "takes the root of a negative number"
-        case "log":
-            yield first, value(0) < 0, "takes the logarithm of a negative number"
-            yield first, value(0) == 0, "takes the logarithm of zero"
-        case "logit" | "probit" | "cloglog":
-            yield (
-                first,
-                np.abs(value(0) - 0.5) >= 0.5,
-                f"takes the {found.function} of a number that is not between 0 and 1",
-            )
+            yield first, (value(0) < 0) & (value(1) % 1 > 0).any(), "takes the root of a negative number"
+        case name if name in _RANGES:
+            low, high, deed = _RANGES[name]
+            yield first, (value(0) < low) | (value(0) > high), f"takes {deed}"
+            infinite = "takes the logarithm of zero" if name == "log" else f"takes {deed}"
+            yield first, np.isinf(scope.value(found)[0]), infinite
 
 
 def _cause(model: Model, plate: Plate, expression: Expression, instance: int) -> str:
