@@ -22,15 +22,16 @@ from jagsbridge.bugs.tree import (
     variables_in,
 )
 from jagsbridge.data.variable import Variable
-from jagsbridge.errors import ModelError, did_you_mean, warn
+from jagsbridge.errors import ModelError, did_you_mean, option, warn
 from jagsbridge.memory import check_room
 from jagsbridge.model.axes import Axes
 from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.checks.language import check_language
+from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.posterior.draws import Sample
-from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 
 _NUMBERS_PER_BATCH = 2**20
@@ -47,13 +48,14 @@ def with_derived(record: Record, model: Model, expressions: Mapping[str, str]) -
     formulas = _as_model(catalogue, definitions, list(expressions))
     graph = formulas.graph_for("Deriving")
     unknown = {name: cells for name, cells in _cells_read(formulas).items() if name not in definitions}
-    is_held = all(catalogue.holds(name, cells) for name, cells in unknown.items())
-    if not is_held:
+    computed = {name: cells for name, cells in unknown.items() if not catalogue.holds(name, cells)}
+    if computed:
         sample = record.sample(model.graph_for("A node that `params` left out"))
+        _warn_if_redrawn(catalogue, sample, computed)
         record = record.thinned(0, record.unkept_every) if record.unkept_every > 1 else record
         catalogue = Catalogue(record, model)
-    computed = [] if is_held else [name for name in unknown if catalogue.own_names[name] in model.shapes]
-    kept = {name: catalogue.kept(name, cells) for name, cells in unknown.items() if name not in computed}
+    held = {name: cells[catalogue.kept_columns(name)[cells] >= 0] for name, cells in unknown.items()}
+    kept = {name: catalogue.kept(name, cells) for name, cells in held.items() if len(cells)}
     inputs = Sample(graph, record.posterior.sizes["chain"], range(record.n_draws), kept)
 
     def batches() -> Iterator[tuple[slice, Values]]:
@@ -68,7 +70,10 @@ def with_derived(record: Record, model: Model, expressions: Mapping[str, str]) -
     check_room(8 * inputs.n_chains * sum(graph.known[name].size for name in expressions), record.n_draws)
     results = {name: np.empty((len(inputs), graph.known[name].size)) for name in expressions}
     for rows, given in batches():
-        values = graph.complete(inputs.values(rows) | given, expressions)
+        # A cell that the fit holds keeps its draws.
+        for name, draws in inputs.values(rows).items():
+            given[name] = np.where(np.isnan(draws), given[name], draws) if name in given else draws
+        values = graph.complete(given, expressions)
         for name in expressions:
             results[name][rows] = values[name]
     _warn_if_undefined(results, expressions)
@@ -77,6 +82,49 @@ def with_derived(record: Record, model: Model, expressions: Mapping[str, str]) -
     }
     posterior = record.posterior.assign(Labeller(formulas).dataset(arrays, inputs.draws).data_vars)
     return replace(record, posterior=posterior, derived=tuple(definitions.items()))
+
+
+def changed_nodes(catalogue: Catalogue, before: Values, after: Values) -> frozenset[str]:
+    """The variables, derived ones included, that differ between two sets of draws of the parameters."""
+    graph, definitions = catalogue.model.graph_for("Deriving"), dict(catalogue.record.derived)
+    formulas = _as_model(catalogue, definitions, []).graph_for("Deriving") if definitions else None
+
+    def nodes_at(point: Values) -> Values:
+        # The same stream gives the same draws of leaves, unless their parents differ.
+        values = graph.simulate(point, catalogue.rng(), max(map(len, point.values())))
+        values = {public_name(name): draws for name, draws in values.items()}
+        return formulas.complete(values) if formulas else values
+
+    first, second = nodes_at(before), nodes_at(after)
+    return frozenset(name for name in first if not np.allclose(first[name], second[name], 1e-9, 0, True))
+
+
+def _warn_if_redrawn(catalogue: Catalogue, sample: Sample, computed: Cells) -> None:
+    """A leaf that was not kept is drawn anew, and then disagrees with what was kept of its old draws."""
+    graph, own = sample.graph, catalogue.own_names
+
+    def leaves_behind(graph: Graph, cells: Cells) -> set[tuple[str, int]]:
+        roots = graph.masks()
+        for name, chosen in cells.items():
+            roots[own[name]][chosen] = True
+        ancestry = graph.ancestry(roots)
+        return {(plate.name, int(cell)) for plate in select(leaves, ancestry) for cell in plate.target.flat}
+
+    leaves = [plate for plate in graph.leaves if plate.name not in sample.variables]
+    unheld = replace(graph, plates=[plate for plate in graph.plates if plate.name not in sample.variables])
+    if not (redrawn := leaves_behind(unheld, computed)):
+        return
+    for name in (str(name) for name in catalogue.record.posterior if own[str(name)] in graph.shapes):
+        if shared := redrawn & leaves_behind(
+            graph, {name: np.flatnonzero(catalogue.kept_columns(name) >= 0)}
+        ):
+            leaf = min(shared)[0]
+            warn(
+                f"The fit does not hold all of `{leaf}`, so it is drawn anew. What you derive from it has "
+                f"the right distribution, but does not match the kept `{name}` draw by draw. To use them "
+                f"together, fit again with `{leaf}` in `{option('params')}`."
+            )
+            return
 
 
 def _check_names(catalogue: Catalogue, expressions: Mapping[str, str]) -> None:

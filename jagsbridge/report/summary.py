@@ -96,9 +96,10 @@ class Summary:
     def least_rough_ess(self) -> float:
         return min((rough.min() for rough in self._rough_ess.values()), default=np.inf)
 
-    def suspects(self, most: int, below: float = np.inf) -> Nodes:
+    def suspects(self, most: int, below: float = np.inf, among: Nodes | None = None) -> Nodes:
         """The nodes likeliest to have mixed worst."""
-        places = zip(self.nodes.variables, self.nodes.cells.tolist(), strict=True)
+        nodes = self.nodes if among is None else among
+        places = zip(nodes.variables, nodes.cells.tolist(), strict=True)
         rough = np.array([self._rough_ess[name][cell] for name, cell in places])
         order = np.argsort(rough, kind="stable")[:most]
-        return self.nodes.take(order[rough[order] <= below])
+        return nodes.take(order[rough[order] <= below])

@@ -1,17 +1,19 @@
 """The continuous parameters that `params` left out, named so that a verdict can speak of them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import xarray as xr
 
 from jagsbridge.arrays import SAMPLE_DIMS
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import selection_of
+from jagsbridge.model.selection import Requests, selection_of
+from jagsbridge.posterior.draws import CellDraws
 from jagsbridge.posterior.labelling import Labeller, public_name
-from jagsbridge.posterior.record import Record
 
 
-def unkept_draws(record: Record, model: Model) -> xr.Dataset:
-    """The draws of the continuous parameters that were not kept, if there are any.
+def unkept_draws(draws_of: Mapping[str, CellDraws], requests: Requests, model: Model) -> xr.Dataset:
+    """The draws of those continuous parameters that the requests do not keep, if there are any.
 
     Each array has one axis of cells, whose labels are their subscripts.
     """
@@ -19,10 +21,10 @@ def unkept_draws(record: Record, model: Model) -> xr.Dataset:
         return xr.Dataset()
     continuous = graph.masks(plate for plate in graph.parameters if not plate.distribution.discrete)
     variables, coordinates = {}, {}
-    for name, found in record.unkept.items():
+    for name, found in draws_of.items():
         is_judged = continuous[name]
-        if name in record.requests:
-            kept = selection_of(model, name, record.requests[name], graph.shapes[name])
+        if name in requests:
+            kept = selection_of(model, name, requests[name], graph.shapes[name])
             is_judged[kept.cells[kept.wanted.ravel()]] = False
         if not (chosen := is_judged[found.cells]).any():
             continue

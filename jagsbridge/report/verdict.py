@@ -1,16 +1,23 @@
 """The verdict on convergence, over the kept nodes and the continuous parameters that were not kept."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from jagsbridge.errors import either, listing
 from jagsbridge.model.model import Model
+from jagsbridge.posterior.catalogue import Catalogue
+from jagsbridge.posterior.derived import changed_nodes
 from jagsbridge.posterior.record import Record
+from jagsbridge.report.diagnostics import FEWEST_DRAWS
 from jagsbridge.report.nodes import Nodes
+from jagsbridge.report.stuck import stuck_cell
 from jagsbridge.report.summary import Summary
-from jagsbridge.report.unkept import unkept_draws
+from jagsbridge.report.symmetry import DOUBTFUL_ESS, folded
+from jagsbridge.report.unkept import node_name, unkept_draws
 
 GOOD_RHAT, GOOD_ESS = 1.01, 400
 POOR_RHAT, POOR_ESS = 1.05, 100
@@ -28,6 +35,12 @@ class Convergence:
     unkept: Summary | None = None
     # To bound memory, a fit may hold only one draw in this many of the parameters that were not kept.
     unkept_every: int = 1
+    # Sentences that each show the chains not to have converged, whatever R-hat says.
+    reasons: tuple[str, ...] = ()
+    # The variables whose signs or labels the model leaves open. `unkept` has them in one mirror image.
+    mirrored: frozenset[str] = frozenset()
+    # If there are any: every continuous parameter in that image, kept or not.
+    folded: Summary | None = None
 
     @property
     def _allowance(self) -> float:
@@ -54,17 +67,53 @@ class Convergence:
 
     def warning(self) -> str:
         """Empty unless mixing is poor. A fit that passes the screen needs no closer look."""
-        if all(part.least_rough_ess > _SURELY_MIXED for part in (self.kept, self.unkept) if part):
+        return self._poor(self.misses(POOR_RHAT, POOR_ESS, below=_SURELY_MIXED))
+
+    def misses(self, rhat: float, ess: float, below: float) -> list[str]:
+        """The shortfalls among a few of the nodes that the screen puts below that ESS."""
+        if all(part.least_rough_ess > below for part in (self.kept, self.unkept) if part):
+            return []
+        return shortfalls(self.suspects(FEW_SUSPECTS, below), rhat, ess)
+
+    def _poor(self, worst: list[str]) -> str:
+        """The verdict on chains that have not converged; empty if nothing shows that."""
+        opening = " ".join(["The chains have not converged, so do not trust these summaries.", *self.reasons])
+        if not worst:
+            return opening if self.reasons else ""
+        return self.mirror_images() or (
+            f"{opening} Worst: {', '.join(worst[:3])}. Run longer "
+            f"({either('raise n_iter, or use update or autojags', 'raise --n-iter, or use --auto')}), "
+            "or check that the data identify these nodes."
+        )
+
+    def mirror_images(self) -> str:
+        """Which kept nodes can be trusted, if signs or labels explain every poor one; otherwise empty."""
+        arbitrary = [str(name) for name in self.kept.posterior if name in self.mirrored]
+        if self.reasons or not arbitrary:
             return ""
-        worst = shortfalls(self.suspects(FEW_SUSPECTS, below=_SURELY_MIXED), POOR_RHAT, POOR_ESS)
-        return _poor(worst) if worst else ""
+        others = self.kept.nodes.without([*self.mirrored])
+        parameters = replace(self, unkept=self.folded)
+        table = parameters._table(self.kept.suspects(MANY_SUSPECTS, among=others), MANY_SUSPECTS)
+        if shortfalls(table, POOR_RHAT, POOR_ESS):
+            return ""
+        text = (
+            f"The chains have not converged for {listing(arbitrary)}, so do not trust those summaries: the "
+            "model fits equally well with signs or labels switched, and the chains differ in them. Keep or "
+            "derive nodes that do not change, with `abs` or `sort`."
+        )
+        if not len(others):
+            return text
+        names = listing(list(dict.fromkeys(others.variables)))
+        if shortfalls(table, GOOD_RHAT, GOOD_ESS):
+            return f"{text} They agree roughly on {names}. Run longer before you report intervals."
+        return f"{text} You can trust {names}, on which the chains agree."
 
     def verdict(self, shown: Nodes) -> str:
         on_show = self.kept.diagnostics(shown).assign(allowance=1.0, is_kept=True)
         table = pd.concat([self.suspects(MANY_SUSPECTS), on_show])
         table = table[~table.index.duplicated()]
-        if worst := shortfalls(table, POOR_RHAT, POOR_ESS):
-            return _poor(worst)
+        if poor := self._poor(shortfalls(table, POOR_RHAT, POOR_ESS)):
+            return poor
         if table["ess_bulk"].isna().all():
             return "Convergence cannot be judged: there are too few draws, or no node varies."
         if worst := shortfalls(table, GOOD_RHAT, GOOD_ESS):
@@ -93,16 +142,43 @@ class Convergence:
             scope += ", and every continuous parameter that was not kept"
         else:
             scope += f", and for {screened} of the {count:,} continuous parameters that were not kept"
+        if self.mirrored:
+            scope += ", apart from signs or labels that the model leaves open"
         if self._allowance > 1:
             scope += f" (by looser limits, since the fit holds 1 in {self.unkept_every} of their draws)"
         return scope
 
 
 def convergence_of(record: Record, model: Model, kept: Summary | None = None) -> Convergence:
-    unkept = unkept_draws(record, model)
-    return Convergence(
-        kept or Summary(record.posterior), Summary(unkept) if unkept.data_vars else None, record.unkept_every
-    )
+    """How well the chains agree, with unkept parameters' arbitrary signs and labels left aside."""
+    unkept = _summary_if_any(unkept_draws(record.unkept, record.requests, model))
+    found = Convergence(kept or Summary(record.posterior), unkept, record.unkept_every)
+    if model.graph is None or record.cut_short or record.n_draws < FEWEST_DRAWS * record.unkept_every:
+        return found
+    sample = record.sample(model.graph, quietly=True)
+    # The evaluator lacks some densities.
+    with suppress(NotImplementedError), np.errstate(all="ignore"):
+        if found.misses(GOOD_RHAT, GOOD_ESS, below=DOUBTFUL_ESS) and (image := folded(sample)):
+            found = replace(
+                found,
+                unkept=_summary_if_any(unkept_draws(image.variables, record.requests, model)),
+                mirrored=changed_nodes(Catalogue(record, model), image.before, image.after),
+                folded=Summary(unkept_draws(image.variables, {}, model)),
+            )
+        # Where R-hat has already failed the chains, it says more.
+        is_open = found.mirrored or not found.warning()
+        if is_open and (cell := stuck_cell(sample, found.mirrored)):
+            reason = (
+                f"{node_name(model, *cell)} never moves within a chain, though the model lets it take other "
+                "values. JAGS's sampler cannot reach them, as when nodes can change only together. Write "
+                "such nodes as functions of one that is free, or sum them out."
+            )
+            found = replace(found, reasons=(*found.reasons, reason))
+    return found
+
+
+def _summary_if_any(draws: xr.Dataset) -> Summary | None:
+    return Summary(draws) if draws.data_vars else None
 
 
 def least_ess(table: pd.DataFrame) -> float:
@@ -121,11 +197,3 @@ def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False
         figures = f"ESS {least:.0f}" if np.isnan(r_hat) else f"R-hat {r_hat:.3f}, ESS {least:.0f}"
         texts.append(f"{name} ({figures})" if is_kept else f"{name} ({figures}, not kept)")
     return texts
-
-
-def _poor(worst: list[str]) -> str:
-    return (
-        f"The chains have not converged, so do not trust these summaries. Worst: {', '.join(worst[:3])}. "
-        f"Run longer ({either('raise n_iter, or use update or autojags', 'raise --n-iter, or use --auto')}), "
-        "or check that the data identify these nodes."
-    )

@@ -41,13 +41,16 @@ def _until(targets: Targets, record: Record, model: Model, resources: Resources)
         while not record.cut_short:
             convergence = convergence_of(record, model)
             if not (misses := _misses(convergence, targets)):
+                if convergence.reasons:
+                    warn(convergence.warning(), ConvergenceWarning)
                 break
             n_iter = _further_iterations(record, _least_ess(convergence), targets)
             if n_iter < record.settings.n_thin:
+                advice = f"Raise {option('max_iter')}, or check that the data identify these nodes."
                 warn(
                     f"{either('autojags', '--auto')} stopped at {option('max_iter')} ({targets.max_iter:,}) "
                     f"short of R-hat {targets.rhat} and ESS {targets.min_ess}: {listing(misses, 3)}. "
-                    f"Raise {option('max_iter')}, or check that the data identify these nodes.",
+                    f"{' '.join([*convergence.reasons, convergence.mirror_images() or advice])}",
                     ConvergenceWarning,
                 )
                 break
