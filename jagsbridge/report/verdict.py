@@ -101,7 +101,7 @@ class Convergence:
             "model fits equally well with signs or labels switched, and the chains differ in them. Keep or "
             "derive nodes that do not change, with `abs` or `sort`."
         )
-        if not len(others):
+        if not len(others) or self.kept.posterior.sizes["chain"] == 1:
             return text
         names = listing(list(dict.fromkeys(others.variables)))
         if shortfalls(table, GOOD_RHAT, GOOD_ESS):
@@ -153,7 +153,7 @@ def convergence_of(record: Record, model: Model, kept: Summary | None = None) ->
     """How well the chains agree, with unkept parameters' arbitrary signs and labels left aside."""
     unkept = _summary_if_any(unkept_draws(record.unkept, record.requests, model))
     found = Convergence(kept or Summary(record.posterior), unkept, record.unkept_every)
-    if model.graph is None or record.cut_short or record.n_draws < FEWEST_DRAWS * record.unkept_every:
+    if model.graph is None or record.n_draws < FEWEST_DRAWS * record.unkept_every:
         return found
     sample = record.sample(model.graph, quietly=True)
     # The evaluator lacks some densities.

@@ -20,7 +20,7 @@ def test_nodes_that_can_change_only_together_have_not_converged(fit, starts):
     assert "have not converged" in repr(found)
 
 
-def test_a_value_too_rare_for_the_run_is_not_missed():
+def test_a_value_too_rare_for_the_run_raises_no_alarm():
     # The other state has a probability of 1 in 10,000.
     fit = jb.jags({"one": 1, "y": 0, "p": 0.99}, "m", inits={"a": 1, "b": 1}, **OPTIONS)
     assert "have converged" in repr(fit)
