@@ -2,25 +2,26 @@
 
 from dataclasses import replace
 
+from jagsbridge.errors import option
 from jagsbridge.model.model import Model
-from jagsbridge.posterior.record import Record
+from jagsbridge.modes.rivals import Rivals
+from jagsbridge.posterior.draws import Sample
 from jagsbridge.report.unkept import node_name
 
 _MOST_DRAWS = 3000
 
 
-def missed_modes(record: Record, model: Model) -> list[str]:
-    """A clause for each such mode, which says where it is."""
-    if (rivals := record.rivals) is None or model.graph is None:
-        return []
-    sample, scalars = record.sample(model.graph, quietly=True).thinned_to(_MOST_DRAWS), rivals.scalars
+def missed_modes(rivals: Rivals, sample: Sample, model: Model) -> tuple[str, ...]:
+    """A sentence on the heaviest mode that the draws miss, if they miss any."""
+    scalars = rivals.scalars
     variables = {name: sample.variables[name] for name in set(scalars.names.tolist())}
-    draws, clauses = replace(sample, variables=variables).values(slice(None)), []
-    for mode, scalar, visits in rivals.missed(draws):
-        value = scalars.natural(rivals.centres)[mode, scalar]
-        name = node_name(model, *scalars.nodes[scalar])
-        clauses.append(
-            f"roughly {rivals.shares[mode]:.0%} of the posterior lies where {name} is about {value:.3g}, "
-            f"but only {visits:.1%} of the draws do"
-        )
-    return clauses
+    draws = replace(sample, variables=variables).thinned_to(_MOST_DRAWS).values(slice(None))
+    if not (missed := rivals.missed(draws)):
+        return ()
+    mode, scalar, visits = missed[0]
+    name, value = node_name(model, *scalars.nodes[scalar]), scalars.natural(rivals.centres)[mode, scalar]
+    return (
+        f"The chains miss a mode: roughly {rivals.shares[mode]:.0%} of the posterior lies where {name} is "
+        f"about {value:.3g}, but {visits:.1%} of the draws do. If such values are not plausible, rule them "
+        f"out with a firmer prior. If they are, start some chains there with `{option('inits')}`.",
+    )

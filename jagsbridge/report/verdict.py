@@ -13,6 +13,7 @@ from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.posterior.derived import changed_nodes
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
+from jagsbridge.report.missed_modes import missed_modes
 from jagsbridge.report.nodes import Nodes
 from jagsbridge.report.stuck import stuck_cell
 from jagsbridge.report.summary import Summary
@@ -156,6 +157,8 @@ def convergence_of(record: Record, model: Model, kept: Summary | None = None) ->
     if model.graph is None or record.n_draws < FEWEST_DRAWS * record.unkept_every:
         return found
     sample = record.sample(model.graph, quietly=True)
+    if record.rivals:
+        found = replace(found, reasons=missed_modes(record.rivals, sample, model))
     # The evaluator lacks some densities.
     with suppress(NotImplementedError), np.errstate(all="ignore"):
         if found.misses(GOOD_RHAT, GOOD_ESS, below=DOUBTFUL_ESS) and (image := folded(sample)):
