@@ -24,7 +24,7 @@ _MOST_STRETCH, _SETTLED_STRETCH = 1e3, 4
 _RADII = np.array([0.3, 1, 3, 10, 30, 100, 1e3, 1e5])
 _MULTIPLES = np.array([0.5, 1, 2, 4, 16])
 # A smaller rise of the log density is no progress.
-_LEAST_RISE = 0.1
+_LEAST_RISE, _LEAST_RISE_OF_RIVALS = 0.1, 0.7
 # At a kink or the edge of a plateau the basis never settles, so a point stops after this many idle steps.
 _MOST_IDLE_STEPS = 4
 # As shares of the log density.
@@ -98,7 +98,7 @@ class Climbers:
         # A difference may itself have landed far higher, as across a step function.
         beside = np.where(near > near[:, :1] + 1, near, -np.inf)
         heights = np.hstack([near[:, :1], beside[:, 1:], log_density(trials)])
-        has_risen = heights.max(axis=1) > near[:, 0] + _LEAST_RISE
+        has_risen = heights.max(axis=1) > near[:, 0] + np.where(is_thorough, _LEAST_RISE, _LEAST_RISE_OF_RIVALS)
         rows, best = np.arange(len(chosen)), heights.argmax(axis=1) * (has_risen | is_thorough)
         self.position[chosen], self.basis[chosen] = np.hstack([stencil, trials])[rows, best], basis
         self.log_density[chosen] = heights[rows, best]
