@@ -89,9 +89,13 @@ class Chain:
 
     def _tune(self, console: Console, deadline: float) -> bool:
         """Tune until about the deadline, and return whether tuning is finished."""
-        asked = self.job.n_adapt
-        while self.n_adapted < (MAX_ADAPT if asked is None else asked):
-            if asked is None and self.n_adapted % _ADAPT_STEP == 0 and not console.needs_tuning():
+        job = self.job
+        least, most = (0, MAX_ADAPT) if job.n_adapt is None else (job.n_adapt, job.n_adapt)
+        if (job.first_draw or self.first_state.iteration) and console.is_tunable():
+            # A chain that goes on in a new console has lost the burn-in's tuning, and JAGS is soon content.
+            least = max(least, min(MAX_ADAPT, job.first_draw * job.n_thin + job.n_iterations))
+        while self.n_adapted < max(least, most):
+            if self.n_adapted >= least and self.n_adapted % _ADAPT_STEP == 0 and not console.needs_tuning():
                 break
             if time.monotonic() > deadline:
                 return False

@@ -135,8 +135,11 @@ class Console:
     def _nodes(self, dumped: Arrays) -> Arrays:
         return {name: self._from_jags(value) for name, value in dumped.items() if not name.startswith(".RNG")}
 
+    def is_tunable(self) -> bool:
+        return bool(self._call("isAdapting"))
+
     def needs_tuning(self) -> bool:
-        return bool(self._call("isAdapting") and not self._call("checkAdaptation"))
+        return self.is_tunable() and not self._call("checkAdaptation")
 
     def stop_tuning(self) -> None:
         self._call("adaptOff")

@@ -113,3 +113,11 @@ def test_the_errors_of_jags_can_cross_between_processes(job):
     with pytest.raises(JagsFailure) as caught:
         Console(job("model { y ~ dnorm(absent, 1) }", {}, []))
     assert "absent" in str(pickle.loads(pickle.dumps(caught.value)))
+
+
+def test_a_chain_that_resumes_after_its_burn_in_is_tuned_again(job, start):
+    task = job(
+        "model { m ~ dt(0, 1.0E-8, 30); y ~ dt(m, 1.0E-20, 1) }", {"y": 0}, ["m"], 1000, 1000, n_adapt=0
+    )
+    [draws] = chain.run_whole(task, replace(start, iteration=1000)).draws
+    assert draws.std() == pytest.approx(1e4, rel=0.2)

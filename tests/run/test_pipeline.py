@@ -49,6 +49,15 @@ def test_an_update_of_a_rewritten_model_has_the_same_posterior(example):
     assert later["deviance"].mean() == pytest.approx(36.4, abs=0.3)
 
 
+@pytest.mark.parametrize("n_adapt", [0, None])
+def test_an_update_mixes_as_well_as_the_run_that_its_burn_in_tuned(run, n_adapt):
+    code = "m ~ dunif(-1.0E6, 1.0E6); y ~ dt(m, 1.0E-8, 30)"
+    draws = run(code, {"y": 0}, "m", n_iter=2000, n_adapt=n_adapt).update(1000).idata.posterior["m"].values
+    steps = np.diff(draws[:, 1000:])
+    # Independent draws differ by sqrt(2) sds.
+    assert steps.std() == pytest.approx(1e4 * np.sqrt(2 * 30 / 28), rel=0.3)
+
+
 def test_an_update_of_a_model_with_no_data_draws_afresh():
     draws = jb.jags({}, "x", model_code="model { x ~ dnorm(0, 1) }", seed=1).update(1000).to_dataframe()
     assert draws["x"].nunique() == 6000
