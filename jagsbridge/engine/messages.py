@@ -71,7 +71,7 @@ class State:
 @dataclass(frozen=True)
 class Failure:
     # JAGS was "compiling", "starting" or "sampling"; its process "crashed"; or we stopped it, as it failed
-    # the "audit" or chose samplers for which the model is "refused".
+    # the "audit" or cannot sample the model exactly, which is then "refused".
     stage: str
     message: str
     chain: int = 0

@@ -49,6 +49,8 @@ class Plate:
     reads: list[tuple[Name, IntArray]] = field(default_factory=list)
     # Holds every pass through the loops, in order.
     whole: bool = True
+    # Its density is 0 beyond JAGS's own limits.
+    is_limited: bool = True
 
     @property
     def name(self) -> str:
@@ -75,7 +77,8 @@ class Plate:
 
     @property
     def distribution(self) -> Distribution:
-        return DISTRIBUTIONS[self.stochastic.distribution]
+        distribution = DISTRIBUTIONS[self.stochastic.distribution]
+        return distribution if self.is_limited else distribution.unlimited
 
     @cached_property
     def target(self) -> IntArray:

@@ -2,11 +2,13 @@
 
 At each chain's first draw, JAGS's values and deviance must be those of the plan that it was given. At the
 end, the draws must be finite and possible, and at a few of them the deviance must be the user's model's.
+Nor may the posterior go on beyond a limit that only JAGS has.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle
 
 import numpy as np
 
@@ -34,6 +36,10 @@ _SUM_ERROR, _COUNT_ERROR = 1e-9, 1e-13
 _NEAR_CUTOFF = 1 - 1e-12
 # As many draws are examined as make this many observations, within limits.
 _OBSERVATIONS, _FEWEST_DRAWS, _MOST_DRAWS = 200_000, 2, 12
+# JAGS's own limits are probed from this many draws, or from as many as make this many cells.
+_PROBES, _PROBED_CELLS = 1000, 2_000_000
+# If this share of moves cross a limit, it cuts off about 1% of the posterior.
+_MOST_CROSSING = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +70,7 @@ class Audit:
         finding = finding or self._check_reach(graph, states)
         if not finding and recorded.deviance is None:
             finding = self._check_rewrites(graph, states)
-        return _failure(finding)
+        return _failure(finding) or self._check_limits(graph, recorded)
 
     def inspect_samplers(self, chunk: Chunk) -> Failure | None:
         if (setup := chunk.setup) is None:
@@ -184,10 +190,7 @@ class Audit:
         if not len(sample):
             return ""
         rows = _examined(graph, len(sample), theirs)
-        point = sample.values(rows)
-        for recovery in self.plan.recoveries:
-            # Scoring leaves the check of the caps to the pass over all the draws.
-            point, _ = recovery.draw(point, np.random.default_rng(0), scored=True)
+        point = self._recovered(sample.values(rows))
         plates = [*graph.parameters, *graph.observed]
         values = graph.complete(point, inputs_to(plates))
         for plate in plates:
@@ -206,12 +209,34 @@ class Audit:
             return ""
         return self._wrong_deviance(graph, "it does not follow the likelihood from draw to draw")
 
+    def _recovered(self, point: Values) -> Values:
+        for recovery in self.plan.recoveries:
+            # Scoring leaves the check of the caps to the pass over all the draws.
+            point, _ = recovery.draw(point, np.random.default_rng(0), scored=True)
+        return point
+
     def _agree(self, differences: FloatArray, tolerances: FloatArray) -> bool:
         """A rewritten model's deviance may be off by a constant."""
         differences, tolerances = differences[tolerances < np.inf], tolerances[tolerances < np.inf]
         if self.plan.rewrites:
             return bool(np.isfinite(differences).all()) and is_constant(differences, tolerances)
         return bool((np.abs(differences) <= tolerances).all())
+
+    def _check_limits(self, graph: Graph, recorded: Recorded) -> Failure | None:
+        """Refuse a posterior that goes on beyond a limit that JAGS has and the distribution has not."""
+        for plate in (*graph.observed, *graph.parameters):
+            condition = plate.distribution.condition
+            if not (condition and condition.restatement and len(sample := recorded.sample(graph))):
+                continue
+            n_probes = int(np.clip(_PROBED_CELLS // plate.target.size, _MOST_DRAWS, _PROBES))
+            point = self._recovered(sample.thinned_to(n_probes).values(slice(None)))
+            if _share_crossing(graph, plate, point) > _MOST_CROSSING:
+                return Failure(
+                    "refused",
+                    f"{self.model.at(plate)}: for {plate.family}, JAGS needs {condition.wording}, but the "
+                    f"posterior goes beyond that, so JAGS would cut it off. {condition.restatement}",
+                )
+        return None
 
     def _check_reach(self, graph: Graph, states: list[State]) -> str:
         rewrites = [rewrite for rewrite in self.plan.rewrites if rewrite.is_cut_off]
@@ -260,6 +285,33 @@ class Audit:
 
 def _failure(finding: str) -> Failure | None:
     return Failure("audit", finding) if finding else None
+
+
+@np.errstate(all="ignore")
+def _share_crossing(graph: Graph, limited: Plate, point: Values) -> float:
+    """How often an iteration of a Metropolis sampler that ignores JAGS's limit on the plate would cross it.
+
+    Each draw moves one of the plate's parents: a count by 1, and a real by the difference of two draws.
+    """
+    rng, n_draws = np.random.default_rng(0), max(map(len, point.values()))
+    causes, moved = parents(graph, [limited]), {name: draws.copy() for name, draws in point.items()}
+    cells = [
+        (plate, cell) for plate in select(graph.parameters, causes) for cell in plate.target.ravel().tolist()
+    ]
+    if not cells:
+        return 0.0
+    for row, (plate, cell) in zip(range(n_draws), cycle(rng.permutation(np.array(cells, dtype=object)))):
+        first, second = rng.choice(point[plate.name][:, cell], 2)
+        moved[plate.name][row, cell] += rng.choice([-1, 1]) if plate.distribution.discrete else first - second
+    scope = graph.scope(limited, graph.complete(moved, inputs_to([limited])))
+    condition = limited.distribution.condition
+    assert condition
+    has_crossed = (condition.excess(*scope.parameters()[0]) > 0).any(axis=1)
+    if not has_crossed.any():
+        return 0.0
+    unlimited = replace(graph, plates=[replace(plate, is_limited=False) for plate in graph.plates])
+    before, after = (unlimited.log_densities(draws).sum(axis=0) for draws in (point, moved))
+    return len(cells) * float(np.nanmean(has_crossed * np.exp(np.minimum(after - before, 0))))
 
 
 def _n_examined(graph: Graph) -> int:

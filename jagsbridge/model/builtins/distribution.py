@@ -4,7 +4,7 @@ Every array here has the shape (draws, instances, *event), where either of the f
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,18 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Condition:
+    """What JAGS asks of the parameters beyond their domains. Where it fails, JAGS's density is 0."""
+
+    # Completes "JAGS needs ...".
+    wording: str
+    # Of the parameters: above 0 where it fails, and more the further off they are.
+    excess: Callable[..., FloatArray]
+    # Where the distribution goes on beyond JAGS's limit: how to write a model that gets there.
+    restatement: str = ""
+
+
+@dataclass(frozen=True)
 class Distribution:
     parameters: tuple[Parameter, ...]
     # A central value, from which chains can start.
@@ -87,6 +99,7 @@ class Distribution:
     generate: Callable[..., FloatArray] | None = None
     # For constraints that bounds cannot express: how far (value, *parameters) is from meeting them.
     misfit: Callable[..., FloatArray] | None = None
+    condition: Condition | None = None
     rank: int = 0
     discrete: bool = False
     # The density is 0 or infinite at the ends of the support, for most parameter values.
@@ -107,6 +120,11 @@ class Distribution:
     def can_be_truncated(self) -> bool:
         return self.law is not None and not self.refuses_bounds
 
+    @property
+    def unlimited(self) -> "Distribution":
+        """The distribution as it is defined, beyond any limit that is JAGS's own."""
+        return replace(self, condition=None) if self.condition and self.condition.restatement else self
+
     def parameters_for(self, count: int) -> tuple[Parameter, ...]:
         return self.parameters * count if self.variadic else self.parameters
 
@@ -122,8 +140,10 @@ class Distribution:
     def gap(
         self, x: FloatArray, arguments: Sequence[FloatArray], lower: Any = None, upper: Any = None
     ) -> FloatArray:
-        """How far each instance lies outside the support. Unknown values and bounds count as inside."""
+        """How far each instance is from its support and its condition. What is unknown counts as inside."""
         distance = per_instance(outside(x, *self.bounds(arguments, lower, upper), self.discrete))
+        if self.condition:
+            distance = np.fmax(distance, self.condition.excess(*arguments))
         return np.fmax(distance, self.misfit(x, *arguments)) if self.misfit else distance
 
     @np.errstate(all="ignore")

@@ -242,7 +242,8 @@ FUNCTIONS: dict[str, Function] = {
     **{
         function_name: function
         for name, distribution in (UNIVARIATE | MULTIVARIATE).items()
-        for function_name, function in _density_functions(name, distribution).items()
+        # JAGS checks a function's arguments only at the start.
+        for function_name, function in _density_functions(name, distribution.unlimited).items()
     },
     **{name: _cellwise(operation) for name, operation in _ONE_ARGUMENT.items()},
     "+": _cellwise(lambda *terms: reduce(np.add, terms), None),

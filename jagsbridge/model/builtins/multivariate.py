@@ -18,6 +18,7 @@ from jagsbridge.model.builtins.distribution import (
     POSITIVE,
     TINY,
     WHOLE,
+    Condition,
     Distribution,
     Domain,
     Parameter,
@@ -32,12 +33,18 @@ _ROUND_TOLERANCE = 16 * EPSILON
 _MOST_DIGITS = 308
 # Published proportions are rounded, so their sum may miss 1 by this much.
 _PROPORTIONS_TOLERANCE = 0.05
+# The distance that stands for being at an end that is excluded.
+_JUST = 1e-3
 
 _ANY = Domain("a number", includes_infinity=True)
 _WEIGHTS = Parameter("probabilities", NON_NEGATIVE, 1)
 _MEANS, _CUTS = Parameter("mean", rank=1), Parameter("cut points", _ANY, 1)
 _PRECISION = Parameter("precision matrix", rank=2)
 _DF = Parameter("degrees of freedom", POSITIVE)
+_RISING = Condition(
+    "each cut point to be above the one before",
+    lambda _, cuts: np.where(np.diff(cuts) <= 0, _JUST - np.diff(cuts), 0).sum(-1),
+)
 _centred: Any = partial(Distribution, typical=lambda mu, *_: mu, rank=1)
 
 
@@ -116,13 +123,13 @@ def _ordered(cumulative: Callable[[Any], Any], log_cumulative: Callable[[Any], A
         is_right = low > 0
         log_inner = log_cumulative(np.where(is_right, -low, high))
         log_outer = log_cumulative(np.where(is_right, -high, low))
-        log_mass = np.where(low == high, -np.inf, log_inner + np.log(-np.expm1(log_outer - log_inner)))
-        return np.where((np.diff(cuts) < 0).any(-1), np.nan, log_mass)
+        return np.where(low == high, -np.inf, log_inner + np.log(-np.expm1(log_outer - log_inner)))
 
     return replace(
         _categorical((Parameter("mean"), _CUTS), weights, "glm"),
         support=lambda _, cuts: (1, cuts.shape[-1] + 1),
         log_formula=log_formula,
+        condition=_RISING,
     )
 
 
@@ -250,7 +257,7 @@ def interval_ends(x: FloatArray, cuts: FloatArray) -> tuple[FloatArray, FloatArr
 def _interval_misfit(x: FloatArray, t: FloatArray, cuts: FloatArray) -> FloatArray:
     """How far t lies outside the interval x. The excluded lower end counts as just outside."""
     low, high = interval_ends(x, cuts)
-    return np.where(t == low, 1e-3, np.fmax(np.fmax(low - t, t - high), 0))
+    return np.where(t == low, _JUST, np.fmax(np.fmax(low - t, t - high), 0))
 
 
 def _interval(t: FloatArray, cuts: FloatArray) -> FloatArray:
@@ -271,6 +278,14 @@ def _rounded(t: FloatArray, digits: FloatArray) -> FloatArray:
     to_tens = np.rint((size / unit).astype(float)) * unit
     rounded = np.sign(t) * np.where(places > 0, to_decimals, to_tens).astype(float)
     return np.where(np.isinf(t), t, rounded)
+
+
+def _no_zero_weight(position: int) -> Condition:
+    return Condition(
+        "every probability to be above 0",
+        lambda *given: _JUST * (given[position] == 0).any(-1),
+        "Add a tiny number, such as 1e-10, to each.",
+    )
 
 
 def _determined(
@@ -308,8 +323,14 @@ MULTIVARIATE: dict[str, Distribution] = {
         generate=lambda rng, mu, covariance: mu + _noise(rng, covariance),
     ),
     "dmt": _centred(
-        (_MEANS, _PRECISION, replace(_DF, domain=Domain("1 or more", 1))),
+        (_MEANS, _PRECISION, _DF),
         log_formula=_student,
+        condition=Condition(
+            "2 degrees of freedom or more",
+            lambda _mu, _precision, k: 2 - k,
+            "Write `y ~ dmt(mu, T, k)` as `y ~ dmnorm(mu, w * T)` and `w ~ dgamma(k / 2, k / 2)`, with one "
+            "`w` for each `y`.",
+        ),
         generate=lambda rng, mu, precision, k: (
             mu + _noise(rng, inverse(precision)) * np.sqrt(k / rng.chisquare(k))[..., None]
         ),
@@ -318,11 +339,16 @@ MULTIVARIATE: dict[str, Distribution] = {
         (Parameter("scale matrix", rank=2), _DF),
         typical=lambda scale, k: k[..., None, None] * inverse(scale),
         log_formula=_wishart,
+        condition=Condition(
+            "at least as many degrees of freedom as the matrix has rows",
+            lambda scale, k: scale.shape[-1] - k,
+            "Give it that many, or a prior that starts there, as `dunif(2, 10)` does for 2 rows.",
+        ),
         generate=_draw_wishart,
         rank=2,
     ),
     "dscaled.wishart": Distribution(
-        (Parameter("scales", POSITIVE, 1), _DF),
+        (Parameter("scales", POSITIVE, 1), replace(_DF, domain=Domain("1 or more", 1))),
         typical=lambda scale, _: _diagonal(scale**-2.0),
         log_formula=_scaled_wishart,
         generate=lambda rng, scale, df: _draw_wishart(
@@ -359,6 +385,7 @@ MULTIVARIATE: dict[str, Distribution] = {
         support=lambda *_: (0, 1),
         rule="zeros and ones that add up to the sample size",
         log_formula=lambda x, p, size: xlogy(x, p).sum(-1) - pick(_log_symmetric_sums(p)[0], size),
+        condition=_no_zero_weight(0),
         generate=_draw_sample,
         misfit=lambda x, _, size: np.abs(x.sum(-1) - size),
         rank=1,
@@ -368,6 +395,9 @@ MULTIVARIATE: dict[str, Distribution] = {
         (Parameter("precision", POSITIVE), Parameter("positions", rank=1)),
         typical=lambda _, x: 0 * x,
         log_formula=lambda y, tau, _: log_normal(np.diff(y), 0, tau[..., None]).sum(-1),
+        condition=Condition(
+            "positions that rise in steps of 1", lambda _, x: np.abs(np.diff(x) - 1).max(-1, initial=0) - 1e-6
+        ),
         generate=_draw_walk,
         rank=1,
     ),
@@ -378,6 +408,7 @@ MULTIVARIATE: dict[str, Distribution] = {
             np.log(_shares(p)) + log_normal(x[..., None], mu, tau), axis=-1
         ),
         generate=lambda rng, mu, tau, p: pick(rng.normal(mu, tau**-0.5), _category(rng, p) - 1),
+        condition=_no_zero_weight(2),
         module="mix",
     ),
     "dinterval": _determined(
@@ -386,6 +417,7 @@ MULTIVARIATE: dict[str, Distribution] = {
         "the number of cut points below the value: a whole number from 0 to the number of cut points",
         support=lambda _, cuts: (0, cuts.shape[-1]),
         misfit=_interval_misfit,
+        condition=_RISING,
         censors=True,
         log_formula=lambda x, t, _: np.where(np.isnan(x + t), np.nan, 0.0),
         discrete=True,

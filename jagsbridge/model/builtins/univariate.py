@@ -14,6 +14,7 @@ from jagsbridge.model.builtins.distribution import (
     NON_NEGATIVE,
     POSITIVE,
     PROBABILITY,
+    Condition,
     Distribution,
     Domain,
     Parameter,
@@ -113,6 +114,12 @@ UNIVARIATE: dict[str, Distribution] = {
             "nct", (k, mu * tau**0.5), 0, tau**-0.5, least_accurate=_BY_SUBTRACTION
         ),
         log_formula=densities.log_noncentral_student,
+        condition=Condition(
+            "mean * sqrt(precision) to lie between -37.62 and 37.62",
+            lambda mu, tau, _: np.abs(mu) * np.sqrt(tau) - 37.62,
+            "Write `y ~ dnt(mu, tau, k)` as `y ~ dnorm(mu / sqrt(w), tau * w)` and "
+            "`w ~ dgamma(k / 2, k / 2)`, with one `w` for each `y`.",
+        ),
         locations=(),
     ),
     "dunif": Distribution(

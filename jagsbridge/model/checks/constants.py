@@ -32,7 +32,7 @@ _MARGIN = 1e-6
 
 
 def check_constants(model: Model) -> None:
-    """Refuse the matrices and degrees of freedom that JAGS always refuses."""
+    """Refuse the matrices that JAGS always refuses."""
     graph = model.graph_for("Checking")
     for plate in graph.plates:
         scope = graph.scope(plate)
@@ -46,13 +46,6 @@ def check_constants(model: Model) -> None:
         ):
             if parameter.rank == 2:
                 _check_matrix(model, scope, argument, f"the {parameter.name} of {plate.family}")
-        if plate.family == "dwish":
-            scale, df = scope.parameters()[0]
-            if (df < scale.shape[-1]).any():
-                raise ModelError(
-                    f"{model.at(plate)}: {np.nanmin(df):g} degrees of freedom are too few for a "
-                    f"{scale.shape[-1]} x {scale.shape[-1]} matrix. dwish needs at least {scale.shape[-1]}."
-                )
 
 
 def _check_matrix(model: Model, scope: Scope, expression: Expression, role: str) -> None:

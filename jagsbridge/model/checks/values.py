@@ -25,7 +25,7 @@ from jagsbridge.model.builtins.distribution import outside, per_instance
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.censoring import explain_contradiction, short_text
 from jagsbridge.model.evaluate import Plate, Scope, family
-from jagsbridge.model.graph import inputs_to, plates_in
+from jagsbridge.model.graph import Graph, inputs_to, plates_in
 from jagsbridge.model.model import Model
 
 _CODES_ARE_FINE = ("==", "!=", "equals", "max", "length", "dim")
@@ -82,6 +82,14 @@ def _check_parameters(model: Model, scope: Scope, context: str) -> None:
             f"{context}{model.at(plate)}: {found}, but the {parameter.name} of {relation.distribution} must "
             f"be {parameter.domain.wording}. Correct it.{model.others(name, cells)}"
         )
+    condition = plate.distribution.condition
+    if condition and (instances := np.flatnonzero(condition.excess(*arguments)[0] > 0)).size:
+        at = "".join(f" at {name} = {values[instances[0]]:g}" for name, values in plate.counters.items())
+        remedy = "Correct it." if context or not condition.restatement else condition.restatement
+        raise (DataError if context or names_in(*relation.arguments) & model.data.keys() else ModelError)(
+            f"{context}{model.at(plate)}: for {relation.distribution}, JAGS needs {condition.wording}, but "
+            f"that is not so{at}. {remedy}"
+        )
     low, high = np.broadcast_arrays(*plate.distribution.bounds(arguments, lower, upper))
     empty = low > high if plate.distribution.discrete else low >= high
     if empty.any():
@@ -102,7 +110,8 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     wrong = outside(x, low, high, distribution.discrete) > 0
     if distribution.open_ends and (at_end := np.isin(x, distribution.support(*arguments))).any():
         wrong |= at_end
-        standing_in = [np.nan_to_num(value, nan=_ORDINARY_SHAPE) for value in _with_fixed_zeros(model, scope)]
+        known = arguments_with_fixed_zeros(model.graph_for("Checking"), scope)
+        standing_in = [np.nan_to_num(value, nan=_ORDINARY_SHAPE) for value in known]
         density = distribution.log_density(x, standing_in)
         bad |= (per_instance(1.0 * at_end) > 0) & ~np.isfinite(density)
     if not (instances := np.flatnonzero(bad[0])).size:
@@ -124,12 +133,11 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     )
 
 
-def _with_fixed_zeros(model: Model, scope: Scope) -> list[FloatArray]:
+def arguments_with_fixed_zeros(graph: Graph, scope: Scope) -> list[FloatArray]:
     """The arguments, with 0 for an unknown weight that is 0 whatever the parameters, as in `s * w[k]`."""
     arguments = scope.parameters()[0]
     if not scope.plate.distribution.rank:
         return arguments
-    graph = model.graph_for("Checking")
     trial = {plate.name: np.nan_to_num(scope.values[plate.name], nan=_ARBITRARY) for plate in graph.latent}
     at_trial = graph.scope(scope.plate, graph.complete(trial, inputs_to([scope.plate]))).parameters()[0]
     return [np.where(tried == 0, 0.0, value) for value, tried in zip(arguments, at_trial, strict=True)]

@@ -67,8 +67,8 @@ WISHART = "y ~ dmnorm(c(0, 0), P); P ~ dwish(S, k)"
         ("y ~ dmnorm(c(0, 0), inverse(S))", {"S": [[1, 2], [2, 1]]}, "line 2.*`S` is not positive definite"),
         ("y ~ dmnorm(c(0, 0), S)", {"S": [[1, 0.2], [0.5, 1]]}, "`S` is not symmetric"),
         (WISHART, {"S": np.ones((2, 2))}, "`S` is singular.*diagonal"),
-        (WISHART, {"k": 1}, "too few for a 2 x 2 matrix. dwish needs at least 2"),
-        ("y ~ dmt(c(0, 0), S, k)", {"k": 0.5}, "must be 1 or more"),
+        (WISHART, {"k": 1}, "dwish, JAGS needs at least as many degrees of freedom as the matrix has rows"),
+        ("y ~ dmt(c(0, 0), S, k)", {"k": 1.5}, "2 degrees of freedom or more.*dmnorm"),
     ],
 )
 def test_a_constant_is_blamed_where_it_is_written(check, code, wrong, message):
