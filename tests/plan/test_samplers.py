@@ -5,7 +5,8 @@ import pytest
 from scipy import special, stats
 
 import jagsbridge as jb
-from jagsbridge.engine import console
+from jagsbridge.engine import chain, console, workers
+from jagsbridge.engine.checkpoint import Checkpoint
 from jagsbridge.plan.samplers.table import SAMPLERS
 
 RNG = np.random.default_rng(5)
@@ -243,7 +244,6 @@ def test_a_latent_multinomial_with_repeated_children_is_refused_and_the_advice_w
         ("N[1:3] ~ dmulti(c(1, 1, 1), 20); y ~ dbin(.5, N[1] + N[2])", "Draw the cells in turn"),
         ("n ~ dpois(9); N[1:2] ~ dmulti(c(1, 1), n); y ~ dbin(.5, N[1])", "make each cell Poisson"),
         ("a ~ dpois(2); b ~ dpois(2); y ~ dsum(a, b, 1)", "Subtract known terms"),
-        ("a ~ dpois(2); b ~ dpois(a + 1); y ~ sum(a, b)", "List the terms in `dsum`"),
         ("k ~ dunif(1, 9); W ~ dscaled.wishart(c(1, 1), k); y ~ dnorm(W[1, 1], 1)", "fixed value"),
     ],
 )
@@ -259,6 +259,106 @@ def test_a_model_with_no_exact_sampler_is_refused_by_check_and_by_jags(run, chec
 def test_the_terms_of_a_plain_total_move_together(run, total, optimize):
     fit = run(f"a ~ dpois(1); b ~ dpois(3); {total}", {"y": 8}, "a", n_iter=8000, optimize=optimize)
     assert_posterior(fit, "a", 2, np.sqrt(1.5))
+
+
+@both_ways
+def test_a_rare_term_of_a_sum_keeps_moving(run, optimize):
+    code = "x[1] ~ dpois(.02); x[2] ~ dpois(1); total ~ sum(x)"
+    fit = run(code, {"total": 1}, "x", n_iter=40_000, n_thin=10, optimize=optimize)
+    assert fit.summary().loc["x[1]", "mean"] == pytest.approx(0.02 / 1.02, abs=0.012)
+
+
+def test_each_row_of_a_sum_is_shared_out_among_its_unknown_terms(run):
+    code = "for (i in 1:2) { for (j in 1:3) { x[i, j] ~ dpois(j) }; total[i] ~ sum(x[i, ], 2) }"
+    x = [[np.nan, np.nan, np.nan], [np.nan, 4, np.nan]]
+    fit = run(code, {"x": x, "total": [14, 14]}, "x", n_iter=8000)
+    assert_posterior(fit, "x[1,1]", 12 / 6, np.sqrt(12 * 5 / 36))
+    assert_posterior(fit, "x[2,1]", 8 / 4, np.sqrt(8 * 3 / 16))
+
+
+@both_ways
+def test_rows_of_length_one_count_among_multivariate_normals(run, optimize):
+    code = """mu[1:2] ~ dmnorm(c(0, 0), .01 * I)
+        for (i in 1:10) { y[i, 1:n[i]] ~ dmnorm(mu[1:n[i]], I[1:n[i], 1:n[i]]) }"""
+    data = {"I": np.eye(2), "n": [1] * 8 + [2] * 2, "y": [[5, np.nan]] * 8 + [[0, 0]] * 2}
+    assert_posterior(run(code, data, "mu", n_iter=2000, optimize=optimize), "mu[1]", 40 / 10.01, 10.01**-0.5)
+
+
+def test_a_table_with_a_ring_of_structural_zeros_is_refused_and_the_advice_works(run, check):
+    code = "for (i in 1:3) { x[i, 1:3] ~ dmulti(P[i, ], 4) }; t ~ dsum(x[1, ], x[2, ], x[3, ])"
+    weights = np.array([[0, 2, 1], [1, 0, 1], [1, 1, 0]])
+    with pytest.raises(jb.ModelError, match=r"line 2.*posterior of `x` wrong.*a small probability"):
+        check(code, {"P": weights, "t": [4, 4, 4]})
+    fit = run(code, {"P": weights + 0.05 * np.eye(3), "t": [4, 4, 4]}, "x", n_iter=40_000, n_thin=5)
+    draws = fit.to_dataframe()
+    kept = draws.loc[(draws[["x[1,1]", "x[2,2]", "x[3,3]"]] == 0).all(axis=1), "x[1,2]"]
+    k = np.arange(5)
+    right = moments(k, 3 * np.log(special.comb(4, k)) + k * np.log(2))
+    assert (kept.mean(), kept.std()) == pytest.approx(right, abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("code", "y", "n_iter", "log_density"),
+    [
+        (
+            "n ~ dnegbin(.02, 1) T(0,); for (i in 1:2) { y[i] ~ dt(n, 1, 1) }",
+            [0, 30],
+            1_000_000,
+            lambda n: stats.nbinom.logpmf(n, 1, 0.02) + stats.cauchy.logpdf([0, 30], n[:, None]).sum(axis=1),
+        ),
+        (
+            "n ~ dnegbin(.01, .1); y ~ dnorm(n, .005)",
+            35,
+            600_000,
+            lambda n: stats.nbinom.logpmf(n, 0.1, 0.01) + stats.norm.logpdf(35, n, 200**0.5),
+        ),
+    ],
+)
+def test_a_count_shares_its_time_rightly_between_two_modes(run, code, y, n_iter, log_density):
+    fit = run(code, {"y": y}, "n", n_iter=n_iter, n_burnin=1000, n_thin=25, dic=False)
+    assert_posterior(fit, "n", *moments(COUNTS, log_density(COUNTS)))
+
+
+def test_a_count_under_a_logarithm_keeps_the_sampler_that_stays_in_its_support(run):
+    fit = run("n ~ dpois(3); y ~ dt(log(n + 1), 4, 4)", {"y": 1}, "n", n_iter=2000)
+    assert_posterior(
+        fit,
+        "n",
+        *moments(COUNTS, stats.poisson.logpmf(COUNTS, 3) + stats.t.logpdf(1, 4, np.log1p(COUNTS), 0.5)),
+    )
+
+
+WALK = "u[1:5] ~ drw1(.01, x); for (i in 1:5) { y[i] ~ dnorm(u[i], 100) }"
+WALKED = {"x": np.arange(1, 6), "y": [-20, -10, 0, 10, 20]}
+
+
+@both_ways
+def test_a_random_walk_goes_on_from_where_it_stopped(run, optimize):
+    fit = run(WALK, WALKED, "u", n_iter=4000, n_thin=1, optimize=optimize).update(2000)
+    assert_posterior(fit, "u[5]", 19.999, np.sqrt(0.8 / 100))
+
+
+def test_a_random_walk_resumes_from_a_checkpoint_where_it_stopped(run, tmp_path, monkeypatch):
+    def write_and_stop(self, saved, number, setup):
+        write(self, saved, number, setup)
+        if saved.job.draws_by(saved.states[number].iteration):
+            raise SystemExit
+
+    write, options = Checkpoint._write, {"n_iter": 4000, "n_thin": 1, "n_jobs": 1, "checkpoint": tmp_path}
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(workers, "can_start_workers", lambda: False)
+        patch.setattr(chain, "_CHUNK_BYTES", 10_000)
+        patch.setattr(Checkpoint, "note", Checkpoint._save)
+        patch.setattr(Checkpoint, "_write", write_and_stop)
+        run(WALK, WALKED, "u", **options)
+    assert_posterior(run(WALK, WALKED, "u", **options), "u[5]", 19.999, np.sqrt(0.8 / 100))
+
+
+def test_random_walks_that_are_unknown_observed_and_predicted_may_share_a_line(run):
+    code = "for (g in 1:3) { u[g, 1:2] ~ drw1(tau, x) }; tau ~ dgamma(2, 1); y ~ dnorm(u[1, 1], 1.0E-6)"
+    u = [[np.nan] * 2, [-1, 1], [np.nan] * 2]
+    fit = run(code, {"u": u, "x": [1, 2], "y": 0}, ["tau", "u"], n_iter=8000, n_thin=1)
+    assert_posterior(fit, "tau", 2.5 / 3, np.sqrt(2.5) / 3)
 
 
 @pytest.mark.filterwarnings("ignore:.*presses against")

@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, IntArray, Masks, Values
-from jagsbridge.bugs.tree import Call, Expression, Name, Number, call
+from jagsbridge.bugs.tree import Call, Expression, Name, Number, call, inputs_of, names_in, walk
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph, plates_in, where
-from jagsbridge.structure.dependencies import parents
-from jagsbridge.structure.linear import Affine, Linear
+from jagsbridge.model.graph import Graph, plates_in, select, where
+from jagsbridge.structure.dependencies import parent_names, parents
+from jagsbridge.structure.linear import Affine, Linear, Term
 
 # Says which instances of a stochastic plate have some property; one flag may stand for all.
 type Test = Callable[[Graph, Plate], BoolArray | np.bool_ | bool]
 
+LINEAR = (":", "c", "+", "-", "neg", "*", "/", "inprod", "%*%", "sum")
 _INTO_UNIT_INTERVAL = ("ilogit", "phi", "icloglog")
 # JAGS finds a slope by adding 1 to the node. Beside a sum this much larger, it keeps under six digits.
 _LARGEST_RATIO = 1e10
@@ -71,13 +72,25 @@ class Children:
     def is_probability(self, plate: Plate, expression: Expression) -> bool:
         return _is_probability(plate, expression, self._probabilities)
 
+    def bent(self, allowed: tuple[str, ...]) -> set[str]:
+        """The variables that some density reads as a subscript, or through another function than these."""
+        names: set[str] = set()
+        for plate in select(self.graph.plates, self.graph.informative):
+            for part in walk(*inputs_of(plate.relation)) if plate.is_random else walk(plate.expression):
+                if isinstance(part, Name):
+                    names |= names_in(*filter(None, part.subscripts))
+                elif isinstance(part, Call) and part.function not in allowed:
+                    names |= names_in(part)
+        return parent_names(self.graph, names)
+
     def tied_terms(self, *families: str) -> Masks:
         """The parameters that observed totals of these families tie together, so that none moves alone."""
         tied, is_parameter = self.graph.masks(), self.graph.masks(self.graph.parameters)
         for plate in where(self.graph.observed, lambda plate: plate.family in families):
             terms = [
-                (name, cells, is_used & is_parameter[name][cells])
-                for name, cells, is_used in self._terms_of_total(plate)
+                (term.name, term.cells, (term.weights != 0) & is_parameter[term.name][term.cells])
+                for terms in self._terms(plate)
+                for term in terms or ()
             ]
             n_unknown = sum((is_unknown.sum(axis=1) for _, _, is_unknown in terms), np.zeros(plate.size))
             is_open = n_unknown > plate.target.shape[1]
@@ -85,17 +98,34 @@ class Children:
                 tied[name][cells[is_unknown & is_open[:, None]]] = True
         return tied
 
-    def _terms_of_total(self, plate: Plate) -> Iterator[tuple[str, IntArray, BoolArray]]:
-        """Each variable's cells, and whether they count, as (instances, terms)."""
-        random = {other.name for other in self.graph.latent}
-        for argument in plate.stochastic.arguments:
-            if isinstance(argument, Name) and argument.text in random and argument in plate.cells:
-                cells = plate.cells[argument].reshape(len(plate.cells[argument]), -1)
-                cells = np.broadcast_to(cells, (plate.size, cells.shape[1]))
-                yield argument.text, cells, np.ones(cells.shape, dtype=bool)
-            elif form := self.linear.predictor(plate, call("sum", argument)):
-                for term in form.terms:
-                    yield term.name, term.cells[:, None], term.weights[:, None] != 0
+    def plain_totals(self, family: str) -> Iterator[tuple[Plate, int, list[tuple[str, IntArray]]]]:
+        """Each instance of an observed total whose unknowns are tied and unweighted, with their cells."""
+        graph, tied = self.graph, self.tied_terms(family)
+        for plate in where(graph.observed, lambda plate: plate.family == family):
+            by_argument = self._terms(plate)
+            terms = [term for own in by_argument for term in own or ()]
+            for at in range(0 if None in by_argument else plate.size):
+                found, is_plain = [], True
+                for term in terms:
+                    cells, weights = term.cells[at], term.weights[at]
+                    is_unknown = (weights != 0) & np.isnan(graph.known[term.name][0, cells])
+                    is_plain &= bool((tied[term.name][cells] & (weights == 1))[is_unknown].all())
+                    found += [(term.name, cells[is_unknown])] if is_unknown.any() else []
+                if found and is_plain:
+                    yield plate, at, found
+
+    def _terms(self, total: Plate) -> list[list[Term] | None]:
+        """For each argument, its terms as (instances, cells); None if it is not linear."""
+        random, found = {other.name for other in self.graph.latent}, list[list[Term] | None]()
+        for argument in total.stochastic.arguments:
+            if isinstance(argument, Name) and argument.text in random and argument in total.cells:
+                cells = total.cells[argument].reshape(len(total.cells[argument]), -1)
+                cells = np.broadcast_to(cells, (total.size, cells.shape[1]))
+                found.append([Term(argument.text, cells, np.ones(cells.shape))])
+            else:
+                form = self.linear.predictor(total, call("sum", argument))
+                found.append(list(form.map(lambda array: array[:, None]).terms) if form else None)
+        return found
 
     @cached_property
     def with_lost_slopes(self) -> Masks:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from jagsbridge.arrays import Arrays, Values
-from jagsbridge.bugs.tree import Call, Name, Program, inputs_of, names_in, random_relations, walk
+from jagsbridge.bugs.tree import Name, Program, random_relations
 from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, masked_instances, select, where
 from jagsbridge.model.model import Model
-from jagsbridge.plan.samplers.children import Children
+from jagsbridge.plan.samplers.children import LINEAR, Children
 from jagsbridge.plan.samplers.spelling import Spelling
 from jagsbridge.plan.samplers.table import (
     BINOMIAL_FACTORY,
@@ -18,18 +18,20 @@ from jagsbridge.plan.samplers.table import (
     PRECISION_FLAW,
     PRECISION_SAMPLERS,
     SAMPLERS,
+    SLICE_FACTORY,
+    SUM_FACTORY,
+    WALK_FACTORY,
     Flaw,
     Sampler,
 )
-from jagsbridge.structure.dependencies import parent_names, with_parents
+from jagsbridge.structure.dependencies import with_parents
 
 _FACTORIES = tuple(dict.fromkeys(sampler.factory for sampler in SAMPLERS))
 _WITHOUT_BLOCKS = tuple(factory for factory in _FACTORIES if factory != BLOCK_FACTORY)
-_LINEAR = (":", "c", "+", "-", "neg", "*", "/", "inprod", "%*%", "sum")
 _SEEN_THROUGH = {
     "bugs::ConjugateBeta": (":",),
     "bugs::ConjugateGamma": (":", "*", "/"),
-    BLOCK_FACTORY: (*_LINEAR, "ilogit", "phi"),
+    BLOCK_FACTORY: (*LINEAR, "ilogit", "phi"),
 }
 _DISTRUSTED = Flaw("an earlier run failed its audit")
 
@@ -70,7 +72,7 @@ def script_for(
         avoided = _avoid_flaws(children, factories, spelling, is_general)
     if is_general:
         avoided = [f"All that a slice or Metropolis sampler can replace: {_DISTRUSTED.reason}."]
-    return Script(spelling.program(), spelling.data, tuple(factories), tuple(avoided))
+    return Script(*spelling.result(), tuple(factories), tuple(avoided))
 
 
 def _samplers_of(*factories: str) -> list[Sampler]:
@@ -105,7 +107,7 @@ def _sentence(sampler: str, plates: list[Plate], reason: str) -> str:
 
 
 def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, is_general: bool) -> list[str]:
-    """Switch off each factory that no node may use, and guard the nodes that may not use one of the rest.
+    """Switch off each factory that no node may use, and keep the nodes concerned from each of the rest.
 
     Returns a sentence for each sampler that was avoided.
     """
@@ -124,7 +126,14 @@ def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, i
         candidates = (
             plate for sampler in samplers for plate in _candidates(sampler, children, graph.parameters)
         )
-        if all(masked_instances(plate, barred).all() for plate in candidates):
+        if factory == SLICE_FACTORY:
+            spelling.pair_counts(graph, concerned)
+        elif factory == WALK_FACTORY:
+            spelling.write_out_walks(graph)
+        elif factory == SUM_FACTORY:
+            factories.remove(factory)
+            spelling.list_terms(children)
+        elif all(masked_instances(plate, barred).all() for plate in candidates):
             factories.remove(factory)
         else:
             guarded[factory] = concerned
@@ -201,22 +210,11 @@ def likely_samplers(graph: Graph, factories: tuple[str, ...] = _WITHOUT_BLOCKS) 
         if sampler.factory in factories:
             names = {plate.name for plate in _candidates(sampler, children, graph.parameters)}
             if names and sampler.factory != BINOMIAL_FACTORY:
-                names -= _bent(graph, _SEEN_THROUGH.get(sampler.names[0], _LINEAR))
+                names -= children.bent(_SEEN_THROUGH.get(sampler.names[0], LINEAR))
             flaws = sampler.flaws if names else ()
             barred = {plate.name for flaw in flaws for plate in _concerned(sampler, flaw, children)}
             found |= dict.fromkeys(names - barred, sampler.names[0])
     return found
-
-
-def _bent(graph: Graph, allowed: tuple[str, ...]) -> set[str]:
-    """The variables that some density reads through another function than these."""
-    names: set[str] = set()
-    for plate in select(graph.plates, graph.informative):
-        parts = walk(*inputs_of(plate.relation)) if plate.is_random else walk(plate.expression)
-        names.update(
-            *(names_in(part) for part in parts if isinstance(part, Call) and part.function not in allowed)
-        )
-    return parent_names(graph, names)
 
 
 def check_exactness(model: Model) -> None:
@@ -248,7 +246,7 @@ def stuck_terms(graph: Graph, chosen: Mapping[str, Mapping[str, int]]) -> list[P
     unmoved: Counter[str] = Counter()
     for plate in terms:
         unmoved[plate.name] += plate.size
-    for sampler in _samplers_of("bugs::DSum", "bugs::Sum"):
+    for sampler in _samplers_of("bugs::DSum", SUM_FACTORY):
         for name in sampler.names:
             unmoved.subtract(chosen.get(name, {}))
     return [plate for plate in terms if unmoved[plate.name] > 0]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,14 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
+from jagsbridge.plan.samplers.children import Children
 
 # JAGS takes numbers in the text that lie within 3.6e-15 of each other for the same number.
 _TINY = 1e-12
+# JAGS's sampler for a total of counts holds them as 32-bit integers.
+_LARGEST_TOTAL = 2e9
+# A uniform prior this wide is flat wherever a chain can go.
+_WIDEST = 1e300
 
 
 class Spelling:
@@ -42,14 +48,18 @@ class Spelling:
     def __init__(self, program: Program, data: Arrays) -> None:
         self.data = dict(data)
         self._program = program
-        self._changed: dict[Relation, Stochastic] = {}
+        # None drops the relation.
+        self._changed: dict[Relation, Stochastic | None] = {}
         self._added: list[Statement] = []
         self._taken: set[str] = set()
 
-    def program(self) -> Program:
-        statements = map_relations(self._program.model, lambda found: self._changed.get(found, found))
-        statements = tuple(map_statement(found, _as_quotient, map_numbers) for found in statements)
-        return replace(self._program, model=(*statements, *self._added))
+    def result(self) -> tuple[Program, Arrays]:
+        """The changed program, and the data that it reads. JAGS refuses any others."""
+        kept = map_relations(self._program.model, lambda found: self._changed.get(found, found))
+        statements = (map_statement(found, _as_quotient, map_numbers) for found in (*kept, *self._added))
+        program = replace(self._program, model=tuple(statements))
+        used = variables_in(program)
+        return program, {name: values for name, values in self.data.items() if name in used}
 
     def round_up_bounds(self, graph: Graph | None) -> None:
         """Round up each count's lower bound. JAGS subtracts 1 from it, which is right only if it is whole."""
@@ -86,24 +96,72 @@ class Spelling:
         return self._add_data(f"{target.text}.prior", table, *target.subscripts)
 
     def _change(self, relation: Stochastic, **changes: Any) -> None:
-        self._changed[relation] = replace(self._changed.get(relation, relation), **changes)
+        self._changed[relation] = replace(self._changed.get(relation) or relation, **changes)
 
     def guard(self, graph: Graph, plates: Iterable[Plate], distribution: str) -> None:
         """Give each node a child that is always 1, through a comparison that no specialised sampler takes."""
         for plate in plates:
             counter = Name(self._fresh("k"))
-            shape = graph.shapes[plate.name]
-            positions = np.unravel_index(plate.target[:, 0], shape) if shape else ()
-            subscripts = tuple(self._add_data(f"{plate.name}.at", at + 1, counter) for at in positions)
-            node = Name(plate.name, subscripts)
+            node = self._first_cells(graph, plate, counter)
             trials = (Number(1),) if distribution == "dbin" else ()
             one = self._add_data(f"{plate.name}.guard", np.ones(plate.size), counter)
             self._repeat(plate, counter, Stochastic(one, distribution, (call("==", node, node), *trials)))
 
+    def pair_counts(self, graph: Graph, counts: Iterable[Plate]) -> None:
+        """Give each count a partner that makes up a fixed total, so that a Metropolis sampler moves the two.
+
+        A binomial of certain successes has the density 1, and JAGS starts it at its number of trials.
+        """
+        for plate in counts:
+            counter = Name(self._fresh("k"))
+            count = self._first_cells(graph, plate, counter)
+            rest = Name(self._fresh(f"{plate.name}.rest"), (counter,))
+            total = self._add_data(f"{plate.name}.total", np.full(plate.size, _LARGEST_TOTAL), counter)
+            partner = Stochastic(rest, "dbin", (Number(1), call("-", Number(_LARGEST_TOTAL), count)))
+            self._repeat(plate, counter, partner, Stochastic(total, "dsum", (count, rest)))
+
+    def list_terms(self, children: Children) -> None:
+        """Repeat each `sum` as a `dsum` of its unknown terms, whose samplers are exact."""
+        graph, tied = children.graph, children.tied_terms("sum")
+        without_terms = graph.complete({name: np.where(tied[name], 0, graph.known[name]) for name in tied})
+        for plate, at, terms in children.plain_totals("sum"):
+            scope = graph.scope(plate, without_terms)
+            rest = scope.outcome() - plate.distribution.typical(*scope.parameters()[0])
+            nodes = [node for name, cells in terms for node in _nodes(graph, name, cells)]
+            self._add_total(plate, rest[0, at], nodes)
+
+    def write_out_walks(self, graph: Graph) -> None:
+        """Write each unknown `drw1` as normal steps from a flat first cell, with the total 0."""
+        walks = {plate.relation for plate in graph.parameters if plate.family == "drw1"}
+        self._changed |= dict.fromkeys(walks)
+        for plate in (*graph.parameters, *graph.observed, *graph.leaves):
+            for at in range(plate.size if plate.relation in walks else 0):
+                walk = _instance(plate, at)
+                if plate not in graph.parameters:
+                    self._added.append(walk)
+                    continue
+                nodes = _nodes(graph, plate.name, plate.target[at])
+                # The power keeps the precision from the samplers that drw1 rules out.
+                tau = call("^", walk.arguments[0], Number(1))
+                self._added.append(Stochastic(nodes[0], "dunif", (Number(-_WIDEST), Number(_WIDEST))))
+                self._added += [Stochastic(node, "dnorm", (last, tau)) for last, node in pairwise(nodes)]
+                self._add_total(plate, 0, nodes)
+
+    def _add_total(self, plate: Plate, total: float, nodes: list[Name]) -> None:
+        observed = self._add_data(f"{plate.name}.total", np.array([total]))
+        self._added.append(Stochastic(observed, "dsum", tuple(nodes), line=plate.relation.line))
+
+    def _first_cells(self, graph: Graph, plate: Plate, counter: Name) -> Name:
+        """A reference to the first cell of the instance that the counter stands for."""
+        shape = graph.shapes[plate.name]
+        positions = np.unravel_index(plate.target[:, 0], shape) if shape else ()
+        subscripts = (self._add_data(f"{plate.name}.at", at + 1, counter) for at in positions)
+        return Name(plate.name, tuple(subscripts))
+
     def multiply_precisions_by_one(self, effects: Iterable[Plate]) -> None:
         """Hide the effects' precision from the block sampler, which takes it only if they name it."""
         for plate in effects:
-            mean, precision = self._changed.get(plate.relation, plate.stochastic).arguments
+            mean, precision = (self._changed.get(plate.relation) or plate.stochastic).arguments
             if isinstance(precision, Name):
                 self._change(plate.stochastic, arguments=(mean, call("*", precision, Number(1))))
 
@@ -143,6 +201,17 @@ class Spelling:
         line = plate.relation.line
         body = tuple(replace(relation, line=line) for relation in relations)
         self._added.append(Loop(counter.text, call(":", Number(1), Number(plate.size)), body, line))
+
+
+def _instance(plate: Plate, at: int) -> Stochastic:
+    """The relation with numbers for its counters."""
+    counters = {Name(name): Number(float(values[at])) for name, values in plate.counters.items()}
+    return map_statement(plate.stochastic, lambda name: counters.get(name, name))
+
+
+def _nodes(graph: Graph, name: str, cells: IntArray) -> list[Name]:
+    positions = (np.unravel_index(cell, graph.shapes[name]) for cell in cells)
+    return [Name(name, tuple(Number(float(at + 1)) for at in position)) for position in positions]
 
 
 def _has_whole_lower_bound(relation: Stochastic, graph: Graph | None) -> bool:

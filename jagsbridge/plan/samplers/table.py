@@ -12,9 +12,10 @@ import numpy as np
 from jagsbridge.arrays import BoolArray, Masks
 from jagsbridge.bugs.tree import Stochastic
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
+from jagsbridge.model.checks.values import arguments_with_fixed_zeros
 from jagsbridge.model.evaluate import Plate, family
 from jagsbridge.model.graph import Graph, select, where
-from jagsbridge.plan.samplers.children import Children, Test
+from jagsbridge.plan.samplers.children import LINEAR, Children, Test
 from jagsbridge.structure.dependencies import has_unknown_parents, parents, parents_of_arguments
 from jagsbridge.structure.regression import trials_of
 
@@ -22,6 +23,7 @@ type PriorTest = Callable[[Stochastic], bool]
 
 BLOCK_FACTORY = "glm::Generic"
 BINOMIAL_FACTORY = "bugs::BinomSlice"
+SLICE_FACTORY, SUM_FACTORY, WALK_FACTORY = "base::Slice", "bugs::Sum", "bugs::RW1"
 # Up to here glm::Generic draws Pólya-gamma variables, which is exact.
 MOST_EXACT_TRIALS = 19
 NORMALS = ("dnorm", "dmnorm")
@@ -32,6 +34,14 @@ PRECISION_SAMPLERS = {
     "dscaled.wishart": "glm::REScaledWishart2",
 }
 PRECISION_FLAW = "it moves a precision without rescaling its effects"
+# Each has a log density that is concave in its location, rate, probability or number of trials.
+_LOG_CONCAVE_REALS = (*NORMALS, "dlnorm", "dlogis", "ddexp", "dexp", "dgamma")
+_LOG_CONCAVE = (*_LOG_CONCAVE_REALS, "dpois", "dbern", "dbin", "dnegbin", "dhyper", "dmulti", "dinterval")
+# Functions that take any number.
+_MONOTONE = (*LINEAR, "exp", "ilogit", "phi", "icloglog", "min", "max", "round", "trunc", "mean")
+_TURNING = ("abs", "sin", "cos", "step", "equals", "ifelse", "==", "!=", "<", "<=", ">", ">=", "&&", "||")
+# base::Finite takes a count whose fixed support is narrower than this.
+_FINITE_WIDTH = 100
 
 
 def _any(*_: object) -> bool:
@@ -76,6 +86,10 @@ def _is_continuous_scalar(relation: Stochastic) -> bool:
     return distribution is None or not (distribution.discrete or distribution.rank)
 
 
+def _is_count(relation: Stochastic) -> bool:
+    return family(relation) in ("dpois", "dbin", "dnegbin", "dbetabin", "dhyper")
+
+
 def _untruncated(*families: str) -> Test:
     return lambda _, child: child.family in families and not _is_truncated(child.stochastic)
 
@@ -111,6 +125,13 @@ def _with_certain_success(children: Children) -> Masks:
     return graph.masks(plate for plate in binomials if (graph.scope(plate).parameters()[0][0] == 1).any())
 
 
+def _with_steep_spikes(children: Children) -> Masks:
+    """The betas that may round to an end. With the shape b, a share of about 1e-16^b does."""
+    graph = children.graph
+    betas = (plate for plate in graph.parameters if plate.family == "dbeta")
+    return graph.masks(where(betas, lambda plate: np.fmin(*graph.scope(plate).parameters()[0])[0] < 0.5))
+
+
 def _not_thinned_cell_by_cell(children: Children) -> Masks:
     """The parents of binomials whose trials are not one cell that no other binomial has."""
     graph = children.graph
@@ -129,16 +150,65 @@ def _not_thinned_cell_by_cell(children: Children) -> Masks:
     return {name: mask | (uses[name] > 1) for name, mask in parents(graph, odd).items()}
 
 
-def _entangled_terms(children: Children) -> Masks:
-    """The terms of a `sum` that are parents of one another, or of a node that is not discrete as they are."""
+def _is_sliced(graph: Graph, count: Plate) -> BoolArray:
+    """Whether its support is too wide for base::Finite, or not fixed."""
+    arguments, lower, upper = graph.scope(count).parameters()
+    low, high = count.distribution.bounds(arguments, lower, upper)
+    ends = (*count.distribution.support(*arguments), lower, upper)
+    is_unknown = np.isnan(sum(end for end in ends if end is not None))
+    return np.ravel(is_unknown | (high - low >= _FINITE_WIDTH))
+
+
+def _counts_with_several_modes(children: Children) -> Masks:
+    """The sliced counts whose full conditional may have several modes, and that Metropolis can take.
+
+    It tries values outside the support, so it would fail on a subscript or a logarithm.
+    """
+    graph = children.graph
+    counts = where(graph.parameters, lambda plate: _is_count(plate.stochastic) and _is_sliced(graph, plate))
+    found = graph.masks()
+    if not counts:
+        return found
+    oddly_read = children.parents_of(lambda _, child: child.family not in _LOG_CONCAVE)
+    not_only_thinned = children.parents_of(lambda _, child: child.family != "dbin")
+    turning, fragile = children.bent(_MONOTONE), children.bent(_MONOTONE + _TURNING)
+    for plate in (plate for plate in counts if plate.name not in fragile):
+        # A shape below 1 puts a spike at an end of the support.
+        positions = {"dnegbin": slice(1, 2), "dbetabin": slice(0, 2)}.get(plate.family, slice(0))
+        is_spiked = any(not (shape >= 1).all() for shape in graph.scope(plate).parameters()[0][positions])
+        doubtful = oddly_read[plate.name] | (is_spiked & not_only_thinned[plate.name])
+        found[plate.name][plate.target] = doubtful[plate.target] | (plate.name in turning)
+    terms = children.parents_of(_untruncated("dsum", "sum"))
+    return {name: mask & ~terms[name] for name, mask in found.items()}
+
+
+def _discrete_or_entangled_terms(children: Children) -> Masks:
+    """The terms of a `sum` that are discrete, or parents of one another or of a discrete node."""
     graph, tied = children.graph, children.tied_terms("sum")
-    terms = select(graph.parameters, tied)
-    entangled = parents(graph, terms)
-    for plate in terms:
-        others = (child for child in children.plates if child.family != "sum")
-        unlike = (child for child in others if child.distribution.discrete != plate.distribution.discrete)
-        entangled[plate.name][plate.target] |= parents(graph, unlike)[plate.name][plate.target]
-    return {name: mask & entangled[name] for name, mask in tied.items()}
+    if not (terms := select(graph.parameters, tied)):
+        return tied
+    discrete = children.where(lambda _, child: child.distribution.discrete)
+    is_discrete, is_parent = graph.masks(discrete), parents(graph, [*terms, *discrete])
+    return {name: mask & (is_discrete[name] | is_parent[name]) for name, mask in tied.items()}
+
+
+def _rows_of_sparse_tables(children: Children) -> Masks:
+    """The multinomials in a `dsum` of which three or more have structural zeros, in different places.
+
+    Swaps within 2 by 2 blocks reach every table unless the open cells form a longer ring with no shortcut,
+    and such a ring passes through three rows that each lack another of its columns.
+    """
+    graph = children.graph
+    sparse, is_zero = graph.masks(), graph.masks()
+    for plate in select(graph.parameters, children.tied_terms("dsum")):
+        if plate.family == "dmulti":
+            weights, _ = arguments_with_fixed_zeros(graph, graph.scope(plate))
+            is_zero[plate.name][plate.target] = weights[0] == 0
+    for _, _, terms in children.plain_totals("dsum"):
+        patterns = {tuple(is_zero[name][cells]) for name, cells in terms if is_zero[name][cells].any()}
+        for name, cells in terms:
+            sparse[name][cells] |= len(patterns) >= 3
+    return sparse
 
 
 def _degrees_of_scaled_wisharts(children: Children) -> Masks:
@@ -183,25 +253,51 @@ _FROZEN_TOTAL = Flaw(
 
 SAMPLERS = (
     Sampler(
-        ("base::RealSlicer", "base::DiscreteSlicer", "base::MSlicer"),
-        "base::Slice",
+        ("base::RealSlicer", "base::MSlicer"),
+        SLICE_FACTORY,
         flaws=(_WRONG_WISHART_CONSTANT, _FROZEN_TOTAL),
+        has_substitute=False,
+    ),
+    Sampler(
+        ("base::DiscreteSlicer",),
+        SLICE_FACTORY,
+        _is_count,
+        flaws=(Flaw("its moves between modes are not reversible", cells=_counts_with_several_modes),),
         has_substitute=False,
     ),
     Sampler(("base::Finite",), "base::Finite", has_substitute=False),
     Sampler(("bugs::MNormalMetropolis",), "bugs::MNormal", _prior("dmnorm"), has_substitute=False),
     Sampler(("bugs::DirichletMetropolis",), "bugs::Dirichlet", _prior("ddirch"), has_substitute=False),
-    Sampler(("bugs::RW1",), "bugs::RW1", _prior("drw1"), has_substitute=False),
-    Sampler(("bugs::RealDSum", "bugs::DiscreteDSum", "bugs::DMultiDSum"), "bugs::DSum", has_substitute=False),
     Sampler(
-        ("bugs::Sum",),
-        "bugs::Sum",
+        ("bugs::RW1",),
+        WALK_FACTORY,
+        _prior("drw1"),
+        flaws=(Flaw("it jumps to zeros if it rejects its first move"),),
+        has_substitute=False,
+    ),
+    Sampler(("bugs::RealDSum", "bugs::DiscreteDSum"), "bugs::DSum", has_substitute=False),
+    Sampler(
+        ("bugs::DMultiDSum",),
+        "bugs::DSum",
+        _prior("dmulti"),
         flaws=(
             Flaw(
-                "its sampler for the terms of `~ sum()` fails when they depend on one another, or have a "
-                "child that is not discrete, or not continuous, as they are",
-                cells=_entangled_terms,
-                restatement="List the terms in `dsum`, as in `total ~ dsum(x[1], x[2], x[3])`.",
+                "its sampler for multinomials with a known sum swaps counts within 2 by 2 blocks, which may "
+                "not reach every table if some cells have the probability 0",
+                cells=_rows_of_sparse_tables,
+                restatement="Give those cells a small probability, such as 0.05, and keep only the draws in "
+                "which they are all 0.",
+            ),
+        ),
+        has_substitute=False,
+    ),
+    Sampler(
+        ("bugs::Sum",),
+        SUM_FACTORY,
+        flaws=(
+            Flaw(
+                "it needs terms that are continuous and independent, with continuous children",
+                cells=_discrete_or_entangled_terms,
             ),
         ),
         has_substitute=False,
@@ -218,6 +314,11 @@ SAMPLERS = (
             ),
             Flaw(
                 "it lets a probability leave 0..1 when all trials end alike", cells=_unchecked_probabilities
+            ),
+            Flaw(
+                "it may stick at an end where the density is infinite",
+                _prior("dbeta"),
+                _with_steep_spikes,
             ),
         ),
     ),
@@ -305,6 +406,10 @@ SAMPLERS = (
             Flaw(
                 "it gives NaN for a binomial of 0 trials",
                 cells=_parent_of(lambda graph, child: trials_of(graph, child) == 0),
+            ),
+            Flaw(
+                "it ignores a dmnorm of length 1",
+                cells=_parent_of(lambda _, child: child.family == "dmnorm" and child.target.shape[1] == 1),
             ),
             Flaw("it takes the rate of dlogis for a precision", cells=_parent_of(_untruncated("dlogis"))),
             Flaw("it approximates dordered.logit", cells=_parent_of(_untruncated("dordered.logit"))),
