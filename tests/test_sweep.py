@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.sweep.case import Case
 from benchmarks.sweep.crosses import CROSSES
+from benchmarks.sweep.edges import EDGES
 from benchmarks.sweep.judge import ALLOWED, compare, judge
 from benchmarks.sweep.reference import reference
 from benchmarks.sweep.structures import STRUCTURES
@@ -27,11 +28,10 @@ REACHED_BY = {
     "bugs::ShiftedMultiNomial": "multinomial: n[1:3]",
     "bugs::DirichletMetropolis": "y[i] ~ dbin(p[group[i]], 5)",
     "bugs::MNormalMetropolis": "regression: b[1:2] ~ dmnorm(c(0.5, 0), R); y[i] ~ dt",
-    "bugs::RW1": "walk:",
     "bugs::RealDSum": "sum: a ~ dgamma(2, 1); b ~ dnorm(3, 1); y ~ dsum",
     "bugs::DiscreteDSum": "sum: a ~ dpois(2); b ~ dnegbin(0.5, 3); y ~ dsum",
     "bugs::DMultiDSum": "sum: a[1:3] ~ dmulti",
-    "bugs::Sum": "sum: a ~ dpois(2); b ~ dnegbin(0.5, 3); y ~ sum",
+    "bugs::Sum": "sum: a ~ dgamma(2, 1); b ~ dnorm(3, 1); y ~ sum",
     "glm::Generic": "regression: b[k] ~ dnorm(0.5, 1); y[i] ~ dbin(ilogit(b[1] + b[2] * x[i]), 5)",
     "glm::Generic-Gibbs": "regression: b[k] ~ dnorm(0.5, 1) T(0,); y[i] ~ dbern(phi",
     "glm::ScaledGamma": "scale: tau ~ dscaled.gamma(1, 3); y[i]",
@@ -64,11 +64,17 @@ TRAPS = [
     "z[i] ~ dcat(p[side[i], 1:2])",
     "y ~ dsum(a + 1, b)",
     "b ~ dpois(a + 1); y ~ sum(a, b)",
+    "walk:",
+    "ragged: b[k] ~ dnorm(0, 1); u[1:2]",
+    "zeros: a ~ dpois(0.02); b ~ dpois(1); y ~ sum",
+    "c(1, 1), c(1, z))",
+    "spike: a ~ dbeta(0.1, 0.1); y ~ dbin(a, 5)",
+    "limit: a ~ dnorm(0, 1); y[i] ~ dinterval",
 ]
 
 
 def case_named(part):
-    return next(case for case in STRUCTURES + CROSSES if part in case.name)
+    return next(case for case in STRUCTURES + CROSSES + EDGES if part in case.name)
 
 
 def failures(verdicts):

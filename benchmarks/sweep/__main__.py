@@ -11,6 +11,7 @@ from functools import partial
 from loky import ProcessPoolExecutor
 
 from benchmarks.sweep.crosses import CROSSES
+from benchmarks.sweep.edges import EDGES
 from benchmarks.sweep.judge import ALLOWED, WAYS, judge
 from benchmarks.sweep.structures import STRUCTURES
 
@@ -23,7 +24,9 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=2, help="cases to run at once")
     parser.add_argument("--list", action="store_true", help="only print the names")
     options = parser.parse_args()
-    cases = [case for case in STRUCTURES + CROSSES if all(part in case.name for part in options.parts)]
+    cases = [
+        case for case in STRUCTURES + CROSSES + EDGES if all(part in case.name for part in options.parts)
+    ]
     if not cases:
         parser.error("no case has such a name")
     if options.list:

@@ -47,6 +47,8 @@ class Case:
     may_be_refused: bool = False
     # As written it has only a sampler that cannot mix at its scale, which the fit then warns of.
     needs_rewrites: bool = field(default=False, kw_only=True)
+    # Much of its mass lies nearer to an end than a grid can see, so the reference draws from the prior.
+    is_spiked: bool = field(default=False, kw_only=True)
     # If given, the joint distribution is tested, on this many simulated sets of observations.
     replicates: int = field(default=0, kw_only=True)
 

@@ -87,7 +87,16 @@ def multivariate_normal(mean, precision) -> Distribution:
 
 def multivariate_t(mean, precision, df) -> Distribution:
     normal = multivariate_normal(0 * mean, precision)
-    return Distribution(draw=lambda rng, n: mean + normal.draw(rng, n) / np.sqrt(rng.chisquare(df, n) / df))
+
+    def log_density(y):
+        """For 2 dimensions, where the constant is the normal's."""
+        peak = normal.log_density(0 * y)
+        return peak - (df + 2) / 2 * np.log1p(2 * (peak - normal.log_density(y - mean)) / df)
+
+    def draw(rng, n):
+        return mean + normal.draw(rng, n) / np.sqrt(rng.chisquare(df, n) / df)
+
+    return Distribution(log_density, draw)
 
 
 def wishart(rate, df) -> Distribution:
@@ -99,7 +108,12 @@ def wishart(rate, df) -> Distribution:
         root = np.linalg.cholesky(np.linalg.inv(rate.T)) @ bartlett
         return (root @ root.mT).T
 
-    return Distribution(draw=draw)
+    def log_density(y):
+        kernel = (df - 3) * np.linalg.slogdet(y.T)[1] + df * np.linalg.slogdet(rate.T / 2)[1]
+        log_gamma = np.log(np.pi) / 2 + special.gammaln(df / 2) + special.gammaln((df - 1) / 2)
+        return (kernel - (rate * y).sum(axis=(0, 1))) / 2 - log_gamma
+
+    return Distribution(log_density, draw)
 
 
 def scaled_wishart(scale, df) -> Distribution:

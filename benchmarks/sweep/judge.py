@@ -18,7 +18,7 @@ SAMPLERS_BY_MODULE = {
     "base": "Finite RealSlicer DiscreteSlicer MSlicer",
     "bugs": "BinomSlicer Censored ConjugateBeta ConjugateDirichlet ConjugateGamma ConjugateNormal "
     "ConjugateMNormal ConjugateWishart ShiftedCount ShiftedMultiNomial DirichletMetropolis "
-    "MNormalMetropolis RW1 RealDSum DiscreteDSum DMultiDSum Sum",
+    "MNormalMetropolis RealDSum DiscreteDSum DMultiDSum Sum",
     "glm": "Generic Generic-Gibbs ScaledGamma ScaledWishart",
     "mix": "DirichletCat",
 }
@@ -52,7 +52,7 @@ def samplers_in(fit: jb.Fit) -> set[str]:
 
 
 def fit_case(case: Case, way: str, data: dict, **settings) -> jb.Fit:
-    needs_mix = case.group == "mix" or "dbetabin" in case.model
+    needs_mix = case.group == "mix" or "dbetabin" in case.model or "dnormmix" in case.model
     with warnings.catch_warnings(action="ignore", category=jb.JagsBridgeWarning):
         return jb.jags(
             CONSTANTS | data,

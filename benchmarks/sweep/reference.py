@@ -124,7 +124,8 @@ def reference(case: Case) -> Points:
     if case.replicates:
         return run_model(model, {}, N_PRIOR_DRAWS, rng)
     priors = run_model(model, case.observed, 100, rng).priors
-    if len(priors) in POINTS_PER_AXIS and all(prior.support for prior in priors.values()):
+    fits_a_grid = len(priors) in POINTS_PER_AXIS and all(prior.support for prior in priors.values())
+    if fits_a_grid and not case.is_spiked:
         return on_grid(model, case.observed, priors)
     points = run_model(model, case.observed, N_PRIOR_DRAWS, rng)
     if 1 / (points.weights**2).sum() < WANTED_ESS:
