@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray, Values
+from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.modes.surface import Surface
 from jagsbridge.starts.scatter import scattered
@@ -20,11 +20,12 @@ def dispersed(surface: Surface, written: Graph, given: Values, count: int, rng: 
     point = scattered(graph, repeated, np.sign(np.arange(count)), rng, is_wide=np.arange(count) % 2 == 0)
     if not len(scalars):
         return point
-    central = scalars.read(point)
-    sources = np.stack(
-        [central, _from_priors(surface, point, rng), _like_the_data(surface, written, count, rng)]
-    )
-    variables = np.unique(scalars.names, return_inverse=True)[1]
+    central, variables = scalars.read(point), np.unique(scalars.names, return_inverse=True)[1]
+    sources = [
+        central,
+        _from_priors(surface, point, rng),
+        _like_the_data(surface, written, variables, count, rng),
+    ]
     choices = rng.choice(3, (count, len(scalars)), p=[0.4, 0.25, 0.35])[:, variables]
     choices[0], choices[:, scalars.simplex >= 0] = 0, 0
     natural = np.choose(choices, sources)
@@ -44,17 +45,24 @@ def _from_priors(surface: Surface, point: Values, rng: Generator) -> FloatArray:
     return surface.scalars.read(drawn)
 
 
-def _like_the_data(surface: Surface, written: Graph, count: int, rng: Generator) -> FloatArray:
-    """Observed values; or, for a positive scalar, also their sd or precision, or a rate that suits them."""
-    shape, natural = (count, len(surface.scalars)), np.full((count, len(surface.scalars)), np.nan)
-    responses = rng.integers(max(1, len(written.observed)), size=shape)
+def _like_the_data(
+    surface: Surface, written: Graph, variables: IntArray, count: int, rng: Generator
+) -> FloatArray:
+    """Observed values; or, for a positive variable, perhaps their sd or precision, or rates that suit them."""
+    natural = np.full((count, len(variables)), np.nan)
+    responses = rng.integers(max(1, len(written.observed)), size=natural.shape)[:, variables]
+    kinds = rng.choice(4, natural.shape, p=[0.4, 0.2, 0.2, 0.2])[:, variables] * (surface.scalars.low == 0)
     for at, plate in enumerate(written.observed):
-        data = written.known[plate.name][0, plate.target].ravel()
-        values, spread = rng.choice(data, shape), data.std() * 10 ** rng.uniform(-1, 0, shape)
-        positive = np.choose(
-            rng.integers(4, size=shape), [np.abs(values), spread, spread**-2, 1 / np.abs(values)]
+        data = np.sort(written.known[plate.name][0, plate.target], axis=None)
+        # Half are spread over the data's range, so that a few outliers get a chance of a mode of their own.
+        in_range = data[
+            data.searchsorted(data[0] + np.ptp(data) * rng.random(natural.shape)).clip(max=len(data) - 1)
+        ]
+        values = np.where(rng.random(natural.shape) < 0.5, rng.choice(data, natural.shape), in_range)
+        spread = data.std() * 10 ** rng.uniform(-1, 0, natural.shape)
+        natural = np.where(
+            responses == at, np.choose(kinds, [values, spread, spread**-2, 1 / values]), natural
         )
-        natural = np.where(responses == at, np.where(surface.scalars.low == 0, positive, values), natural)
     return natural
 
 

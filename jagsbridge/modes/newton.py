@@ -25,6 +25,7 @@ _RADII = np.array([0.3, 1, 3, 10, 30, 100, 1e3, 1e5])
 _MULTIPLES = np.array([0.5, 1, 2, 4, 16])
 # A smaller rise of the log density is no progress.
 _LEAST_RISE, _LEAST_RISE_OF_RIVALS = 0.1, 0.7
+_LEAP = 1
 # At a kink or the edge of a plateau the basis never settles, so a point stops after this many idle steps.
 _MOST_IDLE_STEPS = 4
 # As shares of the log density.
@@ -98,7 +99,13 @@ class Climbers:
         # A difference may itself have landed far higher, as across a step function.
         beside = np.where(near > near[:, :1] + 1, near, -np.inf)
         heights = np.hstack([near[:, :1], beside[:, 1:], log_density(trials)])
-        has_risen = heights.max(axis=1) > near[:, 0] + np.where(is_thorough, _LEAST_RISE, _LEAST_RISE_OF_RIVALS)
+        # From level ground, a rise beyond what the slope promises would be a leap to some other mode.
+        is_level = (np.abs(slopes) * stretch < 1).all(axis=1) & ~is_thorough
+        promised = np.pad(np.einsum("ptk,pk->pt", moves, slopes * stretch), ((0, 0), (near.shape[1], 0)))
+        heights[is_level[:, None] & (heights > near[:, :1] + promised + _LEAP)] = -np.inf
+        has_risen = heights.max(axis=1) > near[:, 0] + np.where(
+            is_thorough, _LEAST_RISE, _LEAST_RISE_OF_RIVALS
+        )
         rows, best = np.arange(len(chosen)), heights.argmax(axis=1) * (has_risen | is_thorough)
         self.position[chosen], self.basis[chosen] = np.hstack([stencil, trials])[rows, best], basis
         self.log_density[chosen] = heights[rows, best]

@@ -7,6 +7,7 @@ from numpy.random import Generator
 from scipy.special import softmax
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.model.graph import Graph
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.transform import Transform
 from jagsbridge.starts.search import Starts
@@ -90,13 +91,23 @@ def starts_near(modes: list[Mode], starts: Starts, rng: Generator) -> Starts:
         for name, values in _scattered(modes[at], np.count_nonzero(chosen == at), rng).items():
             if name in starts.chosen:
                 point[name][chosen == at] = values
-    before, after = (graph.log_densities(values) for values in (own, point))
-    is_better = np.isfinite(after).all(axis=0)
-    if own.keys() - starts.chosen or not modes[0].is_settled:
-        # The user's values may belong to another mode than ours, and a climb may have ended short of any.
-        is_better &= after[0] > before[0] - _allowance(modes[0])
-    point = {name: np.where(is_better[:, None], point[name], own[name]) for name in own}
+    allowance = _allowance(modes[0])
+    if held := modes[0].surface.held:
+        # The chains should start apart in these too, so each keeps its own if they do as well.
+        is_held = graph.masks(held)
+        mixed = {name: np.where(is_held[name], own[name], point[name]) for name in own}
+        point = _unless_worse(graph, mixed, point, allowance + np.sqrt(sum(plate.size for plate in held)))
+    # The user's values may belong to another mode than ours, and a climb may have ended short of any.
+    is_sure = own.keys() <= starts.chosen and modes[0].is_settled
+    point = _unless_worse(graph, point, own, np.inf if is_sure else allowance)
     return replace(starts, chains=graph.chains(point, n_chains))
+
+
+def _unless_worse(graph: Graph, wanted: Values, otherwise: Values, allowance: float) -> Values:
+    """For each chain, the wanted point, unless it is impossible or fits the data worse by over the allowance."""
+    first, second = (graph.log_densities(point) for point in (wanted, otherwise))
+    is_good = np.isfinite(first).all(axis=0) & ~(first[0] < second[0] - allowance)
+    return {name: np.where(is_good[:, None], wanted[name], otherwise[name]) for name in wanted}
 
 
 def _allowance(mode: Mode) -> float:

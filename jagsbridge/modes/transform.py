@@ -10,8 +10,8 @@ from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Masks, Values
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 
-# Floats end here on the working scale: exp(-690) is 2e-300, and 1 - ilogit(30) keeps three digits.
-LOWEST, HIGHEST_LOG, HIGHEST_LOGIT = -690.0, 690.0, 30.0
+# Floats end here on the working scale: exp(-700) is 1e-304, and 1 - ilogit(30) keeps three digits.
+LOWEST, HIGHEST_LOG, HIGHEST_LOGIT = -700.0, 700.0, 30.0
 # The logs of proportions are fixed only up to a constant, so their mean is given this normal sd.
 _SD_OF_MEAN_LOG = 0.01
 

@@ -1,6 +1,6 @@
 """The mass that lies beyond where a log or a logit can be turned back into a float.
 
-Under `dgamma(0.001, 0.001)`, half the prior is below 1e-300. So the node stops at the last safe float, where
+Under `dgamma(0.001, 0.001)`, half the prior is below 1e-304. So the node stops at the last safe float, where
 the likelihood has long been flat, while its prior goes on along the working scale.
 """
 
