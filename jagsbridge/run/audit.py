@@ -2,7 +2,7 @@
 
 At each chain's first draw, JAGS's values and deviance must be those of the plan that it was given. At the
 end, the draws must be finite and possible, and at a few of them the deviance must be the user's model's.
-Nor may the posterior go on beyond a limit that only JAGS has.
+Nor may the posterior go on beyond a limit that only JAGS has, or a sliced count have two modes.
 """
 
 from collections.abc import Callable
@@ -22,8 +22,9 @@ from jagsbridge.model.model import Model
 from jagsbridge.plan.equivalence import discrepancy, is_constant, rounding_error
 from jagsbridge.plan.plan import Plan
 from jagsbridge.plan.samplers.choice import stuck_terms, unlisted_samplers
-from jagsbridge.plan.samplers.table import BLOCK_FACTORY
+from jagsbridge.plan.samplers.table import BLOCK_FACTORY, COUNT_SLICER
 from jagsbridge.run.monitors import Recorded
+from jagsbridge.run.valleys import count_with_valley
 from jagsbridge.structure.dependencies import parents, with_parents
 
 # JAGS and SciPy compute some quantiles and tail areas to no more than this.
@@ -51,6 +52,7 @@ class Audit:
     _snapshots: list[Snapshot] = field(default_factory=list)
     # The variables whose samplers evaluate their children's densities, as the block sampler does not.
     _outside_blocks: set[str] = field(default_factory=set)
+    _sliced_counts: set[str] = field(default_factory=set)
 
     def inspect(self, chunk: Chunk) -> Failure | None:
         """Look at a chain's samplers and first draw as they come in, so that a bad run ends early."""
@@ -67,7 +69,7 @@ class Audit:
             return _failure(self._check_without_graph(recorded))
         with np.errstate(all="ignore"):
             finding = self._check_extremes(graph, recorded) or self._check_some_draws(graph, recorded)
-        finding = finding or self._check_reach(graph, states)
+        finding = finding or self._check_reach(graph, states) or self._check_valleys(recorded, states)
         if not finding and recorded.deviance is None:
             finding = self._check_rewrites(graph, states)
         return _failure(finding) or self._check_limits(graph, recorded)
@@ -78,6 +80,7 @@ class Audit:
         for sampler, variables in setup.samplers.items():
             if not sampler.startswith(BLOCK_FACTORY):
                 self._outside_blocks.update(variables)
+        self._sliced_counts.update(setup.samplers.get(COUNT_SLICER, ()))
         if unlisted := unlisted_samplers(setup.samplers):
             return _failure(f"JAGS chose {unlisted[0]}, which is not known to be exact.")
         if stuck := stuck_terms(self.plan.graph, setup.samplers):
@@ -238,13 +241,22 @@ class Audit:
                 )
         return None
 
+    def _ends(self, states: list[State]) -> Values:
+        """The plan's parameters at each chain's last draw, and then at each one's first."""
+        ends: list[State | Snapshot] = [*states, *self._snapshots]
+        return self.plan.graph.point([end.values for end in ends])
+
+    def _check_valleys(self, recorded: Recorded, states: list[State]) -> str:
+        if not self._sliced_counts:
+            return ""
+        found = count_with_valley(self.plan.graph, self._sliced_counts, self._ends(states), recorded.outputs)
+        return f"{self._node(*found)} has two modes, between which {COUNT_SLICER} is biased." if found else ""
+
     def _check_reach(self, graph: Graph, states: list[State]) -> str:
         rewrites = [rewrite for rewrite in self.plan.rewrites if rewrite.is_cut_off]
         if not rewrites:
             return ""
-        point = self.plan.graph.point(
-            [*(end.values for end in states), *(first.values for first in self._snapshots)]
-        )
+        point = self._ends(states)
         values = self.plan.graph.complete(point, graph.parameter_cells)
         values = {name: np.fmax(own, graph.known.get(name, np.nan)) for name, own in values.items()}
         with np.errstate(all="ignore"):

@@ -314,13 +314,43 @@ def test_a_table_with_a_ring_of_structural_zeros_is_refused_and_the_advice_works
         ),
     ],
 )
-def test_a_count_shares_its_time_rightly_between_two_modes(run, code, y, n_iter, log_density):
+def test_a_count_shares_its_time_rightly_between_two_modes(run, setbacks, code, y, n_iter, log_density):
     fit = run(code, {"y": y}, "n", n_iter=n_iter, n_burnin=1000, n_thin=25, dic=False)
     assert_posterior(fit, "n", *moments(COUNTS, log_density(COUNTS)))
 
 
-def test_a_count_under_a_logarithm_keeps_the_sampler_that_stays_in_its_support(run):
+@pytest.mark.parametrize(
+    ("mean", "function"),
+    [
+        ("4 * abs(log(n / 4))", lambda n: 4 * np.abs(np.log(n / 4))),
+        ("(n^0.5 - 2.2)^2 * 3", lambda n: (n**0.5 - 2.2) ** 2 * 3),
+        ("x[n]", lambda n: np.abs(n - 5)),
+        ("(n - 5) * (n - 5) / 3", lambda n: (n - 5) ** 2 / 3),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*presses against")
+def test_a_count_with_two_modes_is_right_whatever_reads_it(run, setbacks, mean, function):
+    n = np.arange(1, 151)
+    data = {"y": 3} | ({"x": function(n)} if "x" in mean else {})
+    code = f"n ~ dbin(.03, 150) T(1,); y ~ dnorm({mean}, 1)"
+    fit = run(code, data, "n", n_iter=20_000, n_thin=5, optimize=False)
+    assert samplers_of(fit)["n"] == "bugs::DiscreteDSum"
+    assert_posterior(fit, "n", *moments(n, stats.binom.logpmf(n, 150, 0.03) - (3 - function(n)) ** 2 / 2))
+
+
+def test_one_count_with_two_modes_is_found_among_many_that_depend_on_one_another(run, setbacks):
+    code = """for (t in 2:30) { n[t] ~ dpois(4 + n[t - 1] / 100); kept[t] ~ dbin(.5, n[t]) }
+        for (t in 2:30) { seen[t] ~ dnorm(log(kept[t] + 1), .01) }
+        y ~ dnorm(abs(n[17] - 4), 2); total <- sum(n)"""
+    data = {"n": [4] + [np.nan] * 29, "seen": [np.nan] + [1] * 29, "y": 2}
+    fit = run(code, data, "total", n_iter=2000, optimize=False)
+    assert "n in row 17 has two modes" in setbacks()[0]
+    assert samplers_of(fit)["kept"] == "bugs::DiscreteDSum"
+
+
+def test_a_count_with_one_mode_keeps_the_quicker_slice_sampler(run):
     fit = run("n ~ dpois(3); y ~ dt(log(n + 1), 4, 4)", {"y": 1}, "n", n_iter=2000)
+    assert samplers_of(fit)["n"] == "base::DiscreteSlicer"
     assert_posterior(
         fit,
         "n",
@@ -352,6 +382,15 @@ def test_a_random_walk_resumes_from_a_checkpoint_where_it_stopped(run, tmp_path,
         patch.setattr(Checkpoint, "_write", write_and_stop)
         run(WALK, WALKED, "u", **options)
     assert_posterior(run(WALK, WALKED, "u", **options), "u[5]", 19.999, np.sqrt(0.8 / 100))
+
+
+def test_a_random_walk_that_only_jags_can_evaluate_is_refused_and_the_advice_works(run):
+    rest = "for (i in 1:2) { y[i] ~ dnorm(u[i], 1) }; e <- mexp(u[1] * A)"
+    data, options = {"y": [-3, 3], "A": np.eye(2)}, {"modules": "msm", "n_iter": 4000, "n_thin": 1}
+    with pytest.raises(jb.ModelError, match=r"line 2.*drw1.*Write out the walk"):
+        run(f"u[1:2] ~ drw1(1, c(1, 2)); {rest}", data, "u", **options)
+    walk = "v[1] <- 0; for (i in 2:2) { v[i] ~ dnorm(v[i - 1], 1) }; u[1:2] <- v - mean(v)"
+    assert_posterior(run(f"{walk}; {rest}", data, "u", **options), "u[2]", 1, 6**-0.5)
 
 
 def test_random_walks_that_are_unknown_observed_and_predicted_may_share_a_line(run):

@@ -52,7 +52,7 @@ def test_impossible_draws_are_made_again_with_general_samplers(
     assert row["mean"] == pytest.approx(mean, abs=0.1 * row["sd"] + 0.002)
     [only] = setbacks()
     assert re.search(finding, only) and only in fit.explain()
-    assert "bugs::" not in fit.explain().partition("Samplers avoided")[0]
+    assert not re.search("bugs::(?!DiscreteDSum)", fit.explain().partition("Samplers avoided")[0])
 
 
 def test_a_sampler_that_the_table_does_not_list_fails_the_audit(monkeypatch, setbacks):

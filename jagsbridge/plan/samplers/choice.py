@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from jagsbridge.arrays import Arrays, Values
-from jagsbridge.bugs.tree import Name, Program, random_relations
+from jagsbridge.bugs.tree import Name, Program, ancestors_of, random_relations
 from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, masked_instances, select, where
@@ -18,11 +20,11 @@ from jagsbridge.plan.samplers.table import (
     PRECISION_FLAW,
     PRECISION_SAMPLERS,
     SAMPLERS,
-    SLICE_FACTORY,
     SUM_FACTORY,
     WALK_FACTORY,
     Flaw,
     Sampler,
+    sliced_counts,
 )
 from jagsbridge.structure.dependencies import with_parents
 
@@ -59,7 +61,8 @@ def script_for(
 ) -> Script:
     """The model, spelt so that JAGS can choose only samplers that are exact for it.
 
-    `is_general` leaves each node to a slice or Metropolis sampler if there is one for it.
+    `is_general` leaves each node to a slice or Metropolis sampler if there is one for it. Counts get
+    Metropolis, as their slice sampler is biased between modes.
     """
     spelling = Spelling(program, data)
     spelling.round_up_bounds(graph)
@@ -70,6 +73,8 @@ def script_for(
         spelling.work_out_tiny_constants(graph)
         children = Children(replace(graph, anchors={}) if graph.anchors else graph, starts)
         avoided = _avoid_flaws(children, factories, spelling, is_general)
+        if is_general:
+            spelling.pair_counts(children, sliced_counts(children))
     if is_general:
         avoided = [f"All that a slice or Metropolis sampler can replace: {_DISTRUSTED.reason}."]
     return Script(*spelling.result(), tuple(factories), tuple(avoided))
@@ -126,9 +131,7 @@ def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, i
         candidates = (
             plate for sampler in samplers for plate in _candidates(sampler, children, graph.parameters)
         )
-        if factory == SLICE_FACTORY:
-            spelling.pair_counts(graph, concerned)
-        elif factory == WALK_FACTORY:
+        if factory == WALK_FACTORY:
             spelling.write_out_walks(graph)
         elif factory == SUM_FACTORY:
             factories.remove(factory)
@@ -220,6 +223,7 @@ def likely_samplers(graph: Graph, factories: tuple[str, ...] = _WITHOUT_BLOCKS) 
 def check_exactness(model: Model) -> None:
     """Refuse a model with a node for which JAGS has no exact sampler."""
     if model.graph is None:
+        _check_walks(model)
         return
     children = Children(model.graph)
     for sampler in SAMPLERS:
@@ -229,6 +233,22 @@ def check_exactness(model: Model) -> None:
                     f"{model.at(plates[0])}: JAGS would get the posterior of `{plates[0].name}` wrong, since "
                     f"{flaw.reason}. {flaw.restatement}"
                 )
+
+
+def _check_walks(model: Model) -> None:
+    """Refuse an unknown `drw1` that data depend on, since it takes a graph to write out its steps."""
+    relations = random_relations(model.program.model)
+    observed = {relation.target.text for relation in relations} & model.data.keys()
+    informative = ancestors_of(observed, model.program.model)
+    for walk in (relation for relation in relations if relation.distribution == "drw1"):
+        name = walk.target.text
+        if name in informative and (name not in observed or np.isnan(model.data[name].values).any()):
+            raise ModelError(
+                f"{model.source.at(walk.line)}: JAGS's sampler for drw1 may jump to zeros, and jagsbridge "
+                "cannot replace it in a model that only JAGS can evaluate. Write out the walk, as in "
+                "`v[1] <- 0; for (i in 2:n) { v[i] ~ dnorm(v[i - 1], tau) }` and "
+                f"`{name}[1:n] <- v - mean(v)`."
+            )
 
 
 def unlisted_samplers(chosen: Mapping[str, Mapping[str, int]]) -> list[str]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jagsbridge.arrays import Arrays, FloatArray, IntArray
+from jagsbridge.arrays import Arrays, FloatArray, IntArray, Masks
 from jagsbridge.bugs.tree import (
     Call,
+    Deterministic,
     Expression,
     Loop,
     Name,
@@ -20,7 +21,6 @@ from jagsbridge.bugs.tree import (
     Statement,
     Stochastic,
     call,
-    map_names,
     map_numbers,
     map_relations,
     map_statement,
@@ -30,8 +30,8 @@ from jagsbridge.bugs.tree import (
     walk,
 )
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph
+from jagsbridge.model.evaluate import Plate, family
+from jagsbridge.model.graph import Graph, select
 from jagsbridge.plan.samplers.children import Children
 
 # JAGS takes numbers in the text that lie within 3.6e-15 of each other for the same number.
@@ -52,14 +52,26 @@ class Spelling:
         self._changed: dict[Relation, Stochastic | None] = {}
         self._added: list[Statement] = []
         self._taken: set[str] = set()
+        # The variables that the model reads through a copy, with the copies' names.
+        self._copies: dict[str, str] = {}
 
     def result(self) -> tuple[Program, Arrays]:
         """The changed program, and the data that it reads. JAGS refuses any others."""
         kept = map_relations(self._program.model, lambda found: self._changed.get(found, found))
+        kept = map_relations(kept, self._reading_copies)
         statements = (map_statement(found, _as_quotient, map_numbers) for found in (*kept, *self._added))
         program = replace(self._program, model=tuple(statements))
         used = variables_in(program)
         return program, {name: values for name, values in self.data.items() if name in used}
+
+    def _reading_copies[R: Relation](self, relation: R) -> R:
+        # The samplers for a total need its terms themselves.
+        if isinstance(relation, Stochastic) and relation.distribution in ("dsum", "sum"):
+            return relation
+        return replace(map_statement(relation, self._copy_of), target=relation.target)
+
+    def _copy_of(self, name: Name) -> Name:
+        return Name(self._copies.get(name.text, name.text), name.subscripts)
 
     def round_up_bounds(self, graph: Graph | None) -> None:
         """Round up each count's lower bound. JAGS subtracts 1 from it, which is right only if it is whole."""
@@ -107,11 +119,14 @@ class Spelling:
             one = self._add_data(f"{plate.name}.guard", np.ones(plate.size), counter)
             self._repeat(plate, counter, Stochastic(one, distribution, (call("==", node, node), *trials)))
 
-    def pair_counts(self, graph: Graph, counts: Iterable[Plate]) -> None:
+    def pair_counts(self, children: Children, cells: Masks) -> None:
         """Give each count a partner that makes up a fixed total, so that a Metropolis sampler moves the two.
 
         A binomial of certain successes has the density 1, and JAGS starts it at its number of trials.
         """
+        graph, starts = children.graph, children.starts or {}
+        is_huge = {name: (start > _LARGEST_TOTAL / 2).any(axis=0) for name, start in starts.items()}
+        counts = select(graph.parameters, cells | {name: cells[name] & ~is_huge[name] for name in is_huge})
         for plate in counts:
             counter = Name(self._fresh("k"))
             count = self._first_cells(graph, plate, counter)
@@ -119,6 +134,29 @@ class Spelling:
             total = self._add_data(f"{plate.name}.total", np.full(plate.size, _LARGEST_TOTAL), counter)
             partner = Stochastic(rest, "dbin", (Number(1), call("-", Number(_LARGEST_TOTAL), count)))
             self._repeat(plate, counter, partner, Stochastic(total, "dsum", (count, rest)))
+        self._keep_inside(graph, counts)
+
+    def _keep_inside(self, graph: Graph, counts: list[Plate]) -> None:
+        """Have the model read the counts through copies that are held within their supports.
+
+        Metropolis evaluates the children of an impossible value too, and a logarithm or subscript would fail.
+        """
+        self._copies = {name: self._fresh(f"{name}.inside") for name in sorted({p.name for p in counts})}
+        for plate in counts:
+            counter = Name(self._fresh("k"))
+            prior = self._at(plate, counter, self._changed.get(plate.relation) or plate.stochastic)
+            inside = _clamped(self._reading_copies(prior))
+            self._repeat(plate, counter, Deterministic(self._copy_of(prior.target), inside))
+        is_defined, is_paired = graph.masks(graph.plates), graph.masks(counts)
+        for name in self._copies:
+            is_other = (is_defined[name] | ~np.isnan(graph.known[name][0])) & ~is_paired[name]
+            nodes = _nodes(graph, name, np.flatnonzero(is_other))
+            self._added += [Deterministic(self._copy_of(node), node) for node in nodes]
+
+    def _at(self, plate: Plate, counter: Name, relation: Stochastic) -> Stochastic:
+        """The relation of the instance that the counter stands for."""
+        positions = {key: self._add_data(f"{key}.at", at, counter) for key, at in plate.counters.items()}
+        return map_statement(relation, lambda found: positions.get(found.text, found))
 
     def list_terms(self, children: Children) -> None:
         """Repeat each `sum` as a `dsum` of its unknown terms, whose samplers are exact."""
@@ -172,8 +210,7 @@ class Spelling:
         inform. That needs a child in order to count, and N(0 | 0, 2 pi) has the density 1.
         """
         counter, name = Name(self._fresh("k")), precision.name
-        positions = {key: self._add_data(f"{key}.at", at, counter) for key, at in precision.counters.items()}
-        matrix = map_names(precision.relation.target, lambda found: positions.get(found.text, found))
+        matrix = self._at(precision, counter, precision.stochastic).target
         length = math.isqrt(precision.target.shape[1])
         spare = self._fresh(f"{name}.spare")
         effect = Name(spare, (counter, call(":", Number(1), Number(length))))
@@ -196,11 +233,24 @@ class Spelling:
         self.data[name] = np.array(values, dtype=float)
         return Name(name, subscripts)
 
-    def _repeat(self, plate: Plate, counter: Name, *relations: Stochastic) -> None:
+    def _repeat(self, plate: Plate, counter: Name, *relations: Relation) -> None:
         """Add the relations in a loop with a pass for each of the plate's instances."""
         line = plate.relation.line
         body = tuple(replace(relation, line=line) for relation in relations)
         self._added.append(Loop(counter.text, call(":", Number(1), Number(plate.size)), body, line))
+
+
+def _clamped(count: Stochastic) -> Expression:
+    """The value nearest to the count that its distribution and its truncation allow."""
+    lows, highs = [count.lower or Number(0), Number(0)], [count.upper] if count.upper else []
+    match family(count), count.arguments:
+        case "dbin" | "dbetabin", (*_, trials):
+            highs.append(trials)
+        case "dhyper", (marked, unmarked, drawn, _):
+            lows.append(call("-", drawn, unmarked))
+            highs += [marked, drawn]
+    # JAGS takes a subscript or a number of trials only if its formula makes it whole.
+    return call("trunc", call("max", *dict.fromkeys(lows), call("min", count.target, *highs)))
 
 
 def _instance(plate: Plate, at: int) -> Stochastic:

@@ -15,7 +15,7 @@ from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.values import arguments_with_fixed_zeros
 from jagsbridge.model.evaluate import Plate, family
 from jagsbridge.model.graph import Graph, select, where
-from jagsbridge.plan.samplers.children import LINEAR, Children, Test
+from jagsbridge.plan.samplers.children import Children, Test
 from jagsbridge.structure.dependencies import has_unknown_parents, parents, parents_of_arguments
 from jagsbridge.structure.regression import trials_of
 
@@ -24,6 +24,7 @@ type PriorTest = Callable[[Stochastic], bool]
 BLOCK_FACTORY = "glm::Generic"
 BINOMIAL_FACTORY = "bugs::BinomSlice"
 SLICE_FACTORY, SUM_FACTORY, WALK_FACTORY = "base::Slice", "bugs::Sum", "bugs::RW1"
+COUNT_SLICER = "base::DiscreteSlicer"
 # Up to here glm::Generic draws Pólya-gamma variables, which is exact.
 MOST_EXACT_TRIALS = 19
 NORMALS = ("dnorm", "dmnorm")
@@ -34,12 +35,6 @@ PRECISION_SAMPLERS = {
     "dscaled.wishart": "glm::REScaledWishart2",
 }
 PRECISION_FLAW = "it moves a precision without rescaling its effects"
-# Each has a log density that is concave in its location, rate, probability or number of trials.
-_LOG_CONCAVE_REALS = (*NORMALS, "dlnorm", "dlogis", "ddexp", "dexp", "dgamma")
-_LOG_CONCAVE = (*_LOG_CONCAVE_REALS, "dpois", "dbern", "dbin", "dnegbin", "dhyper", "dmulti", "dinterval")
-# Functions that take any number.
-_MONOTONE = (*LINEAR, "exp", "ilogit", "phi", "icloglog", "min", "max", "round", "trunc", "mean")
-_TURNING = ("abs", "sin", "cos", "step", "equals", "ifelse", "==", "!=", "<", "<=", ">", ">=", "&&", "||")
 # base::Finite takes a count whose fixed support is narrower than this.
 _FINITE_WIDTH = 100
 
@@ -159,27 +154,12 @@ def _is_sliced(graph: Graph, count: Plate) -> BoolArray:
     return np.ravel(is_unknown | (high - low >= _FINITE_WIDTH))
 
 
-def _counts_with_several_modes(children: Children) -> Masks:
-    """The sliced counts whose full conditional may have several modes, and that Metropolis can take.
-
-    It tries values outside the support, so it would fail on a subscript or a logarithm.
-    """
+def sliced_counts(children: Children) -> Masks:
+    """The counts that base::DiscreteSlicer takes, unless a conjugate sampler does."""
     graph = children.graph
     counts = where(graph.parameters, lambda plate: _is_count(plate.stochastic) and _is_sliced(graph, plate))
-    found = graph.masks()
-    if not counts:
-        return found
-    oddly_read = children.parents_of(lambda _, child: child.family not in _LOG_CONCAVE)
-    not_only_thinned = children.parents_of(lambda _, child: child.family != "dbin")
-    turning, fragile = children.bent(_MONOTONE), children.bent(_MONOTONE + _TURNING)
-    for plate in (plate for plate in counts if plate.name not in fragile):
-        # A shape below 1 puts a spike at an end of the support.
-        positions = {"dnegbin": slice(1, 2), "dbetabin": slice(0, 2)}.get(plate.family, slice(0))
-        is_spiked = any(not (shape >= 1).all() for shape in graph.scope(plate).parameters()[0][positions])
-        doubtful = oddly_read[plate.name] | (is_spiked & not_only_thinned[plate.name])
-        found[plate.name][plate.target] = doubtful[plate.target] | (plate.name in turning)
     terms = children.parents_of(_untruncated("dsum", "sum"))
-    return {name: mask & ~terms[name] for name, mask in found.items()}
+    return {name: mask & ~terms[name] for name, mask in graph.masks(counts).items()}
 
 
 def _discrete_or_entangled_terms(children: Children) -> Masks:
@@ -258,13 +238,8 @@ SAMPLERS = (
         flaws=(_WRONG_WISHART_CONSTANT, _FROZEN_TOTAL),
         has_substitute=False,
     ),
-    Sampler(
-        ("base::DiscreteSlicer",),
-        SLICE_FACTORY,
-        _is_count,
-        flaws=(Flaw("its moves between modes are not reversible", cells=_counts_with_several_modes),),
-        has_substitute=False,
-    ),
+    # It is exact while each full conditional has one mode. Only the draws can show that, so the audit checks.
+    Sampler((COUNT_SLICER,), SLICE_FACTORY, _is_count, has_substitute=False),
     Sampler(("base::Finite",), "base::Finite", has_substitute=False),
     Sampler(("bugs::MNormalMetropolis",), "bugs::MNormal", _prior("dmnorm"), has_substitute=False),
     Sampler(("bugs::DirichletMetropolis",), "bugs::Dirichlet", _prior("ddirch"), has_substitute=False),
