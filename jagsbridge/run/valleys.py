@@ -34,7 +34,7 @@ def count_with_valley(
     # JAGS draws a node that no data depend on from its prior, so it is in no conditional.
     graph = replace(graph, anchors={}) if graph.anchors else graph
     is_sliced = sliced_counts(Children(graph))
-    for name in sorted(is_sliced.keys() & point.keys() & names):
+    for name in sorted(is_sliced.keys() & point.keys() & set(names)):
         grid = _grid(point[name], draws.get(name))
         plates = densities_with(graph, name, [*graph.parameters, *graph.observed])
         size = len(grid) * sum(plate.target.size for plate in plates)
