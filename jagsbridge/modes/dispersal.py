@@ -7,12 +7,38 @@ from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.modes.surface import Surface
 from jagsbridge.starts.scatter import scattered
+from jagsbridge.starts.search import Starts
+
+# The rows of these among the dispersed points.
+CENTRE, FIRST_START = 0, 1
 
 
-def dispersed(surface: Surface, written: Graph, given: Values, count: int, rng: Generator) -> Values:
+def dispersed(surface: Surface, written: Graph, starts: Starts, count: int, rng: Generator) -> Values:
+    """The priors' centre, two of the valid starts, and about `count` other points.
+
+    `written` is the user's own model, which shows the data. Held values that the user gave stay as they are.
+    """
+    graph = surface.graph
+    own, is_held = graph.point((starts.chains * 2)[:2]), graph.masks(surface.held)
+    given = {
+        name: np.where(is_held[name] & (name not in starts.chosen), values[:1], graph.known[name])
+        for name, values in own.items()
+    }
+    points = _drawn(surface, written, given, count, rng)
+    for name, values in points.items():
+        # Held values that were drawn from their priors may make the data impossible.
+        values[::2] = np.where(is_held[name], own[name][:1], values[::2])
+    centre = {name: values[:1] for name, values in points.items()}
+    parts = [centre, own, {name: values[1:] for name, values in points.items()}]
+    if surface.held:
+        parts.append(_with_counts_as_counted(surface, centre, starts.chosen))
+    return {name: np.vstack([part[name] for part in parts]) for name in own}
+
+
+def _drawn(surface: Surface, written: Graph, given: Values, count: int, rng: Generator) -> Values:
     """Points in which each scalar variable is near its prior's centre, across its prior, or like the data.
 
-    `given` has one draw, with NaN for what is open. `written` is the user's model, which shows the data.
+    `given` has one draw, with NaN for what is open.
     """
     scalars, graph = surface.scalars, surface.graph
     repeated = {name: np.repeat(values, count, axis=0) for name, values in given.items()}
@@ -48,7 +74,7 @@ def _from_priors(surface: Surface, point: Values, rng: Generator) -> FloatArray:
 def _like_the_data(
     surface: Surface, written: Graph, variables: IntArray, count: int, rng: Generator
 ) -> FloatArray:
-    """Observed values; or, for a positive variable, perhaps their sd or precision, or rates that suit them."""
+    """Observed values; or for a positive variable, perhaps their sd, precision or reciprocals."""
     natural = np.full((count, len(variables)), np.nan)
     responses = rng.integers(max(1, len(written.observed)), size=natural.shape)[:, variables]
     kinds = rng.choice(4, natural.shape, p=[0.4, 0.2, 0.2, 0.2])[:, variables] * (surface.scalars.low == 0)
@@ -66,7 +92,7 @@ def _like_the_data(
     return natural
 
 
-def with_counts_as_counted(surface: Surface, point: Values) -> Values:
+def _with_counts_as_counted(surface: Surface, point: Values, chosen: frozenset[str]) -> Values:
     """The point with each held count that has no upper limit at the largest observed one.
 
     Drawn from its prior, a series of counts dies out or explodes, and takes too long to come back.
@@ -74,7 +100,7 @@ def with_counts_as_counted(surface: Surface, point: Values) -> Values:
     graph, point = surface.graph, {name: values.copy() for name, values in point.items()}
     observed = (graph.scope(plate).outcome().max() for plate in graph.observed if plate.distribution.discrete)
     largest, bounds = max(observed, default=0), graph.bounds({})
-    for plate in surface.held:
+    for plate in (plate for plate in surface.held if plate.name in chosen):
         if plate.distribution.discrete and np.isinf(bounds[plate.name][1, plate.target]).all():
             point[plate.name][:, plate.target] = largest
     return point

@@ -58,7 +58,7 @@ class Effects:
     def _newton_step(
         self, point: Values, values: FloatArray, sds: FloatArray
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The effects' log densities at the values; and the moves to the modes, and the sds, of their parabolas."""
+        """The effects' log densities at the values, Newton's steps from there, and their sds there."""
         trials = values + DIFFERENCE_STEP * sds * np.array([-1, 0, 1])[:, None, None]
         prior, likelihood = self._log_densities(point, trials)
         down, here, up = prior + likelihood
@@ -70,7 +70,7 @@ class Effects:
         return np.where(np.isfinite(here), here, -np.inf), sds * slope / curvature, sds / np.sqrt(curvature)
 
     def _log_densities(self, point: Values, trials: FloatArray) -> FloatArray:
-        """Each effect's log prior, and the sum of its children's log densities, as (2, trials, draws, cells)."""
+        """Each effect's log prior, and its children's log densities, as (2, trials, draws, cells)."""
         natural = self.transform.natural(trials.reshape(-1, trials.shape[2]))
         repeated = {
             name: np.tile(own, (len(trials), 1)) if len(own) > 1 else own for name, own in point.items()
@@ -92,7 +92,7 @@ class Effects:
 
     @cached_property
     def _runs(self) -> dict[Plate, tuple[IntArray, IntArray, IntArray]]:
-        """For each plate, its instances in the order of their effects, where each run begins, and whose it is."""
+        """For each plate: its instances sorted by effect, where each effect's begin, and those effects."""
         runs = {}
         for plate, owners in self.owners.items():
             instances = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]

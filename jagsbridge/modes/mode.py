@@ -73,6 +73,16 @@ class Mode:
     def sds(self) -> FloatArray:
         return np.asarray(np.linalg.norm(self.own_normal[1], axis=0))
 
+    def deviates(self, working: FloatArray) -> FloatArray:
+        """How many sds of `own_normal` the points lie from its centre, along each row of its basis."""
+        centre, basis = self.own_normal
+        return np.asarray((working - centre) @ np.linalg.pinv(basis, rcond=0))
+
+    def higher_on_a_line(self) -> FloatArray | None:
+        """The highest point on the lines, if the climb stopped well short of it, as in a funnel's neck."""
+        row, rung = np.unravel_index(self.lines.argmax(), self.lines.shape)
+        return self.position + _LINE[rung] * self.basis[row] if self.lines.max() > _RISE_AT_EDGE else None
+
     def covering_normal(self, widening: float) -> tuple[FloatArray, FloatArray]:
         """Like `own_normal`, but with all the mass on the lines, and wider still if it is skewed."""
         means, sds = _moments(self.lines)

@@ -23,6 +23,8 @@ _MOST_STRETCH, _SETTLED_STRETCH = 1e3, 4
 # Newton's step is tried cut to each of these lengths, in standard deviations, and then at these multiples.
 _RADII = np.array([0.3, 1, 3, 10, 30, 100, 1e3, 1e5])
 _MULTIPLES = np.array([0.5, 1, 2, 4, 16])
+# Each direction is also tried alone, lest a poor step in another spoil it.
+_RADIUS_ALONE = 15
 # A smaller rise of the log density is no progress.
 _LEAST_RISE, _LEAST_RISE_OF_RIVALS = 0.1, 0.7
 _LEAP = 1
@@ -40,7 +42,7 @@ class Climbers:
     log_density: FloatArray
     # The last step left the basis about as it was.
     is_settled: BoolArray
-    # The highest log density so far, and the steps since that rose.
+    # The highest log density from which a step began, and the steps since the last rise.
     record: FloatArray
     n_idle: IntArray
 
@@ -65,7 +67,7 @@ class Climbers:
             basis=widths[:, :, None] * np.eye(n_dimensions),
             log_density=heights[:, 0],
             is_settled=np.zeros(count, bool),
-            record=heights[:, 0].copy(),
+            record=np.full(count, -np.inf),
             n_idle=np.zeros(count, np.intp),
         )
 
@@ -76,8 +78,8 @@ class Climbers:
     def step(self, log_density: LogDensity, chosen: IntArray, is_thorough: BoolArray) -> None:
         """Move the chosen points uphill, in place.
 
-        Unless it `is_thorough`, a point stays put in each direction in which it is within a standard deviation
-        of the top. So it stays on a plateau, whose mass may matter however low it is.
+        Unless it `is_thorough`, a point stays put in each direction in which it is within one sd of the
+        top. So it stays on a plateau, whose mass may matter however low it is.
         """
         position, basis = self.position[chosen], self.basis[chosen]
         stencil = position[:, None] + _stencil(position.shape[1]) @ basis
@@ -93,7 +95,8 @@ class Climbers:
         lengths[(np.abs(slopes) * sds < 1) & ~is_thorough[:, None]] = 0
         is_saddle = curvatures * stretch**2 < -0.5
         moves = np.copysign(np.maximum(lengths, 2 * is_saddle), slopes)[:, None]
-        moves = np.hstack([moves.clip(-_RADII[:, None], _RADII[:, None]), moves * _MULTIPLES[:, None]])
+        alone = moves.clip(-_RADIUS_ALONE, _RADIUS_ALONE) * np.eye(position.shape[1])
+        moves = np.hstack([moves.clip(-_RADII[:, None], _RADII[:, None]), moves * _MULTIPLES[:, None], alone])
         trials = position[:, None] + moves @ basis
 
         # A difference may itself have landed far higher, as across a step function.
@@ -110,15 +113,16 @@ class Climbers:
         self.position[chosen], self.basis[chosen] = np.hstack([stencil, trials])[rows, best], basis
         self.log_density[chosen] = heights[rows, best]
         self.is_settled[chosen] = (np.abs(np.log(stretch)) < np.log(_SETTLED_STRETCH)).all(axis=1)
-        has_risen &= self.log_density[chosen] > self.record[chosen] + _LEAST_RISE
-        self.record[chosen] = np.maximum(self.record[chosen], self.log_density[chosen])
+        # Where the density is itself an approximation, an earlier rise may not have been real.
+        has_risen &= near[:, 0] >= self.record[chosen] - _LEAST_RISE
+        self.record[chosen] = np.maximum(self.record[chosen], near[:, 0])
         # A point that is still finding the length of a ridge is not idle.
         is_idle = (stretch < _SETTLED_STRETCH).all(axis=1) | (stretch < 1 / _SETTLED_STRETCH).any(axis=1)
         self.n_idle[chosen] = np.where(has_risen, 0, self.n_idle[chosen] + is_idle)
 
 
 def evaluations_per_step(n_dimensions: int) -> int:
-    return 1 + n_dimensions * (n_dimensions + 1) + len(_RADII) + len(_MULTIPLES)
+    return 1 + n_dimensions * (n_dimensions + 2) + len(_RADII) + len(_MULTIPLES)
 
 
 def maximum(log_density: LogDensity, start: FloatArray) -> tuple[FloatArray, float]:
@@ -147,7 +151,7 @@ def _stretch(slopes: FloatArray, curvatures: FloatArray) -> FloatArray:
 
 
 def _differences(heights: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The slopes and minus the second derivatives, given the heights at no move, some moves and their opposites."""
+    """Slopes and minus the second derivatives, from the heights at no move, moves and their opposites."""
     up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
     # Far below the top, rounding would swamp a change of 1.
     unit = np.maximum(1, _LEAST_CHANGE * np.abs(heights[:, :1]))

@@ -34,7 +34,7 @@ class Rivals:
     shares: FloatArray
 
     def missed(self, draws: Values) -> list[tuple[int, int, float]]:
-        """Each mode with real mass that the draws miss, the scalar that sets it apart most, and its share of them."""
+        """Each missed mode with real mass, the scalar that most sets it apart, and its share of the draws."""
         with np.errstate(all="ignore"):
             working = self.scalars.working(self.scalars.read(draws))
             distances = np.nan_to_num(
@@ -88,7 +88,7 @@ def starts_near(modes: list[Mode], starts: Starts, rng: Generator) -> Starts:
     chosen = np.resize(real[np.argsort(images[real] != real, kind="stable")], n_chains)
     own, point = graph.point(starts.chains), graph.point(starts.chains)
     for at in np.unique(chosen):
-        for name, values in _scattered(modes[at], np.count_nonzero(chosen == at), rng).items():
+        for name, values in _scattered(modes[at], int((chosen == at).sum()), rng).items():
             if name in starts.chosen:
                 point[name][chosen == at] = values
     allowance = _allowance(modes[0])
@@ -104,7 +104,7 @@ def starts_near(modes: list[Mode], starts: Starts, rng: Generator) -> Starts:
 
 
 def _unless_worse(graph: Graph, wanted: Values, otherwise: Values, allowance: float) -> Values:
-    """For each chain, the wanted point, unless it is impossible or fits the data worse by over the allowance."""
+    """For each chain, the wanted point, unless it is impossible or its log-likelihood is too much lower."""
     first, second = (graph.log_densities(point) for point in (wanted, otherwise))
     is_good = np.isfinite(first).all(axis=0) & ~(first[0] < second[0] - allowance)
     return {name: np.where(is_good[:, None], wanted[name], otherwise[name]) for name in wanted}

@@ -58,7 +58,7 @@ def is_constrained(plate: Plate) -> bool:
 
 
 def smooth_parameters(graph: Graph) -> list[Plate]:
-    """The continuous parameters that are free to move one cell at a time, between bounds that the data fix."""
+    """The continuous parameters that can move one cell at a time, between bounds that the data fix."""
     is_tied = parents(graph, (plate for plate in graph.observed if plate.distribution.degenerate))
     plates = [plate for plate in graph.parameters if is_continuous(plate) and not is_constrained(plate)]
     for plate in plates:

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.engine.progress import new_bar
 from jagsbridge.model.graph import Graph
-from jagsbridge.modes.dispersal import dispersed, with_counts_as_counted
+from jagsbridge.modes.dispersal import CENTRE, FIRST_START, dispersed
 from jagsbridge.modes.mode import Mode, mode_at
 from jagsbridge.modes.newton import MOST_STEPS, Climbers, evaluations_per_step
 from jagsbridge.modes.roles import surface_of
@@ -32,27 +32,32 @@ _USUAL_STEPS, _MOST_STEPS_OF_RIVALS = 10, 25
 _MOST_POINTS, _SCREENED_PER_POINT, _MOST_MODES = 24, 10, 8
 # Points that are this near, in sds along each row of the basis, are in one mode.
 _SAME_MODE = 2.5
-# A move of one scalar from the best mode is followed up if the log density falls by less than this.
-_MOST_FALL = 40
+# A move of one scalar from the heaviest mode is followed up if the log density falls by less than this, and
+# by this many times less than a normal's would. This share of the moves are changes of sign.
+_MOST_FALL, _TOO_HIGH, _SHARE_FLIPPED = 40, 50, 0.125
 _SECONDS_WORTH_A_BAR = 1
 
 
+@np.errstate(all="ignore")
 def find_modes(
     graph: Graph, starts: Starts, predictors: Predictors, rng: Generator, progress: bool | None
 ) -> list[Mode]:
-    """The modes and plateaus that the search reaches, the heaviest first. `predictors` are the user's model's."""
+    """The modes and plateaus that are reached, the heaviest first. `predictors` are of the user's model."""
     graph = replace(graph, like_jags=True)
-    with np.errstate(all="ignore"):
-        surface = surface_of(graph, predictors)
-        while len(surface.scalars) and not _can_afford_a_climb(surface):
-            surface = surface_of(graph, predictors, len(surface.scalars) // 2)
-        n_points = 1 if _is_log_concave(graph) else _n_points(surface)
-        pool = _pool(surface, predictors.graph, starts, _n_screened(surface, n_points), rng)
-        modes = _climb(surface, _screened(surface, pool, n_points, rng), progress)
-        if modes and n_points > 1 and len(surface.scalars) and not surface.held:
-            beyond = _beyond(modes, surface.scalars.working(surface.scalars.read(pool)), n_points // 3, rng)
-            modes = _distinct(modes + (_climb(surface, beyond, progress, modes[0]) if beyond else []))
+    surface = surface_of(graph, predictors)
+    while len(surface.scalars) and not _can_afford_a_climb(surface):
+        surface = surface_of(graph, predictors, len(surface.scalars) // 2)
+    n_points = 1 if _is_log_concave(graph) else _n_points(surface)
+    pool = dispersed(surface, predictors.graph, starts, _n_screened(surface, n_points), rng)
+    modes = _climb(surface, _screened(surface, predictors.graph, pool, n_points, rng), progress)
+    if not modes or not len(surface.scalars):
         return modes
+    highest = max(modes, key=lambda mode: mode.log_density)
+    if (higher := highest.higher_on_a_line()) is not None:
+        modes = _distinct(modes + _climb(surface, highest.at(higher[None]), progress))
+    if n_points > 1 and not surface.held and (beyond := _beyond(modes, pool, n_points // 3, rng)):
+        modes = _distinct(modes + _climb(surface, beyond, progress, are_rivals=True))
+    return modes
 
 
 def nearest_mode(surface: Surface, point: Values, widths: FloatArray) -> Mode | None:
@@ -74,7 +79,7 @@ def _exploring_time(surface: Surface) -> float:
 def _climbing_time(surface: Surface) -> float:
     if surface.held:
         return _MOST_EXPLORING
-    return max(_MOST_CLIMBING, _EVALUATIONS_FOR_COORDINATES * surface.times[1])
+    return max(_MOST_CLIMBING, _EVALUATIONS_FOR_COORDINATES * surface.times[1] / max(1, len(surface.effects)))
 
 
 def _can_afford_a_climb(surface: Surface) -> bool:
@@ -86,7 +91,7 @@ def _n_points(surface: Surface) -> int:
 
 
 def _n_screened(surface: Surface, n_points: int) -> int:
-    """The size of the pool from which the points are chosen. It may take a quarter of the time for exploring."""
+    """The number of points from which the climbers are chosen, in a quarter of the time for exploring."""
     affordable = _exploring_time(surface) / 4 / surface.times[1]
     return int(np.clip(affordable, 2, _SCREENED_PER_POINT * max(2, n_points)))
 
@@ -104,25 +109,6 @@ def _is_log_concave(graph: Graph) -> bool:
     return True
 
 
-def _pool(surface: Surface, written: Graph, starts: Starts, count: int, rng: Generator) -> Values:
-    """Two of the valid starts, and then dispersed points. Half of those keep the first start's held values."""
-    graph = surface.graph
-    own = graph.point((starts.chains * 2)[:2])
-    first = {name: values[:1] for name, values in own.items()}
-    is_held = graph.masks(surface.held)
-    given = {
-        name: np.where(is_held[name] & (name not in starts.chosen), values, graph.known[name])
-        for name, values in first.items()
-    }
-    others = dispersed(surface, written, given, count, rng)
-    if not surface.held:
-        return {name: np.vstack([own[name], others[name]]) for name in own}
-    for name, values in others.items():
-        values[::2] = np.where(is_held[name], first[name], values[::2])
-    counted = with_counts_as_counted(surface, {name: values[:1] for name, values in others.items()})
-    return {name: np.vstack([own[name], np.fmax(given[name], counted[name]), others[name]]) for name in own}
-
-
 def _first_context(surface: Surface, point: Values) -> tuple[Context, FloatArray]:
     """The points with their effects near their modes, and their scalars on the working scale."""
     count = len(next(iter(point.values())))
@@ -133,38 +119,39 @@ def _first_context(surface: Surface, point: Values) -> tuple[Context, FloatArray
     return surface.at(Context(point, sds), working), working
 
 
-def _screened(surface: Surface, pool: Values, count: int, rng: Generator) -> Values:
-    """The highest of the points, and for variety the first and some others from the upper half."""
+def _screened(surface: Surface, written: Graph, pool: Values, count: int, rng: Generator) -> Values:
+    """The highest of the points, and for variety a valid start and some others from the upper half."""
     context, working = _first_context(surface, pool)
     heights = surface.log_density(context, working[:, None])[:, 0] - surface.held_prior(context.values)
-    order = np.argsort(-np.nan_to_num(heights, nan=-np.inf), kind="stable")[: np.isfinite(heights).sum()]
+    # The priors' centre is the safest place to begin, unless the data are on another scale altogether.
+    heights[CENTRE] += sum(plate.target.size for plate in written.observed)
+    order = np.argsort(-heights, kind="stable")[: np.isfinite(heights).sum()]
     highest = order[: (count + 1) // 2]
-    rows = [*highest, 0, *rng.permutation(order[len(highest) : max(count, len(order) // 2)])]
+    rows = [*highest, FIRST_START, *rng.permutation(order[len(highest) : max(count, len(order) // 2)])]
     chosen = np.array(list(dict.fromkeys(rows))[:count])
     return {name: values[chosen] for name, values in context.values.items()}
 
 
-def _beyond(modes: list[Mode], pool: FloatArray, count: int, rng: Generator) -> Values | None:
-    """Points that differ from the best mode in one scalar, and are too high to lie on the slopes of any."""
-    best, rows = modes[0], np.arange(len(pool))
-    trials = np.tile(best.position, (len(pool), 1))
-    columns = rng.permutation(len(pool)) % len(best.position)
-    trials[rows, columns] = np.where(rows % 8 == 0, -trials[rows, columns], pool[rows, columns])
+def _beyond(modes: list[Mode], pool: Values, count: int, rng: Generator) -> Values | None:
+    """Points that differ from the heaviest mode in one scalar, and are too high for any mode's slopes."""
+    best = modes[0]
+    values = best.scalars.working(best.scalars.read(pool))
+    rows, columns = np.arange(len(values)), rng.permutation(len(values)) % len(best.position)
+    trials = np.tile(best.position, (len(values), 1))
+    trials[rows, columns] = np.where(
+        rng.random(len(rows)) < _SHARE_FLIPPED, -trials[rows, columns], values[rows, columns]
+    )
     falls = best.log_density - best.surface.log_density(best.context, trials[None])[0]
-    squares = [
-        np.square((trials - mode.position) @ np.linalg.pinv(mode.own_normal[1])).sum(1) for mode in modes
-    ]
-    found = np.flatnonzero((falls < _MOST_FALL) & (np.min(squares, axis=0) > 100 * np.maximum(falls, 1)))
-    if not len(found):
-        return None
-    return best.at(trials[rng.permutation(found)[: max(1, count)]])
+    falls_if_normal = np.min([np.square(mode.deviates(trials)).sum(axis=1) / 2 for mode in modes], axis=0)
+    found = np.flatnonzero((falls < _MOST_FALL) & (falls_if_normal > _TOO_HIGH * np.maximum(falls, 1)))
+    return best.at(trials[rng.permutation(found)[: max(1, count)]]) if len(found) else None
 
 
 def _climb(
     surface: Surface,
     point: Values,
     progress: bool | None,
-    known: Mode | None = None,
+    are_rivals: bool = False,
     widths: FloatArray | None = None,
 ) -> list[Mode]:
     """The distinct modes that the points reach within the budget, the heaviest first."""
@@ -189,7 +176,7 @@ def _climb(
             is_alive[order[climbers.has_stopped[order]]] = is_alive[chosen] = True
             if not len(chosen) or spent > exploring + _climbing_time(surface):
                 break
-            is_highest = (chosen == order[0]) & (known is None)
+            is_highest = (chosen == order[0]) & (not are_rivals)
             climbers.step(partial(surface.log_density, context.take(chosen)), chosen, is_highest)
             context = surface.at(context, climbers.position)
             spent += len(chosen) * step_time + 2 * surface.times[0]
@@ -234,10 +221,7 @@ def _distinct(modes: list[Mode]) -> list[Mode]:
     """The modes without any that lies within a higher one or on its slopes, the heaviest first."""
     kept: list[Mode] = []
     for mode in sorted(modes, key=lambda mode: -mode.log_density):
-        normals = (other.own_normal for other in kept)
-        offsets = ((mode.position - centre) @ np.linalg.pinv(basis, rcond=0) for centre, basis in normals)
-        if kept and mode.is_on_a_slope:
-            continue
-        if np.isfinite(mode.log_mass) and not any((np.abs(own) < _SAME_MODE).all() for own in offsets):
+        is_repeat = any((np.abs(other.deviates(mode.position)) < _SAME_MODE).all() for other in kept)
+        if np.isfinite(mode.log_mass) and not is_repeat and not (kept and mode.is_on_a_slope):
             kept.append(mode)
     return sorted(kept, key=lambda mode: -mode.log_mass)

@@ -16,7 +16,7 @@ from jagsbridge.structure.elimination.summation import Summation
 
 # The evaluator's counted seconds: for a step, for a step at each draw, and for each number that it handles.
 _STEP_TIME, _DRAW_TIME, _NUMBER_TIME = 7e-5, 2.5e-7, 1.2e-9
-_EVALUATIONS_PER_EFFECT = 8
+_EVALUATIONS_PER_EFFECT = 10
 # For each held cell.
 _LEAST_LOG_PRIOR = -20
 

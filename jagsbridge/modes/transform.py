@@ -1,6 +1,6 @@
 """Cells of parameters on their working scales, which have no bounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -57,8 +57,7 @@ class Transform:
         return list(zip(self.names.tolist(), self.cells.tolist(), strict=True))
 
     def take(self, positions: IntArray) -> "Transform":
-        arrays = (self.names, self.cells, self.low, self.high, self.is_linear, self.simplex)
-        return Transform(*(array[positions] for array in arrays))
+        return Transform(*(getattr(self, field.name)[positions] for field in fields(self)))
 
     @cached_property
     def _positions(self) -> dict[str, IntArray]:

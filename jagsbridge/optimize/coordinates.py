@@ -119,7 +119,7 @@ class Coordinates:
         )
 
     def _approximation(self, plan: Plan, roles: Roles) -> Mode | None:
-        """The search's own mode serves, if it is of just the movable parameters and none must be fitted apart."""
+        """The mode of the movable parameters. The search's own serves, if it has just those and no spread."""
         cells = [(plate.name, cell) for plate in roles.movable for cell in plate.target.ravel().tolist()]
         if self.mode and plan.graph is self.condensed.graph and not self.mode.surface.effects:
             nodes = self.mode.scalars.nodes
@@ -151,7 +151,9 @@ class Coordinates:
 
     @cached_property
     def _conditionals(self) -> dict[Plate, Conditional]:
-        found = conditionals(self.mode, self.condensed.graph, self._roles.spreads) if self.mode else {}
+        if not (self.mode and self.mode.is_settled):
+            return {}
+        found = conditionals(self.mode, self.condensed.graph, self._roles.spreads)
         return {plate: own for plate, own in found.items() if self._roles.is_grouped(plate.name)}
 
     @cached_property

@@ -14,7 +14,7 @@ from jagsbridge.model.graph import Graph
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.transform import HIGHEST_LOG, HIGHEST_LOGIT, LOWEST, Transform
 
-# The log prior on the working scale at x, less that at the last safe value v, given the parameters a, b and c.
+# The log prior on the working scale at x, less that at the last safe value v, for parameters a, b and c.
 _BEYOND = {
     "dgamma": "a * (x - v)",
     "dchisqr": "a / 2 * (x - v)",
@@ -58,8 +58,8 @@ def lost_share(
     """Roughly, the largest share of the posterior that a rewritten model loses beyond the end of some scalar.
 
     From three points inside an end, the original's log density is continued as a parabola. Where that leaves
-    real mass, the rewritten model must follow it. `to_new` takes the scalars' working values to its parameters,
-    and gives the log Jacobian.
+    real mass, the rewritten model must follow it. `to_new` takes the scalars' working values to its
+    parameters, and gives the log Jacobian.
     """
     ends = [(at, end) for at in np.flatnonzero(~scalars.is_linear) for end in scalars.ends[:, at]]
     if not ends:

@@ -40,7 +40,7 @@ def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
 
 
 def locate(plan: Plan, modes: list[Mode], rng: Generator) -> Location:
-    """The heaviest of the modes, in the plan's parameters. Those that it lacks are at the first chain's start."""
+    """The place of the heaviest mode. Any of the plan's parameters that it lacks are at their first start."""
     graph, centre = plan.graph, {name: values[:1] for name, values in plan.start_point.items()}
     steps = {name: np.zeros((N_STEPS, values.shape[1])) for name, values in centre.items()}
     if modes:

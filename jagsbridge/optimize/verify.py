@@ -45,7 +45,7 @@ class Verifier:
         return new
 
     def confirm(self) -> bool:
-        """Whether all the rewrites that were applied on trust are exact. The first that is not is rejected."""
+        """Whether the rewrites that were applied on trust are exact. The first that is not is rejected."""
         unverified, self._unverified = self._unverified, []
         for rewrite, old, new in unverified:
             try:
@@ -87,5 +87,5 @@ class Verifier:
         if found := discrepancy(old.graph, new.graph, points, [rewrite]):
             return f"it could not be shown to be exact, as {found}"
         if rewrite.lost_share and (share := rewrite.lost_share(new.graph)) > _MOST_LOST:
-            return f"it could not be shown to be exact, as {share:.2%} of the posterior lies where its floats end"
+            return f"it could not be shown to be exact, as about {share:.2%} of the mass is beyond its floats"
         return ""

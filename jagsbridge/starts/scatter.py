@@ -14,8 +14,6 @@ from jagsbridge.model.graph import Graph, leading_to, select
 LEAST_SPREAD = 1e-12
 # A longer series would take too many steps, so all its times start as if they followed the first.
 _DEEPEST_IN_ORDER = 100
-# A value is as plausible as the prior's centre if its log density is at most this much lower: 2 normal sds.
-_AS_PLAUSIBLE = 2
 # A full step is a unit, or this share of a large centre; and at most the second share of the way to a bound.
 _SHARE_OF_CENTRE, _SHARE_OF_ROOM = 0.25, 0.8
 # Steps are at least this share of a full one, so that the chains start apart.
@@ -82,8 +80,7 @@ def _pulled_in(scope: Scope, spread: FloatArray, rng: Generator, is_wide: BoolAr
     neutral = np.where(low < 0, np.zeros_like(typical), np.ones_like(typical))
     loss = distribution.log_density(typical, arguments) - distribution.log_density(neutral, arguments)
     has_room = (low <= neutral - 1) & (high >= neutral + 1)
-    # A positive prior whose density rises from 0, as a gamma's may, has said what its scale is.
-    centre = np.where((loss <= np.where(low < 0, _AS_PLAUSIBLE, 0)) & has_room, neutral, typical)
+    centre = np.where((loss <= 0) & has_room, neutral, typical)
     # Truncation may have cut the centre off.
     inward = np.fmin(np.fmin(1, (high - low) / 2), np.fmin(drawn - low, high - drawn))
     centre = np.select([centre <= low, centre >= high], [low + inward, high - inward], centre)
