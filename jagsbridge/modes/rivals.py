@@ -79,13 +79,20 @@ def _shares(modes: list[Mode], images: IntArray) -> FloatArray:
 
 
 @np.errstate(all="ignore")
-def starts_near(modes: list[Mode], starts: Starts, rng: Generator) -> Starts:
-    """The starts, shared out among the modes that have real mass. What the user gave stays as it is."""
+def starts_near(modes: list[Mode], starts: Starts, folded: frozenset[str], rng: Generator) -> Starts:
+    """The starts, shared out among the modes that have real mass. What the user gave stays as it is.
+
+    A mirror image gets no chain if it differs only in `folded` variables.
+    """
     if not modes or not starts.chosen:
         return starts
     graph, images, n_chains = modes[0].surface.graph, _first_images(modes), len(starts.chains)
-    real = np.flatnonzero(_shares(modes, images)[images] >= _REAL_SHARE)
-    chosen = np.resize(real[np.argsort(images[real] != real, kind="stable")], n_chains)
+    centres, sds = np.array([(mode.own_normal[0], mode.sds) for mode in modes]).swapaxes(0, 1)
+    is_seen = ~np.isin(modes[0].scalars.names, list(folded))
+    differs = (np.abs(centres - centres[images]) > 2 * sds)[:, is_seen].any(axis=1)
+    is_first = images == np.arange(len(modes))
+    real = np.flatnonzero((_shares(modes, images)[images] >= _REAL_SHARE) & (is_first | differs))
+    chosen = np.resize(real[np.argsort(~is_first[real], kind="stable")], n_chains)
     own, point = graph.point(starts.chains), graph.point(starts.chains)
     for at in np.unique(chosen):
         for name, values in _scattered(modes[at], int((chosen == at).sum()), rng).items():

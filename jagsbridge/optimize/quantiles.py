@@ -17,8 +17,6 @@ STRETCH = 128
 EVALUATIONS = 1.5
 # With this, the deviate's quantiles are the standard normal's up to about 2, and beyond that further out.
 _SCALE = 1.3
-# Up to this deviate, a position keeps enough digits.
-SAFE_REACH = 1000
 # Nearer to an end, a position would round to it.
 _LEAST_ROOM = 1e-14
 

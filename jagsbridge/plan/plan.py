@@ -79,6 +79,8 @@ class Plan:
     rewrites: tuple[Rewrite, ...] = ()
     # The modes that the search found, if there are several.
     rivals: Rivals | None = None
+    # Unmonitored variables whose order or signs the model discards, so the chains need not differ in them.
+    folded: frozenset[str] = frozenset()
     # The means of the graph's `prior_terms`, and the observed variables that stand for sums of vectors.
     prior_penalties: tuple[str, ...] = ()
     vectorised: frozenset[str] = frozenset()
@@ -134,7 +136,9 @@ class Plan:
 
     def starting_near(self, modes: list[Mode], rng: Generator) -> "Plan":
         """With its chains shared out among the modes."""
-        return replace(self, starts=starts_near(modes, self.starts, rng), rivals=rivals_among(modes))
+        return replace(
+            self, starts=starts_near(modes, self.starts, self.folded, rng), rivals=rivals_among(modes)
+        )
 
 
 # The candidates for a run by their names, the likeliest to be fastest first. Each is built when it is called,

@@ -27,6 +27,7 @@ from jagsbridge.run.sampling import Attempt, Sampling, seeded_streams, try_start
 from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.inits import read_inits
 from jagsbridge.starts.search import Starts, find_starts
+from jagsbridge.structure.dependencies import folded_variables
 from jagsbridge.structure.elimination.summation import CapTooLow
 
 # Fewer draws than this are not worth a trial run to learn their size.
@@ -147,6 +148,7 @@ def _first_sampling(
             f"The model has no observed node, and so no deviance. List other nodes in `{option('params')}`."
         )
     written, measured = as_written(model, starts), 0
+    written = replace(written, folded=frozenset(folded_variables(written.graph) - requests.keys()))
     if model.graph is None and settings.n_chains * settings.n_draws > _FEW_DRAWS:
         # Only JAGS knows the shapes.
         trial = try_starting(model, written, settings, resources, Monitors(contents, written).all)

@@ -1,11 +1,12 @@
 """What depends on what. Parents and children are those with only deterministic nodes between."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, CellValues, FloatArray, IntArray, Masks
-from jagsbridge.bugs.tree import names_in
+from jagsbridge.bugs.tree import Call, Name, inputs_of, names_in, walk
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, plates_in, select
 
@@ -55,6 +56,19 @@ def _flag_reads(plate: Plate, masks: Masks, only_certain: bool) -> None:
 def parent_names(graph: Graph, names: Collection[str]) -> set[str]:
     """The names, and the variables that those of them that are deterministic are computed from."""
     return {*names, *inputs_to(plates_in(leading_to(graph.deterministic, names)))}
+
+
+def folded_variables(graph: Graph) -> set[str]:
+    """The variables that the model reads only as the argument of `sort` or `abs`."""
+    reads = Counter[str]()
+    for relation in {plate.relation for plate in graph.plates}:
+        for part in walk(*inputs_of(relation)):
+            match part:
+                case Name(name):
+                    reads[name] += 1
+                case Call("sort" | "abs", (Name(name),)):
+                    reads[name] -= 1
+    return {name for name, count in reads.items() if not count}
 
 
 def depends_on(graph: Graph, plate: Plate, names: Collection[str]) -> bool:

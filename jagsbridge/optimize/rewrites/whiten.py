@@ -28,6 +28,8 @@ from jagsbridge.structure.linear import Affine, Term
 _LEAST_COUPLING = 0.3
 # A start this far below the mode, on the log scale, is not in another that matters.
 _NO_MODE = 50
+# This many sds out, a quantile takes more evaluations than a tuned slice sampler would.
+_FAR = 10
 # A longer sum is written as one inner product.
 _MOST_TERMS = 3
 # No float has a larger log density, and a Jacobian adds less than 100.
@@ -42,28 +44,27 @@ def whiten(plan: Plan, found: Mode, plates: list[Plate], settled: Collection[str
     """
     mode, basis = found.covering_normal(widening)
     root = np.linalg.qr(basis[:, ::-1], mode="r").T[::-1, ::-1]
-    if _has_start_out_of_reach(plan, found, root):
-        return plan
     is_coupled = _is_coupled(root, _LEAST_COUPLING * widening)
     is_wanted = is_coupled.any(axis=0) | is_coupled.any(axis=1)
     is_wanted |= [name not in settled for name, _ in found.scalars.nodes]
-    by_plate = np.split(is_wanted, np.cumsum([plate.target.size for plate in plates])[:-1])
-    moved = [plate for plate, own in zip(plates, by_plate, strict=True) if own.any()]
+    owners = np.repeat(np.arange(len(plates)), [plate.target.size for plate in plates])
+    chosen = np.setdiff1d(owners[is_wanted], owners[_differs_in_another_mode(plan, found, mode, root)])
+    moved = [plates[at] for at in chosen]
     if not moved:
         return plan
-    kept = np.flatnonzero(np.concatenate([np.full(len(own), own.any()) for own in by_plate]))
+    kept = np.flatnonzero(np.isin(owners, chosen))
     root = (root * (is_coupled | np.eye(len(root), dtype=bool)))[np.ix_(kept, kept)]
     return _rewritten(plan, moved, found, kept, mode[kept], root)
 
 
-def _has_start_out_of_reach(plan: Plan, found: Mode, root: FloatArray) -> bool:
-    """Whether a chain starts in another mode, so far away that the new coordinates would lose it."""
+def _differs_in_another_mode(plan: Plan, found: Mode, mode: FloatArray, root: FloatArray) -> BoolArray:
+    """For each single, whether some chain starts in another mode, with that single far away."""
     singles, starts = found.scalars, plan.start_point
-    distances = np.abs(_back_solved(root, singles.working(singles.read(starts)) - found.position)).max(axis=1)
-    if not (is_far := distances > quantiles.SAFE_REACH).any():
-        return False
+    is_far = np.abs(singles.working(singles.read(starts)) - mode) > _FAR * np.linalg.norm(root, axis=1)
+    if not is_far.any():
+        return np.zeros(len(mode), bool)
     heights, [peak] = (plan.graph.log_densities(point).sum(axis=0) for point in (starts, found.point))
-    return bool((heights[is_far] > peak - _NO_MODE).any())
+    return np.asarray(is_far[heights > peak - _NO_MODE].any(axis=0))
 
 
 def _is_coupled(root: FloatArray, least: float) -> BoolArray:
