@@ -40,6 +40,7 @@ timings: $(READY)
 calibrate: $(READY)
 	$(BIN)/python -m benchmarks.calibration
 	$(BIN)/python -m benchmarks.sweep
+	$(BIN)/python -m benchmarks.multimodal
 
 # Set EXAMPLES to the vol1 folder of JAGS's classic examples.
 conformance: $(READY)

@@ -11,6 +11,7 @@ from jagsbridge.starts.search import Starts
 
 # The rows of these among the dispersed points.
 CENTRE, FIRST_START = 0, 1
+_MOST_RESPONSES = 2
 
 
 def dispersed(surface: Surface, written: Graph, starts: Starts, count: int, rng: Generator) -> Values:
@@ -28,11 +29,7 @@ def dispersed(surface: Surface, written: Graph, starts: Starts, count: int, rng:
     for name, values in points.items():
         # Held values that were drawn from their priors may make the data impossible.
         values[::2] = np.where(is_held[name], own[name][:1], values[::2])
-    centre = {name: values[:1] for name, values in points.items()}
-    parts = [centre, own, {name: values[1:] for name, values in points.items()}]
-    if surface.held:
-        parts.append(_with_counts_as_counted(surface, centre, starts.chosen))
-    return {name: np.vstack([part[name] for part in parts]) for name in own}
+    return {name: np.vstack([points[name][:1], own[name], points[name][1:]]) for name in own}
 
 
 def _drawn(surface: Surface, written: Graph, given: Values, count: int, rng: Generator) -> Values:
@@ -92,15 +89,19 @@ def _like_the_data(
     return natural
 
 
-def _with_counts_as_counted(surface: Surface, point: Values, chosen: frozenset[str]) -> Values:
-    """The point with each held count that has no upper limit at the largest observed one.
+def as_counted(surface: Surface, pool: Values, chosen: frozenset[str]) -> Values | None:
+    """For each response, the pool's centre with every held count that has no limit at its largest value.
 
     Drawn from its prior, a series of counts dies out or explodes, and takes too long to come back.
     """
-    graph, point = surface.graph, {name: values.copy() for name, values in point.items()}
-    observed = (graph.scope(plate).outcome().max() for plate in graph.observed if plate.distribution.discrete)
-    largest, bounds = max(observed, default=0), graph.bounds({})
-    for plate in (plate for plate in surface.held if plate.name in chosen):
-        if plate.distribution.discrete and np.isinf(bounds[plate.name][1, plate.target]).all():
-            point[plate.name][:, plate.target] = largest
-    return point
+    graph = surface.graph
+    counts = [plate for plate in surface.held if plate.name in chosen and plate.distribution.discrete]
+    bounds = graph.bounds({}) if counts else {}
+    if not (counts := [plate for plate in counts if np.isinf(bounds[plate.name][1, plate.target]).all()]):
+        return None
+    largest = np.unique([np.rint(graph.scope(plate).outcome().max()) for plate in graph.observed])
+    largest = largest[-_MOST_RESPONSES:]
+    points = {name: values[[CENTRE] * len(largest)] for name, values in pool.items()}
+    for plate in counts:
+        points[plate.name][:, plate.target] = largest[:, None, None]
+    return points

@@ -19,6 +19,7 @@ _LOG_SPACING = np.log(np.gradient(_LINE))
 _FALL_AT_EDGE, _RISE_AT_EDGE = 4, 2
 # A line that has fallen by this much, this far out, is followed no further.
 _FALL_TO_NOTHING, _NEAR = 17, 6
+_ROUGHNESS_OF_MASS = 1.5
 _NEARLY, _WIDENING_IF_SKEWED = 0.6, 1.4
 
 
@@ -116,6 +117,12 @@ class Mode:
         return {name: np.broadcast_to(own, (len(working), own.shape[1])) for name, own in point.items()}
 
 
+def main_mode(modes: list[Mode]) -> Mode | None:
+    """The highest of those that have about the greatest mass, since its curvature is the best known."""
+    heavy = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _ROUGHNESS_OF_MASS]
+    return max(heavy, key=lambda mode: mode.log_density, default=None)
+
+
 def mode_at(
     surface: Surface, context: Context, position: FloatArray, basis: FloatArray, is_settled: bool
 ) -> Mode:
@@ -135,7 +142,7 @@ def mode_at(
     if (is_wanted := ~is_near & (lines[:, last_near] > -_FALL_TO_NOTHING)).any():
         lines[is_wanted] = log_density(moves[is_wanted]) - heights[0]
     height = heights[0] - surface.held_prior(context.values).item()
-    return Mode(surface, context, position, basis, height, lines, is_settled)
+    return Mode(surface, context, position, basis, height, lines, bool(is_settled))
 
 
 def _moments(lines: FloatArray) -> tuple[FloatArray, FloatArray]:

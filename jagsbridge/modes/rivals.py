@@ -35,11 +35,8 @@ class Rivals:
 
     def missed(self, draws: Values) -> list[tuple[int, int, float]]:
         """Each missed mode with real mass, the scalar that most sets it apart, and its share of the draws."""
-        with np.errstate(all="ignore"):
-            working = self.scalars.working(self.scalars.read(draws))
-            distances = np.nan_to_num(
-                (working[:, None] - self.centres) / self.sds, nan=0, posinf=1e9, neginf=-1e9
-            )
+        working = self.scalars.working(self.scalars.read(draws))
+        distances = np.nan_to_num((working[:, None] - self.centres) / self.sds, posinf=1e9, neginf=-1e9)
         # A draw belongs to the mode whose Cauchy approximation is highest there.
         nearest = (np.log1p(distances**2) + np.log(self.sds)).sum(axis=2).argmin(axis=1)
         visits = np.bincount(self.images[nearest], minlength=len(self.images)) / len(nearest)
@@ -78,7 +75,6 @@ def _shares(modes: list[Mode], images: IntArray) -> FloatArray:
     return np.asarray(softmax(np.where(images == np.arange(len(modes)), masses, -np.inf)))
 
 
-@np.errstate(all="ignore")
 def starts_near(modes: list[Mode], starts: Starts, folded: frozenset[str], rng: Generator) -> Starts:
     """The starts, shared out among the modes that have real mass. What the user gave stays as it is.
 

@@ -16,7 +16,7 @@ from jagsbridge.structure.elimination.summation import Summation
 
 # The evaluator's counted seconds: for a step, for a step at each draw, and for each number that it handles.
 _STEP_TIME, _DRAW_TIME, _NUMBER_TIME = 7e-5, 2.5e-7, 1.2e-9
-_EVALUATIONS_PER_EFFECT = 10
+_OPERATIONS_PER_DENSITY, _EVALUATIONS_PER_EFFECT = 10, 10
 # For each held cell.
 _LEAST_LOG_PRIOR = -20
 
@@ -143,4 +143,7 @@ class Surface:
 def _numbers_in(plate: Plate) -> int:
     """About how many numbers the evaluator handles for one draw of the plate."""
     widest = max([plate.target.shape[1], *(cells.shape[1] for _, cells in plate.reads)])
-    return plate.size * widest * sum(1 for _ in walk(*inputs_of(plate.relation)))
+    n_operations = (
+        sum(1 for _ in walk(*inputs_of(plate.relation))) + _OPERATIONS_PER_DENSITY * plate.is_random
+    )
+    return plate.size * widest * n_operations

@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.random import Generator
 
 from jagsbridge.optimize.strategy import Strategy
 from jagsbridge.optimize.verify import Verifier
 from jagsbridge.plan.plan import AS_WRITTEN, Candidates, Plan, well_started
+from jagsbridge.settings import Settings, Stream
 from jagsbridge.structure.elimination.summation import CapTooLow
 
 
-def candidates(plan: Plan, rng: Generator, widening: int, progress: bool | None) -> Candidates:
+def candidates(plan: Plan, settings: Settings, widening: int, progress: bool | None) -> Candidates:
     """Plans with the same posterior as this one. The last is the model as written.
 
     For `widening`, see `summed_out`.
@@ -21,7 +21,7 @@ def candidates(plan: Plan, rng: Generator, widening: int, progress: bool | None)
     if not plan.starts.complete or not plan.graph.parameters:
         return {AS_WRITTEN: lambda: plan}
     anchored = replace(plan, graph=replace(plan.graph, anchors=plan.outputs))
-    verifier, offered = Verifier(rng), set[str]()
+    verifier, offered = Verifier(settings.rng(Stream.REWRITES)), set[str]()
 
     def guarded[T](build: Callable[[], T]) -> T | None:
         try:
@@ -37,11 +37,11 @@ def candidates(plan: Plan, rng: Generator, widening: int, progress: bool | None)
     def built(name: str, build: Callable[[], Plan | None]) -> Plan | None:
         found = guarded(build)
         if found is None and name == AS_WRITTEN and not offered:
-            found = well_started(plan, rng, progress)
+            found = well_started(plan, settings, progress)
         if found:
             offered.add(name)
-        return found and replace(found, candidate=name, setbacks=tuple(verifier.setbacks))
+        return found and replace(found, candidate=name, setbacks=(*found.setbacks, *verifier.setbacks))
 
-    strategy = Strategy(anchored, verifier, widening, progress)
+    strategy = Strategy(anchored, verifier, settings, widening, progress)
     builders = (guarded(strategy.builders) or {}) | {AS_WRITTEN: strategy.as_written}
     return {name: partial(built, name, build) for name, build in builders.items()}

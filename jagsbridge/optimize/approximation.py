@@ -11,9 +11,9 @@ from jagsbridge.arrays import Masks
 from jagsbridge.model.builtins.functions import FUNCTIONS
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, masked_instances, where
+from jagsbridge.modes.climb import nearest_mode
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.roles import MOST_SCALARS, smallest, smooth_parameters
-from jagsbridge.modes.search import nearest_mode
 from jagsbridge.modes.surface import Surface
 from jagsbridge.modes.transform import Transform
 from jagsbridge.optimize.locate import Location

@@ -18,33 +18,30 @@ from jagsbridge.modes.transform import HIGHEST_LOG, HIGHEST_LOGIT, LOWEST, Trans
 _BEYOND = {
     "dgamma": "a * (x - v)",
     "dchisqr": "a / 2 * (x - v)",
-    "dweib": "a * (x - v)",
-    "dgen.gamma": "a * c * (x - v)",
+    "dweib": "a * (x - v) - b * (exp(a * x) - exp(a * v))",
     "dbeta": "a * min(x - v, 0) - b * max(x - v, 0)",
     "dlnorm": "b / 2 * ((v - a)^2 - (x - a)^2)",
 }
+_CURVED = ("dweib", "dlnorm")
 # Around an end, the density is compared at points this far apart.
 _STRIDE = 4.0
 _TOLERANCE = 0.01
 
 
 def continuation(graph: Graph, plate: Plate) -> tuple[str, float, float] | None:
-    """The formula that carries a prior past the ends of its floats, and those ends; None if it needs none.
-
-    An end that truncation has moved has no mass beyond it.
-    """
+    """The formula that carries a prior past the ends of its floats, and those ends; None if it needs none."""
     if plate.family not in _BEYOND:
         return None
     arguments, lower, upper = graph.scope(plate).parameters()
-    if plate.family != "dlnorm" and all(
-        (shape >= 1).all() for shape in arguments[: 1 + (plate.family != "dgamma")]
-    ):
+    shapes = arguments if plate.family == "dbeta" else arguments[:1]
+    has_spike = plate.family == "dlnorm" or not all((shape >= 1).all() for shape in shapes)
+    # An upper bound makes the working scale a logit, which shifts the log. Only a straight tail ignores that.
+    is_truncated = (lower is not None and not (lower <= 0).all()) or (
+        upper is not None and plate.family in _CURVED
+    )
+    if is_truncated or not has_spike:
         return None
-    if lower is not None and not (lower <= 0).all():
-        return None
-    highest = {"dbeta": HIGHEST_LOGIT, "dlnorm": HIGHEST_LOG}.get(plate.family, np.inf)
-    if upper is not None and plate.family == "dlnorm":
-        return None
+    highest = HIGHEST_LOGIT if plate.family == "dbeta" else HIGHEST_LOG if plate.family in _CURVED else np.inf
     return _BEYOND[plate.family], LOWEST, highest if upper is None else np.inf
 
 

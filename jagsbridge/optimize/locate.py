@@ -39,12 +39,12 @@ def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
         yield from ((plate.name, own) for own in (cells[:, None] if is_split else cells[None]))
 
 
-def locate(plan: Plan, modes: list[Mode], rng: Generator) -> Location:
-    """The place of the heaviest mode. Any of the plan's parameters that it lacks are at their first start."""
+def locate(plan: Plan, mode: Mode | None, rng: Generator) -> Location:
+    """The place of the mode. Any of the plan's parameters that it lacks are at their first start."""
     graph, centre = plan.graph, {name: values[:1] for name, values in plan.start_point.items()}
     steps = {name: np.zeros((N_STEPS, values.shape[1])) for name, values in centre.items()}
-    if modes:
-        mode, summation = modes[0], modes[0].surface.summation
+    if mode:
+        summation = mode.surface.summation
         # At their modes, effects would lie too close together.
         drawn = mode.at(mode.position[None], rng)
         centre |= {

@@ -11,7 +11,6 @@ from numpy.random import Generator
 
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.modes.mode import Mode
-from jagsbridge.modes.search import find_modes
 from jagsbridge.optimize.conditionals import random_normals
 from jagsbridge.optimize.coordinates import Coordinates
 from jagsbridge.optimize.locate import locate
@@ -25,9 +24,10 @@ from jagsbridge.optimize.rewrites.units import is_extreme
 from jagsbridge.optimize.tidy import tidied
 from jagsbridge.optimize.verify import Apply, Verifier
 from jagsbridge.plan.equivalence import translated
-from jagsbridge.plan.plan import BLOCKS, ONE_AT_A_TIME, Candidates, Kind, Plan
+from jagsbridge.plan.plan import BLOCKS, ONE_AT_A_TIME, Candidates, Kind, Plan, searched
 from jagsbridge.plan.samplers.choice import block_sampler_is_exact, likely_samplers
 from jagsbridge.plan.samplers.table import BLOCK_FACTORY, MOST_EXACT_TRIALS, NORMALS
+from jagsbridge.settings import Settings
 from jagsbridge.structure.predictors import Predictors
 
 # With fewer rows than this for each, normal effects and their variance mix badly unless they are integrated.
@@ -43,13 +43,14 @@ class _Condensation:
     # Before its rows were merged; and after, with its chains starting near its modes.
     integrated: Plan
     merged: Plan
-    modes: list[Mode]
+    mode: Mode | None
 
 
 @dataclass(frozen=True, eq=False)
 class Strategy:
     written: Plan
     verifier: Verifier
+    settings: Settings
     widening: int
     progress: bool | None
 
@@ -57,7 +58,7 @@ class Strategy:
         blocks: Candidates = {}
         if self._can_use_blocks(self._condensation.integrated):
             blocks = {BLOCKS: self._blocks, ONE_AT_A_TIME: self._one_at_a_time}
-        coordinates = self._coordinates_for(self._condensed, self._condensation.modes)
+        coordinates = self._coordinates_for(self._condensed, self._condensation.mode)
         if found := integrable(self._condensed):
             n_rows = sum(plate.size for plate in self.written.graph.observed)
             is_first = n_rows <= _FEW_ROWS_PER_EFFECT * found[0].plate.size or not self._suits_blocks
@@ -101,21 +102,16 @@ class Strategy:
         if plan is self._condensed:
             return None
         plan = self.verifier.apply(compress_normals, plan)
-        modes = self._modes_of(plan)
-        self.verifier.relocate(plan, locate(plan, modes, self.verifier.rng))
-        return self._coordinates_for(plan.starting_near(modes, self.verifier.rng), modes).whitened()
+        plan, mode = searched(plan, self._predictors, self.settings, self.progress)
+        self.verifier.relocate(plan, locate(plan, mode, self.verifier.rng))
+        return self._coordinates_for(plan, mode).whitened()
 
-    def _coordinates_for(self, plan: Plan, modes: list[Mode]) -> Coordinates:
-        return Coordinates(
-            plan, modes[0] if modes else None, self._predictors, self.verifier, self._is_delicate
-        )
+    def _coordinates_for(self, plan: Plan, mode: Mode | None) -> Coordinates:
+        return Coordinates(plan, mode, self._predictors, self.verifier, self._is_delicate)
 
     @cached_property
     def _predictors(self) -> Predictors:
         return Predictors(self.written.graph)
-
-    def _modes_of(self, plan: Plan) -> list[Mode]:
-        return find_modes(plan.graph, plan.starts, self._predictors, self.verifier.rng, self.progress)
 
     @cached_property
     def _condensation(self) -> _Condensation:
@@ -124,13 +120,13 @@ class Strategy:
         while True:
             integrated = _integrated(self.written, self.widening, verifier.apply_on_trust)
             merged = _merged(integrated, np.inf, verifier.apply_on_trust)
-            modes = self._modes_of(merged)
-            verifier.relocate(self.written, locate(self.written, modes, verifier.rng))
+            merged, mode = searched(merged, self._predictors, self.settings, self.progress)
+            verifier.relocate(self.written, locate(self.written, mode, verifier.rng))
             if verifier.confirm():
                 break
-        if modes and any(rewrite.kind == Kind.SUM for rewrite in merged.rewrites):
-            _check_caps(merged, modes[0], verifier.rng)
-        return _Condensation(integrated, merged.starting_near(modes, verifier.rng), modes)
+        if mode and any(rewrite.kind == Kind.SUM for rewrite in merged.rewrites):
+            _check_caps(merged, mode, verifier.rng)
+        return _Condensation(integrated, merged, mode)
 
     @property
     def _condensed(self) -> Plan:

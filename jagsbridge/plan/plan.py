@@ -14,11 +14,12 @@ from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, va
 from jagsbridge.errors import listing
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.modes.mode import Mode
+from jagsbridge.modes.mode import Mode, main_mode
 from jagsbridge.modes.rivals import Rivals, rivals_among, starts_near
 from jagsbridge.modes.search import find_modes
 from jagsbridge.plan.samplers.choice import Script, script_for
 from jagsbridge.plan.samplers.table import is_drawn_wrongly
+from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.search import Starts
 from jagsbridge.structure.predictors import Predictors
 
@@ -134,12 +135,6 @@ class Plan:
         point = {name: np.where(is_possible, point[name], start) for name, start in self.start_point.items()}
         return replace(self, starts=replace(self.starts, chains=self.graph.chains(point, len(is_possible))))
 
-    def starting_near(self, modes: list[Mode], rng: Generator) -> "Plan":
-        """With its chains shared out among the modes."""
-        return replace(
-            self, starts=starts_near(modes, self.starts, self.folded, rng), rivals=rivals_among(modes)
-        )
-
 
 # The candidates for a run by their names, the likeliest to be fastest first. Each is built when it is called,
 # and gives None if it would be no different from an earlier one.
@@ -158,12 +153,25 @@ def as_written(model: Model, starts: Starts) -> Plan:
     return plan
 
 
-def well_started(written: Plan, rng: Generator, progress: bool | None) -> Plan:
-    """The model as written, with its chains starting near its modes."""
+def searched(
+    plan: Plan, predictors: Predictors, settings: Settings, progress: bool | None
+) -> tuple[Plan, Mode | None]:
+    """The plan with its chains shared out among its modes, and the main one if any is found."""
+    rng = settings.rng(Stream.MODES)
+    try:
+        with np.errstate(all="ignore"):
+            modes = find_modes(plan.graph, plan.starts, predictors, rng, progress)
+            starts = starts_near(modes, plan.starts, plan.folded, rng)
+            return replace(plan, starts=starts, rivals=rivals_among(modes)), main_mode(modes)
+    except (NotImplementedError, np.linalg.LinAlgError) as error:
+        return replace(plan, setbacks=(*plan.setbacks, f"The search for modes failed with {error!r}.")), None
+
+
+def well_started(written: Plan, settings: Settings, progress: bool | None) -> Plan:
+    """The model as written, with its chains shared out among its modes."""
     if not written.starts.complete or not written.graph.parameters:
         return written
-    modes = find_modes(written.graph, written.starts, Predictors(written.graph), rng, progress)
-    return written.starting_near(modes, rng)
+    return searched(written, Predictors(written.graph), settings, progress)[0]
 
 
 def without_leaves(plan: Plan) -> Plan | None:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from jagsbridge.errors import option
 from jagsbridge.model.model import Model
 from jagsbridge.modes.rivals import Rivals
@@ -11,6 +13,7 @@ from jagsbridge.report.unkept import node_name
 _MOST_DRAWS = 3000
 
 
+@np.errstate(all="ignore")
 def missed_modes(rivals: Rivals, sample: Sample, model: Model) -> tuple[str, ...]:
     """A sentence on the heaviest mode that the draws miss, if they miss any."""
     scalars = rivals.scalars

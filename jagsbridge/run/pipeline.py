@@ -185,7 +185,7 @@ def _plan(sampling: Sampling, widening: int, earlier: Record | None) -> Plan:
     settings, written = sampling.settings, sampling.written
     if not settings.optimize:
         return sampling.as_written()
-    offered = candidates(written, settings.rng(Stream.REWRITES), widening, sampling.resources.progress)
+    offered = candidates(written, settings, widening, sampling.resources.progress)
     if earlier and earlier.candidate in offered and (plan := offered[earlier.candidate]()):
         return plan
     return chosen(offered, sampling)

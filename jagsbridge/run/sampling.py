@@ -43,7 +43,7 @@ class Sampling:
 
     def as_written(self) -> Plan:
         """The model as written, with its chains starting near its modes."""
-        return well_started(self.written, self.settings.rng(Stream.MODES), self.resources.progress)
+        return well_started(self.written, self.settings, self.resources.progress)
 
     def resumed_plan(self) -> Plan | None:
         """The plan that the checkpoint's run fell back on, if it did."""
@@ -142,7 +142,7 @@ def try_starting(
         quiet = replace(resources, progress=False, checkpoint=None)
         return run_chains(job, states, quiet, Audit(model, plan).inspect_samplers)
 
-    plan = well_started(written, settings.rng(Stream.MODES), resources.progress)
+    plan = well_started(written, settings, resources.progress)
     run = run_with(plan)
     if run.failure and run.failure.stage == "starting" and (pruned := without_leaves(plan)):
         plan, run = pruned, run_with(pruned)

@@ -258,5 +258,5 @@ def test_censored_times_that_overflow(run):
     for (i in 1:3) { over[i] ~ dinterval(t[i], i); t[i] ~ dweib(k, exp(a)) }"""
     with pytest.warns(jb.JagsBridgeWarning, match="line 3.*t is too large for a float.*priors that rule"):
         run(code, {"over": [1, 1, 1]}, "t", optimize=True, n_iter=2000)
-    code = code.replace("dexp(1)", "dunif(0.5, 3)").replace("0.001", "0.1")
+    code = code.replace("dexp(1)", "dlnorm(0, 16)").replace("0.001", "0.1")
     assert np.isfinite(run(code, {"over": [1, 1, 1]}, "t", optimize=True).summary()["sd"]).all()

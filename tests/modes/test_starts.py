@@ -140,7 +140,8 @@ def test_rs_own_kind_of_nan_is_missing_like_any_other(run):
 
 def test_the_users_own_starts_are_not_moved(run):
     code = "for (i in 1:N) { y[i] ~ dnorm(m * m, 1) }; m ~ dnorm(4, 1)"
-    fit = jb.jags({"y": np.full(20, 25)}, "m", model_code=f"model {{ {code} }}", inits={"m": -5}, seed=1)
+    with pytest.warns(jb.ConvergenceWarning, match="miss a mode"):
+        fit = jb.jags({"y": np.full(20, 25)}, "m", model_code=f"model {{ {code} }}", inits={"m": -5}, seed=1)
     np.testing.assert_allclose(chain_means(fit, "m"), -5, atol=0.1)
 
 
