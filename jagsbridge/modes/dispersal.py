@@ -52,9 +52,8 @@ def _drawn(surface: Surface, written: Graph, given: Values, count: int, rng: Gen
     choices = rng.choice(3, (count, len(scalars)), p=[0.4, 0.25, 0.35])[:, variables]
     choices[0], choices[:, scalars.simplex >= 0] = 0, 0
     natural = np.choose(choices, sources)
-    return scalars.written(
-        point, np.where((natural > scalars.low) & (natural < scalars.high), natural, central)
-    )
+    is_inside = (natural > scalars.low) & (natural < scalars.high)
+    return scalars.written(point, np.where(is_inside, natural, central))
 
 
 def _from_priors(surface: Surface, point: Values, rng: Generator) -> FloatArray:
@@ -78,14 +77,12 @@ def _like_the_data(
     for at, plate in enumerate(written.observed):
         data = np.sort(written.known[plate.name][0, plate.target], axis=None)
         # Half are spread over the data's range, so that a few outliers get a chance of a mode of their own.
-        in_range = data[
-            data.searchsorted(data[0] + np.ptp(data) * rng.random(natural.shape)).clip(max=len(data) - 1)
-        ]
+        places = data.searchsorted(data[0] + np.ptp(data) * rng.random(natural.shape))
+        in_range = data.take(places, mode="clip")
         values = np.where(rng.random(natural.shape) < 0.5, rng.choice(data, natural.shape), in_range)
         spread = data.std() * 10 ** rng.uniform(-1, 0, natural.shape)
-        natural = np.where(
-            responses == at, np.choose(kinds, [values, spread, spread**-2, 1 / values]), natural
-        )
+        chosen = np.choose(kinds, [values, spread, spread**-2, 1 / values])
+        natural = np.where(responses == at, chosen, natural)
     return natural
 
 

@@ -19,6 +19,7 @@ _LOG_SPACING = np.log(np.gradient(_LINE))
 _FALL_AT_EDGE, _RISE_AT_EDGE = 4, 2
 # A line that has fallen by this much, this far out, is followed no further.
 _FALL_TO_NOTHING, _NEAR = 17, 6
+# Log masses that are this close cannot be told apart.
 _ROUGHNESS_OF_MASS = 1.5
 _NEARLY, _WIDENING_IF_SKEWED = 0.6, 1.4
 
@@ -110,10 +111,10 @@ class Mode:
         """Points with these scalars. The effects follow them and, with `rng`, are drawn about their modes."""
         context = self.surface.at(self.context.take(np.zeros(len(working), np.intp)), working)
         point = context.values
-        for effects in self.surface.effects if rng else ():
-            assert rng
-            sds = context.sds[effects.name]
-            point = effects.written(point, effects.values(point) + sds * rng.normal(size=sds.shape))
+        if rng:
+            for effects in self.surface.effects:
+                noise = context.sds[effects.name] * rng.normal(size=context.sds[effects.name].shape)
+                point = effects.written(point, effects.values(point) + noise)
         return {name: np.broadcast_to(own, (len(working), own.shape[1])) for name, own in point.items()}
 
 

@@ -27,10 +27,13 @@ _MULTIPLES = np.array([0.5, 1, 2, 4, 16])
 _RADIUS_ALONE = 15
 # A smaller rise of the log density is no progress.
 _LEAST_RISE, _LEAST_RISE_OF_RIVALS = 0.1, 0.7
+# A rise that the slope does not account for by this much is a leap.
 _LEAP = 1
+# With a curvature below this, in a row of the basis, a point is in a valley.
+_SADDLE = -0.5
 # At a kink or the edge of a plateau the basis never settles, so a point stops after this many idle steps.
 _MOST_IDLE_STEPS = 4
-# As shares of the log density.
+# Of the log density: the share that is rounding error, and the least share that differences should show.
 _ROUNDING, _LEAST_CHANGE = 1e-14, 1e-8
 
 
@@ -50,21 +53,18 @@ class Climbers:
     def at(cls, log_density: LogDensity, position: FloatArray, widths: FloatArray) -> "Climbers":
         """Points that have yet to climb. `widths` are guesses at the sd along each axis, however wrong."""
         count, n_dimensions = position.shape
-        axes = DIFFERENCE_STEP * np.vstack(
-            [np.zeros(n_dimensions), np.eye(n_dimensions), -np.eye(n_dimensions)]
-        )
+        identity = np.eye(n_dimensions)
+        axes = DIFFERENCE_STEP * np.vstack([np.zeros(n_dimensions), identity, -identity])
         for _ in range(_MOST_GUESSES):
             heights = log_density(position[:, None] + axes * widths[:, None])
             slopes, curvatures = _differences(heights)
-            stretch = _stretch(
-                np.where(np.isfinite(curvatures), slopes, 0), np.nan_to_num(curvatures, nan=np.inf)
-            )
+            stretch = np.where(np.isfinite(curvatures), _stretch(slopes, curvatures), 1 / _MOST_STRETCH)
             widths = widths * stretch
-            if (np.abs(np.log(stretch[np.isfinite(heights[:, 0])])) < np.log(_MOST_STRETCH) / 1.01).all():
+            if not np.isin(stretch[np.isfinite(heights[:, 0])], [1 / _MOST_STRETCH, _MOST_STRETCH]).any():
                 break
         return cls(
             position=position.copy(),
-            basis=widths[:, :, None] * np.eye(n_dimensions),
+            basis=widths[:, :, None] * identity,
             log_density=heights[:, 0],
             is_settled=np.zeros(count, bool),
             record=np.full(count, -np.inf),
@@ -87,28 +87,22 @@ class Climbers:
         slope, curvature = _derivatives(near, position.shape[1])
         curvatures, directions = np.linalg.eigh(curvature)
         slopes = np.einsum("pa,pak->pk", slope, directions)
-        sds = np.maximum(np.abs(curvatures), 1e-300) ** -0.5
         stretch = _stretch(slopes, curvatures)
         basis = stretch[:, :, None] * (directions.mT @ basis)
-
-        lengths = np.abs(slopes) * sds**2 / stretch
-        lengths[(np.abs(slopes) * sds < 1) & ~is_thorough[:, None]] = 0
-        is_saddle = curvatures * stretch**2 < -0.5
-        moves = np.copysign(np.maximum(lengths, 2 * is_saddle), slopes)[:, None]
-        alone = moves.clip(-_RADIUS_ALONE, _RADIUS_ALONE) * np.eye(position.shape[1])
-        moves = np.hstack([moves.clip(-_RADII[:, None], _RADII[:, None]), moves * _MULTIPLES[:, None], alone])
+        slopes, curvatures = slopes * stretch, curvatures * stretch**2
+        moves = _trial_moves(slopes, curvatures, is_thorough)
         trials = position[:, None] + moves @ basis
 
         # A difference may itself have landed far higher, as across a step function.
         beside = np.where(near > near[:, :1] + 1, near, -np.inf)
         heights = np.hstack([near[:, :1], beside[:, 1:], log_density(trials)])
-        # From level ground, a rise beyond what the slope promises would be a leap to some other mode.
-        is_level = (np.abs(slopes) * stretch < 1).all(axis=1) & ~is_thorough
-        promised = np.pad(np.einsum("ptk,pk->pt", moves, slopes * stretch), ((0, 0), (near.shape[1], 0)))
+        # From level ground, a leap would be to some other mode.
+        is_level = ((np.abs(slopes) < 1) & (curvatures > _SADDLE)).all(axis=1) & ~is_thorough
+        promised = np.pad(np.einsum("ptk,pk->pt", moves, slopes), ((0, 0), (near.shape[1], 0)))
         heights[is_level[:, None] & (heights > near[:, :1] + promised + _LEAP)] = -np.inf
-        has_risen = heights.max(axis=1) > near[:, 0] + np.where(
-            is_thorough, _LEAST_RISE, _LEAST_RISE_OF_RIVALS
-        )
+
+        least_rise = np.where(is_thorough, _LEAST_RISE, _LEAST_RISE_OF_RIVALS)
+        has_risen = heights.max(axis=1) > near[:, 0] + least_rise
         rows, best = np.arange(len(chosen)), heights.argmax(axis=1) * (has_risen | is_thorough)
         self.position[chosen], self.basis[chosen] = np.hstack([stencil, trials])[rows, best], basis
         self.log_density[chosen] = heights[rows, best]
@@ -133,6 +127,17 @@ def maximum(log_density: LogDensity, start: FloatArray) -> tuple[FloatArray, flo
         if climber.has_stopped.all():
             break
     return climber.position[0], climber.log_density.item()
+
+
+def _trial_moves(slopes: FloatArray, curvatures: FloatArray, is_thorough: BoolArray) -> FloatArray:
+    """Newton's step in several lengths, as (points, trials, rows). It goes uphill whatever the curvature."""
+    strengths = np.maximum(np.abs(curvatures), 1e-200)
+    lengths = np.abs(slopes) / strengths
+    lengths[(slopes**2 < strengths) & ~is_thorough[:, None]] = 0
+    # At a saddle there is no slope to follow.
+    step = np.copysign(np.maximum(lengths, 2 * (curvatures < _SADDLE)), slopes)[:, None]
+    alone = step.clip(-_RADIUS_ALONE, _RADIUS_ALONE) * np.eye(slopes.shape[1])
+    return np.hstack([step.clip(-_RADII[:, None], _RADII[:, None]), step * _MULTIPLES[:, None], alone])
 
 
 @cache

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import softmax
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.model.graph import Graph
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.transform import Transform
@@ -17,6 +17,7 @@ _REAL_SHARE = 0.02
 # The masses are rough, so a mode is missed only if its share of the draws is this many times too small.
 _SHORTFALL = 8
 # Starts are scattered by this many standard deviations, or by less where the density falls too steeply.
+# The last is the very point that the climb reached.
 _SCATTERS = (2, 0.7, 0.2, 0)
 
 
@@ -32,38 +33,51 @@ class Rivals:
     images: IntArray
     # Each mode's rough share of the posterior; the first image has it for all.
     shares: FloatArray
+    # Whether some chain started there.
+    has_start: BoolArray
 
-    def missed(self, draws: Values) -> list[tuple[int, int, float]]:
-        """Each missed mode with real mass, the scalar that most sets it apart, and its share of the draws."""
+    def nearest(self, draws: Values) -> IntArray:
+        """For each draw, the mode whose Cauchy approximation is highest there."""
         working = self.scalars.working(self.scalars.read(draws))
         distances = np.nan_to_num((working[:, None] - self.centres) / self.sds, posinf=1e9, neginf=-1e9)
-        # A draw belongs to the mode whose Cauchy approximation is highest there.
-        nearest = (np.log1p(distances**2) + np.log(self.sds)).sum(axis=2).argmin(axis=1)
-        visits = np.bincount(self.images[nearest], minlength=len(self.images)) / len(nearest)
-        missed = np.flatnonzero((self.shares >= _REAL_SHARE) & (visits < self.shares / _SHORTFALL))
-        usual = np.bincount(nearest).argmax()
-        gaps = np.abs(self.centres - self.centres[usual]) / np.minimum(self.sds, self.sds[usual])
-        return [(int(mode), int(gaps[mode].argmax()), float(visits[mode])) for mode in missed]
+        return np.asarray((np.log1p(distances**2) + np.log(self.sds)).sum(axis=2).argmin(axis=1))
+
+    def missed(self, visits: FloatArray) -> IntArray:
+        """The modes with real mass that are missed, given each one's share of the draws.
+
+        Mirror images count as one, unless chains began in several and have all fallen into the same.
+        """
+
+        def over_images(figures: np.ndarray) -> FloatArray:
+            return np.bincount(self.images, figures, len(self.images))[self.images]
+
+        shares = self.shares[self.images]
+        is_short = over_images(visits) < shares / _SHORTFALL
+        is_visited = visits > shares * _REAL_SHARE
+        have_merged = (over_images(self.has_start) > 1) & (over_images(is_visited) == 1)
+        is_abandoned = have_merged & self.has_start & ~is_visited
+        return np.flatnonzero((shares >= _REAL_SHARE) & (is_short | is_abandoned))
 
 
-def rivals_among(modes: list[Mode]) -> Rivals | None:
+def rivals_among(modes: list[Mode], starts: Starts) -> Rivals | None:
     """None if there is only one mode, or if parameters were held, since the modes then depend on those."""
     if len(modes) < 2 or modes[0].surface.held:
         return None
     images = _first_images(modes)
-    centres = np.array([mode.own_normal[0] for mode in modes])
-    return Rivals(
-        modes[0].scalars, centres, np.array([mode.sds for mode in modes]), images, _shares(modes, images)
-    )
+    rivals = Rivals(modes[0].scalars, *_centres_and_sds(modes), images, _shares(modes, images), images < 0)
+    started = rivals.nearest(modes[0].surface.graph.point(starts.chains))
+    return replace(rivals, has_start=np.isin(np.arange(len(modes)), started))
+
+
+def _centres_and_sds(modes: list[Mode]) -> tuple[FloatArray, FloatArray]:
+    return np.array([mode.own_normal[0] for mode in modes]), np.array([mode.sds for mode in modes])
 
 
 def _first_images(modes: list[Mode]) -> IntArray:
     """For each mode, the first with about its mass, and its scalars in some order and with some signs."""
-    sizes = np.abs([mode.own_normal[0] for mode in modes])
-    order = sizes.argsort(axis=1)
-    sizes, sds = (
-        np.take_along_axis(own, order, 1) for own in (sizes, np.array([mode.sds for mode in modes]))
-    )
+    centres, sds = _centres_and_sds(modes)
+    order = np.abs(centres).argsort(axis=1)
+    sizes, sds = (np.take_along_axis(own, order, 1) for own in (np.abs(centres), sds))
     masses = np.array([mode.log_mass for mode in modes])
     is_alike = (np.abs(sizes - sizes[:, None]) <= 2 * np.minimum(sds, sds[:, None])).all(axis=2)
     images = (is_alike & (np.abs(masses - masses[:, None]) < 1)).argmax(axis=1)
@@ -83,7 +97,7 @@ def starts_near(modes: list[Mode], starts: Starts, folded: frozenset[str], rng: 
     if not modes or not starts.chosen:
         return starts
     graph, images, n_chains = modes[0].surface.graph, _first_images(modes), len(starts.chains)
-    centres, sds = np.array([(mode.own_normal[0], mode.sds) for mode in modes]).swapaxes(0, 1)
+    centres, sds = _centres_and_sds(modes)
     is_seen = ~np.isin(modes[0].scalars.names, list(folded))
     differs = (np.abs(centres - centres[images]) > 2 * sds)[:, is_seen].any(axis=1)
     is_first = images == np.arange(len(modes))
@@ -121,8 +135,8 @@ def _allowance(mode: Mode) -> float:
 def _scattered(mode: Mode, count: int, rng: Generator) -> Values:
     """Points about the mode, with effects and summed states drawn to suit them."""
     surface, (centre, basis) = mode.surface, mode.own_normal
-    moves = centre - mode.position + rng.normal(size=(count, 1, len(basis))) @ basis * np.c_[list(_SCATTERS)]
-    trials = mode.position + moves * np.c_[np.sign(_SCATTERS)]
+    trials = centre + rng.normal(size=(count, 1, len(basis))) @ basis * np.array(_SCATTERS)[:, None]
+    trials[:, -1] = mode.position
     heights = surface.log_density(mode.context.take(np.zeros(count, np.intp)), trials)
     widest = (heights >= heights[:, -1:] - _allowance(mode)).argmax(axis=1)
     point = mode.at(trials[np.arange(count), widest], rng)

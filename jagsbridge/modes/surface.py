@@ -100,9 +100,8 @@ class Surface:
         """How fast each scalar's log density falls beyond each end of its floats, as (2, scalars)."""
         rates = {name: np.ones((2, self.graph.known[name].size)) for name in self.graph.parameter_cells}
         for plate in (plate for plate in self.graph.parameters if plate.family in ("dbeta", "dgamma")):
-            for side, shape in enumerate(
-                self.graph.scope(plate).parameters()[0][: 1 + (plate.family == "dbeta")]
-            ):
+            arguments = self.graph.scope(plate).parameters()[0]
+            for side, shape in enumerate(arguments if plate.family == "dbeta" else arguments[:1]):
                 rates[plate.name][side, plate.target[:, 0]] = np.nan_to_num(shape[0], nan=1)
         return np.broadcast_to(self.scalars.read(rates), (2, len(self.scalars)))
 

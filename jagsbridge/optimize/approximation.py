@@ -118,10 +118,8 @@ class Roles:
         """
         singles = Transform.of(self.graph, self.movable, self.predictors.coefficients)
         is_spread = np.array([self.spreads[name][cell] for name, cell in singles.nodes])
-        point, sizes = (
-            location.centre,
-            singles.read({name: location.scales(name)[None] for name in location.centre}),
-        )
+        point = location.centre
+        sizes = singles.read({name: location.scales(name)[None] for name in point})
         widths = np.where(sizes > 0, sizes, 0.1) / singles.slopes(singles.read(point))
         widths = np.where(singles.is_linear, widths, np.fmin(widths, 1))
         parts = []

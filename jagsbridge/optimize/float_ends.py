@@ -14,7 +14,7 @@ from jagsbridge.model.graph import Graph
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.transform import HIGHEST_LOG, HIGHEST_LOGIT, LOWEST, Transform
 
-# The log prior on the working scale at x, less that at the last safe value v, for parameters a, b and c.
+# The log prior on the working scale at x, less that at the last safe value v, for parameters a and b.
 _BEYOND = {
     "dgamma": "a * (x - v)",
     "dchisqr": "a / 2 * (x - v)",
@@ -35,11 +35,10 @@ def continuation(graph: Graph, plate: Plate) -> tuple[str, float, float] | None:
     arguments, lower, upper = graph.scope(plate).parameters()
     shapes = arguments if plate.family == "dbeta" else arguments[:1]
     has_spike = plate.family == "dlnorm" or not all((shape >= 1).all() for shape in shapes)
+    if not has_spike or (lower is not None and not (lower <= 0).all()):
+        return None
     # An upper bound makes the working scale a logit, which shifts the log. Only a straight tail ignores that.
-    is_truncated = (lower is not None and not (lower <= 0).all()) or (
-        upper is not None and plate.family in _CURVED
-    )
-    if is_truncated or not has_spike:
+    if upper is not None and plate.family in _CURVED:
         return None
     highest = HIGHEST_LOGIT if plate.family == "dbeta" else HIGHEST_LOG if plate.family in _CURVED else np.inf
     return _BEYOND[plate.family], LOWEST, highest if upper is None else np.inf
@@ -75,6 +74,7 @@ def lost_share(
         return 0
     point, log_jacobian = to_new(working[real, 2:].reshape(-1, len(centre)))
     at_end, beyond = (rewritten.log_densities(point).sum(axis=0) - log_jacobian).reshape(-1, 2).T
+    # Three strides on, by Newton's backward differences.
     expected = (3 * (last - second) + 6 * (last - 2 * second + first))[real]
     is_followed = np.abs(beyond - at_end - expected) < _TOLERANCE * (1 + np.abs(expected))
     return float(shares[real][~is_followed].max(initial=0))

@@ -162,7 +162,7 @@ def searched(
         with np.errstate(all="ignore"):
             modes = find_modes(plan.graph, plan.starts, predictors, rng, progress)
             starts = starts_near(modes, plan.starts, plan.folded, rng)
-            return replace(plan, starts=starts, rivals=rivals_among(modes)), main_mode(modes)
+            return replace(plan, starts=starts, rivals=rivals_among(modes, starts)), main_mode(modes)
     except (NotImplementedError, np.linalg.LinAlgError) as error:
         return replace(plan, setbacks=(*plan.setbacks, f"The search for modes failed with {error!r}.")), None
 

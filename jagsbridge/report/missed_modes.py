@@ -19,12 +19,18 @@ def missed_modes(rivals: Rivals, sample: Sample, model: Model) -> tuple[str, ...
     scalars = rivals.scalars
     variables = {name: sample.variables[name] for name in set(scalars.names.tolist())}
     draws = replace(sample, variables=variables).thinned_to(_MOST_DRAWS).values(slice(None))
-    if not (missed := rivals.missed(draws)):
+    visits = np.bincount(rivals.nearest(draws), minlength=len(rivals.shares))
+    if not len(missed := rivals.missed(visits / visits.sum())):
         return ()
-    mode, scalar, visits = missed[0]
-    name, value = node_name(model, *scalars.nodes[scalar]), scalars.natural(rivals.centres)[mode, scalar]
+    mode, usual = missed[0], visits.argmax()
+    gaps = np.abs(rivals.centres[mode] - rivals.centres[usual]) / rivals.sds[[mode, usual]].min(axis=0)
+    name = node_name(model, *scalars.nodes[gaps.argmax()])
+    value = scalars.natural(rivals.centres)[mode, gaps.argmax()]
+    first_image = rivals.images[mode]
+    share = rivals.shares[first_image] / np.count_nonzero(rivals.images == first_image)
     return (
-        f"The chains miss a mode: roughly {rivals.shares[mode]:.0%} of the posterior lies where {name} is "
-        f"about {value:.3g}, but {visits:.1%} of the draws do. If such values are not plausible, rule them "
-        f"out with a firmer prior. If they are, start some chains there with `{option('inits')}`.",
+        f"The chains miss a mode: roughly {share:.0%} of the posterior lies where {name} is about "
+        f"{value:.3g}, but {visits[mode] / visits.sum():.1%} of the draws do. If such values are not "
+        f"plausible, rule them out with a firmer prior. If they are, start some chains there with "
+        f"`{option('inits')}`.",
     )

@@ -113,6 +113,16 @@ def test_a_mirror_image_or_a_mode_of_no_mass_may_be_missed(centre):
     assert "have converged" in verdict(fit)
 
 
+def test_a_mirror_image_is_missed_if_its_chain_leaves_it():
+    code, y = "m ~ dnorm(0, 1e-8); for (i in 1:6) { y[i] ~ dt(m, 1, 1) }", [-50] * 3 + [50] * 3
+    # From this far out on its slope, the second chain's first slice takes in both modes.
+    fits = [
+        fit_of(code, {"y": y}, "m", seed, n_chains=2, inits=[{"m": 50}, {"m": -900}]) for seed in range(6)
+    ]
+    merged = [fit for fit in fits if (fit.to_dataframe()["m"] > 0).all()]
+    assert merged and all("miss a mode: roughly 50%" in verdict(fit) for fit in merged)
+
+
 def test_a_sign_that_the_model_discards_is_shared_out_only_if_it_is_kept():
     code, y = "raw ~ dnorm(0, .01); for (i in 1:N) { y[i] ~ dnorm(abs(raw), 1) }", np.full(20, 5)
     assert set(chain_means(fit_of(code, {"y": y}, "raw", 1), "raw").round()) == {-5, 5}

@@ -11,11 +11,11 @@ from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
-from scipy.special import expit
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.modes.newton import maximum
+from jagsbridge.modes.transform import Transform
 from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
 from jagsbridge.report.unkept import node_name
 from jagsbridge.structure.dependencies import parents
@@ -61,17 +61,8 @@ class _Axis:
         return _Axis(self.prior.only(at), self.centre[at : at + 1], self.spread[at : at + 1])
 
     def value(self, steps: FloatArray) -> FloatArray:
-        """The parameters' values at some steps from their medians, as (steps, cells).
-
-        This inverts the free scale, which is log(x - low) - log(high - x) without the terms of infinite
-        bounds, or x itself if there is no bound.
-        """
-        free, low, high = self.centre + self.spread * steps[:, None], self.prior.low, self.prior.high
-        return np.select(
-            [np.isfinite(high - low), np.isfinite(low), np.isfinite(high)],
-            [low + (high - low) * expit(free), low + np.exp(free), high - np.exp(-free)],
-            free,
-        )
+        """The parameters' values at some steps from their medians, as (steps, cells)."""
+        return _transform_of(self.prior).natural(self.centre + self.spread * steps[:, None])
 
     def surprise(self, steps: FloatArray) -> FloatArray:
         """How far the prior's log density is below that of its typical value.
@@ -84,22 +75,21 @@ class _Axis:
         typical = np.clip(prior.distribution.typical(*prior.arguments), prior.low, prior.high)
         values = np.concatenate([typical, self.value(steps)])
         bounded = prior.distribution.log_formula(values, *prior.arguments)
-        free = bounded + sum(_log_distances(prior, values))
+        free = bounded + _transform_of(prior).log_distances(values)
         fall, free_fall = bounded[:1] - bounded[1:], free[:1] - free[1:]
         return np.where(np.isfinite(free[:1]), np.minimum(fall, free_fall), fall)
 
 
-def _log_distances(prior: Prior, values: FloatArray) -> list[FloatArray]:
-    """log|x - bound| for the lower and the upper bound; 0 for a bound that is infinite."""
-    return [np.where(np.isfinite(end), np.log(np.abs(values - end)), 0) for end in (prior.low, prior.high)]
+def _transform_of(prior: Prior) -> Transform:
+    low, high, count = prior.low[0], prior.high[0], len(prior.cells)
+    is_free = np.isinf(low) & np.isinf(high)
+    return Transform(np.full(count, prior.plate.name), prior.cells, low, high, is_free, np.full(count, -1))
 
 
 def _axis_of(fixed: FixedPriors, prior: Prior) -> _Axis:
     ordered = np.sort(fixed.draws(prior.plate.name, prior.cells), axis=0)
     quantiles = ordered[[int(share * len(ordered)) for share in _QUANTILES]]
-    from_low, from_high = _log_distances(prior, quantiles)
-    is_bounded = np.isfinite(prior.low) | np.isfinite(prior.high)
-    below, centre, above = np.where(is_bounded, from_low - from_high, quantiles)
+    below, centre, above = _transform_of(prior).working(quantiles)
     return _Axis(prior, centre, (above - below) / 2)
 
 
