@@ -1,5 +1,6 @@
 """One mode or plateau: its normal approximation, and its rough mass."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,6 +22,8 @@ _FALL_AT_EDGE, _RISE_AT_EDGE = 4, 2
 _FALL_TO_NOTHING, _NEAR = 17, 6
 # Log masses that are this close cannot be told apart.
 _ROUGHNESS_OF_MASS = 1.5
+# As a share of a line's mass. The tail of an ordinary mode has less.
+_LEAST_PLATEAU = 0.1
 _NEARLY, _WIDENING_IF_SKEWED = 0.6, 1.4
 
 
@@ -84,6 +87,22 @@ class Mode:
         """The highest point on the lines, if the climb stopped well short of it, as in a funnel's neck."""
         row, rung = np.unravel_index(self.lines.argmax(), self.lines.shape)
         return self.position + _LINE[rung] * self.basis[row] if self.lines.max() > _RISE_AT_EDGE else None
+
+    def plateaus(self) -> Iterator["Mode"]:
+        """The stretches of its lines that lie beyond its edge, and yet hold much of their mass.
+
+        One that slopes gently up to the mode would stop no climb.
+        """
+        is_outer = np.isinf(self._own_lines)
+        for side in (_LINE < 0, _LINE > 0):
+            outer = np.where(is_outer & side, self.lines, -np.inf)
+            shares = softmax(self.lines + _LOG_SPACING, axis=1).sum(axis=1, where=is_outer & side)
+            for row in np.flatnonzero(shares > _LEAST_PLATEAU):
+                [mean], [sd] = _moments(outer[[row]])
+                position, basis = self.position + mean * self.basis[row], self.basis.copy()
+                basis[row] *= max(1, sd / 2)
+                context = self.surface.at(self.context, position[None])
+                yield mode_at(self.surface, context, position, basis, is_settled=False)
 
     def covering_normal(self, widening: float) -> tuple[FloatArray, FloatArray]:
         """Like `own_normal`, but with all the mass on the lines, and wider still if it is skewed."""

@@ -45,7 +45,7 @@ def find_modes(
         modes = distinct(modes + climb(surface, highest.at(higher[None]), progress))
     if n_points > 1 and not surface.held and (beyond := _beyond(modes, pool, n_points // 3, rng)):
         modes = distinct(modes + climb(surface, beyond, progress, are_rivals=True))
-    return modes
+    return distinct([*modes, *max(modes, key=lambda mode: mode.log_density).plateaus()])
 
 
 def _is_log_concave(graph: Graph) -> bool:

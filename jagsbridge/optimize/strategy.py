@@ -36,6 +36,8 @@ _FEW_ROWS_PER_EFFECT = 3
 _MOST_SIZE = 1e7
 # Of some thousand draws, the furthest lies about this many standard deviations out.
 _TAIL = 3.5
+# A standard deviation on the log or logit scale.
+_WIDEST_LOG = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Strategy:
         return coordinates.builders(is_ordered=True) | blocks
 
     def as_written(self) -> Plan | None:
-        if self._is_delicate:
+        if self._is_delicate or _has_spike(self._condensation.mode):
             return None
         condensed, written, rng = self._condensed, self.written, self.verifier.rng
         point, _ = translated(
@@ -182,6 +184,14 @@ def _integrated(plan: Plan, widening: int, apply: Apply) -> Plan:
 
 def _merged(plan: Plan, most_trials: float, apply: Apply) -> Plan:
     return apply(compress_normals, apply(merge_vectors, apply(merge_rows, plan, most_trials)))
+
+
+def _has_spike(mode: Mode | None) -> bool:
+    """Whether a scalar's mass spans so many orders of magnitude that only its log or logit can be sliced."""
+    if mode is None:
+        return False
+    sds = np.linalg.norm(mode.covering_normal(1)[1], axis=0)
+    return bool((sds[~mode.scalars.is_linear] > _WIDEST_LOG).any())
 
 
 def _check_caps(plan: Plan, mode: Mode, rng: Generator) -> None:

@@ -57,6 +57,16 @@ def test_masses_follow_widths_as_well_as_heights(modes_of):
     np.testing.assert_allclose(special.softmax([mode.log_mass for mode in modes]), [0.75, 0.25], atol=0.02)
 
 
+def test_a_plateau_that_slopes_up_to_the_mode_is_weighed(modes_of):
+    peak, plateau = modes_of("s ~ dgamma(.01, .01); y ~ dpois(s + 3)", {"y": 10})
+    # Below s = 0.01 the likelihood is that of s = 0.
+    s = np.linspace(0.01, 50, 5000)
+    below = stats.gamma.cdf(0.01, 0.01, scale=100) * stats.poisson.pmf(10, 3)
+    above = np.trapezoid(stats.gamma.pdf(s, 0.01, scale=100) * stats.poisson.pmf(10, s + 3), s)
+    assert plateau.point["s"].item() < 0.01
+    assert plateau.log_mass - peak.log_mass == pytest.approx(np.log(below / above), abs=0.5)
+
+
 def test_a_scale_of_random_effects_has_its_marginal_mode(modes_of):
     y = 1.2 * stats.norm.ppf((np.arange(8) + 0.5) / 8)
     code = "for (j in 1:8) { u[j] ~ dnorm(0, s^-2); y[j] ~ dnorm(u[j], 1) }; s ~ dunif(0, 100)"
