@@ -24,7 +24,7 @@ _FALL_TO_NOTHING, _NEAR = 17, 6
 _ROUGHNESS_OF_MASS = 1.5
 # As a share of a line's mass. The tail of an ordinary mode has less.
 _LEAST_PLATEAU = 0.1
-_NEARLY, _WIDENING_IF_SKEWED = 0.6, 1.4
+_NEARLY, _MOST_WIDENING = 0.6, 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,15 +105,20 @@ class Mode:
                 yield mode_at(self.surface, context, position, basis, is_settled=False)
 
     def covering_normal(self, widening: float) -> tuple[FloatArray, FloatArray]:
-        """Like `own_normal`, but with all the mass on the lines, and wider still if it is skewed."""
+        """Like `own_normal`, but with all the mass on the lines, and wider the less normal that is."""
         means, sds = _moments(self.lines)
-        widening = max(widening, 1 if self.is_near_normal else _WIDENING_IF_SKEWED)
+        widening = max(widening, min(1 + self._departure, _MOST_WIDENING))
         return self.position + means @ self.basis, widening * sds[:, None] * self.basis
 
     @property
-    def is_near_normal(self) -> bool:
+    def _departure(self) -> float:
+        """How far the worst line's mean and log variance are from those that the curvature implies."""
         means, sds = _moments(self.lines)
-        return self.is_settled and bool((np.hypot(means, 2 * np.log(sds)) < _NEARLY).all())
+        return float(np.hypot(means, 2 * np.log(sds)).max(initial=0)) if self.is_settled else np.inf
+
+    @property
+    def is_near_normal(self) -> bool:
+        return self._departure < _NEARLY
 
     @property
     def is_usable(self) -> bool:
