@@ -40,7 +40,7 @@ _WIDENING, _WIDENING_IF_ROUGH = 2, 6
 @dataclass(frozen=True, eq=False)
 class Coordinates:
     condensed: Plan
-    # Its heaviest mode, if the search found one.
+    # Its main mode, if the search found one.
     mode: Mode | None
     # Of the user's model.
     predictors: Predictors

@@ -100,7 +100,8 @@ def _rewritten(
     def log_jacobian(point: Values) -> FloatArray:
         beyond = rewritten.graph.complete(point, remainders)
         logs = [quantiles.log_slope_at(point[positions]), bounded.log_distances(bounded.read(point))]
-        return np.asarray(sum(own.sum(axis=1) for own in (*logs, *map(beyond.__getitem__, remainders))))
+        logs += [beyond[name] for name in remainders]
+        return np.asarray(sum(own.sum(axis=1) for own in logs))
 
     def to_new(working: FloatArray) -> tuple[Values, FloatArray]:
         point = rewritten.rewrites[-1].forward(found.point) | {positions: positions_at(working)}
