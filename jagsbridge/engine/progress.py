@@ -23,8 +23,9 @@ class _NoBar(AbstractContextManager):
 
 
 def _is_watched() -> bool:
+    is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
     # Loggers stand in for stderr with objects that only write.
-    return "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", lambda: False)()
+    return is_notebook or getattr(sys.stderr, "isatty", lambda: False)()
 
 
 def new_bar(wanted: bool | None, total: int, description: str, initial: int = 0) -> Any:
