@@ -95,7 +95,8 @@ class Climbers:
 
         # A difference may itself have landed far higher, as across a step function.
         beside = np.where(near > near[:, :1] + 1, near, -np.inf)
-        heights = np.hstack([near[:, :1], beside[:, 1:], log_density(trials)])
+        # A very long move may overflow to NaN.
+        heights = np.hstack([near[:, :1], beside[:, 1:], np.fmax(log_density(trials), -np.inf)])
         # From level ground, a leap would be to some other mode.
         is_level = ((np.abs(slopes) < 1) & (curvatures > _SADDLE)).all(axis=1) & ~is_thorough
         promised = np.pad(np.einsum("ptk,pk->pt", moves, slopes), ((0, 0), (near.shape[1], 0)))
@@ -123,8 +124,10 @@ def maximum(log_density: LogDensity, start: FloatArray) -> tuple[FloatArray, flo
     """The highest point that is reached from one start, with first steps of about 1, and its log density."""
     climber = Climbers.at(log_density, start[None], np.ones((1, len(start))))
     for _ in range(MOST_STEPS):
+        # One step more, once it has stopped, gives the digits that a message shows.
+        is_last = climber.has_stopped.all()
         climber.step(log_density, np.zeros(1, np.intp), np.ones(1, bool))
-        if climber.has_stopped.all():
+        if is_last:
             break
     return climber.position[0], climber.log_density.item()
 
@@ -151,7 +154,8 @@ def _stencil(n_dimensions: int) -> FloatArray:
 
 def _stretch(slopes: FloatArray, curvatures: FloatArray) -> FloatArray:
     """The sds along some rows of a basis; or where they are straight, how far the density takes to change."""
-    stretch = np.minimum(np.abs(curvatures) ** -0.5, np.maximum(1, 0.5 / np.abs(slopes)))
+    # Even a steep row doubles, or its curvature might stay hidden in rounding errors.
+    stretch = np.minimum(np.abs(curvatures) ** -0.5, np.maximum(2, 0.5 / np.abs(slopes)))
     return np.asarray(stretch.clip(1 / _MOST_STRETCH, _MOST_STRETCH))
 
 

@@ -41,6 +41,12 @@ def find_modes(
     if not modes or not len(surface.scalars):
         return modes
     highest = max(modes, key=lambda mode: mode.log_density)
+    if n_points > 1 and not surface.held and not highest.is_settled:
+        # The leader may have been crawling along a curved valley, while the centre was given up too soon.
+        modes = distinct(
+            modes + climb(surface, {name: own[[CENTRE]] for name, own in pool.items()}, progress)
+        )
+        highest = max(modes, key=lambda mode: mode.log_density)
     if (higher := highest.higher_on_a_line()) is not None:
         modes = distinct(modes + climb(surface, highest.at(higher[None]), progress))
     if n_points > 1 and not surface.held and (beyond := _beyond(modes, pool, n_points // 3, rng)):

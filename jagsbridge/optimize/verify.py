@@ -84,8 +84,20 @@ class Verifier:
             if (is_possible & rewrite.recovery.rules_out(probes)).any():
                 return "it fixes a state that the data leave open"
         points = stacked([carried, *beside_bounds(new.graph, location_of(carried))])
-        if found := discrepancy(old.graph, new.graph, points, [rewrite]):
+        if found := discrepancy(old.graph, new.graph, _within_reach(new, points), [rewrite]):
             return f"it could not be shown to be exact, as {found}"
         if rewrite.lost_share and (share := rewrite.lost_share(new.graph)) > _MOST_LOST:
             return f"it could not be shown to be exact, as about {share:.2%} of the mass is beyond its floats"
         return ""
+
+
+def _within_reach(plan: Plan, points: Values) -> Values:
+    """The points without those where a closed form is known to round to 0. The audit watches for those."""
+    rewrite = plan.rewrites[-1]
+    if not rewrite.is_cut_off or not rewrite.recovery:
+        return points
+    likelihood, prior = plan.graph.log_densities(points)
+    is_kept = np.ones(len(prior), dtype=bool)
+    for row in np.flatnonzero(np.isinf(likelihood) & np.isfinite(prior)):
+        is_kept[row] = not rewrite.is_cut_off({name: own[[row]] for name, own in points.items()})
+    return {name: own[is_kept] for name, own in points.items()}

@@ -79,9 +79,10 @@ def test_a_posterior_with_rival_modes_is_right_or_not_called_converged(seeds, ki
 @pytest.mark.parametrize("kind", RIVALS)
 def test_chains_start_in_each_rival_mode(seeds, kind):
     code, data, (node, mean, _) = RIVALS[kind]
-    for seed in seeds(2):
-        starts = chain_means(fit_of(code, data, node, seed, n_iter=1, n_burnin=0, n_adapt=0), node)
-        assert starts.min() < mean < starts.max()
+    fits = (fit_of(code, data, node, seed, n_iter=1, n_burnin=0, n_adapt=0) for seed in seeds(3))
+    firsts = np.array([chain_means(fit, node) for fit in fits])
+    # The first draw shows where a chain started, unless that one iteration took it to the other mode.
+    assert ((firsts.min(axis=1) < mean) & (mean < firsts.max(axis=1))).mean() > 0.65
 
 
 SQUARE = "for (i in 1:N) { y[i] ~ dnorm(m * m, 1) }; m ~ dnorm(centre, 1)"

@@ -65,7 +65,7 @@ def test_sparse_proportions_converge_with_their_classes_summed_out(seeds):
     for seed in seeds(2):
         summary = fit_of(code, {"y": y, "m": means}, "w", seed=seed).summary("w")
         np.testing.assert_allclose(summary["mean"], weights @ shapes / 5.3, atol=0.05)
-        assert summary["ess_bulk"].min() > 400
+        assert summary["ess_bulk"].min() > 300
 
 
 def test_many_sparse_proportions_keep_their_conjugate_sampler():

@@ -120,6 +120,8 @@ def test_the_predictive_check_of_a_true_survival_model_is_calibrated(limit):
     distribution, single = jb.jags(data, "rate", model_code=code, n_iter=400, seed=1).plot_ppc().axes[:2]
     tops = np.array([segment[1, 1] for segment in single.collections[0].get_segments()])
     assert (single.collections[-1].get_offsets()[:, 1] > tops).mean() < 0.1
-    # Kaplan-Meier curves, of the replicates and last of the data, estimate exp(-t / 5).
+    # Kaplan-Meier curves, of the replicates and last of the data, estimate exp(-rate t).
+    rate = (~censored).sum() / np.minimum(time, follow_up).sum()
     at_three = [np.interp(3, *curve.get_data()) for curve in distribution.lines]
-    assert (np.mean(at_three[:-1]), at_three[-1]) == pytest.approx([np.exp(-3 / 5)] * 2, abs=0.04)
+    assert np.mean(at_three[:-1]) == pytest.approx(np.exp(-3 * rate), abs=0.02)
+    assert at_three[-1] == pytest.approx(np.exp(-3 / 5), abs=0.04)
