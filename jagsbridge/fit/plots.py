@@ -1,4 +1,4 @@
-"""A fit's figures. Each belongs to pyplot, so that `plt.show()` and notebooks show it."""
+"""A fit's predictive check and figures. Each figure belongs to pyplot, so that `plt.show()` and notebooks show it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from jagsbridge.prediction.discrepancy import Statistic
     from jagsbridge.report.plots.chains import Shown
+    from jagsbridge.report.ppc import PredictiveCheck
 
 
 class Plots(Predictions):
@@ -211,3 +213,39 @@ class Plots(Predictions):
         from jagsbridge.report.series import series_of
 
         return plot_series(series_of(self._catalogue, node, observed), ax)
+
+    def ppc(
+        self, var_name: str | None = None, *, statistic: Statistic = "freeman-tukey", by: str | None = None
+    ) -> PredictiveCheck:
+        """Test the fit: compare a statistic of the data with that of a replicate, at each draw.
+
+        Parameters
+        ----------
+        var_name : str, optional
+            The response, or a part of it. It may be left out if there is only one.
+        statistic : {"freeman-tukey", "chi-square"} or function, default "freeman-tukey"
+            With E and V the mean and variance at a draw, these are the sums of (sqrt(y) - sqrt(E))^2 and of
+            (y - E)^2 / V. A function, such as `np.max`, gets one data set as an array, with NaN for gaps.
+        by : str, optional
+            First total the data within each position of this dimension, or each level of this factor. For
+            the named statistics, a table of 0s and 1s or of categories is totalled by rows by default.
+
+        Returns
+        -------
+        PredictiveCheck
+            Print it, or use its `p_value`, `c_hat` and `plot()`.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> 0.1 < fit.ppc(statistic="chi-square").p_value < 0.9
+        True
+        """
+        from jagsbridge.report.ppc import predictive_check
+
+        sample = self._sample("A predictive check")
+        return predictive_check(
+            self._model, sample, self._requested(var_name), statistic, by, self._rng(None)
+        )

@@ -1,4 +1,4 @@
-"""What a fit predicts: replicates, new cases, effects and predictive checks."""
+"""What a fit predicts: replicates, new cases and effects."""
 
 from __future__ import annotations
 
@@ -17,9 +17,7 @@ from jagsbridge.report.quantiles import probability
 from jagsbridge.settings import Data, Stream, whole_number
 
 if TYPE_CHECKING:
-    from jagsbridge.prediction.discrepancy import Statistic
     from jagsbridge.report.effect import Effect
-    from jagsbridge.report.ppc import PredictiveCheck
 
 
 class Predictions(Summaries):
@@ -147,40 +145,4 @@ class Predictions(Summaries):
         inputs = read_inputs(self._model, node, along, by, at)
         return effect_of(
             Curves(inputs, self._sample("An effect"), self._rng(None)), node, probability("prob", prob)
-        )
-
-    def ppc(
-        self, var_name: str | None = None, *, statistic: Statistic = "freeman-tukey", by: str | None = None
-    ) -> PredictiveCheck:
-        """Test the fit: compare a statistic of the data with that of a replicate, at each draw.
-
-        Parameters
-        ----------
-        var_name : str, optional
-            The response, or a part of it. It may be left out if there is only one.
-        statistic : {"freeman-tukey", "chi-square"} or function, default "freeman-tukey"
-            With E and V the mean and variance at a draw, these are the sums of (sqrt(y) - sqrt(E))^2 and of
-            (y - E)^2 / V. A function, such as `np.max`, gets one data set as an array, with NaN for gaps.
-        by : str, optional
-            First total the data within each position of this dimension, or each level of this factor. For
-            the named statistics, a table of 0s and 1s or of categories is totalled by rows by default.
-
-        Returns
-        -------
-        PredictiveCheck
-            Print it, or use its `p_value`, `c_hat` and `plot()`.
-
-        Examples
-        --------
-        >>> import jagsbridge as jb
-        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
-        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
-        >>> 0.1 < fit.ppc(statistic="chi-square").p_value < 0.9
-        True
-        """
-        from jagsbridge.report.ppc import predictive_check
-
-        sample = self._sample("A predictive check")
-        return predictive_check(
-            self._model, sample, self._requested(var_name), statistic, by, self._rng(None)
         )
