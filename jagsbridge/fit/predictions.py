@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,9 @@ import xarray as xr
 
 from jagsbridge.arrays import Names
 from jagsbridge.fit.summaries import Summaries
+from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Requests
+from jagsbridge.posterior.derived import with_derived_relations
 from jagsbridge.prediction import simulate as prediction
 from jagsbridge.report.quantiles import probability
 from jagsbridge.settings import Data, Stream, whole_number
@@ -21,6 +24,10 @@ if TYPE_CHECKING:
 
 
 class Predictions(Summaries):
+    @cached_property
+    def _model_with_derived(self) -> Model:
+        return with_derived_relations(self._catalogue)
+
     def _rng(self, seed: int | None) -> np.random.Generator:
         settings = self.settings
         if seed is not None:
@@ -59,11 +66,12 @@ class Predictions(Summaries):
         >>> new["growth"].mean(["chain", "draw"]).round().values.tolist()
         [8.0, 2.0]
         """
-        draws, rng = self._sample("Prediction"), self._rng(seed)
-        requests = self._requested(var_names)
+        model, rng = self._model_with_derived, self._rng(seed)
+        draws = self._record.sample(model.graph_for("Prediction"))
+        requests = prediction.requested(model, self._tricks, var_names)
         if new_data is None:
-            return prediction.replicates(self._model, draws, requests, rng)
-        return prediction.new_cases(self._model, draws, new_data, requests, rng)
+            return prediction.replicates(model, draws, requests, rng)
+        return prediction.new_cases(model, draws, new_data, requests, rng)
 
     def prior_predictive(self, n_draws: int = 1000, *, seed: int | None = None) -> xr.Dataset:
         """Draw every node from the model with no response observed, to see what the priors imply.
@@ -138,11 +146,11 @@ class Predictions(Summaries):
         0       3   8.0
         1       8   2.0
         """
-        from jagsbridge.prediction.effects.curves import Curves
+        from jagsbridge.prediction.effects.curves import curves
         from jagsbridge.prediction.effects.inputs import read_inputs
         from jagsbridge.report.effect import effect_of
 
-        inputs = read_inputs(self._model, node, along, by, at)
-        return effect_of(
-            Curves(inputs, self._sample("An effect"), self._rng(None)), node, probability("prob", prob)
-        )
+        model, prob = self._model_with_derived, probability("prob", prob)
+        inputs = read_inputs(model, node, along, by, at)
+        draws = curves(inputs, self._record.sample(model.graph_for("An effect")), self._rng(None))
+        return effect_of(inputs, draws, node, prob)

@@ -56,7 +56,7 @@ def shifted_name(subscript: Expression | None) -> Name | None:
     return None
 
 
-def _is_range(expression: Expression | None) -> TypeGuard[Call]:
+def is_range(expression: Expression | None) -> TypeGuard[Call]:
     return isinstance(expression, Call) and expression.function == ":"
 
 
@@ -82,7 +82,7 @@ def _subscript_ties(parts: list[Expression], loops: tuple[Loop, ...], with_shift
             by_counter[subscript.text][1].append(axis)
         elif isinstance(subscript, Name) and subscript.subscripts:
             ties.append((None, [axis, (subscript.text, LEVELS)]))
-        elif _is_range(subscript):
+        elif is_range(subscript):
             ties.append((subscript, [axis]))
     return [*ties, *by_counter.values()]
 
@@ -138,7 +138,7 @@ class Axes:
         return [
             (name, position)
             for position, part in enumerate(expression.subscripts or (None,) * rank)
-            if part is None or (_is_range(part) and part.arguments[0] == Number(1))
+            if part is None or (is_range(part) and part.arguments[0] == Number(1))
         ]
 
     @cached_property
@@ -257,7 +257,7 @@ class Axes:
     @cached_property
     def ranges(self) -> list[tuple[tuple[Expression, ...], Axis]]:
         """Each axis that a range covers, after the range's first and last position."""
-        return [(span.arguments, axis) for span, axes in self.ties if _is_range(span) for axis in axes]
+        return [(span.arguments, axis) for span, axes in self.ties if is_range(span) for axis in axes]
 
     def ending_at(self, limit: str) -> set[Axis]:
         """The axes of ranges such as `1:limit`."""

@@ -75,15 +75,18 @@ class Graph:
             masks[plate.name][plate.target] = True
         return masks
 
-    def ancestry(self, roots: Masks) -> Masks:
-        """The roots and every cell that they depend on. A recursion counts as a whole."""
+    def ancestry(self, roots: Masks, *, by_step: bool = False) -> Masks:
+        """The roots and every cell that they depend on. Unless `by_step`, a recursion counts as a whole."""
         masks = {name: mask.copy() for name, mask in roots.items()}
         for stage in reversed(self.stages):
-            is_whole = stage.is_recursive and any(masks[name].any() for name in stage.names)
-            for plate in stage.plates if is_whole else select(stage.plates, masks):
-                masks[plate.name][plate.target] |= is_whole
-                for reference, cells in plate.reads:
-                    masks[reference.text][cells] = True
+            is_whole = stage.is_recursive and (not by_step or bool(stage.in_cycle))
+            if is_whole and any(masks[name].any() for name in stage.names):
+                for plate in stage.plates:
+                    masks[plate.name][plate.target] = True
+            for step in reversed(stage.plates if is_whole else stage.steps):
+                for plate in select([step], masks):
+                    for reference, cells in plate.reads:
+                        masks[reference.text][cells] = True
         return masks
 
     @cached_property

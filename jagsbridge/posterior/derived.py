@@ -1,24 +1,24 @@
 """Nodes that are added to a fit afterwards, as BUGS expressions in its other nodes."""
 
+import operator
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from jagsbridge.arrays import Cells, Values
 from jagsbridge.bugs.parser import parse_expression
-from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
     Deterministic,
-    Expression,
     Name,
-    Number,
     Program,
-    map_names,
+    inputs_of,
+    map_statement,
     names_in,
+    relations_in,
     variables_in,
 )
 from jagsbridge.data.variable import Variable
@@ -29,6 +29,7 @@ from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.checks.language import check_language
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
+from jagsbridge.model.selection import Grid
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller, public_name
@@ -82,6 +83,25 @@ def with_derived(record: Record, model: Model, expressions: Mapping[str, str]) -
     }
     posterior = record.posterior.assign(Labeller(formulas).dataset(arrays, inputs.draws).data_vars)
     return replace(record, posterior=posterior, derived=tuple(definitions.items()))
+
+
+def with_derived_relations(catalogue: Catalogue) -> Model:
+    """The fit's model, with a further line for each derived node that follows from the model's own."""
+    model, definitions = catalogue.model, dict(catalogue.record.derived)
+    if not definitions or model.graph is None:
+        return model
+    formulas = _as_model(catalogue, definitions, [])
+    lines = model.source.lines
+    defined, relations = set(model.shapes), []
+    for relation, _ in relations_in(formulas.program.model):
+        own = map_statement(relation, lambda name: replace(name, text=catalogue.own_names[name.text]))
+        # JAGS's deviance is no node of the model.
+        if names_in(*inputs_of(own)) <= defined:
+            defined.add(own.target.text)
+            relations.append(replace(own, line=len(lines) + relation.line))
+    source = replace(model.source, text="\n".join([*lines, formulas.source.text]))
+    program = replace(model.axes.program, model=(*model.program.model, *relations))
+    return rebind(source, program, model.data)
 
 
 def changed_nodes(catalogue: Catalogue, before: Values, after: Values) -> frozenset[str]:
@@ -146,8 +166,8 @@ def _as_model(catalogue: Catalogue, definitions: Mapping[str, str], new: list[st
     source = Source("\n".join(f"{name} <- {' '.join(text.split())}" for name, text in definitions.items()))
     relations, defined = [], {*catalogue.own_names}
     for line, (name, text) in enumerate(definitions.items(), 1):
-        expression = parse_expression(text, f"the expression for `{name}`")
-        expression = map_names(expression, partial(_by_position, catalogue, is_quiet=name not in new))
+        numbered = _with_positions(catalogue, text, is_quiet=name not in new)
+        expression = parse_expression(numbered, f"the expression for `{name}`")
         if strays := sorted(names_in(expression) - defined):
             raise ModelError(
                 f"`{name} <- {text}` uses `{strays[0]}`, which is not a node of the model."
@@ -166,25 +186,39 @@ def _as_model(catalogue: Catalogue, definitions: Mapping[str, str], new: list[st
     return replace(formulas, axes=Axes(program, data | ranked))
 
 
-def _by_position(catalogue: Catalogue, reference: Name, is_quiet: bool) -> Expression:
-    """The reference with each label among its subscripts, as in `mu[treated]`, replaced by its position."""
-    if reference.text not in catalogue.own_names or not reference.subscripts:
-        return reference
-    grid, subscripts = catalogue.grid(reference.text), list(reference.subscripts)
-    for axis, (part, length) in enumerate(zip(reference.subscripts, grid.shape, strict=False)):
-        text = expression_text(part)
-        position = grid.by_label[axis].get(text)
-        if position is None or text in catalogue.own_names or part == Number(position + 1):
+def _with_positions(catalogue: Catalogue, text: str, is_quiet: bool) -> str:
+    """The text with each label among its subscripts, as in `d[No contact]`, replaced by its position."""
+    for opening in reversed(list(re.finditer(r"([A-Za-z][\w.]*)\s*\[", text))):
+        if opening[1] not in catalogue.own_names or not (grid := catalogue.grid(opening[1])).shape:
             continue
-        if not (isinstance(part, Number) and 1 <= part.value <= length):
-            subscripts[axis] = Number(position + 1)
-        elif not is_quiet:
-            warn(
-                f"In `{expression_text(reference)}`, {text} is a position, as in any BUGS code: the one with "
-                f"the label {list(grid.by_label[axis])[int(part.value) - 1]}. For the label {text}, write "
-                f"{position + 1}:{position + 1}."
-            )
-    return replace(reference, subscripts=tuple(subscripts))
+        # A label may hold a bracket itself, so the subscripts end where they hold the most labels.
+        readings = []
+        for end in (at for at in range(opening.end(), len(text)) if text[at] == "]"):
+            with suppress(ModelError):
+                parts = grid.subscripts(text[opening.end() : end])
+                readings.append((sum(map(operator.contains, grid.by_label, parts)), end, parts))
+        n_labels, end, parts = max(readings, key=lambda reading: reading[0], default=(0, 0, []))
+        if n_labels:
+            positions = [_position(catalogue, grid, axis, part, is_quiet) for axis, part in enumerate(parts)]
+            text = text[: opening.end()] + ",".join(positions) + text[end:]
+    return text
+
+
+def _position(catalogue: Catalogue, grid: Grid, axis: int, subscript: str, is_quiet: bool) -> str:
+    """The position of a subscript that is a label. A node's name, or a number in range, stays as it is."""
+    labels = grid.by_label[axis]
+    if subscript not in labels or subscript in catalogue.own_names:
+        return subscript
+    position = str(labels[subscript] + 1)
+    if not (subscript.isdecimal() and 1 <= int(subscript) <= grid.shape[axis]):
+        return position
+    if subscript != position and not is_quiet:
+        warn(
+            f"In a subscript of `{grid.name}`, {subscript} is a position, as in any BUGS code: the one with "
+            f"the label {list(labels)[int(subscript) - 1]}. For the label {subscript}, write "
+            f"{position}:{position}."
+        )
+    return subscript
 
 
 def _as_input(catalogue: Catalogue, name: str) -> Variable:

@@ -1,23 +1,25 @@
 """Draws of observations that were not made: replicates, new cases, and draws from the prior."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from jagsbridge.arrays import BoolArray, Names, Values
+from jagsbridge.arrays import BoolArray, Cells, FloatArray, IntArray, Names, Values
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError
-from jagsbridge.model.binding import rebind
+from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Grid, Requests, read_choice
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.prediction.means import Column, means_over
 from jagsbridge.prediction.new_data.bind import NewData
+from jagsbridge.prediction.new_data.given import source_of
 from jagsbridge.prediction.new_data.map_draws import carried
 from jagsbridge.structure.tricks import Trick
 
@@ -75,8 +77,34 @@ def new_cases(
     """Draws of the named nodes at new data, one for each of the fit's draws."""
     data = NewData(model, gather(new_data, "new_data"), list(requests))
     new = data.bound(rng)
-    sample = carried(sample, data, new, rng)
-    return _gathered(new, replace(sample, graph=sample.graph.without_observations()), requests, rng)
+    wanted = {
+        name: np.flatnonzero(Grid.of(new, name, new.shapes[name]).mask(texts))
+        for name, texts in requests.items()
+    }
+    return _gathered(new, carried(sample, data, new, wanted, rng), requests, rng)
+
+
+def over_grid(
+    model: Model,
+    sample: Sample,
+    inputs: Mapping[str, FloatArray],
+    at_mean: Collection[str],
+    grid: list[Column],
+    node: str,
+    cells: IntArray,
+    rng: Generator,
+) -> FloatArray:
+    """Some cells of a node as (points, cells, draws), for new inputs in the fit's own shapes and coding.
+
+    The variables in `at_mean` take the means of their distributions in place of their fitted draws.
+    """
+    varied: Cells = {}
+    for name, own, _ in grid:
+        varied[name] = np.union1d(varied.get(name, own), own)
+    data = NewData(model, plain(inputs), [node], varied, frozenset(at_mean))
+    new = data.bound(rng)
+    grid = [*grid, *((source_of(name), own, points) for name, own, points in grid)]
+    return means_over(grid, carried(sample, data, new, {node: cells}, rng), new, node, cells)
 
 
 def prior_sample(model: Model, tricks: list[Trick], n_draws: int) -> Sample:

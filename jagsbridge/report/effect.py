@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import ModelError
-from jagsbridge.prediction.effects.curves import Curves
+from jagsbridge.prediction.effects.inputs import Inputs
 from jagsbridge.report.quantiles import quantiles
 from jagsbridge.report.tables import as_html, as_text
 from jagsbridge.report.tidy import free_name
@@ -86,19 +87,26 @@ class Effect:
         return f"{self.node} against {self.table.columns[0]}", self.table, [note]
 
 
-def effect_of(curves: Curves, node: str, prob: float) -> Effect:
-    draws = curves.draws()
-    draws = draws.reshape(-1, draws.shape[-1])
+def effect_of(inputs: Inputs, draws: FloatArray, node: str, prob: float) -> Effect:
+    """The summary of the node's draws, given as (points, draws)."""
     if np.isnan(draws).all():
         raise ModelError(
-            f"`{node}` is undefined with {curves.inputs.description() or 'these settings'}. "
+            f"`{node}` is undefined with {inputs.description() or 'these settings'}. "
             "Name another of its cells, or set its inputs with `at`."
         )
-    points = pd.MultiIndex.from_product([setting.shown for setting in curves.varied])
+    along = inputs.varied[-1]
+    by_curve = draws.reshape(-1, len(along.codes), draws.shape[1])
+    is_flat = len(set(along.codes)) > 1 and np.allclose(by_curve, by_curve[:, :1], rtol=1e-12, atol=0)
+    if along.name and is_flat and inputs.at.keys() <= {inputs.along, inputs.by}:
+        raise ModelError(
+            f"`{node}` does not change when every cell of `{along.title}` takes the same value. Name the "
+            f"node's cell and the cells to vary, as in effect('{inputs.node}[, 2]', '{along.name}[, 2]')."
+        )
+    points = pd.MultiIndex.from_product([setting.shown for setting in inputs.varied])
     columns = {
         free_name(setting.title, _FIGURES): points.get_level_values(level)
-        for level, setting in reversed(list(enumerate(curves.varied)))
+        for level, setting in reversed(list(enumerate(inputs.varied)))
     }
     figures = np.column_stack([draws.mean(axis=1), quantiles(draws, [(1 - prob) / 2, (1 + prob) / 2])])
     table = pd.DataFrame(columns | dict(zip(_FIGURES, figures.T, strict=True)))
-    return Effect(table, node, curves.inputs.description(), prob, curves.varied[-1].is_continuous)
+    return Effect(table, node, inputs.description(), prob, along.is_continuous)

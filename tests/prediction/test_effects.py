@@ -1,5 +1,7 @@
 """Each curve is checked against the model's formula, applied by hand to the draws."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -152,3 +154,105 @@ def test_a_wrong_request_is_explained(fitted, arguments, error, message):
     fit, _ = fitted("k[i] ~ dnorm(m[i], 1); m[i] <- u[g[i]] + b * x[i]", GROUPS % "a")
     with pytest.raises(error, match=message):
         fit.effect("m", **arguments)
+
+
+NETWORK = """for (i in 1:2) {
+  for (k in 1:2) { r[i, k] ~ dbin(p[i, k], 100); logit(p[i, k]) <- mu[i] + d[t[i, k]] - d[t[i, 1]] }
+  mu[i] ~ dnorm(0, 0.01)
+}
+d[1] <- 0; d[2] ~ dnorm(0, 0.01)"""
+
+
+def test_an_arms_treatment_varies_while_the_baseline_stays(run):
+    fit = run(NETWORK, {"r": [[10, 50], [10, 50]], "t": [[1, 2], [1, 2]]}, "d", n_iter=2000)
+    for node in ("p", "p[, 2]"):
+        with pytest.raises(jb.ModelError, match=re.escape("effect('p[, 2]', 't[, 2]')")):
+            fit.effect(node, "t")
+    assert fit.effect("p[, 2]", "t[, 2]").table["mean"].tolist() == pytest.approx([0.1, 0.5], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "tie",
+    [
+        lambda x, w: x**2,
+        lambda x, w: (((x - x.mean()) / x.std()) ** 2).round(3),
+        lambda x, w: np.log(x + 5),
+        lambda x, w: np.maximum(x - 3, 0),
+        lambda x, w: 1.0 * (x > 3),
+        lambda x, w: x * w,
+    ],
+)
+@pytest.mark.parametrize("in_matrix", [False, True])
+def test_an_input_that_follows_from_along_cannot_stay_put(fitted, table, tie, in_matrix):
+    data, second = table.assign(x2=tie(table.x, table.w)), "x2"
+    mean = "a * w[i] + b * x[i] + c * x2[i]"
+    if in_matrix:
+        data, second = {"k": table.k, "X": data[["w", "x", "x2"]]}, "X[, x2]"
+        mean = "inprod(X[i, ], c(a, b, c))"
+    fit, d = fitted(f"k[i] ~ dnorm(m[i], tau); m[i] <- {mean}", data=data)
+    with pytest.raises(jb.ModelError, match=re.escape(f"`{second}` follows from `x`")):
+        fit.effect("m", "x")
+    found = fit.effect("m", "x", at={"x": [0, 1, 3], second: [0, 1, 9]})
+    assert_follows(found, lambda x: d.a * table.w.mean() + d.b * x + d.c * x**2)
+
+
+def test_the_square_of_three_doses_is_tied_but_a_sites_other_covariate_is_not(fitted, table):
+    site = np.arange(30) % 3
+    rows = "k[i] ~ dnorm(m[i], tau); m[i] <- a + b * x[i] + c * w[i]"
+    fit, _ = fitted(rows, data=table.assign(x=site, w=site**2))
+    with pytest.raises(jb.ModelError, match="`w` follows from `x`"):
+        fit.effect("m", "x")
+    fit, d = fitted(rows, data=table.assign(x=site, w=np.array([2.0, 7, 3])[site]))
+    assert_follows(fit.effect("m", "x"), lambda x: d.a + d.b * x + 4 * d.c)
+
+
+def test_a_column_is_in_its_own_units_though_the_data_block_standardises_it(run, table):
+    code = """data { for (j in 1:2) { for (i in 1:N) { zx[i, j] <- (x[i, j] - mean(x[, j])) / sd(x[, j]) } }
+        for (i in 1:N) { zy[i] <- (y[i] - mean(y)) / sd(y) } }
+    model { for (i in 1:N) { zy[i] ~ dnorm(inprod(zx[i, ], b), 1) }
+        for (j in 1:2) { b[j] ~ dnorm(0, 1) } }"""
+    spend = 1000 + 100 * table.x
+    fit = run(code, {"y": table.k, "x": pd.DataFrame({"Spend": spend, "Take": table.w})}, "b")
+    slope = fit.to_dataframe()["b[Spend]"]
+    found = fit.effect("zy", "Spend")
+    assert found.table["Spend"].iloc[[0, -1]].tolist() == [spend.min(), spend.max()]
+    for effect in (found, fit.effect("zy", "Spend", at={"Spend": [900, 1500]})):
+        assert_follows(effect, lambda value: slope * (value - spend.mean()) / spend.std())
+
+
+def test_the_chance_of_being_censored_is_the_survival_curve(run, example):
+    data, params, model = example("survival")
+    fit = run(model.read_text(), data, params)
+    d = fit.to_dataframe()
+    found = fit.effect("censored", "follow_up", by="treated")
+    assert_follows(found, lambda t, treated: np.exp(-np.exp(d.alpha + d.beta * treated) * t ** d["shape"]))
+
+
+def test_the_caption_says_when_the_curve_is_a_typical_subjects(fitted):
+    mixed, _ = fitted("y[i] ~ dpois(m[i]); log(m[i]) <- u[g[i]] + b * x[i]", GROUPS % "a")
+    assert "for a typical subject" in " ".join(repr(mixed.effect("m", "x")).split())
+    assert "typical" not in repr(mixed.effect("m", "x", by="g"))
+
+
+def test_a_response_between_along_and_the_node_moves_too(fitted):
+    fit, d = fitted("w[i] ~ dnorm(a * x[i], 1); k[i] ~ dnorm(b * w[i] + c * x[i], tau)")
+    assert_follows(fit.effect("k", "x"), lambda x: (d.a * d.b + d.c) * x)
+    assert_follows(fit.effect("k", "x", at={"w": 0}), lambda x: d.c * x)
+
+
+def test_a_parameter_or_one_of_its_cells_may_vary(fitted, table):
+    rest = "for (j in 1:2) { v[j] ~ dnorm(0, 1) }"
+    fit, d = fitted("k[i] ~ dnorm(m[i], tau); m[i] <- a + v[1] * x[i] + v[2]", rest)
+    v = fit.predict(var_names="v")["v"].values.reshape(-1, 2)
+    assert_follows(fit.effect("m", "a", at={"a": [0, 1], "x": 2}), lambda a: a + v @ [2, 1])
+    assert_follows(
+        fit.effect("m", "v[1]", at={"v[1]": [0, 1], "x": 2}), lambda slope: d.a + 2 * slope + v[:, 1]
+    )
+
+
+def test_a_state_that_is_compared_with_a_number_is_not_put_at_its_mean(fitted):
+    rows = "z[i] ~ dbern(p[i]); logit(p[i]) <- b * x[i]; k[i] ~ dnorm(ifelse(z[i] == 1, a, c), tau)"
+    fit, d = fitted(rows)
+    with pytest.raises(jb.ModelError, match=r"`z` is compared with a number.*one of its parameters"):
+        fit.effect("k", "x")
+    assert_follows(fit.effect("p", "x"), lambda x: expit(d.b * x))

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jagsbridge.arrays import FloatArray, IntArray
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.bugs import tree
 from jagsbridge.bugs.tree import Name, Relation, Stochastic, ancestors_of, children_of, names_in
 from jagsbridge.errors import ModelError, did_you_mean, listing
-from jagsbridge.model.axes import LEVELS, Axis
+from jagsbridge.model.axes import LEVELS, Axis, is_range
+from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.labels import label_text, label_texts
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Grid, one_node, read_choice
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.prediction.new_data.given import statements_of
-from jagsbridge.prediction.new_data.layout import Layout, is_range
+from jagsbridge.prediction.effects.ties import tied_to
+from jagsbridge.prediction.new_data.given import formulas_of_data_block, statements_of
+from jagsbridge.prediction.new_data.layout import Layout
 from jagsbridge.structure.effects import is_random_effect
 
 _GRID_POINTS = 50
@@ -86,9 +88,27 @@ class Inputs:
         titles = dict.fromkeys([*filter(None, [self.by]), self.along, *self.at])
         found = {title: self._setting(title) for title in titles}
         for title, setting in found.items():
-            if title not in (self.along, self.by) and len(setting.codes) != 1:
-                raise ValueError(f"`at` must give one value for `{title}`. For several, name it as `by`.")
+            follows = (
+                self.along in self.at and setting.name and len(setting.codes) == len(found[self.along].codes)
+            )
+            if title not in (self.along, self.by) and len(setting.codes) != 1 and not follows:
+                raise ValueError(
+                    f"`at` must give `{title}` one value, or one for each that it gives `{self.along}`. "
+                    "For a curve at each of several, name it as `by`."
+                )
         return found
+
+    @cached_property
+    def varied(self) -> list[Setting]:
+        """`by`, if there is one, and `along`."""
+        return [self.settings[title] for title in (self.by, self.along) if title]
+
+    @cached_property
+    def followers(self) -> list[Setting]:
+        """The inputs that `at` gives a value for each of `along`'s."""
+        return [
+            found for found in self.settings.values() if found not in self.varied and len(found.codes) > 1
+        ]
 
     def _setting(self, title: str) -> Setting:
         name, inside = self._find(title)
@@ -111,7 +131,7 @@ class Inputs:
         return Setting(title, shown, values, name, cells, is_continuous=is_continuous)
 
     def _default_values(self, title: str, name: str, cells: IntArray) -> FloatArray:
-        fitted = self._fitted(name)[cells]
+        fitted = self._fitted(name) if self.is_index(name) else self._fitted(name)[cells]
         fitted = fitted[np.isfinite(fitted)]
         distinct = np.unique(fitted)
         if not len(distinct):
@@ -133,20 +153,22 @@ class Inputs:
     def _find(self, title: str) -> tuple[str | None, str]:
         """The variable and subscripts that a title means; no variable for a dimension of the node."""
         known = sorted((self.layout.needed & self.model.shapes.keys()) - self._structural - {self.node})
-        columns = {
-            text: (name, f",{text}")
-            for name in known
-            if name in self.model.data
-            and len(self.model.shapes[name]) == 2
-            and not self._is_population((name, 1))
-            for text in label_texts(self.model.labels.get((name, 1), pd.Index([])))
-        }
+        columns: dict[str, list[str]] = {}
+        # The data block's results share the labels of its inputs, but not their units.
+        for name in sorted(self.model.data.keys() & known, key=self._formulas.__contains__):
+            if len(self.model.shapes[name]) == 2 and not self._is_population((name, 1)):
+                for text in label_texts(self.model.labels.get((name, 1), pd.Index([]))):
+                    columns.setdefault(text, []).append(name)
         if not isinstance(title, str):
             raise ValueError(f"A covariate is named by text, not by {title!r}.")
         if title.partition("[")[0].strip() in known:
             return read_choice([title], known, ()).taken[0]
         if title in columns:
-            return columns[title]
+            if len(matrices := [name for name in columns[title] if name not in self._formulas]) > 1:
+                raise ModelError(
+                    f"{listing(matrices)} all have that column. Name one, as in `{matrices[0]}[, {title}]`."
+                )
+            return columns[title][0], f",{title}"
         if title in self._dimensions:
             return None, ""
         choices = [*(name for name in known if name in self.model.data), *columns, *self._dimensions]
@@ -192,11 +214,13 @@ class Inputs:
     def averaged(self) -> set[str]:
         """The stochastic variables that take their mean: random effects, states, and any without draws."""
         graph, names = self.layout.graph, set()
+        censored = inputs_to(plate for plate in graph.observed if plate.distribution.censors)
         for name in {plate.name for plate in graph.plates if plate.is_random} - self._given:
             priors = graph.priors_of(name)
             if name in self.model.responses:
                 is_state = bool(priors) and priors[0].distribution.discrete
-                is_averaged = name == self.node or is_state
+                is_downstream = not self._given.isdisjoint(ancestors_of([name], statements_of(self.model)))
+                is_averaged = name == self.node or is_state or is_downstream or name in censored
             elif priors:
                 is_effect = priors[0].distribution.discrete or is_random_effect(graph, priors)
                 is_averaged = is_effect and bool(self._free_axes(name))
@@ -215,15 +239,12 @@ class Inputs:
             is_input = name in self._given or (isinstance(relation, Stochastic) and name not in self.averaged)
             return None if is_input else relation
 
-        statements = tree.defining(self.model.axes.program.data, self.recomputed) + self.model.program.model
+        statements = tree.defining(self.model.axes.program.data, self._formulas) + self.model.program.model
         return ancestors_of([self.node], tree.map_relations(statements, if_followed))
 
     @cached_property
-    def recomputed(self) -> set[str]:
-        """The data block's results that follow from the covariates, as standardised ones do."""
-        block = self.model.axes.program.data
-        drawn = {relation.target.text for relation in tree.random_relations(block)}
-        return tree.targets_in(block) - drawn - tree.targets_in(self.model.program.model) - self._given
+    def _formulas(self) -> set[str]:
+        return formulas_of_data_block(self.model)
 
     @cached_property
     def held(self) -> dict[str, FloatArray]:
@@ -237,16 +258,64 @@ class Inputs:
             )
         graph, held = self.layout.graph, {}
         states = {name for name in graph.parameter_cells if self.is_index(name) and self._free_axes(name)}
-        covariates = self.model.data.keys() - self.recomputed - self._structural - self.averaged
+        covariates = self.model.data.keys() - self._formulas - self._structural - self.averaged
         for name in sorted(self.needed & {*covariates, *states, *self._given}):
             if self._free_axes(name) or name in self._given:
                 held[name] = self._typical(name)
-        for title, setting in self.settings.items():
+        for setting in self.settings.values():
             if setting.name:
-                held[setting.name].flat[setting.cells] = (
-                    np.nan if title in (self.along, self.by) else setting.codes
-                )
+                held[setting.name].flat[setting.cells] = setting.codes[0]
+        for name in self.needed & self.averaged & self.model.data.keys():
+            # A response's cells with no distribution, such as the first of a series, are its covariates.
+            values = self.model.data[name].values
+            is_random = graph.masks(plate for plate in graph.plates if plate.is_random)[name]
+            others = np.nanmean(values) if name == self.node else values
+            held[name] = np.where(is_random.reshape(values.shape), np.nan, others)
         return held
+
+    @cached_property
+    def _still(self) -> dict[str, BoolArray]:
+        """For each input that the node reads, the cells that are the same at every point."""
+        still = {name: ~np.isnan(values) for name, values in self.held.items() if name not in self.averaged}
+        for setting in (*self.varied, *self.followers):
+            if setting.name:
+                still[setting.name].flat[setting.cells] = False
+        for name in list(still):
+            effects = self.layout.variables_along((name, LEVELS)) & self.layout.graph.parameter_cells.keys()
+            if effects and effects <= self.averaged:
+                del still[name]
+        return still
+
+    def _columns(self, name: str) -> dict[str, IntArray]:
+        """The cells of each column of a design matrix, or of any other input as a whole."""
+        cells = np.arange(self._fitted(name).size).reshape(self.model.shapes[name])
+        if cells.ndim != 2 or self._is_population((name, 1)):
+            return {name: cells.ravel()}
+        labels = label_texts(self.model.labels.get((name, 1), pd.RangeIndex(1, cells.shape[1] + 1)))
+        return {f"{name}[, {label}]": column for label, column in zip(labels, cells.T, strict=False)}
+
+    def check_ties(self) -> None:
+        """Refuse to hold an input still, unasked, if the data make it a function of one that varies."""
+        named = self.layout.graph.masks()
+        for setting in (found for found in self.settings.values() if found.name):
+            named[setting.name][setting.cells] = True
+        for setting in (found for found in self.varied if found.name and not self.is_index(found.name)):
+            rows = self.layout.family((setting.name, 0))
+            columns = {
+                title: (self._fitted(name)[cells], named[name][cells].any())
+                for name in self._still
+                for title, cells in self._columns(name).items()
+                if (name, 0) in rows and len(cells) == len(setting.cells)
+            }
+            found = tied_to(
+                self._fitted(setting.name)[setting.cells], {t: x for t, (x, _) in columns.items()}
+            )
+            if tied := [title for title in found if not columns[title][1]]:
+                raise ModelError(
+                    f"In the data, `{tied[0]}` follows from `{setting.title}`, so it cannot stay at its mean "
+                    f"while that varies. Compute it from `{setting.title}` in the model, or give its values: "
+                    f"at={{{self.along!r}: [...], {tied[0]!r}: [...]}} moves the two together."
+                )
 
     def _typical(self, name: str) -> FloatArray:
         fitted, axes = self._fitted(name).reshape(self.model.shapes[name]), self._free_axes(name)
@@ -267,12 +336,8 @@ class Inputs:
     def description(self) -> str:
         """Where the other inputs are held, as in "rain = 3.2, soil = clay"."""
         parts = []
-        for name, values in self.held.items():
-            distinct = np.unique(values[~np.isnan(values)])
-            indexed = {
-                other for other, _ in self.layout.family((name, LEVELS))
-            } & self.layout.graph.parameter_cells.keys()
-            if len(distinct) == 0 or (indexed and indexed <= self.averaged):
+        for name, is_still in self._still.items():
+            if not len(distinct := np.unique(self.held[name][is_still])):
                 continue
             levels = self.model.data[name].levels if name in self.model.data else None
             if len(distinct) > 1:
@@ -281,6 +346,11 @@ class Inputs:
                 shown = f"{distinct[0]:.4g}" if levels is None else label_text(levels[int(distinct[0]) - 1])
                 parts.append(f"{name} = {shown}")
         means = sorted((self.averaged & self.needed) - {self.node})
+        priors = [plate for name in means for plate in self.layout.graph.priors_of(name)]
+        if any(
+            not plate.distribution.discrete and plate.name not in self.model.responses for plate in priors
+        ):
+            parts.insert(0, "a typical subject or group (not the average over them)")
         return ", ".join(parts + ([f"{listing(means)} at the population's mean"] if means else []))
 
 
@@ -293,7 +363,9 @@ def read_inputs(
         raise ValueError(
             '`along` and `by` name two covariates, and `at` maps others to values, as in {"rain": 0}.'
         )
-    return Inputs(model, name, inside, along, by, at or {})
+    inputs = Inputs(model, name, inside, along, by, at or {})
+    inputs.check_ties()
+    return inputs
 
 
 def _positions(title: str, labels: pd.Index, wanted: object) -> IntArray:

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+from jagsbridge.arrays import Cells
 from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, variables_in
 from jagsbridge.data.variable import Variable, is_label
 from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
-from jagsbridge.model.binding import bind
+from jagsbridge.model.binding import bind, rebind
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_values
 from jagsbridge.model.graph import inputs_to
@@ -32,17 +33,25 @@ class NewData:
     model: Model
     offered: Mapping[str, Variable]
     wanted: list[str]
+    # For a grid: the cells that get other values at each of its points. The offered arrays then have the
+    # fit's own rows and coding.
+    varied: Cells | None = None
+    # The variables that lose their fitted draws, as if all their cases and groups were new.
+    renewed: frozenset[str] = frozenset()
 
     def bound(self, rng: Generator) -> Model:
-        """The model of the wanted nodes, bound to the new data and checked."""
-        refusals.check_series(self.layout)
-        refusals.check_singled_out_rows(self.layout)
-        refusals.check_grids(self.layout, self.model.data.keys() - self.predicted - set(self._nodes))
-        program, node_data = given.with_given_values(self.frozen.program, self.node_values)
+        """The model of the wanted nodes, bound to the new data."""
+        scalars = [name for name in self._nodes if not self.layout.supplied[name].values.ndim]
+        program, node_data = given.with_given_values(self.frozen.program, self.node_values, scalars)
         program = self._for_wanted(program)
+        refusals.check_series(self.layout)
+        refusals.check_singled_out_rows(self.layout, program)
+        refusals.check_grids(self.layout, self.model.data.keys() - self.predicted - set(self._nodes))
         read = variables_in(program) - targets_in(program.data)
         data = {name: self._variable(name) for name in self.model.data if name in read - set(self._nodes)}
         data |= {name: found for name, found in (self.frozen.data | node_data).items() if name in read}
+        if self.varied is not None:
+            return self._with_open_cells(program, data, self.varied)
         new = bind(self.model.source, program, data, rng)
         new.graph_for("Prediction")
         new = replace(new, axes=replace(new.axes, fallback=self._labels(new)))
@@ -50,6 +59,17 @@ class NewData:
         check_structure(new)
         check_values(new)
         return new
+
+    def _with_open_cells(self, program: Program, data: dict[str, Variable], varied: Cells) -> Model:
+        """The model with NaN in the varied cells, and the data block's formulas as part of it."""
+        formulas = given.formulas_of_data_block(self.model)
+        statements = defining(program.data, formulas) + program.model
+        data = {name: self._variable(name) for name in targets_in(program.data) - formulas} | data
+        for name, cells in varied.items():
+            for holder in data.keys() & {name, given.source_of(name)}:
+                data[holder] = replace(data[holder], values=data[holder].values.copy())
+                data[holder].values.flat[cells] = np.nan
+        return rebind(self.model.source, replace(program, data=(), model=statements), data)
 
     @cached_property
     def predicted(self) -> set[str]:
@@ -65,11 +85,21 @@ class NewData:
     @cached_property
     def layout(self) -> Layout:
         model = given.with_nodes_as_inputs(self.model, self._nodes)
-        supplied = matched_inputs(model, self.offered, self.predicted)
+        is_grid = self.varied is not None
+        supplied = self.offered if is_grid else matched_inputs(model, self._relevant(model), self.predicted)
         fully_given = {name for name in self._nodes if not np.isnan(supplied[name].values).any()}
         statements = given.statements_of(model)
         still_defined = defining(statements, targets_in(statements) - fully_given)
-        return Layout(model, supplied, ancestors_of(self.wanted, still_defined) - fully_given)
+        return Layout(model, supplied, ancestors_of(self.wanted, still_defined) - fully_given, is_grid)
+
+    def _relevant(self, model: Model) -> dict[str, Variable]:
+        """The offered variables, but for those that are not needed and merely share an input's name."""
+        needed = ancestors_of(self.wanted, given.statements_of(model))
+        return {
+            name: new
+            for name, new in self.offered.items()
+            if name in needed or name not in model.data or new.values.ndim in (0, len(model.shapes[name]))
+        }
 
     @cached_property
     def node_values(self) -> dict[str, Variable]:
@@ -81,7 +111,7 @@ class NewData:
 
     @cached_property
     def frozen(self) -> Frozen:
-        return frozen_statistics(self.model, self.layout)
+        return frozen_statistics(self.model, self.layout, self.renewed)
 
     def _for_wanted(self, program: Program) -> Program:
         """The part of the program that leads to the wanted nodes, with its loops resized.

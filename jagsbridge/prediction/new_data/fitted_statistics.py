@@ -5,7 +5,7 @@ mean or the number of other things. Each such statistic becomes a variable of it
 data settle it, and otherwise a node that gets its draws from the fit's.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -16,7 +16,7 @@ from jagsbridge.bugs import tree
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, Number, Relation, call, names_in, walk
 from jagsbridge.data.variable import Variable
-from jagsbridge.model.axes import Axis
+from jagsbridge.model.axes import Axis, is_range, subscripts_in
 from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.builtins.functions import SHAPE_FUNCTIONS
 from jagsbridge.model.evaluate import Plate, Scope
@@ -24,7 +24,10 @@ from jagsbridge.model.graph import plates_in
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import references_in
 from jagsbridge.prediction.new_data.given import statements_of
-from jagsbridge.prediction.new_data.layout import REDUCTIONS, Layout, is_range, operands_of, subscripts_in
+from jagsbridge.prediction.new_data.layout import Layout, operands_of
+
+# The functions that make one number of many.
+_REDUCTIONS = ("sum", "prod", "mean", "sd", "max", "min", "inprod", "%*%", "length")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +64,15 @@ class Frozen:
     drawn: dict[str, Statistic]
 
 
-def frozen_statistics(model: Model, layout: Layout) -> Frozen:
-    """The model's program, with each statistic of things that the new data change held as fitted."""
+def frozen_statistics(model: Model, layout: Layout, renewed: Collection[str]) -> Frozen:
+    """The model's program, with each statistic of things that the new data change held as fitted.
+
+    A statistic of the `renewed` variables is not held, since they lose their fitted draws.
+    """
     program = model.axes.program
     data_block = rebind(model.source, tree.Program(program.data, (), program.declarations), model.data)
     graphs = [part.graph_for("Prediction") for part in (data_block, model) if part.program.model]
-    freezer = _Freezer(layout)
+    freezer = _Freezer(layout, renewed)
     changed: dict[int, Relation] = {}
     for graph in graphs:
         for plate in plates_in(graph.stages):
@@ -94,6 +100,7 @@ class _Freezer:
     """Rewrites relations one by one, and collects the statistics that it takes out of them."""
 
     layout: Layout
+    renewed: Collection[str]
     constants: dict[str, FloatArray] = field(default_factory=dict)
     drawn: dict[str, Statistic] = field(default_factory=dict)
     # For each variable, the axes over which it totals the new data. `total / N` needs the new N.
@@ -158,14 +165,23 @@ class _Freezer:
         values = scope.value(expression)
         if values.ndim > 2:
             return False
-        if not np.isnan(values).any():
-            if _is_size(expression) and (plate.name in self._sizes or self._divides_total(scope, expression)):
-                return False
-            return any(axis in self.layout.cases or not self._is_category(axis) for axis in axes)
-        # A total that no case depends on, such as the number of occupied sites, describes the new cases.
-        users = {plate.name} if Statistic(plate, expression).counters else self._users_of(expression)
-        axes = {axis for axis in axes if not self._is_category(axis)}
-        return any(self._has_grown(axis) or self._leads_back_to(axis, users) for axis in axes)
+        is_drawn = np.isnan(values).any()
+        if is_drawn and not self._sources_of(names_in(expression)).isdisjoint(self.renewed):
+            return False
+        if all(self._is_category(axis) and (is_drawn or axis not in self.layout.cases) for axis in axes):
+            return False
+        if _is_size(expression):
+            return plate.name not in self._sizes and not self._divides_total(scope, expression)
+        # Any other, such as the number of occupied sites, describes the new cases.
+        return _summary_key(expression) in self._fitted_summaries
+
+    @cached_property
+    def _fitted_summaries(self) -> set[object]:
+        """The keys of the expressions that the observations depend on."""
+        model = self.layout.model
+        upstream = tree.ancestors_of(model.responses, statements_of(model))
+        relations = (relation for relation, _ in self.layout.relations if relation.target.text in upstream)
+        return {_summary_key(part) for relation in relations for part in walk(*tree.inputs_of(relation))}
 
     def _divides_total(self, scope: Scope, length: Expression) -> bool:
         """Whether the length divides a total of the new data, as in `sum(z) / length(z)`."""
@@ -176,7 +192,7 @@ class _Freezer:
 
     def _summarised_axes(self, plate: Plate, expression: Expression) -> Iterator[Axis]:
         """The axes that an expression reduces to one number, or from which it picks a fixed cell."""
-        if isinstance(expression, Call) and expression.function in REDUCTIONS:
+        if isinstance(expression, Call) and expression.function in _REDUCTIONS:
             for part in walk(expression):
                 if isinstance(part, Name) and part.text not in plate.counters:
                     yield from self.layout.spanned_axes(part)
@@ -228,10 +244,9 @@ class _Freezer:
     def _is_changed(self, axis: Axis) -> bool:
         """Whether it runs over cases, steps or groups, and the new data change their number or values."""
         layout = self.layout
-        can_grow = layout.is_of_observations(axis) or layout.is_of_groups(axis) or axis in layout.steps
         arrays = {tied[0] for tied in layout.family(axis) if layout.old_length(tied)}
         has_new_values = not arrays.isdisjoint(layout.supplied)
-        return can_grow and (axis in layout.extents or has_new_values or self._has_grown(axis))
+        return layout.can_grow(axis) and (axis in layout.extents or has_new_values or self._has_grown(axis))
 
     def _has_grown(self, axis: Axis) -> bool:
         """Whether the axis runs over groups, and the new data add some."""
@@ -247,17 +262,6 @@ class _Freezer:
         random = tree.random_relations(statements_of(self.layout.model))
         weights = (found.arguments[0] for found in random if found.distribution in ("dcat", "dmulti"))
         return {axis for part in weights if isinstance(part, Name) for axis in self.layout.spanned_axes(part)}
-
-    def _users_of(self, expression: Expression) -> set[str]:
-        """The variables whose relations contain the expression."""
-        return {found.target.text for found, _ in self.layout.relations if expression in tree.parts_of(found)}
-
-    def _leads_back_to(self, axis: Axis, names: set[str]) -> bool:
-        """Whether any node along the axis, or any response if it is of groups, depends on the names."""
-        along = self.layout.variables_along(axis)
-        if self.layout.is_of_groups(axis):
-            along.update(self.layout.model.responses)
-        return not names.isdisjoint(tree.ancestors_of(along, statements_of(self.layout.model)))
 
     @cached_property
     def _definitions(self) -> dict[str, list[Expression]]:
@@ -295,6 +299,13 @@ class _Freezer:
             sizes = filter(_is_size, walk(*self._definitions.get(source, ())))
             axes.update(*(layout.spanned_axes(part) for part in walk(*sizes) if isinstance(part, Name)))
         return set(filter(self._is_changed, axes))
+
+
+def _summary_key(expression: Expression) -> object:
+    """What `mean(x)`, `mean(x[])` and `mean(x[1:N])` have in common."""
+    if isinstance(expression, Call):
+        return expression.function, *(operand.text for operand in operands_of(expression))
+    return expression
 
 
 def _is_size(expression: Expression) -> bool:

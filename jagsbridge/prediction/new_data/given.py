@@ -6,11 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from jagsbridge.bugs import tree
-from jagsbridge.bugs.tree import Call, Deterministic, Name, Program, Relation, Statement
+from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, Number, Program, Relation, Statement
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, listing
+from jagsbridge.model.axes import is_range
 from jagsbridge.model.evaluate import right_side
 from jagsbridge.model.model import Model
+
+
+def source_of(name: str) -> str:
+    """The variable from which a node reads the values that are given for it."""
+    return f"{name} in new_data"
 
 
 def statements_of(model: Model) -> tuple[Statement, ...]:
@@ -21,6 +27,13 @@ def statements_of(model: Model) -> tuple[Statement, ...]:
 def nodes_of(model: Model) -> set[str]:
     """The variables that the model defines, other than its responses."""
     return (tree.targets_in(statements_of(model)) & model.shapes.keys()) - set(model.responses)
+
+
+def formulas_of_data_block(model: Model) -> set[str]:
+    """The data block's results that follow from its inputs, as standardised covariates do."""
+    block = model.axes.program.data
+    drawn = {relation.target.text for relation in tree.random_relations(block)}
+    return tree.targets_in(block) - drawn - tree.targets_in(model.program.model)
 
 
 def given_nodes(model: Model, offered: Collection[str], wanted: Collection[str]) -> list[str]:
@@ -61,23 +74,29 @@ def check_shape(name: str, given: Variable, shape: tuple[int, ...]) -> None:
         )
 
 
-def with_given_values(program: Program, given: Mapping[str, Variable]) -> tuple[Program, dict[str, Variable]]:
+def with_given_values(
+    program: Program, given: Mapping[str, Variable], scalars: Collection[str]
+) -> tuple[Program, dict[str, Variable]]:
     """The program with the nodes read from data, and those data.
 
-    A stochastic node that is given only in part keeps its distribution, and `carried` sets its cells.
+    A stochastic node that is given only in part keeps its distribution, and its cells are set later.
     """
     data = {}
     for name, variable in given.items():
         is_missing = np.isnan(variable.values)
-        data[f"{name} in new_data"] = replace(variable, values=np.where(is_missing, 0, variable.values))
+        data[source_of(name)] = replace(variable, values=np.where(is_missing, 0, variable.values))
         data[f"{name} is given"] = replace(variable, values=np.where(is_missing, 0.0, 1.0))
 
     def reading(relation: Relation) -> Relation:
         target = relation.target
         if target.text not in given:
             return relation
-        value = Name(f"{target.text} in new_data", target.subscripts)
-        if not np.isnan(given[target.text].values).any():
+        values = given[target.text].values
+        value = Name(source_of(target.text), target.subscripts)
+        if target.text in scalars and target.subscripts and all(map(_is_position, target.subscripts)):
+            # It then fills as many cells as the loops come to define.
+            value = Name(source_of(target.text), (Number(1),) * values.ndim)
+        if not np.isnan(values).any():
             return Deterministic(target, value, line=relation.line)
         if isinstance(relation, Deterministic):
             is_given = Name(f"{target.text} is given", target.subscripts)
@@ -87,3 +106,7 @@ def with_given_values(program: Program, given: Mapping[str, Variable]) -> tuple[
 
     data_block, model_block = (tree.map_relations(block, reading) for block in (program.data, program.model))
     return replace(program, data=data_block, model=model_block), data
+
+
+def _is_position(subscript: Expression | None) -> bool:
+    return subscript is not None and not is_range(subscript)

@@ -1,7 +1,6 @@
 """What new data make of a fit's axes: their lengths and labels, and which of them hold new things."""
 
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations
@@ -9,19 +8,17 @@ from itertools import chain, combinations
 import numpy as np
 import pandas as pd
 
+from jagsbridge.arrays import Masks
 from jagsbridge.bugs import tree
-from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Number, Relation, names_in
-from jagsbridge.data.variable import Variable
+from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Relation, names_in
+from jagsbridge.data.variable import Variable, is_label
 from jagsbridge.errors import DataError
-from jagsbridge.model.axes import LEVELS, Axis
+from jagsbridge.model.axes import LEVELS, Axis, is_range, shifted_name, subscripts_in
+from jagsbridge.model.checks.structure import any_at_each_position
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.model.order import components
 from jagsbridge.prediction.new_data.given import nodes_of, statements_of
-
-# The functions that make one number of many.
-REDUCTIONS = ("sum", "prod", "mean", "sd", "max", "min", "inprod", "%*%", "length")
 
 
 @dataclass(frozen=True)
@@ -32,41 +29,18 @@ class Extent:
     labels: pd.Index | None = None
 
 
-def subscripts_in(parts: Iterable[Expression]) -> Iterator[tuple[Axis, Expression]]:
-    """Each subscript of the references among the parts, with its axis. Empty subscripts are left out."""
-    for reference in parts:
-        if isinstance(reference, Name):
-            for position, subscript in enumerate(reference.subscripts):
-                if subscript is not None:
-                    yield (reference.text, position), subscript
-
-
-def is_range(expression: Expression) -> bool:
-    return isinstance(expression, Call) and expression.function == ":"
-
-
 def overlap(shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[slice, ...]:
     """The index of the cells that arrays of the two shapes both have."""
     return tuple(map(slice, np.minimum(shape, other)))
 
 
-def operands_of(expression: Expression, skipped: Container[str] = ()) -> Iterator[Name]:
-    """The references in an expression, but for those in subscripts or in calls of `skipped` functions."""
+def operands_of(expression: Expression) -> Iterator[Name]:
+    """The references in an expression, but for those in subscripts."""
     if isinstance(expression, Name):
         yield expression
-    elif isinstance(expression, Call) and expression.function not in skipped:
+    elif isinstance(expression, Call):
         for argument in expression.arguments:
-            yield from operands_of(argument, skipped)
-
-
-def _offsets_from(counter: str, relation: Relation) -> Iterator[tuple[Axis, float]]:
-    """Each axis that the relation subscripts with `counter + k`, and its k."""
-    for axis, subscript in subscripts_in(tree.parts_of(relation)):
-        match subscript:
-            case Name(text, ()) if text == counter:
-                yield axis, 0
-            case Call("+" | "-" as sign, (Name(text, ()), Number(lag))) if text == counter:
-                yield axis, lag if sign == "+" else -lag
+            yield from operands_of(argument)
 
 
 def _lagged_axes(plate: Plate) -> Iterator[Axis]:
@@ -91,6 +65,8 @@ class Layout:
     supplied: Mapping[str, Variable]
     # The variables that the prediction has to read or work out.
     needed: set[str]
+    # The supplied arrays have the fit's own rows, even without labels.
+    keeps_rows: bool = False
 
     @property
     def graph(self) -> Graph:
@@ -107,6 +83,19 @@ class Layout:
         shape = self.model.shapes.get(name, ())
         return shape[position] if 0 <= position < len(shape) else 0
 
+    @cached_property
+    def informed(self) -> Masks:
+        """The fit's observed cells, and all that they depend on."""
+        return self.graph.ancestry(self.graph.masks(self.graph.observed), by_step=True)
+
+    def n_fitted(self, axis: Axis) -> int:
+        """The axis's length in the fit, without any last steps that the model only projects."""
+        name, position = axis
+        if not self.old_length(axis):
+            return 0
+        is_informed = any_at_each_position(self.informed[name].reshape(self.model.shapes[name]), position)
+        return len(np.trim_zeros(is_informed, "b"))
+
     def axes_of(self, name: str) -> list[Axis]:
         return [(name, position) for position in range(len(self.model.shapes.get(name, ())))]
 
@@ -119,41 +108,18 @@ class Layout:
 
     @cached_property
     def _families(self) -> dict[Axis, list[Axis]]:
-        neighbours = defaultdict(set, {axis: set(tied) for axis, tied in self.model.axes.neighbours.items()})
-        for one, other in (*self._vector_ties(), *self._lag_ties):
-            neighbours[one].add(other)
-            neighbours[other].add(one)
-        return {axis: family for family in components(neighbours) for axis in family}
-
-    def _vector_ties(self) -> Iterator[tuple[Axis, Axis]]:
-        """The axes that arithmetic on whole vectors pairs, as in `u <- raw - mean(raw)`."""
-        for relation, _ in self.relations:
-            own = self.spanned_axes(relation.target)
-            for term in operands_of(tree.inputs_of(relation)[0], skipped=REDUCTIONS):
-                others = self.spanned_axes(term)
-                if list(map(self.old_length, own)) == list(map(self.old_length, others)):
-                    yield from zip(own, others, strict=True)
-
-    @cached_property
-    def _lag_ties(self) -> list[tuple[Axis, Axis]]:
-        """The axes that one counter runs along a fixed distance apart, as in `y[t] ~ dpois(x[t - 1])`."""
-        ties = []
-        for relation, loops in self.relations:
-            for loop in loops:
-                pairs = combinations(_offsets_from(loop.counter, relation), 2)
-                ties += [(one, other) for (one, lag), (other, other_lag) in pairs if lag != other_lag]
-        return ties
+        return {axis: family for family in self.model.axes.paired(with_shifts=True) for axis in family}
 
     def family(self, axis: Axis) -> list[Axis]:
-        """The axes that run over the same things as this one, itself included.
+        """The axes that run over the same things as this one, itself included."""
+        return self._families.get(axis, [axis])
 
-        Rows that nothing ties, as in `a + X %*% b`, join the family of a response of equal length.
-        """
-        family = self._families.get(axis, [axis])
-        if len(family) == 1 and axis[1] == 0 and axis[0] not in self.model.responses:
-            rows = self.as_long_as(self.old_length(axis), ((name, 0) for name in self.model.responses))
-            return family + self._families.get(min(rows, default=axis), [])
-        return family
+    @cached_property
+    def _shifted(self) -> set[Axis]:
+        """The axes that are read at an offset, as in `x[t - 1]`."""
+        parts = (part for relation, _ in self.relations for part in tree.parts_of(relation))
+        shifts = ((axis, shifted_name(subscript)) for axis, subscript in subscripts_in(parts))
+        return {axis for axis, name in shifts if name and not name.subscripts}
 
     def as_long_as(self, length: float, axes: Iterable[Axis]) -> set[Axis]:
         """Those of the axes that had this length in the fit."""
@@ -167,6 +133,10 @@ class Layout:
         """Whether a response runs along the axis, and it is not one of groups."""
         return not (self.variables_along(axis).isdisjoint(self.model.responses) or self.is_of_groups(axis))
 
+    def can_grow(self, axis: Axis) -> bool:
+        """Whether it runs over observations, groups or steps, of which there could be others."""
+        return self.is_of_observations(axis) or self.is_of_groups(axis) or axis in self.steps
+
     def variables_along(self, axis: Axis) -> set[str]:
         return {name for name, _ in self.family(axis)}
 
@@ -175,12 +145,23 @@ class Layout:
         """The numbers in the data that say how far loops run, each with the axes that it measures."""
         limits: dict[str, set[Axis]] = {}
         for name, variable in self.model.data.items():
-            if not variable.values.ndim:
+            if not variable.values.ndim and name not in self._fixed_limits:
                 spanned = (axes for span, axes in self.model.axes.ties if span and name in names_in(span))
                 alike = self.as_long_as(variable.values.item(), chain.from_iterable(spanned))
                 if measured := alike | self.model.axes.ending_at(name):
                     limits[name] = measured
         return limits
+
+    @cached_property
+    def _fixed_limits(self) -> set[str]:
+        """The numbers in a range with one that the new data change, as T is with K in `1:(T + K)`."""
+        changed = {
+            name
+            for name, new in self.supplied.items()
+            if not new.values.ndim and (new.values != self.model.data[name].values).any()
+        }
+        ranges = (names_in(loop.values) for _, loops in self.relations for loop in loops)
+        return {name for names in ranges if names & changed for name in names - self.supplied.keys()}
 
     @cached_property
     def constrained(self) -> set[Axis]:
@@ -215,6 +196,8 @@ class Layout:
     @cached_property
     def extents(self) -> dict[Axis, Extent]:
         """The axes that the new data replace, with all that are tied to them."""
+        if self.keeps_rows:
+            return {}
         self._check_lengths_agree()
         stated = {
             axis: Extent(int(self.supplied[name].values))
@@ -231,12 +214,14 @@ class Layout:
         extents: dict[Axis, Extent] = {}
         # Labelled axes come last, so that their labels prevail.
         for axis, extent in sorted(stated.items(), key=lambda item: item[1].labels is not None):
-            is_lagged = any(one in self.family(axis) for one, _ in self._lag_ties)
+            is_lagged = not self._shifted.isdisjoint(self.family(axis))
             for other in self.family(axis):
                 # A series has one more state than it has transitions, however long it grows.
                 surplus = self.old_length(other) - self.old_length(axis) if is_lagged else 0
                 extents[other] = Extent(max(1, extent.length + surplus)) if surplus else extent
-        return extents
+        unchanged = {axis for name in self._fixed_limits for axis in self.model.axes.ending_at(name)}
+        unchanged = {axis for axis in unchanged if axis[0] in self.model.responses} - stated.keys()
+        return {axis: extent for axis, extent in extents.items() if axis not in unchanged}
 
     @cached_property
     def _stated_lengths(self) -> list[tuple[Axis, int, str]]:
@@ -300,6 +285,14 @@ class Layout:
         """The replaced axes that run over observations, so that their positions are new things."""
         return {axis for axis in self.extents.keys() - self.steps if self.is_of_observations(axis)}
 
+    def has_fitted_cases(self, name: str) -> bool:
+        """Whether any of a variable's cells can be a fitted one, as none is in a row with a new label."""
+        for axis in self.cases.intersection(self.axes_of(name)):
+            before, after = self.model.axes.labels.get(axis), self.extents[axis].labels
+            if before is None or after is None or not is_label(after) or not after.isin(before).any():
+                return False
+        return True
+
     def limit(self, axes: set[Axis], old: float) -> float:
         """The new value of a loop's limit, which was `old` and measures the axes.
 
@@ -307,7 +300,7 @@ class Layout:
         """
         lengths = [
             float(self.extents[axis].length)
-            for axis in axes & self.extents.keys()
+            for axis in (self.as_long_as(old, axes) or axes) & self.extents.keys()
             if axis in self.cases or self.extents[axis].length != self.old_length(axis)
         ]
         tied = {other for axis in axes for other in self.family(axis)}

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Number, Statement, call, parts_of, relations_in
-from jagsbridge.model.axes import Axis
-from jagsbridge.prediction.new_data.layout import Layout, subscripts_in
+from jagsbridge.model.axes import Axis, subscripts_in
+from jagsbridge.prediction.new_data.layout import Layout
 
 
 def resized(statements: tuple[Statement, ...], layout: Layout) -> tuple[Statement, ...]:

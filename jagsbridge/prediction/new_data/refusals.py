@@ -5,28 +5,39 @@ from collections.abc import Iterator
 import numpy as np
 
 from jagsbridge.arrays import BoolArray
-from jagsbridge.bugs.tree import Name, Number, inputs_of, names_in, parts_of, relations_in
+from jagsbridge.bugs.tree import (
+    Name,
+    Number,
+    Program,
+    inputs_of,
+    names_in,
+    parts_of,
+    relations_in,
+    targets_in,
+)
 from jagsbridge.data.variable import is_label
 from jagsbridge.errors import DataError, listing
-from jagsbridge.model.axes import LEVELS, Axis
+from jagsbridge.model.axes import LEVELS, Axis, subscripts_in
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.model import Model
-from jagsbridge.prediction.new_data.layout import Layout, overlap, subscripts_in
+from jagsbridge.prediction.new_data.layout import Layout, overlap
 
 
 def check_series(layout: Layout) -> None:
     """Refuse a series that does not begin with the fitted steps, since a position in it means a time."""
     for axis in sorted(layout.steps.union(_counted_axes(layout)) & layout.extents.keys()):
-        is_cut = axis in layout.steps and layout.extents[axis].length < layout.old_length(axis)
+        is_shorter = axis in layout.steps and layout.extents[axis].length < layout.n_fitted(axis)
+        states = layout.variables_along(axis) & {*layout.effects, *layout.model.responses}
+        is_cut = is_shorter and any(map(layout.has_fitted_cases, states))
         if layout.old_length(axis) and (is_cut or _labels_agree(layout, axis) is False):
             raise _series_error(layout, axis)
 
 
-def check_singled_out_rows(layout: Layout) -> None:
+def check_singled_out_rows(layout: Layout, program: Program) -> None:
     """Refuse new data with another row at a position that the model names, as in `alpha[1] <- 0`."""
-    for relation, _ in relations_in(layout.model.program.model):
-        for axis, subscript in subscripts_in([relation.target]):
-            if not isinstance(subscript, Number) or axis not in layout.cases or axis[0] not in layout.needed:
+    for relation, _ in relations_in(program.model):
+        for axis, subscript in subscripts_in(parts_of(relation)):
+            if not isinstance(subscript, Number) or axis not in layout.cases:
                 continue
             before, after = layout.model.axes.labels.get(axis), layout.extents[axis].labels
             if before is None or after is None or not is_label(after):
@@ -47,7 +58,8 @@ def check_grids(layout: Layout, inputs: set[str]) -> None:
         if not new.ndim or layout.cases.intersection(layout.axes_of(name)):
             continue
         shared = overlap(old.shape, new.shape)
-        if np.allclose(new[shared], old[shared], atol=0, equal_nan=True):
+        is_same = np.isclose(new[shared], old[shared], atol=0, equal_nan=True)
+        if is_same[layout.informed[name].reshape(old.shape)[shared]].all():
             continue
         for axis, length in zip(layout.axes_of(name), new.shape, strict=True):
             effects = _effects_along(layout, axis)
@@ -91,10 +103,10 @@ def _effects_along(layout: Layout, axis: Axis) -> set[str]:
 
 def _series_error(layout: Layout, axis: Axis, finding: str = "") -> DataError:
     given = (other for other in sorted(layout.family(axis)) if other[0] in layout.supplied)
-    axis = next((other for other in given if layout.old_length(other)), axis)
+    axis = next((other for other in given if layout.n_fitted(other)), axis)
     message = (
         f"`{axis[0]}` runs along a series, or other rows whose position matters, so new_data must begin "
-        f"with the {layout.old_length(axis):,} fitted steps{finding}. Give those, followed by the steps to "
+        f"with the {layout.n_fitted(axis):,} fitted steps{finding}. Give those, followed by the steps to "
         "forecast."
     )
     recursive = {name for stage in layout.graph.stages if stage.is_recursive for name in stage.names}
@@ -109,8 +121,11 @@ def _series_error(layout: Layout, axis: Axis, finding: str = "") -> DataError:
 
 def check_rows_are_read(layout: Layout, new: Model) -> None:
     """Refuse new data of which the loops leave more rows unread than they did in the fit."""
-    graphs = (layout.graph, new.graph_for("Prediction"))
-    old_used, new_used = (graph.ancestry(graph.masks(graph.plates)) for graph in graphs)
+    defined = targets_in(new.program.model)
+    old_used, new_used = (
+        graph.ancestry(graph.masks(plate for plate in graph.plates if plate.name in defined))
+        for graph in (layout.graph, new.graph_for("Prediction"))
+    )
     for name in sorted(layout.supplied.keys() & new.data.keys()):
         if (name, 0) not in layout.extents or layout.is_of_groups((name, 0)):
             continue

@@ -1,0 +1,120 @@
+"""Predictions over a grid of inputs, in which each node that would be drawn takes its mean."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import Name, ancestors_of, calls_in, names_in
+from jagsbridge.errors import ModelError
+from jagsbridge.model.builtins.moments import has_moments, is_categorical, moments
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.extract import extract
+from jagsbridge.model.graph import Graph
+from jagsbridge.model.model import Model
+from jagsbridge.posterior.draws import CellDraws, Sample
+
+# A variable, some of its cells, and the value that they get at each point of the grid.
+type Column = tuple[str, IntArray, FloatArray]
+
+_NUMBERS_PER_BATCH = 2**22
+_TESTS = ("==", "!=", "<", "<=", ">", ">=", "equals", "step")
+
+
+def means_over(
+    grid: Sequence[Column], sample: Sample, model: Model, node: str, cells: IntArray
+) -> FloatArray:
+    """Some cells of the node at each point of the grid, as (points, cells, draws)."""
+    roots = sample.graph.masks()
+    roots[node][cells] = True
+    graph, kept = extract(sample.graph, roots)
+    _check_means(model, graph)
+    variables = {}
+    for name in sample.variables.keys() & kept.keys():
+        has_draws = np.isin(kept[name], sample.variables[name].cells)
+        variables[name] = CellDraws(
+            np.flatnonzero(has_draws), sample.variables[name].of(kept[name][has_draws])
+        )
+    sample = replace(sample, graph=graph, variables=variables)
+    columns = [(name, np.isin(kept[name], own), points) for name, own, points in grid if name in kept]
+
+    varying = {name for name, _, _ in columns}
+    fixed_steps: list[Plate] = []
+    varying_steps: list[Plate] = []
+    for stage in graph.stages:
+        if stage.parents & varying:
+            varying |= stage.names
+        (varying_steps if stage.parents & varying else fixed_steps).extend(stage.steps)
+
+    results = np.empty((len(grid[0][2]) if grid else 1, len(cells), len(sample)))
+    positions = kept[node].searchsorted(cells)
+    for rows in graph.batches(
+        len(sample), [node], least=1 + _NUMBERS_PER_BATCH // sum(map(len, kept.values()))
+    ):
+        fixed = _evaluated(graph, fixed_steps, graph.known | sample.values(rows))
+        for point, result in enumerate(results):
+            values = dict(fixed)
+            for name, is_set, points in columns:
+                values[name] = np.where(is_set, points[point], values[name])
+            result[:, rows] = _evaluated(graph, varying_steps, values)[node][:, positions].T
+    return results
+
+
+def _evaluated(graph: Graph, steps: list[Plate], values: Values) -> Values:
+    owned: set[str] = set()
+    for plate in steps:
+        scope = graph.scope(plate, values)
+        if not plate.is_random:
+            scope.store(scope.result(), owned)
+        elif plate.distribution.censors:
+            scope.store(_mean_interval(graph, plate, values), owned)
+        else:
+            scope.store(moments(plate.family, *scope.parameters())[0], owned)
+    return values
+
+
+def _censored_by(graph: Graph, interval: Plate) -> Plate | None:
+    """For each instance of a `dinterval`, that of the node which it bounds; None if there is none."""
+    value = interval.stochastic.arguments[0]
+    if not isinstance(value, Name) or value not in interval.cells:
+        return None
+    for plate in graph.plates:
+        if plate.name == value.text and plate.is_random and plate.distribution.law:
+            instances = np.full(graph.known[plate.name].size, -1)
+            instances[plate.target[:, 0]] = np.arange(plate.size)
+            if (instances[interval.cells[value]] >= 0).all():
+                return plate.take(instances[interval.cells[value]])
+    return None
+
+
+def _mean_interval(graph: Graph, interval: Plate, values: Values) -> FloatArray:
+    """The mean of `dinterval(t, cuts)`, which is the sum over the cuts of P(t > cut)."""
+    censored = _censored_by(graph, interval)
+    assert censored
+    distribution = censored.distribution
+    arguments, lower, upper = graph.scope(censored, values).parameters()
+    low, high = distribution.bounds(arguments, lower, upper)
+    cuts = np.moveaxis(graph.scope(interval, values).parameters()[0][1], 2, 0)
+    firsts = np.floor(cuts) + 1 if distribution.discrete else cuts
+    whole = distribution.log_mass(arguments, low, high)
+    beyond = (distribution.log_mass(arguments, np.fmax(first, low), high) - whole for first in firsts)
+    return np.asarray(sum(map(np.exp, beyond)))
+
+
+def _check_means(model: Model, graph: Graph) -> None:
+    """Refuse a node that has no mean, and a test of a count that is at its mean, as in `z == 1`."""
+    tests = (call for plate in graph.plates for call in calls_in(plate.relation) if call.function in _TESTS)
+    tested = ancestors_of(names_in(*tests), model.program.model, through_random=False)
+    for plate in graph.latent:
+        if plate.distribution.censors and _censored_by(graph, plate):
+            continue
+        has_mean = has_moments(plate.family) and not is_categorical(plate.distribution)
+        if not has_mean or (plate.distribution.discrete and plate.name in tested):
+            problem = (
+                "is compared with a number, so its mean cannot stand for it" if has_mean else "has no mean"
+            )
+            raise ModelError(
+                f"{model.at(plate)}: `{plate.name}` {problem}. Ask for one of its parameters as the node, or "
+                "give it a value in `at`."
+            )
