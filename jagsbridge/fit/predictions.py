@@ -45,10 +45,11 @@ class Predictions(Summaries):
         Parameters
         ----------
         new_data : DataFrame, mapping, path or list of these, optional
-            The inputs of the new cases. What you leave out keeps its fitted value, and so does a statistic
-            such as ``mean(x)``. By default, the fitted cases are replicated.
+            The inputs of the new cases, or values for any nodes. All that depends on those is computed or
+            drawn again. What you leave out keeps its fitted value, and so does a statistic such as
+            ``mean(x)``. By default, the fitted cases are replicated.
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, or parts of them. By default, the responses.
+            Any nodes, kept, derived or neither, or parts of them. By default, the responses.
         seed : int, optional
             By default it comes from the fit's seed, so that every call gives the same draws.
 
@@ -127,7 +128,8 @@ class Predictions(Summaries):
             A second one, which gets a curve for each level. A number with more than five values gets its
             10%, 50% and 90% quantiles.
         at : mapping, optional
-            One value for any other input or parameter, or several for `along` and `by`.
+            One value for any other input or parameter, or several for `along` and `by`. An input that gets
+            as many as `along` moves with it.
         prob : float, default 0.95
             The probability within the band.
 

@@ -96,10 +96,12 @@ def sites(run):
 def test_a_state_that_was_observed_cannot_change_but_each_remedy_works(sites):
     fit, table = sites
     cleared = table.assign(forest=-2)
-    with pytest.raises(jb.DataError, match=r"`forest` would change `z`.*give them new labels"):
+    with pytest.raises(jb.DataError, match=r"`forest` would change `z`.*new labels or none"):
         fit.predict(cleared)
     occupancy = stats.logistic.cdf(draws(fit, "a") - 2 * draws(fit, "b")).mean()
     assert fit.predict(cleared.rename(str.upper))["y"].mean() == pytest.approx(2.4 * occupancy, abs=0.03)
+    certain = fit.predict({"y": [NAN], "forest": 0, "a": 30})
+    assert certain["y"].mean() == pytest.approx(2.4, abs=0.05)
     assert fit.predict([cleared, {"z": 1}])["y"].mean() == pytest.approx(2.4, abs=0.03)
     assert np.array_equal(fit.predict(table, "z")["z"], draws(fit, "z"))
 
@@ -111,7 +113,7 @@ def test_a_hyperparameter_reaches_new_groups_but_not_fitted_ones(run, table):
     assert fit.predict({"g": ["new"], "a": 50}, "mu")["mu"].mean() == pytest.approx(50, abs=0.1)
     with pytest.raises(jb.DataError, match="`a` would change `u`"):
         fit.predict({"g": ["A", "new"], "a": 50})
-    with pytest.raises(jb.DataError, match="Fit the model again with that `precision`"):
+    with pytest.raises(jb.DataError, match="fit the model again with that `precision`"):
         fit.predict({"precision": 1}, "a")
 
 

@@ -80,16 +80,18 @@ class Intervention:
                 )
 
     def _error(self, source: str, name: str) -> DataError:
+        remedies = []
         if self._is_past(source, name):
-            remedy = "Ask for steps after the last observation, with a larger loop limit if need be"
+            remedies.append("ask for steps after the last observation, with a larger loop limit if need be")
         elif self._has_steps(name):
-            remedy = f"Change `{source}` only after the last observation, and leave it as fitted up to there"
-        elif self._has_cases(name):
-            remedy = f"Predict for new cases or groups, which get a new `{name}`: give them new labels"
-        else:
-            remedy = f"Fit the model again with that `{source}`"
+            remedies.append(f"change `{source}` only after the last observation")
+        if any(self.layout.can_grow(axis) for axis in set(self.layout.axes_of(name)) - self.layout.steps):
+            remedies.append(
+                "predict for new groups, or for rows with new labels or none (NaN will do for a response)"
+            )
+        remedies = remedies or [f"fit the model again with that `{source}`"]
         return DataError(
             f"The value given for `{source}` would change `{name}`, but the observations inform `{name}`, so "
-            f"it cannot be drawn again. {remedy}. Or give `{name}` a value too, or ask for nodes that do not "
-            "depend on it."
+            f"it cannot be drawn again. You can {'; '.join(remedies)}; give `{name}` a value too; or ask for "
+            "nodes that do not depend on it."
         )

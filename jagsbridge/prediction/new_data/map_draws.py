@@ -75,7 +75,9 @@ def _intervention(
         before = layout.graph.known[name][0, origins[name]]
         has_value = ~np.isnan(values)
         is_set[name] = has_value & (name in layout.supplied)
-        is_changed[name] = has_value & (origins[name] >= 0) & ~np.isclose(values, before, 1e-9, atol=0)
+        # The typical values beside a grid are no request for change.
+        if data.varied is None:
+            is_changed[name] = has_value & (origins[name] >= 0) & ~np.isclose(values, before, 1e-9, atol=0)
     for name, cells in (data.varied or {}).items():
         is_set[name][cells] = is_changed[name][cells] = True
     is_fitted = {name: mask & ~is_set[name] for name, mask in is_fitted.items()}
