@@ -99,7 +99,7 @@ def _mean_interval(graph: Graph, interval: Plate, values: Values) -> FloatArray:
     firsts = np.floor(cuts) + 1 if distribution.discrete else cuts
     whole = distribution.log_mass(arguments, low, high)
     beyond = (distribution.log_mass(arguments, np.fmax(first, low), high) - whole for first in firsts)
-    return np.asarray(sum(map(np.exp, beyond)))
+    return np.asarray(np.exp(list(beyond)).sum(axis=0))
 
 
 def _check_means(model: Model, graph: Graph) -> None:

@@ -113,10 +113,11 @@ def test_distance_classes_keep_their_own_distances(fitted, table):
 
 
 def test_a_lagged_response_is_a_covariate(run, table):
-    code = f"for (t in 2:T) {{ k[t] ~ dnorm(a + b * x[t] + c * k[t - 1], tau) }}; {PRIORS}"
+    code = f"for (t in 2:T) {{ k[t] ~ dnorm(m[t], tau); m[t] <- a + b * x[t] + c * k[t - 1] }}; {PRIORS}"
     fit = run(code, table, "a b c")
     d = fit.to_dataframe()
-    assert_follows(fit.effect("k", "x"), lambda x: d.a + d.b * x + d.c * table.k.mean())
+    for node in ("k", "m"):
+        assert_follows(fit.effect(node, "x"), lambda x: d.a + d.b * x + d.c * table.k.mean())
 
 
 def test_a_latent_state_is_at_its_probability(run, example):

@@ -44,11 +44,13 @@ def _cells_at(inputs: Inputs, places: IntArray) -> IntArray:
     responds = graph.masks(plate for plate in own if names <= ancestors_of(inputs_to([plate]), statements))
     cells = cells[np.argsort(~responds[node][cells], kind="stable")][::-1]
 
-    dimensions = [
-        (found, at) for found, at in zip(inputs.varied, places, strict=True) if found.axis is not None
-    ]
+    wanted = {
+        found.axis: found.codes[at].astype(int)
+        for found, at in zip(inputs.varied, places, strict=True)
+        if found.axis is not None
+    }
     positions = np.unravel_index(cells, inputs.grid.shape or 1)
     # The last cell to be written to each place stays there.
-    table = np.full([1, *(inputs.grid.shape[found.axis] for found, _ in dimensions)], -1)
-    table[0 * cells, *(positions[found.axis] for found, _ in dimensions)] = cells
-    return np.asarray(table[0 * places[0], *(found.codes[at].astype(int) for found, at in dimensions)])
+    table = np.full([1, *(inputs.grid.shape[axis] for axis in wanted)], -1)
+    table[0 * cells, *(positions[axis] for axis in wanted)] = cells
+    return np.asarray(table[0 * places[0], *wanted.values()])

@@ -210,6 +210,9 @@ class Inputs:
     def _given(self) -> set[str]:
         return {setting.name for setting in self.settings.values() if setting.name}
 
+    def _is_state(self, name: str) -> bool:
+        return any(plate.distribution.discrete for plate in self.layout.graph.priors_of(name))
+
     @cached_property
     def averaged(self) -> set[str]:
         """The stochastic variables that take their mean: random effects, states, and any without draws."""
@@ -218,11 +221,10 @@ class Inputs:
         for name in {plate.name for plate in graph.plates if plate.is_random} - self._given:
             priors = graph.priors_of(name)
             if name in self.model.responses:
-                is_state = bool(priors) and priors[0].distribution.discrete
                 is_downstream = not self._given.isdisjoint(ancestors_of([name], statements_of(self.model)))
-                is_averaged = name == self.node or is_state or is_downstream or name in censored
+                is_averaged = name == self.node or self._is_state(name) or is_downstream or name in censored
             elif priors:
-                is_effect = priors[0].distribution.discrete or is_random_effect(graph, priors)
+                is_effect = self._is_state(name) or is_random_effect(graph, priors)
                 is_averaged = is_effect and bool(self._free_axes(name))
             else:
                 is_averaged = True
@@ -269,7 +271,7 @@ class Inputs:
             # A response's cells with no distribution, such as the first of a series, are its covariates.
             values = self.model.data[name].values
             is_random = graph.masks(plate for plate in graph.plates if plate.is_random)[name]
-            others = np.nanmean(values) if name == self.node else values
+            others = values if name != self.node and self._is_state(name) else np.nanmean(values)
             held[name] = np.where(is_random.reshape(values.shape), np.nan, others)
         return held
 
