@@ -207,6 +207,14 @@ def test_the_square_of_three_doses_is_tied_but_a_sites_other_covariate_is_not(fi
     assert_follows(fit.effect("m", "x"), lambda x: d.a + d.b * x + 4 * d.c)
 
 
+def test_the_interaction_of_two_dummies_is_tied(fitted, table):
+    x, w = np.arange(30) % 2, np.arange(30) // 15
+    rows = "k[i] ~ dnorm(m[i], tau); m[i] <- a * w[i] + b * x[i] + c * both[i]"
+    fit, _ = fitted(rows, data=table.assign(x=x, w=w, both=x * w))
+    with pytest.raises(jb.ModelError, match="`both` follows from `x`"):
+        fit.effect("m", "x")
+
+
 def test_a_column_is_in_its_own_units_though_the_data_block_standardises_it(run, table):
     code = """data { for (j in 1:2) { for (i in 1:N) { zx[i, j] <- (x[i, j] - mean(x[, j])) / sd(x[, j]) } }
         for (i in 1:N) { zy[i] <- (y[i] - mean(y)) / sd(y) } }

@@ -11,12 +11,14 @@ from jagsbridge.memory import check_room
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.prediction.effects.inputs import Inputs
+from jagsbridge.prediction.effects.ties import check_ties
 from jagsbridge.prediction.new_data.given import statements_of
 from jagsbridge.prediction.simulate import over_grid
 
 
 def curves(inputs: Inputs, sample: Sample, rng: Generator) -> FloatArray:
     """The node's draws as (points, draws), with `along` changing fastest."""
+    check_ties(inputs)
     shape = [len(setting.codes) for setting in inputs.varied]
     check_room(8 * sample.n_chains * math.prod(shape), len(sample.draws))
     places = np.indices(shape).reshape(len(shape), -1)

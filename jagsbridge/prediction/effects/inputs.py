@@ -18,7 +18,6 @@ from jagsbridge.model.labels import label_text, label_texts
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Grid, one_node, read_choice
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.prediction.effects.ties import tied_to
 from jagsbridge.prediction.new_data.given import formulas_of_data_block, statements_of
 from jagsbridge.prediction.new_data.layout import Layout
 from jagsbridge.structure.effects import is_random_effect
@@ -76,11 +75,11 @@ class Inputs:
             names |= names_in(*children_of(relation.target), *ranges, *(loop.values for loop in loops))
         return names
 
-    def _fitted(self, name: str) -> FloatArray:
+    def fitted(self, name: str) -> FloatArray:
         return self.layout.graph.known[name][0]
 
     def is_index(self, name: str) -> bool:
-        return name in self._in_subscripts and not (self._fitted(name) % 1 > 0).any()
+        return name in self._in_subscripts and not (self.fitted(name) % 1 > 0).any()
 
     @cached_property
     def settings(self) -> dict[str, Setting]:
@@ -120,7 +119,7 @@ class Inputs:
             return Setting(title, labels[positions], 1.0 * positions, axis=axis, is_continuous=is_ordered)
         cells = Grid.of(self.model, name, self.model.shapes[name]).cells(inside)
         if name in self.model.data and (levels := self.model.data[name].levels) is not None:
-            in_use = levels[np.isin(np.arange(len(levels)) + 1, self._fitted(name))]
+            in_use = levels[np.isin(np.arange(len(levels)) + 1, self.fitted(name))]
             positions = _positions(title, levels, self.at.get(title, in_use))
             return Setting(title, levels[positions], positions + 1.0, name, cells)
         values = (
@@ -131,7 +130,7 @@ class Inputs:
         return Setting(title, shown, values, name, cells, is_continuous=is_continuous)
 
     def _default_values(self, title: str, name: str, cells: IntArray) -> FloatArray:
-        fitted = self._fitted(name) if self.is_index(name) else self._fitted(name)[cells]
+        fitted = self.fitted(name) if self.is_index(name) else self.fitted(name)[cells]
         fitted = fitted[np.isfinite(fitted)]
         distinct = np.unique(fitted)
         if not len(distinct):
@@ -156,7 +155,7 @@ class Inputs:
         columns: dict[str, list[str]] = {}
         # The data block's results share the labels of its inputs, but not their units.
         for name in sorted(self.model.data.keys() & known, key=self._formulas.__contains__):
-            if len(self.model.shapes[name]) == 2 and not self._is_population((name, 1)):
+            if len(self.model.shapes[name]) == 2 and not self.is_population((name, 1)):
                 for text in label_texts(self.model.labels.get((name, 1), pd.Index([]))):
                     columns.setdefault(text, []).append(name)
         if not isinstance(title, str):
@@ -185,7 +184,7 @@ class Inputs:
             axes.update([(plate.name, LEVELS), *self.layout.spanned_axes(plate.relation.target)])
         return axes
 
-    def _is_population(self, axis: Axis) -> bool:
+    def is_population(self, axis: Axis) -> bool:
         """Whether the axis runs over cases or groups, and not over categories or a design's columns."""
         family = self.layout.family(axis)
         if any(name in self._in_subscripts for name, position in family if position == LEVELS):
@@ -204,7 +203,7 @@ class Inputs:
 
     def _free_axes(self, name: str) -> tuple[int, ...]:
         axes = self.layout.axes_of(name)
-        return tuple(axis[1] for axis in axes if self._is_population(axis) and axis not in self._pinned)
+        return tuple(axis[1] for axis in axes if self.is_population(axis) and axis not in self._pinned)
 
     @cached_property
     def _given(self) -> set[str]:
@@ -276,7 +275,7 @@ class Inputs:
         return held
 
     @cached_property
-    def _still(self) -> dict[str, BoolArray]:
+    def still(self) -> dict[str, BoolArray]:
         """For each input that the node reads, the cells that are the same at every point."""
         still = {name: ~np.isnan(values) for name, values in self.held.items() if name not in self.averaged}
         for setting in (*self.varied, *self.followers):
@@ -288,39 +287,8 @@ class Inputs:
                 del still[name]
         return still
 
-    def _columns(self, name: str) -> dict[str, IntArray]:
-        """The cells of each column of a design matrix, or of any other input as a whole."""
-        cells = np.arange(self._fitted(name).size).reshape(self.model.shapes[name])
-        if cells.ndim != 2 or self._is_population((name, 1)):
-            return {name: cells.ravel()}
-        labels = label_texts(self.model.labels.get((name, 1), pd.RangeIndex(1, cells.shape[1] + 1)))
-        return {f"{name}[, {label}]": column for label, column in zip(labels, cells.T, strict=False)}
-
-    def check_ties(self) -> None:
-        """Refuse to hold an input still, unasked, if the data make it a function of one that varies."""
-        named = self.layout.graph.masks()
-        for setting in (found for found in self.settings.values() if found.name):
-            named[setting.name][setting.cells] = True
-        for setting in (found for found in self.varied if found.name and not self.is_index(found.name)):
-            rows = self.layout.family((setting.name, 0))
-            columns = {
-                title: (self._fitted(name)[cells], named[name][cells].any())
-                for name in self._still
-                for title, cells in self._columns(name).items()
-                if (name, 0) in rows and len(cells) == len(setting.cells)
-            }
-            found = tied_to(
-                self._fitted(setting.name)[setting.cells], {t: x for t, (x, _) in columns.items()}
-            )
-            if tied := [title for title in found if not columns[title][1]]:
-                raise ModelError(
-                    f"In the data, `{tied[0]}` follows from `{setting.title}`, so it cannot stay at its mean "
-                    f"while that varies. Compute it from `{setting.title}` in the model, or give its values: "
-                    f"at={{{self.along!r}: [...], {tied[0]!r}: [...]}} moves the two together."
-                )
-
     def _typical(self, name: str) -> FloatArray:
-        fitted, axes = self._fitted(name).reshape(self.model.shapes[name]), self._free_axes(name)
+        fitted, axes = self.fitted(name).reshape(self.model.shapes[name]), self._free_axes(name)
         is_factor = name in self.model.data and self.model.data[name].levels is not None
         if self.is_index(name) and name in self.layout.graph.parameter_cells:
             typical: Any = self.layout.graph.bounds({})[name][
@@ -338,7 +306,7 @@ class Inputs:
     def description(self) -> str:
         """Where the other inputs are held, as in "rain = 3.2, soil = clay"."""
         parts = []
-        for name, is_still in self._still.items():
+        for name, is_still in self.still.items():
             if not len(distinct := np.unique(self.held[name][is_still])):
                 continue
             levels = self.model.data[name].levels if name in self.model.data else None
@@ -365,9 +333,7 @@ def read_inputs(
         raise ValueError(
             '`along` and `by` name two covariates, and `at` maps others to values, as in {"rain": 0}.'
         )
-    inputs = Inputs(model, name, inside, along, by, at or {})
-    inputs.check_ties()
-    return inputs
+    return Inputs(model, name, inside, along, by, at or {})
 
 
 def _positions(title: str, labels: pd.Index, wanted: object) -> IntArray:

@@ -1,11 +1,15 @@
 """Whether the data make one covariate a function of another, so that it cannot stay put."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from scipy.special import gammaln
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import FloatArray, IntArray
+from jagsbridge.errors import ModelError
+from jagsbridge.model.labels import label_texts
+from jagsbridge.prediction.effects.inputs import Inputs, Setting
 
 # A formula holds if it leaves less than this share of the variance, which allows for rounded data.
 _MOST_RESIDUAL = 1e-4
@@ -14,17 +18,44 @@ _MOST_TURNS, _MOST_CHANCE = 2, 1e-3
 _MOST_ROWS = 2000
 
 
-def tied_to(x: FloatArray, others: Mapping[str, FloatArray]) -> list[str]:
-    """The other columns that are smooth functions of x, or products of x and a third."""
-    table = np.column_stack([x, *others.values()])[:: 1 + len(x) // _MOST_ROWS]
-    x, *columns = table.T
-    return [
-        name
-        for name, z in zip(others, columns, strict=True)
-        if _is_curve(x, z)
-        or any(_is_formula(z, *terms) for terms in ([x], [x**2], [x, x**2]))
-        or any(_is_formula(z, x, w, x * w) and not _is_formula(z, w) for w in columns if w is not z)
-    ]
+def check_ties(inputs: Inputs) -> None:
+    """Refuse to hold a column still, unasked, if the data make it a function of one that varies."""
+    named = [found for found in inputs.settings.values() if found.name]
+    for setting in (found for found in inputs.varied if found.name and not inputs.is_index(found.name)):
+        rows = slice(None, None, 1 + len(setting.cells) // _MOST_ROWS)
+        x = inputs.fitted(setting.name)[setting.cells][rows]
+        columns = list(_columns_beside(setting, inputs))
+        values = [inputs.fitted(name)[cells][rows] for _, name, cells in columns]
+        for (title, name, cells), z in zip(columns, values, strict=True):
+            is_named = any(found.name == name and cells[0] in found.cells for found in named)
+            if not is_named and _is_tied(z, x, values):
+                raise ModelError(
+                    f"In the data, `{title}` follows from `{setting.title}`, so it cannot stay at its mean "
+                    f"while that varies. Compute it from `{setting.title}` in the model, or give its values: "
+                    f"at={{{inputs.along!r}: [...], {title!r}: [...]}} moves the two together."
+                )
+
+
+def _columns_beside(setting: Setting, inputs: Inputs) -> Iterator[tuple[str, str, IntArray]]:
+    """The title, variable and cells of each input, or column of a design matrix, with the setting's rows."""
+    model, rows = inputs.model, inputs.layout.family((setting.name, 0))
+    for name in (name for name in inputs.still if (name, 0) in rows):
+        cells = np.arange(inputs.fitted(name).size).reshape(model.shapes[name])
+        if cells.size == len(setting.cells):
+            yield name, name, cells.ravel()
+        elif cells.ndim == 2 and len(cells) == len(setting.cells) and not inputs.is_population((name, 1)):
+            labels = label_texts(model.labels.get((name, 1), pd.RangeIndex(1, cells.shape[1] + 1)))
+            for label, column in zip(labels, cells.T, strict=False):
+                yield f"{name}[, {label}]", name, column
+
+
+def _is_tied(z: FloatArray, x: FloatArray, others: list[FloatArray]) -> bool:
+    """Whether z is a smooth function of x, or the product of x and one of the others."""
+    if _is_curve(x, z) or any(_is_formula(z, *terms) for terms in ([x], [x**2], [x, x**2])):
+        return True
+    # The second form allows for columns that were centred or scaled after they were multiplied.
+    products = (w for w in others if _is_formula(z, x * w) or _is_formula(z, x, w, x * w))
+    return any(not _is_formula(z, w) for w in products)
 
 
 def _distinct_rows(*columns: FloatArray) -> FloatArray:
