@@ -36,9 +36,10 @@ _OPENING = re.compile(r"\bmodel[\s;]*\{")
 _WRAPPED_BOUNDS = re.compile(r"~\s*T\s*\((\s*d[\w.]+\s*\([^~\n;]*\))\s*,([^,\n]*),([^,\n;}]*)\)")
 _HINTS = (
     (r"\bif\s*\(", "BUGS has no `if` statement. Use ifelse(condition, a, b), or split the loop."),
-    (r"!(?!=)", "JAGS 4 has no `!`. Write `1 - x`, or `x == 0`."),
+    (r"!(?!=)", "JAGS 4 has no `!`. Write `(x == 0)` for `!x`."),
     (r"\bfunction\b", "This is an R function. Put its body in `model { ... }`."),
     (r"\)\s*~", "Only a variable can stand before `~`. Transform the data beforehand, or in a data block."),
+    (r"\]\s*\[", "Put all subscripts in one pair of brackets: `m[i, j]` for `m[i][j]`."),
     (r"\$", "Name each column by itself, without `table$`."),
 )
 
@@ -113,9 +114,11 @@ def parse(source: Source) -> tuple[Program, str]:
     end = _end_of_model(source.plain)
     if found := _WRAPPED_BOUNDS.search(source.plain, 0, end):
         distribution, lower, upper = (part.strip() for part in found.groups())
+        # JAGS has no `Inf`, and leaves an open end blank.
+        bounds = re.sub(r"-?\bInf\b", "", f"{lower},{upper}")
         raise ModelError(
             f"{source.at(source.plain.count(chr(10), 0, found.start()) + 1)}: JAGS puts the bounds after the "
-            f"distribution. Write `{distribution} T({lower},{upper})`."
+            f"distribution. Write `{distribution} T({bounds})`."
         )
     program: Program = _parse(source, source.plain[:end], "program")
     _refuse_deep_nesting(program, source)

@@ -14,6 +14,7 @@ from jagsbridge.engine.resources import read_resources
 from jagsbridge.errors import ConvergenceWarning, ModelError, either, warn
 from jagsbridge.fit.criteria import Criteria
 from jagsbridge.fit.plots import Plots
+from jagsbridge.model.checks.censoring import censoring_notes
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.model.selection import as_params
@@ -79,9 +80,8 @@ class Fit(Plots, Criteria):
             dic = str(self.dic()) if DEVIANCE in self._record.posterior else ""
         except ModelError as refusal:
             dic = str(refusal)
-        return printout(
-            self._record, self._convergence, crowding_states(self._catalogue), dic, self._cautions
-        )
+        notes = [*censoring_notes(self._model), *self._cautions]
+        return printout(self._record, self._convergence, crowding_states(self._catalogue), dic, notes)
 
     def __repr__(self) -> str:
         return tables.as_text(**vars(self._printout()))

@@ -14,7 +14,7 @@ from jagsbridge.errors import DataError, JagsBridgeError, ModelError, warn
 from jagsbridge.model.binding import bind
 from jagsbridge.model.builtins.functions import first_unsupported
 from jagsbridge.model.checks.censoring import warn_of_nothing_censored
-from jagsbridge.model.checks.constants import check_constants
+from jagsbridge.model.checks.constants import check_constants, warn_of_negative_sds
 from jagsbridge.model.checks.labels import warn_of_skipped_steps
 from jagsbridge.model.checks.language import check_bounds_letters, check_language, doubtful_ranges
 from jagsbridge.model.checks.observations import warn_of_absent_observations, warn_of_only_ones
@@ -47,6 +47,7 @@ def read_model(
         check_values(model)
         warn_of_unused_rows(model, read_elsewhere=variables_in(Program(program.data)))
         warn_of_only_ones(model)
+        warn_of_negative_sds(model)
         warn_of_nothing_censored(model)
     warn_of_absent_observations(source, program, model.data, inputs.keys())
     warn_of_skipped_steps(model)

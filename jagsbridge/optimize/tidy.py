@@ -1,9 +1,9 @@
 """The last steps of every candidate."""
 
-from jagsbridge.optimize.rewrites.prune import prune
 from jagsbridge.optimize.rewrites.units import rescale
 from jagsbridge.optimize.verify import Verifier
 from jagsbridge.plan.plan import Plan
+from jagsbridge.plan.prune import prune
 
 
 def tidied(plan: Plan, verifier: Verifier) -> Plan:

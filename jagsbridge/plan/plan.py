@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import Arrays, BoolArray, Cells, FloatArray, Values
-from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, variables_in
+from jagsbridge.bugs.tree import Program, variables_in
 from jagsbridge.errors import listing
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
@@ -149,7 +149,9 @@ def as_written(model: Model, starts: Starts) -> Plan:
     data = {name: variable.values for name, variable in model.data.items() if name in used}
     plan = Plan(program=model.program, data=data, graph=graph, starts=starts, outputs=graph.parameter_cells)
     if doubtful := [plate.name for plate in graph.leaves if is_drawn_wrongly(plate)]:
-        return _pruned(plan, doubtful, "JAGS may draw them wrongly")
+        names = listing(list(dict.fromkeys(doubtful)), 8)
+        note = f"Worked out afterwards, since JAGS may draw them wrongly: {names}."
+        return replace(plan, rewrites=(Rewrite(Kind.PRUNE, (note,)),))
     return plan
 
 
@@ -172,28 +174,3 @@ def well_started(written: Plan, settings: Settings, progress: bool | None) -> Pl
     if not written.starts.complete or not written.graph.parameters:
         return written
     return searched(written, Predictors(written.graph), settings, progress)[0]
-
-
-def without_leaves(plan: Plan) -> Plan | None:
-    """The plan less the variables that no data depend on; None if it has none.
-
-    JAGS will not start where one is undefined, as a ratio is at 0 / 0, though the posterior is not affected.
-    """
-    graph, statements = plan.graph, plan.program.model
-    needed = ancestors_of((name for name, mask in graph.informative.items() if mask.any()), statements)
-    if not needed or targets_in(statements) <= needed:
-        return None
-    declarations = tuple(name for name in plan.program.declarations if name.text in needed)
-    program = Program(defining(statements, needed), (), declarations)
-    smaller = replace(
-        plan,
-        program=program,
-        data={name: values for name, values in plan.data.items() if name in variables_in(program)},
-        graph=replace(graph, plates=[plate for plate in graph.plates if plate.name in needed]),
-    )
-    return _pruned(smaller, sorted(targets_in(statements) - needed), "JAGS could not start them")
-
-
-def _pruned(plan: Plan, names: list[str], reason: str) -> Plan:
-    note = f"Worked out afterwards, since {reason}: {listing(list(dict.fromkeys(names)), 8)}."
-    return replace(plan, rewrites=(*plan.rewrites, Rewrite(Kind.PRUNE, (note,))))

@@ -11,7 +11,6 @@ from jagsbridge.arrays import BoolArray, Cells, FloatArray, IntArray, Names, Val
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError
 from jagsbridge.model.binding import plain, rebind
-from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Grid, Requests, read_choice
@@ -121,7 +120,6 @@ def prior_sample(model: Model, tricks: list[Trick], n_draws: int) -> Sample:
         if name in model.responses
     }
     prior = rebind(model.source, model.axes.program, model.data | blank)
-    check_structure(prior)
     return Sample(prior.graph_for("Drawing from the prior").without_observations(), 1, range(n_draws), {})
 
 

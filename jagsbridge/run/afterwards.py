@@ -11,6 +11,7 @@ from jagsbridge.arrays import ChainValues, FloatArray, IntArray, Values
 from jagsbridge.engine.progress import new_bar
 from jagsbridge.engine.workers import usable_cores
 from jagsbridge.errors import warn
+from jagsbridge.model.checks.structure import has_gaps
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Selection
@@ -135,6 +136,9 @@ def _warn_if_unusable(model: Model, name: str, selection: Selection, draws: Floa
     """JAGS would have stopped at such a draw. Afterwards, the rest of the run is worth keeping."""
     highest = draws.max(axis=(0, 1))
     is_unusable = np.isnan(highest) | (highest == _LARGEST)
+    if is_unusable.any() and has_gaps(model):
+        # A node that reads a gap in the data is rightly NaN at every draw.
+        is_unusable &= ~np.isnan(draws).all(axis=(0, 1))
     if not is_unusable.any():
         return
     for plate in (plate for plate in model.graph_for("Keeping").plates if plate.name == name):

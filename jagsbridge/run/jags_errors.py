@@ -5,12 +5,12 @@ import re
 import numpy as np
 
 from jagsbridge.bugs.printer import program_lines
-from jagsbridge.bugs.tree import Call, Deterministic, calls_in, names_in, relations_in
+from jagsbridge.bugs.tree import Deterministic, calls_in, relations_in
 from jagsbridge.engine.messages import Failure
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, SamplingError
 from jagsbridge.model.builtins.functions import ALIASES, INVERSE_LINKS, first_unsupported
 from jagsbridge.model.checks.collapse import collapse_message
-from jagsbridge.model.checks.constants import out_of_range, undefined_arithmetic
+from jagsbridge.model.checks.constants import undefined_arithmetic
 from jagsbridge.model.checks.language import with_module
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import where
@@ -22,9 +22,10 @@ _REMEDIES = {
     "inconsistent with": "The value is impossible given its parents. Check the data, priors and initial "
     "values.",
     "Invalid parent values": (
-        "A parameter left its range: a probability outside 0..1, a precision or rate of 0 or less, or a "
-        "matrix that is not positive definite. Use a link function, or priors that keep it inside. In the "
-        "zeros or ones trick, raise the constant instead."
+        "Something left its range: a probability outside 0..1, a precision or rate of 0 or less, a matrix "
+        "that is not positive definite, or the argument of a function such as `log` or `sqrt`. Use a link "
+        "function, or priors that keep it inside. A bound, as in `log(max(x, 1.0E-6))`, also runs, but "
+        "changes the model where it is reached. In the zeros or ones trick, raise the constant instead."
     ),
     "Invalid vector": "A whole array stands where one number is needed. Add a subscript, inside a loop.",
     "Slicer stuck": (
@@ -39,13 +40,12 @@ _REMEDIES = {
         "A count or an index is not certain to be a whole number. If it is unknown, give it a discrete "
         "distribution such as `dpois` or `dcat`. If its formula always gives one, wrap that in `round()`."
     ),
-    "cannot be bounded": "It takes no `T(,)`. Put the limits in its parameters, or choose another.",
     "out of range|out of bounds": "Check the loop limits, and that each random index stays within its array.",
     "Unknown variable|range of counter": (
         "Loop limits and subscripts on the left must come from the data. Compute them in a data block."
     ),
     "imension|Non-conforming": "Check that the shapes agree.",
-    "resolve": (
+    "resolve|subset expression": (
         "Some cell is read but is neither in the data nor defined. "
         "Check for missing values, and the loop limits."
     ),
@@ -73,18 +73,16 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
     remedy = _degenerate_child(failure.message, model) or remedy
     # JAGS's line numbers are those of the text that we printed for it.
     words = "JAGS said: " + re.sub(r"(Compilation error )?on line \d+\.? ?", "", failure.message)
-    if refused := _refused_call(failure.message, model):
-        place, remedy = refused
     if failure.stage == "sampling":
         return SamplingError(f"{run}, in {place}. {remedy}\n{words}")
     if undefined := _undefined_formula(failure.message, model):
         return DataError(f"{undefined}\n{words}")
-    if failure.stage == "starting" and plan.starts.reason and not refused:
+    if failure.stage == "starting" and plan.starts.reason:
         cause = [remedy] if "Invalid parent" in words else []
         return DataError("\n".join([plan.starts.reason, *cause, words]))
     if model.unsupported and not first_unsupported(model.program.model):
         remedy = f"Note that {model.unsupported}. {remedy}"
-    kind = DataError if refused or "inconsistent with" in failure.message else ModelError
+    kind = DataError if re.search("inconsistent with|Invalid parent", words) else ModelError
     return kind(f"{place}: JAGS failed in {failure.stage} the model. {remedy}".rstrip() + f"\n{words}")
 
 
@@ -106,35 +104,6 @@ def _undefined_formula(message: str, model: Model) -> str:
     return undefined_arithmetic(
         model, model.graph.ancestry(model.graph.masks([failed] if failed else _plates(model)))
     )
-
-
-def _refused_call(message: str, model: Model) -> tuple[str, str] | None:
-    """Where a function's argument left its range, and the remedy.
-
-    JAGS names the node whose outermost function failed, or else prints the call that has no name.
-    """
-    graph, failed = model.graph, _failed_node(message, model)
-    if graph is None or "Invalid parent" not in message or (failed and failed.is_random):
-        return None
-    if failed:
-        node = failed.name + model.within(failed.name, failed.target[0, 0])
-        calls = [(failed, failed.expression, f"{model.at(failed)}, at {node}")]
-    elif printed := re.search(r"in node \((.*)\)", message):
-        names, function = set(re.findall(r"[A-Za-z][\w.]*", printed[1])), _outermost_function(printed[1])
-        calls = [
-            (plate, found, f"{model.at(plate)}, at {printed[1]}")
-            for plate in graph.plates
-            for found in calls_in(plate.relation)
-            if found.function.replace("^", "pow") == function
-        ]
-        # The call that shares most names with JAGS's comes first.
-        calls.sort(key=lambda call: len((names_in(call[1]) - call[0].counters.keys()) ^ names))
-    else:
-        return None
-    for plate, found, place in calls:
-        if isinstance(found, Call) and (remedy := out_of_range(graph.scope(plate), found)):
-            return place, remedy
-    return None
 
 
 def _outermost_function(printed: str) -> str:
@@ -179,6 +148,9 @@ def _located(message: str, model: Model, plan: Plan) -> str:
     lines = program_lines(plan.script.program)
     if (line := re.search(r"on line (\d+)", message)) and int(line[1]) <= len(lines):
         return model.source.at(lines[int(line[1]) - 1][1])
+    # JAGS prints a call that has no name of its own.
+    if printed := re.search(r"in node \((.*)\)\s+Invalid parent", message):
+        return _using(_outermost_function(printed[1]), model)
     node = _NODE.search(message.partition("in node ")[2])
     name = node[1] if node else ""
     if node and name in model.shapes:
@@ -187,19 +159,19 @@ def _located(message: str, model: Model, plan: Plan) -> str:
             if plate.name == name and (plate.target == cell).any():
                 return f"{model.at(plate)}, at {name}{model.within(name, cell)}"
     if word := re.search(r"(?:in distribution|in function|argument to) (\S+)", message):
-        return _using(word[1], "bounded" in message, model)
+        return _using(word[1], model)
     defining = (found.line for found, _ in relations_in(model.program.model) if found.target.text == name)
     return model.source.at(next(defining, 0))
 
 
-def _using(word: str, is_bounded: bool, model: Model) -> str:
+def _using(word: str, model: Model) -> str:
     """The lines that use a function or a distribution, which is all that JAGS tells of some faults."""
     lines: set[int] = set()
     for relation, _ in relations_in(model.program.model):
-        words = {call.function for call in calls_in(relation)}
+        words = {call.function.replace("^", "pow") for call in calls_in(relation)}
         if isinstance(relation, Deterministic):
             words.add(INVERSE_LINKS.get(relation.link or "", ""))
-        elif relation.bounds_letter or not is_bounded:
+        else:
             words.add(ALIASES.get(relation.distribution, relation.distribution))
         if word in words:
             lines.add(relation.line)

@@ -10,11 +10,13 @@ from jagsbridge.engine.console import check_modules
 from jagsbridge.engine.resources import Resources
 from jagsbridge.errors import ModelError, SamplingError, log_setback, option
 from jagsbridge.memory import check_room
+from jagsbridge.model.checks.structure import has_gaps
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, read_model
 from jagsbridge.model.selection import Requests, read_params
 from jagsbridge.optimize import candidates
 from jagsbridge.plan.plan import Plan, as_written
+from jagsbridge.plan.prune import prune
 from jagsbridge.plan.samplers.choice import check_exactness
 from jagsbridge.posterior.derived import with_derived
 from jagsbridge.posterior.record import Record
@@ -81,7 +83,7 @@ def extend(record: Record, model: Model, n_iter: int, resources: Resources) -> t
     starts = Starts([state.values for state in record.states], complete=model.graph is not None)
     sampling = Sampling(
         contents=contents,
-        written=as_written(model, starts),
+        written=_written(model, starts),
         settings=settings,
         streams=[state.rng for state in record.states],
         resources=resources,
@@ -94,7 +96,7 @@ def check(request: Request, resources: Resources) -> None:
     """The steps of `run`, as far as starting JAGS."""
     model, listed_inits = _checked_model(request)
     starts = _starts(request, model, listed_inits, {}, None)
-    try_starting(model, as_written(model, starts), request.settings, resources)
+    try_starting(model, _written(model, starts), request.settings, resources)
 
 
 def _checked_model(request: Request) -> tuple[Model, list[object]]:
@@ -118,6 +120,12 @@ def _starts(
         inits = checkpoint.first_drawn(inits) if callable(request.inits) else inits
         checkpoint.identify(_identity(model, requests, inits, settings))
     return find_starts(model, inits, rng)
+
+
+def _written(model: Model, starts: Starts) -> Plan:
+    """The model as written. JAGS cannot compile a node that reads a gap, so the evaluator takes those."""
+    plan = as_written(model, starts)
+    return prune(plan) if has_gaps(model) else plan
 
 
 def _identity(model: Model, requests: Requests, inits: list[Arrays], settings: Settings) -> dict[str, object]:
@@ -147,7 +155,7 @@ def _first_sampling(
         raise ModelError(
             f"The model has no observed node, and so no deviance. List other nodes in `{option('params')}`."
         )
-    written, measured = as_written(model, starts), 0
+    written, measured = _written(model, starts), 0
     written = replace(written, folded=frozenset(folded_variables(written.graph) - requests.keys()))
     if model.graph is None and settings.n_chains * settings.n_draws > _FEW_DRAWS:
         # Only JAGS knows the shapes.

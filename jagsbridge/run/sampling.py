@@ -10,7 +10,8 @@ from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains
 from jagsbridge.memory import check_disk
 from jagsbridge.model.model import Model
-from jagsbridge.plan.plan import Kind, Plan, well_started, without_leaves
+from jagsbridge.plan.plan import Kind, Plan, well_started
+from jagsbridge.plan.prune import without_leaves
 from jagsbridge.run.audit import Audit
 from jagsbridge.run.contents import Contents
 from jagsbridge.run.jags_errors import error_for

@@ -12,7 +12,7 @@ from scipy import stats
 import jagsbridge as jb
 from jagsbridge.engine import tasks
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize import draft
+from jagsbridge.plan import draft
 from jagsbridge.plan.samplers import choice
 from jagsbridge.run import pipeline
 

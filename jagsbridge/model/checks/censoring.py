@@ -1,68 +1,68 @@
-"""Whether a `dinterval` indicator, its values and its limits agree."""
+"""Whether a `dinterval` indicator, its values and its limits agree, and what they say together."""
+
+from collections import Counter, defaultdict
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, FloatArray
+from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.tree import Expression, Name
-from jagsbridge.errors import warn
-from jagsbridge.model.evaluate import Plate, Scope
+from jagsbridge.errors import listing, warn
+from jagsbridge.model.builtins.multivariate import interval_ends
+from jagsbridge.model.evaluate import Scope
 from jagsbridge.model.model import Model
 
 
-def explain_contradiction(scope: Scope, bad: BoolArray) -> tuple[str, str]:
-    """What the first bad indicator contradicts, and the likeliest mistake with its remedy."""
-    name = scope.plate.name
-    value_name, limit_name = map(short_text, scope.plate.stochastic.arguments)
-    indicators, values, limits = _columns(scope)
-    first = int(np.argmax(bad))
-    shown_limits = ", ".join(f"{limit:g}" for limit in limits[first])
-    conflict = f", but {value_name} is {values[first]:g} and {limit_name} is {shown_limits}"
-    blank = f"set `{value_name}` to NaN in the censored rows, and keep `{name}` and `{limit_name}` there"
-    if limits.shape[1] > 1:
-        return conflict, (
-            f"`{name}` must be the number of limits that lie below `{value_name}`. If the value is known "
-            f"only to lie in its interval, {blank}. Otherwise correct whichever of the three is wrong."
-        )
-    rule = f"`{name}` must be 1 where `{value_name}` is above `{limit_name}`, and 0 elsewhere."
-    flip = f"pass `1 - {name}`"
-    is_tied = values == limits[:, 0]
-    # A value at its limit fits either coding, so only the other rows can tell which one the table has.
-    is_telling = ~np.isnan(indicators + values) & ~is_tied
-    is_gap = np.isnan(values) & ~np.isnan(indicators)
-    if is_telling.any():
-        is_flipped = bool(bad[is_telling].all())
-    else:
-        is_flipped = bool(is_gap.any() and (indicators[is_gap] == 0).all())
-    if is_flipped:
-        return conflict, (
-            f"{rule} It looks the other way round, as a column with 1 for an event is: {flip}. "
-            f"`{value_name}` must be NaN in the censored rows."
-        )
-    if not is_tied[bad].all():
-        return conflict, f"{rule} If the row is censored, {blank}. If not, correct the one that is wrong."
-    if is_telling.any() or is_gap.any():
-        return conflict, f"{rule} A censored value is unknown, but here it is given as its limit: {blank}."
-    return conflict, (
-        f"{rule} If 1 marks an event in your table, {flip}, so that it marks censoring. In either case, "
-        f"{blank}."
-    )
-
-
-def missing_limit_remedy(plate: Plate, name: str) -> str:
-    """What to do about a gap in `name`, if it is the limit of this `dinterval`; otherwise empty.
-
-    Tables often give a limit only where the value is censored.
-    """
-    if not plate.is_random or not plate.distribution.censors:
-        return ""
-    value, limit = plate.stochastic.arguments
-    if not isinstance(limit, Name) or limit.text != name:
-        return ""
+def coding(indicator: str, value: str, limit: str) -> str:
+    """How to code each kind of row. Only the user knows which kind a row is, so no recoding is guessed."""
     return (
-        f"Every row needs a limit, so keep the row. Where `{short_text(value)}` is known, use it as its own "
-        f"limit, with `{plate.name}` as 0."
+        "Code each row by what you know of it:\n"
+        f"- the value itself: `{indicator}` is 1 if `{value}` is above `{limit}`, and else 0. Where the "
+        f"row has no real limit, give the value as its own limit, with `{indicator}` as 0.\n"
+        f"- only that it is above `{limit}` (right-censored): `{value}` is NaN, and `{indicator}` is 1.\n"
+        f"- only that it is at most `{limit}` (left-censored): `{value}` is NaN, and `{indicator}` is 0."
     )
+
+
+def coding_of(scope: Scope) -> str:
+    """How to code the rows of this `dinterval`."""
+    name = scope.plate.name
+    value, limit = map(short_text, scope.plate.stochastic.arguments)
+    _, _, limits = _columns(scope)
+    if limits.shape[1] == 1:
+        return coding(name, value, limit)
+    return (
+        f"`{name}` must be the number of limits that lie below `{value}`. Where the value is known only to "
+        f"lie in its interval, `{value}` is NaN."
+    )
+
+
+def contradiction(scope: Scope, instance: int) -> str:
+    """What an indicator contradicts, such as ", but t is 2 and lim is 0"."""
+    value, limit = map(short_text, scope.plate.stochastic.arguments)
+    _, values, limits = _columns(scope)
+    shown_limits = ", ".join(f"{found:g}" for found in limits[instance])
+    return f", but {value} is {values[instance]:g} and {limit} is {shown_limits}"
+
+
+def censoring_notes(model: Model) -> list[str]:
+    """For each censored variable, a sentence on how many of its values are censored, and on which side."""
+    if model.graph is None:
+        return []
+    sides: dict[str, Counter[str]] = defaultdict(Counter)
+    for plate in (plate for plate in model.graph.observed if plate.distribution.censors):
+        indicators, values, limits = _columns(model.graph.scope(plate))
+        low, high = interval_ends(indicators[None], limits[None])
+        kinds = np.select(
+            [~np.isnan(values), np.isposinf(high[0]), np.isneginf(low[0])],
+            ["exact", "right-censored", "left-censored"],
+            "interval-censored",
+        )
+        sides[short_text(plate.stochastic.arguments[0])].update(kinds.tolist())
+    return [
+        f"Values of {name}: {listing([f'{count:,} {kind}' for kind, count in sorted(counts.items())])}."
+        for name, counts in sides.items()
+    ]
 
 
 def warn_of_nothing_censored(model: Model) -> None:

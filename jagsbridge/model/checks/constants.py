@@ -6,8 +6,21 @@ import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray, Masks
 from jagsbridge.bugs.printer import expression_text
-from jagsbridge.bugs.tree import Call, Expression, Name, calls_in, inputs_of, names_in, walk
-from jagsbridge.errors import DataError, ModelError
+from jagsbridge.bugs.tree import (
+    Call,
+    Expression,
+    Name,
+    Number,
+    Statement,
+    Stochastic,
+    ancestors_of,
+    calls_in,
+    inputs_of,
+    names_in,
+    walk,
+)
+from jagsbridge.errors import DataError, ModelError, warn
+from jagsbridge.model.checks.terms import terms_of
 from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import select
 from jagsbridge.model.model import Model
@@ -28,7 +41,6 @@ _RANGES = {
         for name in names.split()
     },
 }
-_MARGIN = 1e-6
 
 
 def check_constants(model: Model) -> None:
@@ -77,6 +89,41 @@ def _check_matrix(model: Model, scope: Scope, expression: Expression, role: str)
             )
 
 
+def warn_of_negative_sds(model: Model) -> None:
+    """Warn of negative data that a precision squares, which hides a slip or a code such as -99."""
+    # Binding has run the data block, so only the axes still hold it.
+    statements = model.axes.program.data + model.axes.program.model
+    for plate in (plate for plate in model.graph_for("Checking").plates if plate.is_random):
+        match plate.stochastic:
+            case Stochastic(_, "dnorm" | "dlnorm" | "dt", (mean, precision, *_)):
+                factors = list(terms_of(precision, statements, through=("*", "/", "+")))
+            case _:
+                continue
+        # A covariate of the mean may have either sign.
+        covariates = ancestors_of(names_in(mean), statements, through_random=False)
+        for name in sorted((_squared(factors, statements) & model.data.keys()) - covariates):
+            values = model.data[name].values.ravel()
+            if (cells := np.flatnonzero(values < 0)).size:
+                first = int(cells[0])
+                warn(
+                    f"{model.at(plate)}: {name} is {values[first]:g}{model.within(name, first)}, and "
+                    "the precision squares it, which hides the sign. A standard error cannot be negative, so "
+                    f"correct it. If it stands for a missing value, set both it and `{plate.name}` to NaN "
+                    f"there, which leaves the row out.{model.others(name, cells)}"
+                )
+                return
+
+
+def _squared(factors: list[Expression], statements: tuple[Statement, ...]) -> set[str]:
+    """The variables that come twice among the factors, or as a factor of something squared."""
+    squared = [factor for factor in factors if factors.count(factor) > 1]
+    for factor in factors:
+        match factor:
+            case Call("pow" | "^", (base, Number(2) | Call("neg", (Number(2),)))):
+                squared += terms_of(base, statements, through=("*", "/"))
+    return {factor.text for factor in squared if isinstance(factor, Name)}
+
+
 def undefined_arithmetic(model: Model, suspects: Masks) -> str:
     """Why a formula among those cells has no value, whatever the parameters; or empty.
 
@@ -93,21 +140,6 @@ def undefined_arithmetic(model: Model, suspects: Masks) -> str:
                         f"{deed}. Correct the data, drop the row, or change the formula."
                     )
     return ""
-
-
-def out_of_range(scope: Scope, found: Call) -> str:
-    """What a call that JAGS refused at some parameters' values did, and how to prevent it; or empty."""
-    if found.function not in _RANGES or not np.isnan(scope.value(found.arguments[0])).any():
-        return ""
-    if len(found.arguments) > 1 and (scope.value(found.arguments[1]) % 1 == 0).all():
-        return ""
-    (low, high, deed), argument = _RANGES[found.function], expression_text(found.arguments[0])
-    guarded = f"max({argument}, {low + _MARGIN:.6f})"
-    guarded = guarded if high == np.inf else f"min({guarded}, {high - _MARGIN:.6f})"
-    return (
-        f"It takes {deed}: some values of the parameters put `{argument}` out of range. Write `{guarded}` "
-        "in its place, or choose priors and initial values that keep it in range."
-    )
 
 
 def _unguarded_calls(*expressions: Expression) -> Iterator[Call]:

@@ -11,7 +11,7 @@ import pandas as pd
 from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.tree import parts_of, relations_in, targets_in
 from jagsbridge.data.levels import as_numbers, skipped_labels
-from jagsbridge.errors import IS_COMMAND_LINE, DataError, either, listing, warn
+from jagsbridge.errors import DataError, either, listing, warn
 from jagsbridge.model.axes import LEVELS, Axes, Axis, describe, is_label, shifted_name, subscripts_in
 from jagsbridge.model.model import Model
 
@@ -44,12 +44,12 @@ def check_alignment(axes: Axes) -> None:
     """Refuse inputs that share an index but have a label at different positions, by which JAGS pairs."""
     for one, other in _differently_labelled(axes, axes.paired(with_shifts=True)):
         if one.has_labels_of(other) and one.comparable != other.comparable:
-            raise DataError(f"{_mismatch(one, other, 'in different orders')} {_remedy(one, other)}")
+            raise DataError(f"{_mismatch(one, other, 'in different orders')} {_remedy()}")
     for one, other in _differently_labelled(axes, axes.paired(with_shifts=False)):
         shifts = _shifts(one, other)
         if not shifts - {0}:
             continue
-        problem = f"{_mismatch(one, other, 'at different positions')} {_remedy(one, other)}"
+        problem = f"{_mismatch(one, other, 'at different positions')} {_remedy()}"
         if len(shifts) > 1 or (one.is_factor and other.is_factor):
             raise DataError(problem)
         problem += " Only if one is meant to lag behind the other, drop its labels"
@@ -107,22 +107,12 @@ def _mismatch(one: _Labelled, other: _Labelled, how: str) -> str:
     )
 
 
-def _remedy(one: _Labelled, other: _Labelled) -> str:
-    if IS_COMMAND_LINE.get():
-        return "Put the files' rows in one order, and give each factor the same `--factor COLUMN=a,b,c`."
-    if one.is_factor and other.is_factor:
-        return (
-            "Make one list of all the labels, and give it to both with "
-            "`pd.Categorical(column, categories=labels)`."
-        )
-    if one.has_labels_of(other):
-        # A factor has no rows to move.
-        leading = other if other.is_factor else one
-        order = listing([repr(label) for label in leading.index[:4].tolist()], total=len(leading.index))
-        return f"Put them in one order with `.reindex()`, such as that of {describe(leading.axis)}: {order}."
-    return (
-        "Make one list of all the labels. Give it to a labelled array with `.reindex()`, and to "
-        "a factor or a key of `wide()` with `pd.Categorical(column, categories=labels)`."
+def _remedy() -> str:
+    return either(
+        "Make one list of all the labels, in the order of any input that has none. Give it to a labelled "
+        "array with `.reindex()`, and to a factor or a key of `wide()` with "
+        "`pd.Categorical(column, categories=labels)`.",
+        "Put the files' rows in one order, and give each factor the same `--factor COLUMN=a,b,c`.",
     )
 
 

@@ -18,40 +18,45 @@ from jagsbridge.bugs.tree import (
     relations_in,
     walk,
 )
-from jagsbridge.errors import ModelError, did_you_mean, either, near_matches, warn
+from jagsbridge.errors import ModelError, either, warn
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
+from jagsbridge.model.checks.censoring import coding
 from jagsbridge.model.checks.named_arguments import check_no_names
 from jagsbridge.model.model import Model
 
-_CENSORING = (
-    "For censoring, leave the censored values of y missing, and add `censored[i] ~ dinterval(y[i], "
-    "limit[i])`, with censored[i] given as 1 above the limit and 0 below."
+_CENSORING = "For censoring, remove the bounds and add `censored[i] ~ dinterval(y[i], limit[i])`. " + coding(
+    "censored", "y", "limit"
 )
-_SPATIAL = "Write the field as `dmnorm` with a proper precision matrix, such as tau * (D - rho * W)."
+_PROPER_CAR = (
+    "For equal weights, write `dmnorm(mu, tau * (D - gamma * W))`, where W is the adjacency matrix, and D "
+    "has the numbers of neighbours on its diagonal."
+)
 _ZEROS_TRICK = (
-    "Use the zeros trick: `zeros[i] ~ dpois(C - loglik[i])`, with zeros given as data, all 0, and C "
-    "above any value that loglik can take."
+    "write the log density of the data as loglik, and use the zeros trick: `zeros[i] ~ dpois(C - "
+    "loglik[i])`, with zeros given as data, all 0, and C above any value that loglik can take."
 )
-# Those of its reliability add-on, and of extremes.
-_OPENBUGS_ONLY = (
-    *("dbs", "dburrX", "dburrXII", "dexp.power", "dexp.weib", "dext.exp", "dext.weib", "dflex.weib"),
-    *("dgen.exp", "dgp.weib", "dgpz", "dgumbel", "dinv.gauss", "dinv.weib", "dlin.fr", "dlog.logis"),
-    *("dlog.weib", "dlogis.exp", "dlogistic.exp", "dmod.weib", "dgev", "dgpar"),
-)
-_WINBUGS_ONLY = {
+# Words of WinBUGS, NIMBLE, R and Stan, each with the way to say the same in JAGS.
+_OTHER_WORDS = {
     "dflat": (
         "JAGS needs proper priors. Write one whose standard deviation is far above any plausible value: "
         "that of `dnorm(0, 1.0E-6)` is 1,000."
     ),
-    "dloglik": _ZEROS_TRICK,
-    "car.normal": _SPATIAL,
-    "car.l1": _SPATIAL,
-    "car.proper": _SPATIAL,
+    "car.proper": _PROPER_CAR,
+    "car.normal": "Its prior is improper. The nearest is another model, a proper CAR with gamma below 1. "
+    + _PROPER_CAR,
     "cut": (
         "Fit the first model alone. Then fit the second once for each of many of its draws, given as data, "
         "and pool the results. A single summary would leave out the first model's uncertainty."
     ),
     "ranked": "Write `sorted <- sort(x)`, and then `sorted[k]`.",
+    "dinvgamma": "Give the reciprocal a gamma: `inv ~ dgamma(shape, scale)` and `x <- 1 / inv`.",
+    "dcauchy": "Write `dt(location, 1 / scale^2, 1)`.",
+    "diag": "Pass the matrix as data, as `np.eye(2)` is for an identity. Its diagonal cells are `m[i, i]`.",
+    "normal": "Write `dnorm(mean, 1 / sd^2)`.",
+    "binomial": "Write `dbin(probability, trials)`.",
+    "dmvnorm": "Write `dmnorm.vcov(mean, covariance)`.",
+    "nrow": "Write `length(x[, 1])`.",
+    "ncol": "Write `length(x[1, ])`.",
 }
 _MODULES = dict.fromkeys(("mexp", "dmstate", "logdensity.mstate"), "msm")
 _MODULES |= dict.fromkeys(("dpick", "logdensity.pick"), "mix")
@@ -69,10 +74,10 @@ _BOUNDS_AS_DATA = (
     "To condition the model on a bound, observe it: `ok ~ dinterval(x, limit)`, with ok given as 1 for "
     "above the limit or 0 for below. That equals truncation only if the distribution's parameters are known."
 )
-_OTHER_SPELLINGS = {
-    "normal": "dnorm", "gaussian": "dnorm", "poisson": "dpois", "bernoulli": "dbern", "binomial": "dbin",
-    "uniform": "dunif", "dmvnorm": "dmnorm", "ln": "log", "expit": "ilogit",
-    "inv_logit": "ilogit", "lgamma": "loggam", "solve": "inverse", "nrow": "dim", "ncol": "dim",
+# These take the same arguments.
+_SYNONYMS = {
+    "poisson": "dpois", "bernoulli": "dbern", "uniform": "dunif",
+    "ln": "log", "expit": "ilogit", "inv_logit": "ilogit", "lgamma": "loggam",
 }  # fmt: skip
 _ARITHMETIC = ("+", "-", "*", "/")
 _LIKE_A_SPREAD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
@@ -89,9 +94,8 @@ def check_language(source: Source, program: Program, modules: Sequence[str]) -> 
             _warn_of_spread(where, relation)
         elif relation.link and relation.link not in INVERSE_LINKS:
             raise ModelError(
-                f"{where}: `{relation.link}` is not a link function."
-                f"{did_you_mean(relation.link, INVERSE_LINKS)} Only {', '.join(INVERSE_LINKS)} can stand on "
-                "the left; invert any other on the right."
+                f"{where}: `{relation.link}` is not a link function. Only {', '.join(INVERSE_LINKS)} can "
+                "stand on the left; invert any other on the right."
             )
         if any(relation.target.text == loop.counter for loop in loops):
             raise ModelError(
@@ -107,12 +111,6 @@ def with_module(module: str) -> str:
 
 def _check_word(where: str, kind: str, word: str, known: Collection[str], modules: Sequence[str]) -> None:
     """Refuse a function or distribution that JAGS does not have with these modules."""
-    if word in _WINBUGS_ONLY:
-        raise ModelError(f"{where}: WinBUGS's `{word}` is not in JAGS. {_WINBUGS_ONLY[word]}")
-    if word in _OPENBUGS_ONLY:
-        raise ModelError(
-            f"{where}: `{word}` is in OpenBUGS only. Write its log density as loglik. {_ZEROS_TRICK}"
-        )
     if word in _MODULES and _MODULES[word] not in modules:
         raise ModelError(
             f"{where}: `{word}` is in a further JAGS module. Pass {with_module(_MODULES[word])}."
@@ -120,14 +118,18 @@ def _check_word(where: str, kind: str, word: str, known: Collection[str], module
     # A module that we do not know may bring any word.
     are_modules_known = set(modules) <= {"bugs", "dic", "glm", *_MODULES.values()}
     if are_modules_known and word not in known and word not in _MODULES:
-        meant = _OTHER_SPELLINGS.get(word.lower()) or next(iter(near_matches(word, known)), "")
-        hint = f" Did you mean `{meant}`?" if meant else ""
-        if kind == "distribution" and meant in DISTRIBUTIONS:
-            # Other languages give a normal its standard deviation, and a binomial its trials first.
-            hint += f" Its parameters may differ from those you know: {_signature(meant)}."
-        raise ModelError(
-            f"{where}: JAGS has no {kind} `{word}`.{hint or ' The JAGS manual lists those that it has.'}"
-        )
+        raise ModelError(f"{where}: JAGS has no {kind} `{word}`. {_in_place_of(kind, word, known)}")
+
+
+def _in_place_of(kind: str, word: str, known: Collection[str]) -> str:
+    """What to write. A name that is merely near, as `dgamma` is to `dinvgamma`, would be another model."""
+    if word in _OTHER_WORDS:
+        return _OTHER_WORDS[word]
+    same_letters = (name for name in sorted(known) if sorted(name.lower()) == sorted(word.lower()))
+    if meant := _SYNONYMS.get(word) or next(same_letters, ""):
+        return f"Did you mean `{meant}`?"
+    otherwise = f" For any other, {_ZEROS_TRICK}" if kind == "distribution" else ""
+    return f"The JAGS manual lists those that it has.{otherwise}"
 
 
 def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]) -> None:
@@ -147,13 +149,8 @@ def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]
         )
     given = len(relation.arguments)
     if not given or (distribution and len(distribution.parameters_for(given)) != given):
-        raise ModelError(f"{where}: {name} is given {given} parameter(s). Write {_signature(name)}.")
-
-
-def _signature(name: str) -> str:
-    if name not in DISTRIBUTIONS:
-        return f"{name}(...)"
-    return f"{name}({', '.join(parameter.name for parameter in DISTRIBUTIONS[name].parameters)})"
+        names = ", ".join(parameter.name for parameter in distribution.parameters) if distribution else "..."
+        raise ModelError(f"{where}: {name} is given {given} parameter(s). Write {name}({names}).")
 
 
 def _check_function(where: str, call: Call, modules: Sequence[str]) -> None:

@@ -11,8 +11,6 @@ from jagsbridge.arrays import BoolArray
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
-    Call,
-    Expression,
     Name,
     Program,
     Stochastic,
@@ -24,8 +22,6 @@ from jagsbridge.bugs.tree import (
 )
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, did_you_mean, either, listing, near_matches, warn
-from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.checks.terms import terms_of
 from jagsbridge.model.evaluate import Plate, family
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
@@ -33,7 +29,6 @@ from jagsbridge.model.model import Model
 # The value that the zeros trick and the ones trick observe, and the names that it goes by.
 _TRICK_VALUES = {"dpois": 0, "dbern": 1}
 _TRICK_NAMES = {"dpois": re.compile(r"zero(e?s)?\d*"), "dbern": re.compile(r"ones?\d*")}
-_LOGARITHMS = ("log", "loggam", "logfact", "logdensity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +57,6 @@ class _Evidence:
     def behind(self, names: Collection[str]) -> set[str]:
         """The names and all their ancestors."""
         return ancestors_of(names, self.program.data + self.program.model)
-
-    def is_unknown(self, expression: Expression) -> bool:
-        return bool(self.behind(names_in(expression)) & self.random)
 
     def left_to_prior(self, name: str) -> set[str]:
         """The parameters with priors of their own that only observations of `name` could inform."""
@@ -160,37 +152,11 @@ def _censored_by(relation: Stochastic, evidence: _Evidence) -> str:
 
 
 def _is_trick(relation: Stochastic, evidence: _Evidence) -> bool:
-    """Whether it is written as the zeros trick, `dpois(C - log(L))`, or the ones trick, `dbern(L / C)`."""
-    kind, argument = family(relation), relation.arguments[0]
-    if kind not in _TRICK_VALUES or not evidence.is_unknown(argument):
-        return False
+    """Whether it has the name and the distribution of the zeros trick or the ones trick."""
+    names, argument = _TRICK_NAMES.get(family(relation)), relation.arguments[0]
     # A replicate has the argument of the observation that it copies.
-    if isinstance(argument, Name) and argument.text in evidence.informed:
-        return False
-    if _TRICK_NAMES[kind].fullmatch(_bare(relation.target.text)):
-        return True
-    statements = evidence.program.model
-    if kind == "dpois":
-        return any(
-            isinstance(term, Call) and term.function.partition(".")[0] in _LOGARITHMS
-            for term in terms_of(argument, statements, through=("+", "-", "neg", "*", "sum"))
-            if evidence.is_unknown(term)
-        )
-    return any(
-        isinstance(term, Call)
-        and term.function == "/"
-        and not evidence.is_unknown(term.arguments[1])
-        and _holds_density(term.arguments[0], evidence)
-        for term in terms_of(argument, statements, through=())
-    )
-
-
-def _holds_density(expression: Expression, evidence: _Evidence) -> bool:
-    factors = terms_of(expression, evidence.program.model, through=("*", "/", "+"))
-    return any(
-        isinstance(factor, Call) and (factor.function == "exp" or factor.function in DISTRIBUTIONS)
-        for factor in factors
-    )
+    is_replicate = isinstance(argument, Name) and argument.text in evidence.informed
+    return bool(names and names.fullmatch(_bare(relation.target.text))) and not is_replicate
 
 
 def warn_of_only_ones(model: Model) -> None:

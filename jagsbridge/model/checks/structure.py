@@ -1,7 +1,7 @@
 """Whether every cell that is read is defined exactly once, and not in terms of itself."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.bugs.tree import Expression, Name, children_of, names_in, parts_of
 from jagsbridge.errors import DataError, ModelError, either, listing, warn
 from jagsbridge.model.axes import subscripts_in
-from jagsbridge.model.checks.censoring import missing_limit_remedy
+from jagsbridge.model.checks.censoring import coding_of
 from jagsbridge.model.checks.inputs import group_remedy
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.model import Model
 
 # JAGS walks a chain of deterministic nodes recursively, and an 8 MB stack overflows before 90,000.
@@ -33,16 +33,30 @@ def check_structure(model: Model) -> None:
         _check_against_data(model, plate)
     for plates in definitions.values():
         _check_defined_once(model, graph, plates)
-    available = graph.masks(graph.plates)
-    for name in model.data:
-        available[name] |= ~np.isnan(graph.known[name][0])
-    for plate in graph.plates:
+    for plate, name, cells in _undefined_reads(graph, graph.plates):
+        if name not in model.data or not graph.observed:
+            raise _undefined(model, graph, plate, name, cells)
+    # A gap in the data matters only if an observation depends on it.
+    for plate, name, cells in _undefined_reads(graph, select(graph.plates, graph.informative)):
+        raise _undefined(model, graph, plate, name, cells)
+    _check_cycles(model, graph)
+    _check_depths(model, graph)
+
+
+def has_gaps(model: Model) -> bool:
+    """Whether some node reads a missing value that has no distribution."""
+    return model.graph is not None and any(_undefined_reads(model.graph, model.graph.plates))
+
+
+def _undefined_reads(graph: Graph, plates: list[Plate]) -> Iterator[tuple[Plate, str, IntArray]]:
+    """Each plate and variable, with the cells that it reads and that neither the data nor the model give."""
+    defined = graph.masks(graph.plates)
+    available = {name: defined[name] | ~np.isnan(known[0]) for name, known in graph.known.items()}
+    for plate in plates:
         for reference, cells in plate.reads:
             # With a random subscript, which cells are read depends on its distribution, and JAGS decides.
             if reference in plate.cells and not (found := available[reference.text][cells]).all():
-                raise _undefined(model, graph, plate, reference.text, np.unique(cells[~found]))
-    _check_cycles(model, graph)
-    _check_depths(model, graph)
+                yield plate, reference.text, np.unique(cells[~found])
 
 
 def _check_against_data(model: Model, plate: Plate) -> None:
@@ -91,22 +105,21 @@ def _check_defined_once(model: Model, graph: Graph, plates: list[Plate]) -> None
 def _undefined(model: Model, graph: Graph, plate: Plate, name: str, cells: IntArray) -> Exception:
     """The error for cells that the plate reads, and that neither the data nor the model give."""
     if name in model.data:
-        remedy = missing_limit_remedy(plate, name) or (
-            f"Only a node with a distribution can be imputed: supply the true value, give `{name}` a "
-            "distribution with `~`, or drop the row from every input."
+        remedy = (
+            f"Supply the true value, or give `{name}` a distribution with `~` to impute it. A gap may stay "
+            "only if the response is NaN there too, and the `model` block reads it one cell at a time, "
+            "outside any recursion."
         )
+        if plate.is_random and plate.distribution.censors and name in names_in(plate.stochastic.arguments[1]):
+            remedy = f"Every row needs a limit, so keep the row. {coding_of(graph.scope(plate))}"
         return DataError(
             f"{model.at(plate)}: `{name}` is missing{model.within(name, cells[0])}, and the model reads it. "
             f"{remedy}{model.others(name, cells)}"
         )
     nodes = listing([node_name(graph, name, cell) for cell in cells[:3]], total=len(cells))
-    inner = (
-        part for reference, _ in plate.reads if reference.text == name for part in children_of(reference)
-    )
-    index = min(names_in(*inner) & model.data.keys(), default="COLUMN")
     return ModelError(
-        f"{model.at(plate)}: this reads {nodes}, "
-        f"which nothing defines. Check the limits of the loop that defines `{name}`. {group_remedy(index)}"
+        f"{model.at(plate)}: this reads {nodes}, which nothing defines. Check the limits of the loop that "
+        f"defines `{name}`, and the subscripts here. {group_remedy('COLUMN')}"
     )
 
 

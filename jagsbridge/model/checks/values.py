@@ -23,7 +23,7 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.errors import DataError, ModelError, either, listing
 from jagsbridge.model.builtins.distribution import outside, per_instance
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.checks.censoring import explain_contradiction, short_text
+from jagsbridge.model.checks.censoring import coding_of, contradiction, short_text
 from jagsbridge.model.evaluate import Plate, Scope, family
 from jagsbridge.model.graph import Graph, inputs_to, plates_in
 from jagsbridge.model.model import Model
@@ -120,10 +120,10 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     cells = plate.target[instances, wrong[0].reshape(plate.size, -1)[instances].argmax(axis=1)]
     value = scope.values[name][0, cells[0]]
     if plate.distribution.censors and not context and not wrong[0].any():
-        conflict, explanation = explain_contradiction(scope, bad[0])
+        conflict, explanation = contradiction(scope, first), coding_of(scope)
     else:
         conflict = _limit_passed(plate, value, first, arguments, (low, high))
-        remedy = "Change it, or leave it out to have it chosen." if context else _remedy(plate, value, high)
+        remedy = "Change it, or leave it out to have it chosen." if context else _remedy(scope, value, high)
         truncation = "" if lower is None and upper is None else ", and lie within its truncation bounds"
         rule = f"A value of {plate.stochastic.distribution} must be {distribution.rule}{truncation}."
         explanation = f"{rule} {remedy}"
@@ -151,7 +151,7 @@ def _limit_passed(
     low, high = (np.broadcast_to(bound, (1, plate.size))[0, instance] for bound in bounds)
     for expression, argument in reversed(list(zip(relation.arguments, arguments, strict=True))):
         given = np.broadcast_to(argument[0], (plate.size, *argument.shape[2:]))[instance]
-        if given.size != 1 or np.isnan(given):
+        if given.size != 1 or np.isnan(given) or plate.distribution.censors:
             continue
         if plate.distribution.misfit or (value < low and given == low):
             return f", but {short_text(expression)} is {given.item():g}"
@@ -161,8 +161,8 @@ def _limit_passed(
     return f", outside {low:g} to {high:g}" if is_outside else ""
 
 
-def _remedy(plate: Plate, value: float, highest: Any) -> str:
-    if value == 0 and plate.family in _CATEGORICAL:
+def _remedy(scope: Scope, value: float, highest: Any) -> str:
+    if value == 0 and scope.plate.family in _CATEGORICAL:
         return (
             "Categories count from 1, in the order of the model's probabilities. If 0 is the last of them, "
             f'as "not seen" usually is in a capture history, replace 0 with {np.max(highest):g} and keep the '
@@ -172,8 +172,8 @@ def _remedy(plate: Plate, value: float, highest: Any) -> str:
         return "Look for the logarithm of 0, or a division by 0."
     if value < 0 or value in _CODES_FOR_MISSING:
         return "If it stands for a missing value, replace it with NaN."
-    if plate.distribution.censors:
-        return "Recode it: with one limit, 1 is for a value above the limit and 0 for any other."
+    if scope.plate.distribution.censors:
+        return coding_of(scope)
     return (
         "If it is a slip or another coding, correct it. If it is real, choose a distribution that allows "
         "it, since leaving it out would bias the fit."

@@ -7,7 +7,7 @@ from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.optimize.conditionals import can_follow, value_of
-from jagsbridge.optimize.draft import Draft
+from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.linear import Affine, Term, compact
 from jagsbridge.structure.predictors import Predictors

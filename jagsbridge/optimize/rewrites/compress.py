@@ -13,7 +13,7 @@ import numpy as np
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import Expression, Number, Stochastic
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.optimize.draft import Draft
+from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.equal_rows import Fingerprints, group_rows
 from jagsbridge.structure.linear import Affine, Linear, Term, compact

@@ -13,8 +13,8 @@ from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, select
-from jagsbridge.optimize.draft import Draft
 from jagsbridge.optimize.formulas import has_upper_tail, probability_between
+from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.plan.samplers.children import Children
 

@@ -6,7 +6,7 @@ from jagsbridge.arrays import IntArray
 from jagsbridge.bugs.tree import Name, Stochastic, call
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
-from jagsbridge.optimize.draft import Draft
+from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import parent_names
 from jagsbridge.structure.equal_rows import Fingerprints, group_rows

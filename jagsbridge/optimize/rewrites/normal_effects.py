@@ -16,7 +16,7 @@ from jagsbridge.bugs.tree import Expression, Number, Stochastic, call, names_in
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.optimize.conditionals import random_normals
-from jagsbridge.optimize.draft import Draft
+from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import densities_with, parent_names
 from jagsbridge.structure.equal_rows import Fingerprints

@@ -1,7 +1,7 @@
 """Write a regression row by row in the sampled nodes, so that what has cancelled is not computed."""
 
 from jagsbridge.bugs.tree import Stochastic, call
-from jagsbridge.optimize.draft import TINY, Draft, finest_detail
+from jagsbridge.plan.draft import TINY, Draft, finest_detail
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.linear import Linear, compact
 from jagsbridge.structure.predictors import Predictors

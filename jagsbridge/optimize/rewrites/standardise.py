@@ -11,8 +11,8 @@ from jagsbridge.bugs.tree import Name, Number, Stochastic, call
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.optimize import quantiles
 from jagsbridge.optimize.conditionals import Conditional, prior_at, random_normals, value_of
-from jagsbridge.optimize.draft import Draft
 from jagsbridge.optimize.rewrites.centre import redefine, shift
+from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 
 # An effect is simply non-centred if the data give less than this share of its precision.

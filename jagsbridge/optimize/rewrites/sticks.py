@@ -11,7 +11,7 @@ from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, Stocha
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize.draft import Draft
+from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import densities_with
 

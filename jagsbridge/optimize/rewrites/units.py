@@ -12,8 +12,8 @@ from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.optimize.draft import Draft
 from jagsbridge.optimize.locate import Location
+from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 
 # A slice sampler's step grows by about a million in a thousand iterations of tuning.

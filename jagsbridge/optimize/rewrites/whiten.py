@@ -16,9 +16,9 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.transform import Transform
 from jagsbridge.optimize import quantiles
-from jagsbridge.optimize.draft import Draft, enlargement
 from jagsbridge.optimize.float_ends import continuation, lost_share
 from jagsbridge.optimize.formulas import filled
+from jagsbridge.plan.draft import Draft, enlargement
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.equal_rows import group_rows
 from jagsbridge.structure.linear import Affine, Term

@@ -29,7 +29,6 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.unroll import unroll
 from jagsbridge.plan.plan import Kind, Plan, Recovery, Rewrite
-from jagsbridge.starts.search import Starts
 from jagsbridge.structure.linear import Affine
 
 # JAGS takes two formulas for one node if their constants lie within 3.6e-15 of each other. Constants
@@ -167,7 +166,7 @@ class Draft:
             program=program,
             data=self.data,
             graph=graph,
-            starts=Starts(chains, complete=True, chosen=self._chosen(graph)),
+            starts=replace(old.starts, chains=chains, chosen=self._chosen(graph)),
             outputs=self.outputs,
             prior_penalties=self.prior_penalties,
             vectorised=self.vectorised,
