@@ -91,7 +91,7 @@ def test_unlabelled_inputs_of_unequal_length_are_mended_by_a_gap(run):
 
 def test_two_factors_that_index_one_array_need_the_same_categories(run):
     games = pd.DataFrame({"home": ["A", "B", "C"], "away": ["B", "C", "B"], "y": [1, 2, 3], "z": [2, 3, 2]})
-    with pytest.raises(jb.DataError, match=r"give it to both with `pd.Categorical"):
+    with pytest.raises(jb.DataError, match=r"to a factor .* with `pd.Categorical"):
         run(GAMES, [games, {"J": 3}], "a")
     for side in ("home", "away"):
         games[side] = pd.Categorical(games[side], categories=["A", "B", "C"])

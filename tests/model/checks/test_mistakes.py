@@ -100,7 +100,11 @@ IN_THE_DATA = {
         Y.assign(c=0),
         "c is 0 in row 'plot-7'",
     ),
-    "a missing covariate": (SLOPE, plots(y=1, x=[1, NA, 2]), "`x` is missing in row 'plot-6'|drop the row"),
+    "a missing covariate": (
+        SLOPE,
+        plots(y=1, x=[1, NA, 2]),
+        "`x` is missing in row 'plot-6'|Supply the true",
+    ),
     "a missing index": (GROUPS, plots(y=1, g=[1, NA, 2]), "`g` is missing in row 'plot-6'"),
     "a missing limit": (
         rows("for (j in 1:n[i]) { y[i, j] ~ dnorm(m, r) }"),
@@ -162,9 +166,9 @@ IN_THE_DATA = {
 }
 IN_THE_MODEL = {
     "an unknown distribution": (rows("y[i] ~ dnrom(m, r)"), "line 4|Did you mean `dnorm`?"),
-    "Stan's distribution": (rows("y[i] ~ normal(m, r)"), "Did you mean `dnorm`?|dnorm(mean, precision)"),
-    "an unknown function": (rows("y[i] ~ dnorm(sqr(r), r)"), "Did you mean `sqrt`?"),
-    "an alias as a function": (NORMAL + "d <- dbinom(1, p, 2)", "Did you mean `dbin`?"),
+    "Stan's distribution": (rows("y[i] ~ normal(m, r)"), "no distribution `normal`|dnorm(mean, 1 / sd^2)"),
+    "an unknown function": (rows("y[i] ~ dnorm(sqr(r), r)"), "no function `sqr`|JAGS manual"),
+    "an alias as a function": (NORMAL + "d <- dbinom(1, p, 2)", "no function `dbinom`"),
     "an unknown link": (NORMAL + "sqrt(s) <- m", "not a link function"),
     "a missing parameter": (rows("y[i] ~ dnorm(m)"), "dnorm(mean, precision)"),
     "a missing argument": (NORMAL + "s <- pow(r)", "takes 2 argument(s)"),

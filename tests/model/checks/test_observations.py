@@ -17,9 +17,9 @@ def mean(fit, node):
 NORMAL_DATA = {"y": [4.0, 5.0, 6.0, 5.0]}
 TRICKS = {
     "zeros": ("zeros[i] ~ dpois(phi[i]); phi[i] <- 0.5 * (y[i] - m)^2 + 100", 0),
-    "dummy": ("dummy[i] ~ dpois(100 - ll[i]); ll[i] <- logdensity.norm(y[i], m, 1)", 0),
+    "Zero": ("Zero[i] ~ dpois(100 - ll[i]); ll[i] <- logdensity.norm(y[i], m, 1)", 0),
     "ones": ("ones[i] ~ dbern(exp(-0.5 * (y[i] - m)^2))", 1),
-    "hit": ("hit[i] ~ dbern(p[i]); p[i] <- L[i] / 10; L[i] <- dnorm(y[i], m, 1)", 1),
+    "one": ("one[i] ~ dbern(p[i]); p[i] <- L[i] / 10; L[i] <- dnorm(y[i], m, 1)", 1),
 }
 
 
@@ -106,14 +106,9 @@ def test_following_the_advice_on_any_survival_table_gives_events_over_exposure(
             jb.DataError, match=r"cens is \d in row \d, but time is \d and lim is \d"
         ) as caught:
             rate_of(run, data)
-        advice = str(caught.value)
-        # Where every time is its own limit, only the user knows what 1 marks.
-        is_left_to_user = "If 1 marks an event" in advice
-        assert is_left_to_user == (times is limits)
-        if is_flipped if is_left_to_user else "pass `1 - cens`" in advice:
-            data["cens"] = 1 - data["cens"]
-        assert "NaN in the censored rows" in advice
-        data["time"] = np.where(data["cens"] == 1, NA, times)
+        assert "above `lim` (right-censored): `time` is NaN, and `cens` is 1" in str(caught.value)
+        data["time"] = np.where(CENSORED, NA, times)
+        data["cens"] = np.where(CENSORED, 1, times > limits)
     assert rate_of(run, data) == RATE
 
 
@@ -124,9 +119,46 @@ def test_censored_times_just_above_their_limits_get_a_warning(read):
 
 def test_events_without_a_limit_are_kept(run):
     data = {"time": TIMES, "lim": np.where(CENSORED, 5, NA), "cens": CENSORED}
-    with pytest.raises(jb.DataError, match=r"keep the row.*use it as its own limit"):
+    with pytest.raises(jb.DataError, match=r"(?s)keep the row.*the value as its own limit"):
         rate_of(run, data)
     assert rate_of(run, data | {"lim": np.fmax(data["lim"], TIMES)}) == RATE
+
+
+def test_limits_of_zero_for_events_are_mended_and_the_indicator_is_not_flipped(run):
+    data = {"time": [2, 4, 6, NA, NA, NA], "cens": [0, 0, 0, 1, 1, 1], "lim": [0, 0, 0, 10, 10, 10]}
+    with pytest.raises(jb.DataError, match="give the value as its own limit, with `cens` as 0") as caught:
+        rate_of(run, data)
+    assert "1 - cens" not in str(caught.value)
+    fit = run(SURVIVAL, data | {"lim": [2, 4, 6, 10, 10, 10]}, "rate", n_iter=4000)
+    assert mean(fit, "rate") == pytest.approx(3 / 42, rel=0.06)
+    assert "Values of time: 3 exact, 3 right-censored." in str(fit)
+
+
+def test_the_printout_counts_the_censored_values_on_each_side(run):
+    data = {
+        "time": [2, NA, NA, NA, NA, NA],
+        "cens": [1, 0, 1, 1, 2, 1],
+        "lim": [[1, 3]] * 5 + [[1, np.inf]],
+    }
+    printed = str(run(SURVIVAL.replace("lim[i]", "lim[i, ]"), data, "rate"))
+    assert "Values of time: 1 exact, 2 interval-censored, 1 left-censored, 2 right-censored." in printed
+
+
+SQUARES = ["pow(se[i], -2)", "1 / se[i]^2", "1 / (se[i] * se[i])", "(1 / se[i])^2", "1 / (v[i] + 0.1)"]
+
+
+@pytest.mark.parametrize("precision", SQUARES)
+@pytest.mark.parametrize("se", [-0.4, -99])
+def test_a_negative_standard_error_gets_a_warning_that_names_its_row(read, precision, se):
+    code = f"m ~ dnorm(0, 1)\nfor (i in 1:N) {{ v[i] <- pow(se[i], 2); y[i] ~ dnorm(m, {precision}) }}"
+    with pytest.warns(jb.JagsBridgeWarning, match=f"se is {se} in row 'Lee'"):
+        read(code, pd.DataFrame({"y": [1, 2], "se": [0.3, se]}, index=["Kim", "Lee"]))
+
+
+@pytest.mark.parametrize("arguments", ["m * x[i], 1 / (1 + x[i]^2)", "m, 1 / (5 + x[i])", "m, exp(x[i]^2)"])
+def test_a_covariate_of_a_variance_may_be_negative(read, arguments):
+    code = f"m ~ dnorm(0, 1)\nfor (i in 1:N) {{ y[i] ~ dnorm({arguments}) }}"
+    assert read(code, {"y": [1, 2], "x": [-1, 1]}).responses == ["y"]
 
 
 def test_a_value_outside_its_interval_is_shown_with_all_its_limits(read):

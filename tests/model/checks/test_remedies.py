@@ -126,7 +126,7 @@ def test_nimbles_spelling_gets_the_line_to_write(run, line, mean, sd):
     [
         ("y ~ dgamma(mean = 1, sd = 2)", {}, "in this order: shape, rate. Give them by position"),
         ("for (i in 1:2)\n y[i] ~ dnorm(0, 1)", {}, "Add braces"),
-        ("y ~ dlog.logis(1, 1)", {}, "OpenBUGS only.*zeros trick"),
+        ("y ~ dlog.logis(1, 1)", {}, "no distribution `dlog.logis`.*zeros trick"),
         (
             "for (i in 1:length(base)) { base[i] ~ dnorm(0, 1) }",
             {"x": [1]},
@@ -219,38 +219,35 @@ def test_a_fit_is_not_saved_under_another_formats_name(run, tmp_path, name, advi
     assert not list(tmp_path.iterdir())
 
 
-def followed(code, error):
-    argument, guarded = re.search(r"put `(.*)` out of range. Write `(.*)` in its", str(error.value)).groups()
-    return code.replace(f"({argument}", f"({guarded}")
-
-
 @pytest.mark.parametrize(
-    ("formula", "deed", "function"),
+    ("formula", "function"),
     [
-        ("log(a + x)", "the logarithm of a negative", lambda a: np.log(a.clip(1e-6))),
-        ("1 + sqrt(a + x)", "the root of a negative", lambda a: 1 + np.sqrt(a.clip(1e-6))),
-        ("2 * pow(a + x, 0.5)", "the root of a negative", lambda a: 2 * np.sqrt(a.clip(1e-6))),
-        ("logit(a + x)", "the logit of a number", lambda a: special.logit(a.clip(1e-6, 1 - 1e-6))),
+        ("log(%s)", lambda a: np.log(a.clip(1e-6))),
+        ("1 + sqrt(%s)", lambda a: 1 + np.sqrt(a.clip(1e-6))),
+        ("2 * pow(%s, 0.5)", lambda a: 2 * np.sqrt(a.clip(1e-6))),
+        ("2 * (%s)^0.5", lambda a: 2 * np.sqrt(a.clip(1e-6))),
     ],
 )
-def test_a_function_whose_argument_leaves_its_range(run, formula, deed, function):
+def test_a_function_whose_argument_leaves_its_range(run, formula, function):
     code, data = f"a ~ dnorm(0, 1)\nm <- {formula}\ny ~ dnorm(m, 1)", {"x": 0.5, "y": 1}
-    with pytest.raises(jb.JagsBridgeError, match=f"line 3.*It takes {deed}") as error:
-        run(code, data, "a")
+    with pytest.raises(jb.JagsBridgeError, match=r"(?s)line 3.*argument of a function.*max\(x, 1.0E-6\)"):
+        run(code % "a + x", data, "a")
     a = np.linspace(-5, 5, 2001)
     expected = grid_mean(a, stats.norm.logpdf(a) + stats.norm.logpdf(1, function(a + 0.5)))
-    assert mean_of(run(followed(code, error), data, "a", **LONG), "a") == pytest.approx(expected, abs=0.07)
+    fit = run(code % "max(a + x, 1.0E-6)", data, "a", **LONG)
+    assert mean_of(fit, "a") == pytest.approx(expected, abs=0.07)
 
 
 def test_a_catch_that_exceeds_the_stock(run):
     code = """K ~ dlnorm(5, 1); P[1] ~ dlnorm(0, 100)
-    for (t in 2:4) { m[t] <- log(P[t - 1] + 0.3 * P[t - 1] * (1 - P[t - 1]) - C[t - 1] / K)
+    for (t in 2:4) { m[t] <- log(%s)
       P[t] ~ dlnorm(m[t], 100) }
     for (t in 1:4) { I[t] ~ dlnorm(log(P[t]), 25) }"""
+    stock = "P[t - 1] + 0.3 * P[t - 1] * (1 - P[t - 1]) - C[t - 1] / K"
     data = {"C": [30, 40, 30], "I": [1, 0.8, 0.5, 0.3]}
-    with pytest.raises(jb.JagsBridgeError, match=r"line 3.*at m in row \d.*logarithm of a negative") as error:
-        run(code, data, "K")
-    assert 100 < mean_of(run(followed(code, error), data, "K", **LONG), "K") < 170
+    with pytest.raises(jb.JagsBridgeError, match=r"line 3.*at m in row \d.*such as `log`"):
+        run(code % stock, data, "K")
+    assert 100 < mean_of(run(code % f"max({stock}, 1.0E-6)", data, "K", **LONG), "K") < 170
 
 
 def test_censored_times_that_overflow(run):
