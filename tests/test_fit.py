@@ -170,7 +170,7 @@ def test_compare_puts_the_better_model_first_and_refuses_other_observations(line
     assert list(result.index) == ["line", "flat"]
     assert result.loc["line", "dic"] == pytest.approx(line.dic().value)
     differences = flat.loo().elpd_i.values - line.loo().elpd_i.values
-    expected = [differences.sum(), 3 * differences.std()]
+    expected = [differences.sum(), 3 * differences.std(ddof=1)]
     assert list(result.loc["flat", ["elpd_diff", "se_diff"]]) == pytest.approx(expected)
     logged = jb.jags(table.assign(growth=np.log(table["growth"])), params, model, seed=1)
     with pytest.raises(jb.DataError, match="different scales"):

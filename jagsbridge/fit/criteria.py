@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import xarray as xr
@@ -53,12 +53,12 @@ class Criteria(Summaries):
         """
         return dic_of(self._record, self._model, self._tricks, self._deviance, penalty)
 
-    def _units(self, var_names: Names) -> Units:
-        def compute(names: Names = None) -> xr.Dataset:
-            return likelihood.log_likelihood(self._model, self._sample("The log-likelihood"), names)
-
-        terms = self._cache.fetch(self.idata, compute) if var_names is None else compute(var_names)
-        return Units(self._model, terms)
+    def _pointwise(self, var_names: Names) -> criteria.Pointwise:
+        sample = self._sample("The log-likelihood")
+        layout = likelihood.layout_of(self._model, sample, var_names)
+        compute = partial(likelihood.log_likelihood, self._model, sample, layout)
+        terms = self._cache.fetch(self.idata, compute) if var_names is None else compute()
+        return criteria.Pointwise(sample, layout, Units(self._model, terms))
 
     def log_likelihood(self, var_names: Names = None, *, by: str | None = None) -> xr.Dataset:
         """Compute the log-likelihood of each observation, or of each group of them, at each draw.
@@ -68,19 +68,19 @@ class Criteria(Summaries):
         var_names : str or list of str, optional
             The responses, or parts of them. By default, all.
         by : str, optional
-            Sum the terms within groups. It names a dimension of the log-likelihood, or a factor or
-            whole-number variable of the model's data that runs along one.
+            Give one term for each group, with the effects that belong to it alone integrated out. It names a
+            dimension of the log-likelihood, or a factor or whole-number variable that runs along one.
 
         Returns
         -------
         xarray.Dataset
-            One variable per response, with NaN where nothing was observed. The default one is also put in
-            `idata`, for ArviZ, unless you have put your own there.
+            One variable per response, with NaN where nothing was observed. Where effects are integrated out,
+            the responses share one. The default is also put in `idata`, unless you have put your own there.
 
         Raises
         ------
         ModelError
-            If `var_names` or `by` does not suit the model. The message lists what would.
+            If `var_names` or `by` does not suit the model, or the groups' effects cannot be integrated out.
 
         Examples
         --------
@@ -92,8 +92,8 @@ class Criteria(Summaries):
         >>> fit.log_likelihood(by="side")["side"].values.tolist()
         ['n', 's']
         """
-        units = self._units(var_names)
-        return units.totals(units.groups(by))
+        pointwise = self._pointwise(var_names)
+        return pointwise.by(pointwise.units.groups(by))
 
     def loo(self, var_names: Names = None, *, by: str | None = None) -> ELPDData:
         """Estimate how well the model predicts an observation or a group that was left out (PSIS-LOO).
@@ -121,8 +121,8 @@ class Criteria(Summaries):
         >>> round(fit.loo().elpd)
         -11
         """
-        units = self._units(var_names)
-        return criteria.loo(self._record, units, units.groups(by))
+        pointwise = self._pointwise(var_names)
+        return criteria.loo(pointwise, pointwise.units.groups(by))
 
     def waic(self, var_names: Names = None, *, by: str | None = None) -> criteria.Waic:
         """Estimate the same as `loo`, by the widely applicable information criterion.
@@ -148,5 +148,5 @@ class Criteria(Summaries):
         >>> round(fit.waic().elpd)
         -11
         """
-        units = self._units(var_names)
-        return criteria.waic(self._record, units, units.groups(by))
+        pointwise = self._pointwise(var_names)
+        return criteria.waic(pointwise, pointwise.units.groups(by))

@@ -317,7 +317,7 @@ class Fit(Plots, Criteria):
         from jagsbridge.report.arviz_groups import complete_tree
 
         sample = self._sample("A full set of groups")
-        terms = likelihood.log_likelihood(self._model, sample)
+        terms = likelihood.log_likelihood(self._model, sample, likelihood.layout_of(self._model, sample))
         return complete_tree(self._model, self._tricks, self.idata, terms, sample, self._rng(None))
 
     def to_coda(self, folder: FilePath) -> None:
@@ -402,7 +402,7 @@ def load(path: FilePath) -> Fit:
 
 
 def compare(fits: Mapping[str, Fit], var_names: Names = None, *, by: str | None = None) -> pd.DataFrame:
-    """Compare fits to the same observations by DIC and LOO.
+    """Compare fits to the same observations by LOO, and by DIC where that is fair.
 
     Parameters
     ----------
@@ -417,12 +417,12 @@ def compare(fits: Mapping[str, Fit], var_names: Names = None, *, by: str | None 
     pandas.DataFrame
         One row per fit, with the best LOO first. The columns are:
 
-        - `dic`, `dic_mcse`, `p_dic`: DIC (lower is better), its Monte Carlo error, and its penalty, which
-          is half the variance of the deviance. They cover all responses, and are NaN if those differ.
         - `elpd_loo`, `se`, `p_loo`: the expected log predictive density (higher is better), its standard
           error, and the effective number of parameters.
         - `elpd_diff`, `se_diff`: the difference from the best fit, and its standard error.
         - `high_k`: the number of units for which LOO is unreliable.
+        - `dic`, `dic_mcse`, `p_dic`: DIC (lower is better), its Monte Carlo error, and its penalty, which
+          is half the variance of the deviance. They are NaN unless the deviances measure the same thing.
 
     Raises
     ------
@@ -443,5 +443,9 @@ def compare(fits: Mapping[str, Fit], var_names: Names = None, *, by: str | None 
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ValueError('compare takes fits by name, as in compare({"full": full, "additive": additive}).')
-    entries = {name: Entry(fit._record, fit._units(var_names), fit._deviance) for name, fit in fits.items()}
-    return ranking(entries, var_names is not None, by)
+    entries = {name: Entry(fit._pointwise(var_names), fit._deviance) for name, fit in fits.items()}
+    table = ranking(entries, var_names is not None, by)
+    for name, fit in fits.items():
+        if message := fit._convergence.warning():
+            warn(f"In the fit {name!r}: {message}", ConvergenceWarning)
+    return table

@@ -19,12 +19,13 @@ from jagsbridge.posterior.catalogue import grid_of
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.marginal import Marginal, marginal_of
+from jagsbridge.structure.cell_graph import CellGraph
+from jagsbridge.structure.dependencies import parents_of_arguments
 from jagsbridge.structure.latent import discrete_parents, imputed
 from jagsbridge.structure.tricks import tricks_in
 
 # A log-likelihood this near to 0 is that of a certainty.
 _CERTAIN = 1e-9
-_SUMMED_OUT = "summed_out"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Term:
     plate: Plate
     censored: Plate | None = None
     # Takes a zeros or ones trick's constant out.
-    shift: FloatArray | float = 0.0
+    shift: float = 0.0
 
     def log_likelihood(self, graph: Graph, values: Values) -> FloatArray:
         scope = graph.scope(self.plate, values)
@@ -59,11 +60,11 @@ def _plain_terms(model: Model, graph: Graph) -> dict[Plate, Term]:
         if trick.is_prior:
             del terms[trick.plate]
         elif trick.log_constant is None:
-            form = "dpois(C - loglik[i])" if trick.is_zeros else "dbern(L[i] / C)"
+            form = "zeros[i] ~ dpois(C - loglik[i])" if trick.is_zeros else "ones[i] ~ dbern(L[i] / C)"
             raise ModelError(
                 f"{model.at(trick.plate)}: the constant of this {trick.title} cannot be told from the "
-                "likelihood, so DIC and LOO cannot be worked out. "
-                f"Write it as `{form}`, with C a whole number."
+                f"likelihood, so DIC and LOO cannot be worked out. Write the trick as `{form}`, with that "
+                "name on the left, and no constant but C."
             )
         else:
             terms[trick.plate] = Term(trick.plate, shift=trick.log_constant)
@@ -186,13 +187,17 @@ def deviance(model: Model, sample: Sample) -> FloatArray:
     return deviances.reshape(sample.n_chains, -1)
 
 
-def pinned_states(sample: Sample, pointwise: xr.Dataset) -> list[str]:
-    """The discrete parents that were not summed out, and have cells that the observations fix."""
-    graph, pinned = sample.graph, []
-    for name in sorted(set(discrete_parents(graph)) - set(pointwise.attrs[_SUMMED_OUT].split())):
+def pinned_states(layout: "Layout", sample: Sample) -> list[str]:
+    """The discrete parents that were not summed out, and some of whose values the observations rule out."""
+    graph = sample.graph
+    binomials = [plate for plate in graph.observed if plate.family == "dbin"]
+    trials = parents_of_arguments(graph, binomials, slice(1, 2))
+    pinned = []
+    for name in sorted(set(discrete_parents(graph)) - {plate.name for plate in layout.integrated}):
         found = sample.variables[name]
-        is_still = np.ptp(found.draws, axis=(0, 1)) == 0
-        if np.isin(found.cells[is_still], graph.parameter_cells[name]).any():
+        is_pinned = (np.ptp(found.draws, axis=(0, 1)) == 0) | trials[name][found.cells]
+        # One number that all the observations share, such as a population's size, is a parameter.
+        if len(found.cells) > 1 and np.isin(found.cells[is_pinned], graph.parameter_cells[name]).any():
             pinned.append(name)
     return pinned
 
@@ -201,57 +206,103 @@ def _inputs(terms: Iterable[Term]) -> set[str]:
     return inputs_to(plate for term in terms for plate in (term.plate, term.censored) if plate)
 
 
-def log_likelihood(model: Model, sample: Sample, var_names: Names = None) -> xr.Dataset:
-    """One term for each observation or, where states are summed out, each unit. NaN marks other cells."""
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The terms of a log-likelihood, and where each is reported."""
+
+    graph: Graph
+    marginal: Marginal | None
+    requests: Requests
+    # For each response, the axes that it keeps.
+    axes: dict[str, list[int]]
+    # Plain terms, or the numbers of units, each with their response and their cells on its axes.
+    parts: list[tuple[Term | IntArray, str, IntArray]]
+
+    @property
+    def plain(self) -> list[Term]:
+        return [part for part, _, _ in self.parts if isinstance(part, Term)]
+
+    @property
+    def inputs(self) -> set[str]:
+        return _inputs(self.plain)
+
+    @property
+    def integrated(self) -> list[Plate]:
+        """The unknowns that the terms do not depend on: censored values, and states that are summed out."""
+        states = self.marginal.summation.ranges if self.marginal else {}
+        censored = [term.censored for term in self.plain if term.censored]
+        return censored + [plate for plate in self.graph.parameters if plate.name in states]
+
+    def evaluate(self, values: Values, n_draws: int) -> Iterator[FloatArray]:
+        """Each part's log-likelihoods, as (draws, terms)."""
+        of_units = self.marginal.log_likelihoods(values) if self.marginal else np.empty((0, 0))
+        for part, _, cells in self.parts:
+            found = part.log_likelihood(self.graph, values) if isinstance(part, Term) else of_units[:, part]
+            yield np.broadcast_to(found, (n_draws, len(cells)))
+
+    def held_cells(self, cells: CellGraph) -> tuple[IntArray, IntArray]:
+        """The number of a term and a node whose density it holds, for every such pair."""
+        pairs, start = [], 0
+        for part, _, places in self.parts:
+            if isinstance(part, Term):
+                numbers = start + np.arange(len(places))
+                pairs += [(numbers, cells.of(plate)) for plate in (part.plate, part.censored) if plate]
+            elif self.marginal:
+                units = self.marginal.summation.units
+                nodes = np.concatenate([cells.of(plate) for plate in self.marginal.summation.plates])
+                is_own = np.isin(units, part)
+                pairs.append((start + part.searchsorted(units[is_own]), nodes[is_own]))
+            start += len(places)
+        terms, held = np.hstack(pairs)
+        return terms, held
+
+
+def layout_of(model: Model, sample: Sample, var_names: Names = None) -> Layout:
+    """One term for each observation or, where states are summed out, each unit."""
     graph, marginal = sample.graph, marginal_of(model, sample)
     terms = _terms(model, graph)
     left_out = imputed(graph)
     requests = _chosen(list(terms), var_names, left_out, marginal)
-    names = [name for name in terms if name in requests]
-    summed = marginal.members if marginal and marginal.responses[0] in names else {}
-    replaced = {plate.relation for plate in marginal.summation.plates} if marginal and summed else set()
+    if marginal and marginal.responses[0] not in requests:
+        marginal = None
+    summed = marginal.members if marginal else {}
+    replaced = {plate.relation for plate in marginal.summation.plates} if marginal else set()
     axes: dict[str, list[int]] = {}
-    # For each variable, where its plain terms and its units go.
-    places: dict[str, list[tuple[Term | IntArray, IntArray]]] = {}
-    for name in names:
-        shape, plain = (
-            graph.shapes[name],
-            [pair for pair in terms[name] if name in left_out or pair[0].plate.relation not in replaced],
-        )
+    parts: list[tuple[Term | IntArray, str, IntArray]] = []
+    for name in filter(requests.__contains__, terms):
+        shape = graph.shapes[name]
+        plain = [pair for pair in terms[name] if name in left_out or pair[0].plate.relation not in replaced]
         if name in summed:
             axes[name] = list(range(len(shape))) if plain else _axes_of_units(shape, *summed[name])
+            units, firsts = np.unique(summed[name][1], return_index=True)
+            parts.append((units, name, _reduced_cells(shape, axes[name], summed[name][0][firsts])))
         elif plain:
             axes[name] = _kept_axes(graph, [home for _, home in plain])
-        else:
-            continue
-        places[name] = [(term, _reduced_cells(shape, axes[name], home.target[:, 0])) for term, home in plain]
-        if name in summed:
-            units, firsts = np.unique(summed[name][1], return_index=True)
-            places[name].append((units, _reduced_cells(shape, axes[name], summed[name][0][firsts])))
-    shapes = {name: [graph.shapes[name][axis] for axis in kept] for name, kept in axes.items()}
+        parts += [(term, name, _reduced_cells(shape, axes[name], home.target[:, 0])) for term, home in plain]
+    return Layout(graph, marginal, requests, axes, parts)
+
+
+def log_likelihood(model: Model, sample: Sample, layout: Layout) -> xr.Dataset:
+    """The layout's terms at each draw. NaN marks other cells."""
+    positions = {
+        name: {axis: np.arange(sample.graph.shapes[name][axis]) for axis in kept}
+        for name, kept in layout.axes.items()
+    }
+    shapes = {name: [len(along) for along in axes.values()] for name, axes in positions.items()}
 
     def pointwise(values: Values, n_draws: int) -> Values:
         results = {name: np.full((n_draws, math.prod(shape)), np.nan) for name, shape in shapes.items()}
-        of_units = marginal.log_likelihoods(values) if marginal and summed else np.empty((0, 0))
-        for name, found in places.items():
-            for part, cells in found:
-                if isinstance(part, Term):
-                    results[name][:, cells] = part.log_likelihood(graph, values)
-                else:
-                    results[name][:, cells] = of_units[:, part]
+        for (_, name, cells), found in zip(layout.parts, layout.evaluate(values, n_draws), strict=True):
+            results[name][:, cells] = found
         return results
 
-    plain_terms = (part for found in places.values() for part, _ in found if isinstance(part, Term))
-    results = sample.gather(_inputs(plain_terms), pointwise)
-    dataset = Labeller(model).dataset(
-        {name: found.reshape(*found.shape[:2], *shapes[name]) for name, found in results.items()},
-        sample.draws,
-        {name: {axis: np.arange(graph.shapes[name][axis]) for axis in kept} for name, kept in axes.items()},
-    )
+    results = sample.gather(layout.inputs, pointwise)
+    arrays = {name: found.reshape(*found.shape[:2], *shapes[name]) for name, found in results.items()}
+    dataset = Labeller(model).dataset(arrays, sample.draws, positions)
     for name in results:
         found = dataset[public_name(name)]
-        found.values[:, :, ~grid_of(found).mask(requests[name])] = np.nan
-    return dataset.assign_attrs({_SUMMED_OUT: " ".join(marginal.summation.ranges if marginal else ())})
+        found.values[:, :, ~grid_of(found).mask(layout.requests[name])] = np.nan
+    return dataset
 
 
 def _chosen(known: list[str], var_names: Names, left_out: set[str], marginal: Marginal | None) -> Requests:

@@ -9,8 +9,8 @@ from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample, flat
 from jagsbridge.posterior.labelling import public_name
 from jagsbridge.prediction.simulate import modelled_data, outcomes_of, prior_draws, replicates
+from jagsbridge.report.criteria import untied
 from jagsbridge.report.nodes import node_names
-from jagsbridge.report.psis import untied
 from jagsbridge.structure.tricks import Trick
 
 _PRIOR_DRAWS = 1000

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+import math
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
+from scipy.special import logsumexp
 
 from jagsbridge.arrays import SAMPLE_DIMS, BoolArray, FloatArray
-from jagsbridge.errors import ModelError, listing, option, warn
+from jagsbridge.errors import ModelError, either, listing, option, warn
+from jagsbridge.model.labels import label_text
 from jagsbridge.posterior import likelihood
-from jagsbridge.posterior.record import Record
-from jagsbridge.report import psis
+from jagsbridge.posterior.draws import Sample
+from jagsbridge.posterior.effects import GroupEffects
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
 from jagsbridge.report.nodes import nodes_in
 from jagsbridge.report.units import Groups, Units
-from jagsbridge.structure.latent import discrete_parents
 from jagsbridge.structure.tricks import tricks_in
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
 
 _FEWEST_IN_ALL = 50
+_TERMS_FOR_EFFICIENCY = 30
 # The limit of R's loo, from Vehtari, Gelman and Gabry (2017).
 _GOOD_P_WAIC = 0.4
 
@@ -64,32 +68,37 @@ class Waic:
         )
 
 
-class _Terms:
-    """The observed terms of all responses, as `draws` of (term, chain, draw), with their labels."""
+@dataclass(frozen=True, eq=False)
+class Pointwise:
+    """A fit's log-likelihood, term by term, and the means to work it out for groups."""
 
-    def __init__(self, log_likelihood: xr.Dataset) -> None:
-        nodes = nodes_in(log_likelihood)
-        self.draws, self._names = nodes.draws(), nodes.names
-        first, *others = log_likelihood.data_vars.values()
-        self._sample = {dim: first[dim] for dim in SAMPLE_DIMS}
-        self._layout = first.isel(chain=0, draw=0, drop=True)
-        if others or first.ndim == 2 or len(nodes) < self._layout.size:
-            self._layout = xr.DataArray(np.empty(len(nodes)), {"observation": nodes.names}, "observation")
+    sample: Sample
+    layout: likelihood.Layout
+    units: Units
 
-    def labelled(self, values: FloatArray, name: str) -> xr.DataArray:
-        """An array of (term,) or (term, chain, draw), in the response's own shape if it is one and whole."""
-        layout, sample = self._layout, self._sample if values.ndim > 1 else {}
-        shaped = values.reshape(layout.shape + values.shape[1:])
-        return xr.DataArray(shaped, {**layout.coords, **sample}, (*layout.dims, *sample), name)
+    def effects(self, groups: Groups) -> GroupEffects:
+        """The unknowns that belong to one of the groups alone."""
+        members = dict(zip(self.layout.axes, groups.members, strict=True))
+        of_terms = [members[name].ravel()[cells] for _, name, cells in self.layout.parts]
+        return GroupEffects(self.layout, np.concatenate(of_terms))
 
-    def count(self, flags: BoolArray, groups: Groups | None) -> str:
-        """Such as "2 of 9 observations (y[1], y[7])"."""
-        names = listing([self._names[at] for at in np.flatnonzero(flags)], 3)
-        return f"{flags.sum():,} of {len(flags):,} {'groups' if groups else 'observations'} ({names})"
+    def by(self, groups: Groups | None, pooled: bool = False) -> xr.Dataset:
+        """Each group's log-likelihood. Responses are kept apart unless `pooled`, or effects tie them."""
+        terms = self.units.terms
+        if groups is None:
+            return terms
+        name, effects = "+".join(self.units.sizes), self.effects(groups)
+        totals = {name: effects.log_likelihoods(self.sample)} if effects.names else self.units.totals(groups)
+        if pooled:
+            totals = {name: np.nansum(list(totals.values()), axis=0)}
+        dims = (*SAMPLE_DIMS, groups.labels.name)
+        labels = {dim: terms[dim] for dim in SAMPLE_DIMS} | {groups.labels.name: groups.labels}
+        return xr.Dataset({name: (dims, found) for name, found in totals.items()}, labels)
 
 
-def _checked_terms(criterion: str, record: Record, units: Units, groups: Groups | None) -> _Terms:
-    model, terms = units.model, units.terms
+def _checked_terms(criterion: str, pointwise: Pointwise, groups: Groups | None, of_fit: str) -> xr.DataArray:
+    """What is left out in turn, in the response's own shape if there is one response and it is whole."""
+    model, terms = pointwise.units.model, pointwise.units.terms
     likelihood.check_uncertain(found.values for found in terms.values())
     for trick in tricks_in(model):
         if trick.is_total and trick.plate.name in terms:
@@ -103,70 +112,89 @@ def _checked_terms(criterion: str, record: Record, units: Units, groups: Groups 
             f"{criterion} needs {_FEWEST_IN_ALL} draws or more, and {FEWEST_DRAWS} in each chain. "
             f"Raise {option('n_iter')}."
         )
-    graph = model.graph_for(criterion)
-    if discrete_parents(graph) and (
-        pinned := likelihood.pinned_states(record.sample(graph, quietly=True), terms)
-    ):
+    terms = pointwise.by(groups, pooled=True)
+    if pinned := likelihood.pinned_states(pointwise.layout, pointwise.sample):
         warn(
-            f"{criterion} is unreliable, whatever {'Pareto k' if criterion == 'LOO' else 'p_waic'} says: "
-            f"the observations fix the value of `{pinned[0]}` in some cells, so no draw shows what it could "
+            f"{criterion} is unreliable{of_fit}, whatever {'Pareto k' if criterion == 'LOO' else 'p_waic'} "
+            f"says: the observations rule out values of `{pinned[0]}`, so no draw shows what it could "
             "be without them. jagsbridge could not sum that state out, so do it in the model."
         )
-    return _Terms(units.pooled(groups))
+    nodes = nodes_in(terms)
+    first, *others = terms.data_vars.values()
+    if not others and first.ndim > 2 and len(nodes) == first[0, 0].size:
+        return first
+    labels = {"observation": nodes.names} | {dim: terms[dim] for dim in SAMPLE_DIMS}
+    return xr.DataArray(nodes.draws(), labels).transpose(*SAMPLE_DIMS, ...)
 
 
-def _summary(elpd: FloatArray, p: FloatArray) -> tuple[float, float, float]:
-    """The total elpd, its standard error, and the total p."""
-    from arviz_stats.base import array_stats
-
-    total, error, total_p, _ = array_stats.loo_summary(elpd, p)
-    return float(total), float(error), float(total_p)
-
-
-def _blank_loo(n_chains: int, n_draws: int) -> Any:
-    """ArviZ's result for a harmless term with so many draws. Its class differs between ArviZ's releases."""
-    from arviz_stats import loo as psis_loo
-
-    term = np.linspace(-1.1, -1, n_chains * n_draws).reshape(n_chains, n_draws, 1)
-    group = xr.Dataset({"y": ((*SAMPLE_DIMS, "term"), term)})
-    return psis_loo(xr.DataTree.from_dict({"log_likelihood": group}), pointwise=False, reff=1.0)
-
-
-def loo(record: Record, units: Units, groups: Groups | None, of_fit: str = "") -> ELPDData:
-    """ArviZ's PSIS-LOO over the terms of all responses together."""
-    terms = _checked_terms("LOO", record, units, groups)
-    found, blank = psis.leave_out(terms.draws), _blank_loo(*terms.draws.shape[1:])
-    good_k = blank.good_k
-    if (is_bad := ~(found.pareto_k <= good_k)).any():
-        warn(
-            f"LOO is unreliable{of_fit}: Pareto k is above {good_k:.2f} for {terms.count(is_bad, groups)}. "
-            "The posterior would change so much without any one of them that these draws cannot mimic it, so "
-            "elpd is likely too high. That is usual with one random effect per "
-            f"{'group' if groups else 'row'}, and is no reason to drop data. Do not rank models by a small "
-            "difference; where k is below 1, more draws may help."
-        )
-    elpd, se, p = _summary(found.elpd, found.p)
-    return replace(
-        blank,
-        elpd=elpd,
-        se=se,
-        p=p,
-        n_data_points=len(found.elpd),
-        warning=bool(is_bad.any()),
-        elpd_i=terms.labelled(found.elpd, "elpd_i"),
-        pareto_k=terms.labelled(found.pareto_k, "pareto_k"),
-        log_weights=terms.labelled(found.log_weights, "log_weights"),
+def _culprits(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) -> str:
+    """The terms that make a criterion unreliable, the cause in this model, and a way on."""
+    units = pointwise.units
+    if groups:
+        names = [f"{groups.labels.name} {label_text(label)}" for label in groups.labels[is_bad]]
+    else:
+        names = np.array(nodes_in(units.terms).names)[is_bad].tolist()
+    count = (
+        f"{len(names):,} of {len(is_bad):,} {'groups' if groups else 'observations'} ({listing(names, 3)})."
+    )
+    choices = {} if groups else {by: found for by in units.choices() if (found := units.groups(by))}
+    for choice in sorted(choices, key=lambda choice: -len(choices[choice].labels)):
+        effects = pointwise.effects(choices[choice])
+        members = np.concatenate([found[found >= 0] for found in choices[choice].members])
+        if np.isin(members[is_bad], effects.groups_with_effects).mean() > 0.5 and effects.can_be_integrated:
+            return (
+                f"{count} Each tells much about the `{effects.names[0]}` of its `{choice}`. Pass "
+                f"{either(f'by={choice!r}', f'--by {choice}')}, which integrates that out, and asks how well "
+                f"a new `{choice}` is predicted."
+            )
+    return (
+        f"{count} Each has a strong pull on unknowns that it shares with others, as an outlier has, or one "
+        "of very few that inform a parameter. That is no reason to drop data. Allow for outliers, as with "
+        "`dt` for `dnorm`, or give such a parameter a firmer prior."
     )
 
 
-def waic(record: Record, units: Units, groups: Groups | None) -> Waic:
-    """For each term, elpd = log mean(likelihood) - p, where p = var(log likelihood)."""
-    terms = _checked_terms("WAIC", record, units, groups)
-    p = terms.draws.var(axis=(1, 2), ddof=1)
-    elpd = psis.log_mean_exp(terms.draws) - p
-    if (is_bad := ~(p <= _GOOD_P_WAIC)).any():
+def untied(terms: FloatArray) -> FloatArray:
+    """Terms of (..., chain, draw), with noise that breaks ties and changes no figure.
+
+    ArviZ refuses ties among the largest weights, which discrete parents and constant terms give.
+    """
+    return terms + 1e-10 * np.random.default_rng(0).random(terms.shape[-2:])
+
+
+def loo(pointwise: Pointwise, groups: Groups | None, of_fit: str = "") -> ELPDData:
+    """ArviZ's PSIS-LOO over the terms of all responses together."""
+    import arviz_stats
+    from arviz_stats.base import array_stats
+
+    terms = _checked_terms("LOO", pointwise, groups, of_fit).transpose(..., *SAMPLE_DIMS)
+    terms = terms.copy(data=untied(terms.values))
+    # ArviZ would judge the chains by every monitored node, which may be thousands or none that matter.
+    rows = terms.values.reshape(-1, *terms.shape[-2:])
+    some = rows[:: math.ceil(len(rows) / _TERMS_FOR_EFFICIENCY)]
+    efficiency = float(np.median(array_stats.ess(some, method="mean", relative=True)))
+    tree = xr.DataTree.from_dict({"log_likelihood": terms.to_dataset(name="terms_")})
+    # Our own warning says more than ArviZ's.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        result: ELPDData = arviz_stats.loo(tree, pointwise=True, reff=efficiency)
+    if (is_bad := ~(result.pareto_k.values.ravel() <= result.good_k)).any():
         warn(
-            f"WAIC is unreliable: p_waic is above {_GOOD_P_WAIC} for {terms.count(is_bad, groups)}. "
-            "Try loo() instead."
+            f"LOO is unreliable{of_fit}: Pareto k is above {result.good_k:.2f}, so elpd is likely too high, for "
+            + _culprits(is_bad, pointwise, groups)
         )
-    return Waic(*_summary(elpd, p), terms.labelled(elpd, "elpd_i"), terms.labelled(p, "p_waic_i"))
+    return result
+
+
+def standard_error(elpd: FloatArray) -> float:
+    """The standard error of the terms' sum, as R's loo has it."""
+    return float(np.sqrt(elpd.size * elpd.var(ddof=1))) if elpd.size > 1 else np.nan
+
+
+def waic(pointwise: Pointwise, groups: Groups | None) -> Waic:
+    """For each term, elpd = log mean(likelihood) - p, where p = var(log likelihood)."""
+    terms = _checked_terms("WAIC", pointwise, groups, "")
+    p = terms.var(SAMPLE_DIMS, ddof=1).rename("p_waic_i")
+    elpd = (terms.reduce(logsumexp, SAMPLE_DIMS) - np.log(len(pointwise.sample)) - p).rename("elpd_i")
+    if (is_bad := ~(p.values.ravel() <= _GOOD_P_WAIC)).any():
+        warn(f"WAIC is unreliable: p_waic is above {_GOOD_P_WAIC} for {_culprits(is_bad, pointwise, groups)}")
+    return Waic(float(elpd.sum()), standard_error(elpd.values), float(p.sum()), elpd, p)

@@ -1,19 +1,20 @@
 """The deviance information criterion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.errors import ModelError
+from jagsbridge.errors import ModelError, option
+from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.posterior import likelihood, penalties
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.diagnostics import error_of_mean
 from jagsbridge.settings import Stream
-from jagsbridge.structure.latent import discrete_parents
+from jagsbridge.structure.latent import discrete_parents, imputed
 from jagsbridge.structure.tricks import Trick
 
 PENALTIES = {
@@ -94,25 +95,23 @@ def dic_of(
     else:
         sample = record.sample(model.graph_for("Plummer's penalty"))
         penalty = penalties.plummer_penalty(model, sample, record.settings.rng(Stream.PREDICTION))
-    remarks = _remarks(tricks, likelihood.determined(model.graph) if model.graph else [])
-    if model.graph and (states := discrete_parents(model.graph)):
-        remarks += (f"It is conditional on the latent `{states[0]}`, so rank such models by LOO.",)
+    remarks = tuple(dict.fromkeys(_remarks(model.graph, tricks))) if model.graph else ()
     return Dic(mean + penalty, penalty, mean, rule, likelihood.is_censored(model), remarks)
 
 
-def _remarks(tricks: Sequence[Trick], determined: Sequence[str]) -> tuple[str, ...]:
-    remarks = []
+def _remarks(graph: Graph, tricks: Sequence[Trick]) -> Iterator[str]:
     for trick in tricks:
         part = "prior" if trick.is_prior else "constant"
-        remarks.append(
-            f"Unlike JAGS's `deviance`, it leaves out the {part} in the {trick.title} "
-            f"on `{trick.plate.name}`."
+        yield f"Unlike JAGS's `deviance`, it leaves out the {part} in the {trick.title} on `{trick.plate.name}`."
+    for name in likelihood.determined(graph):
+        yield f"It does not measure the fit to `{name}`, which follows with certainty from latent nodes."
+    if states := discrete_parents(graph):
+        yield f"It is conditional on the latent `{states[0]}`, so it cannot rank models. LOO can, unless it warns."
+    for name in sorted(imputed(graph) - set(states)):
+        yield (
+            f"It includes the model of `{name}`, and is conditional on its imputed values, so it cannot rank "
+            f"models. LOO can, with `{option('by')}` naming the rows or groups that they belong to."
         )
-    remarks += [
-        f"It does not measure the fit to `{name}`, which follows with certainty from latent nodes."
-        for name in determined
-    ]
-    return tuple(dict.fromkeys(remarks))
 
 
 def variance_penalty(deviance: FloatArray) -> float:

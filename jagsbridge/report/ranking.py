@@ -8,51 +8,90 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.errors import DataError, ModelError, either, option
+from jagsbridge.errors import DataError, ModelError, either, listing, option, warn
 from jagsbridge.posterior import likelihood
-from jagsbridge.posterior.record import Record
+from jagsbridge.posterior.effects import GroupEffects
 from jagsbridge.report import criteria, dic
 from jagsbridge.report.units import Groups, Units
+from jagsbridge.structure.latent import discrete_parents, imputed
+from jagsbridge.structure.tricks import tricks_in
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    record: Record
-    units: Units
+    pointwise: criteria.Pointwise
     deviance: FloatArray | None
 
 
 def ranking(entries: Mapping[str, Entry], only_some: bool, by: str | None) -> pd.DataFrame:
     """`only_some` says that the user chose the responses, so that the fits' others may differ."""
-    fits = {name: entry.units for name, entry in entries.items()}
-    difference = _difference({name: likelihood.observations(units.model) for name, units in fits.items()})
-    # DIC is of all the responses.
-    has_dic = not difference
-    if only_some:
-        difference = _difference({name: _responses(units) for name, units in fits.items()})
-    if difference:
-        raise DataError(difference)
+    fits = {name: entry.pointwise.units for name, entry in entries.items()}
+    of_all = _difference({name: likelihood.observations(units.model) for name, units in fits.items()})
+    of_chosen = (
+        _difference({name: _responses(units) for name, units in fits.items()}) if only_some else of_all
+    )
+    if of_chosen:
+        raise DataError(of_chosen)
+    _check_data_of_tricks(fits)
     groups = _groups(fits, by)
     if by is not None and (lacking := [name for name in fits if groups[name] is None]):
         raise ModelError(f"In the fit {lacking[0]!r}, {fits[lacking[0]].refusal(by)}")
     if pair := _unlike_pair(fits, groups):
         raise DataError(_unlike_message(fits, pair, by))
-    rows, pointwise = {}, {}
-    for name, entry in entries.items():
-        loo = criteria.loo(entry.record, entry.units, groups[name], f" for {name!r}")
-        pointwise[name] = loo.elpd_i.values.ravel()
-        rows[name] = _dic_columns(entry.deviance if has_dic else None) | {
+    # DIC is of all the responses, and never of new groups.
+    has_dic = not of_all and by is None and _have_like_deviances([at.pointwise for at in entries.values()])
+    loos = {name: criteria.loo(at.pointwise, groups[name], f" for {name!r}") for name, at in entries.items()}
+    best = max(loos.values(), key=lambda loo: loo.elpd)
+    rows = {}
+    for name, loo in loos.items():
+        rows[name] = {
             "elpd_loo": loo.elpd,
             "se": loo.se,
             "p_loo": loo.p,
-            "elpd_diff": np.nan,
-            "se_diff": np.nan,
+            "elpd_diff": loo.elpd - best.elpd,
+            "se_diff": criteria.standard_error(loo.elpd_i.values.ravel() - best.elpd_i.values.ravel()),
             "high_k": int((~(loo.pareto_k <= loo.good_k)).sum()),
-        }
-    best = max(pointwise.values(), key=np.sum)
-    for name, elpd in pointwise.items():
-        rows[name] |= {"elpd_diff": (elpd - best).sum(), "se_diff": np.sqrt(len(best) * (elpd - best).var())}
+        } | _dic_columns(entries[name].deviance if has_dic else None)
     return pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd_loo", ascending=False)
+
+
+def _have_like_deviances(fits: list[criteria.Pointwise]) -> bool:
+    """Whether no deviance is given latent data, and all or none are given an effect for each observation."""
+    graphs = [fit.layout.graph for fit in fits]
+    if any(discrete_parents(graph) or imputed(graph) or likelihood.determined(graph) for graph in graphs):
+        return False
+    kinds = set()
+    for fit in fits:
+        terms = np.arange(sum(len(cells) for _, _, cells in fit.layout.parts))
+        kinds.add(len(GroupEffects(fit.layout, terms).groups_with_effects) > len(terms) / 2)
+    return len(kinds) == 1
+
+
+def _check_data_of_tricks(fits: Mapping[str, Units]) -> None:
+    """Refuse tricks for different data. Nothing marks their response, so all that they read is compared."""
+    arrays = {
+        name: {
+            variable: units.model.data[variable].values.tobytes()
+            for trick in tricks_in(units.model)
+            if trick.plate.name in units.terms
+            for variable in trick.data
+        }
+        for name, units in fits.items()
+    }
+    for (first, one), (second, other) in combinations(arrays.items(), 2):
+        changed = [name for name in one.keys() & other.keys() if one[name] != other[name]]
+        only_one = [f"`{name}`" for name in one if one[name] not in other.values()]
+        only_other = [f"`{name}`" for name in other if other[name] not in one.values()]
+        difference = (
+            f"The zeros or ones tricks of {first!r} and {second!r} read different data: {listing(only_one)} "
+            f"in one, and {listing(only_other)} in the other."
+        )
+        if only_one and only_other and (changed or len(only_one) == len(one)):
+            raise DataError(
+                f"{difference} Fit both to one response, and give unlike covariates unlike names."
+            )
+        if only_one and only_other:
+            warn(f"{difference} The ranking holds only if those are covariates, and not the response.")
 
 
 def _dic_columns(deviance: FloatArray | None) -> dict[str, float]:
@@ -73,25 +112,14 @@ def _difference(observations: Mapping[str, FloatArray]) -> str:
     """A message if the fits' observations differ; otherwise empty."""
     (first, expected), *others = observations.items()
     for name, found in others:
-        if not np.array_equal(found, expected) and _is_rescaled(found, expected):
-            return (
-                f"{first!r} and {name!r} were fitted to different observations: one response on different "
-                f"scales, as after standardising it or taking its log, so their DIC and LOO cannot be "
-                f"compared. Fit both to it on one scale."
-            )
         if not np.array_equal(found, expected):
             return (
-                f"{first!r} and {name!r} were fitted to different observations "
-                f"({len(expected):,} and {len(found):,} values), so their DIC and LOO cannot be compared. "
+                f"{first!r} and {name!r} were fitted to different observations ({len(expected):,} and "
+                f"{len(found):,} values) or on different scales, so their DIC and LOO cannot be compared. "
                 "Fit both to the same response, untransformed and in one order. "
                 f"If one has further responses, list the shared ones in `{option('var_names')}`."
             )
     return ""
-
-
-def _is_rescaled(one: FloatArray, other: FloatArray) -> bool:
-    one_ranks, other_ranks = (np.unique(found, return_inverse=True)[1] for found in (one, other))
-    return len(one) > 2 and np.array_equal(one_ranks, other_ranks)
 
 
 def _layout(units: Units) -> list[list[tuple[int | str, int]]]:

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jagsbridge.arrays import SAMPLE_DIMS, BoolArray, FloatArray, IntArray
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.errors import ModelError, did_you_mean, either, listing, option
 from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.labelling import Labeller, public_name
+from jagsbridge.structure.cell_graph import links
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,24 +123,15 @@ class Units:
             return found
         raise ModelError(self.refusal(by))
 
-    def totals(self, groups: Groups | None) -> xr.Dataset:
-        """Each response's terms, summed within any groups; NaN for a group in which it has none."""
-        if groups is None:
-            return self.terms
-        dim, totals = groups.labels.name, {}
+    def totals(self, groups: Groups) -> dict[str, FloatArray]:
+        """Each response's terms, summed within the groups; NaN for a group in which it has none."""
+        totals = {}
         for (name, found), members in zip(self.terms.items(), groups.members, strict=True):
-            totals[name] = (*SAMPLE_DIMS, dim), _sums(found.values, members.ravel(), len(groups.labels))
-        return xr.Dataset(totals, {lead: self.terms[lead] for lead in SAMPLE_DIMS} | {dim: groups.labels})
-
-    def pooled(self, groups: Groups | None) -> xr.Dataset:
-        """With groups, one term for each, over all responses."""
-        if groups is None:
-            return self.terms
-        first, *others = (
-            found.where(np.isin(np.arange(len(groups.labels)), members), 0)
-            for found, members in zip(self.totals(groups).values(), groups.members, strict=True)
-        )
-        return sum(others, first).to_dataset(name="+".join(self.sizes))
+            cells = np.flatnonzero(members >= 0)
+            sums = links(cells, members.flat[cells], (members.size, len(groups.labels)))
+            chains = [draws.reshape(len(draws), -1) @ sums for draws in found.values]
+            totals[str(name)] = np.where(sums.sum(axis=0) > 0, chains, np.nan)
+        return totals
 
 
 def _labels_for(numbers: IntArray, labels: pd.Index | None) -> pd.Index:
@@ -148,13 +140,3 @@ def _labels_for(numbers: IntArray, labels: pd.Index | None) -> pd.Index:
         return pd.Index(numbers)
     values = labels[numbers - 1].to_numpy()
     return pd.Index(values, dtype=values.dtype)
-
-
-def _sums(terms: FloatArray, members: IntArray, n_groups: int) -> FloatArray:
-    cells = np.flatnonzero(members >= 0)
-    cells = cells[members[cells].argsort(kind="stable")]
-    present, starts = np.unique(members[cells], return_index=True)
-    sums = np.full((*terms.shape[:2], n_groups), np.nan)
-    for chain, draws in enumerate(terms):
-        sums[chain][:, present] = np.add.reduceat(draws.reshape(len(draws), -1)[:, cells], starts, axis=1)
-    return sums

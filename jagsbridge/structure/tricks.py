@@ -1,40 +1,43 @@
 """The zeros and ones tricks, which put any density L in a model through a dummy observation.
 
 `0 ~ dpois(C - log L)` has the likelihood L exp(-C), and `1 ~ dbern(L / C)` has L / C. A real response can
-be all 0s or all 1s too, so a trick is told by what its mean is made of: a density, or a large constant.
+be all 0s or all 1s too. Where it is in doubt which one is meant, or what C is, the criteria are refused.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, Values
-from jagsbridge.bugs.tree import Call, Expression, Name, Number, ancestors_of, names_in
+from jagsbridge.bugs.tree import Call, Expression, Name, ancestors_of, walk
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.evaluate import Plate, logistic_argument
-from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, inputs_to, leading_to, plates_in
 from jagsbridge.model.model import Model
+from jagsbridge.structure.dependencies import definitions_of
 
-# A real count with this mean is 0 once in 500 million, and a real trial this unlikely seldom succeeds.
-_LARGE_CONSTANT = 20
-_SUMS = frozenset({"+", "-", "neg"})
-_PRODUCTS = frozenset({"*", "/"})
-_ARITHMETIC = _SUMS | _PRODUCTS | {"sum", "prod", "inprod", "ifelse"}
-_POWERS = frozenset({"^", "pow"})
-_ONLY_IN_DENSITIES = frozenset({"loggam", "logfact", "logdet"})
+# Real counts with such a mean are 0 once in 500 million, and no common density has such a constant factor.
+_LARGE = 20
+_DUMMY_NAME = re.compile(r"(zero|zeros|zeroes|one|ones)([._\d].*)?", re.IGNORECASE)
+# No density can be written out without one of these.
+_IN_DENSITIES = frozenset({"log", "exp", "^", "pow", "loggam", "logfact"})
 
 
 @dataclass(frozen=True, eq=False)
 class Trick:
     plate: Plate
-    # What to add to each instance's log density to get log L; None if the constant cannot be told from L.
-    log_constant: FloatArray | None
-    # It reads no array of data, and the model has other observations: L is a prior.
-    is_prior: bool
+    # Otherwise it may be a real response.
+    is_certain: bool
+    # What to add to each instance's log density to get log L; None if that is not certain.
+    log_constant: float | None
+    # The arrays of data that it reads.
+    data: list[str]
+    # It reads none, and the model has other observations: L is a prior.
+    is_prior: bool = False
     # One dummy stands for a whole array of data.
-    is_total: bool
+    is_total: bool = False
 
     @property
     def is_zeros(self) -> bool:
@@ -42,7 +45,7 @@ class Trick:
 
     @property
     def title(self) -> str:
-        return "zeros trick" if self.is_zeros else "ones trick"
+        return f"{'' if self.is_certain else 'possible '}{'zeros' if self.is_zeros else 'ones'} trick"
 
     def slack(self, graph: Graph, values: Values) -> FloatArray:
         """For each draw, how far the largest log L is below the most that the constant allows."""
@@ -52,220 +55,146 @@ class Trick:
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
-    """An expression, in the relation where it stands."""
+class _Factor:
+    """A factor of the dummy's likelihood: the expression, or its exponential if `is_log`, to the `power`."""
 
-    graph: Graph
     plate: Plate
     expression: Expression
-
-    @property
-    def function(self) -> str:
-        return self.expression.function if isinstance(self.expression, Call) else ""
-
-    @property
-    def name(self) -> str:
-        return self.expression.text if isinstance(self.expression, Name) else ""
-
-    @property
-    def operands(self) -> list["_Part"]:
-        arguments = self.expression.arguments if isinstance(self.expression, Call) else ()
-        return [_Part(self.graph, self.plate, argument) for argument in arguments]
-
-    @property
-    def definitions(self) -> list["_Part"]:
-        """The right-hand sides of the deterministic node that it names; none for any other part."""
-        plates = self.graph.definitions.get(self.name, ())
-        return [_Part(self.graph, plate, plate.expression) for plate in plates]
-
-    @property
-    def is_known(self) -> bool:
-        return not np.isnan(self.graph.scope(self.plate).value(self.expression)).any()
-
-    @property
-    def number(self) -> float:
-        """Its value, if the data fix it and it is the same in every pass; otherwise NaN."""
-        value = self.graph.scope(self.plate).value(self.expression)
-        return float(value.flat[0]) if (value == value.flat[0]).all() else np.nan
-
-    def walk(self, enters: Callable[["_Part"], bool]) -> Iterator["_Part"]:
-        """This part and those below it, through deterministic nodes and the calls that `enters` allows."""
-        pending, followed = [self], set()
-        while pending:
-            part = pending.pop()
-            yield part
-            if part.name and part.name not in followed:
-                followed.add(part.name)
-                pending += part.definitions
-            elif part.function and enters(part):
-                pending += part.operands
+    is_log: bool
+    power: int
+    # How many deterministic nodes lie between it and the dummy.
+    depth: int = 0
 
 
 def tricks_in(model: Model) -> list[Trick]:
+    """The tricks, and the observations that might be one."""
     graph = model.graph
     if graph is None:
         return []
-    dummies = [name for name in model.responses if _is_dummy(graph, name)]
-    arrays = {name for name, found in model.data.items() if found.values.size > 1} - set(dummies)
-    plates = [plate for plate in graph.observed if plate.name in dummies]
-    reads_data = [bool(arrays & _sources_of(model, plate)) for plate in plates]
-    has_observations = any(reads_data) or len(dummies) < len(model.responses)
-    tricks = []
-    for plate, reads in zip(plates, reads_data, strict=True):
-        is_prior, is_total = has_observations and not reads, reads and graph.known[plate.name].size == 1
-        tricks.append(Trick(plate, _log_constant(_mean_of(graph, plate)), is_prior, is_total))
-    return tricks
+    tricks = [trick for plate in graph.observed if (trick := _trick(model, graph, plate))]
+    has_observations = any(trick.data for trick in tricks) or len(tricks) < len(graph.observed)
+    return [
+        replace(trick, is_prior=trick.is_certain and has_observations and not trick.data) for trick in tricks
+    ]
 
 
-def _sources_of(model: Model, plate: Plate) -> set[str]:
-    """The variables that a plate reads, directly or through deterministic nodes.
+def _trick(model: Model, graph: Graph, plate: Plate) -> Trick | None:
+    """A trick is certain if its dummy is named as one, or it calls a density, or is `large C - log(...)`."""
+    is_zeros = plate.family == "dpois"
+    if not is_zeros and plate.family not in ("dbern", "dbin"):
+        return None
+    mean, *trials = plate.stochastic.arguments
+    observed = graph.known[plate.name][0, graph.masks(graph.observed)[plate.name]]
+    if (observed != (not is_zeros)).any() or any((graph.scope(plate).value(n) != 1).any() for n in trials):
+        return None
+    above = plates_in(leading_to(graph.deterministic, inputs_to([plate])))
+    parts = [(plate, part) for part in walk(mean)] + [
+        (at, part) for at in above for part in walk(at.expression)
+    ]
+    calls = {
+        part.function for at, part in parts if isinstance(part, Call) and _known(graph, at, part) is None
+    }
+    ways = list(_factorings(graph, _Factor(plate, mean, is_zeros, -1 if is_zeros else 1)))
+    largest = max(_log_divisor(graph, factor) or 0 for factors in ways for factor in factors)
 
-    This goes by the text, since the graph no longer shows which data a constant was computed from.
-    """
-    return ancestors_of(inputs_to([plate]), model.program.model, through_random=False)
+    is_named = bool(_DUMMY_NAME.fullmatch(plate.name))
+    is_curved = bool(calls & _IN_DENSITIES)
+    is_certain = (
+        any(map(_is_density, calls))
+        or (is_named and (is_curved or largest > 0))
+        or (is_zeros and largest >= _LARGE and "log" in calls)
+    )
+    # With no constant, the criteria are the same whether or not it is a trick.
+    is_buried = any(_is_large(graph, at, part) for at, part in parts)
+    if not is_certain and not (is_curved and largest > 0) and not (is_zeros and is_buried and "log" in calls):
+        return None
+    constants = {_log_constant(graph, factors, is_buried) for factors in ways}
+    constant = constants.pop() if is_certain and len(constants) == 1 else None
+    # This goes by the text, since the graph no longer shows which data a constant was computed from.
+    sources = ancestors_of(inputs_to([plate]), model.program.model, through_random=False)
+    data = [name for name, found in model.data.items() if name in sources and found.values.size > 1]
+    return Trick(plate, is_certain, constant, data, is_total=bool(data) and graph.known[plate.name].size == 1)
 
 
-def _mean_of(graph: Graph, plate: Plate) -> _Part:
-    return _Part(graph, plate, plate.stochastic.arguments[0])
+def _is_density(function: str) -> bool:
+    return function in DISTRIBUTIONS or function.startswith("logdensity.")
 
 
-def _is_dummy(graph: Graph, name: str) -> bool:
-    plates = [plate for plate in graph.observed if plate.name == name]
-    means = [_mean_of(graph, plate) for plate in plates]
-    if all(plate.family == "dpois" and not graph.scope(plate).outcome().any() for plate in plates):
-        return any(_has_large_term(mean) or _is_log_density(mean) for mean in means)
-    if all(_always_succeeds(graph, plate) for plate in plates):
-        return any(_has_large_divisor(mean) or _is_density(mean) for mean in means)
-    return False
+def _known(graph: Graph, plate: Plate, expression: Expression) -> FloatArray | None:
+    """The expression's values, if the data fix them."""
+    values = graph.scope(plate).value(expression)
+    return None if np.isnan(values).any() else values
 
 
-def _always_succeeds(graph: Graph, plate: Plate) -> bool:
-    if plate.family not in ("dbern", "dbin"):
+def _is_large(graph: Graph, plate: Plate, part: Expression) -> bool:
+    """Whether the part adds or divides by a large number that is the same in every row."""
+    if not isinstance(part, Call) or part.function not in ("+", "-", "/"):
         return False
-    scope = graph.scope(plate)
-    trials = [scope.value(argument) for argument in plate.stochastic.arguments[1:]]
-    return all((values == 1).all() for values in (scope.outcome(), *trials))
+    numbers = (_known(graph, plate, argument) for argument in part.arguments)
+    is_large = any(
+        found is not None and not np.ptp(found) and abs(found.flat[0]) >= _LARGE for found in numbers
+    )
+    return is_large and _known(graph, plate, part) is None
 
 
-def _is_linear(part: _Part) -> bool:
-    """Whether the part is a sum, or a known multiple."""
-    if part.function in _PRODUCTS:
-        return sum(not operand.is_known for operand in part.operands) == 1
-    return part.function in _ARITHMETIC
+def _factorings(graph: Graph, whole: _Factor) -> Iterator[list[_Factor]]:
+    """The likelihood's factors, for each line that defines the dummy's mean."""
+    plates = definitions_of(graph, whole.expression.text) if isinstance(whole.expression, Name) else []
+    for factor in [replace(whole, plate=plate, expression=plate.expression) for plate in plates] or [whole]:
+        yield list(_factors(graph, factor))
 
 
-def _has_large_term(mean: _Part) -> bool:
-    sums = (part for part in mean.walk(_is_linear) if part.function in _SUMS)
-    return any(abs(term.number) >= _LARGE_CONSTANT for part in sums for term in part.operands)
-
-
-def _has_large_divisor(mean: _Part) -> bool:
-    parts = mean.walk(lambda part: part.function in _PRODUCTS | {"ifelse"})
-    return any(_divisor(part) >= _LARGE_CONSTANT for part in parts)
-
-
-def _divisor(part: _Part) -> float:
-    """The known number that a quotient or a product divides by, or 1."""
-    if part.function == "/":
-        return float(np.nan_to_num(part.operands[1].number, nan=1))
-    if part.function == "*":
-        return 1 / min((factor.number for factor in part.operands if factor.number > 0), default=1)
-    return 1
-
-
-def _is_log_density(whole: _Part) -> bool:
-    for part in whole.walk(lambda part: part.function in _ARITHMETIC):
-        if part.function in _ONLY_IN_DENSITIES or part.function.startswith("logdensity."):
-            return True
-        if part.function == "log" and not part.is_known and not _is_link(part.operands[0].expression):
-            return True
-    return False
-
-
-def _is_link(argument: Expression) -> bool:
-    """Whether the log of this is a softplus, log(1 + x), or a hazard, -log(1 - p): a real count's mean."""
-    match argument:
-        case Call("+", (Number(1), _) | (_, Number(1))) | Call("-", (Number(1), _)):
-            return True
-    return False
-
-
-def _is_density(whole: _Part) -> bool:
-    def enters(part: _Part) -> bool:
-        return part.function in _ARITHMETIC | _POWERS and not logistic_argument(part.expression)
-
-    for part in whole.walk(enters):
-        if part.function in DISTRIBUTIONS:
-            return True
-        if part.function == "exp" and _is_log_density(part.operands[0]):
-            return True
-        if part.function in _PRODUCTS and _is_normalised_kernel(part):
-            return True
-    return False
-
-
-def _is_normalised_kernel(product: _Part) -> bool:
-    """Whether a node in an exponent is also a factor outside it, as in `rate * exp(-rate * y)`."""
-    factors = list(product.walk(lambda part: part.function in _PRODUCTS | _POWERS | {"sqrt"}))
-    outside = {factor.name for factor in factors if factor.name and not factor.is_known}
-    exponents = (factor for factor in factors if factor.function == "exp")
-    inside = names_in(*(part.expression for factor in exponents for part in factor.walk(lambda _: True)))
-    return bool(outside & inside)
-
-
-def _log_constant(mean: _Part) -> FloatArray | None:
-    """C for a zeros trick and log C for a ones trick, by instance; None if C cannot be told from L."""
-    is_zeros = mean.plate.family == "dpois"
-    found = _added_constant(mean, 1, frozenset()) if is_zeros else _log_divisor(mean, frozenset())
-    is_buried = not found.any() and (_has_large_term(mean) if is_zeros else _has_large_divisor(mean))
-    return None if is_buried or np.isnan(found).any() else found
-
-
-def _signed_terms(part: _Part, sign: int) -> Iterator[tuple[_Part, int]]:
-    """The terms of `sign * part`, each with its own sign. A known part is one term."""
-    if part.function not in _SUMS or part.is_known:
-        yield part, sign
+def _factors(graph: Graph, whole: _Factor) -> Iterator[_Factor]:
+    """The factor, split as far as it goes: through products, sums of logs, and nodes with one definition."""
+    if _known(graph, whole.plate, whole.expression) is not None:
+        yield whole
         return
-    signs = {"neg": [-sign], "-": [sign, -sign]}.get(part.function, [sign] * len(part.operands))
-    for operand, own in zip(part.operands, signs, strict=True):
-        yield from _signed_terms(operand, own)
+    match whole.expression, whole.is_log:
+        case (Call("+" | "-" | "neg" as sign, operands), True) | (Call("*" | "/" as sign, operands), False):
+            for at, operand in enumerate(operands):
+                is_inverse = sign == "neg" or (sign in "-/" and at > 0)
+                power = -whole.power if is_inverse else whole.power
+                yield from _factors(graph, replace(whole, expression=operand, power=power))
+        case (Call("log", (operand,)), True) | (Call("exp", (operand,)), False):
+            yield from _factors(graph, replace(whole, expression=operand, is_log=not whole.is_log))
+        case Name(name), _ if len(plates := definitions_of(graph, name)) == 1:
+            below = replace(whole, plate=plates[0], expression=plates[0].expression, depth=whole.depth + 1)
+            yield from _factors(graph, below)
+        case _:
+            yield whole
 
 
-def _added_constant(part: _Part, sign: int, followed: frozenset[str]) -> FloatArray:
-    """The outermost whole number that `sign * part` adds. A density's own, like log(2 pi), are not whole."""
-    terms = list(_signed_terms(part, sign))
-    numbers = [own * term.number for term, own in terms]
-    if whole := [number for number in numbers if number > 0 and number.is_integer()]:
-        return np.full((1, 1), max(whole))
-    total = np.zeros((1, 1))
-    for term, own in terms:
-        total = total + _by_definition(term, followed, partial(_added_constant, sign=own))
-    return total
+def _log_divisor(graph: Graph, factor: _Factor) -> float | None:
+    """The log of what the factor divides the likelihood by, if that is one number for all rows."""
+    values = _known(graph, factor.plate, factor.expression)
+    if values is None or np.ptp(values) or not (factor.is_log or values.flat[0] > 0):
+        return None
+    return -factor.power * float(values.flat[0] if factor.is_log else np.log(values.flat[0]))
 
 
-def _log_divisor(part: _Part, followed: frozenset[str]) -> FloatArray:
-    """The log of the outermost whole number that divides the part. A factor of 0.5 is a density's own."""
-    divisor = _divisor(part)
-    is_whole = bool(np.isclose(divisor, np.rint(divisor), rtol=1e-12))
-    if is_whole and divisor > (1 if part.function == "/" else 2):
-        return np.full((1, 1), np.log(divisor))
-    if part.function == "exp":
-        return _added_constant(part.operands[0], -1, followed)
-    return _by_definition(part, followed, _log_divisor)
+def _log_constant(graph: Graph, factors: list[_Factor], is_buried: bool) -> float | None:
+    """C for a zeros trick and log C for a ones trick; None if it cannot be told from the density's own."""
+    constants = {factor: found for factor in factors if (found := _log_divisor(graph, factor))}
+    others = [factor for factor in factors if _log_divisor(graph, factor) is None]
+    if all(isinstance(at.expression, Call) and _is_density(at.expression.function) for at in others):
+        # JAGS's densities have their own constants inside.
+        return sum(constants.values())
+    depth = min((factor.depth for factor in constants), default=0)
+    outermost = [
+        factor for factor in constants if factor.depth == depth and not _is_like_pi(factor, constants)
+    ]
+    if any(abs(constants[factor]) >= np.log(_LARGE) for factor in constants.keys() - outermost):
+        return None
+    if len(outermost) != 1:
+        return None if outermost or is_buried else 0.0
+    constant = constants[outermost[0]]
+    size = constant if outermost[0].is_log else np.exp(constant)
+    # Either the density is a node of its own, or the constant could not be part of it.
+    stands_alone = all(factor.depth > depth for factor in others)
+    return constant if stands_alone or (size >= _LARGE and np.isclose(size, np.rint(size))) else None
 
 
-def _by_definition(part: _Part, followed: frozenset[str], find: Callable[..., FloatArray]) -> FloatArray:
-    """What `find` gives for the definition of each cell that a name reads; 0 if there is none."""
-    graph, name = part.graph, part.name
-    if name in followed or not part.definitions:
-        return np.zeros((1, 1))
-    found = np.zeros_like(graph.known[name])
-    for defined in part.definitions:
-        found[0, defined.plate.target] = find(defined, followed=followed | {name}).reshape(-1, 1)
-    read = graph.scope(part.plate, graph.known | {name: found}).value(part.expression)
-    if np.isnan(read).any() and not found.any():
-        # The subscript is random, but no cell has a constant.
-        return np.zeros((1, 1))
-    if read.ndim > 2:
-        return np.full((1, 1), np.nan if read.any() else 0)
-    return read
+def _is_like_pi(factor: _Factor, constants: dict[_Factor, float]) -> bool:
+    """Whether it is a small constant that is worked out, as a density's `log(2 * pi)` or `sqrt(2 * pi)` is."""
+    calls = {part.function for part in walk(factor.expression) if isinstance(part, Call)}
+    return bool(calls & {"log", "sqrt", "^", "pow"}) and abs(constants[factor]) < np.log(_LARGE)

@@ -107,7 +107,7 @@ def test_loo_says_when_it_is_unreliable():
     sites = small(body, {"y": [0, 1, 0, 1]})
     with pytest.warns(jb.JagsBridgeWarning, match="LOO is unreliable") as caught:
         sites.loo()
-    assert any("fix the value of `z`" in str(warning.message) for warning in caught)
+    assert any("rule out values of `z`" in str(warning.message) for warning in caught)
 
 
 def test_hidden_draws_past_the_bound_are_a_regular_subset(example, monkeypatch, tmp_path):
@@ -130,3 +130,14 @@ def test_the_log_likelihood_needs_little_more_memory_than_its_result(example):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * size
+
+
+def test_loo_warns_of_counts_that_were_not_summed_out_and_is_right_once_the_model_does_it():
+    data = {"y": [2, 4, 3, 5, 1, 3]}
+    latent = small("for (i in 1:6) { y[i] ~ dbin(0.5, n[i]); n[i] ~ dpois(6 * exp(m / 9)) T(, 40) }", data)
+    assert "LOO can, unless it warns" in str(latent.dic())
+    with pytest.warns(jb.JagsBridgeWarning, match="LOO is unreliable") as caught:
+        latent.loo()
+    assert any("rule out values of `n`" in str(warning.message) for warning in caught)
+    summed = small("for (i in 1:6) { y[i] ~ dpois(3 * exp(m / 9)) }", data)
+    assert summed.loo().elpd == pytest.approx(stats.poisson.logpmf(data["y"], 3).sum(), abs=0.3)

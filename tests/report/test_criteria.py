@@ -7,10 +7,10 @@ import pytest
 import xarray as xr
 
 import jagsbridge as jb
-from jagsbridge.engine.tasks import Lost
-from jagsbridge.report import psis
 
-pytestmark = pytest.mark.filterwarnings("ignore:(LOO|WAIC) is unreliable")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:(LOO|WAIC) is unreliable", "ignore::jagsbridge.ConvergenceWarning"
+)
 
 RNG = np.random.default_rng(1)
 SIDES = ["south", "north", "west"] * 4
@@ -19,8 +19,8 @@ GRID = pd.DataFrame(
     RNG.normal(size=(4, 4)), pd.Index([*"abcd"], name="site"), pd.Index([*"wxyz"], name="day")
 )
 POOLED = "m ~ dnorm(0, 1); for (i in 1:N) { y[i] ~ dnorm(m, 1) }"
-GROUPED = """for (j in 1:3) { m[j] ~ dnorm(0, 1) }
-for (i in 1:N) { mu[i] <- m[side[i]] + x[i] / 9; y[i] ~ dnorm(mu[i], 1) }"""
+GROUPED = """m ~ dnorm(0, 1); for (j in 1:3) { level[j] <- m + j / 9 }
+for (i in 1:N) { mu[i] <- level[side[i]] + x[i] / 9; y[i] ~ dnorm(mu[i], 1) }"""
 CELLS = "m ~ dnorm(0, 1); for (i in 1:4) { for (j in 1:4) { y[i, j] ~ dnorm(m, 1) } }"
 ROWS = "m ~ dnorm(0, 1); for (i in 1:4) { y[i, 1:4] ~ dmnorm(rep(m, 4), P) }"
 
@@ -42,7 +42,7 @@ def cells(run):
 
 
 def arviz_loo(terms):
-    efficiency = psis.relative_efficiency(np.moveaxis(terms.values.reshape(*terms.shape[:2], -1), 2, 0))
+    efficiency = float(az.ess(terms, method="mean", relative=True).median())
     tree = xr.DataTree.from_dict({"log_likelihood": terms.to_dataset(name="y")})
     return az.loo(tree, pointwise=True, reff=efficiency)
 
@@ -56,28 +56,6 @@ def test_loo_is_that_of_arviz(run, y):
     assert (ours.elpd, ours.se, ours.p) == pytest.approx((theirs.elpd, theirs.se, theirs.p))
     for part in ("elpd_i", "pareto_k", "log_weights"):
         xr.testing.assert_allclose(ours[part], theirs[part], atol=1e-6)
-
-
-def test_equal_terms_are_smoothed_once(monkeypatch):
-    counts, real = [], psis._leave_out
-    monkeypatch.setattr(psis, "_leave_out", lambda terms, r: counts.append(len(terms)) or real(terms, r))
-    psis.leave_out(RNG.normal(size=(2, 2, 100))[[0, 1, 1, 0, 1]])
-    assert counts == [2]
-
-
-@pytest.mark.parametrize("lost", [False, True])
-def test_workers_give_the_same_numbers(monkeypatch, lost):
-    terms = RNG.normal(size=(7, 2, 100))
-    expected = psis.leave_out(terms)
-    monkeypatch.setattr(psis, "_NUMBERS_WORTH_WORKERS", 0)
-    monkeypatch.setattr(psis, "_NUMBERS_PER_TASK", 400)
-    monkeypatch.setattr(psis.workers, "usable_cores", lambda: 2)
-    if lost:
-        monkeypatch.setattr(
-            psis.Tasks, "map", lambda _, calls, n: ((at, Lost("")) for at, _ in enumerate(calls))
-        )
-    for found, wanted in zip(psis.leave_out(terms), expected, strict=True):
-        np.testing.assert_allclose(found, wanted)
 
 
 def test_waic_is_the_log_mean_density_less_the_variance_of_its_log(cells):
@@ -122,7 +100,7 @@ def test_a_group_is_left_out_of_all_responses_at_once(two, by, count):
 
 
 def test_an_index_also_groups_a_response_with_a_term_for_each_level(run):
-    code = f"{GROUPED}; for (j in 1:3) {{ v[j] ~ dnorm(m[j], 1) }}"
+    code = f"{GROUPED}; for (j in 1:3) {{ v[j] ~ dnorm(level[j], 1) }}"
     fit = run(code, [TABLE.assign(side=[1, 2, 3] * 4), {"v": [0, 1, 2]}], "m")
     np.testing.assert_array_equal(fit.log_likelihood(by="side")["v"], fit.log_likelihood()["v"])
 
@@ -179,3 +157,47 @@ def test_compare_can_use_just_the_shared_responses(grouped, two):
 
 def test_the_fewest_draws_suffice(run):
     assert run(POOLED, TABLE, "m", n_iter=50, n_burnin=25).loo().n_samples == 50
+
+
+def test_the_error_of_a_difference_is_that_of_r(run, grouped):
+    pooled = run(POOLED, TABLE, "m")
+    differences = (pooled.loo().elpd_i - grouped.loo().elpd_i).values
+    table = jb.compare({"pooled": pooled, "grouped": grouped})
+    assert table["se_diff"].max() == pytest.approx(np.sqrt(12) * differences.std(ddof=1))
+    assert table.columns[0] == "elpd_loo" and table.loc["pooled", "dic"] == pytest.approx(pooled.dic().value)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "y[i] ~ dnorm(m + z[i], 1); z[i] ~ dbern(0.5)",
+        "y[i] ~ dnorm(m * x[i], 1); x[i] ~ dnorm(0, 1)",
+        "y[i] ~ dnorm(u[i], 2); u[i] ~ dnorm(m, 2)",
+    ],
+    ids=["latent states", "an imputed covariate", "an effect for each row"],
+)
+def test_compare_has_no_dic_where_one_deviance_is_given_more(run, row):
+    other = run(f"m ~ dnorm(0, 1); for (i in 1:N) {{ {row} }}", TABLE.assign(x=TABLE["x"].shift(3)), "m")
+    table = jb.compare({"pooled": run(POOLED, TABLE, "m"), "other": other})
+    assert table["dic"].isna().all() and table["elpd_loo"].notna().all()
+
+
+def test_compare_warns_of_a_fit_that_has_not_converged(run):
+    code = "a ~ dt(0, 1e-6, 4); b ~ dt(0, 1e-6, 4); for (i in 1:N) { y[i] ~ dt(a + b, 1, 4) }"
+    fits = {"good": run(POOLED, TABLE, "m", n_iter=2000), "stuck": run(code, TABLE, ["a", "b"])}
+    with pytest.warns(jb.ConvergenceWarning) as caught:
+        jb.compare(fits)
+    [message] = [str(found.message) for found in caught if found.category is jb.ConvergenceWarning]
+    assert message.startswith("In the fit 'stuck': The chains have not converged")
+
+
+@pytest.mark.filterwarnings("error:LOO is unreliable")
+@pytest.mark.parametrize(
+    ("slip", "remedy"),
+    [("y[i] ~ dnorm(m, 1)", "y[i] ~ dt(m, 1, 4)"), ("m ~ dnorm(0, 1)", "m ~ dnorm(1, 400)")],
+)
+def test_the_advice_on_an_outlying_group_makes_loo_reliable(run, slip, remedy):
+    data = {"y": [*TABLE["y"], 12]}
+    with pytest.warns(jb.JagsBridgeWarning, match=r"groups \(y_dim_0 13\).*`dt` for `dnorm`.*firmer prior"):
+        run(POOLED, data, "m", n_iter=2000).loo(by="y_dim_0")
+    assert run(POOLED.replace(slip, remedy), data, "m", n_iter=2000).loo(by="y_dim_0").p < 2

@@ -183,6 +183,7 @@ def test_a_stray_name_beside_others_in_params_is_a_warning(run):
         assert list(run("a ~ dnorm(0, 1)", {}, ["a", "sigma"]).summary().index) == ["a"]
 
 
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 def test_compare_says_when_scales_differ_and_names_an_unreliable_fit(run):
     rest, data = "for (i in 1:N) { %s[i] ~ dnorm(u[i], 9); u[i] ~ dnorm(0, 0.1) }", {"y": [1, 4, 2, 7]}
     raw = run(rest % "y", data, "u")
@@ -191,7 +192,7 @@ def test_compare_says_when_scales_differ_and_names_an_unreliable_fit(run):
     )
     with pytest.raises(jb.DataError, match="different scales"):
         jb.compare({"raw": raw, "scaled": scaled})
-    with pytest.warns(jb.JagsBridgeWarning, match="unreliable for 'raw'.*no reason to drop data"):
+    with pytest.warns(jb.JagsBridgeWarning, match="unreliable for 'raw'.*the `u` of its"):
         jb.compare({"raw": raw})
 
 
