@@ -28,6 +28,8 @@ _TOLERANCE = 0.002
 _MOST_NODES = 5000
 # So few effects are integrated together, however they depend on one another.
 _FEW = 4
+# The multivariate distributions whose cells are free of one another's bounds.
+_VECTORS = ("dmnorm", "dmnorm.vcov", "dmt")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class GroupEffects:
         for plate in layout.integrated:
             is_own[plate.name][plate.target] &= ~np.isin(cells.of(plate), held[is_counted])[:, None]
         self.plates = select(graph.parameters, is_own)
-        self.names = list(dict.fromkeys(plate.name for plate in self.plates))
+        self.listed = listing(list(dict.fromkeys(f"`{plate.name}`" for plate in self.plates)))
         self._effects = cells.all_of(self.plates)
         self.groups_with_effects = np.unique(owners[self._effects])
 
@@ -75,12 +77,13 @@ class GroupEffects:
 
     @cached_property
     def _levels(self) -> list[_Level]:
-        """From the outside in, as a subject's intercept is outside the effects of its rows. Empty if none do.
+        """The integrals from the outside in, as a subject's intercept is outside its rows' effects; or none.
 
-        A variable is outermost if each of its cells shares a density with all the effects that it is tied to.
+        A variable is outermost if each of its cells shares a density with every effect that it is tied to.
         """
-        if any(plate.distribution.discrete or plate.family in ("ddirch", "dwish") for plate in self.plates):
-            return []
+        for plate in self.plates:
+            if plate.distribution.discrete or (plate.distribution.rank and plate.family not in _VECTORS):
+                return []
         reads = self._cells.reads(self._holds, self._effects)
         names, left, levels = self._transform.names, np.arange(len(self._effects)), []
         while len(left):
@@ -106,7 +109,7 @@ class GroupEffects:
     def log_likelihoods(self, sample: Sample) -> FloatArray:
         """Each group's log-likelihood, as (chain, draw, group)."""
         if not self.can_be_integrated:
-            raise self._refusal("they are not continuous numbers, or too many depend on one another")
+            raise self._refusal("they are discrete or constrained, or too many depend on one another")
         trial, coarser = sample.thinned_to(_TRIAL_DRAWS), None
         with np.errstate(all="ignore"):
             sds = self._transform.working(self._transform.read(trial.values(slice(None)))).std(axis=0)
@@ -119,11 +122,13 @@ class GroupEffects:
                         return found
                     break
                 coarser = finer
-        raise self._refusal("the quadrature does not settle, as when a density jumps")
+        raise self._refusal(
+            "the quadrature does not settle, as when a density jumps or a prior is very vague"
+        )
 
     def _refusal(self, reason: str) -> ModelError:
         return ModelError(
-            f"Each group has its own values of {listing([f'`{name}`' for name in self.names])}, which must be "
+            f"Each group has its own values of {self.listed}, which must be "
             f"integrated out to predict a new group. jagsbridge cannot do that here, since {reason}. "
             f"Integrate them out in the model, or drop `{option('by')}` to predict within known groups."
         )

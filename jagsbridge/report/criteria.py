@@ -88,7 +88,7 @@ class Pointwise:
         if groups is None:
             return terms
         name, effects = "+".join(self.units.sizes), self.effects(groups)
-        totals = {name: effects.log_likelihoods(self.sample)} if effects.names else self.units.totals(groups)
+        totals = {name: effects.log_likelihoods(self.sample)} if effects.plates else self.units.totals(groups)
         if pooled:
             totals = {name: np.nansum(list(totals.values()), axis=0)}
         dims = (*SAMPLE_DIMS, groups.labels.name)
@@ -143,9 +143,8 @@ def _culprits(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) ->
         members = np.concatenate([found[found >= 0] for found in choices[choice].members])
         if np.isin(members[is_bad], effects.groups_with_effects).mean() > 0.5 and effects.can_be_integrated:
             return (
-                f"{count} Each tells much about the `{effects.names[0]}` of its `{choice}`. Pass "
-                f"{either(f'by={choice!r}', f'--by {choice}')}, which integrates that out, and asks how well "
-                f"a new `{choice}` is predicted."
+                f"{count} Without them, little is known of their {effects.listed}. Pass "
+                f"{either(f'by={choice!r}', f'--by {choice}')} to integrate that out, and predict new groups."
             )
     return (
         f"{count} Each has a strong pull on unknowns that it shares with others, as an outlier has, or one "
@@ -179,8 +178,8 @@ def loo(pointwise: Pointwise, groups: Groups | None, of_fit: str = "") -> ELPDDa
         result: ELPDData = arviz_stats.loo(tree, pointwise=True, reff=efficiency)
     if (is_bad := ~(result.pareto_k.values.ravel() <= result.good_k)).any():
         warn(
-            f"LOO is unreliable{of_fit}: Pareto k is above {result.good_k:.2f}, so elpd is likely too high, for "
-            + _culprits(is_bad, pointwise, groups)
+            f"LOO is unreliable{of_fit}: Pareto k is above {result.good_k:.2f}, so elpd is likely too high, "
+            f"for {_culprits(is_bad, pointwise, groups)}"
         )
     return result
 

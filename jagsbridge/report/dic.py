@@ -102,11 +102,12 @@ def dic_of(
 def _remarks(graph: Graph, tricks: Sequence[Trick]) -> Iterator[str]:
     for trick in tricks:
         part = "prior" if trick.is_prior else "constant"
-        yield f"Unlike JAGS's `deviance`, it leaves out the {part} in the {trick.title} on `{trick.plate.name}`."
+        dummy = trick.plate.name
+        yield f"Unlike JAGS's `deviance`, it leaves out the {part} in the {trick.title} on `{dummy}`."
     for name in likelihood.determined(graph):
         yield f"It does not measure the fit to `{name}`, which follows with certainty from latent nodes."
     if states := discrete_parents(graph):
-        yield f"It is conditional on the latent `{states[0]}`, so it cannot rank models. LOO can, unless it warns."
+        yield f"It is conditional on the latent `{states[0]}`, so rank models by LOO, unless that warns."
     for name in sorted(imputed(graph) - set(states)):
         yield (
             f"It includes the model of `{name}`, and is conditional on its imputed values, so it cannot rank "

@@ -10,7 +10,7 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, select
 
 
-def links(rows: IntArray, columns: IntArray, shape: tuple[int, ...]) -> csr_array:
+def links(rows: IntArray, columns: IntArray, shape: tuple[int | np.intp, ...]) -> csr_array:
     """A sparse matrix that is true at those places."""
     return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
 
@@ -63,6 +63,9 @@ class CellGraph:
         while (lowest[children] < lowest[parents]).any() or (highest[children] > highest[parents]).any():
             np.minimum.at(lowest, parents, lowest[children])
             np.maximum.at(highest, parents, highest[children])
+            # Once shared, a cell has nothing more to pass on, which spares a long series most rounds.
+            highest[lowest < highest] = self.size
+            lowest[lowest < highest] = -1
         return np.where(lowest == highest, lowest, -1)
 
     def reads(self, holds: csr_array, cells: IntArray) -> csr_array:

@@ -4,6 +4,7 @@
 be all 0s or all 1s too. Where it is in doubt which one is meant, or what C is, the criteria are refused.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -87,13 +88,11 @@ def _trick(model: Model, graph: Graph, plate: Plate) -> Trick | None:
     observed = graph.known[plate.name][0, graph.masks(graph.observed)[plate.name]]
     if (observed != (not is_zeros)).any() or any((graph.scope(plate).value(n) != 1).any() for n in trials):
         return None
-    above = plates_in(leading_to(graph.deterministic, inputs_to([plate])))
-    parts = [(plate, part) for part in walk(mean)] + [
-        (at, part) for at in above for part in walk(at.expression)
-    ]
-    calls = {
-        part.function for at, part in parts if isinstance(part, Call) and _known(graph, at, part) is None
-    }
+    parts = [(plate, part) for part in walk(mean)]
+    for above in plates_in(leading_to(graph.deterministic, inputs_to([plate]))):
+        parts += [(above, part) for part in walk(above.expression)]
+    parts = [(at, part) for at, part in parts if isinstance(part, Call) and _known(graph, at, part) is None]
+    calls = {part.function for _, part in parts if isinstance(part, Call)}
     ways = list(_factorings(graph, _Factor(plate, mean, is_zeros, -1 if is_zeros else 1)))
     largest = max(_log_divisor(graph, factor) or 0 for factors in ways for factor in factors)
 
@@ -104,9 +103,10 @@ def _trick(model: Model, graph: Graph, plate: Plate) -> Trick | None:
         or (is_named and (is_curved or largest > 0))
         or (is_zeros and largest >= _LARGE and "log" in calls)
     )
-    # With no constant, the criteria are the same whether or not it is a trick.
     is_buried = any(_is_large(graph, at, part) for at, part in parts)
-    if not is_certain and not (is_curved and largest > 0) and not (is_zeros and is_buried and "log" in calls):
+    # With no constant, the criteria are the same whether or not it is a trick.
+    is_possible = (is_curved and largest > 0) or (is_zeros and is_buried and "log" in calls)
+    if not is_certain and not is_possible:
         return None
     constants = {_log_constant(graph, factors, is_buried) for factors in ways}
     constant = constants.pop() if is_certain and len(constants) == 1 else None
@@ -127,14 +127,11 @@ def _known(graph: Graph, plate: Plate, expression: Expression) -> FloatArray | N
 
 
 def _is_large(graph: Graph, plate: Plate, part: Expression) -> bool:
-    """Whether the part adds or divides by a large number that is the same in every row."""
+    """Whether the part adds, subtracts or divides by a number that is large in every row."""
     if not isinstance(part, Call) or part.function not in ("+", "-", "/"):
         return False
-    numbers = (_known(graph, plate, argument) for argument in part.arguments)
-    is_large = any(
-        found is not None and not np.ptp(found) and abs(found.flat[0]) >= _LARGE for found in numbers
-    )
-    return is_large and _known(graph, plate, part) is None
+    numbers = [found for operand in part.arguments if (found := _known(graph, plate, operand)) is not None]
+    return any(np.abs(found).min() >= _LARGE for found in numbers)
 
 
 def _factorings(graph: Graph, whole: _Factor) -> Iterator[list[_Factor]]:
@@ -195,6 +192,6 @@ def _log_constant(graph: Graph, factors: list[_Factor], is_buried: bool) -> floa
 
 
 def _is_like_pi(factor: _Factor, constants: dict[_Factor, float]) -> bool:
-    """Whether it is a small constant that is worked out, as a density's `log(2 * pi)` or `sqrt(2 * pi)` is."""
+    """Whether it is small and worked out, as a density's `log(2 * pi)` or `sqrt(2 * pi)` is."""
     calls = {part.function for part in walk(factor.expression) if isinstance(part, Call)}
-    return bool(calls & {"log", "sqrt", "^", "pow"}) and abs(constants[factor]) < np.log(_LARGE)
+    return bool(calls & {"log", "sqrt", "^", "pow"}) and abs(constants[factor]) < math.log(_LARGE)

@@ -162,7 +162,7 @@ def test_an_effect_that_groups_share_stays_at_its_draws(run):
 @pytest.mark.parametrize(
     ("row", "group", "reason"),
     [
-        ("y[i] ~ dcat(u[id[i], ])", "u[j, 1:2] ~ ddirch(c(1, 1))", "not continuous numbers"),
+        ("y[i] ~ dcat(u[id[i], ])", "u[j, 1:2] ~ ddirch(c(1, 1))", "constrained"),
         ("y[i] ~ dnorm(3 * step(u[id[i]]), 1)", "u[j] ~ dnorm(m, 1)", "does not settle"),
     ],
 )
@@ -181,7 +181,7 @@ def test_the_advice_on_an_effect_for_each_row_gives_the_exact_answer(run, criter
     feature = getattr(
         run("for (i in 1:N) { y[i] ~ dnorm(u[i], 25); u[i] ~ dnorm(0, 0.2) }", {"y": Y}, "u"), criterion
     )
-    with pytest.warns(jb.JagsBridgeWarning, match="unreliable.*the `u` of its") as caught:
+    with pytest.warns(jb.JagsBridgeWarning, match="unreliable.*known of their `u`") as caught:
         feature()
     [by] = re.findall(r"Pass by='(\w+)'", str(caught[0].message))
     assert feature(by=by).elpd == pytest.approx(stats.norm.logpdf(Y, 0, np.sqrt(5.04)).sum())

@@ -135,7 +135,7 @@ def test_the_log_likelihood_needs_little_more_memory_than_its_result(example):
 def test_loo_warns_of_counts_that_were_not_summed_out_and_is_right_once_the_model_does_it():
     data = {"y": [2, 4, 3, 5, 1, 3]}
     latent = small("for (i in 1:6) { y[i] ~ dbin(0.5, n[i]); n[i] ~ dpois(6 * exp(m / 9)) T(, 40) }", data)
-    assert "LOO can, unless it warns" in str(latent.dic())
+    assert "by LOO, unless that warns" in str(latent.dic())
     with pytest.warns(jb.JagsBridgeWarning, match="LOO is unreliable") as caught:
         latent.loo()
     assert any("rule out values of `n`" in str(warning.message) for warning in caught)

@@ -192,7 +192,7 @@ def test_compare_says_when_scales_differ_and_names_an_unreliable_fit(run):
     )
     with pytest.raises(jb.DataError, match="different scales"):
         jb.compare({"raw": raw, "scaled": scaled})
-    with pytest.warns(jb.JagsBridgeWarning, match="unreliable for 'raw'.*the `u` of its"):
+    with pytest.warns(jb.JagsBridgeWarning, match="unreliable for 'raw'.*known of their `u`"):
         jb.compare({"raw": raw})
 
 
