@@ -146,6 +146,15 @@ def _culprits(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) ->
                 f"{count} Without them, little is known of their {effects.listed}. Pass "
                 f"{either(f'by={choice!r}', f'--by {choice}')} to integrate that out, and predict new groups."
             )
+    sizes = {name: len(cells) for name, cells in pointwise.layout.graph.parameter_cells.items()}
+    series = [stage for stage in pointwise.layout.graph.stages if stage.is_recursive]
+    summed = {plate.name for plate in pointwise.layout.integrated}
+    for name in sorted({name for stage in series for name in stage.names} - summed):
+        if sizes.get(name, 0) > len(is_bad) / 2:
+            return (
+                f"{count} Each tells much about its part of the latent series `{name}`, which cannot be "
+                "integrated out. Refit with some observations missing, and see how well they are predicted."
+            )
     return (
         f"{count} Each has a strong pull on unknowns that it shares with others, as an outlier has, or one "
         "of very few that inform a parameter. That is no reason to drop data. Allow for outliers, as with "

@@ -63,8 +63,8 @@ class _Factor:
     expression: Expression
     is_log: bool
     power: int
-    # How many deterministic nodes lie between it and the dummy.
-    depth: int = 0
+    # The deterministic nodes that lie between the dummy and it.
+    path: tuple[str, ...] = ()
 
 
 def tricks_in(model: Model) -> list[Trick]:
@@ -155,7 +155,7 @@ def _factors(graph: Graph, whole: _Factor) -> Iterator[_Factor]:
         case (Call("log", (operand,)), True) | (Call("exp", (operand,)), False):
             yield from _factors(graph, replace(whole, expression=operand, is_log=not whole.is_log))
         case Name(name), _ if len(plates := definitions_of(graph, name)) == 1:
-            below = replace(whole, plate=plates[0], expression=plates[0].expression, depth=whole.depth + 1)
+            below = replace(whole, plate=plates[0], expression=plates[0].expression, path=(*whole.path, name))
             yield from _factors(graph, below)
         case _:
             yield whole
@@ -176,9 +176,9 @@ def _log_constant(graph: Graph, factors: list[_Factor], is_buried: bool) -> floa
     if all(isinstance(at.expression, Call) and _is_density(at.expression.function) for at in others):
         # JAGS's densities have their own constants inside.
         return sum(constants.values())
-    depth = min((factor.depth for factor in constants), default=0)
+    depth = min((len(factor.path) for factor in constants), default=0)
     outermost = [
-        factor for factor in constants if factor.depth == depth and not _is_like_pi(factor, constants)
+        factor for factor in constants if len(factor.path) == depth and not _is_like_pi(factor, constants)
     ]
     if any(abs(constants[factor]) >= np.log(_LARGE) for factor in constants.keys() - outermost):
         return None
@@ -187,7 +187,8 @@ def _log_constant(graph: Graph, factors: list[_Factor], is_buried: bool) -> floa
     constant = constants[outermost[0]]
     size = constant if outermost[0].is_log else np.exp(constant)
     # Either the density is a node of its own, or the constant could not be part of it.
-    stands_alone = all(factor.depth > depth for factor in others)
+    nodes = {factor.path[depth : depth + 1] for factor in others}
+    stands_alone = len(nodes) == 1 and () not in nodes
     return constant if stands_alone or (size >= _LARGE and np.isclose(size, np.rint(size))) else None
 
 

@@ -201,3 +201,13 @@ def test_the_advice_on_an_outlying_group_makes_loo_reliable(run, slip, remedy):
     with pytest.warns(jb.JagsBridgeWarning, match=r"groups \(y_dim_0 13\).*`dt` for `dnorm`.*firmer prior"):
         run(POOLED, data, "m", n_iter=2000).loo(by="y_dim_0")
     assert run(POOLED.replace(slip, remedy), data, "m", n_iter=2000).loo(by="y_dim_0").p < 2
+
+
+@pytest.mark.filterwarnings("error:LOO is unreliable")
+def test_the_advice_on_a_latent_series_gives_the_prediction_that_loo_could_not(run):
+    code = "x[1] ~ dnorm(0, 1); for (i in 2:N) { x[i] ~ dnorm(x[i - 1], 1) }"
+    code += "; for (i in 1:N) { y[i] ~ dnorm(x[i], 1e4) }"
+    with pytest.warns(jb.JagsBridgeWarning, match="latent series `x`.*Refit with some observations missing"):
+        run(code, {"y": [0, 1, 2, 3, 2, 1]}, "x").loo()
+    held_out = run(code, {"y": [0, 1, np.nan, 3, 2, 1]}, "y", n_iter=4000).summary().loc["y[3]"]
+    assert (held_out["mean"], held_out["sd"]) == pytest.approx((2, np.sqrt(0.5)), abs=0.05)

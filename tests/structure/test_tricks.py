@@ -157,6 +157,7 @@ def test_a_trick_for_a_prior_is_no_observation():
         "zeros[i] ~ dpois(-log(s) + s * y[i] + 10.5)",
         "zeros[i] ~ dpois(log(s) + 0.9189 + 0.5 * pow((y[i] - mu) / s, 2) + 100)",
         "zeros[i] ~ dpois(100 - ll[i]); ll[i] <- log(s) - s * y[i] - 50",
+        "zeros[i] ~ dpois(a[i] + b[i] + 0.9189); a[i] <- log(s); b[i] <- ((y[i] - mu) / s)^2 / 2",
         "ones[i] ~ dbern(L[i] / 100 / 10); L[i] <- s * exp(-s * y[i])",
         "ones[i] ~ dbern(0.5 / s * exp(-abs(y[i] - mu) / s))",
         "d[i] ~ dbern(L[i] / 100); L[i] <- s * exp(-s * y[i])",
