@@ -20,24 +20,19 @@ from jagsbridge.report.cache import GROUP
 from jagsbridge.settings import Settings
 from jagsbridge.storage import netcdf
 
+_OTHER_FORMATS = "csv tsv txt dat xls xlsx json parquet rds rdata rda r coda png pdf svg jpg pkl pickle"
+
 
 def check_suffix(path: str | PathLike[str]) -> None:
     """Refuse a name that promises another format."""
-    suffix = Path(path).suffix.lower()
-    if suffix in (".csv", ".tsv", ".txt", ".dat", ".xls", ".xlsx", ".json", ".parquet"):
-        other = either(
-            "For a table, use summary().to_csv(path) or to_dataframe().to_csv(path)",
-            "For the summary as a table use --csv, and for the draws as text --coda",
+    if Path(path).suffix.lower().removeprefix(".") in _OTHER_FORMATS.split():
+        others = either(
+            "summary().to_csv(path), to_coda(folder) or plot().savefig(path)", "--csv, --coda or --plots"
         )
-    elif suffix in (".rds", ".rdata", ".rda", ".r", ".coda"):
-        other = f"For R, use {either('to_coda(folder)', '--coda')}"
-    elif suffix in (".png", ".pdf", ".svg", ".jpg"):
-        other = f"For a picture, use {either('plot().savefig(path)', '--plots')}"
-    elif suffix in (".pkl", ".pickle"):
-        other = "It is no pickle"
-    else:
-        return
-    raise ValueError(f"A fit is saved as netCDF, so name the file {Path(path).with_suffix('.nc')}. {other}.")
+        raise ValueError(
+            f"A fit is saved as netCDF, so name the file {Path(path).with_suffix('.nc')}. For a table, draws "
+            f"for R or a picture, use {others}."
+        )
 
 
 def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -> None:
