@@ -10,12 +10,16 @@ from pathlib import Path
 
 import psutil
 
-from jagsbridge.errors import option
+from jagsbridge.errors import JagsBridgeError, option
 
 # Labelling and summarising the draws takes some room beside them.
 _HEADROOM = 2.5
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _TOO_SMALL_TO_ASK = 20_000_000
+
+
+class NoRoomError(JagsBridgeError, ValueError):
+    """The settings ask for more draws than this machine can hold."""
 
 
 def available_bytes() -> float:
@@ -39,8 +43,8 @@ def has_room(n_bytes: float) -> bool:
     return _HEADROOM * n_bytes <= available_bytes()
 
 
-def no_room(n_bytes: float, advice: str) -> ValueError:
-    return ValueError(
+def no_room(n_bytes: float, advice: str) -> NoRoomError:
+    return NoRoomError(
         f"The draws would take {n_bytes / 1e9:,.2f} GB, and working with them {_HEADROOM} times that, but "
         f"{available_bytes() / 1e9:,.2f} GB is free. {advice}, or ask for fewer nodes."
     )
@@ -57,7 +61,7 @@ def least_thinning(bytes_when_thinned: Callable[[int], float], most: int) -> int
 def check_disk(n_bytes: float) -> None:
     folder = tempfile.gettempdir()
     if n_bytes and n_bytes > (free := shutil.disk_usage(folder).free):
-        raise ValueError(
+        raise NoRoomError(
             f"The kept nodes are worked out from {n_bytes / 1e9:,.2f} GB of draws, which wait in {folder}, "
             f"but {free / 1e9:,.2f} GB is free there. Raise {option('n_thin')}, or set TMPDIR to a larger "
             "disk."

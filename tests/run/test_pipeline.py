@@ -106,7 +106,7 @@ def test_autojags_names_a_wrong_argument():
 def test_an_update_that_cannot_fit_in_memory_is_refused(monkeypatch):
     fit = gibbs()
     monkeypatch.setattr(memory, "available_bytes", lambda: 1e8)
-    with pytest.raises(ValueError, match="times fewer draws"):
+    with pytest.raises(jb.JagsBridgeError, match="times fewer draws"):
         fit.update(1e8)
 
 
