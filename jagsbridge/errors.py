@@ -12,7 +12,7 @@ IS_COMMAND_LINE = ContextVar("is_command_line", default=False)
 
 
 class JagsBridgeError(Exception):
-    """The base of `ModelError`, `DataError` and `SamplingError`. A wrong setting is a `ValueError`."""
+    """The base of every error but that for a wrong setting, which is a `ValueError`."""
 
 
 class ModelError(JagsBridgeError):
@@ -51,6 +51,11 @@ def either(in_python: str, on_command_line: str) -> str:
 def option(argument: str) -> str:
     """An argument's name, such as `n_iter`, or the option that stands for it."""
     return either(argument, f"--{argument.replace('_', '-')}")
+
+
+def passing(argument: str, value: str) -> str:
+    """How to give `read_data` an argument, or the command line its option."""
+    return either(f"read_data(path, {argument}={value!r})", f"{option(argument)} {value!r}")
 
 
 def log_setback(message: str) -> None:

@@ -13,24 +13,28 @@ _OTHER_FORMATS = {
     rb"\{\\rtf": "rich text (.rtf). Save it as plain text",
     rb"\x89HDF": "an HDF5 file, as a saved fit is. Give a text file",
 }
+# A few accents cannot tell one national encoding from another, so only the commonest is on offer.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 class NotText(ValueError):
     """The message completes "this file is ..."."""
 
 
-def decoded(content: bytes) -> str:
-    """In any common encoding, with every line ending as a newline."""
+def decoded(content: bytes, encoding: str | None = None) -> str:
+    """The text, with every line ending as a newline, and without the Ctrl-Z with which DOS ends a file."""
     for start, description in _OTHER_FORMATS.items():
         if re.match(start, content):
             raise NotText(description)
-    found = chardet.detect(
-        content,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=max(1, len(content)),
-        prefer_superset=True,
-        no_match_encoding=None,
-    )
-    if found["encoding"] is None or "\0" in (text := content.decode(found["encoding"], errors="replace")):
+    content = content.removesuffix(b"\x1a")
+    if encoding is None:
+        found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=max(1, len(content)))
+        encoding = found["encoding"] or "utf-8"
+    try:
+        # Bytes that the encoding lacks are spelled out, so that two labels never become one.
+        text = content.decode(encoding, errors="backslashreplace")
+    except LookupError:
+        raise ValueError(f"{encoding!r} is no encoding. Give one such as 'cp1251' or 'shift_jis'.") from None
+    if "\0" in text:
         raise NotText("not text. Save it as plain text, or a table as CSV")
     return text.replace("\r\n", "\n").replace("\r", "\n")

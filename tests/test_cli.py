@@ -50,6 +50,32 @@ def test_columns_can_be_renamed_and_even_swapped(run):
     assert run(f"{swapped} --rename growth=tannin tannin=growth") == run(FIT)
 
 
+def test_the_options_that_a_doubtful_file_asks_for_settle_it(run, tmp_path):
+    (tmp_path / "sum.bug").write_text("model { total <- sum(y) + n[1]; a ~ dnorm(0, 1) }")
+    (tmp_path / "y.txt").write_text("1,5\n2,5\n")
+    (tmp_path / "n.txt").write_text("n\n100\n")
+    line = "fit sum.bug y.txt n.txt --params total a --seed 1 --csv out.csv"
+
+    def total(options):
+        assert run(f"{line} {options}")[0] == 0
+        return pd.read_csv("out.csv", index_col=0).loc["total", "mean"]
+
+    assert re.search("--sep ','.*--decimal ','", run(line)[2])
+    assert total("--decimal ,") == 104
+    assert re.search("--header y.txt.*--no-header y.txt", run(f"{line} --sep ,")[2])
+    assert total("--sep , --no-header y.txt") == 113
+    assert total("--sep , --header y.txt --rename 5=y") == 105
+
+
+def test_a_terminal_escape_in_a_label_is_spelled_out_everywhere(run, tmp_path):
+    model = "model { for (i in 1:N) { y[i] ~ dnorm(m[g[i]], 1) }; for (k in 1:2) { m[k] ~ dnorm(0, 1) } }"
+    (tmp_path / "groups.bug").write_text(model)
+    (tmp_path / "groups.csv").write_text("g,y\n\x1b[2Ja,1\nb,2\n")
+    printout = run("fit groups.bug groups.csv --params m --seed 1 --csv out.csv --coda coda")[1]
+    for text in printout, (tmp_path / "out.csv").read_text(), (tmp_path / "coda/CODAindex.txt").read_text():
+        assert r"m[\x1b[2Ja]" in text and "\x1b" not in text
+
+
 def test_check_and_demo(run):
     assert run("check line.bug line.csv") == (0, "The model and the data pass every check.\n", "")
     status, output, _ = run("demo")

@@ -32,6 +32,11 @@ def _inputs() -> argparse.ArgumentParser:
     inputs = argparse.ArgumentParser(add_help=False)
     inputs.add_argument("model", metavar="MODEL", help="a file of BUGS code")
     inputs.add_argument("data", metavar="DATA", nargs="*", help="tables, or R, WinBUGS, MARK or JSON files")
+    inputs.add_argument("--header", nargs="*", metavar="FILE", help="these tables, or all, start with names")
+    inputs.add_argument("--no-header", nargs="*", metavar="FILE", help="these, or all, start with values")
+    inputs.add_argument("--sep", metavar="MARK", help="the character between a table's cells")
+    inputs.add_argument("--decimal", metavar="MARK", help="a table's decimal mark: . or ,")
+    inputs.add_argument("--encoding", metavar="NAME", help="that of the data files, such as cp1251")
     inputs.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
     inputs.add_argument(
         "--n-groups", type=_number, metavar="N", help="the groups of a MARK file, if in doubt"

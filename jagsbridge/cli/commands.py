@@ -14,16 +14,10 @@ if TYPE_CHECKING:
 
 
 def _data(arguments: Namespace) -> Any:
-    options = (
-        arguments.sheet,
-        arguments.n_groups,
-        arguments.factor,
-        arguments.wide,
-        arguments.fill,
-        arguments.rename,
-        arguments.set,
-    )
-    if not any(options):
+    # Paths are read after the workers have been started, which saves time.
+    reading = ("header", "no_header", "sep", "decimal", "encoding", "sheet", "n_groups", "fill")
+    shaping = (arguments.factor, arguments.wide, arguments.rename, arguments.set)
+    if not any(shaping) and all(getattr(arguments, name) is None for name in reading):
         return arguments.data
     from jagsbridge.cli.inputs import prepared_data
 

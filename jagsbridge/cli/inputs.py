@@ -70,17 +70,23 @@ def _files(arguments: Namespace) -> list[File]:
     def suited(suffixes: tuple[str, ...]) -> list[str]:
         return [path for path in arguments.data if Path(path).suffix.lower() in suffixes] or arguments.data
 
-    return [
-        File(
+    def is_among(path: str, listed: list[str] | None) -> bool:
+        return listed is not None and Path(path) in map(Path, listed or [path])
+
+    def read(path: str) -> File:
+        has_header = True if is_among(path, arguments.header) else None
+        contents = read_data(
             path,
-            read_data(
-                path,
-                sheet=arguments.sheet if path in suited(_WORKBOOKS) else None,
-                n_groups=arguments.n_groups if path in suited((".inp",)) else None,
-            ),
+            header=False if is_among(path, arguments.no_header) else has_header,
+            sep=arguments.sep,
+            decimal=arguments.decimal,
+            encoding=arguments.encoding,
+            sheet=arguments.sheet if path in suited(_WORKBOOKS) else None,
+            n_groups=arguments.n_groups if path in suited((".inp",)) else None,
         )
-        for path in arguments.data
-    ]
+        return File(path, contents)
+
+    return list(map(read, arguments.data))
 
 
 def _pair(text: str, option: str, form: str) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from pandas.api.types import infer_dtype
 from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, as_factor, as_numbers, factorize
 from jagsbridge.data.variable import LevelOrder, Variable, place_text
-from jagsbridge.errors import DataError, either, listing
+from jagsbridge.errors import DataError, either, listing, passing
 
 type Axes = tuple[pd.Index | None, ...]
 # The values, and for a factor the levels that they stand for.
@@ -30,6 +30,8 @@ _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, 
 DRESSED_NUMBER = re.compile(
     r"[-+\u2212\u2013<>=~$€£¥('\s]*[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-%$€£¥)*]*"
 )
+# 1,234 or 1.234: the mark may be a decimal or a thousands separator.
+AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 DATE_TEXT = re.compile(
     r"(?:\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})"
     r"(?:[ T]\d{1,2}:.*)?|\d{1,2}:\d\d(?::\d\d)?"
@@ -259,12 +261,24 @@ def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
         positions = np.flatnonzero((codes >= 0) & stray[codes]).tolist()
         shown = [f"{layout.cell(at)} ({cells.iloc[at]!r})" for at in positions[:5]]
         where = listing(shown, total=len(positions))
+        if doubtful := [text for text in np.compress(stray, texts) if AMBIGUOUS_NUMBER.fullmatch(text)]:
+            raise DataError(f"`{layout.name}` has text in {where}. {two_readings(doubtful[0])}")
         raise DataError(
             f"`{layout.name}` looks like numbers, but has text that is not a plain number in {where}. "
             "Correct those cells, and leave a missing one empty. If they are labels, "
             f"{as_factor(layout.name)}."
         )
     return _code_factor(layout.name, cells)
+
+
+def two_readings(number: str) -> str:
+    """What to say of a number such as 1,234."""
+    mark, other = (",", ".") if "," in number else (".", ",")
+    return (
+        f"{number} could have a decimal mark or a thousands separator. Pass {passing('decimal', mark)} to "
+        f"read {float(number.replace(',', '.'))}, or {passing('decimal', other)} to read "
+        f"{number.replace(mark, '')}."
+    )
 
 
 def _refuse_times(name: str) -> NoReturn:

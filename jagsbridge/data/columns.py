@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from jagsbridge.data.coding import AMBIGUOUS_NUMBER, two_readings
 from jagsbridge.data.levels import as_numbers
 from jagsbridge.errors import DataError
 
@@ -14,8 +15,11 @@ from jagsbridge.errors import DataError
 MISSING_NUMBER = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "."}
 _MISSING_TEXT = {"", "NA"}
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
-# 1,234 or 1.234: the mark may be a decimal or a thousands separator.
-_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+# With thousands separators, by the decimal mark.
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"),
+}
 _CODE = re.compile(r"[0-9]{3,}|[01]{2}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
 # Any integer of this many digits fits in an int64.
@@ -27,35 +31,39 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip().replace("\u2212", "-")
 
 
-def typed_columns(cells: pd.DataFrame, where: str, separator: str | None) -> pd.DataFrame:
-    """The table with each column as numbers, booleans, dates or text.
+def typed_columns(cells: pd.DataFrame, where: str, decimal: str | None, sep: str | None) -> pd.DataFrame:
+    """The table with each column as numbers, booleans, dates or text, by that column's own cells.
 
     A column that is neither plainly numbers nor plainly text stays text, and is refused if it is used.
     """
-    # Each distinct text is looked at once.
-    coded = [pd.factorize(column) for _, column in cells.items()]
-    texts = [list(map(clean, found.tolist())) for _, found in coded]
-    commas = [text for column in texts for text in column if "," in text and _COMMA_NUMBER.fullmatch(text)]
-    # 1,234 alone could be either a thousand or one; 1,5 settles it for the whole file.
-    decimal_comma = not all(map(_AMBIGUOUS.fullmatch, commas))
-    if decimal_comma or separator == ";":
-        _refuse_grouping_points(texts, cells.columns, where, decimal_comma)
-    typed = [_typed(texts[at], decimal_comma).take(codes) for at, (codes, _) in enumerate(coded)]
-    return pd.DataFrame(dict(enumerate(typed))).set_axis(cells.columns, axis="columns")
+    typed = {}
+    doubts = []
+    # Semicolons separate cells where the comma is the decimal mark.
+    is_continental = sep == ";"
+    for at, (name, column) in enumerate(cells.items()):
+        # Each distinct text is looked at once.
+        codes, found = pd.factorize(column)
+        texts = list(map(clean, found.tolist()))
+        # 1,234 could be a thousand or one, unless the column also has a number such as 1,5.
+        commas = [text for text in texts if "," in text and _COMMA_NUMBER.fullmatch(text)]
+        mark = decimal or ("." if all(map(AMBIGUOUS_NUMBER.fullmatch, commas)) else ",")
+        spelled = [_ungrouped(text, decimal) for text in texts] if decimal else texts
+        if mark == ",":
+            spelled = [text.replace(",", ".") for text in spelled]
+        typed[at] = _typed(texts, spelled).take(codes)
+        is_continental |= mark == "," and typed[at].dtype.kind == "f"
+        points = [text for text in texts if "." in text and text not in MISSING_NUMBER]
+        if sep and not decimal and points and all(map(AMBIGUOUS_NUMBER.fullmatch, points)):
+            doubts.append(f"{where}, column `{name}`: {two_readings(points[0])}")
+            # A column such as 987, 1.234, 2.500.
+            is_continental |= sep == "\t" and any(map(str.isdigit, texts))
+    if doubts and is_continental:
+        raise DataError(doubts[0])
+    return pd.DataFrame(typed).set_axis(cells.columns, axis="columns")
 
 
-def _refuse_grouping_points(texts: list[list[str]], names: pd.Index, where: str, decimal_comma: bool) -> None:
-    """Refuse a column of numbers such as 1.234, unless the file shows that its points are decimal ones."""
-    pointed = [[text for text in column if "." in text and text[-1].isdigit()] for column in texts]
-    if not decimal_comma and not all(_AMBIGUOUS.fullmatch(text) for column in pointed for text in column):
-        return
-    for name, column in zip(names, pointed, strict=True):
-        if column and all(map(_AMBIGUOUS.fullmatch, column)):
-            raise DataError(
-                f"{where}: {column[0]} in column `{name}` could have a decimal point or a thousands "
-                "separator. Save the file without thousands separators, or with commas between its cells "
-                "and decimal points."
-            )
+def _ungrouped(text: str, decimal: str) -> str:
+    return text.replace("," if decimal == "." else ".", "") if _GROUPED[decimal].fullmatch(text) else text
 
 
 def _are_codes(texts: list[str]) -> bool:
@@ -66,15 +74,14 @@ def _are_codes(texts: list[str]) -> bool:
     return min(widths) > _MOST_DIGITS or any(text.startswith("0") for text in texts)
 
 
-def _typed(texts: list[str], decimal_comma: bool) -> pd.Index:
-    """A column's distinct texts as the first type that suits them all."""
+def _typed(texts: list[str], spelled: list[str]) -> pd.Index:
+    """A column's distinct texts as the first type that suits them all. `spelled` has plain numbers."""
     present = [text for text in texts if text not in MISSING_NUMBER]
-    spelled = [text.replace(",", ".") for text in texts] if decimal_comma else texts
     values = as_numbers(spelled)
     known = np.count_nonzero(~np.isnan(values))
     if known == len(present) and not _are_codes(present):
-        if all(text.lstrip("+-").isdigit() and len(text) <= _MOST_DIGITS for text in texts):
-            return pd.Index([int(text) for text in texts])
+        if all(text.lstrip("+-").isdigit() and len(text) <= _MOST_DIGITS for text in spelled):
+            return pd.Index([int(text) for text in spelled])
         return pd.Index(values)
     if {text.lower() for text in present} <= {"true", "false"} or set(present) == {"T", "F"}:
         truths = [None if text in MISSING_NUMBER else text[0] in "Tt" for text in texts]

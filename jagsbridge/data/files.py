@@ -14,7 +14,7 @@ from jagsbridge.data.coding import Unusable, to_variable
 from jagsbridge.data.mark import MARK_START, read_mark
 from jagsbridge.data.r_text import Listing, parse_bugs_data, parse_dump
 from jagsbridge.data.stata import STATA_START, read_stata
-from jagsbridge.data.tables import empty_file, read_text_table, read_workbook
+from jagsbridge.data.tables import read_text_table, read_workbook
 from jagsbridge.errors import DataError, did_you_mean, listing, option, warn
 from jagsbridge.settings import whole_number
 from jagsbridge.text_files import NotText, decoded
@@ -40,7 +40,14 @@ _SNIFFED_CHARACTERS = 100_000
 
 
 def read_data(
-    path: str | os.PathLike[str], *, sheet: str | None = None, n_groups: int | None = None
+    path: str | os.PathLike[str],
+    *,
+    header: bool | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    n_groups: int | None = None,
 ) -> pd.DataFrame | dict[str, object]:
     """Read a data file of up to 500 MB, whose format is told from its content. Files are parsed, never run.
 
@@ -49,6 +56,14 @@ def read_data(
     path : str or path-like
         A text table (separated by commas, tabs, semicolons, `|` or spaces), an Excel workbook, a Stata file,
         R's `dump()`, `.rds` or `.RData`, WinBUGS lists and rectangular blocks, MARK's `.inp`, or JSON.
+    header : bool, optional
+        Whether a table's first row, below any title, holds the names of its columns.
+    sep : str, optional
+        The character between a text table's cells. `" "` stands for any run of spaces and tabs.
+    decimal : {".", ","}, optional
+        A table's decimal mark. The other one may then separate thousands.
+    encoding : str, optional
+        That of a text file, such as `"cp1251"`, if it is neither Unicode nor Western European.
     sheet : str, optional
         The sheet to read, if several sheets of a workbook hold values.
     n_groups : int, optional
@@ -78,19 +93,23 @@ def read_data(
     >>> data["N"], data["y"].tolist()
     (3.0, [4.0, nan, 7.0])
     """
-    file, where = Path(path).expanduser(), os.fspath(path)
+    if not isinstance(header, bool | None):
+        raise ValueError(f"`header` is True or False, not {header!r}. A title above it is skipped anyway.")
+    if sep is not None and (len(sep) != 1 or sep in '"\r\n'):
+        raise ValueError(f"`{option('sep')}` is one character, such as ';', or ' ' for spaces, not {sep!r}.")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"`{option('decimal')}` is '.' or ',', not {decimal!r}.")
     if n_groups is not None:
         n_groups = whole_number("n_groups", n_groups, 1)
-    found = _contents(_read_bytes(file, where), file, where, sheet, n_groups)
+    found = _contents(path, header, sep, decimal, encoding, sheet, n_groups)
     if isinstance(found, list):
-        return _merged(found, where)
-    return found if isinstance(found, pd.DataFrame | dict) else {file.stem: found}
+        return _merged(found, os.fspath(path))
+    return found if isinstance(found, pd.DataFrame | dict) else {Path(path).stem: found}
 
 
 def read_chains(path: str | os.PathLike[str]) -> list[object]:
     """The sets of initial values in a file. A list that repeats a name begins the next chain's."""
-    file, where = Path(path).expanduser(), os.fspath(path)
-    found = _contents(_read_bytes(file, where), file, where, None, None)
+    found = _contents(path)
     if not isinstance(found, list):
         return [path]
     chains: list[dict[str, object]] = []
@@ -101,10 +120,21 @@ def read_chains(path: str | os.PathLike[str]) -> list[object]:
     return [*chains]
 
 
-def _contents(content: bytes, file: Path, where: str, sheet: str | None, n_groups: int | None) -> object:
+def _contents(
+    path: str | os.PathLike[str],
+    header: bool | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    n_groups: int | None = None,
+) -> object:
     """A table, arrays by name, a list of WinBUGS's listings, or one value with no name."""
+    file = Path(path).expanduser()
+    where = os.fspath(path)
+    content = _read_bytes(file, where)
     if content.startswith(WORKBOOK_STARTS):
-        return read_workbook(content, where, sheet)
+        return read_workbook(content, where, sheet, header, decimal)
     if sheet is not None:
         raise ValueError(f"`{option('sheet')}` is for Excel workbooks, and {where} is not one.")
     if STATA_START.match(content):
@@ -115,7 +145,13 @@ def _contents(content: bytes, file: Path, where: str, sheet: str | None, n_group
         found = read_r_binary(content, where, file.stem)
         return _unwrapped(found) if isinstance(found, dict) else found
 
-    text, suffix = _text(content, where), file.suffix.lower()
+    try:
+        text = decoded(content, encoding)
+    except NotText as error:
+        raise DataError(f"{where} is {error}.") from None
+    if not text.strip():
+        raise DataError(f"{where} is empty. Check how it was saved.")
+    suffix = file.suffix.lower()
     if suffix == ".json" or _JSON_START.match(text):
         return _read_json(text, where)
     opening = _R_OR_BUGS_LINE.search(text, 0, _SNIFFED_CHARACTERS)
@@ -125,7 +161,7 @@ def _contents(content: bytes, file: Path, where: str, sheet: str | None, n_group
         return parse_bugs_data(text, where)
     if opening or suffix in (".r", ".rdump", ".rdata"):
         return _unwrapped(parse_dump(text, where))
-    return read_text_table(text, where)
+    return read_text_table(text, where, header, sep, decimal)
 
 
 def _read_bytes(file: Path, where: str) -> bytes:
@@ -143,16 +179,6 @@ def _read_bytes(file: Path, where: str) -> bytes:
         ) from None
     except OSError as error:
         raise DataError(f"{where} cannot be read: {error.strerror}. Give the path of a data file.") from None
-
-
-def _text(content: bytes, where: str) -> str:
-    try:
-        text = decoded(content)
-    except NotText as error:
-        raise DataError(f"{where} is {error}.") from None
-    if not text.strip():
-        raise empty_file(where)
-    return text
 
 
 def _unwrapped(objects: dict[str, Any]) -> dict[str, Any]:

@@ -1,114 +1,119 @@
-"""Which row of a sheet or text table holds the column names.
+"""Where a table begins, and whether its first row holds names or values."""
 
-The rule: the header is the first row that spans the table, unless a gap, a `#` or its length sets it apart
-from a row of words below. Above a column of numbers it must have a word, or else number some occasions.
-"""
-
-from itertools import pairwise, zip_longest
+import re
+from collections.abc import Iterable
 
 import numpy as np
 
 from jagsbridge.data.coding import DRESSED_NUMBER
 from jagsbridge.data.columns import MISSING_NUMBER
 from jagsbridge.data.levels import as_numbers
-from jagsbridge.errors import DataError
+from jagsbridge.errors import DataError, either
 
 # Stripped cells, by the line or sheet row on which they start. Empty rows are left out.
 type Rows = dict[int, list[str]]
 
-# The layout of a table is judged from this many rows at its top.
-SAMPLE_ROWS = 200
+# A year, an occasion or a dose. A number with more decimals is a measurement.
+_NUMBER_AS_NAME = re.compile(r"-?\d+(?:[.,]\d{1,3})?")
+# Infinity, a spreadsheet's error such as #DIV/0!, or a number in full-width type.
+_NO_NAME = re.compile(r"[-+]?inf|#[A-Z/0]+[!?]|\d+\uff0e\d+", re.I)
+_YEAR = re.compile(r"(?:18|19|20)\d\d")
 
 
-def has_number(row: list[str]) -> bool:
-    return any(map(DRESSED_NUMBER.fullmatch, row))
+def find_start(rows: Rows, where: str, header: bool | None, quoted: set[int]) -> tuple[int, list[str] | None]:
+    """The line on which the table begins, and the names there, or None if it holds values.
 
-
-def filled_width(row: list[str]) -> int:
-    """The number of cells up to the last one that is not empty."""
-    return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
-
-
-def find_header(rows: Rows, where: str) -> int:
-    """The line of the header. One that is a cell short, above R's row names, gets an empty first name."""
+    `quoted` has the lines that begin with a quotation mark.
+    """
     # The later half is data, however long the title.
-    columns = list(zip_longest(*list(rows.values())[len(rows) // 2 :], fillvalue=""))
+    later = list(rows.values())[len(rows) // 2 :]
+    width = sorted(map(len, later))[len(later) // 2]
+    columns = [[row[at] for row in later if at < len(row) and row[at]] for at in range(width)]
     # A column that is mostly empty may be notes, and need have no name.
-    used = [at for at, column in enumerate(columns) if 2 * sum(map(bool, column)) > len(column)]
-    numeric = [at for at in used if _mostly_numbers(columns[at])]
-    _add_corner(rows, len(columns))
+    used = [at for at, cells in enumerate(columns) if 2 * len(cells) > len(later)]
+    present = [[cell for cell in cells if cell not in MISSING_NUMBER] for cells in columns]
+    numeric = [at for at, cells in enumerate(present) if 2 * len(_words(cells)) < len(cells)]
 
-    def cells(line: int, positions: list[int]) -> list[str]:
-        return [rows[line][at] if at < len(rows[line]) else "" for at in positions]
+    def spans(row: list[str]) -> bool:
+        if not _words(row):
+            return True
+        if _is_comment(row) or len(row) <= max(used, default=0) or any(row[width:]):
+            return False
+        return 2 * sum(bool(row[at]) or at == 0 for at in used) > len(used)
 
-    def spans(line: int) -> bool:
-        named = [
-            at
-            for at, cell in zip(used, cells(line, used), strict=True)
-            if cell or (at == 0 and len(used) > 1)
-        ]
-        return 2 * len(named) > len(used) and set(numeric) <= set(named)
+    def names_numbers(row: list[str]) -> bool:
+        """Whether it has words above columns of numbers. Beside numbers, `about 3` is a spoilt value."""
+        cells = [row[at] for at in numeric if at < len(row)]
+        has_numbers = any(map(DRESSED_NUMBER.fullmatch, cells))
+        return any(not (has_numbers and re.search(r"\d", word)) for word in _words(cells))
 
-    header, *below = [line for line in rows if spans(line)] or list(rows)
-    for line in below:
-        if has_number(cells(line, numeric)) or not _has_word(cells(line, numeric)):
-            break
-        is_note = rows[header][0].startswith("#") or filled_width(rows[header]) > len(columns)
-        if line - 1 in rows and not is_note:
+    first, *below = [line for line, row in rows.items() if spans(row)] or list(rows)
+    while below and names_numbers(rows[first]) and names_numbers(rows[below[0]]):
+        if below[0] - 1 in rows:
             raise DataError(
-                f"{where}: line {line} ({', '.join(rows[line])[:60]}) has text where numbers should begin, "
-                f"below the header on line {header}. Keep one row of column names, with no row of units "
-                "or groups, and leave an empty line below a title."
+                f"{where}: line {below[0]} ({', '.join(rows[below[0]])[:60]}) has text where numbers should "
+                f"begin, below the header on line {first}. Correct it. Keep one row of column names, with no "
+                "row of units or groups, and leave an empty line below a title."
             )
-        header = line
-    body = [row[1:] for line, row in rows.items() if line > header]
-    is_numbered = not has_number(rows[header][:1]) and numbers_occasions(rows[header][1:], body)
-    if numeric and not _has_word(cells(header, numeric)) and not is_numbered:
+        first = below.pop(0)
+    row, body = rows[first], [rows[line] for line in below]
+    if header is False:
+        return first, None
+    numbers = [cell for cell in row if DRESSED_NUMBER.fullmatch(cell)]
+    has_names = names_numbers(row) or bool(_words(row) and not numeric)
+    if has_names and not numbers:
+        return first, row
+    has_names = (has_names and len(set(numbers)) == len(numbers)) or _numbers_occasions(row, body)
+
+    above = rows.get(first - 1)
+    if above and not _is_comment(above):
+        labels = [cells[0] for cells in (row, *body)]
+        is_counted = labels == [str(number + 1) for number in range(len(labels))]
+        are_labels = header or first in quoted or is_counted or (_words(labels) and not has_names)
+        # R's write.table leaves out the name above its row names.
+        if len(above) == len(row) - 1 and are_labels and len(set(labels)) == len(labels):
+            return first - 1, ["", *above]
+        if any(above[1:]):
+            raise DataError(
+                f"{where}, line {first - 1}: {len(above)} names, which do not fit the {len(row)} columns "
+                "below. Give each column one name, in one row, and quote any that holds the separator. If it "
+                "is a title, put a # before it."
+            )
+    if header or has_names:
+        return first, row
+    if _words(row) or (body and _could_be_names(row)):
         raise DataError(
-            f"{where} has no header: line {header} begins the values, with no row above that names every "
-            "column. Add a header with one name for each column."
+            f"{where}, line {first}: {', '.join(row)[:60]} could be the names of the columns or the first "
+            f"row of values. Pass {either('read_data(path, header=True)', f'--header {where}')} for names, "
+            f"or {either('read_data(path, header=False)', f'--no-header {where}')} for values."
         )
-    if not body:
-        raise DataError(f"{where} has a header but no rows of data. Check how it was saved.")
-    return header
+    return first, None
 
 
-def _has_word(cells: list[str]) -> bool:
-    return any(cell not in MISSING_NUMBER and not has_number([cell]) for cell in cells)
+def _words(cells: Iterable[str]) -> list[str]:
+    """The cells that are neither numbers nor missing."""
+    others = [cell for cell in cells if cell not in MISSING_NUMBER and not DRESSED_NUMBER.fullmatch(cell)]
+    return [cell for cell in others if not _NO_NAME.fullmatch(cell)]
 
 
-def _mostly_numbers(column: tuple[str, ...]) -> bool:
-    present = [cell for cell in column if cell not in MISSING_NUMBER]
-    return 2 * sum(has_number([cell]) for cell in present) > len(present)
+def _is_comment(row: list[str]) -> bool:
+    # Excel takes a first line of `sep=;` as an instruction.
+    return row[0].startswith(("#", "sep=")) and bool(_words(row[:1]))
 
 
-def _add_corner(rows: Rows, width: int) -> None:
-    for (line, row), (next_line, first) in pairwise(rows.items()):
-        if len(row) == width:
-            return
-        if len(first) == width:
-            labels = [later[0] for at, later in rows.items() if at > line]
-            is_named = not has_number(labels) or labels == [str(at + 1) for at in range(len(labels))]
-            begins_data = next_line == line + 1 and (has_number(first) or "NA" in first) and _has_word(row)
-            if len(row) == width - 1 and begins_data and is_named and len(set(labels)) == len(labels):
-                row.insert(0, "")
-            return
+def _could_be_names(row: list[str]) -> bool:
+    """Whether a row of numbers has two or more, and all different."""
+    names = [cell for cell in row if cell]
+    return len(set(names)) == len(names) > 1 and all(map(_NUMBER_AS_NAME.fullmatch, names))
 
 
-def numbers_occasions(row: list[str], body: list[list[str]]) -> bool:
-    """Whether its numbers count up, as in `2,4,6` or `2019,2020`, where those of the rows below do not."""
-
-    def counts_up(cells: list[str]) -> int:
-        """2 for years, 1 for other equal steps or for four or more rising numbers, and otherwise 0."""
-        numbers = as_numbers(cells)
-        numbers = numbers[~np.isnan(numbers)]
-        steps = np.diff(numbers)
-        if not len(steps) or not (steps > 0).all():
-            return 0
-        is_whole = not (numbers % 1).any()
-        if is_whole and 1800 < numbers[0] < numbers[-1] < 2200:
-            return 2
-        return int(len(steps) >= 3 or (is_whole and not np.ptp(steps)))
-
-    own = counts_up(row)
-    return own > 0 and 4 * sum(counts_up(other) >= own for other in body) < max(1, len(body))
+def _numbers_occasions(row: list[str], body: list[list[str]]) -> bool:
+    """Whether it is headings and then years, or three numbers or more in order, as in `animal,0.5,1,5`."""
+    words = _words(row)
+    numbers = [cell.replace(",", ".") for cell in row if cell and cell not in words]
+    # A word with a digit, or one that comes again below, labels a row.
+    if not words or any(re.search(r"\d", word) or any(word in cells for cells in body) for word in words):
+        return False
+    steps = np.diff(as_numbers(numbers))
+    is_in_order = len(steps) > 0 and bool((steps > 0).all() or (steps < 0).all())
+    return is_in_order and (len(numbers) > 2 or all(map(_YEAR.fullmatch, numbers)))

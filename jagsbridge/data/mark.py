@@ -58,7 +58,7 @@ def _records(text: str, where: str) -> tuple[list[str], FloatArray]:
     for record in (*records, rest):
         history, *others = record.split() or [""]
         at, line = line + record.count("\n", 0, record.find(history)), line + record.count("\n")
-        if not history or history == "\x1a":
+        if not history:
             continue
         if not histories:
             length, width = len(history), len(others)
@@ -77,18 +77,15 @@ def _records(text: str, where: str) -> tuple[list[str], FloatArray]:
 
 
 def _count_groups(numbers: FloatArray, where: str) -> int:
-    """The file does not say. They are the fewest columns that give every history an animal."""
-    n_whole = int(np.logical_and.accumulate(~(numbers % 1).any(axis=0)).sum())
-    has_animal = numbers[:, :n_whole] != 0
-    n_groups = int(has_animal.argmax(axis=1).max()) + 1 if n_whole else 1
-    # With one animal in each record, what follows is its covariates. Otherwise it may be more groups.
-    if n_whole > n_groups and np.abs(numbers[:, :n_groups]).sum(axis=1).max() > 1:
+    """The number of columns of whole numbers, if no record has animals in two. The file does not say."""
+    most = max(1, int(np.logical_and.accumulate(~(numbers % 1).any(axis=0)).sum()))
+    if (np.count_nonzero(numbers[:, :most], axis=1) > 1).any():
         raise DataError(
             f"{where} does not show how many of its columns are counts of MARK's groups, and how many are "
             f"covariates. Say so: {either('read_data(path, n_groups=K)', '--n-groups K')}, with K from "
-            f"{n_groups} to {n_whole}."
+            f"1 to {most}."
         )
-    return n_groups
+    return most
 
 
 def _coded(histories: list[str]) -> tuple[FloatArray, list[str]]:

@@ -6,6 +6,7 @@ import lzma
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,33 @@ def read_r_binary(content: bytes, where: str, default_name: str) -> object:
         ) from error
 
 
+def _integer_sequence(state: Any) -> tuple[Any, np.ndarray]:
+    """R's `a:b`. rdata 1.1 cuts a falling one short, but not if it is of real numbers."""
+    return DEFAULT_ALTREP_MAP[b"compact_realseq"](state)
+
+
+def _numbers_as_text(state: Any) -> tuple[Any, list[Any]]:
+    """R's `as.character(numbers)`. rdata 1.1 spells NA as a word."""
+    numbers, scipen = state.value
+    known = replace(numbers, value=np.ma.filled(numbers.value, 0))
+    if numbers.info.type.name == "INT":
+        # R writes integers in full.
+        scipen = replace(scipen, value=10)
+    info, texts = DEFAULT_ALTREP_MAP[b"deferred_string"](replace(state, value=(known, scipen)))
+    is_missing = np.ma.getmaskarray(numbers.value) | np.isnan(known.value)
+    return info, [replace(text, value=None) if is_missing[at] else text for at, text in enumerate(texts)]
+
+
+_EXPANDERS = {
+    **DEFAULT_ALTREP_MAP,
+    b"compact_intseq": _integer_sequence,
+    b"deferred_string": _numbers_as_text,
+}
+
+
 def _parsed(content: bytes) -> Any:
     try:
-        return parse_data(content).object
+        return parse_data(content, altrep_constructor_dict=_EXPANDERS).object
     except (NotImplementedError, ValueError):
         unpack = next((unpack for start, unpack in _PACKINGS.items() if content.startswith(start)), bytes)
         body = unpack(content)
@@ -57,7 +82,7 @@ def _parsed(content: bytes) -> Any:
         if not (start := re.match(rb"(?:RDX[23]\n)?X\n", body)):
             raise
     parser = _PatientParser(
-        memoryview(body)[start.end() :], expand_altrep=True, altrep_constructor_dict=DEFAULT_ALTREP_MAP
+        memoryview(body)[start.end() :], expand_altrep=True, altrep_constructor_dict=_EXPANDERS
     )
     return parser.parse_all().object
 

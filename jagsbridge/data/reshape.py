@@ -38,8 +38,7 @@ def wide(
     index : str
         The column that identifies individuals.
     columns : str or sequence of str, optional
-        Columns that each add an axis. With none, the result has one value for each individual, which must
-        be the same in all of that individual's rows that have a value.
+        Columns that each add an axis. With none, the result has one value for each individual.
     values : str, optional
         The column of values. It may be left out when only one other column remains.
     fill : float or str, optional
@@ -55,7 +54,7 @@ def wide(
     Raises
     ------
     DataError
-        If two rows give one cell, a key is missing, or an individual's rows disagree with no `columns`.
+        If a key is missing, or two rows give one cell different values (with `fill`, any values).
 
     Examples
     --------
@@ -90,20 +89,18 @@ def wide(
     column = _column(frame, values)
     variable = to_variable(str(values), column)
     grid = np.full(math.prod(shape), np.nan)
-    has_row = np.zeros(grid.size, dtype=bool)
-    has_row[cells] = True
-    if len(keys) > 1:
-        if np.count_nonzero(has_row) < len(cells):
-            _refuse_duplicates(frame, keys, cells)
-        grid[cells] = variable.values
-    else:
-        # A covariate is often written in an individual's first row only.
-        known = ~np.isnan(variable.values)
-        grid[cells[known]] = variable.values[known]
-        _refuse_variation(column, axes[0], cells, known & (grid[cells] != variable.values))
+    # A covariate is often written in an individual's first row only.
+    known = ~np.isnan(variable.values)
+    grid[cells[known]] = variable.values[known]
+    clashes = known & (grid[cells] != variable.values)
+    if fill is not None and len(keys) > 1:
+        # In a log each row is an event, so two alike may have to be added up.
+        clashes = pd.Index(cells).duplicated()
+    if clashes.any():
+        _refuse_repeats(frame, keys, column, cells == cells[clashes.argmax()])
 
     if fill is not None:
-        grid[~has_row] = _fill_code(str(values), variable, fill)
+        grid[np.bincount(cells, minlength=grid.size) == 0] = _fill_code(str(values), variable, fill)
         for key, axis in zip(keys[1:], axes[1:], strict=True):
             _warn_of_skipped(_column(frame, key), axis)
 
@@ -196,28 +193,13 @@ def _key(column: pd.Series) -> tuple[IntArray, xr.Variable]:
     return codes, xr.Variable((column.name,), levels.to_numpy(), attributes)
 
 
-def _refuse_duplicates(frame: pd.DataFrame, keys: list[Any], cells: IntArray) -> NoReturn:
-    repeats = np.flatnonzero(pd.Index(cells).duplicated())
-    first = repeats[0]
-    cell = ", ".join(f"{key} {_column(frame, key).iloc[first]}" for key in keys)
-    others = len(np.unique(cells[repeats])) - 1
+def _refuse_repeats(frame: pd.DataFrame, keys: list[Any], column: pd.Series, in_cell: BoolArray) -> NoReturn:
+    cell = ", ".join(f"{key} {_column(frame, key).iloc[in_cell.argmax()]}" for key in keys)
+    found = listing([repr(value) for value in column[in_cell].dropna().unique().tolist()])
     raise DataError(
-        f"{cell} occurs more than once, in {_rows(frame.index, cells == cells[first])}"
-        + (f" (so do {others:,} more combinations)" if others else "")
-        + ". A cell holds one value: add the column that tells the repeats apart to the keys, or combine "
-        "them as the model needs: add up counts, and keep one of several sightings or of rows entered twice."
-    )
-
-
-def _refuse_variation(column: pd.Series, axis: xr.Variable, cells: IntArray, differs: BoolArray) -> None:
-    if not differs.any():
-        return
-    individual = cells[differs.argmax()]
-    distinct = column.reset_index(drop=True)[cells == individual].dropna().drop_duplicates()
-    seen = [f"{value!r} in row {row_text(column.index, row)}" for row, value in distinct.items()]
-    raise DataError(
-        f"`{column.name}` varies within {axis.dims[0]} {axis.values[individual]}: {listing(seen)}. With one "
-        f"key, {_name()} needs one value for each individual. Correct the rows, or add a key."
+        f"{cell} occurs more than once, in {_rows(frame.index, in_cell)}, where `{column.name}` is {found}. "
+        "A cell holds one value: correct the rows, add the column that tells them apart to the keys, or "
+        "combine them as the model needs: add up counts, and keep one of several sightings."
     )
 
 

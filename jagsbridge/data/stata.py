@@ -3,8 +3,10 @@
 import io
 import re
 import warnings
+from itertools import count, takewhile
 
 import pandas as pd
+from pandas.io.stata import StataReader
 
 from jagsbridge.errors import DataError
 
@@ -13,20 +15,23 @@ STATA_START = re.compile(rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01")
 
 
 def read_stata(content: bytes, where: str) -> pd.DataFrame:
-    """A column whose values all have labels is a factor. One of 0s and 1s stays numbers, as BUGS needs."""
+    """The file's own codes. A column is a factor only if its labels name the codes 1..K, each its own."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            numbers = pd.read_stata(io.BytesIO(content), convert_categoricals=False)
-            labelled = pd.read_stata(io.BytesIO(content), order_categoricals=False)
+        with warnings.catch_warnings(action="ignore"), StataReader(io.BytesIO(content)) as reader:
+            table = reader.read(convert_categoricals=False)
+            label_sets = reader.value_labels()
+            # pandas has no public way to tell which set of labels a column uses.
+            set_names = reader._lbllist
     # pandas reports a damaged file with whatever exception it happens to meet.
     except Exception as error:
         raise DataError(
             f"{where} cannot be read as a Stata file ({error}). In Stata, write it with `export delimited`."
         ) from error
-    for name, column in labelled.items():
-        is_named = isinstance(column.dtype, pd.CategoricalDtype) and all(
-            isinstance(level, str) for level in column.cat.categories
-        )
-        if is_named and not set(numbers[name].dropna()) <= {0, 1}:
-            numbers[name] = column.cat.as_ordered()
-    return numbers
+    for name, set_name in zip(table.columns, set_names, strict=True):
+        labels = label_sets.get(set_name, {})
+        # Codes above a gap, such as 99 for "refused" or Stata's own missing values, are no levels.
+        levels = list(takewhile(bool, map(labels.get, count(1))))
+        is_named = table[name].dropna().isin(range(1, len(levels) + 1)).all()
+        if levels and is_named and 0 not in labels and len(set(levels)) == len(levels):
+            table[name] = pd.Categorical.from_codes(table[name].fillna(0).astype(int) - 1, levels, True)
+    return table

@@ -1,46 +1,64 @@
-"""Text tables and Excel sheets. pandas reads the cells; this finds the layout and refuses doubtful ones."""
+"""Text tables and Excel sheets. Each is read once into rows of text, which then become a table."""
 
 import csv
 import io
 import re
 import warnings
-from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from jagsbridge.data.columns import clean, typed_columns
-from jagsbridge.data.header import SAMPLE_ROWS, filled_width, find_header
-from jagsbridge.data.headerless import InDoubt, first_line_of_numbers
-from jagsbridge.errors import DataError, either, listing
+from jagsbridge.data.header import Rows, find_start
+from jagsbridge.errors import DataError, listing, passing
 
-# In order of preference: a file separated by tabs or semicolons may be full of decimal commas.
-_SEPARATORS = "\t;,|"
+# The layout of a table is judged from this many rows at its top.
+_SAMPLE_ROWS = 200
 # A character that no text holds, for a table of one column.
 _NO_SEPARATOR = "\x1f"
-_COMMA_OUTSIDE_NUMBER = re.compile(r"(?<!\d),|,(?!\d)")
+_NOT_A_DECIMAL_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,\d+[,.]|\.\d+,")
+_ONE_NUMBER_OR_TWO = re.compile(r"-?\d+,\d+")
 _SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum:?|mean:?|average:?", re.I)
 
 
-def empty_file(where: str) -> DataError:
-    return DataError(f"{where} is empty. Check how it was saved.")
-
-
-def read_text_table(text: str, where: str) -> pd.DataFrame | np.ndarray:
+def read_text_table(
+    text: str, where: str, header: bool | None = None, sep: str | None = None, decimal: str | None = None
+) -> pd.DataFrame | np.ndarray:
     lines = text.split("\n")
-    errors = []
-    for separator in _likely_separators(lines, text):
-        try:
-            return _read_separated(_prepared(lines, separator), separator, where)
-        except InDoubt:
-            raise
-        except DataError as error:
-            errors.append(error)
-    raise errors[0]
+    separator = sep or _separator(lines, decimal)
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    # pandas would pad a short row in silence, and does not say on which line a row began.
+    reader = csv.reader(
+        (f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    rows: Rows = {}
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := list(map(str.strip, row))):
+                rows[line] = cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(
+            f"{where}, line {line}: a quotation mark is unmatched or misplaced ({error}). Quote whole cells "
+            "only, and double any quotation mark inside one."
+        ) from None
+    quoted = {line for line in islice(rows, _SAMPLE_ROWS) if lines[line - 1].startswith('"')}
+    first, names = find_start(_sample(rows, where), where, header, quoted)
+    values = (lines[line - 1].strip() for line in rows if line >= first)
+    if not (names or sep or decimal) and all(map(_ONE_NUMBER_OR_TWO.fullmatch, values)):
+        raise DataError(
+            f"{where}, line {first}: {lines[first - 1]} could be two values or one with a decimal comma. "
+            f"Pass {passing('sep', ',')} for two columns, or {passing('decimal', ',')} for one."
+        )
+    return _table(rows, first, names, where, decimal, separator)
 
 
-def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame | np.ndarray:
+def read_workbook(
+    content: bytes, where: str, sheet: str | None, header: bool | None, decimal: str | None
+) -> pd.DataFrame | np.ndarray:
     try:
         # openpyxl warns of styles and extensions, which have no bearing on values.
         with warnings.catch_warnings(action="ignore"):
@@ -50,150 +68,94 @@ def read_workbook(content: bytes, where: str, sheet: str | None) -> pd.DataFrame
         raise DataError(
             f"{where} cannot be read as an Excel workbook ({error}). Save it again as .xlsx or CSV."
         ) from error
-    filled = [name for name, cells in sheets.items() if not cells.empty]
-    if not filled:
-        raise empty_file(where)
+    filled = [name for name, cells in sheets.items() if not cells.empty] or list(sheets)[:1]
     if sheet not in filled and (sheet is not None or len(filled) > 1):
         raise DataError(
             f"{where} has values in the sheets {listing([repr(name) for name in filled], 12)}. "
-            f"Choose one, as in {either(f'read_data(path, sheet={filled[0]!r})', f'--sheet {filled[0]!r}')}."
+            f"Choose one, as in {passing('sheet', filled[0])}."
         )
-    # With na_filter off, only an error cell such as #DIV/0! comes back as NaN.
-    cells = sheets[sheet or filled[0]].map(lambda cell: "#ERROR" if cell != cell else str(cell).strip())
-    cells = cells.loc[:, (cells != "").any()].set_axis(cells.index + 1)
-    sample = cells[(cells != "").any(axis="columns")].head(SAMPLE_ROWS)
-    rows = dict(zip(sample.index, sample.to_numpy().tolist(), strict=True))
+
+    def as_text(cell: object) -> str:
+        if isinstance(cell, float):
+            # With na_filter off, only an error cell such as #DIV/0! comes back as NaN.
+            return "#ERROR!" if np.isnan(cell) else str(cell).replace(".", decimal or ".")
+        return str(cell).strip()
+
+    cells = sheets[sheet or filled[0]].map(as_text)
+    cells = cells.loc[:, (cells != "").any()]
+    rows = {line: row for line, row in enumerate(cells.to_numpy().tolist(), 1) if any(row)}
+    first, names = find_start(_sample(rows, where), where, header, set())
+    return _table(rows, first, names, where, decimal, None)
+
+
+def _separator(lines: list[str], decimal: str | None) -> str:
+    """The mark that most lines have outside quotes; or else spaces; or else none."""
+    sample = [re.sub(r'"[^"]*"', "x", line) for line in islice(filter(str.strip, lines), _SAMPLE_ROWS)]
+    # A title may have any mark, so only those of the later half count.
+    later = sample[len(sample) // 2 :]
+    # On a tie the first wins: a file separated by tabs or semicolons may be full of decimal commas.
+    marks = [mark for mark in "\t;,|" if 2 * sum(mark in line for line in later) >= len(later)]
+    # Tabs that vary in number only line the columns up.
+    if "\t" in marks and len({line.count("\t") for line in later}) > 1:
+        return " "
+    if "," in marks and decimal != "." and not any(map(_NOT_A_DECIMAL_COMMA.search, sample)):
+        marks.remove(",")
+    if marks:
+        return max(marks, key=lambda mark: sum(mark in line for line in sample))
+    return " " if 2 * sum(" " in line.strip() for line in later) >= len(later) else _NO_SEPARATOR
+
+
+def _sample(rows: Rows, where: str) -> Rows:
     if not rows:
-        raise empty_file(where)
-    if (first := first_line_of_numbers(rows, where)) is not None:
-        body = cells.loc[first:]
-        return _numbers(body[(body != "").any(axis="columns")], where, None)
-    header = find_header(rows, where)
-    return _frame(rows[header], cells.loc[header + 1 :], where, None)
+        raise DataError(f"{where} is empty. Check how it was saved.")
+    return dict(islice(rows.items(), _SAMPLE_ROWS))
 
 
-def _likely_separators(lines: list[str], text: str) -> list[str]:
-    """The separators to try, likeliest first."""
-    sample = list(islice(filter(str.strip, lines), SAMPLE_ROWS))
-    unquoted = [re.sub(r'"[^"]*"', "x", line) for line in sample[len(sample) // 2 :]]
-
-    def splits(separator: str) -> bool:
-        return 2 * sum(separator in line for line in _prepared(unquoted, separator)) >= len(unquoted)
-
-    by_spaces = [" "] if splits(" ") else []
-    match next(filter(splits, _SEPARATORS), None):
-        case None:
-            return by_spaces or [_NO_SEPARATOR]
-        case "\t":
-            # Hand-aligned tables mix tabs and spaces.
-            return ["\t", *by_spaces]
-        case "," if (
-            not _COMMA_OUTSIDE_NUMBER.search(text)
-            and sample[0].count(",") == 0
-            and not by_spaces
-            and sample[-1].count(",") == 1
-        ):
-            # A header without a comma, above decimal commas.
-            return [_NO_SEPARATOR]
-        case "," if not _COMMA_OUTSIDE_NUMBER.search(text):
-            return [",", *(by_spaces or [_NO_SEPARATOR])]
-        case separator:
-            return [separator]
-
-
-def _prepared(lines: list[str], separator: str) -> list[str]:
-    """The lines, with tabs as spaces and no indentation if the separator is a space."""
-    return [line.replace("\t", " ").strip() for line in lines] if separator == " " else lines
-
-
-def _records(lines: list[str], separator: str, where: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row and its first line. pandas pads a short row silently, so rows are measured here."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for row in reader:
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
+def _table(
+    rows: Rows, first: int, names: list[str] | None, where: str, decimal: str | None, separator: str | None
+) -> pd.DataFrame | np.ndarray:
+    """The rows from line `first` on, typed. Numbers with no names are a matrix, or a vector."""
+    start = first + 1 if names else first
+    body = {line: row for line, row in rows.items() if line >= start}
+    if not body:
+        raise DataError(f"{where} has a header but no rows of data. Check how it was saved.")
+    width = max(
+        at + 1 for row in ([names] if names else body.values()) for at, cell in enumerate(row) if cell
+    )
+    for line, row in body.items():
+        if len(row) < width or (len(row) > width and any(row[len(names or row) :])):
+            raise DataError(
+                f"{where}, line {line}: {len(row)} values, but the table has {width} columns. Write NA for "
+                "a missing value, quote text that holds the separator, and remove notes. If tabs and spaces "
+                f"are mixed, pass {passing('sep', ' ')}. The line has: {listing([repr(c) for c in row], 8)}."
+            )
+    if width == 1 and not names and first == min(rows):
+        start = 1  # The first value may be the missing one.
+    if (width == 1 or not names) and (gaps := set(range(start, max(body))) - body.keys()):
         raise DataError(
-            f"{where}, line {line}: a quotation mark is unmatched or misplaced ({error}). Quote whole cells "
-            "only, and double any quotation mark inside one."
-        ) from None
-
-
-def _read_separated(lines: list[str], separator: str, where: str) -> pd.DataFrame | np.ndarray:
-    stripped = ((line, [cell.strip() for cell in row]) for line, row in _records(lines, separator, where))
-    rows = dict(islice(((line, row) for line, row in stripped if any(row)), SAMPLE_ROWS))
-    if not rows:
-        raise empty_file(where)
-    if (first := first_line_of_numbers(rows, where)) is not None:
-        width = max(filled_width(row) for line, row in rows.items() if line >= first)
-        cells = _cells_below(first - 1, ["unnamed"] * width, lines, separator, where)
-        return _numbers(_without_empty_rows(cells, where), where, separator)
-    header = find_header(rows, where)
-    return _frame(rows[header], _cells_below(header, rows[header], lines, separator, where), where, separator)
-
-
-def _cells_below(header: int, names: list[str], lines: list[str], separator: str, where: str) -> pd.DataFrame:
-    """The rows after that line, as text and indexed by line. Each must have a cell for each name."""
-    starts, widest, fewest = [], len(names), filled_width(names)
-    for line, row in _records(lines, separator, where):
-        if line <= header:
-            continue
-        starts.append(line)
-        if len(row) != len(names):
-            widest, filled = max(widest, len(row)), filled_width([cell.strip() for cell in row])
-            if filled and (len(row) < fewest or filled > len(names)):
-                raise DataError(
-                    f"{where}, line {line}: {len(row)} values, but the table has "
-                    f"{len(names)} columns. Write NA for a missing value, quote text that holds the "
-                    f"separator, and remove notes. The line reads: {lines[line - 1][:80]!r}"
-                )
-    body = io.StringIO("\n".join(lines[starts[0] - 1 :]) + "\n")
-    cells = pd.read_csv(
-        body, sep=separator, names=range(widest), dtype=object, na_filter=False,
-        skipinitialspace=True, skip_blank_lines=False, low_memory=False,
-    )  # fmt: skip
-    return cells.iloc[:, : len(names)].set_axis(starts)
-
-
-def _numbers(cells: pd.DataFrame, where: str, separator: str | None) -> np.ndarray:
-    """A matrix; or a vector, if there is one row or one column."""
-    typed = typed_columns(cells.set_axis(range(1, cells.shape[1] + 1), axis="columns"), where, separator)
-    is_numeric = all(dtype.kind in "fi" for dtype in typed.dtypes)
-    return np.asarray(typed.to_numpy(float if is_numeric else object).squeeze())
-
-
-def _without_empty_rows(cells: pd.DataFrame, where: str) -> pd.DataFrame:
-    is_filled = (cells.map(str.strip).to_numpy() != "").any(axis=1)
-    last = is_filled.nonzero()[0][-1]
-    gaps = cells.index[:last][~is_filled[:last]]
-    if cells.shape[1] == 1 and len(gaps):
-        raise DataError(
-            f"{where}, line {gaps[0]} is empty. In a table of one column that may be a missing value or "
-            "just a gap. Write NA there, or remove the line."
+            f"{where}, line {min(gaps)} is empty. With one column or no header, that may be missing values "
+            "or just a gap. Write NA for each value there, or remove the line."
         )
-    return cells[is_filled]
-
-
-def _frame(names: list[str], cells: pd.DataFrame, where: str, separator: str | None) -> pd.DataFrame:
-    """The rows below the header, which are indexed by line, as a typed table."""
-    kept = [at for at, name in enumerate(names) if name or cells.iloc[:, at].str.strip().any()]
-    cells = _without_empty_rows(cells.iloc[:, kept], where)
+    cells = pd.DataFrame(list(body.values()), list(body), dtype=object).fillna("")
+    headings = dict(enumerate(map(clean, names or [])))
+    kept = [at for at in cells if headings.get(at) or cells[at].any() or (at < width and not names)]
+    cells = cells[kept].set_axis([headings.get(at) or f"column {at + 1}" for at in kept], axis="columns")
     _refuse_summary_row(cells, where)
-    headings = [clean(names[at]) or f"column {at + 1}" for at in kept]
-    frame = typed_columns(cells.set_axis(headings, axis="columns"), where, separator)
+    frame = typed_columns(cells, where, decimal, separator)
+    if not names:
+        is_numeric = all(dtype.kind in "fi" for dtype in frame.dtypes)
+        return frame.to_numpy(float).squeeze() if is_numeric else frame
     if names[kept[0]] or len(kept) == 1 or not frame.iloc[:, 0].is_unique:
         return frame
-    labels, frame = pd.Index(frame.iloc[:, 0]).rename(None), frame.iloc[:, 1:]
-    just_numbering = any(labels.equals(pd.RangeIndex(start, start + len(frame))) for start in (0, 1))
-    return frame if just_numbering else frame.set_axis(labels)
+    labels = pd.Index(frame.iloc[:, 0]).rename(None)
+    just_numbering = any(labels.equals(pd.RangeIndex(one, one + len(frame))) for one in (0, 1))
+    return frame.iloc[:, 1:] if just_numbering else frame.iloc[:, 1:].set_axis(labels)
 
 
 def _refuse_summary_row(cells: pd.DataFrame, where: str) -> None:
     for _, column in cells.items():
-        last = column.iloc[-1].strip()
-        if _SUMMARY.fullmatch(last) and (column == column.iloc[-1]).sum() == 1:
+        last = column.iloc[-1]
+        if _SUMMARY.fullmatch(last) and (column == last).sum() == 1:
             raise DataError(
                 f"{where}, line {cells.index[-1]}: the last row says {last!r}, so it looks like a summary "
                 "and not an observation. Remove it, or give it another label if it is data."

@@ -1,6 +1,7 @@
 """The labels that results show for each axis, and how they are written."""
 
 import datetime
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +9,9 @@ import pandas as pd
 
 from jagsbridge.model.axes import Axes, Axis
 from jagsbridge.model.evaluate import Shapes
+
+# Control characters, on which a terminal acts, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def shown_labels(axes: Axes, shapes: Shapes) -> dict[Axis, pd.Index]:
@@ -58,10 +62,8 @@ def tells_cells_apart(labels: pd.Index) -> bool:
 
 
 def label_text(label: object) -> str:
-    """A label as it reads between the brackets of a node's name."""
+    """A label as it reads between the brackets of a node's name, with control characters spelled out."""
     match label:
-        case str():
-            return label
         case tuple():
             return f"({','.join(map(label_text, label))})"
         case datetime.datetime() if label is not pd.NaT and label.time() == datetime.time():
@@ -69,7 +71,7 @@ def label_text(label: object) -> str:
         case float() if label.is_integer() and abs(label) < 1e15:
             # A column of whole numbers turns into floats as soon as it has held a NaN.
             return str(int(label))
-    return str(label)
+    return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], str(label))
 
 
 def label_texts(labels: pd.Index) -> list[str]:

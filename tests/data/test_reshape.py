@@ -105,8 +105,21 @@ def test_a_faulty_table_is_refused_with_its_rows(roots, change, message):
 
 
 def test_a_covariate_that_varies_is_refused_with_its_rows(roots):
-    with pytest.raises(DataError, match=r"within plant ID10: 1.0 in row 1 .index 0., 4.0 in row 4"):
+    with pytest.raises(DataError, match=r"plant ID10 .* rows 1 .index 0., 4 .index 3., .* is 1.0, 4.0"):
         wide(roots, "plant", values="root")
+
+
+def test_rows_may_repeat_a_cell_if_they_agree_unless_they_are_a_log():
+    long = pd.DataFrame(
+        {"site": "A", "visit": [1, 1, 2, 2], "species": ["wren", "tit"] * 2, "date": [90, 90, 120, None]}
+    )
+    assert wide(long, "site", "visit", "date").values.tolist() == [[90, 120]]
+    log = long.assign(seen=1)
+    with pytest.raises(DataError, match=r"add the column that tells them apart.*add up counts"):
+        wide(log, "site", "visit", "seen", fill=0)
+    assert wide(log, "site", ["visit", "species"], "seen", fill=0).values.tolist() == [[[1, 1], [1, 1]]]
+    totals = log.groupby(["site", "visit"], as_index=False)["seen"].sum()
+    assert wide(totals, "site", "visit", "seen", fill=0).values.tolist() == [[2, 2]]
 
 
 def test_wrong_arguments_say_what_is_on_offer(roots):

@@ -74,12 +74,16 @@ def test_row_names_become_labels(read):
     assert read("x y\nnorth 1 2\nsouth 3 4\n").loc["south", "y"] == 4
 
 
-def test_a_header_may_number_its_occasions(read):
-    assert read("plant,2,4\na,9,8\nb,7,6\n").to_dict("list") == {
-        "plant": ["a", "b"],
-        "2": [9, 7],
-        "4": [8, 6],
-    }
+@pytest.mark.parametrize("header", ["site,2021,2020,2019", "animal,0.5,1,5", "plant,2,4,6"])
+def test_a_header_may_number_its_occasions(read, header):
+    frame = read(f"{header}\nA,3,0,1\nB,4,1,2\n")
+    assert frame.columns.tolist() == header.split(",")
+    assert frame.to_numpy().tolist() == [["A", 3, 0, 1], ["B", 4, 1, 2]]
+
+
+def test_rs_table_of_some_rows_keeps_their_numbers_as_labels(read):
+    frame = read('"x" "y"\n"2" 1.5 3\n"5" 2.5 4\n')
+    assert frame.to_dict("index") == {2: {"x": 1.5, "y": 3}, 5: {"x": 2.5, "y": 4}}
 
 
 def test_years_may_follow_several_names(read):
@@ -108,6 +112,23 @@ def test_excels_encodings_are_read(read, encoding):
     assert read(text.encode(encoding)).iloc[-1].tolist() == [2, "15°C"]
 
 
+@pytest.mark.parametrize("label", ["5°C", "µg", "forêt", "Åland", "€5"])
+def test_a_short_western_european_file_keeps_its_text(read, label):
+    assert read(f"g,y\n{label},1\n".encode("cp1252"))["g"].tolist() == [label]
+
+
+def test_another_encoding_can_be_named(saved):
+    path = saved(b"g,y\n\xeb\xf3\xe3,1\n")
+    with pytest.raises(ValueError, match="'cp1251'"):
+        read_data(path, encoding="russian")
+    assert read_data(path, encoding="cp1251")["g"].tolist() == ["луг"]
+
+
+def test_a_models_comments_may_be_in_any_encoding(saved):
+    model = saved("model {  # 事前分布、平均\n a ~ dnorm(0, 1) }".encode("shift_jis"), "model.bug")
+    assert read_source(model, None).lines[1] == " a ~ dnorm(0, 1) }"
+
+
 @given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))
 def test_utf8_is_never_taken_for_another_encoding(text):
     assert decoded(f"site,y\n{text},1\n".encode()) == f"site,y\n{text},1\n"
@@ -123,10 +144,9 @@ def test_a_model_may_have_accents_in_its_comments(saved, encoding):
     ("text", "expected"),
     [
         ("1 0 1\n0 1 1\n", [[1, 0, 1], [0, 1, 1]]),
-        ("# counts\n1,NA\n\n3,\n5,6\n", [[1, np.nan], [3, np.nan], [5, 6]]),
-        ("Counts by site and visit\n\n1,5;0;1\n2;3;0\n", [[1.5, 0, 1], [2, 3, 0]]),
-        ("1 2 3\n4 5 6\n", [[1, 2, 3], [4, 5, 6]]),
-        ("0 1 2\n1 0 1\n2 1 0\n", [[0, 1, 2], [1, 0, 1], [2, 1, 0]]),
+        ("# counts\n1,NA\n3,\n5,6\n", [[1, np.nan], [3, np.nan], [5, 6]]),
+        ("Counts by site and visit\n\n1,5;0;0\n2;3;0\n", [[1.5, 0, 0], [2, 3, 0]]),
+        ("0.12345 2\n4 5\n", [[0.12345, 2], [4, 5]]),
         ("3\n1\n2\n", [3, 1, 2]),
         ("1 2 3\n", [1, 2, 3]),
     ],
@@ -141,18 +161,14 @@ def test_numbers_with_no_header_are_an_array_named_for_the_file(read, text, expe
     arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.floats(-1e9, -1e-9)),
     st.sampled_from(", \t"),
 )
-def test_any_matrix_is_read_back_or_refused(array, separator):
+def test_any_matrix_is_read_back(array, separator):
     text = "\n".join(separator.join(map(repr, row)) for row in array.tolist())
-    try:
-        found = read_text_table(text, "y")
-    except DataError as error:
-        assert "could be values" in str(error)
-    else:
-        assert_array_equal(found, array.squeeze(), strict=True)
+    assert_array_equal(read_text_table(text, "y", header=False), array.squeeze(), strict=True)
 
 
 def test_a_spreadsheets_error_is_no_comment(saved):
-    assert "y" not in gather(saved("#DIV/0!,0,1\n1,1,0\n0,1,1\n", "y.csv"))
+    with pytest.raises(DataError, match="#DIV/0!"):
+        gather(saved("#DIV/0!,0,1\n1,1,0\n0,1,1\n", "y.csv"))["column 1"]
 
 
 def test_a_file_past_the_limit_is_refused_unread(saved):
@@ -174,32 +190,15 @@ def test_columns_get_their_natural_types(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("north,3.5,7\nsouth,4.1,9\neast,2.2,5\n", "has no header"),
-        ("north,3,7\nsouth,4,9\neast,5,2\n", "has no header"),
-        ("2019,2020\n3,4\n", "could be values or the names"),
-        ("1 2 3\n0 1 1\n1 0 0\n", "could be values or the names"),
-        ("1 0 1\n0 1\n1 1 1\n", "line 2: 2 values"),
-        ("1\n\n3\n", "line 2 is empty"),
-        ("a 1.5\nb 2.5\n", "Add a header"),
-        ("x,y\n1,2,3\n4,5,6\n", "Add a header"),
-        ("x,y\ncm,kg\n1,2\n3,4\n", "line 2.*units"),
-        ("x y z\n1 2 3\n4 6\n7 8 9\n1 2 3\n", "line 3: 2 values"),
-        ("x,y\n1,2\n3,4,5\n6,7\n8,9\n", "line 3: 3 values"),
-        ('x,y\n1,"a\n2,b\n', "line 2: a quotation mark"),
-        ("g,y\na,1\nb,2\nTotal,3\n", "line 4.*summary"),
-        ("x;y\n1.234;1,5\n987;2\n", "1.234 in column `x`"),
-        ("x;y\n1.250;1\n3.125;2\n", "1.250 in column `x`"),
-        ("x,y\n1,2\n2,3\nnote\n", "line 4: 1 values"),
-        ("y\n1\n\n3\n", "line 3 is empty"),
-        ("x,y\n", "no rows"),
         (" \n", "empty"),
+        ("x,y\n", "no rows"),
         (b"$FL2@(#) IBM SPSS\x00\x02", "SPSS.*Export"),
         (b"CDOo\x00\x00\x00\x00\xf1Documents", "WinBUGS document.*Plain Text"),
         (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", "not text"),
         (b"PK\x03\x04damaged", "Excel"),
     ],
 )
-def test_a_doubtful_file_is_refused_with_its_cause(read, content, message):
+def test_a_file_with_no_table_is_refused_with_its_cause(read, content, message):
     with pytest.raises(DataError, match=message):
         read(content)
 
