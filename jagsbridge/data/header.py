@@ -35,9 +35,12 @@ def find_start(rows: Rows, where: str, header: bool | None, quoted: set[int]) ->
     numeric = [at for at, cells in enumerate(present) if 2 * len(_words(cells)) < len(cells)]
 
     def spans(row: list[str]) -> bool:
-        if not _words(row):
+        """Whether it is a row of the table, and no title. One of mostly numbers is, whatever its length."""
+        if _is_comment(row):
+            return False
+        if 2 * len(_words(row)) < sum(map(bool, row)):
             return True
-        if _is_comment(row) or len(row) <= max(used, default=0) or any(row[width:]):
+        if len(row) <= max(used, default=0) or any(row[width:]):
             return False
         return 2 * sum(bool(row[at]) or at == 0 for at in used) > len(used)
 
@@ -63,7 +66,7 @@ def find_start(rows: Rows, where: str, header: bool | None, quoted: set[int]) ->
     has_names = names_numbers(row) or bool(_words(row) and not numeric)
     if has_names and not numbers:
         return first, row
-    has_names = (has_names and len(set(numbers)) == len(numbers)) or _numbers_occasions(row, body)
+    has_names = (has_names and _are_distinct(numbers)) or _numbers_occasions(row, body)
 
     above = rows.get(first - 1)
     if above and not _is_comment(above):
@@ -71,7 +74,7 @@ def find_start(rows: Rows, where: str, header: bool | None, quoted: set[int]) ->
         is_counted = labels == [str(number + 1) for number in range(len(labels))]
         are_labels = header or first in quoted or is_counted or (_words(labels) and not has_names)
         # R's write.table leaves out the name above its row names.
-        if len(above) == len(row) - 1 and are_labels and len(set(labels)) == len(labels):
+        if len(above) == len(row) - 1 and are_labels and _are_distinct(labels) and _are_distinct(above):
             return first - 1, ["", *above]
         if any(above[1:]):
             raise DataError(
@@ -96,6 +99,10 @@ def _words(cells: Iterable[str]) -> list[str]:
     return [cell for cell in others if not _NO_NAME.fullmatch(cell)]
 
 
+def _are_distinct(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells)
+
+
 def _is_comment(row: list[str]) -> bool:
     # Excel takes a first line of `sep=;` as an instruction.
     return row[0].startswith(("#", "sep=")) and bool(_words(row[:1]))
@@ -104,7 +111,7 @@ def _is_comment(row: list[str]) -> bool:
 def _could_be_names(row: list[str]) -> bool:
     """Whether a row of numbers has two or more, and all different."""
     names = [cell for cell in row if cell]
-    return len(set(names)) == len(names) > 1 and all(map(_NUMBER_AS_NAME.fullmatch, names))
+    return len(names) > 1 and _are_distinct(names) and all(map(_NUMBER_AS_NAME.fullmatch, names))
 
 
 def _numbers_occasions(row: list[str], body: list[list[str]]) -> bool:

@@ -136,6 +136,11 @@ def test_a_column_of_rare_notes_is_not_taken_for_numbers(read):
     assert read("y,note\n1,wet\n2,NA\n3,NA\n4,NA\n")["y"].tolist() == [1, 2, 3, 4]
 
 
+def test_a_short_row_of_values_is_not_skipped_as_a_title(read):
+    with pytest.raises(jb.DataError, match="line 1"):
+        read("a,1,2\n\nb,3,n.d.,5\nc,6,7,8\nd,9,1,2\ne,3,4,5\n")
+
+
 def test_a_note_does_not_change_how_numbers_are_read(read):
     frame = read('y,note\n1.234,a\n2.500,"2,3"\n870,b;c\n')
     assert frame.to_dict("list") == {"y": [1.234, 2.5, 870], "note": ["a", "2,3", "b;c"]}
