@@ -41,6 +41,7 @@ calibrate: $(READY)
 	$(BIN)/python -m benchmarks.calibration
 	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.multimodal
+	$(BIN)/python -m benchmarks.predictive_checks
 
 # Set EXAMPLES to the vol1 folder of JAGS's classic examples.
 conformance: $(READY)

@@ -108,7 +108,7 @@ class Comparison:
         """The title, table and notes of the printout."""
         renamed = [f"{node} = {term}" for node, term in self.terms.items() if node != term]
         key = (f"Terms: {listing(renamed, 12)}.",) if renamed else ()
-        title = f"JAGS (mean to 97.5%) beside {_describe(self.reference)} (estimate to ci_high)"
+        title = f"The posterior (left) beside the {_describe(self.reference)} estimates (right)"
         return title, self.table, key + self.notes
 
 

@@ -38,11 +38,12 @@ def compare_classically(
     if reference is not None:
         factors = _factors_used_as_numbers(model)
         notes = [coding_note(factors)] if factors else []
-        return compare_with_reference(moments(summary.nodes), reference, terms, deviance, notes)
+        comparison = compare_with_reference(moments(summary.nodes), reference, terms, deviance, notes)
+        return replace(comparison, notes=(_sizes_note(model, len(reference.model.endog)), *comparison.notes))
     if terms is not None:
         raise ValueError("`terms` names the terms of a `reference`. Give both, or neither.")
-    design = design_of(model, model.graph_for("The classical counterpart"))
     sample = record.sample(model.graph_for("The classical counterpart"))
+    design = design_of(model, sample.graph)
     table = _coefficients(model, sample, list(design.fixed))
     fitted, note = _fitted(design, pd.DataFrame(dict(zip(table.index, design.fixed.values(), strict=True))))
     comparison = compare_with_reference(table, fitted, None, deviance, [note])
@@ -53,6 +54,15 @@ def compare_classically(
     return replace(
         comparison, table=pd.concat([comparison.table, components.reindex(columns=comparison.table.columns)])
     )
+
+
+def _sizes_note(model: Model, n_rows: int) -> str:
+    """How many observations each fit has, since statsmodels drops every row with a missing value."""
+    sizes = {name: np.isfinite(model.data[name].values).sum() for name in model.responses}
+    ours = listing([f"{size:,} of `{name}`" for name, size in sizes.items()])
+    is_same = n_rows == max(sizes.values(), default=0)
+    advice = "" if is_same else " Unless one holds totals of the other, fit both to the same rows."
+    return f"Observations: JAGS has {ours or 'none'}, and the reference has {n_rows:,}.{advice}"
 
 
 def _factors_used_as_numbers(model: Model) -> dict[str, list[object]]:

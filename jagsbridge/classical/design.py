@@ -79,7 +79,7 @@ def refusal(reason: str) -> ModelError:
 def design_of(model: Model, graph: Graph) -> Design:
     """The model as a regression: its predictor as an offset, fixed columns and random effects."""
     if len(graph.observed) != 1:
-        raise refusal(f"it has {len(graph.observed)} observed relations, where a regression has one")
+        raise refusal(f"it has {len(graph.observed)} observed lines, where a regression has one")
     scales = {name: scales_of(graph, name) for name in graph.parameter_cells}
     # With its scale held at 1, an effect such as `sigma * z[j]` is linear.
     units = {scale: np.ones((1, 1)) for scale in chain(*scales.values()) if not graph.shapes[scale]}

@@ -1,4 +1,4 @@
-"""A fit's predictive check and figures. Each figure belongs to pyplot, so that `plt.show()` and notebooks show it."""
+"""A fit's predictive check, and its figures, which belong to pyplot so that `plt.show()` shows them."""
 
 from __future__ import annotations
 
@@ -192,6 +192,7 @@ class Plots(Predictions):
         node : str
             Any array of the model, or a part such as "N[2, ]". Time is the axis that has dates, or that a
             recursion runs along, or else the last. Other axes get a panel for each position, up to 30.
+            An observed node is drawn as its replicates.
         observed : str, optional
             A variable in the data, to draw as points.
         ax : matplotlib.axes.Axes, optional
@@ -215,20 +216,22 @@ class Plots(Predictions):
         return plot_series(series_of(self._catalogue, node, observed), ax)
 
     def ppc(
-        self, var_name: str | None = None, *, statistic: Statistic = "freeman-tukey", by: str | None = None
+        self, var_name: str | None = None, *, statistic: Statistic | None = None, by: Names = None
     ) -> PredictiveCheck:
         """Test the fit: compare a statistic of the data with that of a replicate, at each draw.
+
+        By default it tests dispersion, group totals, trend, outliers and shape at once.
 
         Parameters
         ----------
         var_name : str, optional
             The response, or a part of it. It may be left out if there is only one.
-        statistic : {"freeman-tukey", "chi-square"} or function, default "freeman-tukey"
+        statistic : {"freeman-tukey", "chi-square"} or function, optional
             With E and V the mean and variance at a draw, these are the sums of (sqrt(y) - sqrt(E))^2 and of
             (y - E)^2 / V. A function, such as `np.max`, gets one data set as an array, with NaN for gaps.
-        by : str, optional
-            First total the data within each position of this dimension, or each level of this factor. For
-            the named statistics, a table of 0s and 1s or of categories is totalled by rows by default.
+        by : str or list of str, optional
+            Test only the totals within each position of these dimensions, or level of these factors. The
+            statistic is then by default Freeman-Tukey for discrete data, and otherwise chi-square.
 
         Returns
         -------

@@ -1,16 +1,17 @@
-"""How far the data, and data replicated from the fit, lie from what each draw expects."""
+"""How far the data, and data replicated from the fit, lie from what each draw expects.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+`sets` holds the data and a replicate, as (2, draws, cells). `counts` holds those two, their mean and their
+variance, as (4, draws, categories or 1, cells).
+"""
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
+from scipy import special
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.errors import ModelError
-from jagsbridge.model.builtins.moments import has_moments, moments
+from jagsbridge.model.builtins.distribution import EPSILON
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.prediction.responses import Response
@@ -18,116 +19,120 @@ from jagsbridge.prediction.simulate import replicated
 
 type Statistic = str | Callable[[FloatArray], float]
 
+_TENTHS = 10
+
 
 def _root(values: FloatArray) -> FloatArray:
     """With its sign, since a normal's mean may stray below 0 however positive the data are."""
     return np.sign(values) * np.sqrt(np.abs(values))
 
 
-def _freeman_tukey(data: FloatArray, expected: FloatArray, _: FloatArray) -> FloatArray:
-    return np.square(_root(data) - _root(expected))
+def _freeman_tukey(counts: FloatArray) -> FloatArray:
+    return _root(counts[:2]) - _root(counts[2])
 
 
-def _chi_square(data: FloatArray, expected: FloatArray, variance: FloatArray) -> FloatArray:
+def _pearson(counts: FloatArray) -> FloatArray:
     # A count that is certain, as at an empty site, adds nothing.
-    return np.square(data - expected) / np.where(variance > 0, variance, np.inf)
+    return np.asarray((counts[:2] - counts[2]) / np.sqrt(np.where(counts[3] > 0, counts[3], np.inf)))
 
 
-STATISTICS = {"freeman-tukey": _freeman_tukey, "chi-square": _chi_square}
+# Each statistic is the sum of the squares of these residuals.
+STATISTICS = {"freeman-tukey": _freeman_tukey, "chi-square": _pearson}
 
 
-@dataclass(frozen=True, eq=False)
-class Discrepancy:
-    response: Response
-    statistic: Statistic
-    # The cells that count, and the group in which each is totalled, if any.
-    cells: IntArray
-    groups: IntArray | None
+def _summed(statistic: str, counts: FloatArray) -> FloatArray:
+    return np.asarray(np.square(STATISTICS[statistic](counts)).sum(axis=(2, 3)))
 
-    def draws(self, sample: Sample, rng: Generator) -> tuple[FloatArray, FloatArray]:
-        """The statistic of the data and of a replicate, as (chain, draw). A censored value takes its draw."""
-        name, plates = self.response.name, self.response.plates
-        self._check()
 
-        def both(values: Values, n_draws: int) -> Values:
-            sets = {
-                "observed": values[name],
-                "replicated": replicated(sample.graph, [name], values, rng, n_draws)[name],
-            }
-            if callable(self.statistic):
-                return {kind: self._of_function(self.statistic, data) for kind, data in sets.items()}
-            expected, variance = (self._totals(part) for part in self._moments(values, n_draws))
-            terms = STATISTICS[self.statistic]
-            return {
-                kind: terms(self._totals(self._counted(data)), expected, variance).sum(axis=(1, 2))[:, None]
-                for kind, data in sets.items()
-            }
+def totals(values: FloatArray, groups: IntArray | None) -> FloatArray:
+    """The sums along the last axis within each group; with no groups, the values themselves."""
+    if groups is None:
+        return values
+    order = groups.argsort(kind="stable")
+    return np.add.reduceat(values[..., order], np.unique(groups[order], return_index=True)[1], axis=-1)
 
-        found = sample.gather({name, *inputs_to(plates)}, both, rng)
-        return found["observed"][..., 0], found["replicated"][..., 0]
 
-    def _check(self) -> None:
-        if callable(self.statistic):
-            return
-        if self.statistic not in STATISTICS:
-            raise ValueError(
-                f"statistic must be {', '.join(map(repr, STATISTICS))} or a function of one data set, such "
-                f"as np.max; it is {self.statistic!r}."
-            )
-        for plate in self.response.plates:
-            if not has_moments(plate.family):
-                raise ModelError(
-                    f"{self.response.model.at(plate)}: jagsbridge has no expected value for "
-                    f"`{plate.family}`. Pass a function of the data as `statistic`."
-                )
+def by_tenths(values: FloatArray, expected: FloatArray, rng: Generator) -> FloatArray:
+    """The sums along the last axis within each tenth of the cells, in order of what each draw expects.
 
-    @cached_property
-    def _codes(self) -> FloatArray:
-        return np.arange(1.0, self.response.n_categories + 1)[:, None]
+    An order by the posterior mean would not do: a random effect's mean holds the data, so that high values
+    would gather in the top tenth. Ties are broken at random, since a table may be sorted by its response.
+    """
+    n_cells = expected.shape[-1]
+    order = np.lexsort([rng.random(expected.shape), expected])
+    return totals(np.take_along_axis(values, order[None], axis=-1), np.arange(n_cells) * _TENTHS // n_cells)
 
-    def _counted(self, data: FloatArray) -> FloatArray:
-        """As (draws, categories or 1, cells). A category counts 1 in its own row."""
-        chosen = data[:, None, self.cells]
-        return 1.0 * (chosen == self._codes) if len(self._codes) else chosen
 
-    def _moments(self, values: Values, n_draws: int) -> FloatArray:
-        """The mean and the variance of what `_counted` gives."""
-        found = np.zeros((2, n_draws, max(1, len(self._codes)), len(self.response.is_recorded)))
-        for plate in self.response.plates:
-            arguments, lower, upper = self.response.graph.scope(plate, values).parameters()
-            for row, code in enumerate(self._codes):
-                share = np.exp(plate.distribution.log_density(code[None], arguments))
-                found[0, :, row][:, plate.target[:, 0]] = share
-                found[1, :, row][:, plate.target[:, 0]] = share * (1 - share)
-            if not len(self._codes):
-                for held, moment in zip(found, moments(plate.family, arguments, lower, upper), strict=True):
-                    held[:, 0][:, plate.target] = moment.reshape(*moment.shape[:2], -1)
-        return found[..., self.cells]
+def _shape(residuals: FloatArray) -> FloatArray:
+    """The mean squared distance of the standardised residuals from the line of a normal Q-Q plot."""
+    n_cells = residuals.shape[-1]
+    centred = np.sort(residuals) - residuals.mean(axis=-1, keepdims=True)
+    standardised = centred / np.maximum(centred.std(axis=-1, keepdims=True), EPSILON)
+    return np.asarray(np.square(standardised - special.ndtri((np.arange(n_cells) + 0.5) / n_cells)).mean(-1))
 
-    @cached_property
-    def _membership(self) -> sparse.csr_array:
-        return sparse.csr_array((np.ones(len(self.cells)), (self.groups, np.arange(len(self.cells)))))
 
-    def _totals(self, values: FloatArray) -> FloatArray:
-        if self.groups is None:
-            return values
-        totals = self._membership @ values.reshape(-1, len(self.cells)).T
-        return np.asarray(totals.T.reshape(*values.shape[:-1], -1))
+def gather_sets(
+    response: Response, sample: Sample, rng: Generator, compute: Callable[[FloatArray, Values], Values]
+) -> Values:
+    """The results of `compute`, which gets the sets and nodes of each batch, as (2, draws, ...)."""
+    name, batches = response.name, []
+    for rows, values in sample.batches({name, *inputs_to(response.plates)}, rng):
+        replicate = replicated(sample.graph, [name], values, rng, rows.stop - rows.start)[name]
+        batches.append(compute(np.stack(np.broadcast_arrays(values[name], replicate)), values))
+    return {title: np.concatenate([batch[title] for batch in batches], axis=1) for title in batches[0]}
 
-    def _of_function(self, function: Callable[[FloatArray], float], data: FloatArray) -> FloatArray:
-        """The function gets the groups' totals, or else the response in its own shape with NaN for gaps."""
-        if self.groups is None:
-            sets = np.full(data.shape, np.nan)
-            sets[:, self.cells] = data[:, self.cells]
-            sets = sets.reshape(len(data), *self.response.graph.shapes[self.response.name])
-        else:
-            sets = self._totals(data[:, self.cells])
-        results = np.array([function(one) for one in sets], dtype=float).reshape(len(data), -1)
-        if results.shape[1] != 1:
-            raise ValueError(f"`statistic` must give one number for a data set, but gave {results.shape[1]}.")
-        if np.isnan(results).any() and np.isnan(sets).any():
-            raise ValueError(
-                f"`statistic` gave NaN, and `{self.response.name}` has NaN where it is missing. "
-                "Use a function that skips those, such as np.nanmax."
-            )
-        return results
+
+def of_totals(
+    response: Response, statistic: Statistic, groups: IntArray | None, sets: FloatArray, values: Values
+) -> Values:
+    """One statistic, as (2, draws), of the groups' totals or else of the cells."""
+    if callable(statistic):
+        return {"": np.apply_along_axis(_of_function, 2, sets, response, statistic, groups)}
+    return {"": _summed(statistic, totals(_counts(response, sets, values), groups))}
+
+
+def overall_parts(
+    response: Response, groupings: Mapping[str, IntArray], rng: Generator, sets: FloatArray, values: Values
+) -> Values:
+    """Each statistic of the overall check that suits the response's kind, as (2, draws)."""
+    counts, statistic = _counts(response, sets, values), usual_statistic(response)
+    grouped = {
+        f"totals by {by}": _summed(statistic, totals(counts, found)) for by, found in groupings.items()
+    }
+    grouped["trend"] = _summed("chi-square", by_tenths(counts, counts[2], rng))
+    if response.categories:
+        return grouped
+    residuals = _pearson(counts)[:, :, 0]
+    if all(plate.distribution.law for plate in response.plates):
+        residuals = response.quantile_residuals(sets, values, rng)[..., response.cells]
+    # A count's quantile residual is partly random, which would blur its dispersion.
+    dispersion = _summed(statistic, counts) if statistic == "freeman-tukey" else (residuals**2).sum(axis=-1)
+    return {
+        "dispersion": dispersion,
+        "outliers": abs(residuals).max(-1),
+        "shape": _shape(residuals),
+        **grouped,
+    }
+
+
+def usual_statistic(response: Response) -> str:
+    return "freeman-tukey" if response.plates[0].distribution.discrete else "chi-square"
+
+
+def _counts(response: Response, sets: FloatArray, values: Values) -> FloatArray:
+    counts = sets[:, :, None] == response.codes[:, None] if len(response.codes) else sets[:, :, None]
+    return np.concatenate([counts, response.moments(values, sets.shape[1])])[..., response.cells]
+
+
+def _of_function(
+    data: FloatArray, response: Response, function: Callable[[FloatArray], float], groups: IntArray | None
+) -> float:
+    """The function gets the groups' totals, or else the response in its own shape with NaN for gaps."""
+    given = totals(data[response.cells], groups)
+    if groups is None:
+        given = np.full(response.model.shapes[response.name], np.nan)
+        given.put(response.cells, data[response.cells])
+    result = np.asarray(function(given), dtype=float)
+    if result.size != 1:
+        raise ValueError(f"`statistic` must give one number for a data set, but gave {result.size}.")
+    return result.item()

@@ -1,19 +1,24 @@
-"""What kind of data a response holds, for checks that must suit them."""
+"""A response as the predictive checks see it: its kind, and what each draw expects of it."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
+from scipy import special
 
-from jagsbridge.arrays import BoolArray, FloatArray
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.model.axes import LEVELS
-from jagsbridge.model.builtins.moments import is_categorical
+from jagsbridge.model.builtins.distribution import EPSILON
+from jagsbridge.model.builtins.moments import is_categorical, moments
+from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.labels import label_texts
 from jagsbridge.model.model import Model
-from jagsbridge.prediction.censoring import Censoring, censoring_of
+from jagsbridge.model.selection import Grid
 from jagsbridge.structure.regression import trials_of
 
 
@@ -21,6 +26,8 @@ from jagsbridge.structure.regression import trials_of
 class Response:
     model: Model
     name: str
+    # The subscripts of the parts to check.
+    parts: list[str]
 
     @property
     def graph(self) -> Graph:
@@ -31,48 +38,90 @@ class Response:
         return [plate for plate in self.graph.plates if plate.is_random and plate.name == self.name]
 
     @cached_property
-    def censoring(self) -> Censoring | None:
-        return censoring_of(self.graph, self.name)
+    def is_compared(self) -> BoolArray:
+        """For each cell, whether it has a distribution, and is observed or read by another response.
+
+        A censored time or an unseen animal's distance is missing because of its value. It counts with its
+        draws, since the observed values alone would not look like replicates.
+        """
+        graph = self.graph
+        is_read = graph.ancestry(graph.masks(plate for plate in graph.observed if plate.name != self.name))
+        is_known = graph.masks(graph.observed)[self.name] | is_read[self.name]
+        return is_known & graph.masks(self.plates)[self.name]
 
     @cached_property
-    def is_recorded(self) -> BoolArray:
-        """For each cell, whether it has a distribution and was observed, if only as censored."""
-        mask = self.graph.masks(self.graph.observed)[self.name]
-        if self.censoring:
-            mask[self.censoring.cells] = True
-        return mask & self.graph.masks(self.plates)[self.name]
+    def cells(self) -> IntArray:
+        """Those that are compared, among the parts to check."""
+        is_named = Grid.of(self.model, self.name, self.model.shapes[self.name]).mask(self.parts)
+        return np.flatnonzero(self.is_compared & is_named.ravel())
 
     @cached_property
-    def n_categories(self) -> int:
-        """0 unless the values are categories."""
+    def censoring_times(self) -> FloatArray:
+        """For each cell, the limit that a `dinterval` says it exceeds, with none above; otherwise NaN."""
+        times = np.full(len(self.is_compared), np.nan)
+        for plate in self.graph.observed:
+            value = plate.stochastic.arguments[0]
+            if plate.distribution.censors and value in plate.cells and value.text == self.name:
+                scope = self.graph.scope(plate)
+                (_, cuts), _, _ = scope.parameters()
+                low, high = interval_ends(scope.outcome(), cuts)
+                times[plate.cells[value]] = np.where(np.isposinf(high), low, np.nan)[0]
+        return times
+
+    @cached_property
+    def codes(self) -> FloatArray:
+        """The numbers of a categorical response's categories; empty for any other."""
         if not all(is_categorical(plate.distribution) for plate in self.plates):
-            return 0
-        return max(
-            plate.distribution.support(*self.graph.scope(plate).parameters()[0])[1] for plate in self.plates
-        )
+            return np.empty(0)
+        ends = (plate.distribution.support(*self.graph.scope(plate).parameters()[0]) for plate in self.plates)
+        return np.arange(1.0, max(last for _, last in ends) + 1)
 
     @cached_property
     def trials(self) -> FloatArray | None:
         """The trials of each binomial or Bernoulli cell; None unless the data give them all."""
         if not all(plate.family in ("dbin", "dbern") for plate in self.plates):
             return None
-        trials = np.ones(len(self.is_recorded))
+        trials = np.ones(len(self.is_compared))
         for plate in self.plates:
             trials[plate.target[:, 0]] = trials_of(self.graph, plate)
-        return None if np.isnan(trials[self.is_recorded]).any() else trials
+        return None if np.isnan(trials[self.is_compared]).any() else trials
 
     @property
     def is_binary(self) -> bool:
-        return self.trials is not None and bool((self.trials[self.is_recorded] <= 1).all())
+        return self.trials is not None and bool((self.trials[self.is_compared] <= 1).all())
 
     @property
     def categories(self) -> dict[float, str]:
         """The label of each value of a binary or categorical response; empty for any other."""
         if self.is_binary:
             return {0: "0", 1: "1"}
-        levels = self.model.labels.get((self.name, LEVELS), pd.Index([]))
-        texts = label_texts(levels)
-        return {
-            code: texts[code - 1] if code <= len(texts) else str(code)
-            for code in range(1, self.n_categories + 1)
-        }
+        texts = label_texts(self.model.labels.get((self.name, LEVELS), pd.Index([])))
+        return {code: texts[at] if at < len(texts) else f"{code:g}" for at, code in enumerate(self.codes)}
+
+    def moments(self, values: Values, n_draws: int) -> FloatArray:
+        """The mean and the variance, as (2, draws, categories or 1, cells). A category counts as 0 or 1."""
+        found = np.zeros((2, n_draws, max(1, len(self.codes)), len(self.is_compared)))
+        for plate in self.plates:
+            arguments, lower, upper = self.graph.scope(plate, values).parameters()
+            for row, code in enumerate(self.codes):
+                share = np.exp(plate.distribution.log_density(np.full((1, 1), code), arguments))
+                found[0, :, row][:, plate.target[:, 0]] = share
+                found[1, :, row][:, plate.target[:, 0]] = share * (1 - share)
+            if not len(self.codes):
+                for held, moment in zip(found, moments(plate.family, arguments, lower, upper), strict=True):
+                    held[:, 0][:, plate.target] = moment.reshape(*moment.shape[:2], -1)
+        return found
+
+    def quantile_residuals(self, sets: FloatArray, values: Values, rng: Generator) -> FloatArray:
+        """The normal score of P(Y <= y) for each value, which is standard normal if the model is true."""
+        shares = np.full(sets.shape, np.nan)
+        for plate, (data, found) in product(self.plates, zip(sets, shares, strict=True)):
+            arguments, lower, upper = self.graph.scope(plate, values).parameters()
+            law, cells = plate.distribution, plate.target[:, 0]
+            log_share = law.log_mass(arguments, lower, data[:, cells]) - law.log_mass(arguments, lower, upper)
+            found[:, cells] = np.exp(log_share)
+            if law.discrete:
+                # A count gets a random point within its own probability.
+                own = np.exp(law.log_density(data[:, cells], arguments, lower, upper))
+                found[:, cells] -= rng.uniform(size=own.shape) * own
+        return np.asarray(special.ndtri(shares.clip(EPSILON, 1 - EPSILON)))

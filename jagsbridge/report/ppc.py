@@ -1,18 +1,22 @@
 """A posterior predictive test: the Bayesian p-value and c-hat."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import FloatArray, IntArray, Names
 from jagsbridge.errors import ModelError, listing, warn
+from jagsbridge.model.builtins.moments import has_moments
+from jagsbridge.model.graph import leading_to
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import Grid, Requests
+from jagsbridge.model.selection import Requests
 from jagsbridge.posterior.draws import Sample
-from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.prediction.discrepancy import Discrepancy, Statistic
+from jagsbridge.posterior.labelling import Labeller, public_name
+from jagsbridge.prediction import discrepancy
+from jagsbridge.prediction.discrepancy import STATISTICS, Statistic
 from jagsbridge.prediction.responses import Response
 from jagsbridge.prediction.simulate import outcomes_of
 from jagsbridge.report.units import Units
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 
 # Statistics that differ by this share are equal but for the order of their sums.
 _TIE = 1e-9
+_MOST_OVERALL_DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +40,8 @@ class PredictiveCheck:
         The statistic, the response, and any groups.
     observed, replicated : numpy.ndarray
         The statistic of the data and of a replicate, as (chain, draw).
+    parts : dict of str to PredictiveCheck
+        The tests that the overall check combines, such as "outliers". Empty for any other check.
 
     Examples
     --------
@@ -48,6 +55,7 @@ class PredictiveCheck:
     title: str
     observed: FloatArray
     replicated: FloatArray
+    parts: dict[str, "PredictiveCheck"] = field(default_factory=dict)
 
     @property
     def p_value(self) -> float:
@@ -58,6 +66,8 @@ class PredictiveCheck:
     @property
     def c_hat(self) -> float:
         """The data's mean statistic over the replicates'. Well above 1, the data are overdispersed."""
+        if self.parts:
+            return next(iter(self.parts.values())).c_hat
         with np.errstate(all="ignore"):
             return float(self.observed.mean() / self.replicated.mean())
 
@@ -86,45 +96,83 @@ class PredictiveCheck:
         return plot_statistics(self.observed.ravel(), self.replicated.ravel(), f"{self.title}\n{result}", ax)
 
     def __repr__(self) -> str:
-        return f"{self.title}: Bayesian p-value {self.p_value:.3f}, c-hat {self.c_hat:.2f}."
+        result = f"{self.title}: Bayesian p-value {self.p_value:.3f}, c-hat {self.c_hat:.2f}."
+        parts = ", ".join(f"{title} {part.p_value:.3f}" for title, part in self.parts.items())
+        return f"{result}\nIts parts: {parts}." if parts else result
 
 
 def predictive_check(
-    model: Model, sample: Sample, requests: Requests, statistic: Statistic, by: str | None, rng: Generator
+    model: Model, sample: Sample, requests: Requests, statistic: Statistic | None, by: Names, rng: Generator
 ) -> PredictiveCheck:
     (name, texts), *others = requests.items()
     if others or name not in model.responses:
         raise ModelError(f"ppc tests one response. Name one of these: {listing(outcomes_of(model), 10)}.")
-    response, shape = Response(model, name), model.shapes[name]
-    is_counted = response.is_recorded.reshape(shape) & Grid.of(model, name, shape).mask(texts)
-    if not is_counted.any():
+    response = Response(model, name, texts)
+    _check_statistic(response, statistic)
+    if not len(response.cells):
         raise ModelError(f"None of those cells of `{name}` was observed. Name others.")
-    units = Units(
-        model, Labeller(model).dataset({name: np.where(is_counted, 0.0, np.nan)[None, None]}, range(1))
-    )
-    if by is None and response.categories and not callable(statistic):
-        by = _default_groups(units, name)
-    groups = units.groups(by)
-    members = None if groups is None else groups.members[0][is_counted]
-    observed, replicated = Discrepancy(response, statistic, np.flatnonzero(is_counted), members).draws(
-        sample, rng
-    )
-    if is_undefined := np.isnan(observed + replicated).mean():
-        raise ValueError(f"The statistic is undefined for {is_undefined:.1%} of the draws. Use another.")
-    kind = (
-        statistic.title()
-        if isinstance(statistic, str)
-        else getattr(statistic, "__name__", "statistic").strip("<>")
-    )
-    return PredictiveCheck(f"{kind} of {name}" + (f", totalled by {by}" if by else ""), observed, replicated)
+    terms = np.full((1, 1, *model.shapes[name]), np.nan)
+    terms.put(response.cells, 0)
+    units = Units(model, Labeller(model).dataset({name: terms}, range(1)))
+    factors = [by] if isinstance(by, str) else list(by or [])
+    if statistic is None and not factors:
+        return _overall(response, units, sample.thinned_to(_MOST_OVERALL_DRAWS), rng)
+    statistic = statistic or discrepancy.usual_statistic(response)
+    if response.categories and not factors and not callable(statistic):
+        # Single 0s, 1s or categories fit whatever the model, so a table of them is totalled by rows.
+        factors = list(units.sizes[public_name(name)])[:-1][:1]
+        if not factors:
+            warn(f"`{name}` holds single outcomes, which pass this test in any model. Leave out `statistic`.")
+    groups = _groups(units, factors, response.cells) if factors else None
+    compute = partial(discrepancy.of_totals, response, statistic, groups)
+    [pair] = discrepancy.gather_sets(response, sample, rng, compute).values()
+    kind = statistic.title() if isinstance(statistic, str) else getattr(statistic, "__name__", "statistic")
+    totalled = f", totalled by {' and '.join(factors)}" if factors else ""
+    return _checked(f"{kind.strip('<>')} of {name}{totalled}", pair, sample)
 
 
-def _default_groups(units: Units, name: str) -> str | None:
-    """Single 0s, 1s or categories fit whatever the model, so a table of them is totalled by rows."""
-    [dims] = map(list, units.sizes.values())
-    if len(dims) > 1:
-        return dims[0]
-    choices = [choice for choice in units.choices() if choice not in dims]
-    advice = f"Total them with `by`: {listing([*map(repr, choices)])}" if choices else "Use plot_ppc()"
-    warn(f"`{name}` holds single outcomes, on which this test passes almost any model. {advice}.")
-    return None
+def _checked(title: str, pair: FloatArray, sample: Sample) -> PredictiveCheck:
+    if share := np.isnan(pair).any(axis=0).mean():
+        raise ValueError(
+            f"{title} is NaN at {share:.0%} of the draws. Use another `statistic`; where values are missing, "
+            "one that skips them, such as np.nanmax."
+        )
+    return PredictiveCheck(title, *pair.reshape(2, sample.n_chains, -1))
+
+
+def _check_statistic(response: Response, statistic: Statistic | None) -> None:
+    if callable(statistic):
+        return
+    if statistic not in (None, *STATISTICS):
+        raise ValueError(
+            f"statistic must be {', '.join(map(repr, STATISTICS))} or a function of one data set, such "
+            f"as np.max; it is {statistic!r}."
+        )
+    for plate in response.plates:
+        if not has_moments(plate.family):
+            raise ModelError(
+                f"{response.model.at(plate)}: jagsbridge has no expected value for "
+                f"`{plate.family}`. Pass a function of the data as `statistic`."
+            )
+
+
+def _overall(response: Response, units: Units, sample: Sample, rng: Generator) -> PredictiveCheck:
+    """Several tests as one: the furthest that any statistic lies from its replicates' mean, in their sds."""
+    # Other data, such as a censoring indicator, may be made from the response itself.
+    given = set().union(*(stage.parents for stage in leading_to(sample.graph.stages, [response.name])))
+    choices = [by for by in units.choices() if by in given or by in units.terms.sizes]
+    # The total of a multivariate node may be fixed, as a Dirichlet's is.
+    is_multivariate = response.plates[0].distribution.rank > 0
+    found = {} if is_multivariate else {by: _groups(units, [by], response.cells) for by in choices}
+    groupings = {by: groups for by, groups in found.items() if np.bincount(groups).max() > 1}
+    compute = partial(discrepancy.overall_parts, response, groupings, rng)
+    pairs = discrepancy.gather_sets(response, sample, rng, compute)
+    parts = {part: _checked(f"The test of {part}", pair, sample) for part, pair in pairs.items()}
+    distances = [np.abs(pair - pair[1].mean()) / max(pair[1].std(), _TIE) for pair in pairs.values()]
+    return replace(_checked(f"Overall check of {response.name}", np.max(distances, 0), sample), parts=parts)
+
+
+def _groups(units: Units, factors: list[str], cells: IntArray) -> IntArray:
+    """For each cell, the number of its combination of the factors' levels."""
+    levels = [found.members[0].ravel()[cells] for found in map(units.groups, factors) if found]
+    return np.unique(levels, axis=1, return_inverse=True)[1].ravel()

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jagsbridge.arrays import FloatArray
+from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.labels import label_texts
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Choice, Grid, one_node
 from jagsbridge.posterior.catalogue import Catalogue
+from jagsbridge.prediction.simulate import replicated
 from jagsbridge.report.quantiles import quantiles
 
 _MOST_PANELS = 30
@@ -31,6 +32,7 @@ class Series:
     # For each title, as (any, time).
     points: list[FloatArray]
     left_out: str
+    is_predictive: bool
 
 
 def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
@@ -47,16 +49,16 @@ def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
     every_row = box.reshape(-1, box.shape[-1])
     rows = every_row[:_MOST_PANELS]
     wanted = np.intersect1d(rows, cells)
-    found = (
-        catalogue.kept(name, wanted)
-        if catalogue.holds(name, wanted)
-        else catalogue.worked_out({name: wanted})[name]
-    )
+    is_predictive = own in model.responses
+    if is_predictive:
+        found = _predicted(catalogue, own, wanted)
+    elif catalogue.holds(name, wanted):
+        found = catalogue.kept(name, wanted).draws
+    else:
+        found = catalogue.worked_out({name: wanted})[name].draws
     figures = np.full((*rows.shape, len(_LEVELS)), np.nan)
     is_wanted = np.isin(rows, wanted)
-    figures[is_wanted] = quantiles(np.moveaxis(found.draws, 2, 0), _LEVELS)[
-        wanted.searchsorted(rows[is_wanted])
-    ]
+    figures[is_wanted] = quantiles(np.moveaxis(found, 2, 0), _LEVELS)[wanted.searchsorted(rows[is_wanted])]
     places = [dict(enumerate(map(int, np.unravel_index(row[0], grid.shape)))) for row in rows]
     for place in places:
         del place[time]
@@ -73,7 +75,19 @@ def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
             _points(model, observed, own, grid.shape, time, place)[:, positions[time]] for place in places
         ],
         left_out=f"{hidden:,} more series are left out. Choose others with subscripts." if hidden else "",
+        is_predictive=is_predictive,
     )
+
+
+def _predicted(catalogue: Catalogue, name: str, cells: IntArray) -> FloatArray:
+    """The draws of a response's cells, with a replicate in place of each observed value."""
+    graph, rng = catalogue.model.graph_for("Prediction"), catalogue.rng()
+
+    def draw(values: Values, n_draws: int) -> Values:
+        replicate = replicated(graph, [name], values, rng, n_draws)[name]
+        return {name: np.where(np.isnan(graph.known[name]), values[name], replicate)[:, cells]}
+
+    return catalogue.record.sample(graph).gather([name], draw, rng)[name]
 
 
 def _time_axis(model: Model, name: str, labels: list[pd.Index], axes: list[int]) -> int:
@@ -128,18 +142,15 @@ def _points(
     def axis_along(axis: int) -> int | None:
         return next((at for other, at in model.axes.family((node, axis)) if other == name and at >= 0), None)
 
-    # A forecast runs past the data.
-    lengths = sorted(
-        (shape[time] - length, -at) for at, length in enumerate(values.shape) if length <= shape[time]
-    )
     along = axis_along(time)
     if along is None and (factor := _factor_between(model, name, (node, time))):
         return _by_code(values, model.data[factor].values, shape[time])
-    if along is None and not lengths:
-        raise ModelError(
-            f"`{name}` does not run along the {shape[time]:,} steps of `{node}`. Name other data."
-        )
-    along = -lengths[0][1] if along is None else along
+    # Data that the model does not tie to time must be a vector that fits, or have one axis of time's length.
+    if along is None and values.ndim == 1 and len(values) <= shape[time]:
+        along = 0
+    if along is None and values.shape.count(shape[time]) != 1:
+        raise ModelError(f"`{name}` does not run along the steps of `{node}`. Name other data.")
+    along = values.shape.index(shape[time]) if along is None else along
     for axis, position in place.items():
         if (at := axis_along(axis)) is not None:
             values = values.take([position], at) if position < values.shape[at] else values.take([], at)

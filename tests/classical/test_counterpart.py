@@ -188,3 +188,46 @@ def test_correlated_slopes_are_set_beside_the_balanced_designs_closed_form(run):
     expected = [*lines.mean(axis=1), *sds, between[0, 1] / sds.prod(), residual**0.5]
     assert list(found["estimate"]) == pytest.approx(expected, rel=0.01)
     assert found.loc["sd(B[,2])", "mean"] == pytest.approx((fit.to_dataframe()["V[2,2]"] ** 0.5).mean())
+
+
+def test_a_reference_that_dropped_rows_says_so_and_agrees_once_both_have_the_same(run, table):
+    code = f"for (i in 1:N) {{ y[i] ~ dnorm(a + b * x[i], tau) }}; {PRIORS}"
+    gaps = table.assign(x=table["x"].where(np.arange(len(table)) % 2 == 0))
+    reference, terms, half = jb.lm("y ~ x", gaps), {"b": "x"}, len(table) // 2
+    note = run(code, table, "b").frequentist(reference, terms).notes[0]
+    assert f"JAGS has {len(table)} of `y`, and the reference has {half}." in note and "the same rows" in note
+    found = run(code, gaps.dropna(), "b", n_iter=2000).frequentist(reference, terms)
+    assert found.notes[0] == f"Observations: JAGS has {half} of `y`, and the reference has {half}."
+    mean, estimate, se = found.table.loc["b", ["mean", "estimate", "se"]]
+    assert mean == pytest.approx(estimate, abs=0.2 * se)
+
+
+def test_each_refusal_leads_on_to_a_comparison(run, table):
+    code = f"for (i in 1:N) {{ y[i] ~ dt(a + b * x[i], tau, 100) }}; {PRIORS}"
+    fit, reference = run(code, table, ["a", "b"], n_iter=2000), jb.lm("y ~ x", table)
+    for arguments, remedy in [
+        ((), r"pass it as frequentist\(reference, terms\)"),
+        ((None, {"b": "x"}), "Give both"),
+        ((reference.model, {"b": "x"}), r"fit\(\) first"),
+        ((reference,), "terms={node: term"),
+        ((reference, {"x": "b"}), "Nodes are its keys"),
+    ]:
+        with pytest.raises((ValueError, jb.ModelError), match=remedy):
+            fit.frequentist(*arguments)
+    row = fit.frequentist(reference.model.fit(), {"b": "x"}).table.loc["b"]
+    assert row["mean"] == pytest.approx(np.polyfit(table["x"], table["y"], 1)[0], abs=0.3 * row["se"])
+
+
+def test_subtracting_one_from_a_factors_codes_makes_the_intercepts_agree(run):
+    table = pd.DataFrame({"f": list("ab") * 20, "y": np.random.default_rng(1).normal([1, 3] * 20, 0.3)})
+    reference = jb.lm("y ~ f", table)
+
+    def compared(code):
+        fit = run(
+            f"for (i in 1:N) {{ y[i] ~ dnorm(a + b * {code}, tau) }}; {PRIORS}", table, "a", n_iter=1000
+        )
+        return fit.frequentist(reference, {"a": "Intercept"})
+
+    assert "subtract 1 from each code" in compared("f[i]").notes[-1]
+    row = compared("(f[i] - 1)").table.loc["a"]
+    assert row["mean"] == pytest.approx(row["estimate"], abs=0.03)

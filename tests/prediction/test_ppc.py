@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+import xarray as xr
+from scipy import special, stats
 
 import jagsbridge as jb
+from benchmarks import predictive_checks as simulated
 from jagsbridge.model.builtins.moments import moments
 
 OCCUPANCY = """model { psi ~ dunif(0, 1); p ~ dunif(0, 1)
@@ -23,6 +25,7 @@ def test_uneven_detection_is_rejected(statistic):
     check = fit.ppc(statistic=statistic, by="site")
     assert check.p_value < 0.01 and check.c_hat > 1.3
     assert fit.ppc(statistic=statistic).p_value == check.p_value
+    assert fit.ppc().p_value < 0.01 and fit.ppc().c_hat > 1.3
     assert "totalled by site" in repr(check) and check.plot().axes[0].collections
     by_site, by_visit = fit.plot_ppc().axes
     tops = [segment[1, 1] for segment in by_site.collections[0].get_segments()]
@@ -40,6 +43,105 @@ def test_the_true_model_is_rejected_no_more_often_than_the_level():
     assert (p_values < 0.1).sum() <= 2 and 0.35 < p_values.mean() < 0.65
 
 
+def test_few_p_values_and_points_of_true_models_are_outside_their_limits():
+    found = simulated.false_alarms(len(simulated.TRUE), np.random.default_rng(1)).sum()
+    assert found["p-values outside"] == 0 and found["points outside"] < 0.1 * found["points"]
+
+
+@pytest.mark.parametrize(
+    ("case", "part"),
+    [
+        ("a missed curve", "trend"),
+        ("twice Poisson's variance", "dispersion"),
+        ("20% more zeros", "dispersion"),
+        ("a rising hazard", "dispersion"),
+    ],
+)
+def test_the_default_rejects_a_wrong_model_and_says_why(case, part):
+    check = simulated.fitted(simulated.WRONG[case], np.random.default_rng(1)).ppc()
+    assert check.p_value < 0.05 and abs(check.parts[part].p_value - 0.5) > 0.48
+    assert f"{part} {check.parts[part].p_value:.3f}" in repr(check)
+
+
+@pytest.mark.parametrize(("n_shifted", "part"), [(1, "outliers"), (50, "shape")])
+def test_a_free_variance_does_not_hide_an_outlier_or_two_clumps(run, n_shifted, part):
+    y = np.random.default_rng(1).normal(1000, 1, 100) + 100 * (np.arange(100) < n_shifted)
+    code = "for (i in 1:N) { y[i] ~ dnorm(m, tau) }; m ~ dnorm(0, 1e-8); tau ~ dgamma(0.01, 0.01)"
+    fit = run(code, {"y": y}, "m", n_iter=600)
+    assert fit.ppc().p_value < 0.01 and fit.ppc().parts[part].p_value < 0.01
+    assert 0.4 < fit.ppc(statistic="chi-square").p_value < 0.6
+
+
+def test_the_groups_of_a_true_mixed_model_lie_within_their_bars(run):
+    rng, subject = np.random.default_rng(1), np.repeat(np.arange(150), 4)
+    data = {"id": subject + 1, "y": rng.binomial(1, special.expit(rng.normal(0, 2, 150)[subject]))}
+    code = """for (i in 1:N) { y[i] ~ dbern(ilogit(u[id[i]])) }
+              for (j in 1:J) { u[j] ~ dnorm(0, 1 / s^2) }; s ~ dunif(0, 5)"""
+    outside = simulated.is_outside(run(code, data, "s", n_iter=600).plot_ppc())
+    assert len(outside) == 12 and outside.sum() <= 1
+
+
+def test_single_outcomes_show_a_missed_curve_in_the_plot_and_once_the_statistic_is_left_out():
+    fit = simulated.fitted(simulated.WRONG["a missed curve, binary"], np.random.default_rng(1))
+    with pytest.warns(jb.JagsBridgeWarning, match="Leave out `statistic`"):
+        assert fit.ppc(statistic="freeman-tukey").p_value > 0.2
+    assert fit.ppc().p_value < 0.05 and simulated.is_outside(fit.plot_ppc()).sum() >= 2
+
+
+def test_a_table_that_is_sorted_by_its_response_shows_no_trend(run):
+    fit = run("for (i in 1:N) { y[i] ~ dbern(p) }; p ~ dunif(0, 1)", {"y": np.arange(200) < 90}, "p")
+    assert fit.ppc().p_value > 0.1 and not simulated.is_outside(fit.plot_ppc()).any()
+
+
+def test_distances_that_are_known_only_when_seen_do_not_reject_a_true_model(run):
+    rng = np.random.default_rng(1)
+    distance = rng.uniform(0, 3, 200)
+    seen = rng.random(200) < np.exp(-(distance**2) / 2)
+    code = """for (i in 1:N) { d[i] ~ dunif(0, 3); seen[i] ~ dbern(exp(-(d[i] / s)^2 / 2)) }
+              s ~ dunif(0.5, 3)"""
+    fit = run(code, {"d": np.where(seen, distance, np.nan), "seen": seen}, "s", n_iter=600)
+    with pytest.raises(jb.ModelError, match=r"Name one of these: (d, seen|seen, d)"):
+        fit.ppc()
+    assert fit.ppc("d").p_value > 0.05
+    assert fit.ppc("d", statistic=np.mean).observed.mean() == pytest.approx(distance.mean(), abs=0.1)
+
+
+def test_totals_are_taken_by_several_factors(run):
+    labels = {"site": list("abc"), "visit": [1, 2, 3, 4], "species": ["tit", "jay"]}
+    y = xr.DataArray(np.random.default_rng(1).poisson(2, (3, 4, 2)), labels)
+    code = """for (i in 1:3) { for (j in 1:4) { for (k in 1:2) { y[i, j, k] ~ dpois(m) } } }; m ~ dexp(1)"""
+    fit = run(code, {"y": y}, "m")
+    check, expected = fit.ppc(by=["site", "species"]), 4 * fit.idata.posterior["m"]
+    assert check.title == "Freeman-Tukey of y, totalled by site and species"
+    terms = (expected**0.5 - y.sum("visit") ** 0.5) ** 2
+    assert check.observed == pytest.approx(terms.sum(["site", "species"]).values)
+
+
+def test_a_response_with_no_expected_value_takes_a_function(run):
+    code = "for (i in 1:N) { y[i] ~ dround(t[i], 0); t[i] ~ dnorm(m, 1) }; m ~ dnorm(0, 1)"
+    fit = run(code, {"y": [0, 1, 3]}, "m")
+    with pytest.raises(jb.ModelError, match="Pass a function"):
+        fit.ppc()
+    assert (fit.ppc(statistic=np.max).observed == 3).all()
+
+
+def test_cells_and_nodes_that_were_not_observed_are_refused(counts):
+    for check in (counts.ppc, counts.plot_ppc):
+        with pytest.raises(jb.JagsBridgeError, match=r"None of those cells.* Name others"):
+            check("y[3]")
+        with pytest.raises(jb.ModelError, match=r"(these|These are): y"):
+            check("m")
+    assert (counts.ppc("y[4]", statistic=np.nansum).observed == 3).all()
+    assert sorted(counts.plot_ppc("y[3:5]").axes[1].collections[-1].get_offsets()[:, 1]) == [1, 3]
+
+
+def test_responses_that_a_figure_leaves_out_can_be_named(run):
+    code = "; ".join(f"y{k} ~ dnorm(m, 1)" for k in range(7))
+    fit = run(f"{code}; m ~ dnorm(0, 1)", {f"y{k}": k / 10 for k in range(7)}, "m")
+    assert "Left out: y6. Choose others with var_names." in fit.plot_ppc().get_supxlabel()
+    assert fit.plot_ppc("y6").axes[1].collections[-1].get_offsets()[0, 1] == pytest.approx(0.6)
+
+
 @pytest.fixture(scope="module")
 def counts(run):
     data = {"y": [0, 7, np.nan, 3, 1, 9], "g": list("aabbcc")}
@@ -51,7 +153,9 @@ def counts(run):
 def test_the_statistics_are_their_formulas(counts):
     m = counts.idata.posterior["m"].values
     y, expected = np.array([0, 7, 3, 1, 9]), m[..., [0, 0, 1, 2, 2]]
-    assert counts.ppc().observed == pytest.approx(((y**0.5 - expected**0.5) ** 2).sum(axis=2))
+    assert counts.ppc(statistic="freeman-tukey").observed == pytest.approx(
+        ((y**0.5 - expected**0.5) ** 2).sum(axis=2)
+    )
     by_group = counts.ppc(statistic="chi-square", by="g")
     assert by_group.observed == pytest.approx(
         (([7, 3, 10] - m * [2, 1, 2]) ** 2 / (m * [2, 1, 2])).sum(axis=2)
@@ -67,6 +171,9 @@ def test_a_function_gets_one_data_set(counts):
     assert (counts.ppc(statistic=np.max, by="g").observed == 10).all()
     with pytest.raises(ValueError, match=r"np\.nanmax"):
         counts.ppc(statistic=np.max)
+    assert (counts.ppc(statistic=np.nanmax).observed == 9).all()
+    with pytest.raises(ValueError, match="one number for a data set, but gave 6"):
+        counts.ppc(statistic=np.sort)
     with pytest.raises(ValueError, match="must be 'freeman-tukey'"):
         counts.ppc(statistic="deviance")
 
@@ -82,8 +189,6 @@ def test_categories_are_counted_and_keep_their_labels(run):
     assert fit.ppc(by="g").observed == pytest.approx(
         ((np.array([[1, 1, 0], [1, 0, 1]]) - (2 * p) ** 0.5) ** 2).sum(axis=(2, 3))
     )
-    with pytest.warns(jb.JagsBridgeWarning, match="Total them with `by`: 'g'"):
-        fit.ppc()
     panel = fit.plot_ppc().axes[0]
     assert [text.get_text() for text in panel.get_xticklabels()] == ["oak", "ash", "elm"]
     assert panel.collections[-1].get_offsets()[:, 1].tolist() == [2, 1, 1]

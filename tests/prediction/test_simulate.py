@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import jagsbridge as jb
+from benchmarks.predictive_checks import is_outside
 
 GRASSLAND = {"prior_mean": 500, "prior_sd": 25, "mean": 420, "se": 10}
 
@@ -117,9 +118,9 @@ def test_the_predictive_check_of_a_true_survival_model_is_calibrated(limit):
         for (i in 1:N) { censored[i] ~ dinterval(t[i], limit[i]); t[i] ~ dexp(rate) }
         rate ~ dgamma(0.01, 0.01)
     }"""
-    distribution, single = jb.jags(data, "rate", model_code=code, n_iter=400, seed=1).plot_ppc().axes[:2]
-    tops = np.array([segment[1, 1] for segment in single.collections[0].get_segments()])
-    assert (single.collections[-1].get_offsets()[:, 1] > tops).mean() < 0.1
+    figure = jb.jags(data, "rate", model_code=code, n_iter=400, seed=1).plot_ppc()
+    distribution = figure.axes[0]
+    assert is_outside(figure).sum() <= 1
     # Kaplan-Meier curves, of the replicates and last of the data, estimate exp(-rate t).
     rate = (~censored).sum() / np.minimum(time, follow_up).sum()
     at_three = [np.interp(3, *curve.get_data()) for curve in distribution.lines]

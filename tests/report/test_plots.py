@@ -9,6 +9,7 @@ from matplotlib import pyplot
 from matplotlib.text import Text
 from scipy import stats
 
+import jagsbridge as jb
 from jagsbridge.report.nodes import nodes_in
 from jagsbridge.report.plots import chains
 
@@ -126,6 +127,11 @@ def test_named_nodes_are_all_drawn_and_can_be_sorted_and_pooled(many):
     assert not figure.legends
 
 
+def test_nodes_that_are_left_out_are_drawn_when_named(many):
+    assert "Choose others with var_names" in texts(many.plot()) and "u[70]" not in rows_of(many.plot())
+    assert rows_of(many.plot(var_names="u[70]")) == ["u[70]"]
+
+
 def test_latent_states_are_shown_only_when_named(many):
     assert "\nz[1] " not in repr(many) and "none of the latent states z" in " ".join(repr(many).split())
     assert not any(row.startswith("z[") for row in rows_of(many.plot()))
@@ -142,6 +148,7 @@ def test_a_plot_of_one_panel_goes_in_the_users_own(many, method):
 def test_one_panel_cannot_hold_several(many):
     with pytest.raises(ValueError, match="this plot has 2"):
         many.plot_trace("u[1:2]", ax=pyplot.gca())
+    assert len(many.plot_trace("u[1:2]").axes) == 2
 
 
 def test_the_prior_is_drawn_at_its_own_density(many):
@@ -170,3 +177,30 @@ def test_a_long_tables_values_stand_at_their_own_years(run):
     fit = run(code, {"y": [5, 1, 7], "year": pd.Categorical([2003, 2001, 2003])}, "m")
     points = fit.plot_series("m", observed="y").axes[0].lines[-1].get_xydata()
     assert sorted(points[~np.isnan(points[:, 1])].tolist()) == [[2001, 1], [2003, 5], [2003, 7]]
+
+
+def test_an_observed_series_is_drawn_as_its_predictive_band(run):
+    cases = [10, 14, 30, 22, np.nan, 41]
+    fit = run("for (t in 2:T) { I[t] ~ dpois(r * I[t - 1]) }; r <- 1.2", {"I": cases}, "I", n_iter=4000)
+    figure = fit.plot_series("I", observed="I")
+    assert "predictive intervals" in texts(figure)
+    x, height = figure.axes[0].collections[0].get_paths()[0].vertices.T
+    assert [height[x == 3].min(), height[x == 3].max()] == pytest.approx(
+        stats.poisson(16.8).interval(0.95), abs=1
+    )
+    # The gap keeps what the next count says of it.
+    assert figure.axes[0].lines[0].get_ydata()[4] == fit.summary("I[5]")["50%"].item()
+
+
+def test_a_series_that_is_refused_or_cut_short_is_drawn_as_the_message_says(run):
+    code = """for (i in 1:31) { for (t in 1:3) { m[i, t] <- a * i * t } }; a ~ dnorm(0, 1)
+              for (j in 1:3) { x[j] ~ dnorm(a + sum(w[j, ]), 1) }"""
+    fit = run(code, {"x": [4, 5, 6], "w": np.ones((3, 3))}, "a")
+    with pytest.raises(jb.ModelError, match="Name an array"):
+        fit.plot_series("a")
+    assert "1 more series are left out. Choose others with subscripts" in texts(fit.plot_series("m"))
+    with pytest.raises(jb.ModelError, match="Name other data"):
+        fit.plot_series("m[31, ]", observed="w")
+    median, points = fit.plot_series("m[31, ]", observed="x").axes[0].lines
+    assert median.get_ydata() == pytest.approx(fit.summary().loc["a", "50%"] * np.array([31, 62, 93]))
+    assert list(points.get_ydata()) == [4, 5, 6]

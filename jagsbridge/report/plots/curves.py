@@ -93,5 +93,6 @@ def plot_series(series: Series, ax: Axes | None) -> Figure:
         panels[0].set_ylabel(series.titles[0], **PLAIN)
         panels[0].set_xlabel(series.times.name, **PLAIN)
     legend = {series.node: colour, series.observed: "black"} if series.observed else {}
-    caption = f"Medians against {series.times.name}, with 50% and 95% credible intervals."
+    kind = "predictive" if series.is_predictive else "credible"
+    caption = f"Medians against {series.times.name}, with 50% and 95% {kind} intervals."
     return finish(panels[0], ax, legend, caption, series.left_out)

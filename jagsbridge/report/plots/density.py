@@ -33,7 +33,7 @@ def draw_density(panel: Axes, chains: FloatArray) -> None:
             panel.plot(*_curve(chain[~np.isnan(chain)], len(chain)), color=colour, linewidth=1.2)
     for spike, share in zip(spikes, shares, strict=True):
         panel.axvline(spike, 0, 0.85, color="black", linewidth=2)
-        note, side = f"{share:.0%} at {spike + 0:g}", "left" if spike < np.nanmean(chains) else "right"
+        note = f"{share:.0%} at {spike + 0:g}"
         side = "left" if spike < np.nanmean(chains) else "right"
         panel.text(spike, 0.87, note, ha=side, fontsize=8, transform=panel.get_xaxis_transform())
     panel.set_ylim(0, panel.get_ylim()[1] * (1.2 if len(spikes) else 1))

@@ -1,42 +1,43 @@
-"""The posterior predictive check: the data beside data sets that the fitted model would produce."""
+"""The posterior predictive check: the data, in black, beside data sets that the fitted model would produce.
 
-from collections.abc import Callable, Iterator
-from functools import partial
+`sets` is (data or replicate, draws, cells). The data differ between draws only where the fit draws them.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from numpy.random import Generator
+from scipy import stats
 
-from jagsbridge.arrays import BoolArray, FloatArray
+from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.errors import DataError, ModelError, listing
+from jagsbridge.model.builtins.moments import has_moments
 from jagsbridge.model.labels import label_texts
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import Grid, Requests
-from jagsbridge.posterior.draws import Sample, flat
-from jagsbridge.posterior.labelling import Labeller, public_name
+from jagsbridge.model.selection import Requests
+from jagsbridge.posterior.draws import Sample
+from jagsbridge.posterior.labelling import Labeller
+from jagsbridge.prediction.discrepancy import by_tenths, gather_sets, totals
 from jagsbridge.prediction.responses import Response
-from jagsbridge.prediction.simulate import outcomes_of, replicates
-from jagsbridge.report.plots import against
-from jagsbridge.report.plots.figures import (
-    PLAIN,
-    colours,
-    figure_of,
-    finish,
-    label_ticks,
-    one_panel,
-    panel_grid,
-)
+from jagsbridge.prediction.simulate import outcomes_of
+from jagsbridge.report.plots import figures
+from jagsbridge.report.plots.figures import PLAIN, finish, label_ticks
 
 _MOST_VARIABLES = 6
 # Beyond this many, the categories of a table share one pair of panels.
 _MOST_CATEGORIES = 6
-_MOST_POINTS = 3000
 _FEWEST_REPLICATES, _MOST_REPLICATES, _MOST_CELLS = 200, 1000, 4_000_000
-
-# A title, and two functions that each draw in a panel with a colour.
-type Pair = tuple[str, Callable[..., None], Callable[..., None]]
+_MOST_POINTS = 3000
+_MOST_OBSERVATIONS = 100
+_MOST_CURVES = 50
+_MOST_STEPS = 400
+_MOST_BARS = 25
+# The first of the user's colours.
+_COLOUR = "C0"
 
 
 def plot_ppc(model: Model, sample: Sample, requests: Requests, rng: Generator) -> Figure:
@@ -45,132 +46,187 @@ def plot_ppc(model: Model, sample: Sample, requests: Requests, rng: Generator) -
         raise ModelError(
             f"`{strays[0]}` is not an observed variable. These are: {listing(outcomes_of(model), 10)}."
         )
-    names = list(requests)[:_MOST_VARIABLES]
-    n_cells = sum(model.data[name].values.size for name in names)
+    responses = (Response(model, name, texts) for name, texts in requests.items())
+    shown = [response for response in responses if len(_cells(response))][:_MOST_VARIABLES]
+    if not shown:
+        raise DataError("None of those cells was observed. Name others.")
+    n_cells = sum(len(response.is_compared) for response in shown)
     few = sample.thinned_to(int(np.clip(_MOST_CELLS // n_cells, _FEWEST_REPLICATES, _MOST_REPLICATES)))
-    drawn = replicates(model, few, {name: [""] for name in names}, rng)
-    pairs, checked = [], set()
-    for name in names:
-        is_wanted = Grid.of(model, name, model.shapes[name]).mask(requests[name]).ravel()
-        values = flat(drawn[public_name(name)].values).reshape(len(few), -1)
-        for pair in _pairs(
-            Response(model, name), np.where(np.isfinite(values), values, np.nan), is_wanted, rng
-        ):
-            pairs.append(pair)
-            checked.add(name)
-    if not pairs:
-        raise DataError("There is nothing to check: no variable has both observed values and predictions.")
-    panels, [colour] = panel_grid([title for title, _, _ in pairs for _ in range(2)], columns=2), colours(1)
-    figure_of(panels[0]).set_size_inches(9.5, 2.5 * len(pairs) + 1.2)
-    for panel, draw in zip(panels, (draw for _, *both in pairs for draw in both), strict=True):
-        draw(panel, colour=colour)
-    hidden = [name for name in requests if name not in checked]
+    titles = [title for response in shown for title in _titles(response)]
+    panels = figures.panel_grid([title for title in titles for _ in range(2)], columns=2)
+    figures.figure_of(panels[0]).set_size_inches(9.5, 2.5 * len(titles) + 1.2)
+    free_panels = iter(panels)
+    for response in shown:
+        _draw_response(free_panels, response, few, rng)
+    hidden = [name for name in requests if all(name != response.name for response in shown)]
     left_out = f"Left out: {listing(hidden)}. Choose others with var_names." if hidden else ""
-    caption = "Vertical lines are 95% predictive intervals. Missing values are not compared."
-    return finish(panels[0], None, {"observed": "black", "predicted": colour}, caption, left_out)
+    caption = "Vertical lines are 95% predictive intervals. A missing value counts only if data depend on it."
+    return finish(panels[0], None, {"observed": "black", "predicted": _COLOUR}, caption, left_out)
 
 
-def _pairs(response: Response, drawn: FloatArray, is_wanted: BoolArray, rng: Generator) -> Iterator[Pair]:
-    """`drawn` is (draw, cell)."""
-    name, censoring = response.name, response.censoring
-    data = np.where(response.is_recorded, response.graph.known[name][0], np.nan)
-    comparable = censoring.uncensored(drawn, rng) if censoring else drawn
-    both = is_wanted & np.isfinite(data) & ~np.isnan(comparable).all(axis=0)
-    if response.trials is not None:
-        both &= response.trials > 0
-    if not both.any():
+def _cells(response: Response) -> IntArray:
+    return response.cells if response.trials is None else response.cells[response.trials[response.cells] > 0]
+
+
+def _tabled(response: Response) -> dict[float, str]:
+    """The categories of a table that are totalled by row and by column, since single ones fit any model."""
+    if len(response.model.shapes[response.name]) < 2 or len(response.categories) > _MOST_CATEGORIES:
+        return {}
+    return {1: "1"} if response.is_binary else response.categories
+
+
+def _titles(response: Response) -> list[str]:
+    name = response.name
+    is_share = response.trials is not None and not response.is_binary
+    titles = [f"{name} = {label}" for label in _tabled(response).values()]
+    return titles or [f"{name}, as a share of its trials" if is_share else name]
+
+
+def _draw_response(panels: Iterator[Axes], response: Response, sample: Sample, rng: Generator) -> None:
+    cells = _cells(response)
+    trials = 1 if response.trials is None else response.trials[cells]
+    known = response.graph.known[response.name][0, cells]
+    is_observed = ~np.isnan(known)
+    # A category, or a value that the fit draws, says little by itself.
+    is_grouped = bool(response.categories) or not is_observed.all()
+
+    def compute(sets: FloatArray, values: Values) -> Values:
+        found = {"sets": np.where(np.isfinite(sets), sets, np.nan)[..., cells] / trials}
+        if is_grouped and all(has_moments(plate.family) for plate in response.plates):
+            expected = response.moments(values, sets.shape[1])[0][..., cells]
+            means = response.codes @ expected if len(response.codes) else expected[:, 0] / trials
+            sums = by_tenths(np.concatenate([found["sets"], np.ones((1, *means.shape))]), means, rng)
+            found["tenths"] = sums[:2] / sums[2]
+        return found
+
+    found = gather_sets(response, sample, rng, compute)
+    sets = found["sets"]
+    if _tabled(response):
+        for code in _tabled(response):
+            _draw_margins(next(panels), next(panels), response, 1.0 * (sets == code))
         return
+    left, right = next(panels), next(panels)
+    times = np.where(is_observed, known, response.censoring_times[cells])
     if response.categories:
-        yield from _of_categories(response, np.where(both, drawn, np.nan), np.where(both, data, np.nan))
-        return
-    scale = 1 if response.trials is None else response.trials[both]
-    sets: dict[str, Any] = {"replicates": comparable[:, both] / scale, "data": data[both] / scale}
-    whole: Callable[..., None] = partial(against.draw_distribution, **sets)
-    if censoring and censoring.is_only_on_the_right:
-        (times, is_event), rows = censoring.follow_up(drawn, rng), is_wanted[censoring.cells]
-        whole = partial(against.draw_survival, times=times[:, rows], is_event=is_event[:, rows])
-    title = name if response.trials is None else f"{name}, as a share of its trials"
-    yield title, whole, partial(against.draw_observations, **sets)
+        codes = np.array(list(response.categories))
+        _draw_frequencies(left, sets, codes)
+        label_ticks(left, codes, list(response.categories.values()))
+    elif not is_observed.all() and not np.isnan(times).any():
+        _draw_survival(left, times, is_observed, sets[1], rng)
+    else:
+        _draw_distribution(left, sets)
+    if "tenths" in found:
+        _draw_against(right, np.arange(found["tenths"].shape[2]) + 1, found["tenths"])
+        right.set_xlabel("groups of observations, in order of predicted mean")
+        right.set_ylabel("share of 1s" if response.is_binary else "mean value")
+    else:
+        ranks = _evenly(len(cells), _MOST_OBSERVATIONS)
+        _draw_against(right, ranks + 1, sets[..., sets[1].mean(axis=0).argsort()[ranks]])
+        subset = f" ({len(ranks)} of {len(cells):,})" if len(ranks) < len(cells) else ""
+        right.set(xlabel=f"observations in order of predicted mean{subset}", ylabel="value")
 
 
-def _of_categories(response: Response, drawn: FloatArray, data: FloatArray) -> Iterator[Pair]:
-    """Almost any model gets the number of 0s and 1s right, so they are totalled by row and by column."""
-    name, shape, categories = response.name, response.model.shapes[response.name], response.categories
-    if len(shape) < 2 or len(categories) > _MOST_CATEGORIES:
-        counts = partial(_draw_counts, replicates=drawn, data=data, categories=categories)
-        is_seen = ~np.isnan(data)
-        yield (
-            name,
-            counts,
-            partial(
-                _draw_bins, replicates=drawn[:, is_seen], data=data[is_seen], is_binary=response.is_binary
-            ),
-        )
-        return
-    labeller, last = Labeller(response.model), len(shape) - 1
-    row_dim, _ = labeller.coordinate(name, 0, np.arange(shape[0]))
-    column_dim, columns = labeller.coordinate(name, last, np.arange(shape[last]))
-    is_seen = ~np.isnan(data).reshape(shape[0], -1, shape[last])
-    has_row, has_column = is_seen.any(axis=(1, 2)), is_seen.any(axis=(0, 1))
-    rows, along = _word(row_dim, "row"), _word(column_dim, "column")
-    for code, label in {1: "1"}.items() if response.is_binary else categories.items():
-        # The data come first.
-        sets = (np.vstack([data, drawn]) == code).reshape(-1, *is_seen.shape)
-        by_row = partial(_draw_row_totals, totals=sets.sum(axis=(2, 3))[:, has_row], rows=rows)
-        by_column = partial(
-            _draw_column_totals,
-            totals=sets.sum(axis=(1, 2))[:, has_column],
-            texts=label_texts(columns[has_column]),
-            along=along,
-        )
-        yield f"{name} = {label}", by_row, by_column
+def _draw_margins(left: Axes, right: Axes, response: Response, sets: FloatArray) -> None:
+    """Draw the distribution of a table's row totals, and the total of each column."""
+    shape, labeller = response.model.shapes[response.name], Labeller(response.model)
+    rows, *_, columns = np.unravel_index(_cells(response), shape)
+    row_dim, _ = labeller.coordinate(response.name, 0, np.arange(shape[0]))
+    column_dim, labels = labeller.coordinate(response.name, len(shape) - 1, np.arange(shape[-1]))
+    texts = label_texts(labels[np.unique(columns)])
+    _draw_distribution(left, totals(sets, rows))
+    left.set_xlabel(f"total per {'row' if '_dim_' in row_dim else row_dim.rstrip('_')}", **PLAIN)
+    _draw_against(right, np.arange(len(texts)), totals(sets, columns))
+    label_ticks(right, np.arange(len(texts)), texts)
+    right.set_xlabel("column" if "_dim_" in column_dim else column_dim.rstrip("_"), **PLAIN)
+    right.set_ylabel("total")
 
 
-def _word(dim: str, otherwise: str) -> str:
-    return otherwise if "_dim_" in dim else dim.rstrip("_")
+def _evenly(total: int, most: int) -> IntArray:
+    """At most `most` evenly spaced positions among `total`."""
+    return np.linspace(0, total - 1, min(total, most)).round().astype(int)
 
 
-def _draw_counts(
-    panel: Axes, replicates: FloatArray, data: FloatArray, categories: dict[float, str], colour: str
+def _draw_distribution(panel: Axes, sets: FloatArray) -> None:
+    data, known = sets[0, 0], sets[1][~np.isnan(sets[1])]
+    whole = not (data % 1).any() and not (known % 1).any()
+    low, high = np.quantile(known, [0.001, 0.999], method="nearest")
+    low, high = min(low, data.min()), max(high, data.max())
+    if data.size == 1:
+        edges = np.arange(low - 0.5, high + 1) if whole and high - low < 100 else 40
+        counts, edges = np.histogram(known, edges, range=(low, high))
+        panel.stairs(counts / known.size, edges, fill=True, color=_COLOUR, alpha=0.5)
+        panel.axvline(data[0], color="black")
+        panel.set(xlabel="value", ylabel="share of predictions")
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=whole, min_n_ticks=1))
+    elif whole and high - low < _MOST_BARS:
+        _draw_frequencies(panel, sets, np.arange(low, high + 1))
+    else:
+        # Cumulative curves need no bandwidth, so they suit nine points, skewed data and large counts alike.
+        rows = [*sets[1, _evenly(sets.shape[1], _MOST_CURVES)], data]
+        margin = 0.05 * (high - low) or 0.5
+        _draw_curves(panel, [stats.ecdf(row[~np.isnan(row)]).cdf for row in rows], low - margin)
+        panel.set(xlabel="value", ylabel="cumulative share", xlim=(low - margin, high + margin))
+
+
+def _draw_frequencies(panel: Axes, sets: FloatArray, values: FloatArray) -> None:
+    _draw_against(panel, values, np.stack([(sets == value).sum(axis=2) for value in values], axis=2))
+    panel.set(xlabel="value", ylabel="frequency")
+
+
+def _draw_against(panel: Axes, x: np.ndarray, sets: np.ndarray) -> None:
+    """Draw the data's means as points, and about them the 95% intervals of a replicate's difference."""
+    data, replicates = sets
+    points = data.mean(axis=0)
+    low, high = points + np.nanquantile(replicates - data, [0.025, 0.975], axis=0)
+    width = min(6, 120 / len(x))
+    panel.vlines(x, low, high, color=_COLOUR, alpha=0.5, linewidth=width)
+    panel.scatter(x, np.nanmean(replicates, axis=0), (2 * width) ** 2, _COLOUR, marker="_")
+    panel.scatter(x, points, min(16, 500 / len(x)), "black", zorder=3)
+    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    panel.set_xlim(x[0] - 0.5, x[-1] + 0.5)
+
+
+def _draw_survival(
+    panel: Axes, times: FloatArray, is_event: BoolArray, replicates: FloatArray, rng: Generator
 ) -> None:
-    codes = np.array(list(categories))
-    counts = np.column_stack([(replicates == code).sum(axis=1) for code in codes])
-    against.draw_against(panel, codes, counts, (data[:, None] == codes).sum(axis=0), colour)
-    label_ticks(panel, codes, list(categories.values()))
-    panel.set(ylabel="number of observations", xlim=(codes[0] - 0.5, codes[-1] + 0.5))
+    """Draw the Kaplan-Meier curves of the data, and of replicates that are censored as the data were.
+
+    A censored row keeps its time. An event's limit may be only a placeholder, so its censoring time is drawn
+    from the Kaplan-Meier curve of the censoring times, beyond the event.
+    """
+    followed, curves = _kaplan_meier(times, ~is_event), []
+    for replicate in replicates[_evenly(len(replicates), _MOST_CURVES)]:
+        shares = followed.evaluate(times) * rng.random(len(times))
+        drawn = np.append(followed.quantiles, np.inf)[np.searchsorted(-followed.probabilities, -shares)]
+        ends = np.where(is_event, drawn, times)
+        curves.append(_kaplan_meier(np.minimum(replicate, ends), replicate <= ends))
+    start = min(0, times.min())
+    _draw_curves(panel, [*curves, _kaplan_meier(times, is_event)], start)
+    panel.set(xlabel="time", ylabel="share surviving", ylim=(0, 1.02), xlim=(start, 1.05 * times.max()))
 
 
-def _draw_bins(panel: Axes, replicates: FloatArray, data: FloatArray, is_binary: bool, colour: str) -> None:
-    against.draw_bins(panel, replicates, data, colour)
-    panel.set_ylabel("share of 1s" if is_binary else "mean number of the category")
+def _kaplan_meier(times: FloatArray, is_event: BoolArray) -> Any:
+    is_known = np.isfinite(times)
+    return stats.ecdf(stats.CensoredData.right_censored(times[is_known], ~is_event[is_known])).sf
 
 
-def _draw_row_totals(panel: Axes, totals: np.ndarray, rows: str, colour: str) -> None:
-    against.draw_distribution(panel, 1.0 * totals[1:], 1.0 * totals[0], colour)
-    panel.set_xlabel(f"total per {rows}", **PLAIN)
-    panel.set_ylabel(panel.get_ylabel().replace("number of observations", "frequency"))
-
-
-def _draw_column_totals(panel: Axes, totals: np.ndarray, texts: list[str], along: str, colour: str) -> None:
-    against.draw_against(panel, np.arange(len(texts)), totals[1:], totals[0], colour)
-    label_ticks(panel, np.arange(len(texts)), texts)
-    panel.set_xlabel(along, **PLAIN)
-    panel.set(ylabel="total", xlim=(-0.5, len(texts) - 0.5))
+def _draw_curves(panel: Axes, curves: list[Any], start: float) -> None:
+    """Draw SciPy's step functions: those of replicates, and last the data's."""
+    for curve in curves:
+        steps = np.sort(np.append(start, curve.quantiles[_evenly(len(curve.quantiles), _MOST_STEPS)]))
+        [line] = panel.step(steps, curve.evaluate(steps), where="post", color=_COLOUR, alpha=0.25, lw=0.7)
+    line.set(color="black", alpha=1, linewidth=1.6)
 
 
 def plot_statistics(observed: FloatArray, replicated: FloatArray, title: str, ax: Axes | None) -> Figure:
-    panel, [colour] = one_panel(ax), colours(1)
+    panel = figures.one_panel(ax)
     panel.set_title(title, fontsize=10, **PLAIN)
     if np.ptp(observed) == 0:
-        against.draw_distribution(panel, replicated[:, None], observed[:1], colour)
-        return finish(
-            panel,
-            ax,
-            {"observed": "black", "replicated": colour},
-            "The p-value is the share at or beyond the line.",
-        )
-    step = -(-len(observed) // _MOST_POINTS)
-    panel.scatter(observed[::step], replicated[::step], 6, colour, alpha=0.35, linewidths=0)
+        _draw_distribution(panel, np.stack([observed, replicated])[..., None])
+        legend = {"observed": "black", "replicated": _COLOUR}
+        return finish(panel, ax, legend, "The p-value is the share at or beyond the line.")
+    shown = _evenly(len(observed), _MOST_POINTS)
+    panel.scatter(observed[shown], replicated[shown], 6, _COLOUR, alpha=0.35, linewidths=0)
     low, high = np.quantile([observed, replicated], [0.001, 0.999])
     ends = (low - 0.05 * (high - low), high + 0.05 * (high - low))
     panel.plot(ends, ends, color="black", linewidth=1)
