@@ -22,13 +22,14 @@ import jagsbridge as jb
 
 MOST_OUTSIDE = 0.1
 # Of each wrong model, there is one simulation for this many of the true ones.
-TRUE_PER_WRONG = 10
+TRUE_PER_WRONG = 5
 
 PRIORS = "a ~ dnorm(0, 0.1); b ~ dnorm(0, 0.1); s ~ dunif(0, 10)"
 NORMAL = "for (i in 1:N) { y[i] ~ dnorm(a + b * x[i], 1 / s^2) }"
 POISSON = "for (i in 1:N) { y[i] ~ dpois(exp(a + b * x[i])) }"
 BINOMIAL = "for (i in 1:N) { y[i] ~ dbin(ilogit(a + b * x[i]), 12) }"
 BINARY = "for (i in 1:N) { y[i] ~ dbern(ilogit(a + b * x[i])) }"
+CATEGORICAL = "for (i in 1:N) { y[i] ~ dcat(c(1, exp(a + b * x[i]), 1)) }"
 MIXED = """for (i in 1:N) { y[i] ~ dbern(ilogit(a + u[id[i]])) }
     for (j in 1:J) { u[j] ~ dnorm(0, 1 / s^2) }"""
 OCCUPANCY = """psi ~ dunif(0, 1); p ~ dunif(0, 1)
@@ -37,6 +38,12 @@ CENSORED = "for (i in 1:N) { late[i] ~ dinterval(y[i], limit[i]); y[i] ~ dexp(ex
 
 X = np.linspace(-1.5, 1.5, 100)
 MANY_X = np.linspace(-1.5, 1.5, 300)
+
+
+def categories(rng: Generator, log_odds: np.ndarray) -> dict[str, Any]:
+    """The second of three categories has these log odds against each of the others."""
+    scores = np.outer(log_odds, [0, 1, 0]) + rng.gumbel(size=(len(log_odds), 3))
+    return {"x": MANY_X, "y": scores.argmax(axis=1) + 1}
 
 
 def subjects(rng: Generator) -> dict[str, Any]:
@@ -61,6 +68,7 @@ TRUE: dict[str, Case] = {
     "normal": (NORMAL, lambda rng: {"x": X, "y": rng.normal(1 + X)}),
     "Poisson": (POISSON, lambda rng: {"x": X, "y": rng.poisson(np.exp(1 + X / 2))}),
     "binomial": (BINOMIAL, lambda rng: {"x": X, "y": rng.binomial(12, expit(X))}),
+    "categorical": (CATEGORICAL, lambda rng: categories(rng, MANY_X)),
     "binary mixed": (MIXED, subjects),
     "occupancy": (OCCUPANCY, lambda rng: sites(rng, 0.4)),
     "censored": (CENSORED, lambda rng: censored(rng, rng.exponential(np.exp(X / 2)))),
@@ -72,6 +80,7 @@ WRONG: dict[str, Case] = {
     "twice Poisson's variance": (POISSON, lambda rng: {"x": X, "y": rng.negative_binomial(3, 0.5, 100)}),
     "20% more zeros": (POISSON, lambda rng: {"x": X, "y": rng.poisson(3 * rng.binomial(1, 0.8, 100))}),
     "a missed curve, binary": (BINARY, lambda rng: {"x": MANY_X, "y": rng.binomial(1, expit(MANY_X**2 - 1))}),
+    "a missed curve, categorical": (CATEGORICAL, lambda rng: categories(rng, MANY_X**2)),
     "uneven detection": (OCCUPANCY, lambda rng: sites(rng, rng.beta(1, 1, (100, 1)))),
     "a rising hazard": (CENSORED, lambda rng: censored(rng, rng.weibull(2, 100))),
 }

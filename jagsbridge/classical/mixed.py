@@ -102,9 +102,8 @@ def posterior_components(design: Design, sample: Sample) -> xr.Dataset:
     correlated, independent = _by_kind(design)
 
     def argument(plate: Plate, position: int, values: Values, row: int = 0) -> FloatArray:
-        return graph.scope(plate.take(np.array([row])), values).value(plate.stochastic.arguments[position])[
-            :, 0
-        ]
+        scope = graph.scope(plate.take(np.array([row])), values)
+        return scope.value(plate.stochastic.arguments[position])[:, 0]
 
     def spread(effect: RandomEffect, values: Values) -> FloatArray:
         if not effect.is_standardised:

@@ -20,6 +20,7 @@ from jagsbridge.prediction.simulate import replicated
 type Statistic = str | Callable[[FloatArray], float]
 
 _TENTHS = 10
+_FEWEST_DRAWS, _MOST_DRAWS, _MOST_CELLS = 200, 1000, 4_000_000
 
 
 def _root(values: FloatArray) -> FloatArray:
@@ -71,6 +72,13 @@ def _shape(residuals: FloatArray) -> FloatArray:
     return np.asarray(np.square(standardised - special.ndtri((np.arange(n_cells) + 0.5) / n_cells)).mean(-1))
 
 
+def few_draws(sample: Sample, response: Response) -> Sample:
+    """Enough of the draws for a plot or a rough p-value: fewer, the larger the response."""
+    return sample.thinned_to(
+        int(np.clip(_MOST_CELLS // len(response.is_compared), _FEWEST_DRAWS, _MOST_DRAWS))
+    )
+
+
 def gather_sets(
     response: Response, sample: Sample, rng: Generator, compute: Callable[[FloatArray, Values], Values]
 ) -> Values:
@@ -86,9 +94,17 @@ def of_totals(
     response: Response, statistic: Statistic, groups: IntArray | None, sets: FloatArray, values: Values
 ) -> Values:
     """One statistic, as (2, draws), of the groups' totals or else of the cells."""
-    if callable(statistic):
-        return {"": np.apply_along_axis(_of_function, 2, sets, response, statistic, groups)}
-    return {"": _summed(statistic, totals(_counts(response, sets, values), groups))}
+    if isinstance(statistic, str):
+        return {"statistic": _summed(statistic, totals(_counts(response, sets, values), groups))}
+    given = totals(sets[..., response.cells], groups)
+    if groups is None:
+        # A function gets the response in its own shape, with NaN for gaps.
+        given = np.full((*sets.shape[:2], *response.model.shapes[response.name]), np.nan)
+        given.reshape(sets.shape)[..., response.cells] = sets[..., response.cells]
+    results = np.array([[np.ravel(statistic(data)) for data in draws] for draws in given], dtype=float)
+    if results.shape[2] != 1:
+        raise ValueError(f"`statistic` must give one number for a data set, but gave {results.shape[2]}.")
+    return {"statistic": results[..., 0]}
 
 
 def overall_parts(
@@ -122,17 +138,3 @@ def usual_statistic(response: Response) -> str:
 def _counts(response: Response, sets: FloatArray, values: Values) -> FloatArray:
     counts = sets[:, :, None] == response.codes[:, None] if len(response.codes) else sets[:, :, None]
     return np.concatenate([counts, response.moments(values, sets.shape[1])])[..., response.cells]
-
-
-def _of_function(
-    data: FloatArray, response: Response, function: Callable[[FloatArray], float], groups: IntArray | None
-) -> float:
-    """The function gets the groups' totals, or else the response in its own shape with NaN for gaps."""
-    given = totals(data[response.cells], groups)
-    if groups is None:
-        given = np.full(response.model.shapes[response.name], np.nan)
-        given.put(response.cells, data[response.cells])
-    result = np.asarray(function(given), dtype=float)
-    if result.size != 1:
-        raise ValueError(f"`statistic` must give one number for a data set, but gave {result.size}.")
-    return result.item()

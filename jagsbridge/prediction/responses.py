@@ -10,8 +10,10 @@ from numpy.random import Generator
 from scipy import special
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import Name
+from jagsbridge.errors import ModelError, listing
 from jagsbridge.model.axes import LEVELS
-from jagsbridge.model.builtins.distribution import EPSILON
+from jagsbridge.model.builtins.distribution import TINY
 from jagsbridge.model.builtins.moments import is_categorical, moments
 from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.evaluate import Plate
@@ -19,6 +21,7 @@ from jagsbridge.model.graph import Graph
 from jagsbridge.model.labels import label_texts
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Grid
+from jagsbridge.prediction.simulate import outcomes_of
 from jagsbridge.structure.regression import trials_of
 
 
@@ -114,14 +117,28 @@ class Response:
 
     def quantile_residuals(self, sets: FloatArray, values: Values, rng: Generator) -> FloatArray:
         """The normal score of P(Y <= y) for each value, which is standard normal if the model is true."""
-        shares = np.full(sets.shape, np.nan)
-        for plate, (data, found) in product(self.plates, zip(sets, shares, strict=True)):
+        log_shares = np.full(sets.shape, np.nan)
+        for plate, (data, found) in product(self.plates, zip(sets, log_shares, strict=True)):
             arguments, lower, upper = self.graph.scope(plate, values).parameters()
             law, cells = plate.distribution, plate.target[:, 0]
             log_share = law.log_mass(arguments, lower, data[:, cells]) - law.log_mass(arguments, lower, upper)
-            found[:, cells] = np.exp(log_share)
             if law.discrete:
                 # A count gets a random point within its own probability.
-                own = np.exp(law.log_density(data[:, cells], arguments, lower, upper))
-                found[:, cells] -= rng.uniform(size=own.shape) * own
-        return np.asarray(special.ndtri(shares.clip(EPSILON, 1 - EPSILON)))
+                own = np.exp(law.log_density(data[:, cells], arguments, lower, upper) - log_share)
+                log_share = log_share + np.log1p(-rng.uniform(size=own.shape) * own)
+            found[:, cells] = log_share
+        # Logs keep the digits of both tails, for as far as a float can hold a tail's area.
+        return np.asarray(special.ndtri_exp(log_shares.clip(np.log(TINY), -TINY)))
+
+
+def response_of(model: Model, name: str, parts: list[str]) -> Response:
+    """The response to check. A `dinterval` or `dround` only describes another node, which takes its place."""
+    if name not in model.responses:
+        raise ModelError(f"`{name}` is not observed. Name one of these: {listing(outcomes_of(model), 10)}.")
+    response = Response(model, name, parts)
+    plate = response.plates[0]
+    value = plate.stochastic.arguments[0]
+    if plate.family in ("dinterval", "dround") and isinstance(value, Name):
+        described = Response(model, value.text, parts)
+        return described if described.plates else response
+    return response

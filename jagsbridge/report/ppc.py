@@ -17,7 +17,7 @@ from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.prediction import discrepancy
 from jagsbridge.prediction.discrepancy import STATISTICS, Statistic
-from jagsbridge.prediction.responses import Response
+from jagsbridge.prediction.responses import Response, response_of
 from jagsbridge.prediction.simulate import outcomes_of
 from jagsbridge.report.units import Units
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # Statistics that differ by this share are equal but for the order of their sums.
 _TIE = 1e-9
-_MOST_OVERALL_DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,10 +103,11 @@ class PredictiveCheck:
 def predictive_check(
     model: Model, sample: Sample, requests: Requests, statistic: Statistic | None, by: Names, rng: Generator
 ) -> PredictiveCheck:
-    (name, texts), *others = requests.items()
-    if others or name not in model.responses:
+    first, *others = requests.items()
+    if others:
         raise ModelError(f"ppc tests one response. Name one of these: {listing(outcomes_of(model), 10)}.")
-    response = Response(model, name, texts)
+    response = response_of(model, *first)
+    name = response.name
     _check_statistic(response, statistic)
     if not len(response.cells):
         raise ModelError(f"None of those cells of `{name}` was observed. Name others.")
@@ -116,7 +116,7 @@ def predictive_check(
     units = Units(model, Labeller(model).dataset({name: terms}, range(1)))
     factors = [by] if isinstance(by, str) else list(by or [])
     if statistic is None and not factors:
-        return _overall(response, units, sample.thinned_to(_MOST_OVERALL_DRAWS), rng)
+        return _overall(response, units, discrepancy.few_draws(sample, response), rng)
     statistic = statistic or discrepancy.usual_statistic(response)
     if response.categories and not factors and not callable(statistic):
         # Single 0s, 1s or categories fit whatever the model, so a table of them is totalled by rows.
@@ -157,7 +157,7 @@ def _check_statistic(response: Response, statistic: Statistic | None) -> None:
 
 
 def _overall(response: Response, units: Units, sample: Sample, rng: Generator) -> PredictiveCheck:
-    """Several tests as one: the furthest that any statistic lies from its replicates' mean, in their sds."""
+    """Several tests as one: the furthest that any statistic lies above its replicates' mean, in their sds."""
     # Other data, such as a censoring indicator, may be made from the response itself.
     given = set().union(*(stage.parents for stage in leading_to(sample.graph.stages, [response.name])))
     choices = [by for by in units.choices() if by in given or by in units.terms.sizes]
@@ -168,7 +168,9 @@ def _overall(response: Response, units: Units, sample: Sample, rng: Generator) -
     compute = partial(discrepancy.overall_parts, response, groupings, rng)
     pairs = discrepancy.gather_sets(response, sample, rng, compute)
     parts = {part: _checked(f"The test of {part}", pair, sample) for part, pair in pairs.items()}
-    distances = [np.abs(pair - pair[1].mean()) / max(pair[1].std(), _TIE) for pair in pairs.values()]
+    scores = {part: (pair - pair[1].mean()) / max(pair[1].std(), _TIE) for part, pair in pairs.items()}
+    # Only a dispersion can also be too small.
+    distances = [abs(score) if part == "dispersion" else score for part, score in scores.items()]
     return replace(_checked(f"Overall check of {response.name}", np.max(distances, 0), sample), parts=parts)
 
 

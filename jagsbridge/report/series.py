@@ -59,9 +59,8 @@ def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
     figures = np.full((*rows.shape, len(_LEVELS)), np.nan)
     is_wanted = np.isin(rows, wanted)
     figures[is_wanted] = quantiles(np.moveaxis(found, 2, 0), _LEVELS)[wanted.searchsorted(rows[is_wanted])]
-    places = [dict(enumerate(map(int, np.unravel_index(row[0], grid.shape)))) for row in rows]
-    for place in places:
-        del place[time]
+    starts = (enumerate(np.unravel_index(row[0], grid.shape)) for row in rows)
+    places = [{axis: int(at) for axis, at in start if axis != time} for start in starts]
     times = labels[time][positions[time]]
     is_named = times.name is not None and times.name != f"{name}_dim_{time}"
     hidden = len(every_row) - len(rows)
@@ -122,11 +121,8 @@ def _by_code(values: FloatArray, codes: FloatArray, length: int) -> FloatArray:
     """Each value in the column of its code, below the earlier ones."""
     table = pd.DataFrame({"value": values.ravel(), "code": codes.ravel()}).dropna()
     table["repeat"] = table.groupby("code").cumcount()
-    return np.asarray(
-        table.pivot(index="repeat", columns="code", values="value").reindex(
-            columns=np.arange(1.0, length + 1)
-        )
-    )
+    wide = table.pivot(index="repeat", columns="code", values="value")
+    return np.asarray(wide.reindex(columns=np.arange(1.0, length + 1)))
 
 
 def _points(

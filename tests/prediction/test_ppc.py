@@ -69,6 +69,7 @@ def test_a_free_variance_does_not_hide_an_outlier_or_two_clumps(run, n_shifted, 
     code = "for (i in 1:N) { y[i] ~ dnorm(m, tau) }; m ~ dnorm(0, 1e-8); tau ~ dgamma(0.01, 0.01)"
     fit = run(code, {"y": y}, "m", n_iter=600)
     assert fit.ppc().p_value < 0.01 and fit.ppc().parts[part].p_value < 0.01
+    assert fit.ppc().c_hat == pytest.approx(1, abs=0.05)
     assert 0.4 < fit.ppc(statistic="chi-square").p_value < 0.6
 
 
@@ -117,19 +118,34 @@ def test_totals_are_taken_by_several_factors(run):
     assert check.observed == pytest.approx(terms.sum(["site", "species"]).values)
 
 
+@pytest.mark.parametrize("line", ["dinterval(t[i], c(-1, 0, 1))", "dround(t[i], 0)"])
+def test_values_that_are_known_only_by_their_intervals_are_checked(run, line):
+    code = f"for (i in 1:N) {{ y[i] ~ {line}; t[i] ~ dnorm(m, 1) }}; m ~ dnorm(0, 1)"
+    rng = np.random.default_rng(1)
+    for sd in (1, 3):
+        t = rng.normal(0, sd, 100)
+        fit = run(code, {"y": t.round() if "dround" in line else np.digitize(t, [-1, 0, 1])}, "m", n_iter=600)
+        assert (fit.ppc().p_value < 0.05) == (sd == 3)
+    assert fit.plot_ppc().axes[0].get_title() == "t"
+
+
 def test_a_response_with_no_expected_value_takes_a_function(run):
-    code = "for (i in 1:N) { y[i] ~ dround(t[i], 0); t[i] ~ dnorm(m, 1) }; m ~ dnorm(0, 1)"
-    fit = run(code, {"y": [0, 1, 3]}, "m")
+    fit = run(
+        "W[1:2, 1:2] ~ dwish(R, k); k ~ dunif(4.999, 5.001)",
+        {"W": np.diag([4, 8]), "R": np.eye(2)},
+        "k",
+        n_iter=4000,
+    )
     with pytest.raises(jb.ModelError, match="Pass a function"):
         fit.ppc()
-    assert (fit.ppc(statistic=np.max).observed == 3).all()
+    assert fit.ppc(statistic=np.trace).p_value == pytest.approx(stats.chi2(10).sf(12), abs=0.03)
 
 
 def test_cells_and_nodes_that_were_not_observed_are_refused(counts):
     for check in (counts.ppc, counts.plot_ppc):
         with pytest.raises(jb.JagsBridgeError, match=r"None of those cells.* Name others"):
             check("y[3]")
-        with pytest.raises(jb.ModelError, match=r"(these|These are): y"):
+        with pytest.raises(jb.ModelError, match="Name one of these: y"):
             check("m")
     assert (counts.ppc("y[4]", statistic=np.nansum).observed == 3).all()
     assert sorted(counts.plot_ppc("y[3:5]").axes[1].collections[-1].get_offsets()[:, 1]) == [1, 3]

@@ -183,7 +183,7 @@ def test_an_observed_series_is_drawn_as_its_predictive_band(run):
     cases = [10, 14, 30, 22, np.nan, 41]
     fit = run("for (t in 2:T) { I[t] ~ dpois(r * I[t - 1]) }; r <- 1.2", {"I": cases}, "I", n_iter=4000)
     figure = fit.plot_series("I", observed="I")
-    assert "predictive intervals" in texts(figure)
+    assert "predictive intervals" in texts(figure) and "I, predicted" in texts(figure)
     x, height = figure.axes[0].collections[0].get_paths()[0].vertices.T
     assert [height[x == 3].min(), height[x == 3].max()] == pytest.approx(
         stats.poisson(16.8).interval(0.95), abs=1

@@ -3,20 +3,13 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jagsbridge.model.labels import label_text, label_texts
-from jagsbridge.report.plots.figures import (
-    PLAIN,
-    coloured,
-    colours,
-    finish,
-    label_ticks,
-    one_panel,
-    panel_grid,
-)
+from jagsbridge.report.plots import figures
+from jagsbridge.report.plots.figures import FIRST_COLOUR, PLAIN, finish, label_ticks, one_panel, panel_grid
 from jagsbridge.report.series import Series
 
 _MOST_IN_LEGEND = 24
@@ -28,6 +21,8 @@ def _positions(panel: Axes, labels: pd.Index) -> np.ndarray:
         labels = labels.to_timestamp()
     labels = labels.infer_objects()
     if isinstance(labels, pd.DatetimeIndex):
+        panel.xaxis.set_major_locator(locator := AutoDateLocator())
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         return np.asarray(labels.tz_localize(None))
     if labels.dtype.kind in "fiu":
         is_whole = not (labels.to_numpy() % 1).any()
@@ -35,11 +30,6 @@ def _positions(panel: Axes, labels: pd.Index) -> np.ndarray:
         return np.asarray(labels, dtype=float)
     label_ticks(panel, np.arange(len(labels)), label_texts(labels))
     return np.arange(len(labels))
-
-
-def _shorten_dates(panel: Axes, positions: np.ndarray) -> None:
-    if positions.dtype.kind == "M":
-        panel.xaxis.set_major_formatter(ConciseDateFormatter(panel.xaxis.get_major_locator()))
 
 
 def plot_effect(table: pd.DataFrame, node: str, is_continuous: bool, caption: str, ax: Axes | None) -> Figure:
@@ -50,7 +40,7 @@ def plot_effect(table: pd.DataFrame, node: str, is_continuous: bool, caption: st
     if by:
         groups = table.groupby(by[0], sort=False, observed=True)
         curves = {f"{by[0]} = {_short(value)}": rows for value, rows in groups}
-    legend = coloured(list(curves))
+    legend = figures.coloured(list(curves))
     for number, (label, rows) in enumerate(curves.items()):
         mean, lower, upper = rows.iloc[:, -3:].to_numpy().T
         if is_continuous:
@@ -60,7 +50,6 @@ def plot_effect(table: pd.DataFrame, node: str, is_continuous: bool, caption: st
                 x[order], lower[order], upper[order], color=legend[label], alpha=0.2, linewidth=0
             )
             panel.plot(x[order], mean[order], color=legend[label])
-            _shorten_dates(panel, x)
         else:
             x = np.arange(len(rows)) + 0.5 * (number - (len(curves) - 1) / 2) / len(curves)
             panel.vlines(x, lower, upper, color=legend[label])
@@ -78,21 +67,20 @@ def _short(value: object) -> str:
 
 def plot_series(series: Series, ax: Axes | None) -> Figure:
     panels = [one_panel(ax)] if len(series.titles) == 1 else panel_grid(series.titles, ax)
-    [colour] = colours(1)
     for panel, ribbons, points in zip(panels, series.quantiles, series.points, strict=True):
         x = _positions(panel, series.times)
         order = x.argsort()
         lowest, low, median, high, highest = ribbons[order].T
-        panel.fill_between(x[order], lowest, highest, color=colour, alpha=0.2, linewidth=0)
-        panel.fill_between(x[order], low, high, color=colour, alpha=0.3, linewidth=0)
-        panel.plot(x[order], median, color=colour)
+        panel.fill_between(x[order], lowest, highest, color=FIRST_COLOUR, alpha=0.2, linewidth=0)
+        panel.fill_between(x[order], low, high, color=FIRST_COLOUR, alpha=0.3, linewidth=0)
+        panel.plot(x[order], median, color=FIRST_COLOUR)
         size = 4 if len(panels) == 1 and points.size < 300 else 2
         panel.plot(np.tile(x, len(points)), points.ravel(), "o", color="black", markersize=size)
-        _shorten_dates(panel, x)
     if len(panels) == 1:
         panels[0].set_ylabel(series.titles[0], **PLAIN)
         panels[0].set_xlabel(series.times.name, **PLAIN)
-    legend = {series.node: colour, series.observed: "black"} if series.observed else {}
+    ribbon = f"{series.node}, predicted" if series.is_predictive else series.node
+    legend = {ribbon: FIRST_COLOUR, series.observed: "black"} if series.observed else {}
     kind = "predictive" if series.is_predictive else "credible"
     caption = f"Medians against {series.times.name}, with 50% and 95% {kind} intervals."
     return finish(panels[0], ax, legend, caption, series.left_out)

@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 
 # For any text that may hold a user's labels, in which `$` and `_` are not TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+FIRST_COLOUR = "C0"
 _MOST_TICKS = 25
 
 

@@ -14,54 +14,44 @@ from numpy.random import Generator
 from scipy import stats
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
-from jagsbridge.errors import DataError, ModelError, listing
+from jagsbridge.errors import DataError, listing
 from jagsbridge.model.builtins.moments import has_moments
 from jagsbridge.model.labels import label_texts
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Requests
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.prediction.discrepancy import by_tenths, gather_sets, totals
-from jagsbridge.prediction.responses import Response
-from jagsbridge.prediction.simulate import outcomes_of
+from jagsbridge.prediction.discrepancy import by_tenths, few_draws, gather_sets, totals
+from jagsbridge.prediction.responses import Response, response_of
 from jagsbridge.report.plots import figures
-from jagsbridge.report.plots.figures import PLAIN, finish, label_ticks
+from jagsbridge.report.plots.figures import FIRST_COLOUR, PLAIN, finish, label_ticks
 
 _MOST_VARIABLES = 6
 # Beyond this many, the categories of a table share one pair of panels.
 _MOST_CATEGORIES = 6
-_FEWEST_REPLICATES, _MOST_REPLICATES, _MOST_CELLS = 200, 1000, 4_000_000
 _MOST_POINTS = 3000
 _MOST_OBSERVATIONS = 100
 _MOST_CURVES = 50
 _MOST_STEPS = 400
 _MOST_BARS = 25
-# The first of the user's colours.
-_COLOUR = "C0"
 
 
 def plot_ppc(model: Model, sample: Sample, requests: Requests, rng: Generator) -> Figure:
     """Two panels for each response, or each of its categories, that suit its kind of data."""
-    if strays := [name for name in requests if name not in model.responses]:
-        raise ModelError(
-            f"`{strays[0]}` is not an observed variable. These are: {listing(outcomes_of(model), 10)}."
-        )
-    responses = (Response(model, name, texts) for name, texts in requests.items())
-    shown = [response for response in responses if len(_cells(response))][:_MOST_VARIABLES]
+    responses = {name: response_of(model, name, texts) for name, texts in requests.items()}
+    shown = [response for response in responses.values() if len(_cells(response))][:_MOST_VARIABLES]
     if not shown:
         raise DataError("None of those cells was observed. Name others.")
-    n_cells = sum(len(response.is_compared) for response in shown)
-    few = sample.thinned_to(int(np.clip(_MOST_CELLS // n_cells, _FEWEST_REPLICATES, _MOST_REPLICATES)))
     titles = [title for response in shown for title in _titles(response)]
     panels = figures.panel_grid([title for title in titles for _ in range(2)], columns=2)
     figures.figure_of(panels[0]).set_size_inches(9.5, 2.5 * len(titles) + 1.2)
     free_panels = iter(panels)
     for response in shown:
-        _draw_response(free_panels, response, few, rng)
-    hidden = [name for name in requests if all(name != response.name for response in shown)]
+        _draw_response(free_panels, response, few_draws(sample, response), rng)
+    hidden = [name for name, response in responses.items() if response not in shown]
     left_out = f"Left out: {listing(hidden)}. Choose others with var_names." if hidden else ""
     caption = "Vertical lines are 95% predictive intervals. A missing value counts only if data depend on it."
-    return finish(panels[0], None, {"observed": "black", "predicted": _COLOUR}, caption, left_out)
+    return finish(panels[0], None, {"observed": "black", "predicted": FIRST_COLOUR}, caption, left_out)
 
 
 def _cells(response: Response) -> IntArray:
@@ -116,7 +106,7 @@ def _draw_response(panels: Iterator[Axes], response: Response, sample: Sample, r
     else:
         _draw_distribution(left, sets)
     if "tenths" in found:
-        _draw_against(right, np.arange(found["tenths"].shape[2]) + 1, found["tenths"])
+        _draw_against(right, np.arange(np.size(found["tenths"], 2)) + 1, found["tenths"])
         right.set_xlabel("groups of observations, in order of predicted mean")
         right.set_ylabel("share of 1s" if response.is_binary else "mean value")
     else:
@@ -129,7 +119,7 @@ def _draw_response(panels: Iterator[Axes], response: Response, sample: Sample, r
 def _draw_margins(left: Axes, right: Axes, response: Response, sets: FloatArray) -> None:
     """Draw the distribution of a table's row totals, and the total of each column."""
     shape, labeller = response.model.shapes[response.name], Labeller(response.model)
-    rows, *_, columns = np.unravel_index(_cells(response), shape)
+    rows, columns = np.array(np.unravel_index(_cells(response), shape))[[0, -1]]
     row_dim, _ = labeller.coordinate(response.name, 0, np.arange(shape[0]))
     column_dim, labels = labeller.coordinate(response.name, len(shape) - 1, np.arange(shape[-1]))
     texts = label_texts(labels[np.unique(columns)])
@@ -154,7 +144,7 @@ def _draw_distribution(panel: Axes, sets: FloatArray) -> None:
     if data.size == 1:
         edges = np.arange(low - 0.5, high + 1) if whole and high - low < 100 else 40
         counts, edges = np.histogram(known, edges, range=(low, high))
-        panel.stairs(counts / known.size, edges, fill=True, color=_COLOUR, alpha=0.5)
+        panel.stairs(counts / known.size, edges, fill=True, color=FIRST_COLOUR, alpha=0.5)
         panel.axvline(data[0], color="black")
         panel.set(xlabel="value", ylabel="share of predictions")
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=whole, min_n_ticks=1))
@@ -179,11 +169,11 @@ def _draw_against(panel: Axes, x: np.ndarray, sets: np.ndarray) -> None:
     points = data.mean(axis=0)
     low, high = points + np.nanquantile(replicates - data, [0.025, 0.975], axis=0)
     width = min(6, 120 / len(x))
-    panel.vlines(x, low, high, color=_COLOUR, alpha=0.5, linewidth=width)
-    panel.scatter(x, np.nanmean(replicates, axis=0), (2 * width) ** 2, _COLOUR, marker="_")
+    panel.vlines(x, low, high, color=FIRST_COLOUR, alpha=0.5, linewidth=width)
+    panel.scatter(x, np.nanmean(replicates, axis=0), (2 * width) ** 2, FIRST_COLOUR, marker="_")
     panel.scatter(x, points, min(16, 500 / len(x)), "black", zorder=3)
     panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    panel.set_xlim(x[0] - 0.5, x[-1] + 0.5)
+    panel.margins(x=max(0.03, 0.5 / len(x)))
 
 
 def _draw_survival(
@@ -214,8 +204,8 @@ def _draw_curves(panel: Axes, curves: list[Any], start: float) -> None:
     """Draw SciPy's step functions: those of replicates, and last the data's."""
     for curve in curves:
         steps = np.sort(np.append(start, curve.quantiles[_evenly(len(curve.quantiles), _MOST_STEPS)]))
-        [line] = panel.step(steps, curve.evaluate(steps), where="post", color=_COLOUR, alpha=0.25, lw=0.7)
-    line.set(color="black", alpha=1, linewidth=1.6)
+        panel.step(steps, curve.evaluate(steps), where="post", color=FIRST_COLOUR, alpha=0.25, linewidth=0.7)
+    panel.lines[-1].set(color="black", alpha=1, linewidth=1.6)
 
 
 def plot_statistics(observed: FloatArray, replicated: FloatArray, title: str, ax: Axes | None) -> Figure:
@@ -223,10 +213,10 @@ def plot_statistics(observed: FloatArray, replicated: FloatArray, title: str, ax
     panel.set_title(title, fontsize=10, **PLAIN)
     if np.ptp(observed) == 0:
         _draw_distribution(panel, np.stack([observed, replicated])[..., None])
-        legend = {"observed": "black", "replicated": _COLOUR}
+        legend = {"observed": "black", "replicated": FIRST_COLOUR}
         return finish(panel, ax, legend, "The p-value is the share at or beyond the line.")
     shown = _evenly(len(observed), _MOST_POINTS)
-    panel.scatter(observed[shown], replicated[shown], 6, _COLOUR, alpha=0.35, linewidths=0)
+    panel.scatter(observed[shown], replicated[shown], 6, FIRST_COLOUR, alpha=0.35, linewidths=0)
     low, high = np.quantile([observed, replicated], [0.001, 0.999])
     ends = (low - 0.05 * (high - low), high + 0.05 * (high - low))
     panel.plot(ends, ends, color="black", linewidth=1)
