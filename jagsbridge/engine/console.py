@@ -173,7 +173,9 @@ class Console:
         try:
             return getattr(self._console, method)(*arguments)
         except self._jags.JagsError as error:
-            raise JagsFailure(" ".join(str(error).split())) from None
+            message = " ".join(str(error).split())
+        # Dask pickles an error's context too, and pyjags's error cannot be pickled.
+        raise JagsFailure(message)
 
     def _to_jags(self, values: Arrays) -> Arrays:
         # JAGS takes NaN for a number; its missing value is a particular huge one.

@@ -112,6 +112,7 @@ def test_modules_that_are_in_order_are_not_loaded_again(monkeypatch):
 def test_the_errors_of_jags_can_cross_between_processes(job):
     with pytest.raises(JagsFailure) as caught:
         Console(job("model { y ~ dnorm(absent, 1) }", {}, []))
+    assert caught.value.__context__ is None
     assert "absent" in str(pickle.loads(pickle.dumps(caught.value)))
 
 

@@ -209,6 +209,11 @@ class Inputs:
     def _given(self) -> set[str]:
         return {setting.name for setting in self.settings.values() if setting.name}
 
+    @cached_property
+    def _censored(self) -> set[str]:
+        """What a `dinterval` reads. Its mean is over the whole distribution of those."""
+        return inputs_to(plate for plate in self.layout.graph.observed if plate.distribution.censors)
+
     def _is_state(self, name: str) -> bool:
         return any(plate.distribution.discrete for plate in self.layout.graph.priors_of(name))
 
@@ -216,12 +221,13 @@ class Inputs:
     def averaged(self) -> set[str]:
         """The stochastic variables that take their mean: random effects, states, and any without draws."""
         graph, names = self.layout.graph, set()
-        censored = inputs_to(plate for plate in graph.observed if plate.distribution.censors)
         for name in {plate.name for plate in graph.plates if plate.is_random} - self._given:
             priors = graph.priors_of(name)
             if name in self.model.responses:
                 is_downstream = not self._given.isdisjoint(ancestors_of([name], statements_of(self.model)))
-                is_averaged = name == self.node or self._is_state(name) or is_downstream or name in censored
+                is_averaged = (
+                    name == self.node or self._is_state(name) or is_downstream or name in self._censored
+                )
             elif priors:
                 is_effect = self._is_state(name) or is_random_effect(graph, priors)
                 is_averaged = is_effect and bool(self._free_axes(name))
@@ -315,7 +321,7 @@ class Inputs:
             else:
                 shown = f"{distinct[0]:.4g}" if levels is None else label_text(levels[int(distinct[0]) - 1])
                 parts.append(f"{name} = {shown}")
-        means = sorted((self.averaged & self.needed) - {self.node})
+        means = sorted((self.averaged & self.needed) - self._censored - {self.node})
         priors = [plate for name in means for plate in self.layout.graph.priors_of(name)]
         if any(
             not plate.distribution.discrete and plate.name not in self.model.responses for plate in priors
