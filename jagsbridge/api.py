@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Executor
-from functools import partial
 from typing import TYPE_CHECKING
 
 from jagsbridge.bugs.source import read_source
@@ -124,10 +123,10 @@ def jags(
     settings = read_settings(n_chains, n_iter, n_burnin, n_thin, n_adapt, seed, dic, modules, optimize)
     resources.warm_up(settings.n_chains)
 
-    from jagsbridge.fit import finished
-    from jagsbridge.run import pipeline
+    from jagsbridge.fit import new_fit
+    from jagsbridge.run.pipeline import Request
 
-    return finished(pipeline.run, pipeline.Request(source, data, params, inits, settings), resources)
+    return new_fit(Request(source, data, params, inits, settings), resources)
 
 
 def check(
@@ -255,19 +254,22 @@ def autojags(
     settings = read_settings(n_chains, n_iter, n_burnin, n_thin, n_adapt, seed, dic, modules, optimize)
     resources.warm_up(settings.n_chains)
 
-    from jagsbridge.fit import finished
+    from jagsbridge.fit import Fit, keeping_draws_on_error, with_warnings
     from jagsbridge.run.pipeline import Request
     from jagsbridge.run.until_converged import run_until
 
-    request = Request(source, data, params, inits, settings)
-    return finished(run_until, targets, request, resources, judge=False)
+    with keeping_draws_on_error():
+        record, model = run_until(targets, Request(source, data, params, inits, settings), resources)
+    return with_warnings(Fit(record, model), of_convergence=False)
 
 
 def _go_on(fit: Fit, targets: Targets, resources: Resources) -> Fit:
-    from jagsbridge.fit import finished
+    from jagsbridge.fit import Fit, keeping_draws_on_error, with_warnings
     from jagsbridge.run.until_converged import extend_until
 
-    return finished(extend_until, targets, fit._record, fit._model, resources, judge=False)
+    with keeping_draws_on_error():
+        record, model = extend_until(targets, fit._record, fit._model, resources)
+    return with_warnings(Fit(record, model), of_convergence=False)
 
 
 def jags_many[Key: Hashable](
@@ -326,9 +328,9 @@ def jags_many[Key: Hashable](
     resources = read_resources(n_jobs, executor, progress)
     settings = read_settings(n_chains, n_iter, n_burnin, n_thin, n_adapt, seed, dic, modules, optimize)
 
-    from jagsbridge.fit import finished
+    from jagsbridge.fit import new_fit
     from jagsbridge.run import pipeline
     from jagsbridge.run.many import fit_each
 
     request = pipeline.Request(source, datasets, params, inits, settings)
-    return fit_each(partial(finished, pipeline.run), request, resources)  # type: ignore[arg-type]
+    return fit_each(new_fit, request, resources)  # type: ignore[arg-type]

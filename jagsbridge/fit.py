@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -14,7 +16,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from jagsbridge.arrays import FloatArray, Names
-from jagsbridge.engine.resources import read_resources
+from jagsbridge.engine.resources import Resources, read_resources
 from jagsbridge.errors import ConvergenceWarning, ModelError, either, warn
 from jagsbridge.model.binding import rebind
 from jagsbridge.model.checks.censoring import censoring_notes
@@ -94,7 +96,8 @@ class Fit:
     """
 
     def __init__(self, record: Record, model: Model | None = None, idata: xr.DataTree | None = None) -> None:
-        self._record, self._summary = record, Summary(record.posterior)
+        self._record = record
+        self._summary = Summary(record.posterior)
         self._cache = LikelihoodCache()
         # What is already at hand goes where the cached properties would put it.
         if model is not None:
@@ -404,7 +407,8 @@ class Fit:
         >>> new["growth"].mean(["chain", "draw"]).round().values.tolist()
         [8.0, 2.0]
         """
-        model, rng = self._model_with_derived, self._rng(seed)
+        model = self._model_with_derived
+        rng = self._rng(seed)
         draws = self._record.sample(model.graph_for("Prediction"))
         requests = prediction.requested(model, self._tricks, var_names)
         if new_data is None:
@@ -489,7 +493,8 @@ class Fit:
         from jagsbridge.prediction.effects.inputs import read_inputs
         from jagsbridge.report.effect import effect_of
 
-        model, prob = self._model_with_derived, probability("prob", prob)
+        model = self._model_with_derived
+        prob = probability("prob", prob)
         inputs = read_inputs(model, node, along, by, at)
         draws = curves(inputs, self._record.sample(model.graph_for("An effect")), self._rng(None))
         return effect_of(inputs, draws, node, prob)
@@ -796,10 +801,11 @@ class Fit:
         (1000, 1400)
         """
         # The parameters that were not kept may be held for only some of the draws.
-        record, every = self._record, self._record.unkept_every
+        record = self._record
+        every = record.unkept_every
         step = every * self.settings.n_thin
         n_iter = whole_number("n_iter", n_iter, 0, (record.n_draws - 1) // every * step)
-        return finished(lambda: (record.thinned(-(-n_iter // step) * every, 1), self._model))
+        return with_warnings(Fit(record.thinned(math.ceil(n_iter / step) * every, 1), self._model))
 
     def frequentist(
         self, reference: Results | ResultsWrapper | None = None, terms: Mapping[str, str] | None = None
@@ -881,12 +887,12 @@ class Fit:
                 'as in {"wide": {"tau": "dgamma(1, 1)"}}.'
             )
         sources = {label: with_priors(self._model, label, changes) for label, changes in priors.items()}
-        data, params = self._record.data, as_params(self._record.requests)
+        params = as_params(self._record.requests)
         resources = read_resources(n_jobs, executor, progress)
         fits = {"original": self}
         for label, source in sources.items():
-            request = pipeline.Request(source, data, params, inits, self.settings)
-            fits[label] = finished(pipeline.run, request, resources)
+            request = pipeline.Request(source, self._record.data, params, inits, self.settings)
+            fits[label] = new_fit(request, resources)
             if self._record.derived:
                 fits[label] = fits[label].derive(**dict(self._record.derived))
         summaries = {label: moments(fit._summary.nodes) for label, fit in fits.items()}
@@ -925,7 +931,9 @@ class Fit:
         """
         n_iter = whole_number("n_iter", n_iter, self.settings.n_thin)
         resources = read_resources(n_jobs, executor, progress)
-        return finished(pipeline.extend, self._record, self._model, n_iter, resources)
+        with keeping_draws_on_error():
+            record, model = pipeline.extend(self._record, self._model, n_iter, resources)
+        return with_warnings(Fit(record, model))
 
     def save(self, path: FilePath) -> None:
         """Write the fit to one netCDF file, which `load` and ArviZ both open.
@@ -1008,23 +1016,35 @@ class Fit:
         write_coda(folder, self._summary.nodes, self._record.iterations)
 
 
-def finished[*Arguments](
-    steps: Callable[[*Arguments], tuple[Record, Model]], *arguments: *Arguments, judge: bool = True
-) -> Fit:
-    """The fit that some steps of the pipeline make, with its warnings; or their error, with any draws."""
+def new_fit(request: pipeline.Request, resources: Resources) -> Fit:
+    """Run a model, and return its fit with any warnings."""
+    with keeping_draws_on_error():
+        record, model = pipeline.run(request, resources)
+    return with_warnings(Fit(record, model))
+
+
+@contextmanager
+def keeping_draws_on_error() -> Iterator[None]:
+    """Give the error of a run that fails a fit of the draws that it had made."""
     try:
-        fit = Fit(*steps(*arguments))
+        yield
     except pipeline.Unfinished as unfinished:
-        error, record = unfinished.error, unfinished.record
-        error.fit = Fit(record)
-        error.add_note(f"The error's `fit` holds the {record.n_draws:,} draws per chain made so far.")
+        error = unfinished.error
+        error.fit = Fit(unfinished.record)
+        error.add_note(
+            f"The error's `fit` holds the {unfinished.record.n_draws:,} draws per chain made so far."
+        )
         raise error from None
+
+
+def with_warnings(fit: Fit, *, of_convergence: bool = True) -> Fit:
+    """Warn if the fit is cut short, has not converged or presses against a prior, and return it."""
     if fit.cut_short:
         warn(
             f"This fit is cut short: {fit._record.cut_short} Use {either('update()', 'jagsbridge update')} "
             "to go on."
         )
-    elif judge and (message := fit._convergence.warning()):
+    elif of_convergence and (message := fit._convergence.warning()):
         warn(message, ConvergenceWarning)
     for caution in fit._cautions:
         warn(caution)
