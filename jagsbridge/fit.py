@@ -31,9 +31,9 @@ from jagsbridge.posterior.labelling import data_tree
 from jagsbridge.posterior.record import Record
 from jagsbridge.prediction import simulate as prediction
 from jagsbridge.report import criteria, tables
-from jagsbridge.report.cache import LikelihoodCache
 from jagsbridge.report.cautions.search import cautions_for
 from jagsbridge.report.choice import chosen_nodes, crowding_states, prior_draws_of
+from jagsbridge.report.criteria import LikelihoodCache
 from jagsbridge.report.dic import Dic, deviance_of, dic_of
 from jagsbridge.report.explain import Text
 from jagsbridge.report.printout import Printout, printout
@@ -1031,9 +1031,8 @@ def keeping_draws_on_error() -> Iterator[None]:
     except pipeline.Unfinished as unfinished:
         error = unfinished.error
         error.fit = Fit(unfinished.record)
-        error.add_note(
-            f"The error's `fit` holds the {unfinished.record.n_draws:,} draws per chain made so far."
-        )
+        n_draws = unfinished.record.n_draws
+        error.add_note(f"The error's `fit` holds the {n_draws:,} draws per chain made so far.")
         raise error from None
 
 

@@ -124,3 +124,8 @@ def data_tree(model: Model, posterior: xr.Dataset) -> xr.DataTree:
         if arrays:
             groups[group] = labeller.dataset(arrays)
     return xr.DataTree.from_dict(groups)
+
+
+def node_name(model: Model, name: str, cell: int) -> str:
+    """A cell's name as the summary has it, such as `b[ID7]`."""
+    return Labeller(model).node_names(name, np.array([cell]))[0]

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray, IntArray, Values
-from jagsbridge.bugs.tree import Name, ancestors_of, calls_in, names_in
+from jagsbridge.arrays import Cells, FloatArray, IntArray, Masks, Values
+from jagsbridge.bugs.tree import Name, ancestors_of, calls_in, inputs_of, names_in, walk
 from jagsbridge.errors import ModelError
 from jagsbridge.model.builtins.moments import has_moments, is_categorical, moments
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.extract import extract
-from jagsbridge.model.graph import Graph
+from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import CellDraws, Sample
 
@@ -28,7 +27,7 @@ def means_over(
     """Some cells of the node at each point of the grid, as (points, cells, draws)."""
     roots = sample.graph.masks()
     roots[node][cells] = True
-    graph, kept = extract(sample.graph, roots)
+    graph, kept = _extract(sample.graph, roots)
     _check_means(model, graph)
     variables = {}
     for name in sample.variables.keys() & kept.keys():
@@ -118,3 +117,28 @@ def _check_means(model: Model, graph: Graph) -> None:
                 f"{model.at(plate)}: `{plate.name}` {problem}. Ask for one of its parameters as the node, or "
                 "give it a value in `at`."
             )
+
+
+def _extract(graph: Graph, roots: Masks) -> tuple[Graph, Cells]:
+    """The graph that leads to the roots, with its cells numbered anew; and the old number of each."""
+    masks = graph.ancestry(roots)
+    plates = select(graph.plates, masks)
+    for plate in plates:
+        masks[plate.name][plate.target] = True
+        for part in walk(*inputs_of(plate.relation)):
+            # A reference that is located at each draw, or only measured, needs its whole array.
+            if isinstance(part, Name) and part not in plate.cells and part.text not in plate.counters:
+                masks[part.text][:] = True
+    cells = {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
+    renumbered = [
+        replace(
+            plate,
+            cells={
+                reference: cells[reference.text].searchsorted(old) for reference, old in plate.cells.items()
+            },
+            reads=[(reference, cells[reference.text].searchsorted(old)) for reference, old in plate.reads],
+        )
+        for plate in plates
+    ]
+    known = {name: graph.known[name][:, kept] for name, kept in cells.items()}
+    return Graph(graph.shapes, known, renumbered), cells

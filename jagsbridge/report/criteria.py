@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,6 +31,7 @@ _FEWEST_IN_ALL = 50
 _TERMS_FOR_EFFICIENCY = 30
 # The limit of R's loo, from Vehtari, Gelman and Gabry (2017).
 _GOOD_P_WAIC = 0.4
+GROUP = "log_likelihood"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,3 +209,37 @@ def waic(pointwise: Pointwise, groups: Groups | None) -> Waic:
     if (is_bad := ~(p.values.ravel() <= _GOOD_P_WAIC)).any():
         warn(f"WAIC is unreliable: p_waic is above {_GOOD_P_WAIC} for {_culprits(is_bad, pointwise, groups)}")
     return Waic(float(elpd.sum()), standard_error(elpd.values), float(p.sum()), elpd, p)
+
+
+def _checksums(terms: xr.Dataset) -> list[int]:
+    return [zlib.crc32(np.ascontiguousarray(found.values).data) for found in terms.values()]
+
+
+class LikelihoodCache:
+    def __init__(self) -> None:
+        # It shares its arrays with the group, so only the checksums show a change made in place.
+        self._terms = xr.Dataset()
+        self._checksums: list[int] | None = None
+
+    def _is_in(self, idata: xr.DataTree) -> bool:
+        group = idata.children.get(GROUP)
+        return (
+            group is not None
+            and not group.children
+            and group.to_dataset(inherit=False).identical(self._terms)
+            and _checksums(self._terms) == self._checksums
+        )
+
+    def fetch(self, idata: xr.DataTree, compute: Callable[[], xr.Dataset]) -> xr.Dataset:
+        """The log-likelihood, which is also put in `idata` unless the user has one there."""
+        if self._is_in(idata):
+            return self._terms.copy()
+        terms = compute()
+        if GROUP not in idata.children:
+            idata[GROUP] = terms.copy()
+            self._terms, self._checksums = terms.copy(), _checksums(terms)
+        return terms
+
+    def left_out_of(self, idata: xr.DataTree) -> xr.DataTree:
+        """`idata` without what can be computed again."""
+        return idata.drop_nodes(GROUP) if self._is_in(idata) else idata

@@ -4,18 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import ModelError, option
-from jagsbridge.model.graph import Graph
+from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
-from jagsbridge.posterior import likelihood, penalties
+from jagsbridge.posterior import likelihood
+from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.diagnostics import error_of_mean
 from jagsbridge.settings import Stream
 from jagsbridge.structure.latent import discrete_parents, imputed
-from jagsbridge.structure.tricks import Trick
+from jagsbridge.structure.tricks import Trick, tricks_in
 
 PENALTIES = {
     "variance": "half the variance of the deviance, as in R2jags",
@@ -91,10 +93,10 @@ def dic_of(
         penalty = variance_penalty(deviance)
     elif rule == "plugin":
         sample = record.sample(model.graph_for("The plug-in penalty"))
-        penalty = mean - penalties.deviance_at_means(model, sample)
+        penalty = mean - _deviance_at_means(model, sample)
     else:
         sample = record.sample(model.graph_for("Plummer's penalty"))
-        penalty = penalties.plummer_penalty(model, sample, record.settings.rng(Stream.PREDICTION))
+        penalty = _plummer_penalty(model, sample, record.settings.rng(Stream.PREDICTION))
     remarks = tuple(dict.fromkeys(_remarks(model.graph, tricks))) if model.graph else ()
     return Dic(mean + penalty, penalty, mean, rule, likelihood.is_censored(model), remarks)
 
@@ -124,3 +126,50 @@ def monte_carlo_error(deviance: FloatArray) -> float:
     """The Monte Carlo standard error of DIC under the variance rule, which is the mean of this series."""
     series = deviance + np.square(deviance - deviance.mean(axis=1, keepdims=True)) / 2
     return float(error_of_mean(series[None])[0])
+
+
+def _deviance_at_means(model: Model, sample: Sample) -> float:
+    """WinBUGS's plug-in deviance, at the posterior means of the observations' stochastic parents."""
+    graph = sample.graph
+    if discrete := discrete_parents(graph):
+        raise ModelError(
+            f"The plug-in penalty needs the posterior mean of `{discrete[0]}`, which is discrete, "
+            'so that its mean is not a value that it can take. Use penalty="variance".'
+        )
+    variables = {
+        name: CellDraws(found.cells, found.draws.mean((0, 1), keepdims=True))
+        for name, found in sample.variables.items()
+    }
+    return likelihood.deviance(model, Sample(graph, 1, range(1), variables)).item()
+
+
+def _plummer_penalty(model: Model, sample: Sample, rng: Generator) -> float:
+    """The mean Kullback-Leibler divergence between two chains' likelihoods (Plummer 2002), simulated."""
+    graph = sample.graph
+    if sample.n_chains < 2:
+        raise ValueError(
+            'Plummer\'s penalty compares chains, so it needs two or more. Use penalty="variance".'
+        )
+    if trick := next(iter(tricks_in(model)), None):
+        raise ModelError(
+            f"{model.at(trick.plate)}: Plummer's penalty needs replicates of the data, which a {trick.title} "
+            'cannot give. Use penalty="variance" or "plugin".'
+        )
+    wanted, total = inputs_to(graph.observed), 0.0
+    for rows, values in sample.batches(wanted):
+        partners = (np.arange(rows.start, rows.stop) + len(sample.draws)) % len(sample)
+        others = graph.complete(sample.values(partners), wanted)
+        for plate in graph.observed:
+            own, other = (graph.scope(plate, found).parameters() for found in (values, others))
+            with np.errstate(all="ignore"):
+                # Each chain's replicate is scored under both, and the two directions are averaged.
+                for first, second in ((own, other), (other, own)):
+                    replicate = plate.distribution.draw(rng, (len(partners), plate.size), *first)
+                    scores = [plate.distribution.log_density(replicate, *given) for given in (first, second)]
+                    total += (scores[0] - scores[1]).sum() / 2
+    if not np.isfinite(total):
+        raise ModelError(
+            "Plummer's penalty is infinite here, since the values that an observation can take depend on "
+            'a latent node, as with censoring or occupancy. Use penalty="variance".'
+        )
+    return total / len(sample)

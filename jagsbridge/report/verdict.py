@@ -1,5 +1,6 @@
 """The verdict on convergence, over the kept nodes and the continuous parameters that were not kept."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -7,18 +8,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jagsbridge.errors import either, listing
+from jagsbridge.arrays import SAMPLE_DIMS
+from jagsbridge.errors import either, listing, option
 from jagsbridge.model.model import Model
+from jagsbridge.model.selection import Requests, selection_of
+from jagsbridge.modes.rivals import Rivals
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.posterior.derived import changed_nodes
+from jagsbridge.posterior.draws import CellDraws, Sample
+from jagsbridge.posterior.labelling import Labeller, node_name, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
-from jagsbridge.report.missed_modes import missed_modes
 from jagsbridge.report.nodes import Nodes
 from jagsbridge.report.stuck import stuck_cell
 from jagsbridge.report.summary import Summary
 from jagsbridge.report.symmetry import DOUBTFUL_ESS, folded
-from jagsbridge.report.unkept import node_name, unkept_draws
 
 GOOD_RHAT, GOOD_ESS = 1.01, 400
 POOR_RHAT, POOR_ESS = 1.05, 100
@@ -28,6 +32,8 @@ _SURELY_MIXED = 4 * POOR_ESS
 FEW_SUSPECTS, MANY_SUSPECTS = 20, 200
 # With this many independent draws, chance alone takes no node among millions past GOOD_RHAT.
 _AMPLE_DRAWS = 10 * GOOD_ESS
+# Enough to tell each mode's share.
+_MOST_DRAWS = 3000
 
 
 @dataclass(frozen=True)
@@ -200,3 +206,52 @@ def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False
         figures = f"ESS {least:.0f}" if np.isnan(r_hat) else f"R-hat {r_hat:.3f}, ESS {least:.0f}"
         texts.append(f"{name} ({figures})" if is_kept else f"{name} ({figures}, not kept)")
     return texts
+
+
+def unkept_draws(draws_of: Mapping[str, CellDraws], requests: Requests, model: Model) -> xr.Dataset:
+    """The draws of those continuous parameters that the requests do not keep, if there are any.
+
+    Each array has one axis of cells, whose labels are their subscripts.
+    """
+    if (graph := model.graph) is None:
+        return xr.Dataset()
+    continuous = graph.masks(plate for plate in graph.parameters if not plate.distribution.discrete)
+    variables, coordinates = {}, {}
+    for name, found in draws_of.items():
+        is_judged = continuous[name]
+        if name in requests:
+            kept = selection_of(model, name, requests[name], graph.shapes[name])
+            is_judged[kept.cells[kept.wanted.ravel()]] = False
+        if not (chosen := is_judged[found.cells]).any():
+            continue
+        draws = found.draws if chosen.all() else found.draws[..., chosen]
+        if graph.shapes[name]:
+            axis = f"cell of {name}"
+            variables[public_name(name)] = xr.Variable((*SAMPLE_DIMS, axis), draws)
+            coordinates[axis] = np.array(Labeller(model).subscripts(name, found.cells[chosen]), dtype=object)
+        else:
+            variables[public_name(name)] = xr.Variable(SAMPLE_DIMS, draws[..., 0])
+    return xr.Dataset(variables, coordinates)
+
+
+@np.errstate(all="ignore")
+def missed_modes(rivals: Rivals, sample: Sample, model: Model) -> tuple[str, ...]:
+    """A sentence on the heaviest mode that the draws miss, if they miss any."""
+    scalars = rivals.scalars
+    variables = {name: sample.variables[name] for name in set(scalars.names.tolist())}
+    draws = replace(sample, variables=variables).thinned_to(_MOST_DRAWS).values(slice(None))
+    visits = np.bincount(rivals.nearest(draws), minlength=len(rivals.shares))
+    if not len(missed := rivals.missed(visits / visits.sum())):
+        return ()
+    mode, usual = missed[0], visits.argmax()
+    gaps = np.abs(rivals.centres[mode] - rivals.centres[usual]) / rivals.sds[[mode, usual]].min(axis=0)
+    name = node_name(model, *scalars.nodes[gaps.argmax()])
+    value = scalars.natural(rivals.centres)[mode, gaps.argmax()]
+    first_image = rivals.images[mode]
+    share = rivals.shares[first_image] / np.count_nonzero(rivals.images == first_image)
+    return (
+        f"The chains miss a mode: roughly {share:.0%} of the posterior lies where {name} is about "
+        f"{value:.3g}, but {visits[mode] / visits.sum():.1%} of the draws do. If such values are not "
+        f"plausible, rule them out with a firmer prior. If they are, start some chains there with "
+        f"`{option('inits')}`.",
+    )

@@ -16,7 +16,7 @@ from jagsbridge.modes.rivals import Rivals
 from jagsbridge.modes.transform import Transform
 from jagsbridge.posterior.draws import CellDraws
 from jagsbridge.posterior.record import Record
-from jagsbridge.report.cache import GROUP
+from jagsbridge.report.criteria import GROUP
 from jagsbridge.settings import Settings
 from jagsbridge.storage import netcdf
 

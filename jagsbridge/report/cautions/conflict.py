@@ -16,8 +16,8 @@ from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.modes.newton import maximum
 from jagsbridge.modes.transform import Transform
+from jagsbridge.posterior.labelling import node_name
 from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
-from jagsbridge.report.unkept import node_name
 from jagsbridge.structure.dependencies import parents
 from jagsbridge.structure.effects import scales_of
 

@@ -11,8 +11,8 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
+from jagsbridge.posterior.labelling import node_name
 from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
-from jagsbridge.report.unkept import node_name
 from jagsbridge.structure.tricks import Trick
 
 # Draws press on a wall when this share of them lie in the tenth of their range that is nearest to it.
