@@ -328,9 +328,7 @@ def jags_many[Key: Hashable](
     resources = read_resources(n_jobs, executor, progress)
     settings = read_settings(n_chains, n_iter, n_burnin, n_thin, n_adapt, seed, dic, modules, optimize)
 
-    from jagsbridge.fit import new_fit
-    from jagsbridge.run import pipeline
-    from jagsbridge.run.many import fit_each
+    from jagsbridge.many import fit_each
+    from jagsbridge.run.pipeline import Request
 
-    request = pipeline.Request(source, datasets, params, inits, settings)
-    return fit_each(new_fit, request, resources)  # type: ignore[arg-type]
+    return fit_each(Request(source, datasets, params, inits, settings), resources)

@@ -25,7 +25,9 @@ class Printout:
 def printout(
     record: Record, convergence: Convergence, hidden: Sequence[str], dic: str, cautions: Sequence[str]
 ) -> Printout:
-    summary, settings, sizes = convergence.kept, record.settings, record.posterior.sizes
+    summary = convergence.kept
+    settings = record.settings
+    sizes = record.posterior.sizes
     chains = "1 chain" if sizes["chain"] == 1 else f"{sizes['chain']} chains"
     title = (
         f"JAGS fit of {record.source.name}: {chains} of {settings.n_iter:,} iterations "
@@ -35,7 +37,8 @@ def printout(
     if record.cut_short:
         title += f"\nCUT SHORT: {record.cut_short}"
     others = summary.nodes.without(hidden)
-    shown, notes = others.take(fair_share(others.variables, MOST_ROWS)[0]), []
+    shown = others.take(fair_share(others.variables, MOST_ROWS)[0])
+    notes = []
     if len(shown) < len(summary.nodes):
         states = f", and none of the latent states {listing(hidden)}" if hidden else ""
         notes.append(
@@ -43,7 +46,9 @@ def printout(
             "has them all."
         )
     for name, variable in record.data.items():
-        if (levels := variable.levels) is not None:
+        levels = variable.levels
+        # Levels that are their own codes need no key.
+        if levels is not None and levels.tolist() != list(range(1, len(levels) + 1)):
             codes = [f"{label_text(level)} = {code}" for code, level in enumerate(levels[:8].tolist(), 1)]
             notes.append(f"Coding of {name}: {listing(codes, 8, len(levels))}.")
     if dic:

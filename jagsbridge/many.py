@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
-from typing import Any, Protocol
+from typing import Any
 
 import pandas as pd
 from loky import wrap_non_picklable_objects
@@ -20,6 +20,7 @@ from jagsbridge.engine.progress import new_bar
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.tasks import Lost, Tasks
 from jagsbridge.errors import ConvergenceWarning, JagsBridgeError, SamplingError, listing, warn
+from jagsbridge.fit import Fit, new_fit
 from jagsbridge.run.pipeline import Request
 from jagsbridge.settings import Stream
 from jagsbridge.starts.inits import sets_in
@@ -30,25 +31,17 @@ _IN_FLIGHT_ON_EXECUTOR = 256
 _CATCHING_WARNINGS = threading.Lock()
 
 
-class _Fit(Protocol):
-    @property
-    def cut_short(self) -> bool: ...
-
-
-type _Fitter = Callable[[Request, Resources], _Fit]
-
-
 @dataclass(frozen=True)
 class _Attempt:
-    result: _Fit | Exception
+    result: Fit | Exception
     warned: list[tuple[type[Warning], str]] = field(default_factory=list)
 
 
 type _Call = Callable[[], _Attempt]
 
 
-def fit_each(fit_one: _Fitter, request: Request, resources: Resources) -> Any:
-    """The request's data are several data sets."""
+def fit_each(request: Request, resources: Resources) -> Any:
+    """A fit or an error for each of the request's data sets, by their keys or in their order."""
     keyed, is_keyed = _keyed(request.data)
     at_once = resources.n_jobs or (_IN_FLIGHT_ON_EXECUTOR if resources.executor else workers.usable_cores())
     # With fewer data sets than cores, each fit spreads its chains over its share.
@@ -62,7 +55,7 @@ def fit_each(fit_one: _Fitter, request: Request, resources: Resources) -> Any:
             own = replace(settings, seed=int(settings.rng(Stream.MANY, position).integers(2**63)))
             try:
                 # Files are read here, since the workers may not see them.
-                yield partial(_attempt, fit_one, replace(request, data=gather(data), settings=own), within)
+                yield partial(_attempt, replace(request, data=gather(data), settings=own), within)
             except JagsBridgeError as error:
                 yield partial(_Attempt, error)
 
@@ -95,11 +88,11 @@ def _portable(inits: Any) -> Any:
     return None if inits is None else [gather(chain) for chain in sets_in(inits)]
 
 
-def _attempt(fit_one: _Fitter, request: Request, resources: Resources) -> _Attempt:
-    result: _Fit | Exception
+def _attempt(request: Request, resources: Resources) -> _Attempt:
+    result: Fit | Exception
     with _CATCHING_WARNINGS, warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            result = fit_one(request, resources)
+            result = new_fit(request, resources)
         except Exception as error:
             result = error
     if not isinstance(result, Exception) and result.cut_short:
@@ -141,7 +134,7 @@ def _in_workers(
             yield position, attempt
 
 
-def _report_failures(results: dict[Hashable, _Fit | Exception]) -> None:
+def _report_failures(results: dict[Hashable, Fit | Exception]) -> None:
     failed = {key: result for key, result in results.items() if isinstance(result, Exception)}
     if not failed:
         return
