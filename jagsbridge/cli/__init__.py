@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from jagsbridge.cli.arguments import parser
+from jagsbridge.cli.commands import COMMANDS, parser
 from jagsbridge.errors import IS_COMMAND_LINE, JagsBridgeError
 
 
@@ -37,8 +37,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
         try:
-            from jagsbridge.cli.commands import COMMANDS
-
             COMMANDS[arguments.command](arguments)
             sys.stdout.flush()
         except BrokenPipeError:

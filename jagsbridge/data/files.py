@@ -1,20 +1,23 @@
 """`read_data`: tells a file's format from its content and hands it to that format's reader."""
 
+import io
 import json
 import os
 import re
+import warnings
 from collections import Counter
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.io.stata import StataReader
 
-from jagsbridge.data.coding import Unusable, to_variable
 from jagsbridge.data.mark import MARK_START, read_mark
 from jagsbridge.data.r_text import Listing, parse_bugs_data, parse_dump
-from jagsbridge.data.stata import STATA_START, read_stata
 from jagsbridge.data.tables import read_text_table, read_workbook
+from jagsbridge.data.variable import Unusable, to_variable
 from jagsbridge.errors import DataError, did_you_mean, listing, option, warn
 from jagsbridge.settings import whole_number
 from jagsbridge.text_files import NotText, decoded
@@ -37,6 +40,9 @@ _R_OR_BUGS_LINE = re.compile(
 )
 # Enough to get past any opening comment.
 _SNIFFED_CHARACTERS = 100_000
+
+# Since Stata 13 a tag; before that the release, the byte order and the file's type.
+STATA_START = re.compile(rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01")
 
 
 def read_data(
@@ -245,3 +251,26 @@ def _json_array(name: str, value: Any) -> object:
     if variable.levels is not None:
         return value if isinstance(value, str) else np.array(value, dtype=object)
     return variable.values if variable.values.ndim else variable.values.item()
+
+
+def read_stata(content: bytes, where: str) -> pd.DataFrame:
+    """The file's own codes. A column is a factor only if its labels name the codes 1..K, each its own."""
+    try:
+        with warnings.catch_warnings(action="ignore"), StataReader(io.BytesIO(content)) as reader:
+            table = reader.read(convert_categoricals=False)
+            label_sets = reader.value_labels()
+            # pandas has no public way to tell which set of labels a column uses.
+            set_names = reader._lbllist
+    # pandas reports a damaged file with whatever exception it happens to meet.
+    except Exception as error:
+        raise DataError(
+            f"{where} cannot be read as a Stata file ({error}). In Stata, write it with `export delimited`."
+        ) from error
+    for name, set_name in zip(table.columns, set_names, strict=True):
+        labels = label_sets.get(set_name, {})
+        # Codes above a gap, such as 99 for "refused" or Stata's own missing values, are no levels.
+        levels = list(takewhile(bool, map(labels.get, count(1))))
+        is_named = table[name].dropna().isin(range(1, len(levels) + 1)).all()
+        if levels and is_named and 0 not in labels and len(set(levels)) == len(levels):
+            table[name] = pd.Categorical.from_codes(table[name].fillna(0).astype(int) - 1, levels, True)
+    return table

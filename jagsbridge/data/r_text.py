@@ -1,5 +1,6 @@
 """R dumps and WinBUGS data files. They are parsed, never evaluated."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,10 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from jagsbridge.data.coding import Unusable
-from jagsbridge.data.r_literals import CONSTANTS, numbers, strings, unquote
+from jagsbridge.arrays import FloatArray
 from jagsbridge.data.r_objects import RObject, RVector, dimensions, to_python
-from jagsbridge.data.rectangular import read_rectangular
+from jagsbridge.data.variable import Unusable
 from jagsbridge.errors import DataError, warn
 
 type Arguments = list[tuple[str, RObject]]
@@ -25,6 +25,25 @@ _LONGEST_RANGE = 10**8
 _SECTION = re.compile(r"\b(?:(inits?\d*|initial values?|starting values?)|data)\b", re.I)
 # What word processors and PDFs put in place of a minus sign, and the invisible marks that they leave.
 _TYPOGRAPHY = {"\u2212": "-", "\ufeff": "", "\u200b": "", "\r\n": "\n", "\r": "\n"}
+
+_COLUMN = re.compile(r"\s*+([\w.]++)[ \t]*+\[([^\]\n]*+)\]")
+_SUBSCRIPTS = re.compile(r"\s*+(?:,\s*+[1-9][0-9]{0,5}\s*+){0,8}")
+# 800 MB of floats. A larger array is taken for a mistyped subscript.
+_MOST_CELLS = 10**8
+
+# A variable's name, and its subscripts after the first, counted from 0.
+type Column = tuple[str, tuple[int, ...]]
+
+COMMENT = re.compile(r"#[^\n]*")
+CONSTANTS = {
+    **dict.fromkeys(["NA", "NA_real_", "NA_integer_", "NA_character_", "NaN"], np.nan),
+    # T and F are left out: in BUGS data they are more often variables than truth values.
+    **{"TRUE": 1.0, "FALSE": 0.0, "Inf": np.inf},
+}
+
+_STRING_OR_NA = re.compile(r'"(?:[^"\\]|\\.)*+"|NA')
+_ESCAPE = re.compile(r"\\(?:u\{?([0-9a-fA-F]{1,4})\}?|U\{?(000[0-9a-fA-F]{5})\}?|(.))")
+_CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
 
 
 class Listing(dict[str, object]):
@@ -267,3 +286,103 @@ def _order(given: dict[str, RObject], place: str, context: _Context) -> Literal[
         )
     warn(f"{place}: this array is spelled as in WinBUGS, but is read by columns, as R and JAGS do. {advice}")
     return "F"
+
+
+def read_rectangular(text: str, where: str, line: int) -> dict[str, object]:
+    text = COMMENT.sub("", text).removesuffix("END")
+    columns, end = _header(text, f"{where}, line {line}")
+    header_lines = text.count("\n", 0, end)
+    body, line = text[end:], line + header_lines
+    if "[" in body:
+        line += body.count("\n", 0, body.index("["))
+        raise DataError(f"{where}, line {line}: a new header begins. Put END after the rows above it.")
+    cells = numbers(body, None, where, line)
+    # Rows may wrap only if the header does. Otherwise a gap would shift every later value.
+    if not header_lines or cells.size % len(columns):
+        for offset, row in enumerate(body.split("\n")):
+            if (count := len(row.split())) not in (0, len(columns)):
+                raise DataError(
+                    f"{where}, line {line + offset}: {count} values for {len(columns)} columns. "
+                    "Give every column a value in every row, and write NA for a missing one."
+                )
+    table = cells.reshape(-1, len(columns))
+    parts: dict[str, dict[tuple[int, ...], FloatArray]] = {}
+    for (name, subscripts), column in zip(columns, table.T, strict=True):
+        parts.setdefault(name, {})[subscripts] = column
+    return {name: _assemble(f"{where}: `{name}`", part, len(table)) for name, part in parts.items()}
+
+
+def _header(text: str, place: str) -> tuple[list[Column], int]:
+    """The columns that the header names, and the position in `text` at which it ends."""
+    columns: dict[Column, None] = {}
+    end = 0
+    while match := _COLUMN.match(text, end):
+        if not _SUBSCRIPTS.fullmatch(match[2]):
+            raise DataError(
+                f"{place}: `{match[0].strip()}` is not a column heading. Leave the first subscript empty and "
+                "number the others from 1, as in x[] or Y[,2]."
+            )
+        column = (match[1], tuple(int(number) - 1 for number in match[2].split(",")[1:]))
+        if column in columns:
+            raise DataError(f"{place}: `{match[0].strip()}` heads two columns. Drop or rename one.")
+        columns[column], end = None, match.end()
+    if not columns:
+        raise DataError(f"{place}: a column heading is not closed. Write it as x[] or Y[,2].")
+    return list(columns), end
+
+
+def _assemble(what: str, part: dict[tuple[int, ...], FloatArray], rows: int) -> FloatArray:
+    """One variable's array from its columns. Cells that no column gives are NaN."""
+    if len(set(map(len, part))) > 1:
+        raise DataError(f"{what} has headings with different numbers of subscripts. Make them agree.")
+    shape = (rows, *(max(positions) + 1 for positions in zip(*part, strict=True)))
+    if max(rows, 1) * math.prod(shape[1:]) > _MOST_CELLS:
+        raise DataError(f"{what} would have the shape {shape}. Check the subscripts in its headings.")
+    array = np.full(shape, np.nan)
+    for subscripts, column in part.items():
+        np.moveaxis(array, 0, -1)[subscripts] = column
+    return array
+
+
+def numbers(text: str, separator: str | None, where: str, line: int) -> FloatArray:
+    """The numbers in `text`, which starts on `line`. A separator of None means white space."""
+    plain = COMMENT.sub("", text)
+    if not plain.strip():
+        return np.empty(0)
+    # Python's float() would take 1_000 too; no other underscore is left once the constants are replaced.
+    ready = plain.replace("NA_real_", "NA").replace("NA_integer_", "NA").replace("_", "?")
+    ready = ready.replace("NA", "nan").replace("TRUE", "1 ").replace("FALSE", "0 ").replace("L", " ")
+    items = ready.split(separator)
+    unread = iter(items)
+    try:
+        return np.fromiter(map(float, unread), np.float64, len(items))
+    except ValueError:
+        position = len(items) - len(list(unread)) - 1  # of the item that float() refused
+    found = list(re.finditer(r"\S+" if separator is None else r"(?:^|(?<=,))[^,]*", plain))
+    bad = found[min(position, len(found) - 1)]
+    line += plain.count("\n", 0, bad.end() - len(bad[0].lstrip()))
+    hint = "Look for a missing or extra comma" if separator else "Correct it"
+    raise DataError(
+        f"{where}, line {line}: {bad[0].strip()[:40]!r} is not a number. {hint}, and write NA for a "
+        "missing value."
+    )
+
+
+def strings(text: str) -> np.ndarray:
+    """The quoted strings in `text`, with None for each NA."""
+    return np.array([None if item == "NA" else unquote(item) for item in _STRING_OR_NA.findall(text)], object)
+
+
+def unquote(text: str) -> str:
+    """The text without its quotes, and with R's escapes resolved. Unquoted text is unchanged."""
+    if text[0] not in "\"'`":
+        return text
+    return _ESCAPE.sub(_unescape, text[1:-1])
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1] or match[2]
+    if not code:
+        return _CONTROLS.get(match[3], match[3])
+    # Half of a surrogate pair is no character, and pandas cannot store it.
+    return match[0] if 0xD800 <= int(code, 16) <= 0xDFFF else chr(int(code, 16))

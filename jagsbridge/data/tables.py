@@ -3,15 +3,17 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
 import pandas as pd
 
-from jagsbridge.data.columns import clean, typed_columns
-from jagsbridge.data.header import Rows, find_start
-from jagsbridge.errors import DataError, listing, passing
+from jagsbridge.data.variable import AMBIGUOUS_NUMBER, DRESSED_NUMBER, as_numbers, two_readings
+from jagsbridge.errors import DataError, either, listing, passing
 
 # The layout of a table is judged from this many rows at its top.
 _SAMPLE_ROWS = 200
@@ -20,6 +22,29 @@ _NO_SEPARATOR = "\x1f"
 _NOT_A_DECIMAL_COMMA = re.compile(r"(?<!\d),|,(?!\d)|,\d+[,.]|\.\d+,")
 _ONE_NUMBER_OR_TWO = re.compile(r"-?\d+,\d+")
 _SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum:?|mean:?|average:?", re.I)
+
+# Stripped cells, by the line or sheet row on which they start. Empty rows are left out.
+type Rows = dict[int, list[str]]
+
+# A year, an occasion or a dose. A number with more decimals is a measurement.
+_NUMBER_AS_NAME = re.compile(r"-?\d+(?:[.,]\d{1,3})?")
+# Infinity, a spreadsheet's error such as #DIV/0!, or a number in full-width type.
+_NO_NAME = re.compile(r"[-+]?inf|#[A-Z/0]+[!?]|\d+\uff0e\d+", re.I)
+_YEAR = re.compile(r"(?:18|19|20)\d\d")
+
+# Among numbers, all of these mean missing. Among text, "null" or "." may be a level, so only NA does.
+MISSING_NUMBER = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "."}
+_MISSING_TEXT = {"", "NA"}
+_COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
+# With thousands separators, by the decimal mark.
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"),
+}
+_CODE = re.compile(r"[0-9]{3,}|[01]{2}")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?")
+# Any integer of this many digits fits in an int64.
+_MOST_DIGITS = 18
 
 
 def read_text_table(
@@ -160,3 +185,181 @@ def _refuse_summary_row(cells: pd.DataFrame, where: str) -> None:
                 f"{where}, line {cells.index[-1]}: the last row says {last!r}, so it looks like a summary "
                 "and not an observation. Remove it, or give it another label if it is data."
             )
+
+
+def find_start(rows: Rows, where: str, header: bool | None, quoted: set[int]) -> tuple[int, list[str] | None]:
+    """The line on which the table begins, and the names there, or None if it holds values.
+
+    `quoted` has the lines that begin with a quotation mark.
+    """
+    # The later half is data, however long the title.
+    later = list(rows.values())[len(rows) // 2 :]
+    width = sorted(map(len, later))[len(later) // 2]
+    columns = [[row[at] for row in later if at < len(row) and row[at]] for at in range(width)]
+    # A column that is mostly empty may be notes, and need have no name.
+    used = [at for at, cells in enumerate(columns) if 2 * len(cells) > len(later)]
+    present = [[cell for cell in cells if cell not in MISSING_NUMBER] for cells in columns]
+    numeric = [at for at, cells in enumerate(present) if 2 * len(_words(cells)) < len(cells)]
+
+    def spans(row: list[str]) -> bool:
+        """Whether it is a row of the table, and no title. One of mostly numbers is, whatever its length."""
+        if _is_comment(row):
+            return False
+        if 2 * len(_words(row)) < sum(map(bool, row)):
+            return True
+        if len(row) <= max(used, default=0) or any(row[width:]):
+            return False
+        return 2 * sum(bool(row[at]) or at == 0 for at in used) > len(used)
+
+    def names_numbers(row: list[str]) -> bool:
+        """Whether it has words above columns of numbers. Beside numbers, `about 3` is a spoilt value."""
+        cells = [row[at] for at in numeric if at < len(row)]
+        has_numbers = any(map(DRESSED_NUMBER.fullmatch, cells))
+        return any(not (has_numbers and re.search(r"\d", word)) for word in _words(cells))
+
+    first, *below = [line for line, row in rows.items() if spans(row)] or list(rows)
+    while below and names_numbers(rows[first]) and names_numbers(rows[below[0]]):
+        if below[0] - 1 in rows:
+            raise DataError(
+                f"{where}: line {below[0]} ({', '.join(rows[below[0]])[:60]}) has text where numbers should "
+                f"begin, below the header on line {first}. Correct it. Keep one row of column names, with no "
+                "row of units or groups, and leave an empty line below a title."
+            )
+        first = below.pop(0)
+    row, body = rows[first], [rows[line] for line in below]
+    if header is False:
+        return first, None
+    numbers = [cell for cell in row if DRESSED_NUMBER.fullmatch(cell)]
+    has_names = names_numbers(row) or bool(_words(row) and not numeric)
+    if has_names and not numbers:
+        return first, row
+    has_names = (has_names and _are_distinct(numbers)) or _numbers_occasions(row, body)
+
+    above = rows.get(first - 1)
+    if above and not _is_comment(above):
+        labels = [cells[0] for cells in (row, *body)]
+        is_counted = labels == [str(number + 1) for number in range(len(labels))]
+        are_labels = header or first in quoted or is_counted or (_words(labels) and not has_names)
+        # R's write.table leaves out the name above its row names.
+        if len(above) == len(row) - 1 and are_labels and _are_distinct(labels) and _are_distinct(above):
+            return first - 1, ["", *above]
+        if any(above[1:]):
+            raise DataError(
+                f"{where}, line {first - 1}: {len(above)} names, which do not fit the {len(row)} columns "
+                "below. Give each column one name, in one row, and quote any that holds the separator. If it "
+                "is a title, put a # before it."
+            )
+    if header or has_names:
+        return first, row
+    if _words(row) or (body and _could_be_names(row)):
+        raise DataError(
+            f"{where}, line {first}: {', '.join(row)[:60]} could be the names of the columns or the first "
+            f"row of values. Pass {either('read_data(path, header=True)', f'--header {where}')} for names, "
+            f"or {either('read_data(path, header=False)', f'--no-header {where}')} for values."
+        )
+    return first, None
+
+
+def _words(cells: Iterable[str]) -> list[str]:
+    """The cells that are neither numbers nor missing."""
+    others = [cell for cell in cells if cell not in MISSING_NUMBER and not DRESSED_NUMBER.fullmatch(cell)]
+    return [cell for cell in others if not _NO_NAME.fullmatch(cell)]
+
+
+def _are_distinct(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells)
+
+
+def _is_comment(row: list[str]) -> bool:
+    # Excel takes a first line of `sep=;` as an instruction.
+    return row[0].startswith(("#", "sep=")) and bool(_words(row[:1]))
+
+
+def _could_be_names(row: list[str]) -> bool:
+    """Whether a row of numbers has two or more, and all different."""
+    names = [cell for cell in row if cell]
+    return len(names) > 1 and _are_distinct(names) and all(map(_NUMBER_AS_NAME.fullmatch, names))
+
+
+def _numbers_occasions(row: list[str], body: list[list[str]]) -> bool:
+    """Whether it is headings and then years, or three numbers or more in order, as in `animal,0.5,1,5`."""
+    words = _words(row)
+    numbers = [cell.replace(",", ".") for cell in row if cell and cell not in words]
+    # A word with a digit, or one that comes again below, labels a row.
+    if not words or any(re.search(r"\d", word) or any(word in cells for cells in body) for word in words):
+        return False
+    steps = np.diff(as_numbers(numbers))
+    is_in_order = len(steps) > 0 and bool((steps > 0).all() or (steps < 0).all())
+    return is_in_order and (len(numbers) > 2 or all(map(_YEAR.fullmatch, numbers)))
+
+
+def clean(text: str) -> str:
+    """The text without outer spaces, with one spelling for each accent, and with a plain minus sign."""
+    return unicodedata.normalize("NFC", text).strip().replace("\u2212", "-")
+
+
+def typed_columns(cells: pd.DataFrame, where: str, decimal: str | None, sep: str | None) -> pd.DataFrame:
+    """The table with each column as numbers, booleans, dates or text, by that column's own cells.
+
+    A column that is neither plainly numbers nor plainly text stays text, and is refused if it is used.
+    """
+    typed = {}
+    doubts = []
+    # Semicolons separate cells where the comma is the decimal mark.
+    is_continental = sep == ";"
+    for at, (name, column) in enumerate(cells.items()):
+        # Each distinct text is looked at once.
+        codes, found = pd.factorize(column)
+        texts = list(map(clean, found.tolist()))
+        # 1,234 could be a thousand or one, unless the column also has a number such as 1,5.
+        commas = [text for text in texts if "," in text and _COMMA_NUMBER.fullmatch(text)]
+        mark = decimal or ("." if all(map(AMBIGUOUS_NUMBER.fullmatch, commas)) else ",")
+        spelled = [_ungrouped(text, decimal) for text in texts] if decimal else texts
+        if mark == ",":
+            spelled = [text.replace(",", ".") for text in spelled]
+        typed[at] = _typed(texts, spelled).take(codes)
+        is_continental |= mark == "," and typed[at].dtype.kind == "f"
+        points = [text for text in texts if "." in text and text not in MISSING_NUMBER]
+        if sep and not decimal and points and all(map(AMBIGUOUS_NUMBER.fullmatch, points)):
+            doubts.append(f"{where}, column `{name}`: {two_readings(points[0])}")
+            # A column such as 987, 1.234, 2.500.
+            is_continental |= sep == "\t" and any(map(str.isdigit, texts))
+    if doubts and is_continental:
+        raise DataError(doubts[0])
+    return pd.DataFrame(typed).set_axis(cells.columns, axis="columns")
+
+
+def _ungrouped(text: str, decimal: str) -> str:
+    return text.replace("," if decimal == "." else ".", "") if _GROUPED[decimal].fullmatch(text) else text
+
+
+def _are_codes(texts: list[str]) -> bool:
+    """Whether they are digits that a number would spoil, as in the capture history 0010, and not 01 to 12."""
+    widths = set(map(len, texts))
+    if len(widths) != 1 or not all(map(_CODE.fullmatch, texts)):
+        return False
+    return min(widths) > _MOST_DIGITS or any(text.startswith("0") for text in texts)
+
+
+def _typed(texts: list[str], spelled: list[str]) -> pd.Index:
+    """A column's distinct texts as the first type that suits them all. `spelled` has plain numbers."""
+    present = [text for text in texts if text not in MISSING_NUMBER]
+    values = as_numbers(spelled)
+    known = np.count_nonzero(~np.isnan(values))
+    if known == len(present) and not _are_codes(present):
+        if all(text.lstrip("+-").isdigit() and len(text) <= _MOST_DIGITS for text in spelled):
+            return pd.Index([int(text) for text in spelled])
+        return pd.Index(values)
+    if {text.lower() for text in present} <= {"true", "false"} or set(present) == {"T", "F"}:
+        truths = [None if text in MISSING_NUMBER else text[0] in "Tt" for text in texts]
+        return pd.Index(truths, dtype="boolean" if None in truths else bool)
+    missing = _MISSING_TEXT
+    if 2 * known >= len(present):
+        # Leave only the stray cells unreadable, so that the error on use names just those.
+        texts = [texts[at] if np.isnan(value) else spelled[at] for at, value in enumerate(values)]
+        missing = MISSING_NUMBER
+    column = pd.Index([None if text in missing else text for text in texts])
+    if all(map(_ISO_DATE.fullmatch, present)):
+        with suppress(ValueError):
+            return pd.to_datetime(column, format="ISO8601")
+    return column

@@ -13,8 +13,7 @@ from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import Axes
 from jagsbridge.model.builtins.functions import TooLarge, first_unsupported
-from jagsbridge.model.checks.indices import bad_index_error
-from jagsbridge.model.checks.inputs import check_infinities, fitted_ranks, inferred_limits
+from jagsbridge.model.checks.inputs import bad_index_error, check_infinities, fitted_ranks, inferred_limits
 from jagsbridge.model.checks.labels import check_alignment
 from jagsbridge.model.checks.observations import check_responses
 from jagsbridge.model.checks.structure import check_structure

@@ -24,7 +24,7 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.data.variable import Variable
 from jagsbridge.model.builtins.distribution import is_nearly_whole
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
-from jagsbridge.model.checks.terms import terms_of
+from jagsbridge.model.checks.values import terms_of
 from jagsbridge.model.evaluate import NOWHERE, Plate
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model

@@ -14,13 +14,11 @@ from jagsbridge.errors import DataError, JagsBridgeError, ModelError, warn
 from jagsbridge.model.binding import bind
 from jagsbridge.model.builtins.functions import first_unsupported
 from jagsbridge.model.checks.censoring import warn_of_nothing_censored
-from jagsbridge.model.checks.constants import check_constants, warn_of_negative_sds
-from jagsbridge.model.checks.labels import warn_of_skipped_steps
+from jagsbridge.model.checks.labels import check_factors, check_ordinal_responses, warn_of_skipped_steps
 from jagsbridge.model.checks.language import check_bounds_letters, check_language, doubtful_ranges
 from jagsbridge.model.checks.observations import warn_of_absent_observations, warn_of_only_ones
-from jagsbridge.model.checks.ordinal import check_ordinal_responses
 from jagsbridge.model.checks.structure import check_structure, warn_of_unused_rows
-from jagsbridge.model.checks.values import check_factors, check_values
+from jagsbridge.model.checks.values import check_constants, check_values, warn_of_negative_sds
 from jagsbridge.model.model import Model
 
 type Listing = Mapping[str, object]

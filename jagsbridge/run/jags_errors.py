@@ -9,9 +9,8 @@ from jagsbridge.bugs.tree import Deterministic, calls_in, relations_in
 from jagsbridge.engine.messages import Failure
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, SamplingError
 from jagsbridge.model.builtins.functions import ALIASES, INVERSE_LINKS, first_unsupported
-from jagsbridge.model.checks.collapse import collapse_message
-from jagsbridge.model.checks.constants import undefined_arithmetic
 from jagsbridge.model.checks.language import with_module
+from jagsbridge.model.checks.values import collapse_message, undefined_arithmetic
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import where
 from jagsbridge.model.model import Model

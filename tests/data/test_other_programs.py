@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import jagsbridge as jb
+from jagsbridge.data.files import read_stata
 from jagsbridge.data.mark import read_mark
 from jagsbridge.data.sources import gather
-from jagsbridge.data.stata import read_stata
 from jagsbridge.starts.inits import sets_in
 
 

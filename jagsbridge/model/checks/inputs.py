@@ -1,4 +1,4 @@
-"""Whether the names, ranks and labels of the data suit the model, and the loop limits that they imply."""
+"""Whether the data's names, ranks and indices suit the model, and the loop limits that they imply."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -21,12 +21,14 @@ from jagsbridge.bugs.tree import (
     targets_in,
     variables_in,
 )
-from jagsbridge.data.levels import as_factor
-from jagsbridge.data.variable import Variable, place_text
-from jagsbridge.errors import DataError, ModelError, did_you_mean, either, listing
+from jagsbridge.data.variable import Variable, as_factor, place_text
+from jagsbridge.errors import DataError, JagsBridgeError, ModelError, did_you_mean, either, listing
 from jagsbridge.model.axes import LEVELS, Axes, describe
 from jagsbridge.model.builtins.distribution import is_nearly_whole
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
+from jagsbridge.model.evaluate import Scope
+from jagsbridge.model.model import Model
+from jagsbridge.model.unroll import BadIndex
 
 
 def group_remedy(name: str) -> str:
@@ -158,3 +160,44 @@ def _check_codes(where: str, limit: str, name: str, variable: Variable, length: 
             f"({listing([f'{code:g}' for code in codes[:5]], total=len(codes))}) are not 1..K. "
             f"{group_remedy(name)} If they are positions, put `{limit}` in the data."
         )
+
+
+def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
+    plate, text = index.plate, expression_text(index.expression)
+    instances = np.flatnonzero(index.bad.any(axis=1))
+    value = index.positions[instances[0]][index.bad[instances[0]]][0]
+    used = names_in(index.expression)
+    row, others, remedy = "", "", "Check the loop limits against the lengths of the data."
+    if isinstance(index.expression, Name) and (name := index.expression.text) in model.data:
+        if model.data[name].values.ndim and used <= {*model.data, *plate.counters}:
+            known = {key: variable.values.reshape(1, -1) for key, variable in model.data.items()}
+            scope = Scope(model.shapes, known, plate)
+            located = scope.locate(name, scope.subscripts(index.expression))[0]
+            cells = np.unique(located.reshape(len(located), -1)[instances, 0])
+            row, others = model.within(name, int(located[instances[0]].flat[0])), model.others(name, cells)
+            if index.array and model.data[name].levels is None:
+                remedy = group_remedy(name)
+    elif counters := [name for name in plate.counters if name in used and name != text]:
+        row = " at " + ", ".join(f"{name} = {plate.counters[name][instances[0]]:g}" for name in counters)
+    if np.isnan(value):
+        problem = (
+            f"{text} is missing{row}. Loop limits and subscripts on the left must be known from the data."
+        )
+        remedy = "Supply its true value, drop the row from every input, or compute it in a data block."
+    elif value != round(value):
+        problem = f"{text} is {value:g}{row}, which is not a whole number."
+        remedy = "Check that it is the variable that you meant."
+        if index.array and row:
+            remedy += f" {group_remedy(text.partition('[')[0])} Rounding could merge them."
+    elif value < 1:
+        problem = f"the subscript {text} is {value:g}{row}, but BUGS counts from 1."
+    else:
+        array = index.array.text if index.array else ""
+        along = "" if index.array and len(index.array.subscripts) == 1 else f" on axis {index.axis + 1}"
+        problem = (
+            f"the subscript {text} is {value:g}{row}, but `{array}` has a length of only "
+            f"{index.length:g}{along}."
+        )
+    involved = used | names_in(*(loop.values for loop in plate.loops), *filter(None, [index.array]))
+    kind = DataError if involved & model.data.keys() else ModelError
+    return kind(f"{model.at(plate)}: {problem}\n{remedy}{others}")

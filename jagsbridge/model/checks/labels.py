@@ -1,4 +1,4 @@
-"""Whether the labels of the inputs agree with what the model does by position."""
+"""Whether the data's labels and factor levels agree with what the model does by position or by code."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,11 +9,31 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.bugs.tree import parts_of, relations_in, targets_in
-from jagsbridge.data.levels import as_numbers, skipped_labels
+from jagsbridge.bugs.tree import (
+    Call,
+    Deterministic,
+    Expression,
+    Name,
+    Number,
+    Stochastic,
+    ancestors_of,
+    inputs_of,
+    names_in,
+    parts_of,
+    random_relations,
+    relations_in,
+    targets_in,
+)
+from jagsbridge.data.variable import LevelOrder, as_numbers, skipped_labels, with_levels
 from jagsbridge.errors import DataError, either, listing, warn
 from jagsbridge.model.axes import LEVELS, Axes, Axis, describe, is_label, shifted_name, subscripts_in
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS
+from jagsbridge.model.checks.values import CATEGORICAL, terms_of, used_as_numbers
+from jagsbridge.model.evaluate import family
 from jagsbridge.model.model import Model
+
+# What a category's probability may be wrapped in, to keep it positive or to mix it with others.
+_WRAPPERS = ("max", "min", "abs", "ifelse", "c", "+", "*", "/")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +83,9 @@ def check_alignment(axes: Axes) -> None:
 def _differently_labelled(axes: Axes, families: list[list[Axis]]) -> Iterator[tuple[_Labelled, _Labelled]]:
     """Each pair of axes in one family whose labels are not equal."""
     own = dict(axes.own_labels())
-    for family in families:
-        labels = {axis: own[axis] for axis in family if axis in own}
-        for name, position in family:
+    for paired in families:
+        labels = {axis: own[axis] for axis in paired if axis in own}
+        for name, position in paired:
             # Plain numbers that serve as subscripts are the positions of the groups that bear their name.
             if position == LEVELS and name in axes.data and (name, LEVELS) not in own:
                 named = (index for index in own.values() if index.name == name)
@@ -164,3 +184,114 @@ def _is_told_of(model: Model, times: FloatArray) -> bool:
             if found[0] > 0 and np.allclose(found / found[0], gaps / gaps[0], rtol=0.01):
                 return True
     return False
+
+
+def check_factors(model: Model) -> None:
+    """Refuse a factor whose codes 1..K would be used as numbers. Two levels make a valid indicator."""
+    for response in random_relations(model.program.model):
+        if (variable := model.data.get(response.target.text)) and variable.levels is not None:
+            _check_factor_response(model, response, variable.levels)
+    levels_of = {name: variable.levels for name, variable in model.data.items()}
+    factors = {name: levels for name, levels in levels_of.items() if levels is not None and len(levels) > 2}
+    # Binding has run the data block, so only the axes still hold it.
+    program = model.axes.program
+    relations = [relation for relation, _ in relations_in(program.data + program.model)] if factors else []
+    computing = []
+    for relation in relations:
+        match relation:
+            case Deterministic(target, Name(original), None) if original in factors:
+                factors[target.text] = factors[original]
+            case _:
+                computing.append(relation)
+    for relation in computing:
+        numbers = [name for expression in inputs_of(relation) for name in used_as_numbers(expression)]
+        if name := next((name for name in numbers if name in factors), None):
+            levels = factors[name]
+            raise DataError(
+                f"{model.source.at(relation.line)}: `{name}` is a factor with {len(levels)} levels "
+                f"({listing(levels[:5].tolist(), total=len(levels))}), and is used as a number, which would "
+                f"be its code 1..{len(levels)}. Use it as an index, as in `effect[{name}[i]]`, or pass the "
+                "scores that you mean."
+            )
+
+
+def _check_factor_response(model: Model, response: Stochastic, levels: pd.Index) -> None:
+    kind, labels = family(response), levels.tolist()
+    is_discrete = kind in DISTRIBUTIONS and DISTRIBUTIONS[kind].discrete
+    if kind in CATEGORICAL or (len(labels) <= 2 and not is_discrete):
+        return
+    if not isinstance(labels[0], str):
+        remedy = f"Pass the numbers themselves, {either('with `column.astype(float)`', 'without --factor')}."
+    else:
+        # A comparison such as `column == "yes"` would turn missing values into 0s.
+        mapping = ", ".join(f"{label!r}: ..." for label in labels[:5])
+        if len(labels) > 5:
+            mapping += ", ..."
+        meaning = {
+            "dbern": "1 for the outcome whose probability the model gives, and 0 for any other",
+            "dinterval": "the number of limits below the value: with one limit, 1 above it and 0 otherwise",
+        }.get(kind, "the number that each stands for")
+        way = either(f"with `column.str.strip().map({{{mapping}}})`", "in the file")
+        remedy = f"Recode it {way}, giving {meaning}."
+    raise DataError(
+        f"{model.source.at(response.line)}: `{response.target.text}` is a factor with {len(labels)} "
+        f"level(s), so {response.distribution} would be given its codes, which count from 1. {remedy}"
+    )
+
+
+def check_ordinal_responses(model: Model) -> None:
+    for relation in random_relations(model.program.model):
+        name = relation.target.text
+        variable = model.data.get(name)
+        if variable is None or variable.levels is None or variable.level_order == LevelOrder.STATED:
+            continue
+        if not _is_ordinal(relation, model.axes):
+            continue
+        levels = listing([repr(level) for level in variable.levels.tolist()], most=8)
+        problem = (
+            f"{model.source.at(relation.line)}: the model takes the categories of `{name}` in order, but "
+            f"the only order that they have is the alphabet's: {levels}. List them from lowest to highest, "
+            f"as in {with_levels(name, 'low,medium,high')}."
+        )
+        if variable.level_order == LevelOrder.TEXT:
+            raise DataError(problem)
+        # These may have been listed on purpose, in an order that is also the alphabet's.
+        warn(problem)
+
+
+def _is_ordinal(response: Stochastic, axes: Axes) -> bool:
+    if response.distribution != "dcat":
+        return response.distribution.startswith("dordered.")
+    statements, probabilities = axes.program.model, response.arguments[0]
+    if any(map(_is_difference, terms_of(probabilities, statements, through=_WRAPPERS))):
+        return True
+    computed = ancestors_of(names_in(probabilities), statements, through_random=False)
+    categories = set(axes.family((response.target.text, LEVELS)))
+    for relation, _ in relations_in(statements):
+        if isinstance(relation, Deterministic) and relation.target.text in computed:
+            for axis, subscript in subscripts_in([relation.target]):
+                if axis in categories and isinstance(subscript, Name) and _counts_along(relation, subscript):
+                    return True
+    return False
+
+
+def _is_difference(term: Expression) -> bool:
+    """Whether it subtracts from a node, as with cumulative probabilities. `1 - p[1] - p[2]` does not."""
+    first = term
+    while isinstance(first, Call) and first.function == "-":
+        first = first.arguments[0]
+    return first is not term and not isinstance(first, Number)
+
+
+def _counts_along(relation: Deterministic, counter: Name) -> bool:
+    """Whether the relation uses a category's number as a score, the categories up to it, or its neighbour."""
+    if counter.text in used_as_numbers(relation.expression):
+        return True
+    references = [part for part in parts_of(relation) if isinstance(part, Name)]
+    at_category = {reference.text for reference in references if counter in reference.subscripts}
+    return any(
+        subscript.function == ":" or reference.text in at_category
+        for reference in references
+        for subscript in reference.subscripts
+        if isinstance(subscript, Call) and counter.text in names_in(subscript)
+    )

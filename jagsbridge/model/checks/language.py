@@ -1,14 +1,19 @@
 """Mistakes that show in the model's text: unknown words, WinBUGS forms and misleading spellings."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
-from jagsbridge.bugs.printer import expression_text
+from jagsbridge.bugs.printer import expression_text, relation_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
+    NAMED,
     Call,
+    Expression,
     Name,
+    Number,
     Program,
+    Relation,
     Stochastic,
     ancestors_of,
     calls_in,
@@ -19,9 +24,8 @@ from jagsbridge.bugs.tree import (
     walk,
 )
 from jagsbridge.errors import ModelError, either, warn
-from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
+from jagsbridge.model.builtins.functions import ALIASES, DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
 from jagsbridge.model.checks.censoring import coding
-from jagsbridge.model.checks.named_arguments import check_no_names
 from jagsbridge.model.model import Model
 
 _CENSORING = "For censoring, remove the bounds and add `censored[i] ~ dinterval(y[i], limit[i])`. " + coding(
@@ -81,6 +85,8 @@ _SYNONYMS = {
 }  # fmt: skip
 _ARITHMETIC = ("+", "-", "*", "/")
 _LIKE_A_SPREAD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
+
+type Conversion = Callable[[Expression], Expression]
 
 
 def check_language(source: Source, program: Program, modules: Sequence[str]) -> None:
@@ -217,3 +223,72 @@ def check_bounds_letters(model: Model) -> None:
                 f"{model.source.at(relation.line)}: in WinBUGS `I(,)` can mean censoring or truncation, and "
                 f"JAGS needs to be told which. For truncation, write `T(,)` in its place. {_CENSORING}"
             )
+
+
+def _inverse(value: Expression) -> Expression:
+    return Call("/", (Number(1), value))
+
+
+_CONVERSIONS: dict[str, Conversion] = {
+    **dict.fromkeys(("sd", "sigma", "sdlog"), lambda value: _inverse(Call("^", (value, Number(2))))),
+    **dict.fromkeys(("var", "sigma2", "varlog", "scale"), _inverse),
+    "cov": lambda value: Call("inverse", (value,)),
+}
+# For each of a distribution's parameters in JAGS's order, the names that give it.
+_NAMES = {
+    "dnorm": ("mean mu", "tau sd var"),
+    "dlnorm": ("meanlog", "taulog tau sdlog varlog"),
+    "dt": ("mu", "tau sigma sigma2", "df"),
+    "dmnorm": ("mean", "prec cov"),
+    "dgamma": ("shape", "rate scale"),
+    "dexp": ("rate scale",),
+    "dlogis": ("location", "rate scale"),
+    "ddexp": ("location", "rate scale"),
+    "dunif": ("min", "max"),
+    "dbeta": ("shape1", "shape2"),
+    "dbern": ("prob",),
+    "dbin": ("prob", "size"),
+    "dnegbin": ("prob", "size"),
+    "dpois": ("lambda",),
+    "dcat": ("prob",),
+    "dmulti": ("prob", "size"),
+    "ddirch": ("alpha",),
+    "dwish": ("R", "df"),
+}
+
+
+def check_no_names(where: str, relation: Relation) -> None:
+    """Merely to remove the names would turn an sd into a precision."""
+    if not any(found.function == NAMED for found in calls_in(relation)):
+        return
+    problem = f"{where}: arguments have no names in JAGS."
+    if isinstance(relation, Stochastic) and relation.distribution in DISTRIBUTIONS:
+        parameters = DISTRIBUTIONS[relation.distribution].parameters
+        problem += (
+            f" {relation.distribution} takes, in this order: {', '.join(found.name for found in parameters)}."
+        )
+        if restated := _restated(relation):
+            raise ModelError(f"{problem} Write `{relation_text(restated)}`.")
+    raise ModelError(f"{problem} Give them by position, and convert any that JAGS defines in another way.")
+
+
+def _restated(relation: Stochastic) -> Stochastic | None:
+    """None unless every name is known, and the arguments give each parameter once."""
+    names = [
+        texts.split() for texts in _NAMES.get(ALIASES.get(relation.distribution, relation.distribution), ())
+    ]
+    by_position: dict[int, Expression] = {}
+    unnamed = []
+    for argument in relation.arguments:
+        match argument:
+            case Call(function, (Name(name), value)) if function == NAMED:
+                position = next((at for at, texts in enumerate(names) if name in texts), -1)
+                by_position[position] = _CONVERSIONS[name](value) if name in _CONVERSIONS else value
+            case _:
+                unnamed.append(argument)
+    free = [at for at in range(len(names)) if at not in by_position]
+    if -1 in by_position or len(free) != len(unnamed) or len(names) != len(relation.arguments):
+        return None
+    by_position |= dict(zip(free, unnamed, strict=True))
+    restated = replace(relation, arguments=tuple(by_position[at] for at in range(len(names))))
+    return None if any(found.function == NAMED for found in calls_in(restated)) else restated

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray, Values
-from jagsbridge.model.checks.collapse import collapse_message
+from jagsbridge.model.checks.values import collapse_message
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
