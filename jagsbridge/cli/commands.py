@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from jagsbridge.fit import Fit
 
-SETTINGS = {
+_SETTINGS = {
     "n_chains": "number of chains (default 3)",
     "n_iter": "iterations per chain, burn-in included (default 2000)",
     "n_burnin": "iterations to discard (default: half)",
@@ -84,7 +84,7 @@ def parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--params", nargs="+", action="extend", required=True, metavar="NODE", help="the nodes to keep"
     )
-    for name, meaning in SETTINGS.items():
+    for name, meaning in _SETTINGS.items():
         option = "--" + name.replace("_", "-")
         fit.add_argument(option, type=_number, default=argparse.SUPPRESS, metavar="N", help=meaning)
     fit.add_argument("--no-optimize", action="store_true", help="give JAGS the model as written")
@@ -106,7 +106,7 @@ def parser() -> argparse.ArgumentParser:
     update.add_argument(
         "--n-iter", type=_number, required=True, metavar="N", help="further iterations per chain"
     )
-    update.add_argument("--n-jobs", type=_number, metavar="N", help=SETTINGS["n_jobs"])
+    update.add_argument("--n-jobs", type=_number, metavar="N", help=_SETTINGS["n_jobs"])
     update.add_argument("--output", type=Path, metavar="FIT.nc", help="save it here, and not in its own file")
 
     compare = commands.add_parser("compare", help="compare saved fits by DIC and LOO")
@@ -144,7 +144,7 @@ def _run(sample: "Callable[[], Fit]", output: Path | None, arguments: Namespace)
         if output:
             fit.save(output)
         if not fit.cut_short:
-            write_results(fit, arguments)
+            _write_results(fit, arguments)
     finally:
         print(fit)
     if fit.cut_short:
@@ -152,8 +152,8 @@ def _run(sample: "Callable[[], Fit]", output: Path | None, arguments: Namespace)
 
 
 def _fit(arguments: Namespace) -> None:
-    check_destinations(arguments, [arguments.model, *arguments.data, *arguments.inits])
-    options = {name: value for name, value in vars(arguments).items() if name in SETTINGS}
+    _check_destinations(arguments, [arguments.model, *arguments.data, *arguments.inits])
+    options = {name: value for name, value in vars(arguments).items() if name in _SETTINGS}
     options |= {
         "inits": arguments.inits or None,
         "modules": arguments.modules,
@@ -172,8 +172,8 @@ def _check(arguments: Namespace) -> None:
 
 def _summary(arguments: Namespace) -> None:
     fit = jb.load(arguments.fit)
-    check_destinations(arguments, [arguments.fit])
-    write_results(fit, arguments)
+    _check_destinations(arguments, [arguments.fit])
+    _write_results(fit, arguments)
     print(fit)
 
 
@@ -182,17 +182,17 @@ def _update(arguments: Namespace) -> None:
     # The longer fit holds all the old draws, so it may take their place.
     arguments.output = arguments.output or Path(arguments.fit)
     is_in_place = arguments.output.resolve() == Path(arguments.fit).resolve()
-    check_destinations(arguments, [] if is_in_place else [arguments.fit])
+    _check_destinations(arguments, [] if is_in_place else [arguments.fit])
     _run(lambda: fit.update(arguments.n_iter, n_jobs=arguments.n_jobs), arguments.output, arguments)
 
 
 def _compare(arguments: Namespace) -> None:
-    check_destinations(arguments, arguments.fits)
+    _check_destinations(arguments, arguments.fits)
     table = jb.compare(
         {path: jb.load(path) for path in arguments.fits}, arguments.var_names or None, by=arguments.by
     )
     if arguments.csv:
-        write_csv(table, "fit", arguments.csv)
+        _write_csv(table, "fit", arguments.csv)
     print(table.round(1).to_string())
 
 
@@ -210,7 +210,7 @@ COMMANDS = {
 }
 
 
-def check_destinations(arguments: Namespace, inputs: Sequence[str]) -> None:
+def _check_destinations(arguments: Namespace, inputs: Sequence[str]) -> None:
     """A long run must not end in finding that it has nowhere to go."""
     given = {name: path for name in ("plots", "coda", "output", "csv") if (path := vars(arguments).get(name))}
     taken = {Path(path).resolve(): f"the input {path}" for path in inputs}
@@ -231,9 +231,9 @@ def check_destinations(arguments: Namespace, inputs: Sequence[str]) -> None:
         check_suffix(given["output"])
 
 
-def write_results(fit: "Fit", arguments: Namespace) -> None:
+def _write_results(fit: "Fit", arguments: Namespace) -> None:
     if arguments.csv:
-        write_csv(fit.summary(), "node", arguments.csv)
+        _write_csv(fit.summary(), "node", arguments.csv)
     if arguments.coda:
         fit.to_coda(arguments.coda)
     if arguments.plots:
@@ -247,7 +247,7 @@ def write_results(fit: "Fit", arguments: Namespace) -> None:
             pyplot.close(figure)
 
 
-def write_csv(table: "pd.DataFrame", first_column: str, path: Path) -> None:
+def _write_csv(table: "pd.DataFrame", first_column: str, path: Path) -> None:
     labels = [
         f"'{label}" if label.lstrip(" ").startswith(_FORMULA_STARTS) else label for label in table.index
     ]

@@ -24,7 +24,7 @@ from jagsbridge.text_files import NotText, decoded
 
 MOST_BYTES = 500_000_000
 # The first bytes of .xlsx (a zip file) and of .xls.
-WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # gzip, bzip2 and xz; then uncompressed workspaces and .rds files.
 _R_BINARY_START = re.compile(
     rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|RD[XAB][23]\r?\n|[XB]\n[\x00\x02\x03]|A\r?\n[23]\r?\n\d{6}\r?\n"
@@ -42,7 +42,7 @@ _R_OR_BUGS_LINE = re.compile(
 _SNIFFED_CHARACTERS = 100_000
 
 # Since Stata 13 a tag; before that the release, the byte order and the file's type.
-STATA_START = re.compile(rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01")
+_STATA_START = re.compile(rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01")
 
 
 def read_data(
@@ -139,11 +139,11 @@ def _contents(
     file = Path(path).expanduser()
     where = os.fspath(path)
     content = _read_bytes(file, where)
-    if content.startswith(WORKBOOK_STARTS):
+    if content.startswith(_WORKBOOK_STARTS):
         return read_workbook(content, where, sheet, header, decimal)
     if sheet is not None:
         raise ValueError(f"`{option('sheet')}` is for Excel workbooks, and {where} is not one.")
-    if STATA_START.match(content):
+    if _STATA_START.match(content):
         return read_stata(content, where)
     if _R_BINARY_START.match(content):
         from jagsbridge.data.r_binary import read_r_binary

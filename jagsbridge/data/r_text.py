@@ -34,8 +34,8 @@ _MOST_CELLS = 10**8
 # A variable's name, and its subscripts after the first, counted from 0.
 type Column = tuple[str, tuple[int, ...]]
 
-COMMENT = re.compile(r"#[^\n]*")
-CONSTANTS = {
+_COMMENT = re.compile(r"#[^\n]*")
+_CONSTANTS = {
     **dict.fromkeys(["NA", "NA_real_", "NA_integer_", "NA_character_", "NaN"], np.nan),
     # T and F are left out: in BUGS data they are more often variables than truth values.
     **{"TRUE": 1.0, "FALSE": 0.0, "Inf": np.inf},
@@ -84,7 +84,7 @@ def parse_bugs_data(text: str, where: str) -> list[Listing]:
     for node in _parse(text, "bugs", context).children:
         if isinstance(node, Token):
             first = last = node
-            listing = Listing(read_rectangular(str(node), where, node.line or 1))
+            listing = Listing(_read_rectangular(str(node), where, node.line or 1))
         else:
             first, *arguments, last = node.children
             listing = _list(arguments, first, context)
@@ -149,7 +149,7 @@ def _read(name: str, terms: list[Any], start: Token, context: _Context) -> objec
 
 
 def _name(token: Token) -> str:
-    return unquote(token.removesuffix("=").removesuffix("<-").removesuffix("<").strip())
+    return _unquote(token.removesuffix("=").removesuffix("<-").removesuffix("<").strip())
 
 
 def _split(argument: Tree) -> tuple[Token | None, list[Any]]:
@@ -182,20 +182,20 @@ def _literal(token: Token, context: _Context) -> RObject:
     match token.type:
         case "NUMBERS":
             inner = token[token.index("(") + 1 : -1]
-            return RVector(numbers(inner, ",", context.where, token.line or 1), r_integer="L" in inner)
+            return RVector(_numbers(inner, ",", context.where, token.line or 1), r_integer="L" in inner)
         case "NUMBER":
             return RVector(np.array(float(token.removesuffix("L"))), r_integer="L" in token)
         case "STRINGS":
-            return RVector(strings(token))
+            return RVector(_strings(token))
         case "STRING" if not token.startswith("`"):
-            return RVector(np.array(unquote(str(token)), dtype=object))
+            return RVector(np.array(_unquote(str(token)), dtype=object))
         case "RANGE":
             first, last = map(float, token.replace("L", "").split(":"))
             if max(abs(first), abs(last)) < _LONGEST_RANGE:
                 step = 1 if last >= first else -1
                 return RVector(np.arange(first, last + step, step), r_integer=True)
-        case "NAME" if token in CONSTANTS:
-            return RVector(np.array(CONSTANTS[token]))
+        case "NAME" if token in _CONSTANTS:
+            return RVector(np.array(_CONSTANTS[token]))
         case "NAME" if token == "NULL":
             return None
     return _not_a_value(token, context)
@@ -288,15 +288,15 @@ def _order(given: dict[str, RObject], place: str, context: _Context) -> Literal[
     return "F"
 
 
-def read_rectangular(text: str, where: str, line: int) -> dict[str, object]:
-    text = COMMENT.sub("", text).removesuffix("END")
+def _read_rectangular(text: str, where: str, line: int) -> dict[str, object]:
+    text = _COMMENT.sub("", text).removesuffix("END")
     columns, end = _header(text, f"{where}, line {line}")
     header_lines = text.count("\n", 0, end)
     body, line = text[end:], line + header_lines
     if "[" in body:
         line += body.count("\n", 0, body.index("["))
         raise DataError(f"{where}, line {line}: a new header begins. Put END after the rows above it.")
-    cells = numbers(body, None, where, line)
+    cells = _numbers(body, None, where, line)
     # Rows may wrap only if the header does. Otherwise a gap would shift every later value.
     if not header_lines or cells.size % len(columns):
         for offset, row in enumerate(body.split("\n")):
@@ -344,9 +344,9 @@ def _assemble(what: str, part: dict[tuple[int, ...], FloatArray], rows: int) -> 
     return array
 
 
-def numbers(text: str, separator: str | None, where: str, line: int) -> FloatArray:
+def _numbers(text: str, separator: str | None, where: str, line: int) -> FloatArray:
     """The numbers in `text`, which starts on `line`. A separator of None means white space."""
-    plain = COMMENT.sub("", text)
+    plain = _COMMENT.sub("", text)
     if not plain.strip():
         return np.empty(0)
     # Python's float() would take 1_000 too; no other underscore is left once the constants are replaced.
@@ -368,12 +368,14 @@ def numbers(text: str, separator: str | None, where: str, line: int) -> FloatArr
     )
 
 
-def strings(text: str) -> np.ndarray:
+def _strings(text: str) -> np.ndarray:
     """The quoted strings in `text`, with None for each NA."""
-    return np.array([None if item == "NA" else unquote(item) for item in _STRING_OR_NA.findall(text)], object)
+    return np.array(
+        [None if item == "NA" else _unquote(item) for item in _STRING_OR_NA.findall(text)], object
+    )
 
 
-def unquote(text: str) -> str:
+def _unquote(text: str) -> str:
     """The text without its quotes, and with R's escapes resolved. Unquoted text is unchanged."""
     if text[0] not in "\"'`":
         return text

@@ -33,7 +33,7 @@ _NO_NAME = re.compile(r"[-+]?inf|#[A-Z/0]+[!?]|\d+\uff0e\d+", re.I)
 _YEAR = re.compile(r"(?:18|19|20)\d\d")
 
 # Among numbers, all of these mean missing. Among text, "null" or "." may be a level, so only NA does.
-MISSING_NUMBER = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "."}
+_MISSING_NUMBER = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "."}
 _MISSING_TEXT = {"", "NA"}
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
 # With thousands separators, by the decimal mark.
@@ -71,7 +71,7 @@ def read_text_table(
             "only, and double any quotation mark inside one."
         ) from None
     quoted = {line for line in islice(rows, _SAMPLE_ROWS) if lines[line - 1].startswith('"')}
-    first, names = find_start(_sample(rows, where), where, header, quoted)
+    first, names = _find_start(_sample(rows, where), where, header, quoted)
     values = (lines[line - 1].strip() for line in rows if line >= first)
     if not (names or sep or decimal) and all(map(_ONE_NUMBER_OR_TWO.fullmatch, values)):
         raise DataError(
@@ -109,7 +109,7 @@ def read_workbook(
     cells = sheets[sheet or filled[0]].map(as_text)
     cells = cells.loc[:, (cells != "").any()]
     rows = {line: row for line, row in enumerate(cells.to_numpy().tolist(), 1) if any(row)}
-    first, names = find_start(_sample(rows, where), where, header, set())
+    first, names = _find_start(_sample(rows, where), where, header, set())
     return _table(rows, first, names, where, decimal, None)
 
 
@@ -162,15 +162,17 @@ def _table(
             "or just a gap. Write NA for each value there, or remove the line."
         )
     cells = pd.DataFrame(list(body.values()), list(body), dtype=object).fillna("")
-    headings = dict(enumerate(map(clean, names or [])))
-    kept = [at for at in cells if headings.get(at) or cells[at].any() or (at < width and not names)]
-    cells = cells[kept].set_axis([headings.get(at) or f"column {at + 1}" for at in kept], axis="columns")
+    headings = dict(enumerate(map(_clean, names or [])))
+    columns = [at for at in cells if headings.get(at) or cells[at].any() or (at < width and not names)]
+    cells = cells[columns].set_axis(
+        [headings.get(at) or f"column {at + 1}" for at in columns], axis="columns"
+    )
     _refuse_summary_row(cells, where)
-    frame = typed_columns(cells, where, decimal, separator)
+    frame = _typed_columns(cells, where, decimal, separator)
     if not names:
         is_numeric = all(dtype.kind in "fi" for dtype in frame.dtypes)
         return frame.to_numpy(float).squeeze() if is_numeric else frame
-    if names[kept[0]] or len(kept) == 1 or not frame.iloc[:, 0].is_unique:
+    if names[columns[0]] or len(columns) == 1 or not frame.iloc[:, 0].is_unique:
         return frame
     labels = pd.Index(frame.iloc[:, 0]).rename(None)
     just_numbering = any(labels.equals(pd.RangeIndex(one, one + len(frame))) for one in (0, 1))
@@ -187,7 +189,9 @@ def _refuse_summary_row(cells: pd.DataFrame, where: str) -> None:
             )
 
 
-def find_start(rows: Rows, where: str, header: bool | None, quoted: set[int]) -> tuple[int, list[str] | None]:
+def _find_start(
+    rows: Rows, where: str, header: bool | None, quoted: set[int]
+) -> tuple[int, list[str] | None]:
     """The line on which the table begins, and the names there, or None if it holds values.
 
     `quoted` has the lines that begin with a quotation mark.
@@ -198,7 +202,7 @@ def find_start(rows: Rows, where: str, header: bool | None, quoted: set[int]) ->
     columns = [[row[at] for row in later if at < len(row) and row[at]] for at in range(width)]
     # A column that is mostly empty may be notes, and need have no name.
     used = [at for at, cells in enumerate(columns) if 2 * len(cells) > len(later)]
-    present = [[cell for cell in cells if cell not in MISSING_NUMBER] for cells in columns]
+    present = [[cell for cell in cells if cell not in _MISSING_NUMBER] for cells in columns]
     numeric = [at for at, cells in enumerate(present) if 2 * len(_words(cells)) < len(cells)]
 
     def spans(row: list[str]) -> bool:
@@ -262,7 +266,7 @@ def find_start(rows: Rows, where: str, header: bool | None, quoted: set[int]) ->
 
 def _words(cells: Iterable[str]) -> list[str]:
     """The cells that are neither numbers nor missing."""
-    others = [cell for cell in cells if cell not in MISSING_NUMBER and not DRESSED_NUMBER.fullmatch(cell)]
+    others = [cell for cell in cells if cell not in _MISSING_NUMBER and not DRESSED_NUMBER.fullmatch(cell)]
     return [cell for cell in others if not _NO_NAME.fullmatch(cell)]
 
 
@@ -293,12 +297,12 @@ def _numbers_occasions(row: list[str], body: list[list[str]]) -> bool:
     return is_in_order and (len(numbers) > 2 or all(map(_YEAR.fullmatch, numbers)))
 
 
-def clean(text: str) -> str:
+def _clean(text: str) -> str:
     """The text without outer spaces, with one spelling for each accent, and with a plain minus sign."""
     return unicodedata.normalize("NFC", text).strip().replace("\u2212", "-")
 
 
-def typed_columns(cells: pd.DataFrame, where: str, decimal: str | None, sep: str | None) -> pd.DataFrame:
+def _typed_columns(cells: pd.DataFrame, where: str, decimal: str | None, sep: str | None) -> pd.DataFrame:
     """The table with each column as numbers, booleans, dates or text, by that column's own cells.
 
     A column that is neither plainly numbers nor plainly text stays text, and is refused if it is used.
@@ -310,7 +314,7 @@ def typed_columns(cells: pd.DataFrame, where: str, decimal: str | None, sep: str
     for at, (name, column) in enumerate(cells.items()):
         # Each distinct text is looked at once.
         codes, found = pd.factorize(column)
-        texts = list(map(clean, found.tolist()))
+        texts = list(map(_clean, found.tolist()))
         # 1,234 could be a thousand or one, unless the column also has a number such as 1,5.
         commas = [text for text in texts if "," in text and _COMMA_NUMBER.fullmatch(text)]
         mark = decimal or ("." if all(map(AMBIGUOUS_NUMBER.fullmatch, commas)) else ",")
@@ -319,7 +323,7 @@ def typed_columns(cells: pd.DataFrame, where: str, decimal: str | None, sep: str
             spelled = [text.replace(",", ".") for text in spelled]
         typed[at] = _typed(texts, spelled).take(codes)
         is_continental |= mark == "," and typed[at].dtype.kind == "f"
-        points = [text for text in texts if "." in text and text not in MISSING_NUMBER]
+        points = [text for text in texts if "." in text and text not in _MISSING_NUMBER]
         if sep and not decimal and points and all(map(AMBIGUOUS_NUMBER.fullmatch, points)):
             doubts.append(f"{where}, column `{name}`: {two_readings(points[0])}")
             # A column such as 987, 1.234, 2.500.
@@ -343,7 +347,7 @@ def _are_codes(texts: list[str]) -> bool:
 
 def _typed(texts: list[str], spelled: list[str]) -> pd.Index:
     """A column's distinct texts as the first type that suits them all. `spelled` has plain numbers."""
-    present = [text for text in texts if text not in MISSING_NUMBER]
+    present = [text for text in texts if text not in _MISSING_NUMBER]
     values = as_numbers(spelled)
     known = np.count_nonzero(~np.isnan(values))
     if known == len(present) and not _are_codes(present):
@@ -351,13 +355,13 @@ def _typed(texts: list[str], spelled: list[str]) -> pd.Index:
             return pd.Index([int(text) for text in spelled])
         return pd.Index(values)
     if {text.lower() for text in present} <= {"true", "false"} or set(present) == {"T", "F"}:
-        truths = [None if text in MISSING_NUMBER else text[0] in "Tt" for text in texts]
+        truths = [None if text in _MISSING_NUMBER else text[0] in "Tt" for text in texts]
         return pd.Index(truths, dtype="boolean" if None in truths else bool)
     missing = _MISSING_TEXT
     if 2 * known >= len(present):
         # Leave only the stray cells unreadable, so that the error on use names just those.
         texts = [texts[at] if np.isnan(value) else spelled[at] for at, value in enumerate(values)]
-        missing = MISSING_NUMBER
+        missing = _MISSING_NUMBER
     column = pd.Index([None if text in missing else text for text in texts])
     if all(map(_ISO_DATE.fullmatch, present)):
         with suppress(ValueError):

@@ -75,7 +75,7 @@ def write(
     simple[_PRIVATE] = xr.Dataset(pool.variables() | {"manifest": ("manifest_byte", text)})
     simple.attrs[_MARKER] = FORMAT_VERSION
     # The file is made in memory, since HDF5 crashes the process if it sees the disk fill up.
-    write_sealed(path, simple.to_netcdf(engine="h5netcdf"))
+    _write_sealed(path, simple.to_netcdf(engine="h5netcdf"))
 
 
 def read(
@@ -88,7 +88,7 @@ def read(
         raise DataError(f"Cannot open the saved fit {path}: {error.strerror}. Check the path.") from error
     with raw:
         start = raw.read(2**16)  # enough to hold the root group's attributes
-        check_seal(raw, path)
+        _check_seal(raw, path)
         if not (start.startswith(b"\x89HDF") and _MARKER.encode() in start):
             advice = either(
                 "Open other programs' netCDF files with arviz.from_netcdf, and data files with read_data.",
@@ -112,7 +112,7 @@ def read(
             for name in sorted(added):
                 tree[name] = xr.load_datatree(raw.name, group=name, engine="h5netcdf")
         except (OSError, LookupError, TypeError, ValueError) as error:
-            raise damaged(path, f"it was cut short or changed ({error})") from error
+            raise _damaged(path, f"it was cut short or changed ({error})") from error
     return tree, manifest["header"], arrays, indexes
 
 
@@ -261,7 +261,7 @@ def _distinct(texts: Iterable[str]) -> list[str]:
     return list(repeats)
 
 
-def write_sealed(path: str | os.PathLike[str], content: memoryview) -> None:
+def _write_sealed(path: str | os.PathLike[str], content: memoryview) -> None:
     """Write the content and its seal to a draft, which then takes the place of `path` in one step."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
@@ -291,7 +291,7 @@ def write_sealed(path: str | os.PathLike[str], content: memoryview) -> None:
         draft.unlink(missing_ok=True)
 
 
-def check_seal(file: BinaryIO, path: object) -> None:
+def _check_seal(file: BinaryIO, path: object) -> None:
     """Refuse a file whose seal does not match. One that another program has added to has lost its seal."""
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - _SEAL_BYTES))
@@ -301,8 +301,8 @@ def check_seal(file: BinaryIO, path: object) -> None:
         while left := size - _CHECKSUM_BYTES - file.tell():
             checksum = zlib.crc32(file.read(min(_CHUNK_BYTES, left)), checksum)
         if checksum != int(seal[1], 16):
-            raise damaged(path, "its checksum does not match")
+            raise _damaged(path, "its checksum does not match")
 
 
-def damaged(path: object, cause: object) -> DataError:
+def _damaged(path: object, cause: object) -> DataError:
     return DataError(f"The saved fit {path} is damaged: {cause}. Restore a copy, or fit and save again.")

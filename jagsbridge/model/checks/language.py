@@ -84,7 +84,7 @@ _SYNONYMS = {
     "ln": "log", "expit": "ilogit", "inv_logit": "ilogit", "lgamma": "loggam",
 }  # fmt: skip
 _ARITHMETIC = ("+", "-", "*", "/")
-_LIKE_A_SPREAD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
+_LIKE_AN_SD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
 
 type Conversion = Callable[[Expression], Expression]
 
@@ -94,10 +94,10 @@ def check_language(source: Source, program: Program, modules: Sequence[str]) -> 
         raise ModelError(f"The model block of {source.name} is empty. Add at least one relation.")
     for relation, loops in relations_in(program.data + program.model):
         where = source.at(relation.line)
-        check_no_names(where, relation)
+        _check_no_names(where, relation)
         if isinstance(relation, Stochastic):
             _check_distribution(where, relation, modules)
-            _warn_of_spread(where, relation)
+            _warn_of_sd_as_precision(where, relation)
         elif relation.link and relation.link not in INVERSE_LINKS:
             raise ModelError(
                 f"{where}: `{relation.link}` is not a link function. Only {', '.join(INVERSE_LINKS)} can "
@@ -173,14 +173,14 @@ def _check_function(where: str, call: Call, modules: Sequence[str]) -> None:
         raise ModelError(f"{where}: `{name}` takes {arity} argument(s), and is given {given}.")
 
 
-def _warn_of_spread(where: str, relation: Stochastic) -> None:
+def _warn_of_sd_as_precision(where: str, relation: Stochastic) -> None:
     match relation:
-        case Stochastic(_, "dnorm" | "dlnorm" | "dt", (_, Name(name) as spread, *_)):
-            if _LIKE_A_SPREAD.search(name) and not re.search("inv|prec|tau", name, re.IGNORECASE):
+        case Stochastic(_, "dnorm" | "dlnorm" | "dt", (_, Name(name) as precision, *_)):
+            if _LIKE_AN_SD.search(name) and not re.search("inv|prec|tau", name, re.IGNORECASE):
                 warn(
                     f"{where}: the second argument of {relation.distribution} is a precision, 1 / variance, "
                     f"but `{name}` is named like a standard deviation. If it is one, write "
-                    f"`pow({expression_text(spread)}, -2)`."
+                    f"`pow({expression_text(precision)}, -2)`."
                 )
 
 
@@ -257,7 +257,7 @@ _NAMES = {
 }
 
 
-def check_no_names(where: str, relation: Relation) -> None:
+def _check_no_names(where: str, relation: Relation) -> None:
     """Merely to remove the names would turn an sd into a precision."""
     if not any(found.function == NAMED for found in calls_in(relation)):
         return
