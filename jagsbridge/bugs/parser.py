@@ -72,7 +72,8 @@ class _Build(Transformer[Token, Program]):
 
     def chain(self, left: Expression, *rest: Any) -> Expression:
         """Group `a op b op c ...` from the left. A run of `+`, or of `*`, becomes one call."""
-        operands, last = [left], ""
+        operands = [left]
+        last = ""
         for token, right in zip(rest[::2], rest[1::2], strict=True):
             operator = "^" if token == "**" else str(token)
             if last and (operator != last or operator not in ("+", "*")):
@@ -128,13 +129,13 @@ def parse(source: Source) -> tuple[Program, str]:
 
 
 def parse_distribution(text: str) -> Stochastic:
-    """A right-hand side such as `dnorm(0, 1) T(0,)`, on a placeholder target."""
+    """The syntax tree of a right-hand side such as `dnorm(0, 1) T(0,)`, on a placeholder target."""
     source = Source(f"prior ~ {text}")
     return _parse(source, source.plain, "stochastic")
 
 
 def parse_expression(text: str, name: str) -> Expression:
-    """`name` is how a syntax error speaks of the text."""
+    """The syntax tree of one expression, which a syntax error calls `name`."""
     source = Source(text, name)
     expression: Expression = _parse(source, source.plain, "expression")
     _refuse_deep_nesting(Program((Deterministic(Name(name), expression, line=1),)), source)
@@ -168,7 +169,8 @@ def _explain(error: UnexpectedInput, source: Source, is_program: bool) -> str:
         )
     token: Any = error.char if isinstance(error, UnexpectedCharacters) else getattr(error, "token", "")
     at_end = getattr(token, "type", "") == "$END"
-    number, column = max(error.line, 1), max(error.column - 1, 0)
+    number = max(error.line, 1)
+    column = max(error.column - 1, 0)
     line = source.lines[number - 1].replace("\t", " ")
     start = max(0, column - _QUOTED_EACH_SIDE)
     found = "it ends too early" if at_end else f"unexpected `{token}`"

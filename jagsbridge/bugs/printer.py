@@ -17,7 +17,8 @@ from jagsbridge.bugs.tree import (
 # A higher precedence binds tighter, as in grammar.lark. Operators such as %*% are "special".
 _PRECEDENCE = {"||": 1, "&&": 2, "+": 4, "-": 4, "*": 5, "/": 5, ":": 7, "neg": 8, "^": 9}
 _PRECEDENCE |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 3)
-_SPECIAL, _ATOM = 6, 10
+_SPECIAL = 6
+_ATOM = 10
 
 
 def _precedence(expression: Expression) -> int:
@@ -36,6 +37,7 @@ def _operand(expression: Expression, loosest: int) -> str:
 
 
 def expression_text(expression: Expression | None) -> str:
+    """The expression in BUGS, with only the brackets that it needs. Empty for None."""
     match expression:
         case None:
             return ""
@@ -69,6 +71,7 @@ def _joined(expressions: Iterable[Expression | None]) -> str:
 
 
 def relation_text(relation: Relation) -> str:
+    """The relation as one line of BUGS."""
     target = expression_text(relation.target)
     if isinstance(relation, Deterministic):
         left = f"{relation.link}({target})" if relation.link else target
@@ -99,4 +102,5 @@ def program_lines(program: Program) -> list[tuple[str, int]]:
 
 
 def program_text(program: Program) -> str:
+    """The whole program in BUGS."""
     return "".join(text + "\n" for text, _ in program_lines(program))

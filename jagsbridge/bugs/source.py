@@ -47,6 +47,7 @@ class Source:
 
 
 def read_source(model_file: str | PathLike[str] | None, model_code: str | None) -> Source:
+    """The model's text, from whichever of a path and a string was given."""
     if (model_file is None) == (model_code is None):
         raise ValueError("Give the model in exactly one way: a path as model_file, or text as model_code.")
     if model_file is None:

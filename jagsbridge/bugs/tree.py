@@ -98,6 +98,7 @@ def inputs_of(relation: Relation) -> tuple[Expression, ...]:
 
 
 def children_of(expression: Expression) -> tuple[Expression, ...]:
+    """A name's subscripts, or a call's arguments."""
     match expression:
         case Name(_, subscripts):
             return tuple(filter(None, subscripts))
@@ -125,6 +126,7 @@ def _collect(expressions: Iterable[Expression | None], parts: list[Expression]) 
 
 
 def names_in(*expressions: Expression) -> set[str]:
+    """Every name in the expressions, those in subscripts included."""
     return {part.text for part in walk(*expressions) if isinstance(part, Name)}
 
 
@@ -134,6 +136,7 @@ def parts_of(relation: Relation, loops: tuple[Loop, ...] = ()) -> list[Expressio
 
 
 def calls_in(relation: Relation, loops: tuple[Loop, ...] = ()) -> Iterator[Call]:
+    """Every call in the relation, and in the ranges of `loops`."""
     return (part for part in parts_of(relation, loops) if isinstance(part, Call))
 
 
@@ -153,6 +156,7 @@ def variables_in(program: Program) -> set[str]:
 
 
 def targets_in(statements: Iterable[Statement]) -> set[str]:
+    """The names of the variables that the statements define."""
     return {relation.target.text for relation, _ in relations_in(statements)}
 
 
@@ -173,6 +177,7 @@ def ancestors_of(
 
 
 def random_relations(statements: Iterable[Statement]) -> list[Stochastic]:
+    """The relations with `~`, at any depth of loops."""
     return [relation for relation, _ in relations_in(statements) if isinstance(relation, Stochastic)]
 
 

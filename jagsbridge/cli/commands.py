@@ -67,13 +67,14 @@ def _inputs() -> argparse.ArgumentParser:
 
 def _outputs() -> argparse.ArgumentParser:
     outputs = argparse.ArgumentParser(add_help=False)
-    outputs.add_argument("--csv", type=Path, metavar="FILE", help="write the summary of every kept node")
+    outputs.add_argument("--csv", type=Path, metavar="FILE", help="write the summary of every monitored node")
     outputs.add_argument("--coda", type=Path, metavar="DIR", help="write the draws for R's coda")
     outputs.add_argument("--plots", type=Path, metavar="DIR", help="write four plots as PNG files")
     return outputs
 
 
 def parser() -> argparse.ArgumentParser:
+    """The parser of the whole command line."""
     main = argparse.ArgumentParser(prog="jagsbridge", description="Run a BUGS model in JAGS.")
     main.add_argument("--version", action="version", version=jb.__version__)
     commands = main.add_subparsers(required=True, metavar="COMMAND", dest="command")
@@ -82,7 +83,7 @@ def parser() -> argparse.ArgumentParser:
         "fit", parents=[_inputs(), _outputs()], help="fit a model and print its summary"
     )
     fit.add_argument(
-        "--params", nargs="+", action="extend", required=True, metavar="NODE", help="the nodes to keep"
+        "--params", nargs="+", action="extend", required=True, metavar="NODE", help="the nodes to monitor"
     )
     for name, meaning in _SETTINGS.items():
         option = "--" + name.replace("_", "-")
@@ -161,7 +162,8 @@ def _fit(arguments: Namespace) -> None:
     }
     options |= {"max_iter": arguments.max_iter} if arguments.auto else {"checkpoint": arguments.checkpoint}
     sample: Callable[..., Fit] = jb.autojags if arguments.auto else jb.jags
-    data, params = _data(arguments), " ".join(arguments.params)
+    data = _data(arguments)
+    params = " ".join(arguments.params)
     _run(lambda: sample(data, params, arguments.model, **options), arguments.output, arguments)
 
 
@@ -211,7 +213,7 @@ COMMANDS = {
 
 
 def _check_destinations(arguments: Namespace, inputs: Sequence[str]) -> None:
-    """A long run must not end in finding that it has nowhere to go."""
+    """Refuse, before a long run, an output that cannot be written or would overwrite another file."""
     given = {name: path for name in ("plots", "coda", "output", "csv") if (path := vars(arguments).get(name))}
     taken = {Path(path).resolve(): f"the input {path}" for path in inputs}
     for name, path in given.items():
@@ -232,6 +234,7 @@ def _check_destinations(arguments: Namespace, inputs: Sequence[str]) -> None:
 
 
 def _write_results(fit: "Fit", arguments: Namespace) -> None:
+    """Write whichever of --csv, --coda and --plots were asked for."""
     if arguments.csv:
         _write_csv(fit.summary(), "node", arguments.csv)
     if arguments.coda:
@@ -248,6 +251,7 @@ def _write_results(fit: "Fit", arguments: Namespace) -> None:
 
 
 def _write_csv(table: "pd.DataFrame", first_column: str, path: Path) -> None:
+    """Write the table as CSV that a spreadsheet opens safely."""
     labels = [
         f"'{label}" if label.lstrip(" ").startswith(_FORMULA_STARTS) else label for label in table.index
     ]

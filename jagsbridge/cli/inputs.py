@@ -23,11 +23,12 @@ class _Columns:
     """The files' values, behind those that options have made."""
 
     def __init__(self, inputs: Inputs, renamed: Mapping[str, str]) -> None:
-        self.inputs, self.renamed = inputs, renamed
+        self.inputs = inputs
+        self.renamed = renamed
         self.made: dict[str, Any] = {}
 
     def own_name(self, name: str, option: str) -> str:
-        """An option may call a column by its old name or its new one, since messages use the new."""
+        """The column's name in the files. An option may use its old name or its new one."""
         if name in self.made or name in self.inputs:
             return name
         if name in self.renamed and self.renamed[name] in self.inputs:
@@ -43,6 +44,7 @@ class _Columns:
 
 
 def prepared_data(arguments: Namespace) -> Mapping[str, object]:
+    """The files' data, after --factor, --wide, --rename and --set."""
     renamed = {
         name: column for column, name in (_pair(text, "--rename", "COLUMN=NAME") for text in arguments.rename)
     }
@@ -65,7 +67,10 @@ def prepared_data(arguments: Namespace) -> Mapping[str, object]:
 
 
 def _files(arguments: Namespace) -> list[File]:
-    """--sheet and --n-groups go to the files that they suit, or else to all, whose errors then say why."""
+    """Read each data file.
+
+    --sheet and --n-groups go to the files that they suit, or else to all, whose errors then say why.
+    """
 
     def suited(suffixes: tuple[str, ...]) -> list[str]:
         return [path for path in arguments.data if Path(path).suffix.lower() in suffixes] or arguments.data

@@ -254,7 +254,7 @@ def _json_array(name: str, value: Any) -> object:
 
 
 def read_stata(content: bytes, where: str) -> pd.DataFrame:
-    """The file's own codes. A column is a factor only if its labels name the codes 1..K, each its own."""
+    """A Stata file's table. A column is a factor only if its labels name the codes 1..K, each its own."""
     try:
         with warnings.catch_warnings(action="ignore"), StataReader(io.BytesIO(content)) as reader:
             table = reader.read(convert_categoricals=False)

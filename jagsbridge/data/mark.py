@@ -19,7 +19,7 @@ MARK_START = re.compile(
 
 
 def read_mark(text: str, where: str, n_groups: int | None) -> dict[str, object]:
-    """One row for each animal."""
+    """A MARK file's histories, groups and covariates, with one row for each animal."""
     histories, numbers = _records(text, where)
     n_groups = _count_groups(numbers, where) if n_groups is None else n_groups
     counts, covariates = numbers[:, :n_groups], numbers[:, n_groups:]
@@ -54,14 +54,18 @@ def _records(text: str, where: str) -> tuple[list[str], FloatArray]:
     """The histories, and the numbers after each."""
     # A comment keeps its newlines, so that lines keep their numbers.
     *records, rest = _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text).split(";")
-    histories, numbers, line = list[str](), list[str](), 1
+    histories: list[str] = []
+    numbers: list[str] = []
+    line = 1
     for record in (*records, rest):
         history, *others = record.split() or [""]
-        at, line = line + record.count("\n", 0, record.find(history)), line + record.count("\n")
+        at = line + record.count("\n", 0, record.find(history))
+        line = line + record.count("\n")
         if not history:
             continue
         if not histories:
-            length, width = len(history), len(others)
+            length = len(history)
+            width = len(others)
         is_alike = (len(history), len(others)) == (length, width) and record is not rest
         if not (is_alike and others and _HISTORY.fullmatch(history) and all(map(_NUMBER.fullmatch, others))):
             raise DataError(
@@ -89,7 +93,10 @@ def _count_groups(numbers: FloatArray, where: str) -> int:
 
 
 def _coded(histories: list[str]) -> tuple[FloatArray, list[str]]:
-    """Digits stay and a dot is missing. If there are letters, the states are numbered in sorted order."""
+    """The histories as numbers, and the names of the states if they are letters.
+
+    Digits stay and a dot is missing. If there are letters, the states are numbered in sorted order.
+    """
     characters = np.array(histories).view("U1").reshape(len(histories), -1)
     found, positions = np.unique(characters, return_inverse=True)
     states = [str(character) for character in found if character not in "0."]

@@ -49,12 +49,12 @@ def read_r_binary(content: bytes, where: str, default_name: str) -> object:
 
 
 def _integer_sequence(state: Any) -> tuple[Any, np.ndarray]:
-    """R's `a:b`. rdata 1.1 cuts a falling one short, but not if it is of real numbers."""
+    """Expand R's `a:b`. rdata 1.1 cuts a falling one short, but not if it is of real numbers."""
     return DEFAULT_ALTREP_MAP[b"compact_realseq"](state)
 
 
 def _numbers_as_text(state: Any) -> tuple[Any, list[Any]]:
-    """R's `as.character(numbers)`. rdata 1.1 spells NA as a word."""
+    """Expand R's `as.character(numbers)`. rdata 1.1 spells NA as a word."""
     numbers, scipen = state.value
     known = replace(numbers, value=np.ma.filled(numbers.value, 0))
     if numbers.info.type.name == "INT":
@@ -88,7 +88,7 @@ def _parsed(content: bytes) -> Any:
 
 
 class _PatientParser(ParserXDR):
-    """It gets past the parts of fitted models, such as lme4's, at which rdata's own stops."""
+    """A parser that gets past the parts of fitted models, such as lme4's, at which rdata's own stops."""
 
     def parse_R_object(
         self, reference_list: Any = None, bytecode_rep_list: Any = None, info_int: Any = None

@@ -135,7 +135,8 @@ def _array(name: str, cells: np.ndarray, value: RVector) -> object:
         cells = np.ascontiguousarray(cells.reshape(shape, order=value.order))
         dimnames = value.attributes.get("dimnames")
         if isinstance(dimnames, RVector) and isinstance(dimnames.cells, list):
-            names, titles = dimnames.cells, _texts(dimnames.attributes.get("names"))
+            names = dimnames.cells
+            titles = _texts(dimnames.attributes.get("names"))
     if cells.ndim == 0:
         return cells.item()
     labels = [_labels(texts, size) for texts, size in zip(names, cells.shape, strict=False)]

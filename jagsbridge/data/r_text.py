@@ -24,7 +24,7 @@ _LONGEST_RANGE = 10**8
 # A heading such as Data or Inits. The group is not empty for initial values.
 _SECTION = re.compile(r"\b(?:(inits?\d*|initial values?|starting values?)|data)\b", re.I)
 # What word processors and PDFs put in place of a minus sign, and the invisible marks that they leave.
-_TYPOGRAPHY = {"\u2212": "-", "\ufeff": "", "\u200b": "", "\r\n": "\n", "\r": "\n"}
+_TYPOGRAPHY = {"\u2212": "-", "\ufeff": "", "\u200b": ""}
 
 _COLUMN = re.compile(r"\s*+([\w.]++)[ \t]*+\[([^\]\n]*+)\]")
 _SUBSCRIPTS = re.compile(r"\s*+(?:,\s*+[1-9][0-9]{0,5}\s*+){0,8}")
@@ -80,7 +80,8 @@ def parse_bugs_data(text: str, where: str) -> list[Listing]:
     context = _Context(where, "list")
     text = _plain(text)
     listings: list[Listing] = []
-    end, inits = 0, False
+    end = 0
+    inits = False
     for node in _parse(text, "bugs", context).children:
         if isinstance(node, Token):
             first = last = node
@@ -90,7 +91,8 @@ def parse_bugs_data(text: str, where: str) -> list[Listing]:
             listing = _list(arguments, first, context)
         if sections := _SECTION.findall(text, end, first.start_pos or 0):
             inits = bool(sections[-1])
-        listing.inits, end = inits, last.end_pos or 0
+        listing.inits = inits
+        end = last.end_pos or 0
         listings.append(listing)
     return listings
 
@@ -234,7 +236,8 @@ def _names(arguments: Arguments) -> dict[str, RObject]:
 
 def _concatenate(arguments: Arguments) -> RObject:
     """The value of `c(...)`, or None if an argument is not a plain vector."""
-    parts, r_integer = [], False
+    parts = []
+    r_integer = False
     for _, value in arguments:
         if not isinstance(value, RVector) or isinstance(value.cells, list) or value.attributes:
             return value if isinstance(value, Unusable) else None
@@ -289,10 +292,12 @@ def _order(given: dict[str, RObject], place: str, context: _Context) -> Literal[
 
 
 def _read_rectangular(text: str, where: str, line: int) -> dict[str, object]:
+    """The arrays of a WinBUGS block: a header such as `x[] Y[,1] Y[,2]`, rows of numbers, and END."""
     text = _COMMENT.sub("", text).removesuffix("END")
     columns, end = _header(text, f"{where}, line {line}")
     header_lines = text.count("\n", 0, end)
-    body, line = text[end:], line + header_lines
+    body = text[end:]
+    line = line + header_lines
     if "[" in body:
         line += body.count("\n", 0, body.index("["))
         raise DataError(f"{where}, line {line}: a new header begins. Put END after the rows above it.")
@@ -325,7 +330,8 @@ def _header(text: str, place: str) -> tuple[list[Column], int]:
         column = (match[1], tuple(int(number) - 1 for number in match[2].split(",")[1:]))
         if column in columns:
             raise DataError(f"{place}: `{match[0].strip()}` heads two columns. Drop or rename one.")
-        columns[column], end = None, match.end()
+        columns[column] = None
+        end = match.end()
     if not columns:
         raise DataError(f"{place}: a column heading is not closed. Write it as x[] or Y[,2].")
     return list(columns), end

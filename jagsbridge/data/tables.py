@@ -50,6 +50,7 @@ _MOST_DIGITS = 18
 def read_text_table(
     text: str, where: str, header: bool | None = None, sep: str | None = None, decimal: str | None = None
 ) -> pd.DataFrame | np.ndarray:
+    """The table in the text, or an array if it has only numbers and no header."""
     lines = text.split("\n")
     separator = sep or _separator(lines, decimal)
     if separator == " ":
@@ -84,6 +85,7 @@ def read_text_table(
 def read_workbook(
     content: bytes, where: str, sheet: str | None, header: bool | None, decimal: str | None
 ) -> pd.DataFrame | np.ndarray:
+    """The table on one sheet of a workbook, or an array if it has only numbers and no header."""
     try:
         # openpyxl warns of styles and extensions, which have no bearing on values.
         with warnings.catch_warnings(action="ignore"):
@@ -230,7 +232,8 @@ def _find_start(
                 "row of units or groups, and leave an empty line below a title."
             )
         first = below.pop(0)
-    row, body = rows[first], [rows[line] for line in below]
+    row = rows[first]
+    body = [rows[line] for line in below]
     if header is False:
         return first, None
     numbers = [cell for cell in row if DRESSED_NUMBER.fullmatch(cell)]

@@ -53,7 +53,7 @@ def is_label(index: pd.Index) -> bool:
 
 
 def row_text(index: pd.Index | None, position: int) -> str:
-    """How every message names a row or a column: by its label, or else by its number from 1, as nodes are."""
+    """A row's or a column's name in messages: its label, or else its number from 1."""
     if index is None or position >= len(index):
         return str(position + 1)
     label = index[position : position + 1].tolist()[0]
@@ -143,6 +143,7 @@ def _level_order(value: Any, cells: Any, levels: pd.Index) -> LevelOrder:
 
 
 def is_xarray(value: object, kind: str) -> bool:
+    """Whether the value is of xarray's class `kind`, found without importing xarray."""
     # No value can be of a library that was never imported.
     return isinstance(value, getattr(sys.modules.get("xarray"), kind, ()))
 
@@ -370,7 +371,8 @@ def factorize(name: str, cells: pd.Series) -> tuple[IntArray, pd.Index]:
     """Each cell's position among the ordered levels (-1 where missing or blank), and those levels."""
     declared = isinstance(cells.dtype, pd.CategoricalDtype)
     if declared:
-        codes, levels = cells.cat.codes.to_numpy(np.intp), cells.cat.categories
+        codes = cells.cat.codes.to_numpy(np.intp)
+        levels = cells.cat.categories
     else:
         codes, levels = pd.factorize(cells)
         levels = levels.infer_objects()

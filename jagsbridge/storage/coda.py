@@ -10,6 +10,7 @@ _NUMBERS_AT_ONCE = 1_000_000
 
 
 def write_coda(folder: str | PathLike[str], nodes: Nodes, iterations: range) -> None:
+    """Write CODAindex.txt and a file for each chain, in place of any that the folder has."""
     path = Path(folder).expanduser()
     path.mkdir(parents=True, exist_ok=True)
     n_chains, n_draws = nodes.sample_shape
@@ -19,10 +20,8 @@ def write_coda(folder: str | PathLike[str], nodes: Nodes, iterations: range) -> 
     for earlier in path.glob("CODAchain*.txt"):
         if re.fullmatch(r"CODAchain\d+", earlier.stem):
             earlier.unlink()
-    one_node, step = (
-        "".join(f"{iteration} %r\n" for iteration in iterations),
-        max(1, _NUMBERS_AT_ONCE // (n_chains * n_draws)),
-    )
+    one_node = "".join(f"{iteration} %r\n" for iteration in iterations)
+    step = max(1, _NUMBERS_AT_ONCE // (n_chains * n_draws))
     for start in range(0, len(nodes), step):
         draws = nodes.take(slice(start, start + step)).draws()
         for chain in range(n_chains):

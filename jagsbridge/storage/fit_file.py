@@ -36,6 +36,7 @@ def check_suffix(path: str | PathLike[str]) -> None:
 
 
 def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -> None:
+    """Write the record and its ArviZ groups to one netCDF file."""
     check_suffix(path)
     header = {
         "source": asdict(record.source),
@@ -71,6 +72,7 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
 
 
 def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
+    """The record and the ArviZ groups that `save_record` wrote."""
     idata, header, arrays, indexes = netcdf.read(path)
     if not header.get("own_log_likelihood"):
         # A file without this field may hold one that jagsbridge computed, and by other rules than today's.

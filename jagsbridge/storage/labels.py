@@ -52,6 +52,7 @@ def encode_index(index: pd.Index, put: Put) -> Json:
 
 
 def decode_index(content: Json, get: Get) -> pd.Index:
+    """The index that `encode_index` described, with its arrays fetched by `get`."""
     index: pd.Index
     match content:
         case {"range": bounds}:
@@ -151,6 +152,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 
 
 def decode_value(content: Json) -> Any:
+    """The value that `encode_value` described."""
     if not isinstance(content, list):
         return content
     return _BUILDERS[content[0]](*map(decode_value, content[1:]))

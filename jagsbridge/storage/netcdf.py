@@ -137,7 +137,8 @@ class _Pool:
 
 
 def _from_pool(stored: Mapping[str, Any], place: Json) -> np.ndarray:
-    start, size = place["start"], math.prod(place["shape"])
+    start = place["start"]
+    size = math.prod(place["shape"])
     values = stored[place["in"]][start : start + size] if size else np.empty(0, place["in"])
     return _restored(values, place["dtype"]).reshape(place["shape"])
 
@@ -146,7 +147,8 @@ def _simplified(node: xr.DataTree, pool: _Pool) -> tuple[xr.DataTree, Json]:
     """The node and its children as netCDF can hold them, and their entry in the manifest."""
     dataset = node.to_dataset(inherit=False)
     names = _netcdf_names([*dataset.sizes, *dataset.variables, *node.children])
-    entries, stored = [], {}
+    entries = []
+    stored = {}
     for name, variable in (*dataset.coords.variables.items(), *dataset.data_vars.variables.items()):
         is_coord = name in dataset.coords
         entry = {"name": encode_value(name), "dims": encode_value(variable.dims), "coord": is_coord}

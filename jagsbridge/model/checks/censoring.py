@@ -14,7 +14,7 @@ from jagsbridge.model.model import Model
 
 
 def coding(indicator: str, value: str, limit: str) -> str:
-    """How to code each kind of row. Only the user knows which kind a row is, so no recoding is guessed."""
+    """Advice on how to code each kind of row. Only the user knows a row's kind, so none is guessed."""
     return (
         "Code each row by what you know of it:\n"
         f"- the value itself: `{indicator}` is 1 if `{value}` is above `{limit}`, and else 0. Where the "

@@ -32,17 +32,21 @@ from jagsbridge.model.unroll import BadIndex
 
 
 def group_remedy(name: str) -> str:
+    """Advice for an index that may hold group IDs."""
     return f"If these are group IDs, {as_factor(name)} to number them 1..K."
 
 
 def fitted_ranks(source: Source, program: Program, data: Mapping[str, Variable]) -> dict[str, Variable]:
     """The data with axes of length 1 added or dropped to suit the model's subscripts."""
-    fitted, first_use = dict(data), {name.text: (name, 0) for name in program.declarations if name.subscripts}
+    fitted = dict(data)
+    first_use = {name.text: (name, 0) for name in program.declarations if name.subscripts}
     for relation, loops in relations_in(program.data + program.model):
         for use in parts_of(relation, loops):
             if not isinstance(use, Name) or not use.subscripts:
                 continue
-            where, name, rank = source.at(relation.line), use.text, len(use.subscripts)
+            where = source.at(relation.line)
+            name = use.text
+            rank = len(use.subscripts)
             if any(name == loop.counter for loop in loops) and use in parts_of(relation):
                 raise ModelError(f"{where}: `{name}` is a loop's counter, so it takes no subscripts.")
             earlier, line = first_use.setdefault(name, (use, relation.line))
@@ -58,7 +62,8 @@ def fitted_ranks(source: Source, program: Program, data: Mapping[str, Variable])
 
 
 def _with_rank(variable: Variable, use: Name, where: str) -> Variable:
-    values, rank = variable.values, len(use.subscripts)
+    values = variable.values
+    rank = len(use.subscripts)
     if values.size == 1:
         return replace(variable, values=values.reshape((1,) * rank), axes=(None,) * rank)
     long_axes = [axis for axis, length in enumerate(values.shape) if length > 1]
@@ -79,7 +84,8 @@ def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
     infinite = [name for name in given if np.isinf(data[name].values).any()]
     if not infinite:
         return
-    statements, unbounded = program.data + program.model, set()
+    statements = program.data + program.model
+    unbounded = set()
     for relation in random_relations(statements):
         unbounded |= names_in(*filter(None, (relation.lower, relation.upper)))
         if distribution := DISTRIBUTIONS.get(relation.distribution):
@@ -108,7 +114,8 @@ def inferred_limits(source: Source, axes: Axes, offered: Collection[str]) -> dic
     limits = {}
     for name in ordered:
         lines = (found.line for found, loops in relations_in(statements) if name in free_names(found, loops))
-        where, lengths = source.at(next(lines, 0)), axes.lengths_for(name)
+        where = source.at(next(lines, 0))
+        lengths = axes.lengths_for(name)
         if not lengths:
             given = listing(list(offered), 10) or "nothing"
             hint = did_you_mean(name, {*offered, *defined}) or f" The data have: {given}."
@@ -163,18 +170,23 @@ def _check_codes(where: str, limit: str, name: str, variable: Variable, length: 
 
 
 def bad_index_error(model: Model, index: BadIndex) -> JagsBridgeError:
-    plate, text = index.plate, expression_text(index.expression)
+    """The error for a subscript or a loop limit that is missing, fractional or out of range."""
+    plate = index.plate
+    text = expression_text(index.expression)
     instances = np.flatnonzero(index.bad.any(axis=1))
     value = index.positions[instances[0]][index.bad[instances[0]]][0]
     used = names_in(index.expression)
-    row, others, remedy = "", "", "Check the loop limits against the lengths of the data."
+    row = ""
+    others = ""
+    remedy = "Check the loop limits against the lengths of the data."
     if isinstance(index.expression, Name) and (name := index.expression.text) in model.data:
         if model.data[name].values.ndim and used <= {*model.data, *plate.counters}:
             known = {key: variable.values.reshape(1, -1) for key, variable in model.data.items()}
             scope = Scope(model.shapes, known, plate)
             located = scope.locate(name, scope.subscripts(index.expression))[0]
             cells = np.unique(located.reshape(len(located), -1)[instances, 0])
-            row, others = model.within(name, int(located[instances[0]].flat[0])), model.others(name, cells)
+            row = model.within(name, int(located[instances[0]].flat[0]))
+            others = model.others(name, cells)
             if index.array and model.data[name].levels is None:
                 remedy = group_remedy(name)
     elif counters := [name for name in plate.counters if name in used and name != text]:

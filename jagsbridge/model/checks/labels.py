@@ -24,9 +24,9 @@ from jagsbridge.bugs.tree import (
     relations_in,
     targets_in,
 )
-from jagsbridge.data.variable import LevelOrder, as_numbers, skipped_labels, with_levels
+from jagsbridge.data.variable import LevelOrder, as_numbers, is_label, skipped_labels, with_levels
 from jagsbridge.errors import DataError, either, listing, warn
-from jagsbridge.model.axes import LEVELS, Axes, Axis, describe, is_label, shifted_name, subscripts_in
+from jagsbridge.model.axes import LEVELS, Axes, Axis, describe, shifted_name, subscripts_in
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.checks.values import CATEGORICAL, terms_of, used_as_numbers
 from jagsbridge.model.evaluate import family
@@ -138,7 +138,8 @@ def _remedy() -> str:
 
 def warn_of_skipped_steps(model: Model) -> None:
     """Warn of labels that skip a time, since from `z[t - 1]` to `z[t]` is always one step."""
-    axes, own = model.axes, dict(model.axes.own_labels())
+    axes = model.axes
+    own = dict(model.axes.own_labels())
     for line, stepped in _stepped_axes(axes):
         for axis in sorted(own.keys() & axes.family(stepped)):
             index = own[axis]
@@ -216,7 +217,8 @@ def check_factors(model: Model) -> None:
 
 
 def _check_factor_response(model: Model, response: Stochastic, levels: pd.Index) -> None:
-    kind, labels = family(response), levels.tolist()
+    kind = family(response)
+    labels = levels.tolist()
     is_discrete = kind in DISTRIBUTIONS and DISTRIBUTIONS[kind].discrete
     if kind in CATEGORICAL or (len(labels) <= 2 and not is_discrete):
         return
@@ -240,6 +242,7 @@ def _check_factor_response(model: Model, response: Stochastic, levels: pd.Index)
 
 
 def check_ordinal_responses(model: Model) -> None:
+    """Refuse, or warn of, a response whose categories have an order in the model but none in the data."""
     for relation in random_relations(model.program.model):
         name = relation.target.text
         variable = model.data.get(name)
@@ -262,7 +265,8 @@ def check_ordinal_responses(model: Model) -> None:
 def _is_ordinal(response: Stochastic, axes: Axes) -> bool:
     if response.distribution != "dcat":
         return response.distribution.startswith("dordered.")
-    statements, probabilities = axes.program.model, response.arguments[0]
+    statements = axes.program.model
+    probabilities = response.arguments[0]
     if any(map(_is_difference, terms_of(probabilities, statements, through=_WRAPPERS))):
         return True
     computed = ancestors_of(names_in(probabilities), statements, through_random=False)

@@ -90,6 +90,7 @@ type Conversion = Callable[[Expression], Expression]
 
 
 def check_language(source: Source, program: Program, modules: Sequence[str]) -> None:
+    """Refuse the words, links and numbers of arguments that JAGS does not accept with these modules."""
     if not program.model:
         raise ModelError(f"The model block of {source.name} is empty. Add at least one relation.")
     for relation, loops in relations_in(program.data + program.model):
@@ -112,6 +113,7 @@ def check_language(source: Source, program: Program, modules: Sequence[str]) -> 
 
 
 def with_module(module: str) -> str:
+    """The option that loads a JAGS module."""
     return either(f'modules=["{module}"]', f"--modules {module}")
 
 
@@ -128,7 +130,10 @@ def _check_word(where: str, kind: str, word: str, known: Collection[str], module
 
 
 def _in_place_of(kind: str, word: str, known: Collection[str]) -> str:
-    """What to write. A name that is merely near, as `dgamma` is to `dinvgamma`, would be another model."""
+    """Advice on what to write for an unknown word.
+
+    A name that is merely near, as `dgamma` is to `dinvgamma`, would be another model.
+    """
     if word in _OTHER_WORDS:
         return _OTHER_WORDS[word]
     same_letters = (name for name in sorted(known) if sorted(name.lower()) == sorted(word.lower()))
@@ -160,7 +165,8 @@ def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]
 
 
 def _check_function(where: str, call: Call, modules: Sequence[str]) -> None:
-    name, given = call.function, len(call.arguments)
+    name = call.function
+    given = len(call.arguments)
     if name == "rank" and given == 2:
         raise ModelError(
             f"{where}: JAGS's `rank` takes only the vector. Write `ranks <- rank(x)`, and then `ranks[k]`."
@@ -258,7 +264,7 @@ _NAMES = {
 
 
 def _check_no_names(where: str, relation: Relation) -> None:
-    """Merely to remove the names would turn an sd into a precision."""
+    """Refuse named arguments such as `sd = 2`. Merely to drop the name would make an sd a precision."""
     if not any(found.function == NAMED for found in calls_in(relation)):
         return
     problem = f"{where}: arguments have no names in JAGS."
@@ -273,7 +279,7 @@ def _check_no_names(where: str, relation: Relation) -> None:
 
 
 def _restated(relation: Stochastic) -> Stochastic | None:
-    """None unless every name is known, and the arguments give each parameter once."""
+    """The relation as JAGS takes it, or None unless the arguments give each known parameter once."""
     names = [
         texts.split() for texts in _NAMES.get(ALIASES.get(relation.distribution, relation.distribution), ())
     ]

@@ -102,7 +102,8 @@ def warn_of_absent_observations(
     source: Source, program: Program, data: Mapping[str, Variable], offered: Collection[str]
 ) -> None:
     """Warn of a node with no data and no children, if the model makes no sense with it as a prediction."""
-    evidence, unused = _Evidence(program, data), sorted(set(offered) - set(data))
+    evidence = _Evidence(program, data)
+    unused = sorted(set(offered) - set(data))
     leaves = childless(program.model) - evidence.observed
     for relation in random_relations(program.model):
         name = relation.target.text
@@ -153,7 +154,8 @@ def _censored_by(relation: Stochastic, evidence: _Evidence) -> str:
 
 def _is_trick(relation: Stochastic, evidence: _Evidence) -> bool:
     """Whether it has the name and the distribution of the zeros trick or the ones trick."""
-    names, argument = _TRICK_NAMES.get(family(relation)), relation.arguments[0]
+    names = _TRICK_NAMES.get(family(relation))
+    argument = relation.arguments[0]
     # A replicate has the argument of the observation that it copies.
     is_replicate = isinstance(argument, Name) and argument.text in evidence.informed
     return bool(names and names.fullmatch(_bare(relation.target.text))) and not is_replicate

@@ -26,6 +26,7 @@ def node_name(graph: Graph, name: str, cell: int) -> str:
 
 
 def check_structure(model: Model) -> None:
+    """Refuse cells that are defined twice or never, cycles, and recursions too deep for JAGS."""
     graph = model.graph_for("Checking")
     definitions: dict[str, list[Plate]] = defaultdict(list)
     for plate in graph.plates:
@@ -141,7 +142,7 @@ def _check_cycles(model: Model, graph: Graph) -> None:
 
 
 def _refuse_computed_from_own_data(model: Model, graph: Graph, cycle: list[Plate]) -> None:
-    """WinBUGS lets a total of the observations be their own parameter, and JAGS sees a cycle."""
+    """Refuse a total of the observations that is also their parameter, which only WinBUGS allows."""
     observed = [plate for plate in cycle if plate.is_random and graph.is_known(plate).all()]
     for plate in cycle:
         if observed and not plate.is_random and inputs_to([plate]) <= model.data.keys():

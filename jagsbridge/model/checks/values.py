@@ -83,19 +83,23 @@ def _shown(value: float) -> str:
 
 
 def _check_parameters(model: Model, scope: Scope, context: str) -> None:
-    plate, relation = scope.plate, scope.plate.stochastic
+    plate = scope.plate
+    relation = plate.stochastic
     arguments, lower, upper = scope.parameters()
     parameters = plate.distribution.parameters_for(len(arguments))
     for parameter, expression, value in zip(parameters, relation.arguments, arguments, strict=True):
         if not (bad := parameter.domain.excess(value)[0] > 0).any():
             continue
         instances = np.unique(np.nonzero(bad)[0])
-        name, cells = plate.name, plate.target[instances, 0]
+        name = plate.name
+        cells = plate.target[instances, 0]
         if isinstance(expression, Name) and expression.text in model.data and expression in plate.cells:
-            name, cells = expression.text, plate.cells[expression].reshape(bad.shape)[bad]
+            name = expression.text
+            cells = plate.cells[expression].reshape(bad.shape)[bad]
         found = f"{expression_text(expression)} is {_shown(value[0][bad][0])}{model.within(name, cells[0])}"
         if isinstance(expression, Number):
-            found, cells = f"it has {expression_text(expression)}", cells[:1]
+            found = f"it has {expression_text(expression)}"
+            cells = cells[:1]
         raise (DataError if context or names_in(expression) & model.data.keys() else ModelError)(
             f"{context}{model.at(plate)}: {found}, but the {parameter.name} of {relation.distribution} must "
             f"be {parameter.domain.wording}. Correct it.{model.others(name, cells)}"
@@ -118,7 +122,9 @@ def _check_parameters(model: Model, scope: Scope, context: str) -> None:
 
 
 def _check_outcome(model: Model, scope: Scope, context: str) -> None:
-    plate, distribution, name = scope.plate, scope.plate.distribution, scope.plate.name
+    plate = scope.plate
+    distribution = plate.distribution
+    name = plate.name
     x = scope.outcome()
     if np.isnan(x).all():
         return
@@ -138,7 +144,8 @@ def _check_outcome(model: Model, scope: Scope, context: str) -> None:
     cells = plate.target[instances, wrong[0].reshape(plate.size, -1)[instances].argmax(axis=1)]
     value = scope.values[name][0, cells[0]]
     if plate.distribution.censors and not context and not wrong[0].any():
-        conflict, explanation = contradiction(scope, first), coding_of(scope)
+        conflict = contradiction(scope, first)
+        explanation = coding_of(scope)
     else:
         conflict = _limit_passed(plate, value, first, arguments, (low, high))
         remedy = "Change it, or leave it out to have it chosen." if context else _remedy(scope, value, high)
@@ -308,7 +315,7 @@ def undefined_arithmetic(model: Model, suspects: Masks) -> str:
 
 
 def _unguarded_calls(*expressions: Expression) -> Iterator[Call]:
-    """Innermost first, and not those within an `ifelse`."""
+    """The calls that are not within an `ifelse`, innermost first."""
     for expression in expressions:
         if isinstance(expression, Call) and expression.function != "ifelse":
             yield from _unguarded_calls(*expression.arguments)
@@ -335,17 +342,19 @@ def _faults(scope: Scope, found: Call) -> Iterator[tuple[Expression, BoolArray, 
 
 def _cause(model: Model, plate: Plate, expression: Expression, instance: int) -> str:
     """The values that the expression reads at one instance, such as "n is 1 in row 2"."""
-    known, parts = model.graph_for("Checking").known, []
+    known = model.graph_for("Checking").known
+    parts = []
     for reference in dict.fromkeys(walk(expression)):
         if isinstance(reference, Name) and reference in plate.cells and plate.cells[reference].ndim == 1:
-            cells, name = plate.cells[reference], reference.text
+            cells = plate.cells[reference]
+            name = reference.text
             cell = cells[min(instance, len(cells) - 1)]
             parts.append(f"{name} is {known[name][0, cell]:g}{model.within(name, cell)}")
     return " and ".join(parts[:3]) or f"`{expression_text(expression)}` is out of range"
 
 
 def collapse_message(model: Model, plate: Plate) -> str:
-    """Empty unless the observations have a centre and a precision, and most of them are equal."""
+    """The message for a scale that equal observations drive to 0, as under a normal or a t; or empty."""
     if plate.distribution.locations != (0,) or plate.distribution.rank:
         return ""
     values, counts = np.unique(
@@ -368,7 +377,8 @@ def terms_of(
     for relation, _ in relations_in(statements):
         if isinstance(relation, Deterministic):
             definitions.setdefault(relation.target.text, []).append(right_side(relation))
-    waiting, opened = [expression], set()
+    waiting = [expression]
+    opened = set()
     while waiting:
         match waiting.pop():
             case Name(text) if text in definitions:
