@@ -13,7 +13,7 @@ from jagsbridge.bugs.tree import inputs_of, relations_in
 from jagsbridge.classical import mixed
 from jagsbridge.classical.comparison import Comparison, coding_note, compare_with_reference
 from jagsbridge.classical.design import Design, design_of, refusal
-from jagsbridge.classical.fits import fit_glm
+from jagsbridge.classical.fits import fit_glm, glm_model
 from jagsbridge.errors import listing
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.model import Model
@@ -107,7 +107,9 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
         family, outcome = "binomial", np.column_stack([outcome, regression.trials - outcome])
     family = f"quasi{family}" if random else family
     why = ", whose dispersion stands in for the model's effect per row" if random else ""
-    fit = fit_glm(outcome, columns, family, _LINK_OF_INVERSE[regression.inverse_link], design.offset)
+    fit = fit_glm(
+        glm_model(outcome, columns, family, _LINK_OF_INVERSE[regression.inverse_link], design.offset)
+    )
     return fit, f"The reference is the {family} glm with the model's own design matrix{why}."
 
 

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM, GLMResultsWrapper
-from statsmodels.regression.linear_model import OLS, WLS, RegressionResultsWrapper
+from statsmodels.genmod.generalized_linear_model import GLMResultsWrapper
+from statsmodels.regression.linear_model import RegressionResultsWrapper
 from statsmodels.tools.sm_exceptions import DomainWarning
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.classical.formula import Design, bind
-from jagsbridge.classical.statsmodels_formula import attach_formula
+from jagsbridge.classical.statsmodels_formula import GLM, OLS, WLS, FormulaData
 from jagsbridge.errors import DataError, did_you_mean, listing, warn
 
 # R's own tolerances: for successes that should be whole numbers, and for the rank of a QR decomposition.
@@ -148,12 +147,9 @@ def lm(
         model = OLS(response, design.matrix, hasconst=design.has_intercept)
     else:
         model = WLS(response, design.matrix, design.weights, hasconst=design.has_intercept)
-    result = model.fit()
-    # Without these, anova_lm works them out and forgets the weights.
-    result.effects = np.linalg.qr(model.wexog).Q.T @ model.wendog
-    _report_likelihood(result, result.llf, len(result.params) + 1)
-    attach_formula(result, design)
-    return result
+    model.formula = formula
+    model.data = FormulaData(design, response)
+    return model.fit()
 
 
 def glm(
@@ -210,33 +206,39 @@ def glm(
     link = _choice("link", link or kind.default_link, _LINKS)
     design = bind(formula, frame, weights)
     design, response = _rows_that_count(design, _glm_response(design, kind))
-    result = fit_glm(response, design.matrix, family, link, design.offset, design.weights)
-    _report_null_model(result, kind, design)
-    attach_formula(result, design)
-    return result
+    model = glm_model(response, design.matrix, family, link, design.offset, design.weights)
+    model.has_intercept = design.has_intercept
+    model.formula = formula
+    model.data = FormulaData(design, response)
+    return fit_glm(model)
 
 
-def fit_glm(
+def glm_model(
     response: ArrayLike,
     matrix: pd.DataFrame,
     family: str,
     link: str,
     offset: FloatArray | None,
     weights: FloatArray | None = None,
-) -> GLMResultsWrapper:
-    """Fit a design matrix, with R's dispersion, tests and likelihood for the family."""
+) -> GLM:
+    """Return the unfitted model of a design matrix, with R's likelihood for the family."""
     kind = _FAMILIES[family]
     # statsmodels objects to links that can leave the mean's range, R's default for gamma among them.
     with warnings.catch_warnings(action="ignore", category=DomainWarning):
         model = GLM(response, matrix, kind.distribution(_LINKS[link]()), offset=offset, var_weights=weights)
-    result = model.fit(_gamma_start(model) if kind.distribution is families.Gamma else None)
-    if kind.likelihood is None:
+    model.likelihood = kind.likelihood
+    model.free_dispersion = kind.free_dispersion
+    return model
+
+
+def fit_glm(model: GLM) -> GLMResultsWrapper:
+    """Fit the model, with R's dispersion and its choice of t or z tests."""
+    result = model.fit(_gamma_start(model) if isinstance(model.family, families.Gamma) else None)
+    if model.likelihood is None:
         # statsmodels' own scale="X2" forgets the numbers of trials of a two-column response.
         result = model.fit(result.params, scale=float(result.pearson_chi2 / result.df_resid), use_t=True)
-    elif kind.free_dispersion:
+    elif model.free_dispersion:
         result = model.fit(result.params, use_t=True)
-    llf = _log_likelihood(kind, model, result.mu, result.deviance)
-    _report_likelihood(result, llf, len(result.params) + kind.free_dispersion)
     return result
 
 
@@ -368,29 +370,3 @@ def _require_full_rank(terms: pd.DataFrame) -> None:
             f"The term `{terms.columns[redundant[0]]}` cannot be estimated: in these {len(exog)} rows it "
             "is a combination of the other terms. Remove it, or merge levels that have no data."
         )
-
-
-def _log_likelihood(kind: _Family, model: GLM, mean: FloatArray, deviance: float) -> float:
-    with np.errstate(all="ignore"):
-        return float(kind.likelihood(model, mean, deviance).sum()) if kind.likelihood else np.nan
-
-
-def _report_null_model(result: Any, kind: _Family, design: Design) -> None:
-    """Give the result R's null model. Without an intercept that is the offset alone, not a fitted mean."""
-    model, cache = result.model, result._results._cache
-    # An inverse link makes that model's mean infinite, and its deviance NaN as in R.
-    with np.errstate(all="ignore"):
-        if not design.has_intercept:
-            offset = np.zeros(len(design.rows)) if design.offset is None else design.offset
-            cache.update(null=model.family.fitted(offset), bic_deviance=result.bic_deviance)
-            result._results.df_model += 1
-            # This counts the parameters as df_model + 1.
-            result.info_criteria = partial(result.info_criteria, dk_params=-1)
-        cache["llnull"] = _log_likelihood(kind, model, np.asarray(result.null), result.null_deviance)
-
-
-def _report_likelihood(result: Any, llf: float, n_parameters: int) -> None:
-    """Give the result R's log-likelihood, AIC and BIC, which count the dispersion as a parameter."""
-    bic = -2 * llf + np.log(result.nobs) * n_parameters
-    # These are read-only cached properties, so the cache is the one place to set them.
-    result._results._cache.update(llf=llf, aic=-2 * llf + 2 * n_parameters, bic=bic, bic_llf=bic)

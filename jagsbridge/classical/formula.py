@@ -48,7 +48,12 @@ class Predictors:
     spec: ModelSpec
 
     def matrix(self, table: Any) -> pd.DataFrame:
-        """The design matrix of new rows, with NaN for incomplete ones."""
+        """The design matrix of a new table or a single row, with NaN for incomplete rows."""
+        if isinstance(table, pd.Series):
+            is_column = any(table.name in columns_in(variable) for variable in self.variables)
+            table = table.to_frame() if is_column else table.to_frame().T
+        elif isinstance(table, dict) and all(np.ndim(value) == 0 for value in table.values()):
+            table = [table]
         frame = _as_frame(table)
         values = {variable.label: _variable(variable, frame, self.states) for variable in self.variables}
         complete = _complete(values.values(), len(frame))
@@ -62,7 +67,6 @@ class Predictors:
 class Design:
     """A formula bound to the complete rows of its table."""
 
-    formula: str
     rows: pd.DataFrame
     response_name: str
     response: Any  # two columns for cbind()
@@ -113,7 +117,6 @@ def bind(formula: str, table: Any, weights: Any = None) -> Design:
 
     response = without_contrast(values[left])
     return Design(
-        formula=formula,
         rows=frame[complete],
         response_name=response_name,
         response=factor(response[complete]) if holds_labels(response) else numbers(response)[complete],

@@ -28,6 +28,12 @@ def test_the_tannin_regression_has_the_textbook_figures(tannin):
     assert (fit.ssr, -2 * fit.llf, fit.aic) == approx((20.0722222, 32.7599043, 38.7599043))
 
 
+def test_refitted_results_and_summaries_keep_rs_aic(tannin):
+    for fit in [lm("growth ~ tannin", tannin), glm("growth ~ tannin", tannin)]:
+        assert fit.model.fit(cov_type="HC1").aic == approx(38.7599043)
+    assert "38.76" in str(lm("growth ~ tannin", tannin).summary())
+
+
 def test_quasibinomial_germination_has_rs_dispersion_and_t_tests(seeds):
     fit = glm(SEEDS, seeds, "quasibinomial")
     assert list(fit.params) == approx([-0.412244795, -0.145926949, 0.540078167, 0.778103704])

@@ -14,7 +14,6 @@ from pytest import approx
 from statsmodels.stats.anova import anova_lm
 
 from jagsbridge import DataError, glm, lm
-from jagsbridge.classical.r_expressions import evaluate, parse
 
 
 @pytest.fixture
@@ -155,6 +154,13 @@ def test_mistakes_in_a_formula_are_explained(plots, formula, message):
         lm(formula, plots)
 
 
+@pytest.mark.parametrize("term", ["print(x)", "I(print(x))", "{print(x)}", "Q(print(x))", "I(x[print(1)])"])
+def test_a_formula_is_never_run_as_python(plots, term, capsys):
+    with pytest.raises(ValueError, match=r"[Ff]ormula"):
+        lm(f"y ~ {term}", plots)
+    assert not capsys.readouterr().out
+
+
 AWKWARD = st.sampled_from(["1", "v0", ".", "none", "log(x)", "1/0", "__a", "{name}", "a:b", "`", "T"])
 TEXT = (AWKWARD | st.text(st.characters(min_codepoint=1, codec="utf-8"), min_size=1)).filter("y".__ne__)
 
@@ -218,9 +224,11 @@ def value_of(tree, row):
     return meaning(*(value_of(operand, row) for operand in operands))
 
 
+# A constant response is fitted exactly, and statsmodels takes the log of its residual variance.
+@pytest.mark.filterwarnings("ignore:divide by zero encountered in log")
 @settings(max_examples=300)
 @given(TREES)
 def test_expressions_have_rs_precedence_and_logic(tree):
-    _, _, expression = parse(f"y ~ I({written(tree)})", list(ROWS))
+    response = lm(f"I({written(tree)}) ~ 1", ROWS).model.data.orig_endog.iloc[:, 0]
     expected = [value_of(tree, row) for row in ROWS.to_dict("records")]
-    assert evaluate(expression, ROWS, {}).tolist() == approx(expected, nan_ok=True)
+    assert response.reindex(ROWS.index).tolist() == approx(expected, nan_ok=True)
