@@ -1,29 +1,93 @@
 """The classical fit that matches a model, derived from the model itself."""
 
+import warnings
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from statsmodels.regression.linear_model import OLS, WLS
+from statsmodels.regression.mixed_linear_model import MixedLM, VCSpec
 
-from jagsbridge.arrays import FloatArray
-from jagsbridge.bugs.tree import inputs_of, relations_in
-from jagsbridge.classical import mixed
+from jagsbridge.arrays import SAMPLE_DIMS, FloatArray, IntArray, Values
+from jagsbridge.bugs.printer import expression_text
+from jagsbridge.bugs.tree import Number, inputs_of, names_in, relations_in
 from jagsbridge.classical.comparison import Comparison, coding_note, compare_with_reference
-from jagsbridge.classical.design import Design, design_of, refusal
 from jagsbridge.classical.fits import fit_glm, glm_model
-from jagsbridge.errors import listing
+from jagsbridge.errors import ModelError, listing
+from jagsbridge.model.builtins.multivariate import inverse
 from jagsbridge.model.checks.values import used_as_numbers
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.nodes import node_names, nodes_in
 from jagsbridge.report.summary import Summary, moments
+from jagsbridge.structure.effects import is_random_effect, scales_of
+from jagsbridge.structure.linear import Affine, Linear, Term
+from jagsbridge.structure.regression import Regression, regression_of
 
 _LINK_OF_INVERSE = {"exp": "log", "ilogit": "logit", "phi": "probit", "icloglog": "cloglog"}
+# A random effect's variance counts as 0 below this share of the residual variance.
+_NO_VARIANCE = 1e-8
+RESIDUAL = "sd(residual)"
+
+
+@dataclass(frozen=True, eq=False)
+class RandomEffect:
+    term: Term
+    prior: Plate
+    # It is drawn from a standard distribution, and a parameter scales it in the predictor.
+    is_standardised: bool = False
+
+    @cached_property
+    def _places(self) -> tuple[IntArray, IntArray]:
+        """For each row, the pass through the prior's loops that defines its effect, and its element."""
+        cells = self.prior.target.ravel()
+        order = np.argsort(cells)
+        found = order[np.searchsorted(cells[order], self.term.cells).clip(max=len(cells) - 1)]
+        passes, elements = np.divmod(found, self.prior.target.shape[1])
+        return passes, elements
+
+    @property
+    def passes(self) -> IntArray:
+        return self._places[0]
+
+    @property
+    def element(self) -> int | None:
+        """Its position in a multivariate node, with whose other elements it is correlated."""
+        if not self.prior.distribution.rank:
+            return None
+        elements = self._places[1][self.term.weights != 0]
+        if np.ptp(elements):
+            raise refusal(f"the rows use different elements of the multivariate `{self.term.name}`")
+        return int(elements[0])
+
+    @property
+    def label(self) -> str:
+        """Such as `u`, `B[,2]` or, for one of several lines that define a variable, `B[j,2]`."""
+        target = self.prior.relation.target
+        if self.element is not None:
+            return f"{target.text}[,{self.element + 1}]"
+        is_part = any(isinstance(part, Number) for part in target.subscripts)
+        return expression_text(target).replace(" ", "") if is_part else target.text
+
+
+@dataclass(frozen=True)
+class Design:
+    regression: Regression
+    offset: FloatArray
+    # The column of each fixed coefficient, by its variable and cell.
+    fixed: dict[tuple[str, int], FloatArray]
+    random: list[RandomEffect]
+    # Known multiples of the precision of a normal outcome.
+    weights: FloatArray
 
 
 def compare_classically(
@@ -49,8 +113,8 @@ def compare_classically(
     comparison = compare_with_reference(table, fitted, None, deviance, [note])
     if not design.random or design.regression.family != "dnorm":
         return comparison
-    components = moments(nodes_in(mixed.posterior_components(design, sample)))
-    components["estimate"] = pd.Series(mixed.estimated_components(design, fitted), dtype=float)
+    components = moments(nodes_in(posterior_components(design, sample)))
+    components["estimate"] = pd.Series(estimated_components(design, fitted), dtype=float)
     return replace(
         comparison, table=pd.concat([comparison.table, components.reindex(columns=comparison.table.columns)])
     )
@@ -114,8 +178,8 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
 
 
 def _mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[Any, str]:
-    fit = mixed.fit_mixed(design, outcome, columns)
-    if idle := mixed.idle_effect(design, fit):
+    fit = fit_mixed(design, outcome, columns)
+    if idle := idle_effect(design, fit):
         fit, note = _fitted(
             replace(design, random=[found for found in design.random if found is not idle]), columns
         )
@@ -126,3 +190,189 @@ def _mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[
         fit,
         f"The reference is the linear mixed model (REML) with {kind}random effects for {listing(labels)}.",
     )
+
+
+def refusal(reason: str) -> ModelError:
+    return ModelError(
+        f"This model has no classical counterpart that jagsbridge can derive: {reason}. "
+        "Fit one with lm, glm or statsmodels, and pass it as frequentist(reference, terms)."
+    )
+
+
+def design_of(model: Model, graph: Graph) -> Design:
+    """The model as a regression: its predictor as an offset, fixed columns and random effects."""
+    if len(graph.observed) != 1:
+        raise refusal(f"it has {len(graph.observed)} observed lines, where a regression has one")
+    scales = {name: scales_of(graph, name) for name in graph.parameter_cells}
+    # With its scale held at 1, an effect such as `sigma * z[j]` is linear.
+    units = {scale: np.ones((1, 1)) for scale in chain(*scales.values()) if not graph.shapes[scale]}
+    linear = Linear(replace(graph, known=graph.complete(units)) if units else graph)
+    [plate] = graph.observed
+    if (regression := regression_of(linear, plate)) is None:
+        raise refusal(
+            f"{model.at(plate)} is not a normal, binomial or Poisson outcome with a linear predictor"
+        )
+    offset, pending = regression.predictor.offset, list(regression.predictor.terms)
+    fixed: dict[tuple[str, int], FloatArray] = {}
+    random = []
+    while pending:
+        term = pending.pop(0)
+        priors = _priors_of(graph, term)
+        if scales[term.name] & units.keys():
+            random.append(RandomEffect(term, priors[0], is_standardised=True))
+        elif not term.is_shared and is_random_effect(graph, priors):
+            random.append(RandomEffect(term, priors[0]))
+            mean = _population_mean(linear, random[-1], is_only_prior=len(priors) == 1)
+            offset, pending = offset + mean.offset, [*pending, *mean.terms]
+        else:
+            for cell in np.unique(term.cells[term.weights != 0]).tolist():
+                column = np.where(term.cells == cell, term.weights, 0.0)
+                fixed[term.name, cell] = fixed.get((term.name, cell), 0.0) + column
+    is_normal = regression.family == "dnorm"
+    weights = _precision_weights(Linear(graph), plate) if is_normal else np.ones(plate.size)
+    return Design(regression, offset, fixed, random, weights)
+
+
+def _priors_of(graph: Graph, term: Term) -> list[Plate]:
+    candidates = (prior for prior in graph.parameters if prior.name == term.name)
+    priors = [prior for prior in candidates if np.isin(term.cells, prior.target).any()]
+    if not priors or any(prior.distribution.discrete for prior in priors):
+        raise refusal(f"its predictor is not linear in continuous parameters, because of `{term.name}`")
+    return priors
+
+
+def _population_mean(linear: Linear, effect: RandomEffect, is_only_prior: bool) -> Affine:
+    """What a random effect's mean adds to each row's predictor."""
+    prior, relation = effect.prior, effect.prior.stochastic
+    is_normal = (
+        is_only_prior and prior.family in ("dnorm", "dmnorm", "dmnorm.vcov") and not relation.bounds_letter
+    )
+    mean = linear.predictor(prior, relation.arguments[0], element=effect.element) if is_normal else None
+    if mean is None or not _has_one_spread(linear, prior):
+        raise refusal(f"the random effect `{prior.name}` is not one normal population with a linear mean")
+    return mean.map(lambda array: array[effect.passes]).times(effect.term.weights)
+
+
+def _has_one_spread(linear: Linear, prior: Plate) -> bool:
+    if prior.distribution.rank:
+        return not names_in(prior.stochastic.arguments[1]) & prior.counters.keys()
+    return not np.ptp(_precision_weights(linear, prior))
+
+
+def _precision_weights(linear: Linear, plate: Plate) -> FloatArray:
+    """The known factors by which the rows' precisions differ from one unknown one."""
+    expression = plate.stochastic.arguments[1]
+    precision = linear.predictor(plate, expression)
+    if precision and precision.is_multiple and precision.terms[0].is_shared:
+        return precision.terms[0].weights
+    if precision is None and not names_in(expression) & plate.counters.keys():
+        return np.ones(plate.size)
+    raise refusal(f"`{plate.name}` does not have one unknown variance")
+
+
+def _nests(cells: IntArray, groups: IntArray) -> bool:
+    """Whether all the rows of each cell lie in one group."""
+    return len(set(zip(cells, groups, strict=True))) == len(set(cells))
+
+
+def _effect_columns(term: Term, rows: IntArray) -> FloatArray:
+    """A random effect's design matrix in one group: a column for each of its cells that the rows use."""
+    return (term.cells[rows, None] == np.unique(term.cells[rows])) * term.weights[rows, None]
+
+
+def fit_mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> Any:
+    """By REML. The elements of a multivariate effect are correlated, and all others independent."""
+    if np.ptp(design.weights):
+        raise refusal("statsmodels' mixed models take no weights")
+    correlated, independent = _by_kind(design)
+    # Groups must hold each effect whole. Crossed effects leave only one group, of all rows.
+    candidates = [effect.passes for effect in design.random] + [np.zeros(len(outcome), dtype=np.intp)]
+    if correlated:
+        candidates = [correlated[0].passes]
+    fitting = (found for found in candidates if all(_nests(effect.passes, found) for effect in design.random))
+    if (groups := next(fitting, None)) is None or len({effect.prior for effect in correlated}) > 1:
+        raise refusal("statsmodels takes one set of correlated effects, whose groups must hold any others")
+    members = pd.Series(groups).groupby(groups).indices.values()
+    matrices = [[_effect_columns(effect.term, rows) for rows in members] for effect in independent]
+    labels = [[[str(at) for at in range(matrix.shape[1])] for matrix in found] for found in matrices]
+    mixed = MixedLM(
+        outcome,
+        columns,
+        groups,
+        exog_re=np.column_stack([effect.term.weights for effect in correlated]) if correlated else None,
+        exog_vc=VCSpec([effect.label for effect in independent], labels, matrices) if independent else None,
+    )
+    # The default optimisers can stop far from the optimum and report success. The warnings are of any
+    # variance below 0.01, whatever the units.
+    with warnings.catch_warnings(action="ignore"):
+        fit = mixed.fit(method="powell", ftol=1e-10)
+    if not fit.converged:
+        raise refusal("statsmodels' fit of its mixed model does not converge")
+    return fit
+
+
+def _by_kind(design: Design) -> tuple[list[RandomEffect], list[RandomEffect]]:
+    """The correlated effects, and the independent ones."""
+    correlated = [effect for effect in design.random if effect.element is not None]
+    return correlated, [effect for effect in design.random if effect not in correlated]
+
+
+def idle_effect(design: Design, fit: Any) -> RandomEffect | None:
+    """An independent effect whose variance REML puts at 0, where its standard errors are rounding noise."""
+    _, independent = _by_kind(design)
+    shares = fit.vcomp / fit.scale * [np.mean(effect.term.weights**2) for effect in independent]
+    return independent[shares.argmin()] if shares.min(initial=np.inf) < _NO_VARIANCE else None
+
+
+def _components(correlated: list[RandomEffect], covariance: FloatArray) -> dict[str, Any]:
+    """The sds and correlations in matrices whose last two axes follow the effects."""
+    sds = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+    found = {f"sd({effect.label})": sds[..., at] for at, effect in enumerate(correlated)}
+    for (one, first), (other, second) in combinations(enumerate(correlated), 2):
+        found[f"cor({first.label}, {second.label})"] = (
+            covariance[..., one, other] / sds[..., one] / sds[..., other]
+        )
+    return found
+
+
+def estimated_components(design: Design, fit: Any) -> dict[str, float]:
+    """An effect that was left out of the fit has an sd of 0."""
+    correlated, independent = _by_kind(design)
+    variances = dict(zip(fit.model.exog_vc.names, fit.vcomp, strict=True)) if hasattr(fit, "vcomp") else {}
+    found = _components(correlated, np.asarray(fit.cov_re)) if correlated else {}
+    found |= {f"sd({effect.label})": np.sqrt(variances.get(effect.label, 0)) for effect in independent}
+    return found | {RESIDUAL: np.sqrt(fit.scale)}
+
+
+def posterior_components(design: Design, sample: Sample) -> xr.Dataset:
+    """Draws of the same figures, however the model spells its precisions."""
+    graph, response = sample.graph, design.regression.plate
+    correlated, independent = _by_kind(design)
+
+    def argument(plate: Plate, position: int, values: Values, row: int = 0) -> FloatArray:
+        scope = graph.scope(plate.take(np.array([row])), values)
+        return scope.value(plate.stochastic.arguments[position])[:, 0]
+
+    def spread(effect: RandomEffect, values: Values) -> FloatArray:
+        if not effect.is_standardised:
+            return argument(effect.prior, 1, values) ** -0.5
+        # Its scale is how far the mean moves when the effect moves by 1.
+        term, row = effect.term, int(np.abs(effect.term.weights).argmax())
+        moved = values[term.name].copy()
+        moved[:, term.cells[row]] += 1
+        shift = argument(response, 0, graph.complete(values | {term.name: moved}, inputs_to([response])), row)
+        return np.abs((shift - argument(response, 0, values, row)) / term.weights[row])
+
+    def components(values: Values, _: int) -> Values:
+        found = {}
+        if correlated:
+            prior, elements = correlated[0].prior, np.array([effect.element for effect in correlated])
+            matrix = argument(prior, 1, values)
+            covariance = matrix if prior.family == "dmnorm.vcov" else inverse(matrix)
+            found = _components(correlated, covariance[:, elements][:, :, elements])
+        found |= {f"sd({effect.label})": spread(effect, values) for effect in independent}
+        found[RESIDUAL] = argument(response, 1, values) ** -0.5
+        return {name: draws[:, None] for name, draws in found.items()}
+
+    draws = sample.gather(inputs_to([response, *(effect.prior for effect in design.random)]), components)
+    return xr.Dataset({name: (SAMPLE_DIMS, found[..., 0]) for name, found in draws.items()})
