@@ -189,7 +189,7 @@ def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | No
     """The term for each node that has one, in the order of `nodes`."""
     choices = f"The nodes are: {listing(nodes, 20)}. The reference's terms are: {listing(available, 20)}."
     if terms is None:
-        terms = _namesakes(nodes, available)
+        terms = _match_by_name(nodes, available)
     if not terms:
         raise ValueError(
             f"No node is paired with a term of the reference. {choices} "
@@ -211,18 +211,18 @@ def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | No
     return {node: terms[node] for node in nodes if node in terms}
 
 
-def _namesakes(nodes: list[str], available: list[str]) -> dict[str, str]:
+def _match_by_name(nodes: list[str], available: list[str]) -> dict[str, str]:
     """Each term with the node of its name or else, if there is just one, the node that has it as a label."""
     by_name: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
         if label := node.partition("[")[2][:-1]:
-            by_name[_spelling(label)].append(node)
-    by_name |= {_spelling(node): [node] for node in nodes} | {node: [node] for node in nodes}
-    found = {term: by_name.get(term) or by_name.get(_spelling(term), []) for term in available}
+            by_name[_standard_name(label)].append(node)
+    by_name |= {_standard_name(node): [node] for node in nodes} | {node: [node] for node in nodes}
+    found = {term: by_name.get(term) or by_name.get(_standard_name(term), []) for term in available}
     return {own[0]: term for term, own in found.items() if len(own) == 1}
 
 
-def _spelling(name: str) -> str:
+def _standard_name(name: str) -> str:
     """R, statsmodels and formulaic each have a name for the intercept."""
     return "Intercept" if name.lower() in ("intercept", "(intercept)", "const") else name
 

@@ -36,7 +36,7 @@ from jagsbridge.structure.regression import Regression, regression_of
 _LINK_OF_INVERSE = {"exp": "log", "ilogit": "logit", "phi": "probit", "icloglog": "cloglog"}
 # A random effect's variance counts as 0 below this share of the residual variance.
 _NO_VARIANCE = 1e-8
-RESIDUAL = "sd(residual)"
+_RESIDUAL = "sd(residual)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class RandomEffect:
             return None
         elements = self._places[1][self.term.weights != 0]
         if np.ptp(elements):
-            raise refusal(f"the rows use different elements of the multivariate `{self.term.name}`")
+            raise _refusal(f"the rows use different elements of the multivariate `{self.term.name}`")
         return int(elements[0])
 
     @property
@@ -107,14 +107,14 @@ def compare_classically(
     if terms is not None:
         raise ValueError("`terms` names the terms of a `reference`. Give both, or neither.")
     sample = record.sample(model.graph_for("The classical counterpart"))
-    design = design_of(model, sample.graph)
+    design = _design_of(model, sample.graph)
     table = _coefficients(model, sample, list(design.fixed))
     fitted, note = _fitted(design, pd.DataFrame(dict(zip(table.index, design.fixed.values(), strict=True))))
     comparison = compare_with_reference(table, fitted, None, deviance, [note])
     if not design.random or design.regression.family != "dnorm":
         return comparison
-    components = moments(nodes_in(posterior_components(design, sample)))
-    components["estimate"] = pd.Series(estimated_components(design, fitted), dtype=float)
+    components = moments(nodes_in(_posterior_components(design, sample)))
+    components["estimate"] = pd.Series(_estimated_components(design, fitted), dtype=float)
     return replace(
         comparison, table=pd.concat([comparison.table, components.reindex(columns=comparison.table.columns)])
     )
@@ -139,7 +139,7 @@ def _factors_used_as_numbers(model: Model) -> dict[str, list[object]]:
 def _coefficients(model: Model, sample: Sample, cells: list[tuple[str, int]]) -> pd.DataFrame:
     """The posterior summaries of the coefficients in `cells`, whether or not `params` listed them."""
     if not cells:
-        raise refusal("it has no fixed coefficient")
+        raise _refusal("it has no fixed coefficient")
     graph = sample.graph
     values = sample.gather([], lambda found, _: {name: found[name] for name, _ in cells})
     arrays = {name: draws.reshape(*draws.shape[:2], *graph.shapes[name]) for name, draws in values.items()}
@@ -152,7 +152,7 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
     """The statsmodels fit of the design, and a note that says what kind it is."""
     regression, random = design.regression, design.random
     if np.linalg.matrix_rank(columns / np.linalg.norm(columns, axis=0)) < columns.shape[1]:
-        raise refusal(
+        raise _refusal(
             f"the data alone do not identify {listing(list(columns))}, which only their priors tell apart"
         )
     if regression.family == "dnorm":
@@ -163,7 +163,7 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
         return fit.fit(), "The reference is the least-squares fit with the model's own design matrix."
     has_group_effects = any(len(np.unique(effect.term.cells)) < len(columns) for effect in random)
     if has_group_effects or len(random) > 1:
-        raise refusal(
+        raise _refusal(
             "statsmodels has no maximum-likelihood fit for a generalised linear model with group effects"
         )
     family, outcome = "poisson", regression.outcome
@@ -178,12 +178,12 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
 
 
 def _mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[Any, str]:
-    fit = fit_mixed(design, outcome, columns)
-    if idle := idle_effect(design, fit):
+    fit = _fit_mixed(design, outcome, columns)
+    if negligible := _zero_variance_effect(design, fit):
         fit, note = _fitted(
-            replace(design, random=[found for found in design.random if found is not idle]), columns
+            replace(design, random=[found for found in design.random if found is not negligible]), columns
         )
-        return fit, f"{note} `{idle.label}` is left out, since REML puts its variance at 0."
+        return fit, f"{note} `{negligible.label}` is left out, since REML puts its variance at 0."
     labels = [effect.label for effect in design.random]
     kind = "independent " if all(effect.element is None for effect in design.random) else ""
     return (
@@ -192,24 +192,24 @@ def _mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[
     )
 
 
-def refusal(reason: str) -> ModelError:
+def _refusal(reason: str) -> ModelError:
     return ModelError(
         f"This model has no classical counterpart that jagsbridge can derive: {reason}. "
         "Fit one with lm, glm or statsmodels, and pass it as frequentist(reference, terms)."
     )
 
 
-def design_of(model: Model, graph: Graph) -> Design:
+def _design_of(model: Model, graph: Graph) -> Design:
     """The model as a regression: its predictor as an offset, fixed columns and random effects."""
     if len(graph.observed) != 1:
-        raise refusal(f"it has {len(graph.observed)} observed lines, where a regression has one")
+        raise _refusal(f"it has {len(graph.observed)} observed lines, where a regression has one")
     scales = {name: scales_of(graph, name) for name in graph.parameter_cells}
     # With its scale held at 1, an effect such as `sigma * z[j]` is linear.
     units = {scale: np.ones((1, 1)) for scale in chain(*scales.values()) if not graph.shapes[scale]}
     linear = Linear(replace(graph, known=graph.complete(units)) if units else graph)
     [plate] = graph.observed
     if (regression := regression_of(linear, plate)) is None:
-        raise refusal(
+        raise _refusal(
             f"{model.at(plate)} is not a normal, binomial or Poisson outcome with a linear predictor"
         )
     offset, pending = regression.predictor.offset, list(regression.predictor.terms)
@@ -237,7 +237,7 @@ def _priors_of(graph: Graph, term: Term) -> list[Plate]:
     candidates = (prior for prior in graph.parameters if prior.name == term.name)
     priors = [prior for prior in candidates if np.isin(term.cells, prior.target).any()]
     if not priors or any(prior.distribution.discrete for prior in priors):
-        raise refusal(f"its predictor is not linear in continuous parameters, because of `{term.name}`")
+        raise _refusal(f"its predictor is not linear in continuous parameters, because of `{term.name}`")
     return priors
 
 
@@ -248,12 +248,12 @@ def _population_mean(linear: Linear, effect: RandomEffect, is_only_prior: bool) 
         is_only_prior and prior.family in ("dnorm", "dmnorm", "dmnorm.vcov") and not relation.bounds_letter
     )
     mean = linear.predictor(prior, relation.arguments[0], element=effect.element) if is_normal else None
-    if mean is None or not _has_one_spread(linear, prior):
-        raise refusal(f"the random effect `{prior.name}` is not one normal population with a linear mean")
+    if mean is None or not _has_one_variance(linear, prior):
+        raise _refusal(f"the random effect `{prior.name}` is not one normal population with a linear mean")
     return mean.map(lambda array: array[effect.passes]).times(effect.term.weights)
 
 
-def _has_one_spread(linear: Linear, prior: Plate) -> bool:
+def _has_one_variance(linear: Linear, prior: Plate) -> bool:
     if prior.distribution.rank:
         return not names_in(prior.stochastic.arguments[1]) & prior.counters.keys()
     return not np.ptp(_precision_weights(linear, prior))
@@ -267,7 +267,7 @@ def _precision_weights(linear: Linear, plate: Plate) -> FloatArray:
         return precision.terms[0].weights
     if precision is None and not names_in(expression) & plate.counters.keys():
         return np.ones(plate.size)
-    raise refusal(f"`{plate.name}` does not have one unknown variance")
+    raise _refusal(f"`{plate.name}` does not have one unknown variance")
 
 
 def _nests(cells: IntArray, groups: IntArray) -> bool:
@@ -280,10 +280,10 @@ def _effect_columns(term: Term, rows: IntArray) -> FloatArray:
     return (term.cells[rows, None] == np.unique(term.cells[rows])) * term.weights[rows, None]
 
 
-def fit_mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> Any:
+def _fit_mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> Any:
     """By REML. The elements of a multivariate effect are correlated, and all others independent."""
     if np.ptp(design.weights):
-        raise refusal("statsmodels' mixed models take no weights")
+        raise _refusal("statsmodels' mixed models take no weights")
     correlated, independent = _by_kind(design)
     # Groups must hold each effect whole. Crossed effects leave only one group, of all rows.
     candidates = [effect.passes for effect in design.random] + [np.zeros(len(outcome), dtype=np.intp)]
@@ -291,7 +291,7 @@ def fit_mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> Any
         candidates = [correlated[0].passes]
     fitting = (found for found in candidates if all(_nests(effect.passes, found) for effect in design.random))
     if (groups := next(fitting, None)) is None or len({effect.prior for effect in correlated}) > 1:
-        raise refusal("statsmodels takes one set of correlated effects, whose groups must hold any others")
+        raise _refusal("statsmodels takes one set of correlated effects, whose groups must hold any others")
     members = pd.Series(groups).groupby(groups).indices.values()
     matrices = [[_effect_columns(effect.term, rows) for rows in members] for effect in independent]
     labels = [[[str(at) for at in range(matrix.shape[1])] for matrix in found] for found in matrices]
@@ -307,7 +307,7 @@ def fit_mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> Any
     with warnings.catch_warnings(action="ignore"):
         fit = mixed.fit(method="powell", ftol=1e-10)
     if not fit.converged:
-        raise refusal("statsmodels' fit of its mixed model does not converge")
+        raise _refusal("statsmodels' fit of its mixed model does not converge")
     return fit
 
 
@@ -317,14 +317,14 @@ def _by_kind(design: Design) -> tuple[list[RandomEffect], list[RandomEffect]]:
     return correlated, [effect for effect in design.random if effect not in correlated]
 
 
-def idle_effect(design: Design, fit: Any) -> RandomEffect | None:
+def _zero_variance_effect(design: Design, fit: Any) -> RandomEffect | None:
     """An independent effect whose variance REML puts at 0, where its standard errors are rounding noise."""
     _, independent = _by_kind(design)
     shares = fit.vcomp / fit.scale * [np.mean(effect.term.weights**2) for effect in independent]
     return independent[shares.argmin()] if shares.min(initial=np.inf) < _NO_VARIANCE else None
 
 
-def _components(correlated: list[RandomEffect], covariance: FloatArray) -> dict[str, Any]:
+def _sds_and_correlations(correlated: list[RandomEffect], covariance: FloatArray) -> dict[str, Any]:
     """The sds and correlations in matrices whose last two axes follow the effects."""
     sds = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
     found = {f"sd({effect.label})": sds[..., at] for at, effect in enumerate(correlated)}
@@ -335,16 +335,16 @@ def _components(correlated: list[RandomEffect], covariance: FloatArray) -> dict[
     return found
 
 
-def estimated_components(design: Design, fit: Any) -> dict[str, float]:
+def _estimated_components(design: Design, fit: Any) -> dict[str, float]:
     """An effect that was left out of the fit has an sd of 0."""
     correlated, independent = _by_kind(design)
     variances = dict(zip(fit.model.exog_vc.names, fit.vcomp, strict=True)) if hasattr(fit, "vcomp") else {}
-    found = _components(correlated, np.asarray(fit.cov_re)) if correlated else {}
+    found = _sds_and_correlations(correlated, np.asarray(fit.cov_re)) if correlated else {}
     found |= {f"sd({effect.label})": np.sqrt(variances.get(effect.label, 0)) for effect in independent}
-    return found | {RESIDUAL: np.sqrt(fit.scale)}
+    return found | {_RESIDUAL: np.sqrt(fit.scale)}
 
 
-def posterior_components(design: Design, sample: Sample) -> xr.Dataset:
+def _posterior_components(design: Design, sample: Sample) -> xr.Dataset:
     """Draws of the same figures, however the model spells its precisions."""
     graph, response = sample.graph, design.regression.plate
     correlated, independent = _by_kind(design)
@@ -353,7 +353,7 @@ def posterior_components(design: Design, sample: Sample) -> xr.Dataset:
         scope = graph.scope(plate.take(np.array([row])), values)
         return scope.value(plate.stochastic.arguments[position])[:, 0]
 
-    def spread(effect: RandomEffect, values: Values) -> FloatArray:
+    def effect_sd(effect: RandomEffect, values: Values) -> FloatArray:
         if not effect.is_standardised:
             return argument(effect.prior, 1, values) ** -0.5
         # Its scale is how far the mean moves when the effect moves by 1.
@@ -369,9 +369,9 @@ def posterior_components(design: Design, sample: Sample) -> xr.Dataset:
             prior, elements = correlated[0].prior, np.array([effect.element for effect in correlated])
             matrix = argument(prior, 1, values)
             covariance = matrix if prior.family == "dmnorm.vcov" else inverse(matrix)
-            found = _components(correlated, covariance[:, elements][:, :, elements])
-        found |= {f"sd({effect.label})": spread(effect, values) for effect in independent}
-        found[RESIDUAL] = argument(response, 1, values) ** -0.5
+            found = _sds_and_correlations(correlated, covariance[:, elements][:, :, elements])
+        found |= {f"sd({effect.label})": effect_sd(effect, values) for effect in independent}
+        found[_RESIDUAL] = argument(response, 1, values) ** -0.5
         return {name: draws[:, None] for name, draws in found.items()}
 
     draws = sample.gather(inputs_to([response, *(effect.prior for effect in design.random)]), components)

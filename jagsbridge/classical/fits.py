@@ -23,14 +23,14 @@ from statsmodels.regression.linear_model import OLSResults, RegressionResults, R
 from statsmodels.tools.sm_exceptions import DomainWarning
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.classical.formula import Design, bind
+from jagsbridge.classical.formula import ModelFrame, bind
 from jagsbridge.errors import DataError, did_you_mean, listing, warn
 
 
 class FormulaData(PandasData):
     """A model's data, with the formula's terms for `anova_lm`, `wald_test_terms` and `t_test_pairwise`."""
 
-    def __init__(self, design: Design, response: pd.DataFrame) -> None:
+    def __init__(self, design: ModelFrame, response: pd.DataFrame) -> None:
         super().__init__(response, design.matrix, hasconst=design.has_intercept)
         self.predictors = design.predictors
         self.frame = design.rows
@@ -422,7 +422,7 @@ def _choice(what: str, name: object, table: dict[str, Any]) -> str:
     return key
 
 
-def _numeric_response(design: Design) -> pd.DataFrame:
+def _numeric_response(design: ModelFrame) -> pd.DataFrame:
     response = design.response
     if response.ndim == 2:
         raise ValueError("A cbind() response needs glm with the binomial or quasibinomial family.")
@@ -433,7 +433,7 @@ def _numeric_response(design: Design) -> pd.DataFrame:
     return values
 
 
-def _glm_response(design: Design, kind: _Family) -> pd.DataFrame:
+def _glm_response(design: ModelFrame, kind: _Family) -> pd.DataFrame:
     response = design.response
     if kind.distribution is not families.Binomial:
         values = _numeric_response(design)
@@ -469,7 +469,7 @@ def _glm_response(design: Design, kind: _Family) -> pd.DataFrame:
     return values
 
 
-def _refuse(design: Design, wrong: pd.DataFrame, values: pd.DataFrame, what: str) -> None:
+def _refuse(design: ModelFrame, wrong: pd.DataFrame, values: pd.DataFrame, what: str) -> None:
     rows = np.flatnonzero(wrong.to_numpy().any(axis=1) & _has_weight(design))
     if len(rows):
         others = listing(list(map(design.row_text, rows[1:6])), total=len(rows) - 1)
@@ -480,11 +480,11 @@ def _refuse(design: Design, wrong: pd.DataFrame, values: pd.DataFrame, what: str
         )
 
 
-def _has_weight(design: Design) -> np.ndarray:
+def _has_weight(design: ModelFrame) -> np.ndarray:
     return np.ones(len(design.rows), dtype=bool) if design.weights is None else design.weights > 0
 
 
-def _rows_that_count(design: Design, response: pd.DataFrame) -> tuple[Design, pd.DataFrame]:
+def _rows_that_count(design: ModelFrame, response: pd.DataFrame) -> tuple[ModelFrame, pd.DataFrame]:
     """The design and response without rows of no weight or no trials, checked to be estimable.
 
     R gives such a row no degree of freedom; statsmodels would count it.
@@ -510,7 +510,7 @@ def _rows_that_count(design: Design, response: pd.DataFrame) -> tuple[Design, pd
     return design, response[keep]
 
 
-def _require_finite(design: Design, terms: pd.DataFrame) -> None:
+def _require_finite(design: ModelFrame, terms: pd.DataFrame) -> None:
     rows, columns = np.nonzero(np.isinf(terms.to_numpy()))
     if rows.size:
         raise DataError(

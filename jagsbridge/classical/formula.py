@@ -19,7 +19,7 @@ from formulaic.transforms import C
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from jagsbridge.arrays import FloatArray, IntArray
-from jagsbridge.classical.r_functions import (
+from jagsbridge.classical.formula_functions import (
     CONSTANTS,
     FUNCTIONS,
     STATEFUL,
@@ -240,7 +240,7 @@ class Predictors:
 
 
 @dataclass(frozen=True)
-class Design:
+class ModelFrame:
     """A formula bound to the complete rows of its table."""
 
     rows: pd.DataFrame
@@ -259,7 +259,7 @@ class Design:
         return row_text(self.table_index, int(self.positions[row]))
 
 
-def bind(formula: str, table: Any, weights: Any = None) -> Design:
+def bind(formula: str, table: Any, weights: Any = None) -> ModelFrame:
     """Read `formula` as R would against `table`."""
     frame = _as_frame(table)
     response_name, left, right = parse(formula, list(frame.columns))
@@ -292,7 +292,7 @@ def bind(formula: str, table: Any, weights: Any = None) -> Design:
         raise ValueError(f"The formula {formula!r} leaves nothing to estimate. Add a term or the intercept.")
 
     response = without_contrast(values[left])
-    return Design(
+    return ModelFrame(
         rows=frame[complete],
         response_name=response_name,
         response=factor(response[complete]) if holds_labels(response) else numbers(response)[complete],
@@ -322,8 +322,8 @@ def _expand(
     formula: str, right: Expression, dot: list[Column]
 ) -> tuple[list[Expression], list[tuple[Expression, ...]]]:
     """The variables of the right side, and its terms as products of them. The intercept is ()."""
-    # formulaic sees only stand-ins, so it can take no name or label for code.
-    stand_ins: dict[Expression, str] = {}
+    # formulaic sees only placeholders, so it can take no name or label for code.
+    placeholders: dict[Expression, str] = {}
     has_intercept = True
 
     def restate(expression: Expression, removed: bool = False) -> str:
@@ -347,7 +347,7 @@ def _expand(
             case Call(_, "^", [base, Constant(_, int(power))]) if power > 0:
                 # formulaic's own ^ would put interactions among the main effects.
                 crossed = f"({restate(base)})"
-                return f"({' * '.join([crossed] * min(power, len(stand_ins) + 1))})"
+                return f"({' * '.join([crossed] * min(power, len(placeholders) + 1))})"
             case Constant() | Call(_, "^"):
                 raise ValueError(
                     f"The formula {formula!r} cannot be worked out: `{expression.label}` is not a term. "
@@ -358,7 +358,7 @@ def _expand(
                     f"The formula {formula!r} holds `|`, but lm and glm fit no random effects. "
                     "Use statsmodels' mixedlm for those, or I(a | b) for a logical or."
                 )
-        return stand_ins.setdefault(expression, f"v{len(stand_ins)}")
+        return placeholders.setdefault(expression, f"v{len(placeholders)}")
 
     try:
         expanded: Any = Formula(f"0 + {restate(right)}", _ordering="none")
@@ -366,12 +366,12 @@ def _expand(
         raise ValueError(
             f"The formula {formula!r} cannot be worked out. Put arithmetic inside I(), as in I(1 / x)."
         ) from error
-    labels = [variable.label for variable in stand_ins]
-    if twins := [label for label in labels if labels.count(label) > 1]:
-        raise DataError(f"`{twins[0]}` names both a column and a computed term. Rename the column.")
-    variables = {stand_in: variable for variable, stand_in in stand_ins.items()}
+    labels = [variable.label for variable in placeholders]
+    if duplicates := [label for label in labels if labels.count(label) > 1]:
+        raise DataError(f"`{duplicates[0]}` names both a column and a computed term. Rename the column.")
+    variables = {placeholder: variable for variable, placeholder in placeholders.items()}
     terms = [tuple(variables[part.expr] for part in term.factors) for term in expanded]
-    return list(stand_ins), [(), *terms] if has_intercept else terms
+    return list(placeholders), [(), *terms] if has_intercept else terms
 
 
 def _in_order(terms: list[tuple[Expression, ...]], levels: dict[str, pd.Index]) -> Formula:
@@ -441,17 +441,17 @@ def _levels(value: Any, rows: np.ndarray) -> pd.Index:
 
 
 @dataclass(frozen=True)
-class _Spelled:
+class _LevelName:
     text: str
 
     def __str__(self) -> str:
         return self.text
 
 
-def _spelled(level: Any) -> Any:
+def _level_name(level: Any) -> Any:
     """The level, wrapped if formulaic would name it unlike statsmodels, or skip it for starting with __."""
     text = level if isinstance(level, str) else repr(level)
-    return _Spelled(text) if text != str(level) or text.startswith("__") else level
+    return _LevelName(text) if text != str(level) or text.startswith("__") else level
 
 
 def _coded(label: str, value: Any, rows: np.ndarray, levels: pd.Index | None) -> Any:
@@ -468,5 +468,5 @@ def _coded(label: str, value: Any, rows: np.ndarray, levels: pd.Index | None) ->
             f"Use one of: {listing(list(levels), 12)}."
         )
     codes = np.array([position[level] for level in found.categories], dtype=int)[found.codes]
-    column = pd.Series(pd.Categorical.from_codes(codes, [_spelled(level) for level in levels]))
+    column = pd.Series(pd.Categorical.from_codes(codes, [_level_name(level) for level in levels]))
     return C(column, value.contrast if isinstance(value, Contrasted) else None)

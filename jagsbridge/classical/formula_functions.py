@@ -155,7 +155,9 @@ def _summary(function: Callable[[FloatArray], Any], x: Any, **options: Any) -> A
     return function(numbers(x)[~np.isnan(numbers(x))])
 
 
-def _remembered(name: str, x: Any, *arguments: Any, state: dict[str, Any], **options: Any) -> FloatArray:
+def _stateful_transform(
+    name: str, x: Any, *arguments: Any, state: dict[str, Any], **options: Any
+) -> FloatArray:
     """Apply formulaic's transform `name`, whose `state` makes it treat new data as it did the fitted data."""
     x = numbers(x)
     present = ~np.isnan(x)
@@ -171,7 +173,7 @@ def _poly(x: Any, degree: Any = 1, raw: bool = False, *, state: dict[str, Any]) 
         raise ValueError("it takes one variable and a degree of 1 or more")
     if not state and not raw and degree >= pd.Series(numbers(x)).nunique():
         raise ValueError("the degree must be less than the number of distinct values")
-    return _remembered("poly", x, int(degree), raw, state=state)
+    return _stateful_transform("poly", x, int(degree), raw, state=state)
 
 
 _NUMERIC: dict[str, Callable[..., Any]] = {
@@ -208,7 +210,10 @@ _RELATIONS = {
 }
 # These take a `state` that lasts from the fit to its predictions.
 STATEFUL: dict[str, Callable[..., Any]] = {
-    **{name: partial(_remembered, name) for name in ["scale", "center", "standardize", "bs", "cr", "cc"]},
+    **{
+        name: partial(_stateful_transform, name)
+        for name in ["scale", "center", "standardize", "bs", "cr", "cc"]
+    },
     "poly": _poly,
     "relevel": _relevel,
 }
