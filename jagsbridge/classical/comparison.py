@@ -105,7 +105,7 @@ class Comparison:
         return as_html(*self._parts())
 
     def _parts(self) -> tuple[str, pd.DataFrame, tuple[str, ...]]:
-        """The title, table and notes of the printout."""
+        """Return the title, table and notes of the printout."""
         renamed = [f"{node} = {term}" for node, term in self.terms.items() if node != term]
         key = (f"Terms: {listing(renamed, 12)}.",) if renamed else ()
         title = f"The posterior (left) beside the {_describe(self.reference)} estimates (right)"
@@ -135,7 +135,7 @@ def compare_with_reference(
 
 
 def coding_note(factors: Mapping[str, Sequence[object]]) -> str:
-    """A note on why a model that multiplies by factor codes differs from a treatment-coded fit."""
+    """Return a note on why a model that multiplies by factor codes differs from a treatment-coded fit."""
     codings = "; ".join(
         f"{name}: {listing([f'{level} = {code}' for code, level in enumerate(levels, start=1)])}"
         for name, levels in factors.items()
@@ -150,7 +150,7 @@ def coding_note(factors: Mapping[str, Sequence[object]]) -> str:
 
 
 def _estimates(reference: Any) -> pd.DataFrame:
-    """One row for each of the reference's terms: its estimate, standard error and 95% limits."""
+    """Return a row for each of the reference's terms: its estimate, standard error and 95% limits."""
     if not (hasattr(reference, "params") and hasattr(reference, "model")):
         hint = " Call its fit() first." if hasattr(reference, "fit") else ""
         raise ValueError(
@@ -158,7 +158,8 @@ def _estimates(reference: Any) -> pd.DataFrame:
             f"not a {type(reference).__name__}.{hint}"
         )
     if hasattr(reference, "fe_mean"):  # BayesMixedGLM, which has no bse or conf_int
-        point, se = reference.fe_mean, reference.fe_sd
+        point = reference.fe_mean
+        se = reference.fe_sd
         values = np.column_stack([point, se, point - _Z * se, point + _Z * se])
         return pd.DataFrame(values, reference.model.fep_names, _CLASSICAL)
     values = np.full((np.size(reference.params), 4), np.nan)
@@ -186,7 +187,7 @@ def _term_names(reference: Any) -> list[str]:
 
 
 def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | None) -> dict[str, str]:
-    """The term for each node that has one, in the order of `nodes`."""
+    """Return the term for each node that has one, in the order of `nodes`."""
     choices = f"The nodes are: {listing(nodes, 20)}. The reference's terms are: {listing(available, 20)}."
     if terms is None:
         terms = _match_by_name(nodes, available)
@@ -212,7 +213,7 @@ def _match(nodes: list[str], available: list[str], terms: Mapping[str, str] | No
 
 
 def _match_by_name(nodes: list[str], available: list[str]) -> dict[str, str]:
-    """Each term with the node of its name or else, if there is just one, the node that has it as a label."""
+    """Pair each term with the node of its name, or else with the only node that has it as a label."""
     by_name: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
         if label := node.partition("[")[2][:-1]:
@@ -223,12 +224,12 @@ def _match_by_name(nodes: list[str], available: list[str]) -> dict[str, str]:
 
 
 def _standard_name(name: str) -> str:
-    """R, statsmodels and formulaic each have a name for the intercept."""
+    """Return the name, with every library's name for the intercept changed to `Intercept`."""
     return "Intercept" if name.lower() in ("intercept", "(intercept)", "const") else name
 
 
 def _is_a(thing: object, *class_names: str) -> bool:
-    """`isinstance` by the names of classes, which spares importing every corner of statsmodels."""
+    """Return whether `thing` is an instance of a class of these names, which need not be imported."""
     return any(cls.__name__ in class_names for cls in type(thing).__mro__)
 
 
@@ -239,7 +240,7 @@ def _is_quasi(reference: Any) -> bool:
 
 
 def _describe(reference: Any) -> str:
-    """The kind of fit, for titles: "OLS", "quasibinomial GLM"."""
+    """Return the kind of fit, for titles: "OLS", "quasibinomial GLM"."""
     name = type(reference.model).__name__
     if name != "GLM":
         return name
@@ -248,7 +249,7 @@ def _describe(reference: Any) -> str:
 
 
 def _likelihood(reference: Any) -> tuple[float | None, str]:
-    """The reference's -2 log-likelihood, or else why it has none that compares with JAGS's deviance."""
+    """Return the reference's -2 log-likelihood, or why it has none that compares with JAGS's deviance."""
     model = reference.model
     if _is_quasi(reference) or _is_a(model, "GEE"):
         return None, "The reference is a quasi-likelihood fit, so it has no log-likelihood to compare."

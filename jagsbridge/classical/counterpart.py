@@ -61,7 +61,7 @@ class RandomEffect:
 
     @property
     def element(self) -> int | None:
-        """Its position in a multivariate node, with whose other elements it is correlated."""
+        """The effect's position in a multivariate node, or None if its prior is univariate."""
         if not self.prior.distribution.rank:
             return None
         elements = self._places[1][self.term.weights != 0]
@@ -71,7 +71,7 @@ class RandomEffect:
 
     @property
     def label(self) -> str:
-        """Such as `u`, `B[,2]` or, for one of several lines that define a variable, `B[j,2]`."""
+        """The effect's name in tables, such as `u`, `B[,2]` or `B[j,2]`."""
         target = self.prior.relation.target
         if self.element is not None:
             return f"{target.text}[,{self.element + 1}]"
@@ -98,7 +98,7 @@ def compare_classically(
     reference: Any,
     terms: Mapping[str, str] | None,
 ) -> Comparison:
-    """The posterior beside `reference`, or with none, beside a fit derived from the model."""
+    """Compare the posterior with `reference`, or if there is none, with a fit derived from the model."""
     if reference is not None:
         factors = _factors_used_as_numbers(model)
         notes = [coding_note(factors)] if factors else []
@@ -121,7 +121,7 @@ def compare_classically(
 
 
 def _sizes_note(model: Model, n_rows: int) -> str:
-    """How many observations each fit has, since statsmodels drops every row with a missing value."""
+    """Return a note of each fit's number of observations, since statsmodels drops incomplete rows."""
     sizes = {name: np.isfinite(model.data[name].values).sum() for name in model.responses}
     ours = listing([f"{size:,} of `{name}`" for name, size in sizes.items()])
     is_same = n_rows == max(sizes.values(), default=0)
@@ -137,7 +137,7 @@ def _factors_used_as_numbers(model: Model) -> dict[str, list[object]]:
 
 
 def _coefficients(model: Model, sample: Sample, cells: list[tuple[str, int]]) -> pd.DataFrame:
-    """The posterior summaries of the coefficients in `cells`, whether or not `params` listed them."""
+    """Return the posterior summaries of the coefficients in `cells`, whether or not `params` listed them."""
     if not cells:
         raise _refusal("it has no fixed coefficient")
     graph = sample.graph
@@ -149,8 +149,9 @@ def _coefficients(model: Model, sample: Sample, cells: list[tuple[str, int]]) ->
 
 
 def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
-    """The statsmodels fit of the design, and a note that says what kind it is."""
-    regression, random = design.regression, design.random
+    """Return the statsmodels fit of the design, and a note that says what kind it is."""
+    regression = design.regression
+    random = design.random
     if np.linalg.matrix_rank(columns / np.linalg.norm(columns, axis=0)) < columns.shape[1]:
         raise _refusal(
             f"the data alone do not identify {listing(list(columns))}, which only their priors tell apart"
@@ -166,9 +167,11 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
         raise _refusal(
             "statsmodels has no maximum-likelihood fit for a generalised linear model with group effects"
         )
-    family, outcome = "poisson", regression.outcome
+    family = "poisson"
+    outcome = regression.outcome
     if regression.family == "dbin":
-        family, outcome = "binomial", np.column_stack([outcome, regression.trials - outcome])
+        family = "binomial"
+        outcome = np.column_stack([outcome, regression.trials - outcome])
     family = f"quasi{family}" if random else family
     why = ", whose dispersion stands in for the model's effect per row" if random else ""
     fit = fit_glm(
@@ -200,7 +203,7 @@ def _refusal(reason: str) -> ModelError:
 
 
 def _design_of(model: Model, graph: Graph) -> Design:
-    """The model as a regression: its predictor as an offset, fixed columns and random effects."""
+    """Split the model's linear predictor into an offset, fixed columns and random effects."""
     if len(graph.observed) != 1:
         raise _refusal(f"it has {len(graph.observed)} observed lines, where a regression has one")
     scales = {name: scales_of(graph, name) for name in graph.parameter_cells}
@@ -212,7 +215,8 @@ def _design_of(model: Model, graph: Graph) -> Design:
         raise _refusal(
             f"{model.at(plate)} is not a normal, binomial or Poisson outcome with a linear predictor"
         )
-    offset, pending = regression.predictor.offset, list(regression.predictor.terms)
+    offset = regression.predictor.offset
+    pending = list(regression.predictor.terms)
     fixed: dict[tuple[str, int], FloatArray] = {}
     random = []
     while pending:
@@ -223,7 +227,8 @@ def _design_of(model: Model, graph: Graph) -> Design:
         elif not term.is_shared and is_random_effect(graph, priors):
             random.append(RandomEffect(term, priors[0]))
             mean = _population_mean(linear, random[-1], is_only_prior=len(priors) == 1)
-            offset, pending = offset + mean.offset, [*pending, *mean.terms]
+            offset = offset + mean.offset
+            pending.extend(mean.terms)
         else:
             for cell in np.unique(term.cells[term.weights != 0]).tolist():
                 column = np.where(term.cells == cell, term.weights, 0.0)
@@ -242,8 +247,9 @@ def _priors_of(graph: Graph, term: Term) -> list[Plate]:
 
 
 def _population_mean(linear: Linear, effect: RandomEffect, is_only_prior: bool) -> Affine:
-    """What a random effect's mean adds to each row's predictor."""
-    prior, relation = effect.prior, effect.prior.stochastic
+    """Return what a random effect's mean adds to each row's predictor."""
+    prior = effect.prior
+    relation = prior.stochastic
     is_normal = (
         is_only_prior and prior.family in ("dnorm", "dmnorm", "dmnorm.vcov") and not relation.bounds_letter
     )
@@ -260,7 +266,7 @@ def _has_one_variance(linear: Linear, prior: Plate) -> bool:
 
 
 def _precision_weights(linear: Linear, plate: Plate) -> FloatArray:
-    """The known factors by which the rows' precisions differ from one unknown one."""
+    """Return the known factors by which the rows' precisions differ from one unknown one."""
     expression = plate.stochastic.arguments[1]
     precision = linear.predictor(plate, expression)
     if precision and precision.is_multiple and precision.terms[0].is_shared:
@@ -271,17 +277,17 @@ def _precision_weights(linear: Linear, plate: Plate) -> FloatArray:
 
 
 def _nests(cells: IntArray, groups: IntArray) -> bool:
-    """Whether all the rows of each cell lie in one group."""
+    """Return whether all the rows of each cell lie in one group."""
     return len(set(zip(cells, groups, strict=True))) == len(set(cells))
 
 
 def _effect_columns(term: Term, rows: IntArray) -> FloatArray:
-    """A random effect's design matrix in one group: a column for each of its cells that the rows use."""
+    """Return a random effect's design matrix in one group, with a column for each cell in use."""
     return (term.cells[rows, None] == np.unique(term.cells[rows])) * term.weights[rows, None]
 
 
 def _fit_mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> Any:
-    """By REML. The elements of a multivariate effect are correlated, and all others independent."""
+    """Fit a linear mixed model by REML. Only the elements of a multivariate effect are correlated."""
     if np.ptp(design.weights):
         raise _refusal("statsmodels' mixed models take no weights")
     correlated, independent = _by_kind(design)
@@ -312,20 +318,23 @@ def _fit_mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> An
 
 
 def _by_kind(design: Design) -> tuple[list[RandomEffect], list[RandomEffect]]:
-    """The correlated effects, and the independent ones."""
+    """Return the correlated effects, and the independent ones."""
     correlated = [effect for effect in design.random if effect.element is not None]
     return correlated, [effect for effect in design.random if effect not in correlated]
 
 
 def _zero_variance_effect(design: Design, fit: Any) -> RandomEffect | None:
-    """An independent effect whose variance REML puts at 0, where its standard errors are rounding noise."""
+    """Return an independent effect whose variance REML puts at 0, if there is one.
+
+    The standard errors of such a fit are rounding noise.
+    """
     _, independent = _by_kind(design)
     shares = fit.vcomp / fit.scale * [np.mean(effect.term.weights**2) for effect in independent]
     return independent[shares.argmin()] if shares.min(initial=np.inf) < _NO_VARIANCE else None
 
 
 def _sds_and_correlations(correlated: list[RandomEffect], covariance: FloatArray) -> dict[str, Any]:
-    """The sds and correlations in matrices whose last two axes follow the effects."""
+    """Return the sds and correlations of covariance matrices whose last two axes follow the effects."""
     sds = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
     found = {f"sd({effect.label})": sds[..., at] for at, effect in enumerate(correlated)}
     for (one, first), (other, second) in combinations(enumerate(correlated), 2):
@@ -336,7 +345,7 @@ def _sds_and_correlations(correlated: list[RandomEffect], covariance: FloatArray
 
 
 def _estimated_components(design: Design, fit: Any) -> dict[str, float]:
-    """An effect that was left out of the fit has an sd of 0."""
+    """Return the fit's standard deviations and correlations. An effect left out has an sd of 0."""
     correlated, independent = _by_kind(design)
     variances = dict(zip(fit.model.exog_vc.names, fit.vcomp, strict=True)) if hasattr(fit, "vcomp") else {}
     found = _sds_and_correlations(correlated, np.asarray(fit.cov_re)) if correlated else {}
@@ -345,8 +354,9 @@ def _estimated_components(design: Design, fit: Any) -> dict[str, float]:
 
 
 def _posterior_components(design: Design, sample: Sample) -> xr.Dataset:
-    """Draws of the same figures, however the model spells its precisions."""
-    graph, response = sample.graph, design.regression.plate
+    """Return draws of the random effects' sds and correlations, and of the residual sd."""
+    graph = sample.graph
+    response = design.regression.plate
     correlated, independent = _by_kind(design)
 
     def argument(plate: Plate, position: int, values: Values, row: int = 0) -> FloatArray:
@@ -357,7 +367,8 @@ def _posterior_components(design: Design, sample: Sample) -> xr.Dataset:
         if not effect.is_standardised:
             return argument(effect.prior, 1, values) ** -0.5
         # Its scale is how far the mean moves when the effect moves by 1.
-        term, row = effect.term, int(np.abs(effect.term.weights).argmax())
+        term = effect.term
+        row = int(np.abs(term.weights).argmax())
         moved = values[term.name].copy()
         moved[:, term.cells[row]] += 1
         shift = argument(response, 0, graph.complete(values | {term.name: moved}, inputs_to([response])), row)
@@ -366,7 +377,8 @@ def _posterior_components(design: Design, sample: Sample) -> xr.Dataset:
     def components(values: Values, _: int) -> Values:
         found = {}
         if correlated:
-            prior, elements = correlated[0].prior, np.array([effect.element for effect in correlated])
+            prior = correlated[0].prior
+            elements = np.array([effect.element for effect in correlated])
             matrix = argument(prior, 1, values)
             covariance = matrix if prior.family == "dmnorm.vcov" else inverse(matrix)
             found = _sds_and_correlations(correlated, covariance[:, elements][:, :, elements])

@@ -46,7 +46,7 @@ class FormulaData(PandasData):
 
 def _design_info(spec: ModelSpec) -> patsy.DesignInfo:
     """Describe to patsy which columns belong to each term, and how each main effect is coded."""
-    factor_infos = {}
+    factor_infos: dict[patsy.LookupFactor, patsy.FactorInfo] = {}
     codings = OrderedDict()
     for term, span in spec.term_slices.items():
         names = spec.column_names[span]
@@ -64,7 +64,7 @@ def _design_info(spec: ModelSpec) -> patsy.DesignInfo:
 
 
 class _Results(LikelihoodModelResults):
-    """What the results of `lm` and `glm` share."""
+    """A result that predicts from a table, and has R's AIC and BIC."""
 
     # These replace read-only properties, which do not count an estimated dispersion as a parameter.
     aic = bic = bic_llf = np.nan
@@ -202,7 +202,7 @@ def _poisson_likelihood(model: GLM, mean: FloatArray, deviance: float) -> FloatA
 
 
 def _binomial_likelihood(model: GLM, mean: FloatArray, deviance: float) -> FloatArray:
-    """Each row's log-likelihood. Weights repeat the rows of a cbind(), and are otherwise the trials."""
+    """Return each row's log-likelihood. Weights repeat the rows of a cbind(), or else are the trials."""
     weights = model.var_weights * model.n_trials
     trials = model.n_trials if (model.n_trials > 1).any() else weights
     return weights / trials * stats.binom.logpmf(np.round(trials * model.endog), np.round(trials), mean)
@@ -404,7 +404,7 @@ def fit_glm(model: GLM) -> GLMResultsWrapper:
 
 
 def _gamma_start(model: GLM) -> FloatArray:
-    """Starting coefficients: R's first step, from means equal to the response.
+    """Return starting coefficients: R's first step, from means equal to the response.
 
     From statsmodels' own start the fit can diverge.
     """
@@ -413,7 +413,7 @@ def _gamma_start(model: GLM) -> FloatArray:
 
 
 def _choice(what: str, name: object, table: dict[str, Any]) -> str:
-    """The key of `table` that `name` spells, in any case."""
+    """Return the key of `table` that `name` spells, in any case."""
     key = str(name).lower()
     if key not in table:
         raise ValueError(
@@ -485,7 +485,7 @@ def _has_weight(design: ModelFrame) -> np.ndarray:
 
 
 def _rows_that_count(design: ModelFrame, response: pd.DataFrame) -> tuple[ModelFrame, pd.DataFrame]:
-    """The design and response without rows of no weight or no trials, checked to be estimable.
+    """Drop the rows of no weight or no trials, and check that the rest can be fitted.
 
     R gives such a row no degree of freedom; statsmodels would count it.
     """

@@ -74,7 +74,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Call:
-    """As in R, operators and parentheses are calls too."""
+    """A call of a function. As in R, operators and parentheses are calls too."""
 
     label: str
     function: str
@@ -92,7 +92,7 @@ def _parser() -> Lark:
 
 
 def parse(formula: str, columns: list[str]) -> tuple[str, Expression, Expression]:
-    """The response as it is written, and the two sides of the formula."""
+    """Return the response as it is written, and the two sides of the formula as expressions."""
     if not isinstance(formula, str) or "~" not in formula.strip()[1:-1]:
         raise ValueError(f"A formula reads `response ~ terms`, as in `growth ~ tannin`, not {formula!r}.")
     try:
@@ -128,7 +128,8 @@ def _expression(node: Any, columns: list[str]) -> Expression:
             inner = _expression(operand, columns)
             return Call(f"{symbol}{inner.label}", str(symbol), (inner,))
         case Tree("binary", [first, Token(_, symbol), second]):
-            left, right = _expression(first, columns), _expression(second, columns)
+            left = _expression(first, columns)
+            right = _expression(second, columns)
             between = {":": ":", "^": " ** "}.get(symbol, f" {symbol} ")
             return Call(left.label + between + right.label, symbol.replace("**", "^"), (left, right))
         case Tree("call", ["Q", Token("TEXT", text)]):
@@ -143,7 +144,9 @@ def _call(function: str, nodes: list[Any], columns: list[str]) -> Call:
             f"Formulas have no function `{function}`.{did_you_mean(function, FUNCTIONS)} "
             "Compute the term as a column of the table instead."
         )
-    arguments, options, labels = [], [], []
+    arguments = []
+    options = []
+    labels = []
     for node in nodes:
         match node:
             case Tree("option", [name, value]):
@@ -167,7 +170,7 @@ def columns_in(expression: Expression) -> set[str]:
 
 
 def evaluate(expression: Expression, frame: pd.DataFrame, states: States) -> Any:
-    """The expression's value on the table. `states` holds what functions such as `poly` learnt in the fit."""
+    """Return the expression's value on the table. `states` holds the fitted bases, such as `poly`'s."""
     if isinstance(expression, Constant):
         return expression.value
     if isinstance(expression, Column):
@@ -187,7 +190,7 @@ def evaluate(expression: Expression, frame: pd.DataFrame, states: States) -> Any
 
 
 def column_of(frame: pd.DataFrame, name: str) -> Any:
-    """A column as a formula's value: floats, a `Logical`, text or a Categorical."""
+    """Return a column as a formula's value: floats, a `Logical`, text or a Categorical."""
     columns = list(frame.columns)
     if name not in columns:
         raise DataError(
@@ -216,7 +219,7 @@ _NO_TERMS = "(none - none)"
 
 @dataclass(frozen=True)
 class Predictors:
-    """All that it takes to code new rows as the fitted ones were."""
+    """The variables, bases and levels of a fit, with which new rows are coded."""
 
     variables: list[Expression]
     states: States
@@ -224,7 +227,7 @@ class Predictors:
     spec: ModelSpec
 
     def matrix(self, table: Any) -> pd.DataFrame:
-        """The design matrix of a new table or a single row, with NaN for incomplete rows."""
+        """Return the design matrix of a new table or a single row, with NaN for incomplete rows."""
         if isinstance(table, pd.Series):
             is_column = any(table.name in columns_in(variable) for variable in self.variables)
             table = table.to_frame() if is_column else table.to_frame().T
@@ -260,7 +263,7 @@ class ModelFrame:
 
 
 def bind(formula: str, table: Any, weights: Any = None) -> ModelFrame:
-    """Read `formula` as R would against `table`."""
+    """Return the response, design matrix, offset and weights that R would make from the table."""
     frame = _as_frame(table)
     response_name, left, right = parse(formula, list(frame.columns))
     dot = [Column(name) for name in frame.columns if name not in columns_in(left)]
@@ -311,7 +314,7 @@ def _as_frame(table: Any) -> pd.DataFrame:
 
 
 def _no_columns(rows: np.ndarray) -> pd.DataFrame:
-    """A table of no columns, with a row for each True in `rows`.
+    """Return a table of no columns, with a row for each True in `rows`.
 
     formulaic counts the rows of its table, but a variable of several columns must come as context.
     """
@@ -321,13 +324,13 @@ def _no_columns(rows: np.ndarray) -> pd.DataFrame:
 def _expand(
     formula: str, right: Expression, dot: list[Column]
 ) -> tuple[list[Expression], list[tuple[Expression, ...]]]:
-    """The variables of the right side, and its terms as products of them. The intercept is ()."""
+    """Return the variables of the right side, and its terms as products of them. The intercept is ()."""
     # formulaic sees only placeholders, so it can take no name or label for code.
     placeholders: dict[Expression, str] = {}
     has_intercept = True
 
     def restate(expression: Expression, removed: bool = False) -> str:
-        """The expression in formulaic's syntax. `removed` says that it is under an odd number of `-`."""
+        """Return the expression in formulaic's syntax. It is `removed` under an odd number of `-`."""
         nonlocal has_intercept
         match expression:
             case Constant(_, 0 | 1 as number):
@@ -375,7 +378,7 @@ def _expand(
 
 
 def _in_order(terms: list[tuple[Expression, ...]], levels: dict[str, pd.Index]) -> Formula:
-    """The terms in statsmodels' order: factors, then those of each numeric variable, lowest degree first."""
+    """Sort the terms as statsmodels does: factors, then each numeric variable's, lowest degree first."""
     groups: dict[frozenset[str], list[list[str]]] = {frozenset(): []}
     for term in terms:
         labels = [variable.label for variable in term]
@@ -422,7 +425,7 @@ def _weights(weights: Any, frame: pd.DataFrame) -> FloatArray:
 
 
 def _complete(values: Iterable[Any], n_rows: int) -> np.ndarray:
-    """A mask of the rows in which no variable is missing."""
+    """Return a mask of the rows in which no variable is missing."""
     complete = np.ones(n_rows, dtype=bool)
     for value in values:
         missing = np.asarray(pd.isna(without_contrast(value)))
@@ -449,13 +452,13 @@ class _LevelName:
 
 
 def _level_name(level: Any) -> Any:
-    """The level, wrapped if formulaic would name it unlike statsmodels, or skip it for starting with __."""
+    """Wrap a level that formulaic would name unlike statsmodels, or would skip for starting with __."""
     text = level if isinstance(level, str) else repr(level)
     return _LevelName(text) if text != str(level) or text.startswith("__") else level
 
 
 def _coded(label: str, value: Any, rows: np.ndarray, levels: pd.Index | None) -> Any:
-    """The variable in `rows`, as formulaic takes it: numbers, or a factor with the given levels."""
+    """Return the variable in `rows` as formulaic takes it: numbers, or a factor with the given levels."""
     if levels is None:
         if holds_labels(value):
             raise DataError(f"`{label}` holds labels, but it held numbers in the fit. Give it numbers.")

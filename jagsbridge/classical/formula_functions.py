@@ -48,7 +48,7 @@ def numbers(value: Any) -> FloatArray:
 
 
 def factor(x: Any, levels: Any = None, labels: Any = None) -> pd.Categorical:
-    """R's `factor`: by default the levels are the values that occur, sorted as R sorts them."""
+    """Return `x` as a factor, whose levels are by default the values that occur, in R's order."""
     x = without_contrast(x)
     values = np.asarray(x)
     present = pd.unique(values[pd.notna(values)])
@@ -94,7 +94,7 @@ def _as_numeric(x: Any) -> FloatArray:
 
 
 def _as_text(value: Any) -> np.ndarray:
-    """The values as text, which R compares when either side holds labels: `plot == 1` finds the level "1"."""
+    """Return the values as text. R compares labels so: `plot == 1` finds the level "1"."""
 
     def spell(label: Any) -> str:
         return f"{label:.15g}" if isinstance(label, float) else str(label)
@@ -120,7 +120,7 @@ def _not(x: Any) -> Logical:
 
 
 def _and(left: Any, right: Any) -> Logical:
-    """R's `&`, in which FALSE & NA is FALSE."""
+    """Return R's `left & right`, in which FALSE & NA is FALSE."""
     either_false = (numbers(left) == 0) | (numbers(right) == 0)
     return logical(~either_false, ~either_false & (pd.isna(left) | pd.isna(right)))
 
@@ -149,7 +149,7 @@ def _on_numbers(function: Callable[..., Any], *arguments: Any, **options: Any) -
 
 
 def _summary(function: Callable[[FloatArray], Any], x: Any, **options: Any) -> Any:
-    """A summary of the values present, as with na.rm=TRUE: otherwise one NA would leave no row to fit."""
+    """Summarise the values present, as with na.rm=TRUE: otherwise one NA would leave no row to fit."""
     if unknown := options.keys() - {"na.rm"}:
         raise TypeError(f"it has no option {listing(sorted(unknown))}")
     return function(numbers(x)[~np.isnan(numbers(x))])
