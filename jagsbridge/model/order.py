@@ -131,7 +131,9 @@ class Stage:
         for plate, levels in zip(self.plates, self.levels, strict=True):
             order = np.argsort(levels, kind="stable")
             cuts = [0, *(np.flatnonzero(np.diff(levels[order])) + 1), plate.size]
-            steps += [(levels[order[start]], plate.take(order[start:stop])) for start, stop in pairwise(cuts)]
+            for start, stop in pairwise(cuts):
+                instances = order[start:stop]
+                steps.append((levels.item(instances[0]), plate.take(instances)))
         return [plate for _, plate in sorted(steps, key=lambda step: step[0])]
 
     def _edges(self) -> tuple[IntArray, IntArray, IntArray]:

@@ -34,7 +34,8 @@ def _freeman_tukey(counts: FloatArray) -> FloatArray:
 
 def _pearson(counts: FloatArray) -> FloatArray:
     # A count that is certain, as at an empty site, adds nothing.
-    return np.asarray((counts[:2] - counts[2]) / np.sqrt(np.where(counts[3] > 0, counts[3], np.inf)))
+    variances = np.where(counts[3] > 0, counts[3], np.inf)
+    return np.asarray((counts[:2] - counts[2]) / np.sqrt(variances))
 
 
 # Each statistic is the sum of the squares of these residuals.

@@ -91,7 +91,8 @@ def _diagnose_block(draws: FloatArray) -> FloatArray:
     scores = normal_scores(halves)
     r_hat = np.full(len(draws), np.nan)
     if draws.shape[1] > 1:
-        distances = np.abs(halves - quantiles(halves, [0.5])[..., None])
+        medians = quantiles(halves, [0.5])[..., None]
+        distances = np.abs(halves - medians)
         r_hat = np.fmax(_r_hat(scores), _r_hat(normal_scores(distances)))
     ends = quantiles(draws, [0.05, 0.95]).T[..., None, None]
     return np.column_stack([r_hat, _ess(scores), np.minimum(*(_ess(halves <= end) for end in ends))])

@@ -130,7 +130,8 @@ class Repair:
         is_odd = forest.depths % 2 == 1
         costs = np.empty((size, len(states), len(states)))
         for row, even in enumerate(states):
-            trials = np.where(free, np.where(is_odd, states[:, None], even), present)
+            alternating = np.where(is_odd, states[:, None], even)
+            trials = np.where(free, alternating, present)
             for column, broken in enumerate(self.measure({name: trials}) > 0):
                 costs[:, row, column] = np.bincount(last + 1, broken, size + 1)[1:]
         costs[~is_odd] = costs[~is_odd].swapaxes(1, 2)
@@ -172,7 +173,8 @@ class Repair:
         penalties = weights * ((faults > 0) + np.log(np.maximum(faults, 1)) / 10)
         costs = np.stack([np.bincount(owners, row, len(cells) + 1) for row in penalties])
         # Among equally good counts, one near the present value keeps the start near what was counted.
-        distances = np.log(np.maximum(np.fabs(options - present[cells]), 1))
+        moves = np.fabs(options - present[cells])
+        distances = np.log(moves.clip(1, None))
         tie_breaks = _TIE_BREAK * (distances + self.rng.random(distances.shape))
         if is_discrete:
             costs[:, 1:] += tie_breaks

@@ -82,7 +82,9 @@ def _pulled_in(scope: Scope, spread: FloatArray, rng: Generator, is_wide: BoolAr
     has_room = (low <= neutral - 1) & (high >= neutral + 1)
     centre = np.where((loss <= 0) & has_room, neutral, typical)
     # Truncation may have cut the centre off.
-    inward = np.fmin(np.fmin(1, (high - low) / 2), np.fmin(drawn - low, high - drawn))
+    half_width = np.fmin(1, (high - low) / 2)
+    to_bound = np.fmin(drawn - low, high - drawn)
+    inward = np.fmin(half_width, to_bound)
     centre = np.select([centre <= low, centre >= high], [low + inward, high - inward], centre)
 
     room = np.fmin(centre - low, high - centre)

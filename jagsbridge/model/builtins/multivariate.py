@@ -257,7 +257,8 @@ def interval_ends(x: FloatArray, cuts: FloatArray) -> tuple[FloatArray, FloatArr
 def _interval_misfit(x: FloatArray, t: FloatArray, cuts: FloatArray) -> FloatArray:
     """How far t lies outside the interval x. The excluded lower end counts as just outside."""
     low, high = interval_ends(x, cuts)
-    return np.where(t == low, _JUST, np.fmax(np.fmax(low - t, t - high), 0))
+    beyond = np.fmax(low - t, t - high)
+    return np.where(t == low, _JUST, np.fmax(beyond, 0))
 
 
 def _interval(t: FloatArray, cuts: FloatArray) -> FloatArray:

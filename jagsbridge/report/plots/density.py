@@ -73,7 +73,8 @@ def _few_values(chains: FloatArray) -> FloatArray | None:
 def _spikes(chains: FloatArray) -> FloatArray:
     """The values that have a probability of their own, as 0 has in a spike-and-slab."""
     values, counts = np.unique(chains[~np.isnan(chains)], return_counts=True)
-    beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
+    padded = np.pad(counts, 1)
+    beside = np.maximum(padded[2:], padded[:-2])
     common = values[(counts >= max(5, _LEAST_SPIKE * chains.size)) & (counts > 10 * beside)]
     return common[[(chains == value).any(axis=1).mean() > 0.5 for value in common]]
 

@@ -293,8 +293,10 @@ class Circuit:
         groups, _ = group_rows(*keys, *([] if kinds is None else [kinds[needed]]))
         layers = []
         for own in np.split(needed[np.argsort(groups, kind="stable")], np.bincount(groups).cumsum()[:-1]):
-            columns = list(nodes["arguments"][own, : nodes["arity"][own[0]]].T)
-            layers.append(Layer(names[nodes["function"][own[0]]], own, columns))
+            first = int(own[0])
+            arity = int(nodes["arity"][first])
+            columns = list(nodes["arguments"][own, :arity].T)
+            layers.append(Layer(names[nodes["function"][first]], own, columns))
         return layers
 
 

@@ -87,7 +87,8 @@ def _next_states(scopes: IntArray, are_capped: BoolArray, may_halve: bool) -> In
     later = pd.util.hash_array(np.arange(n_states)).argsort() if may_halve else -np.arange(n_states)
     ranks = degrees * n_states + later
     is_chosen = is_live & (degrees <= most)
-    is_chosen[state[is_live[neighbour] & (ranks[neighbour] < ranks[state])]] = False
+    is_outranked = is_live[neighbour] & (ranks[neighbour] < ranks[state])
+    is_chosen[state[is_outranked]] = False
     chosen = np.flatnonzero(is_chosen)
     found = np.zeros((len(chosen), WIDTH), np.intp)
     found[:, 0] = chosen
