@@ -6,7 +6,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, NoReturn
@@ -92,6 +92,12 @@ class Variable:
     levels: pd.Index | None = None
     # Only the checks need it, so a saved fit does not keep it.
     level_order: LevelOrder = LevelOrder.STATED
+
+    def without(self, cells: BoolArray | IntArray) -> "Variable":
+        """A copy in which these cells are missing. They are a flat mask, or positions in C order."""
+        values = self.values.flatten()
+        values[cells] = np.nan
+        return replace(self, values=values.reshape(self.values.shape))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import Arrays, BoolArray, Cells, FloatArray, Masks, Values
+from jagsbridge.arrays import Arrays, BoolArray, Cells, FloatArray, IntArray, Masks, Values
 from jagsbridge.model.evaluate import Plate, Scope, Shapes
 from jagsbridge.model.order import Stage, stages_of
 
@@ -119,6 +119,12 @@ class Graph:
     def priors_of(self, name: str) -> list[Plate]:
         """The plates of a variable's parameters."""
         return [plate for plate in self.parameters if plate.name == name]
+
+    def instances_by_cell(self, plate: Plate) -> IntArray:
+        """For each cell of a plate's variable, the instance whose target begins there, or -1."""
+        instances = np.full(self.known[plate.name].size, -1)
+        instances[plate.target[:, 0]] = np.arange(plate.size)
+        return instances
 
     def without_observations(self) -> "Graph":
         """The graph in which observed values are plain data, so that every latent node is a leaf."""

@@ -41,16 +41,9 @@ class Term:
         scope = graph.scope(self.plate, values)
         if self.censored is None:
             return scope.log_density() + self.shift
-        distribution = self.censored.distribution
         low, high = interval_ends(scope.outcome(), scope.parameters()[0][1])
-        low = np.floor(low) + 1 if distribution.discrete else low
-        arguments, lower, upper = graph.scope(self.censored, values).parameters()
-        with np.errstate(all="ignore"):
-            if lower is None and upper is None:
-                return distribution.log_mass(arguments, low, high)
-            floor, ceiling = distribution.bounds(arguments, lower, upper)
-            inside = distribution.log_mass(arguments, np.fmax(low, floor), np.fmin(high, ceiling))
-            return inside - distribution.log_mass(arguments, lower, upper)
+        parameters = graph.scope(self.censored, values).parameters()
+        return self.censored.distribution.log_mass_of_interval(low, high, *parameters)
 
 
 def _plain_terms(model: Model, graph: Graph) -> dict[Plate, Term]:
@@ -102,9 +95,7 @@ def _bounded_by(graph: Graph, interval: Plate) -> Iterator[tuple[BoolArray, Plat
         return
     for source in graph.parameters:
         if source.name == value.text and source.distribution.law:
-            instance_at = np.full(graph.known[source.name].shape[1], -1)
-            instance_at[source.target[:, 0]] = np.arange(source.size)
-            instances = np.broadcast_to(instance_at[interval.cells[value]], interval.size)
+            instances = np.broadcast_to(graph.instances_by_cell(source)[interval.cells[value]], interval.size)
             if (linked := instances >= 0).any() and len(np.unique(instances[linked])) == linked.sum():
                 yield linked, source.take(instances[linked])
 

@@ -1,6 +1,6 @@
 """The likelihood of each unit, such as a site or an animal, with its discrete latent states summed out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -83,11 +83,8 @@ def _with_given_states(model: Model, graph: Graph, names: list[str], widening: i
 
     Giving them then changes neither the units nor the likelihood. Other given values are a covariate's.
     """
-    is_given, blanked = graph.masks(graph.observed), {}
-    for name in (name for name in names if is_given[name].any()):
-        given = model.data[name].values
-        values = np.where(is_given[name].reshape(given.shape), np.nan, given)
-        blanked[name] = replace(model.data[name], values=values)
+    is_given = graph.masks(graph.observed)
+    blanked = {name: model.data[name].without(is_given[name]) for name in names if is_given[name].any()}
     while True:
         freed = rebind(model.source, model.axes.program, model.data | blanked).graph if blanked else graph
         summation, _ = summed_out(freed or graph, names, widening)

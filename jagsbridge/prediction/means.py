@@ -80,10 +80,9 @@ def _censored_by(graph: Graph, interval: Plate) -> Plate | None:
         return None
     for plate in graph.plates:
         if plate.name == value.text and plate.is_random and plate.distribution.law:
-            instances = np.full(graph.known[plate.name].size, -1)
-            instances[plate.target[:, 0]] = np.arange(plate.size)
-            if (instances[interval.cells[value]] >= 0).all():
-                return plate.take(instances[interval.cells[value]])
+            instances = graph.instances_by_cell(plate)[interval.cells[value]]
+            if (instances >= 0).all():
+                return plate.take(instances)
     return None
 
 
@@ -91,14 +90,10 @@ def _mean_interval(graph: Graph, interval: Plate, values: Values) -> FloatArray:
     """The mean of `dinterval(t, cuts)`, which is the sum over the cuts of P(t > cut)."""
     censored = _censored_by(graph, interval)
     assert censored
-    distribution = censored.distribution
-    arguments, lower, upper = graph.scope(censored, values).parameters()
-    low, high = distribution.bounds(arguments, lower, upper)
+    parameters = graph.scope(censored, values).parameters()
     cuts = np.moveaxis(graph.scope(interval, values).parameters()[0][1], 2, 0)
-    firsts = np.floor(cuts) + 1 if distribution.discrete else cuts
-    whole = distribution.log_mass(arguments, low, high)
-    beyond = (distribution.log_mass(arguments, np.fmax(first, low), high) - whole for first in firsts)
-    return np.asarray(np.exp(list(beyond)).sum(axis=0))
+    beyond = [censored.distribution.log_mass_of_interval(cut, np.inf, *parameters) for cut in cuts]
+    return np.asarray(np.exp(beyond).sum(axis=0))
 
 
 def _check_means(model: Model, graph: Graph) -> None:

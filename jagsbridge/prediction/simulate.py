@@ -1,7 +1,6 @@
 """Draws of observations that were not made: replicates, new cases, and draws from the prior."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -114,11 +113,7 @@ def prior_sample(model: Model, tricks: list[Trick], n_draws: int) -> Sample:
             f"{model.at(trick.plate)}: this {trick.title} is part of the prior, and gives no way to draw "
             "from it. To sample the prior, run jags with the response missing."
         )
-    blank = {
-        name: replace(variable, values=np.where(_modelled_mask(model, name), np.nan, variable.values))
-        for name, variable in model.data.items()
-        if name in model.responses
-    }
+    blank = {name: model.data[name].without(_modelled_mask(model, name).ravel()) for name in model.responses}
     prior = rebind(model.source, model.axes.program, model.data | blank)
     return Sample(prior.graph_for("Drawing from the prior").without_observations(), 1, range(n_draws), {})
 

@@ -163,6 +163,18 @@ class Distribution:
         return self._tails().log_mass(arguments, lower, upper)
 
     @np.errstate(all="ignore")
+    def log_mass_of_interval(
+        self, low: Any, high: Any, arguments: Sequence[FloatArray], lower: Any = None, upper: Any = None
+    ) -> FloatArray:
+        """log P(low < X <= high), as `dinterval` has it, for X truncated to `lower` and `upper`."""
+        first = np.floor(low) + 1 if self.discrete else low
+        if lower is None and upper is None:
+            return self.log_mass(arguments, first, high)
+        floor, ceiling = self.bounds(arguments, lower, upper)
+        inside = self.log_mass(arguments, np.fmax(first, floor), np.fmin(high, ceiling))
+        return inside - self.log_mass(arguments, lower, upper)
+
+    @np.errstate(all="ignore")
     def quantile(self, probability: FloatArray, arguments: Sequence[FloatArray]) -> FloatArray:
         """The least x with P(X <= x) >= probability. At 0 and 1, the ends of the support."""
         share = np.where((probability > 0) & (probability < 1), probability, np.nan)

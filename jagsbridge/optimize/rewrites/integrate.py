@@ -78,8 +78,7 @@ def _pairs(graph: Graph, name: str, family: str, position: int) -> list[_Pair]:
             read = np.broadcast_to(cells[:, 0], plate.size)
             np.add.at(n_reads, read, 1)
             for prior in (prior for prior in graph.parameters if prior.name == name):
-                instances = np.full(len(n_reads), -1)
-                instances[prior.target[:, 0]] = np.arange(prior.size)
+                instances = graph.instances_by_cell(prior)
                 if (is_linked := instances[read] >= 0).any():
                     pairs.append(_Pair(prior.take(instances[read][is_linked]), plate.take(is_linked)))
     is_bounded = any(pair.parent.stochastic.bounds_letter for pair in pairs)

@@ -76,8 +76,7 @@ def _normals(graph: Graph, plate: Plate, effects: Plate) -> _Normals | None:
         graph, other_names | names_in(precision)
     ):
         return None
-    columns = np.full(graph.known[effects.name].size, -1)
-    columns[effects.target[:, 0]] = np.arange(effects.size)
+    columns = graph.instances_by_cell(effects)
     on_effects, on_others = np.zeros((plate.size, effects.size)), dict[_Cell, FloatArray]()
     for term in form.terms:
         own = columns[term.cells] if term.name == effects.name else np.full(plate.size, -1)

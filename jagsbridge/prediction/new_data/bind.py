@@ -67,8 +67,7 @@ class NewData:
         data = {name: self._variable(name) for name in targets_in(program.data) - formulas} | data
         for name, cells in varied.items():
             for holder in data.keys() & {name, given.source_of(name)}:
-                data[holder] = replace(data[holder], values=data[holder].values.copy())
-                data[holder].values.flat[cells] = np.nan
+                data[holder] = data[holder].without(cells)
         return rebind(self.model.source, replace(program, data=(), model=statements), data)
 
     @cached_property

@@ -86,11 +86,7 @@ def _intervention(
 
 def _without_values(model: Model, cells: Masks) -> Graph:
     """The model's graph, with the flagged cells of its data missing."""
-    blanked = {
-        name: replace(found, values=np.where(cells[name].reshape(found.values.shape), np.nan, found.values))
-        for name, found in model.data.items()
-        if cells[name].any()
-    }
+    blanked = {name: found.without(cells[name]) for name, found in model.data.items() if cells[name].any()}
     if blanked:
         model = rebind(model.source, model.axes.program, model.data | blanked)
     return model.graph_for("Prediction")
