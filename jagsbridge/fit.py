@@ -266,9 +266,15 @@ class Fit:
         """
         return dic_of(self._record, self._model, self._tricks, self._deviance, penalty)
 
+    @cached_property
+    def _layout(self) -> likelihood.Layout:
+        """The log-likelihood's terms for all responses. Summing out counts takes a pass over the draws."""
+        graph = self._model.graph_for("The log-likelihood")
+        return likelihood.layout_of(self._model, self._record.sample(graph, quietly=True))
+
     def _pointwise(self, var_names: Names) -> criteria.Pointwise:
         sample = self._sample("The log-likelihood")
-        layout = likelihood.layout_of(self._model, sample, var_names)
+        layout = self._layout if var_names is None else likelihood.layout_of(self._model, sample, var_names)
         compute = partial(likelihood.log_likelihood, self._model, sample, layout)
         terms = self._cache.fetch(self.idata, compute) if var_names is None else compute()
         return criteria.Pointwise(sample, layout, Units(self._model, terms))
@@ -983,7 +989,7 @@ class Fit:
         from jagsbridge.report.arviz_groups import complete_tree
 
         sample = self._sample("A full set of groups")
-        terms = likelihood.log_likelihood(self._model, sample, likelihood.layout_of(self._model, sample))
+        terms = likelihood.log_likelihood(self._model, sample, self._layout)
         return complete_tree(self._model, self._tricks, self.idata, terms, sample, self._rng(None))
 
     def to_coda(self, folder: FilePath) -> None:
