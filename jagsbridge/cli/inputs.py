@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.data.files import read_data
+from jagsbridge.data.levels import as_numbers, natural_order
 from jagsbridge.data.reshape import wide
 from jagsbridge.data.sources import File, Inputs, gather
-from jagsbridge.data.variable import as_numbers, natural_order
 from jagsbridge.errors import DataError, did_you_mean, listing
 from jagsbridge.model.labels import label_texts
 

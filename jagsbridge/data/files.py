@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from pandas.io.stata import StataReader
 
+from jagsbridge.data.coding import Unusable, to_variable
 from jagsbridge.data.mark import MARK_START, read_mark
 from jagsbridge.data.r_text import Listing, parse_bugs_data, parse_dump
 from jagsbridge.data.tables import read_text_table, read_workbook
-from jagsbridge.data.variable import Unusable, to_variable
 from jagsbridge.errors import DataError, did_you_mean, listing, option, warn
 from jagsbridge.settings import whole_number
 from jagsbridge.text_files import NotText, decoded

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.data.variable import as_numbers
+from jagsbridge.data.levels import as_numbers
 from jagsbridge.errors import DataError, either, warn
 
 MOST_CELLS = 50_000_000

@@ -15,8 +15,8 @@ from rdata.parser import DEFAULT_ALTREP_MAP, RObjectType, parse_data
 from rdata.parser._parser import BYTECODE_SPECIAL_SET
 from rdata.parser._xdr import ParserXDR
 
+from jagsbridge.data.coding import Unusable
 from jagsbridge.data.r_objects import RObject, RVector, to_python
-from jagsbridge.data.variable import Unusable
 from jagsbridge.errors import DataError
 
 # R's codes for kinds of object that rdata lacks, each with one that it knows and that is stored alike: a raw

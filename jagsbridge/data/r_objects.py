@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from jagsbridge.data.variable import Unusable
+from jagsbridge.data.coding import Unusable
 from jagsbridge.errors import DataError
 
 _TIME_CLASSES = {"Date", "POSIXct", "POSIXlt", "difftime"}

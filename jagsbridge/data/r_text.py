@@ -10,8 +10,8 @@ import numpy as np
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from jagsbridge.arrays import FloatArray
+from jagsbridge.data.coding import Unusable
 from jagsbridge.data.r_objects import RObject, RVector, dimensions, to_python
-from jagsbridge.data.variable import Unusable
 from jagsbridge.errors import DataError, warn
 
 type Arguments = list[tuple[str, RObject]]

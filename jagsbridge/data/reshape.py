@@ -11,19 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from jagsbridge.arrays import BoolArray, IntArray
-from jagsbridge.data.variable import (
-    DATE_TEXT,
-    LEVELS_ATTRIBUTE,
-    ORDER_ATTRIBUTE,
-    LevelOrder,
-    Variable,
-    factorize,
-    row_text,
-    skipped_labels,
-    to_pandas,
-    to_variable,
-    with_levels,
-)
+from jagsbridge.data.coding import DATE_TEXT, to_pandas, to_variable
+from jagsbridge.data.levels import LEVELS_ATTRIBUTE, ORDER_ATTRIBUTE, factorize, skipped_labels, with_levels
+from jagsbridge.data.variable import LevelOrder, Variable, row_text
 from jagsbridge.errors import DataError, did_you_mean, either, listing, option, warn
 
 # 8 GB of floats. A larger grid is all but surely a measurement mistaken for a key.

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jagsbridge.data.variable import Variable, is_xarray, to_pandas, to_variable
+from jagsbridge.data.coding import is_xarray, to_pandas, to_variable
+from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError
 
 # Where a value is from, for messages, and how to fetch it.

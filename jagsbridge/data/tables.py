@@ -12,7 +12,8 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from jagsbridge.data.variable import AMBIGUOUS_NUMBER, DRESSED_NUMBER, as_numbers, two_readings
+from jagsbridge.data.coding import AMBIGUOUS_NUMBER, DRESSED_NUMBER, two_readings
+from jagsbridge.data.levels import as_numbers
 from jagsbridge.errors import DataError, either, listing, passing
 
 # The layout of a table is judged from this many rows at its top.

@@ -21,7 +21,8 @@ from jagsbridge.bugs.tree import (
     targets_in,
     variables_in,
 )
-from jagsbridge.data.variable import Variable, as_factor, place_text
+from jagsbridge.data.levels import as_factor
+from jagsbridge.data.variable import Variable, place_text
 from jagsbridge.errors import DataError, JagsBridgeError, ModelError, did_you_mean, either, listing
 from jagsbridge.model.axes import LEVELS, Axes, describe
 from jagsbridge.model.builtins.distribution import is_nearly_whole

@@ -24,7 +24,8 @@ from jagsbridge.bugs.tree import (
     relations_in,
     targets_in,
 )
-from jagsbridge.data.variable import LevelOrder, as_numbers, is_label, skipped_labels, with_levels
+from jagsbridge.data.levels import as_numbers, skipped_labels, with_levels
+from jagsbridge.data.variable import LevelOrder, is_label
 from jagsbridge.errors import DataError, either, listing, warn
 from jagsbridge.model.axes import LEVELS, Axes, Axis, describe, shifted_name, subscripts_in
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS

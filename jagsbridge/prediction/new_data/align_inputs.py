@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.data.variable import Variable, as_numbers, is_label
+from jagsbridge.data.levels import as_numbers
+from jagsbridge.data.variable import Variable, is_label
 from jagsbridge.errors import DataError, did_you_mean, listing
 from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.model import Model
