@@ -1,6 +1,6 @@
 """The order in which relations can be evaluated."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,8 @@ from jagsbridge.model.evaluate import Plate
 IN_CYCLE = -1
 # The evaluator takes the steps of a recursion one at a time.
 MAX_STEPS = 1_000_000
+# Beyond this many steps, whatever can do without following them one by one does so.
+LONG_RECURSION = 200
 
 
 def components[N: (str, tuple[str, int])](parents: Mapping[N, set[N]]) -> Iterator[list[N]]:
@@ -70,18 +72,21 @@ class Stage:
         """For each plate, the length of the longest path within the stage to each instance."""
         starts, parents, children = self._edges()
         order = np.argsort(parents, kind="stable")
-        first = np.searchsorted(parents[order], np.arange(starts[-1] + 1)).tolist()
-        heirs, waiting = children[order].tolist(), np.bincount(children, minlength=starts[-1]).tolist()
-        # Plain lists, since a long recursion has too few instances per level for NumPy to pay.
-        levels = [IN_CYCLE if count else 0 for count in waiting]
-        ready = [instance for instance, count in enumerate(waiting) if not count]
-        for instance in ready:
-            for child in heirs[first[instance] : first[instance + 1]]:
+        # Kahn's algorithm, on memory views: a recursion has too few instances per level for NumPy to pay.
+        first_edge = np.searchsorted(parents[order], np.arange(starts[-1] + 1)).data
+        child_of_edge = children[order].data
+        n_parents = np.bincount(children, minlength=starts[-1])
+        waiting = n_parents.data
+        levels = np.where(n_parents, IN_CYCLE, 0).data
+        ready = deque(np.flatnonzero(n_parents == 0).data)
+        while ready:
+            instance = ready.popleft()
+            for child in child_of_edge[first_edge[instance] : first_edge[instance + 1]]:
                 waiting[child] -= 1
                 if not waiting[child]:
                     levels[child] = levels[instance] + 1
                     ready.append(child)
-        return np.split(np.array(levels), starts[1:-1])
+        return np.split(np.asarray(levels), starts[1:-1])
 
     @property
     def in_cycle(self) -> list[Plate]:
@@ -94,33 +99,18 @@ class Stage:
     def depth(self) -> int:
         return max(int(levels.max()) for levels in self.levels) if self.is_recursive else 0
 
+    @property
+    def is_long_recursion(self) -> bool:
+        return self.depth > LONG_RECURSION
+
     def check_depth(self) -> None:
         """Refuse a recursion of more than MAX_STEPS."""
-        can_be_deep = self.is_recursive and sum(plate.size for plate in self.plates) > MAX_STEPS
-        if can_be_deep and (self._has_long_path_to_an_end() or self.depth > MAX_STEPS):
+        if sum(plate.size for plate in self.plates) > MAX_STEPS and self.depth > MAX_STEPS:
             raise TooLarge(
                 f"this recursion has more than {MAX_STEPS:,} steps, which is the limit. Check the loop "
                 "limits, or write it in closed form.",
                 max(self.plates, key=lambda plate: plate.size).relation.line,
             )
-
-    def _has_long_path_to_an_end(self) -> bool:
-        """Whether more than MAX_STEPS lead to the first or last instance of the largest plate.
-
-        Most recursions end at one of those, and walking back is quicker than `levels`.
-        """
-        starts, parents, children = self._edges()
-        latest_parent = np.full(starts[-1], -1)
-        np.maximum.at(latest_parent, children, parents)
-        largest = int(np.diff(starts).argmax())
-        for end in (starts[largest + 1] - 1, starts[largest]):
-            instance, path = int(end), set()
-            while instance >= 0 and instance not in path:
-                path.add(instance)
-                if len(path) > MAX_STEPS + 1:
-                    return True
-                instance = latest_parent.item(instance)
-        return False
 
     @cached_property
     def steps(self) -> Sequence[Plate]:
@@ -160,8 +150,6 @@ class Stage:
 
 def stages_of(plates: Sequence[Plate]) -> list[Stage]:
     """The plates, grouped into stages, with parents first."""
-    if len(plates) < 2:
-        return [Stage(plates)] if plates else []
     by_name: dict[str, list[Plate]] = defaultdict(list)
     for plate in plates:
         by_name[plate.name].append(plate)

@@ -11,24 +11,26 @@ from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import Graph, leading_to, select
 
 # Not 0, so that no two values tie.
-LEAST_SPREAD = 1e-12
-# A longer series would take too many steps, so all its times start as if they followed the first.
-_DEEPEST_IN_ORDER = 100
-# A full step is a unit, or this share of a large centre; and at most the second share of the way to a bound.
-_SHARE_OF_CENTRE, _SHARE_OF_ROOM = 0.25, 0.8
+LEAST_SCALE = 1e-12
+# A full step is 1, or this share of a large centre.
+_SHARE_OF_CENTRE = 0.25
+# A full step goes at most this share of the way to a bound.
+_SHARE_OF_ROOM = 0.8
 # Steps are at least this share of a full one, so that the chains start apart.
 _LEAST_STEP = 0.2
 
 
 def scattered(
-    graph: Graph, given: Values, spreads: FloatArray, rng: Generator, is_wide: BoolArray | bool = False
+    graph: Graph, given: Values, scales: FloatArray, rng: Generator, is_wide: BoolArray | bool = False
 ) -> Values:
-    """The parameters that are NaN in `given`, at one point for each spread: 0 is central, and 1 a full step.
+    """Fill the parameters that are NaN in `given`, once for each scale: 0 is central, and 1 a full step.
 
     Where `is_wide`, a prior with two bounds is taken at its word: 0 is its middle, and 1 its whole range.
     """
-    values, owned = graph.known | given, set[str]()
-    spread, is_wide = np.maximum(spreads, LEAST_SPREAD)[:, None], np.reshape(is_wide, (-1, 1))
+    values = graph.known | given
+    owned: set[str] = set()
+    scale = np.maximum(scales, LEAST_SCALE)[:, None]
+    is_wide = np.reshape(is_wide, (-1, 1))
 
     def sweep(plates: Iterable[Plate]) -> None:
         for plate in plates:
@@ -36,14 +38,14 @@ def scattered(
             if not plate.is_random:
                 scope.store(scope.result(), owned)
             elif np.isnan(present := scope.outcome()).any():
-                scope.store(
-                    np.where(np.isnan(present), _pulled_in(scope, spread, rng, is_wide), present), owned
-                )
+                drawn = _pulled_in(scope, scale, rng, is_wide)
+                scope.store(np.where(np.isnan(present), drawn, present), owned)
 
     for stage in leading_to(graph.stages, graph.parameter_cells):
-        if stage.depth <= _DEEPEST_IN_ORDER or not any(plate.is_random for plate in stage.plates):
+        if not stage.is_long_recursion or not any(plate.is_random for plate in stage.plates):
             sweep(stage.steps)
             continue
+        # Only the first steps of a long series are drawn, and the rest copy its first value.
         shallow = graph.masks()
         for plate, levels in zip(stage.plates, stage.levels, strict=True):
             shallow[plate.name][plate.target[levels <= len(stage.plates)]] = True
@@ -53,13 +55,14 @@ def scattered(
             values[name] = np.where(np.isnan(values[name]), first[:, None], values[name])
             owned.add(name)
         sweep([plate for plate in stage.plates if not plate.is_random] * 2)
-    shapes = {name: (len(spreads), graph.known[name].shape[1]) for name in graph.parameter_cells}
+    shapes = {name: (len(scales), graph.known[name].shape[1]) for name in graph.parameter_cells}
     return {name: np.broadcast_to(values[name], shape).copy() for name, shape in shapes.items()}
 
 
-def _pulled_in(scope: Scope, spread: FloatArray, rng: Generator, is_wide: BoolArray) -> FloatArray:
+def _pulled_in(scope: Scope, scale: FloatArray, rng: Generator, is_wide: BoolArray) -> FloatArray:
+    """Draw a plate's values from its prior, and pull continuous ones in towards the prior's centre."""
     distribution = scope.plate.distribution
-    drawn = scope.draw(rng, len(spread))
+    drawn = scope.draw(rng, len(scale))
     if distribution.discrete or distribution.degenerate:
         return drawn
     arguments, lower, upper = scope.parameters()
@@ -67,14 +70,13 @@ def _pulled_in(scope: Scope, spread: FloatArray, rng: Generator, is_wide: BoolAr
     if distribution.rank:
         # The support is convex, so a step towards the draw stays inside. It is small beside the centre.
         cells = tuple(range(2, drawn.ndim))
-        size, distance = (
-            np.abs(value).max(axis=cells, keepdims=True) for value in (typical, drawn - typical)
-        )
-        pull = with_rank(spread, distribution.rank) * np.fmin(1, np.maximum(size, 1) / distance) / 2
+        size = np.abs(typical).max(axis=cells, keepdims=True)
+        distance = np.abs(drawn - typical).max(axis=cells, keepdims=True)
+        pull = with_rank(scale, distribution.rank) * np.fmin(1, np.maximum(size, 1) / distance) / 2
         return np.asarray(typical + pull * np.nan_to_num(drawn - typical))
     low, high = distribution.bounds(arguments, lower, upper)
     middle = np.where((typical > low) & (typical < high), typical, drawn)
-    over_the_range = middle + spread * (drawn - middle)
+    over_the_range = middle + scale * (drawn - middle)
 
     # A prior such as dunif(0, 1000) says nothing for its middle, so 0 or 1 is taken where it is as plausible.
     neutral = np.where(low < 0, np.zeros_like(typical), np.ones_like(typical))
@@ -90,5 +92,5 @@ def _pulled_in(scope: Scope, spread: FloatArray, rng: Generator, is_wide: BoolAr
     room = np.fmin(centre - low, high - centre)
     full_step = np.fmin(np.maximum(1, _SHARE_OF_CENTRE * np.abs(centre)), _SHARE_OF_ROOM * room)
     step = np.fmin(np.abs(drawn - typical), full_step * rng.uniform(_LEAST_STEP, 1, drawn.shape))
-    near_the_centre = centre + spread * (step * rng.choice([-1, 1], drawn.shape))
+    near_the_centre = centre + scale * (step * rng.choice([-1, 1], drawn.shape))
     return np.where(is_wide & np.isfinite(high - low), over_the_range, near_the_centre)

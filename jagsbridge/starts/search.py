@@ -1,7 +1,7 @@
 """Valid, dispersed starting values.
 
-Each chain first gets a central point, close to the priors' centres, which is repaired until the data
-are possible. It then moves as far towards a scattered point as the likelihood bears.
+Each chain gets a point close to the priors' centres, which is repaired until the data are possible.
+It then moves as far towards a scattered point as the likelihood allows.
 """
 
 from collections.abc import Iterator
@@ -10,17 +10,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import Arrays, BoolArray, FloatArray, Values
+from jagsbridge.arrays import Arrays, FloatArray, Values
 from jagsbridge.errors import option
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
 from jagsbridge.starts.repair import Repair
-from jagsbridge.starts.scatter import LEAST_SPREAD, scattered
+from jagsbridge.starts.scatter import LEAST_SCALE, scattered
 from jagsbridge.structure.dependencies import densities_with
 
 _FRESH_TRIES = 3
-# A central point moves a linear predictor by no more than this, and a parameter by no more than the second.
-_CENTRAL_SHIFT, _MOST_CENTRAL_SPREAD = 0.01, 1e-6
+# The most by which a central point shifts a linear predictor, and a parameter, from the priors' centres.
+_CENTRAL_SHIFT = 0.01
+_MOST_CENTRAL_SCALE = 1e-6
 # Dispersing may cost a chain this many times the size of its log-likelihood plus its number of observations.
 _DISPERSAL_COST = 5
 
@@ -38,24 +39,27 @@ class Starts:
 
 
 def find_starts(model: Model, inits: list[Arrays], rng: Generator) -> Starts:
+    """Complete each chain's initial values to a valid point, or else leave them as they are for JAGS."""
     if model.graph is None:
         return Starts(inits)
     try:
-        with np.errstate(all="ignore"):
-            return _search(model, replace(model.graph, like_jags=True), inits, rng)
+        return _search(model, replace(model.graph, like_jags=True), inits, rng)
     except NotImplementedError:
         return Starts(inits)
 
 
+@np.errstate(all="ignore")
 def _search(model: Model, graph: Graph, inits: list[Arrays], rng: Generator) -> Starts:
-    n_chains, sampled, given = len(inits), graph.masks(graph.parameters), graph.point(inits)
-    free = {name: np.isnan(values) & sampled[name] for name, values in given.items()}
-    # The central points and the scattered ones, in one pass.
-    spreads = np.repeat([_central_spread(model), 1.0], n_chains)
-    both = scattered(
-        graph, {name: np.vstack([values, values]) for name, values in given.items()}, spreads, rng
-    )
+    given = graph.point(inits)
+    is_parameter = graph.masks(graph.parameters)
+    free = {name: np.isnan(values) & is_parameter[name] for name, values in given.items()}
+
+    # One pass through the model draws the central points and the scattered ones.
+    n_chains = len(inits)
+    twice = {name: np.vstack([values, values]) for name, values in given.items()}
+    both = scattered(graph, twice, np.repeat([_central_scale(model), 1.0], n_chains), rng)
     point: Values = {name: both[name][:n_chains].copy() for name in given}
+
     for chain in np.flatnonzero(np.isnan(_log_likelihood(graph, point))):
         own = {name: values[chain] for name, values in point.items()}
         repair = Repair(graph, own, {name: cells[chain] for name, cells in free.items()}, rng)
@@ -63,11 +67,12 @@ def _search(model: Model, graph: Graph, inits: list[Arrays], rng: Generator) -> 
             reason = _why_no_start(model, repair, inits[chain])
             if not _start_afresh(repair, {name: values[[chain]] for name, values in given.items()}, point):
                 return Starts(inits, reason=reason)
+
     continuous = {plate.name for plate in graph.parameters if not plate.distribution.discrete}
     goal = {name: both[name][n_chains:] for name in given if name in continuous and free[name].any()}
-    _disperse(graph, point, goal)
-    told = {name for chain in inits for name, values in chain.items() if not np.isnan(values).all()}
-    return Starts(graph.chains(point, n_chains), complete=True, chosen=frozenset(given.keys() - told))
+    point = _moved_towards(graph, point, goal)
+    supplied = {name for chain in inits for name, values in chain.items() if not np.isnan(values).all()}
+    return Starts(graph.chains(point, n_chains), complete=True, chosen=frozenset(given.keys() - supplied))
 
 
 def _start_afresh(repair: Repair, given: Values, others: Values) -> bool:
@@ -85,10 +90,10 @@ def _start_afresh(repair: Repair, given: Values, others: Values) -> bool:
     return False
 
 
-def _central_spread(model: Model) -> float:
+def _central_scale(model: Model) -> float:
     """A distance from the centre that suits a coefficient of the largest datum, yet lets no values tie."""
     sizes = (np.fmax.reduce(np.abs(found.values), None, initial=1) for found in model.data.values())
-    return float(np.clip(_CENTRAL_SHIFT / max(sizes, default=1), LEAST_SPREAD, _MOST_CENTRAL_SPREAD))
+    return float(np.clip(_CENTRAL_SHIFT / max(sizes, default=1), LEAST_SCALE, _MOST_CENTRAL_SCALE))
 
 
 def _log_likelihood(graph: Graph, point: Values, changed: str = "") -> FloatArray:
@@ -100,29 +105,26 @@ def _log_likelihood(graph: Graph, point: Values, changed: str = "") -> FloatArra
     return np.where(np.isfinite(likelihood + prior), likelihood, np.nan)
 
 
-def _disperse(graph: Graph, point: Values, goal: Values) -> None:
-    """Move to the goal all at once or, in the chains that cannot bear that, variable by variable."""
-
-    def move(name: str, values: FloatArray, chains: BoolArray) -> None:
-        point[name] = np.where(chains[:, None], values, point[name])
-
-    level = _log_likelihood(graph, point)
-    allowance = _DISPERSAL_COST * (np.abs(level) + sum(plate.size for plate in graph.observed))
-    has_arrived = level - _log_likelihood(graph, point | goal) <= allowance
-    for name, values in goal.items():
-        move(name, values, has_arrived)
+def _moved_towards(graph: Graph, point: Values, goal: Values) -> Values:
+    """Move each chain to its goal or, if that costs too much likelihood, part way, variable by variable."""
+    log_likelihood = _log_likelihood(graph, point)
+    allowance = _DISPERSAL_COST * (np.abs(log_likelihood) + sum(plate.size for plate in graph.observed))
+    has_arrived = log_likelihood - _log_likelihood(graph, point | goal) <= allowance
+    point = point | {name: np.where(has_arrived[:, None], goal[name], point[name]) for name in goal}
     if has_arrived.all():
-        return
+        return point
     for name in goal:
-        before, is_waiting = _log_likelihood(graph, point, name), ~has_arrived
+        before = _log_likelihood(graph, point, name)
+        is_waiting = ~has_arrived
         for values in _compromises(point[name], goal[name]):
             loss = before - _log_likelihood(graph, point | {name: values}, name)
             is_taken = is_waiting & (loss <= allowance)
-            move(name, values, is_taken)
+            point[name] = np.where(is_taken[:, None], values, point[name])
             allowance = np.where(is_taken, allowance - loss, allowance)
             is_waiting &= ~is_taken
             if not is_waiting.any():
                 break
+    return point
 
 
 def _compromises(near: FloatArray, far: FloatArray) -> Iterator[FloatArray]:

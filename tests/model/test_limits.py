@@ -65,8 +65,7 @@ def test_a_recursion_may_have_as_many_steps_as_the_limit_and_no_more(read, monke
 
 
 @pytest.mark.parametrize("code", RECURSIONS.values(), ids=RECURSIONS)
-def test_a_long_recursion_is_refused_without_ordering_its_steps(read, monkeypatch, code):
-    monkeypatch.delattr(order.Stage, "levels")
+def test_a_recursion_of_over_a_million_steps_is_refused(read, code):
     with pytest.raises(jb.ModelError, match="more than 1,000,000 steps"):
         read(f"m ~ dnorm(0, 1); {code}", {"T": 1_100_000})
 
