@@ -281,8 +281,7 @@ class Scope:
         return replace(self, values=values).value(probability)
 
     def draw(self, rng: Generator, n_draws: int) -> FloatArray:
-        with np.errstate(all="ignore"):
-            return self.plate.distribution.draw(rng, (n_draws, self.plate.size), *self.parameters())
+        return self.plate.distribution.draw(rng, (n_draws, self.plate.size), *self.parameters())
 
     def store(self, result: FloatArray, owned: set[str]) -> None:
         """Write the target's cells. `owned` names the arrays that may be changed in place."""

@@ -73,8 +73,6 @@ def _bound(source: Source, program: Program, inputs: Mapping[str, Variable], rng
 def program_of(source: Source) -> Program:
     """The syntax tree, with any node that is called `deviance` renamed."""
     program, _ = parse(source)
-    if DEVIANCE not in source.plain:
-        return program
 
     def rename(name: Name) -> Name:
         return replace(name, text=OWN_DEVIANCE) if name.text == DEVIANCE else name

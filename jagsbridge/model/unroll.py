@@ -101,6 +101,16 @@ def _range_lengths(scope: Scope, expression: Expression) -> FloatArray:
     return np.ones(1)
 
 
+def _check_lengths(scope: Scope) -> None:
+    """Refuse a stochastic relation whose target and parameters differ in length."""
+    arguments = scope.parameters()[0]
+    outcome = scope.outcome()
+    lengths = {size for value in (outcome, *arguments) for size in value.shape[2:]}
+    is_misshapen = len(lengths) > 1 or outcome.ndim - 2 > scope.plate.distribution.rank
+    if is_misshapen and not scope.plate.distribution.degenerate:
+        raise NotImplementedError("the target and the parameters differ in length")
+
+
 class _Unroller:
     def __init__(self, data: Mapping[str, FloatArray]) -> None:
         self.shapes = {name: values.shape for name, values in data.items()}
@@ -284,31 +294,29 @@ class _Unroller:
         yield from map(plate.take, np.split(by_kind, counts.cumsum()[:-1]))
 
     def resolve(self, plate: Plate) -> Plate:
-        """Fill in the plate's cells and reads."""
-        scope, target = self.scope(plate), plate.relation.target
+        """Return the plate with the cells that it defines and reads filled in."""
+        fixed_cells = {}
+        reads = []
         for reference in dict.fromkeys(references_in(inputs_of(plate.relation), plate.counters)):
             subscripts = self.checked_subscripts(plate, reference)
             cells = self.locate(plate, reference.text, subscripts)
             if (cells != NOWHERE).all():
-                plate.cells[reference] = cells
+                fixed_cells[reference] = cells
             else:
                 # A subscript that is itself random may select any position on its axis.
-                pairs = zip(subscripts, scope.subscripts(Name(reference.text)), strict=True)
+                pairs = zip(subscripts, self.scope(plate).subscripts(Name(reference.text)), strict=True)
                 reach = [whole_axis if np.isnan(own).any() else own for own, whole_axis in pairs]
                 cells = self.locate(plate, reference.text, reach)
             self.n_reads += cells.size
-            plate.reads.append((reference, cells.reshape(len(cells), -1)))
+            reads.append((reference, cells.reshape(len(cells), -1)))
+        target = plate.relation.target
         for reference in references_in(children_of(target), plate.counters):
             self.checked_subscripts(plate, reference)
-        plate.cells[target] = scope.locate(target.text, self.checked_subscripts(plate, target, fixed=True))[0]
-        # The cells are final only now.
-        vars(plate).pop("runs", None)
+        subscripts = self.checked_subscripts(plate, target, fixed=True)
+        fixed_cells[target] = self.scope(plate).locate(target.text, subscripts)[0]
+        plate = replace(plate, cells=fixed_cells, reads=reads)
         if plate.is_random:
-            arguments = scope.parameters()[0]
-            lengths = {size for value in (scope.outcome(), *arguments) for size in value.shape[2:]}
-            is_misshapen = len(lengths) > 1 or scope.outcome().ndim - 2 > plate.distribution.rank
-            if is_misshapen and not plate.distribution.degenerate:
-                raise NotImplementedError("the target and the parameters differ in length")
+            _check_lengths(self.scope(plate))
         return plate
 
     def checked_subscripts(self, plate: Plate, reference: Name, fixed: bool = False) -> list[FloatArray]:

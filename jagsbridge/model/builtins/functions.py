@@ -104,20 +104,16 @@ def _test(comparison: Callable[..., Any]) -> Function:
 def _times(a: FloatArray, b: FloatArray) -> FloatArray:
     """a * b, except that 0 times infinity is 0, as in JAGS. `r * log(r)` relies on that."""
     product = a * b
-    # The smaller factor is looked at first, since mostly it rules the case out.
-    small, large = (a, b) if a.size <= b.size else (b, a)
-    if ((small == 0) | np.isinf(small)).any() and np.isnan(product).any():
-        return np.where(np.isnan(product) & ~np.isnan(small) & ~np.isnan(large), 0.0, product)
+    if np.isnan(product).any():
+        return np.where(np.isnan(product) & ~np.isnan(a) & ~np.isnan(b), 0.0, product)
     return product
 
 
 def _phi(x: FloatArray) -> FloatArray:
     """The normal distribution function. Where it rounds to 0 or 1, JAGS moves it in by epsilon."""
     p = special.ndtr(x)
-    is_zero, is_one = x <= _NORMAL_UNDERFLOW, p == 1
-    if not (is_zero.any() or is_one.any()):
-        return np.asarray(p)
-    return np.where(np.isinf(x), p, np.where(is_zero, EPSILON, np.where(is_one, 1 - EPSILON, p)))
+    moved_in = np.select([x <= _NORMAL_UNDERFLOW, p == 1], [EPSILON, 1 - EPSILON], p)
+    return np.where(np.isinf(x), p, moved_in)
 
 
 def _flat(value: FloatArray) -> FloatArray:

@@ -44,8 +44,9 @@ def _truncated_normal(mu: FloatArray, tau: FloatArray, lower: Any, upper: Any) -
     for sign, bound in ((1, lower), (-1, upper)):
         if bound is not None:
             end = np.clip((bound - mu) * np.sqrt(tau), -1e100, 1e100)
-            height = sign * np.exp(-(end**2) / 2 - log_mass) / np.sqrt(2 * np.pi)
-            first, second = first + height, second + end * height
+            density = sign * np.exp(-(end**2) / 2 - log_mass) / np.sqrt(2 * np.pi)
+            first = first + density
+            second = second + end * density
     return mu + first / np.sqrt(tau), (second - first**2) / tau
 
 

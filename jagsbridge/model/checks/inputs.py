@@ -81,10 +81,6 @@ def _with_rank(variable: Variable, use: Name, where: str) -> Variable:
 
 def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
     """Refuse infinite data, except as a bound, a cut point, or another parameter that allows them."""
-    given = sorted(data.keys() - targets_in(program.data))
-    infinite = [name for name in given if np.isinf(data[name].values).any()]
-    if not infinite:
-        return
     statements = program.data + program.model
     unbounded = set()
     for relation in random_relations(statements):
@@ -94,9 +90,9 @@ def check_infinities(program: Program, data: Mapping[str, Variable]) -> None:
                 if parameter.domain.includes_infinity:
                     unbounded |= names_in(argument)
     unbounded |= ancestors_of(unbounded, statements, through_random=False)
-    for name in infinite:
-        if name not in unbounded:
-            variable = data[name]
+    for name in sorted(data.keys() - targets_in(program.data) - unbounded):
+        variable = data[name]
+        if np.isinf(variable.values).any():
             place = place_text(variable.axes, variable.values.shape, int(np.isinf(variable.values).argmax()))
             raise DataError(
                 f"`{name}` is infinite{place and ' in '}{place}. Look for a log of zero or a division by "

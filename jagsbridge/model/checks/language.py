@@ -24,8 +24,9 @@ from jagsbridge.bugs.tree import (
     walk,
 )
 from jagsbridge.errors import ModelError, either, warn
-from jagsbridge.model.builtins.functions import ALIASES, DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
+from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
 from jagsbridge.model.checks.censoring import coding
+from jagsbridge.model.evaluate import family
 from jagsbridge.model.model import Model
 
 _CENSORING = "For censoring, remove the bounds and add `censored[i] ~ dinterval(y[i], limit[i])`. " + coding(
@@ -85,8 +86,6 @@ _SYNONYMS = {
 }  # fmt: skip
 _ARITHMETIC = ("+", "-", "*", "/")
 _LIKE_AN_SD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
-
-type Conversion = Callable[[Expression], Expression]
 
 
 def check_language(source: Source, program: Program, modules: Sequence[str]) -> None:
@@ -235,7 +234,7 @@ def _inverse(value: Expression) -> Expression:
     return Call("/", (Number(1), value))
 
 
-_CONVERSIONS: dict[str, Conversion] = {
+_CONVERSIONS: dict[str, Callable[[Expression], Expression]] = {
     **dict.fromkeys(("sd", "sigma", "sdlog"), lambda value: _inverse(Call("^", (value, Number(2))))),
     **dict.fromkeys(("var", "sigma2", "varlog", "scale"), _inverse),
     "cov": lambda value: Call("inverse", (value,)),
@@ -280,9 +279,7 @@ def _check_no_names(where: str, relation: Relation) -> None:
 
 def _restated(relation: Stochastic) -> Stochastic | None:
     """The relation as JAGS takes it, or None unless the arguments give each known parameter once."""
-    names = [
-        texts.split() for texts in _NAMES.get(ALIASES.get(relation.distribution, relation.distribution), ())
-    ]
+    names = [texts.split() for texts in _NAMES.get(family(relation), ())]
     by_position: dict[int, Expression] = {}
     unnamed = []
     for argument in relation.arguments:

@@ -74,8 +74,6 @@ def check_responses(
 ) -> None:
     """Refuse a response that the data have under another name, since it would be drawn from the prior."""
     unused = set(offered) - set(data)
-    if not unused:
-        return
     random = random_relations(program.model)
     supplied = {*data, *targets_in(program.data)}
     is_prior = not any(relation.target.text in supplied for relation in random)

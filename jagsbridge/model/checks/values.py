@@ -43,7 +43,7 @@ _SINGULAR = 1e-14
 # For each function that JAGS refuses outside a range: its ends, and what the function then takes.
 _RANGES = {
     "log": (0, np.inf, "the logarithm of a negative number"),
-    **dict.fromkeys(("sqrt", "pow", "^"), (0, np.inf, "the root of a negative number")),
+    "sqrt": (0, np.inf, "the root of a negative number"),
     "loggam": (0, np.inf, "the gamma function of a number that is not above 0"),
     "logfact": (-1, np.inf, "the factorial of a number that is not above -1"),
     **dict.fromkeys(("arccosh", "acosh"), (1, np.inf, "the arccosh of a number below 1")),
@@ -302,7 +302,7 @@ def undefined_arithmetic(model: Model, suspects: Masks) -> str:
     JAGS tolerates many such formulas, so this only explains a failure.
     """
     graph = model.graph_for("Checking")
-    for plate in select((plate for stage in graph.stages for plate in stage.plates), suspects):
+    for plate in select(plates_in(graph.stages), suspects):
         scope = graph.scope(plate)
         for found in _unguarded_calls(*inputs_of(plate.relation)):
             for argument, is_bad, deed in _faults(scope, found):
