@@ -108,7 +108,7 @@ def _parser() -> Lark:
 
 @lru_cache(maxsize=32)
 def parse(source: Source) -> tuple[Program, str]:
-    """The program, and the text after it, where WinBUGS keeps data.
+    """Return the syntax tree, and the text after the model, where WinBUGS keeps data.
 
     That text is padded with blank lines, so that its line numbers are those of the file.
     """
@@ -175,9 +175,8 @@ def _explain(error: UnexpectedInput, source: Source, is_program: bool) -> str:
     start = max(0, column - _QUOTED_EACH_SIDE)
     found = "it ends too early" if at_end else f"unexpected `{token}`"
     hints = [hint for pattern, hint in _HINTS if re.search(pattern, line)]
-    if getattr(error, "expected", None) == {"LBRACE"} and source.plain[
-        : error.pos_in_stream
-    ].rstrip().endswith(")"):
+    before = source.plain[: error.pos_in_stream].rstrip()
+    if getattr(error, "expected", None) == {"LBRACE"} and before.endswith(")"):
         hints.insert(0, "Add braces: in JAGS even a loop of one line reads `for (i in 1:n) { ... }`.")
     if is_program and not _OPENING.search(source.plain):
         hints.append("The relations must stand inside `model { ... }`.")

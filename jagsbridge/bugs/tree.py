@@ -76,6 +76,7 @@ class Program:
 
 
 def call(function: str, *arguments: Expression) -> Call:
+    """Shorthand for a `Call` of these arguments."""
     return Call(function, arguments)
 
 
@@ -249,5 +250,5 @@ def map_statement[S: Statement](
 
 def unused_name(hint: str, taken: Container[str]) -> str:
     """The first of `hint`, `hint2`, `hint3`, ... that is not taken."""
-    spellings = (hint if n == 1 else f"{hint}{n}" for n in itertools.count(1))
-    return next(spelling for spelling in spellings if spelling not in taken)
+    names = (hint if n == 1 else f"{hint}{n}" for n in itertools.count(1))
+    return next(name for name in names if name not in taken)

@@ -205,7 +205,7 @@ def _refusal(reason: str) -> ModelError:
 def _design_of(model: Model, graph: Graph) -> Design:
     """Split the model's linear predictor into an offset, fixed columns and random effects."""
     if len(graph.observed) != 1:
-        raise _refusal(f"it has {len(graph.observed)} observed lines, where a regression has one")
+        raise _refusal(f"{len(graph.observed)} of its `~` lines have data, and a regression has only one")
     scales = {name: scales_of(graph, name) for name in graph.parameter_cells}
     # With its scale held at 1, an effect such as `sigma * z[j]` is linear.
     units = {scale: np.ones((1, 1)) for scale in chain(*scales.values()) if not graph.shapes[scale]}

@@ -13,10 +13,10 @@ from formulaic.transforms import C
 
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.classical.formula_expressions import (
-    Call,
     Column,
     Constant,
     Expression,
+    FormulaCall,
     States,
     column_of,
     columns_in,
@@ -39,7 +39,7 @@ _NO_TERMS = "(none - none)"
 
 
 @dataclass(frozen=True)
-class Predictors:
+class PredictorCoding:
     """The variables, bases and levels of a fit, with which new rows are coded."""
 
     variables: list[Expression]
@@ -74,7 +74,7 @@ class ModelFrame:
     has_intercept: bool
     offset: FloatArray | None
     weights: FloatArray | None
-    predictors: Predictors
+    predictors: PredictorCoding
     # The whole table's index, and the position in it of each of `rows`.
     table_index: pd.Index
     positions: IntArray
@@ -102,7 +102,7 @@ def bind(formula: str, table: Any, weights: Any = None) -> ModelFrame:
     if not complete.any():
         raise DataError(f"No row of the table has values for all of {listing(needed, 12)}.")
 
-    offsets = [each for each in variables if isinstance(each, Call) and each.function == "offset"]
+    offsets = [each for each in variables if isinstance(each, FormulaCall) and each.function == "offset"]
     terms = [term for term in terms if set(term).isdisjoint(offsets) and term != (left,)]
     used = [variable for variable in variables if any(variable in term for term in terms)]
     levels = {each.label: _levels(values[each], complete) for each in used if _is_factor(values[each])}
@@ -126,7 +126,7 @@ def bind(formula: str, table: Any, weights: Any = None) -> ModelFrame:
         has_intercept=() in terms,
         offset=np.sum([values[offset] for offset in offsets], axis=0)[complete] if offsets else None,
         weights=None if weights is None else weights[complete],
-        predictors=Predictors(used, states, levels, matrix.model_spec),
+        predictors=PredictorCoding(used, states, levels, matrix.model_spec),
     )
 
 
@@ -160,24 +160,24 @@ def _expand(
                 return _NO_TERMS
             case Column(".") if expression not in dot:
                 return f"({' + '.join(map(restate, dot)) or _NO_TERMS})"
-            case Call(_, "(", [inside]):
+            case FormulaCall(_, "(", [inside]):
                 return f"({restate(inside, removed)})"
-            case Call(_, "+" | "-" as sign, [operand]):
+            case FormulaCall(_, "+" | "-" as sign, [operand]):
                 return f"({sign}{restate(operand, removed != (sign == '-'))})"
-            case Call(_, "+" | "-" | "*" | "/" | ":" as symbol, [first, second]):
+            case FormulaCall(_, "+" | "-" | "*" | "/" | ":" as symbol, [first, second]):
                 return f"{restate(first, removed)} {symbol} {restate(second, removed != (symbol == '-'))}"
-            case Call(_, "%in%", [inner, outer]) if columns_in(outer):
+            case FormulaCall(_, "%in%", [inner, outer]) if columns_in(outer):
                 return f"(({restate(inner)}):({restate(outer).replace('+', ':')}))"
-            case Call(_, "^", [base, Constant(_, int(power))]) if power > 0:
+            case FormulaCall(_, "^", [base, Constant(_, int(power))]) if power > 0:
                 # formulaic's own ^ would put interactions among the main effects.
                 crossed = f"({restate(base)})"
                 return f"({' * '.join([crossed] * min(power, len(placeholders) + 1))})"
-            case Constant() | Call(_, "^"):
+            case Constant() | FormulaCall(_, "^"):
                 raise ValueError(
                     f"The formula {formula!r} cannot be worked out: `{expression.label}` is not a term. "
                     "Put arithmetic inside I(), as in I(x / 2)."
                 )
-            case Call(_, "|"):
+            case FormulaCall(_, "|"):
                 raise ValueError(
                     f"The formula {formula!r} holds `|`, but lm and glm fit no random effects. "
                     "Use statsmodels' mixedlm for those, or I(a | b) for a logical or."

@@ -60,7 +60,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Call:
+class FormulaCall:
     """A call of a function. As in R, operators and parentheses are calls too."""
 
     label: str
@@ -69,8 +69,8 @@ class Call:
     options: tuple[tuple[str, "Expression"], ...] = ()
 
 
-type Expression = Column | Constant | Call
-type States = dict[Call, dict[str, Any]]
+type Expression = Column | Constant | FormulaCall
+type States = dict[FormulaCall, dict[str, Any]]
 
 
 @cache
@@ -110,22 +110,22 @@ def _expression(node: Any, columns: list[str]) -> Expression:
             return Column(name.strip("`"))
         case Tree("group", [inside]):
             inner = _expression(inside, columns)
-            return Call(f"({inner.label})", "(", (inner,))
+            return FormulaCall(f"({inner.label})", "(", (inner,))
         case Tree("unary", [symbol, operand]):
             inner = _expression(operand, columns)
-            return Call(f"{symbol}{inner.label}", str(symbol), (inner,))
+            return FormulaCall(f"{symbol}{inner.label}", str(symbol), (inner,))
         case Tree("binary", [first, Token(_, symbol), second]):
             left = _expression(first, columns)
             right = _expression(second, columns)
             between = {":": ":", "^": " ** "}.get(symbol, f" {symbol} ")
-            return Call(left.label + between + right.label, symbol.replace("**", "^"), (left, right))
+            return FormulaCall(left.label + between + right.label, symbol.replace("**", "^"), (left, right))
         case Tree("call", ["Q", Token("TEXT", text)]):
             return Column(ast.literal_eval(text))
     name, *arguments = node.children
     return _call("factor" if name == "as.factor" else str(name), arguments, columns)
 
 
-def _call(function: str, nodes: list[Any], columns: list[str]) -> Call:
+def _call(function: str, nodes: list[Any], columns: list[str]) -> FormulaCall:
     if function not in FUNCTIONS:
         raise ValueError(
             f"Formulas have no function `{function}`.{did_you_mean(function, FUNCTIONS)} "
@@ -144,14 +144,14 @@ def _call(function: str, nodes: list[Any], columns: list[str]) -> Call:
                 argument = _expression(node, columns)
                 arguments.append(argument)
                 labels.append(argument.label)
-    return Call(f"{function}({', '.join(labels)})", function, tuple(arguments), tuple(options))
+    return FormulaCall(f"{function}({', '.join(labels)})", function, tuple(arguments), tuple(options))
 
 
 def columns_in(expression: Expression) -> set[str]:
     match expression:
         case Column(name):
             return {name}
-        case Call(_, _, arguments, options):
+        case FormulaCall(_, _, arguments, options):
             return set().union(*map(columns_in, [*arguments, *dict(options).values()]))
     return set()
 

@@ -12,7 +12,7 @@ import pandas as pd
 from jagsbridge.data.files import read_data
 from jagsbridge.data.levels import as_numbers, natural_order
 from jagsbridge.data.reshape import wide
-from jagsbridge.data.sources import File, Inputs, gather
+from jagsbridge.data.sources import File, OfferedData, gather
 from jagsbridge.errors import DataError, did_you_mean, listing
 from jagsbridge.model.labels import label_texts
 
@@ -20,9 +20,9 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 
 
 class _Columns:
-    """The files' values, behind those that options have made."""
+    """The data by name: the values that options have made, or else those of the files."""
 
-    def __init__(self, inputs: Inputs, renamed: Mapping[str, str]) -> None:
+    def __init__(self, inputs: OfferedData, renamed: Mapping[str, str]) -> None:
         self.inputs = inputs
         self.renamed = renamed
         self.made: dict[str, Any] = {}

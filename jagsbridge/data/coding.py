@@ -46,7 +46,7 @@ class Unusable:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _CellLabels:
     """What a message needs to point at a cell."""
 
     name: str
@@ -64,7 +64,7 @@ def to_variable(name: str, value: object) -> Variable:
     cells, shape, axes, title = _unpack(name, value)
     if 0 in shape:
         raise DataError(f"`{name}` is empty (shape {shape}). Check any filter that produced it.")
-    values, levels = _code(cells, _Layout(name, shape, axes))
+    values, levels = _code(cells, _CellLabels(name, shape, axes))
     # R's NA is a signalling NaN, which `np.fmax` does not always pass over.
     values[np.isnan(values)] = np.nan
     if levels is None:
@@ -193,7 +193,7 @@ def _nested_lists(value: Any) -> Any:
     return value
 
 
-def _code(cells: Any, layout: _Layout) -> Coded:
+def _code(cells: Any, layout: _CellLabels) -> Coded:
     if cells.dtype.kind in _NUMERIC_KINDS:
         if isinstance(cells, np.ndarray):
             return cells.astype(np.float64), None
@@ -241,7 +241,7 @@ def _holds_text(name: str, cells: np.ndarray) -> bool:
     return any(issubclass(kind, str) for kind in kinds)
 
 
-def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
+def _code_text(cells: pd.Series, layout: _CellLabels) -> Coded:
     """Numbers if every text spells one, and otherwise a factor. Dates and spoilt numbers are refused."""
     codes, found = pd.factorize(cells)
     texts = [str(text).strip() for text in found.tolist()]
@@ -273,7 +273,7 @@ def _code_text(cells: pd.Series, layout: _Layout) -> Coded:
 
 
 def two_readings(number: str) -> str:
-    """What to say of a number such as 1,234."""
+    """Return a message that gives both readings of a number such as 1,234."""
     mark, other = (",", ".") if "," in number else (".", ",")
     return (
         f"{number} could have a decimal mark or a thousands separator. Pass {passing('decimal', mark)} to "

@@ -22,7 +22,8 @@ def read_mark(text: str, where: str, n_groups: int | None) -> dict[str, object]:
     """A MARK file's histories, groups and covariates, with one row for each animal."""
     histories, numbers = _records(text, where)
     n_groups = _count_groups(numbers, where) if n_groups is None else n_groups
-    counts, covariates = numbers[:, :n_groups], numbers[:, n_groups:]
+    counts = numbers[:, :n_groups]
+    covariates = numbers[:, n_groups:]
     if n_groups > numbers.shape[1] or (counts % 1).any() or not counts.any():
         raise DataError(f"{where} does not have {n_groups} column(s) of whole counts after MARK's histories.")
     if (n_cells := np.abs(counts).sum() * (len(histories[0]) + covariates.shape[1])) > MOST_CELLS:

@@ -26,7 +26,7 @@ class File:
     contents: pd.DataFrame | dict[str, object]
 
 
-class Inputs(Mapping[str, Variable]):
+class OfferedData(Mapping[str, Variable]):
     """Every name on offer. A value is converted when first looked up, so an unused one cannot raise."""
 
     def __init__(self, offers: dict[str, list[Offer]]) -> None:
@@ -39,7 +39,7 @@ class Inputs(Mapping[str, Variable]):
         return self._converted[name]
 
     def as_given(self, name: str) -> object:
-        """The value before it is coded. If several sources give it, they must agree."""
+        """Return a name's value before it is coded. If several sources give it, they must agree."""
         (_, fetch), *others = self._offers[name]
         if others:
             _agreed_value(name, self._offers[name])
@@ -55,13 +55,13 @@ class Inputs(Mapping[str, Variable]):
         return len(self._offers)
 
 
-def gather(data: object, origin: str = "data") -> Inputs:
+def gather(data: object, origin: str = "data") -> OfferedData:
     """The names in a table, a mapping, a file, or a list of these."""
     offers: dict[str, list[Offer]] = {}
     for name, offer in _offers(data, origin):
         if isinstance(name, str):
             offers.setdefault(name, []).append(offer)
-    return Inputs(offers)
+    return OfferedData(offers)
 
 
 def _offers(source: Any, origin: str) -> Iterator[tuple[object, Offer]]:

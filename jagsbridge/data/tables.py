@@ -117,7 +117,7 @@ def read_workbook(
 
 
 def _separator(lines: list[str], decimal: str | None) -> str:
-    """The mark that most lines have outside quotes; or else spaces; or else none."""
+    """Return the column separator: the mark that most lines have outside quotes, or spaces, or none."""
     sample = [re.sub(r'"[^"]*"', "x", line) for line in islice(filter(str.strip, lines), _SAMPLE_ROWS)]
     # A title may have any mark, so only those of the later half count.
     later = sample[len(sample) // 2 :]
@@ -209,7 +209,7 @@ def _find_start(
     numeric = [at for at, cells in enumerate(present) if 2 * len(_words(cells)) < len(cells)]
 
     def spans(row: list[str]) -> bool:
-        """Whether it is a row of the table, and no title. One of mostly numbers is, whatever its length."""
+        """Whether a row belongs to the table, and is no title. One of mostly numbers does, at any length."""
         if _is_comment(row):
             return False
         if 2 * len(_words(row)) < sum(map(bool, row)):
@@ -219,7 +219,7 @@ def _find_start(
         return 2 * sum(bool(row[at]) or at == 0 for at in used) > len(used)
 
     def names_numbers(row: list[str]) -> bool:
-        """Whether it has words above columns of numbers. Beside numbers, `about 3` is a spoilt value."""
+        """Whether a row has words above columns of numbers. Beside numbers, `about 3` is a spoilt value."""
         cells = [row[at] for at in numeric if at < len(row)]
         has_numbers = any(map(DRESSED_NUMBER.fullmatch, cells))
         return any(not (has_numbers and re.search(r"\d", word)) for word in _words(cells))
@@ -290,7 +290,7 @@ def _could_be_names(row: list[str]) -> bool:
 
 
 def _numbers_occasions(row: list[str], body: list[list[str]]) -> bool:
-    """Whether it is headings and then years, or three numbers or more in order, as in `animal,0.5,1,5`."""
+    """Whether a row is a header that numbers occasions: years, or three or more in order (`id,0.5,1,5`)."""
     words = _words(row)
     numbers = [cell.replace(",", ".") for cell in row if cell and cell not in words]
     # A word with a digit, or one that comes again below, labels a row.
@@ -342,7 +342,7 @@ def _ungrouped(text: str, decimal: str) -> str:
 
 
 def _are_codes(texts: list[str]) -> bool:
-    """Whether they are digits that a number would spoil, as in the capture history 0010, and not 01 to 12."""
+    """Whether the texts are digits that a number would spoil, as in the history 0010, but not 01 to 12."""
     widths = set(map(len, texts))
     if len(widths) != 1 or not all(map(_CODE.fullmatch, texts)):
         return False

@@ -98,6 +98,8 @@ def _neighbours(groups: Iterable[list[Axis]]) -> dict[Axis, set[Axis]]:
 
 @dataclass(frozen=True, eq=False)
 class Axes:
+    """Finds which axes the model ties together, and carries labels and lengths along the ties."""
+
     program: Program
     data: Mapping[str, Variable]
     # Labels for axes that get none from the data.
@@ -210,6 +212,7 @@ class Axes:
         return found
 
     def family(self, axis: Axis) -> list[Axis]:
+        """Return the axes that are tied to this one, itself included."""
         return next((family for family in self.families if axis in family), [axis])
 
     def own_labels(self) -> Iterator[tuple[Axis, pd.Index]]:
@@ -227,12 +230,13 @@ class Axes:
 
     @cached_property
     def rows(self) -> dict[Axis, pd.Index]:
-        """Whatever helps to find a row in the user's table, pandas' row numbers included."""
+        """The labels by which messages point to a row of the user's table, pandas' row numbers included."""
         return self._carry(self.labels | dict(self.own_labels()))
 
     def _carry(self, labels: dict[Axis, pd.Index]) -> dict[Axis, pd.Index]:
-        """The labels, spread along the ties. Each axis takes the nearest, unless the nearest disagree."""
-        seen, frontier = set(labels), list(labels)
+        """Carry the labels along the ties. Each axis takes the nearest, unless the nearest disagree."""
+        seen = set(labels)
+        frontier = list(labels)
         while frontier:
             offers: dict[Axis, list[pd.Index]] = defaultdict(list)
             for axis in frontier:
@@ -240,7 +244,8 @@ class Axes:
                     offers[other].append(labels[axis])
             seen.update(offers)
             agreed = {axis: first for axis, (first, *rest) in offers.items() if all(map(first.equals, rest))}
-            labels, frontier = labels | agreed, list(agreed)
+            labels = labels | agreed
+            frontier = list(agreed)
         return labels
 
     def lengths_for(self, limit: str) -> dict[Axis, int]:
@@ -256,7 +261,7 @@ class Axes:
 
     @cached_property
     def ranges(self) -> list[tuple[tuple[Expression, ...], Axis]]:
-        """Each axis that a range covers, after the range's first and last position."""
+        """Each range's first and last position, paired with each axis that it covers."""
         return [(span.arguments, axis) for span, axes in self.ties if is_range(span) for axis in axes]
 
     def ending_at(self, limit: str) -> set[Axis]:

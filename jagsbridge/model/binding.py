@@ -52,14 +52,14 @@ def bind(source: Source, program: Program, inputs: Mapping[str, Variable], rng: 
 
 
 def rebind(source: Source, program: Program, data: dict[str, Variable]) -> Model:
-    """The model of a fit again, from the data that binding once gave."""
+    """Rebuild a fit's model from its bound data, without the checks."""
     if not targets_in(program.data) <= data.keys():
         return Model(source, program, data, Axes(program, data), None, "its data block cannot be followed")
     return _unrolled(Model(source, replace(program, data=()), data, Axes(program, data)))
 
 
 def plain(values: Mapping[str, FloatArray | int]) -> dict[str, Variable]:
-    """The values as variables without labels."""
+    """Wrap the values as variables without labels."""
     return {
         name: Variable(np.array(value, dtype=float), (None,) * np.ndim(value))
         for name, value in values.items()

@@ -34,19 +34,19 @@ _KEEP_WHOLE = ("+", "-", "neg", ":", "c", "sum", "max", "min")
 
 
 def rounded_counts(model: Model) -> dict[str, Variable]:
-    """Those of the data that hold such numbers, with the numbers rounded."""
-    slips = {}
+    """Return the variables in which a count misses a whole number by rounding error, with those rounded."""
+    inexact = {}
     for name, variable in model.data.items():
         is_inexact = np.abs(variable.values - np.rint(variable.values)) > 0
-        if is_inexact.any() and (is_slip := is_inexact & is_nearly_whole(variable.values)).any():
-            slips[name] = is_slip
-    if not slips:
+        if is_inexact.any() and (is_close := is_inexact & is_nearly_whole(variable.values)).any():
+            inexact[name] = is_close
+    if not inexact:
         return {}
     masks = _count_cells(model.graph) if model.graph else _count_variables(model)
     rounded = {}
-    for name in slips.keys() & masks.keys():
+    for name in inexact.keys() & masks.keys():
         variable = model.data[name]
-        if (chosen := slips[name] & masks[name].reshape(variable.values.shape)).any():
+        if (chosen := inexact[name] & masks[name].reshape(variable.values.shape)).any():
             # Adding 0 turns -0 into 0.
             values = np.where(chosen, np.rint(variable.values) + 0.0, variable.values)
             rounded[name] = replace(variable, values=values)
@@ -76,7 +76,7 @@ def _count_cells(graph: Graph) -> Masks:
 
 
 def _count_variables(model: Model) -> Masks:
-    """Like `_count_cells`, without a graph: a variable counts only if all of it is nearly whole."""
+    """Flag the data that must be whole in a model without a graph, if all their cells are nearly whole."""
     names = {
         reference.text
         for relation, loops in relations_in(model.program.model)
@@ -103,7 +103,8 @@ def _counts_in(relation: Relation, loops: tuple[Loop, ...], counted: set[str]) -
             yield part.arguments[1]
     if not isinstance(relation, Stochastic) or relation.distribution not in DISTRIBUTIONS:
         return
-    distribution, arguments = DISTRIBUTIONS[relation.distribution], relation.arguments
+    distribution = DISTRIBUTIONS[relation.distribution]
+    arguments = relation.arguments
     adds_counts = distribution.variadic and all(
         isinstance(argument, Name) and argument.text in counted for argument in arguments
     )

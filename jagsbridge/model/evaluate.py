@@ -1,6 +1,6 @@
 """The one evaluator: an expression's value at many loop instances and many draws at once.
 
-A variable is held as (draws, cells), its cells in C order. An expression comes out as
+A variable is stored as (draws, cells), its cells in C order. An expression comes out as
 (draws, instances, *event), with a 1 wherever it does not vary. NaN means "not known".
 What the evaluator cannot follow raises NotImplementedError.
 """
@@ -47,9 +47,9 @@ class Plate:
     cells: dict[Name, IntArray] = field(default_factory=dict)
     # The cells that the right-hand side reads or may read, as (variable, (instances or 1, any)).
     reads: list[tuple[Name, IntArray]] = field(default_factory=list)
-    # Holds every pass through the loops, in order.
+    # Whether it holds every pass through the loops, in order.
     whole: bool = True
-    # Its density is 0 beyond JAGS's own limits.
+    # Whether the density is 0 beyond the limits that only JAGS sets.
     is_limited: bool = True
 
     @property
@@ -88,7 +88,7 @@ class Plate:
 
     @cached_property
     def runs(self) -> dict[Name, slice]:
-        """The references that read consecutive cells, which need no copy."""
+        """The slice of each reference that reads consecutive cells, which can be read without a copy."""
         ends = {reference: (cells.flat[0], cells.flat[-1] + 1) for reference, cells in self.cells.items()}
         return {
             reference: slice(first, stop)
@@ -98,7 +98,7 @@ class Plate:
         }
 
     def take(self, instances: Any) -> "Plate":
-        """Some of the instances, chosen by position or by mask."""
+        """Return a plate of some of the instances, chosen by position or by mask."""
         if instances.dtype == bool:
             if instances.all():
                 return self
@@ -118,12 +118,14 @@ class Plate:
 
 
 def _without_unit_axes(value: Any) -> Any:
-    """JAGS drops every axis of length 1."""
+    """Drop the event axes of length 1, as JAGS does."""
     return value.reshape(value.shape[:2] + tuple(length for length in value.shape[2:] if length != 1))
 
 
 @dataclass(frozen=True)
 class Scope:
+    """Evaluates the expressions of one plate at given values of the variables."""
+
     shapes: Shapes
     values: Values
     plate: Plate
@@ -160,12 +162,12 @@ class Scope:
                         ) from error
 
     def _dimensions(self, array: Name) -> FloatArray:
-        """`dim` keeps the axes of length 1."""
+        """Return `dim(array)`, which keeps the axes of length 1."""
         lengths = [positions.shape[2] for positions in self.subscripts(array)]
         return np.array(lengths, dtype=float)[None, None]
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """A scalar counts as a vector of one, as in JAGS."""
+        """Return a variable's shape. A scalar counts as a vector of one, as in JAGS."""
         if name not in self.shapes:
             raise NotImplementedError(f"`{name}` has no cells, or is needed to find its own size")
         return self.shapes[name] or (1,)
@@ -193,18 +195,19 @@ class Scope:
         cells: Any = 0
         for axis, (positions, length) in enumerate(zip(subscripts, shape, strict=True)):
             offsets = np.where((positions > 0.5) & (positions < length + 0.5), positions - 1, np.nan)
-            spread = (1,) * axis + positions.shape[2:] + (1,) * (len(shape) - axis - 1)
-            cells = cells * length + offsets.reshape(positions.shape[:2] + spread)
+            event_shape = (1,) * axis + positions.shape[2:] + (1,) * (len(shape) - axis - 1)
+            cells = cells * length + offsets.reshape(positions.shape[:2] + event_shape)
         return _without_unit_axes(np.fmax(np.rint(cells), NOWHERE).astype(np.intp))
 
     def _read(self, reference: Name) -> FloatArray:
         if (cells := self.plate.cells.get(reference)) is not None:
-            held, run = self.values[reference.text], self.plate.runs.get(reference)
-            return held[:, run].reshape(len(held), *cells.shape) if run else held.take(cells, axis=1)
+            stored = self.values[reference.text]
+            run = self.plate.runs.get(reference)
+            return stored[:, run].reshape(len(stored), *cells.shape) if run else stored.take(cells, axis=1)
         cells = self.locate(reference.text, self.subscripts(reference))
-        held = self.values[reference.text]
-        draws = np.arange(len(held)).reshape(-1, *[1] * (cells.ndim - 1))
-        return np.where(cells == NOWHERE, np.nan, held[draws, cells])
+        stored = self.values[reference.text]
+        draws = np.arange(len(stored)).reshape(-1, *[1] * (cells.ndim - 1))
+        return np.where(cells == NOWHERE, np.nan, stored[draws, cells])
 
     def result(self) -> FloatArray:
         """The value of a deterministic relation."""
@@ -230,7 +233,7 @@ class Scope:
         return bound
 
     def log_density(self) -> FloatArray:
-        """As (draws, instances)."""
+        """Return the log density of a stochastic relation's target, as (draws, instances)."""
         with np.errstate(all="ignore"):
             arguments, lower, upper = self.parameters()
             density = self.plate.distribution.log_density(self.outcome(), arguments, lower, upper)
@@ -240,7 +243,7 @@ class Scope:
             return self._if_valid(density, arguments)
 
     def _if_valid(self, density: FloatArray, arguments: list[FloatArray]) -> FloatArray:
-        """-inf where a parameter is out of range, as in JAGS, though the formula may give a number."""
+        """Set the density to -inf where a parameter is out of range, as JAGS does."""
         parameters = self.plate.distribution.parameters_for(len(arguments))
         for domain, value in zip((parameter.domain for parameter in parameters), arguments, strict=True):
             is_low = domain.low > -np.inf and np.fmin.reduce(value, None) <= domain.low
@@ -249,16 +252,18 @@ class Scope:
         return density
 
     def _from_log_odds(self, density: FloatArray, arguments: list[FloatArray]) -> FloatArray:
-        """A binomial's density, mended where its probability has rounded to 0 or 1.
+        """A binomial's density, computed from the log odds where its probability has rounded to 0 or 1.
 
         At the log odds x, y successes in n have C(n, y) e^(x y) / (1 + e^x)^n.
         """
-        probability, trials = arguments[0], arguments[1] if len(arguments) > 1 else np.ones((1, 1))
+        probability = arguments[0]
+        trials = arguments[1] if len(arguments) > 1 else np.ones((1, 1))
         if probability.max() < _NEARLY_CERTAIN and probability.min() > 0:
             return density
         if (log_odds := self._log_odds(self.plate.stochastic.arguments[0])) is None:
             return density
-        successes, failures = self.outcome(), trials - self.outcome()
+        successes = self.outcome()
+        failures = trials - self.outcome()
         at_even_odds = DISTRIBUTIONS["dbin"].log_density(successes, [np.full((1, 1), 0.5), trials])
         precise = at_even_odds + trials * np.log(2)
         precise = precise - successes * np.logaddexp(0, -log_odds) - failures * np.logaddexp(0, log_odds)
@@ -285,22 +290,24 @@ class Scope:
 
     def store(self, result: FloatArray, owned: set[str]) -> None:
         """Write the target's cells. `owned` names the arrays that may be changed in place."""
-        plate, held = self.plate, self.values[self.plate.name]
-        n_draws, run = max(len(held), len(result)), plate.runs.get(plate.relation.target)
+        plate = self.plate
+        stored = self.values[self.plate.name]
+        n_draws = max(len(stored), len(result))
+        run = plate.runs.get(plate.relation.target)
         if math.prod(result.shape[2:]) != plate.target.shape[1]:
             raise NotImplementedError("its two sides differ in length")
         result = np.broadcast_to(result.reshape(*result.shape[:2], -1), (n_draws, *plate.target.shape))
-        if run == slice(0, held.shape[1]):
+        if run == slice(0, stored.shape[1]):
             self.values[plate.name] = result.reshape(n_draws, -1)
             owned.discard(plate.name)
             return
-        if plate.name not in owned or len(held) < n_draws:
-            held = self.values[plate.name] = np.broadcast_to(held, (n_draws, held.shape[1])).copy()
+        if plate.name not in owned or len(stored) < n_draws:
+            stored = self.values[plate.name] = np.broadcast_to(stored, (n_draws, stored.shape[1])).copy()
             owned.add(plate.name)
         if run:
-            held[:, run] = result.reshape(n_draws, -1)
+            stored[:, run] = result.reshape(n_draws, -1)
         else:
-            held[:, plate.target] = result
+            stored[:, plate.target] = result
 
 
 def logistic_argument(expression: Expression) -> Expression | None:
@@ -314,7 +321,7 @@ def logistic_argument(expression: Expression) -> Expression | None:
 
 
 def family(relation: Stochastic) -> str:
-    """The distribution's name, whichever of its spellings the model uses."""
+    """The distribution's name, whichever of its aliases the model uses."""
     return ALIASES.get(relation.distribution, relation.distribution)
 
 

@@ -19,6 +19,8 @@ _RECURSIVE_BATCH_CELLS = 2**22
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """A model's plates, with the shapes and the known values of its variables."""
+
     shapes: Shapes
     # The data and all that follows from the data alone, as one draw.
     known: Values
@@ -29,7 +31,7 @@ class Graph:
     prior_terms: frozenset[str] = frozenset()
     # If given, every value that is computed gets a random rounding error.
     rounding: Generator | None = None
-    # A failure is then impossible once its probability has rounded to 1, as it is to JAGS.
+    # Whether a binomial's failure is impossible once its probability has rounded to 1, as it is to JAGS.
     like_jags: bool = False
 
     @cached_property
@@ -52,12 +54,12 @@ class Graph:
 
     @cached_property
     def computed(self) -> list[Stage]:
-        """`deterministic`, and each unobserved `dinterval`, `dround` or `dsum`, which JAGS computes too."""
+        """The stages that JAGS computes: deterministic ones, and unobserved `dsum` and its like."""
         degenerate = [plate for plate in self.latent if plate.distribution.degenerate]
         return stages_of([*degenerate, *plates_in(self.deterministic)]) if degenerate else self.deterministic
 
     def is_known(self, plate: Plate) -> BoolArray:
-        """Per instance: observed if stochastic, and constant if deterministic."""
+        """Flag each instance that is observed, if stochastic, or constant, if deterministic."""
         return np.asarray(~np.isnan(self.known[plate.name][0][plate.target]).any(axis=1))
 
     @cached_property
@@ -69,14 +71,14 @@ class Graph:
         return where((plate for plate in self.plates if plate.is_random), lambda plate: ~self.is_known(plate))
 
     def masks(self, plates: Iterable[Plate] = ()) -> Masks:
-        """A flag for every cell, raised for the targets of the plates."""
+        """Return a mask for every variable, true at the cells that the plates define."""
         masks = {name: np.zeros(values.shape[1], dtype=bool) for name, values in self.known.items()}
         for plate in plates:
             masks[plate.name][plate.target] = True
         return masks
 
     def ancestry(self, roots: Masks, *, by_step: bool = False) -> Masks:
-        """The roots and every cell that they depend on. Unless `by_step`, a recursion counts as a whole."""
+        """Flag the roots and every cell that they depend on. Unless `by_step`, a recursion counts whole."""
         masks = {name: mask.copy() for name, mask in roots.items()}
         for stage in reversed(self.stages):
             is_whole = stage.is_recursive and (not by_step or bool(stage.in_cycle))
@@ -104,7 +106,7 @@ class Graph:
 
     @cached_property
     def leaves(self) -> list[Plate]:
-        """The other latent instances, whose posterior given their parents is their prior."""
+        """The predictive instances: latent ones that no observation depends on."""
         return where(self.latent, lambda plate: ~masked_instances(plate, self.informative))
 
     @cached_property
@@ -127,12 +129,12 @@ class Graph:
         return instances
 
     def without_observations(self) -> "Graph":
-        """The graph in which observed values are plain data, so that every latent node is a leaf."""
+        """Return the graph with observed values as plain data, so that every latent node is predictive."""
         unobserved = where(self.plates, lambda plate: ~(self.is_known(plate) & plate.is_random))
         return replace(self, plates=unobserved, anchors={})
 
     def point(self, chains: Sequence[Arrays]) -> Values:
-        """Each chain's arrays of parameters as one draw, with the data filled in."""
+        """Stack the chains' arrays of parameters as one draw each, with the data filled in."""
         point: Values = {}
         for name in self.parameter_cells:
             known = self.known[name]
@@ -140,7 +142,7 @@ class Graph:
         return point
 
     def chains(self, point: Values, n_chains: int) -> list[Arrays]:
-        """The inverse of `point`: parameters in their own shapes, with NaN elsewhere, as JAGS takes them."""
+        """Split a point into each chain's arrays as JAGS takes them, with NaN for all but the parameters."""
         chains: list[Arrays] = [{} for _ in range(n_chains)]
         for chain, arrays in enumerate(chains):
             for name, cells in self.parameter_cells.items():
@@ -149,8 +151,8 @@ class Graph:
         return chains
 
     def scope(self, plate: Plate, values: Values | None = None) -> Scope:
-        held = self.known if values is None else values
-        return Scope(self.shapes, held, plate, None if self.like_jags else self.definitions, self.rounding)
+        present = self.known if values is None else values
+        return Scope(self.shapes, present, plate, None if self.like_jags else self.definitions, self.rounding)
 
     def complete(self, given: Mapping[str, FloatArray], wanted: Collection[str] | None = None) -> Values:
         """Add the deterministic variables (all, or those that `wanted` needs) to the stochastic ones."""
@@ -165,7 +167,7 @@ class Graph:
     def simulate(
         self, given: Values, rng: Generator, n_draws: int, wanted: Collection[str] | None = None
     ) -> Values:
-        """Like `complete`, but leaves without a value are drawn given their parents.
+        """Add the deterministic variables, and draw the predictive nodes that have no value.
 
         A parameter is never drawn, since that would ignore the data. One without a value stays NaN.
         """
@@ -183,11 +185,11 @@ class Graph:
         return values
 
     def deviance(self, values: Values) -> FloatArray:
-        """As JAGS defines it, for each draw, given the values of all that the observations read."""
+        """Return JAGS's deviance for each draw, given the values of all that the observations read."""
         return -2 * self.total_log_density(self.observed, values)
 
     def total_log_density(self, plates: list[Plate], values: Values) -> FloatArray:
-        """For each draw, given the values of all that the plates read."""
+        """Return the plates' summed log density for each draw, given the values of all that they read."""
         total = np.zeros(1)
         with np.errstate(all="ignore"):
             for plate in plates:
@@ -196,7 +198,7 @@ class Graph:
         return total
 
     def log_densities(self, point: Values, groups: list[list[Plate]] | None = None) -> FloatArray:
-        """The sum over each group of plates, as (groups, draws): -inf, and never NaN, where impossible.
+        """Return each group of plates' log density, as (groups, draws): -inf, never NaN, where impossible.
 
         By default these are the log-likelihood and the log prior.
         """
@@ -205,7 +207,8 @@ class Graph:
             likelihood = [plate for plate in self.observed if plate not in stating_prior]
             groups = [likelihood, [*self.parameters, *stating_prior]]
         plates = [plate for group in groups for plate in group]
-        n_draws, wanted = max(map(len, point.values()), default=1), inputs_to(plates)
+        n_draws = max(map(len, point.values()), default=1)
+        wanted = inputs_to(plates)
         totals = np.empty((len(groups), n_draws))
         for rows in self.batches(n_draws, wanted | {plate.name for plate in plates}):
             given = {name: draws[rows] if len(draws) > 1 else draws for name, draws in point.items()}
@@ -231,6 +234,7 @@ class Graph:
     def batches(
         self, n_draws: int, wanted: Collection[str], simulating: bool = False, least: int = 1
     ) -> Iterator[slice]:
+        """Split the draws into slices that are small enough to compute the `wanted` variables at once."""
         stages = leading_to(self.stages, wanted)
         widest = max((plate.target.size for plate in plates_in(stages)), default=1)
         stepped = leading_to(self._simulated if simulating else self.deterministic, wanted)
@@ -267,10 +271,11 @@ def inputs_to(plates: Iterable[Plate]) -> set[str]:
 
 
 def leading_to(stages: list[Stage], wanted: Collection[str] | None) -> list[Stage]:
-    """Those of the stages that the wanted variables depend on; for None, all."""
+    """Return the stages that the wanted variables depend on; for None, all."""
     if wanted is None:
         return stages
-    needed, chosen = set(wanted), []
+    needed = set(wanted)
+    chosen = []
     for stage in reversed(stages):
         if stage.names & needed:
             chosen.append(stage)

@@ -15,7 +15,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-
 
 
 def shown_labels(axes: Axes, shapes: Shapes) -> dict[Axis, pd.Index]:
-    """The labels that the ties carry, and those that an axis can borrow from one of the same length."""
+    """Return each axis's labels: those that the ties carry, or those of a paired axis of its length."""
 
     def length(axis: Axis) -> int:
         shape = shapes.get(axis[0], ())
@@ -41,7 +41,7 @@ def _series_with_one_end(axes: Axes) -> Iterator[list[Axis]]:
 
 
 def continued(labels: pd.Index, length: int) -> pd.Index:
-    """Evenly spaced numbers or dates, carried on to that length; any other labels as they are."""
+    """Extend evenly spaced numbers or dates to `length`. Other labels are returned as they are."""
     if isinstance(labels, pd.DatetimeIndex) and (frequency := labels.freq or labels.inferred_freq):
         return pd.date_range(labels[0], periods=length, freq=frequency, name=labels.name, unit=labels.unit)
     if len(labels) > 1 and (labels.dtype.kind in "fiu" or isinstance(labels, pd.PeriodIndex)):
@@ -53,6 +53,7 @@ def continued(labels: pd.Index, length: int) -> pd.Index:
 
 
 def tells_cells_apart(labels: pd.Index) -> bool:
+    """Whether the labels give every cell a name of its own."""
     if not labels.is_unique:
         return False
     if isinstance(labels, pd.MultiIndex):

@@ -19,6 +19,8 @@ from jagsbridge.model.labels import shown_labels
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A program with its data, their labels, and the graph that they make together."""
+
     source: Source
     # Without its data block, once that has been run.
     program: Program
@@ -30,6 +32,7 @@ class Model:
     unsupported: str = ""
 
     def graph_for(self, feature: str) -> Graph:
+        """Return the graph, or raise an error that says why `feature` is not available without one."""
         if self.graph is None:
             raise ModelError(
                 f"{feature} is not available, since jagsbridge cannot evaluate this model: "
@@ -61,6 +64,7 @@ class Model:
         return shown_labels(self.axes, self.shapes)
 
     def at(self, plate: Plate) -> str:
+        """Quote the plate's line, to open a message."""
         return self.source.at(plate.relation.line)
 
     def place(self, name: str, cell: int) -> str:
@@ -69,14 +73,15 @@ class Model:
         return place_text([self.axes.rows.get((name, axis)) for axis in range(len(shape))], shape, cell)
 
     def label(self, name: str, axis: int, position: int) -> str:
+        """Return the name that messages give to a row or column: its label, or its number."""
         return row_text(self.axes.rows.get((name, axis)), position)
 
     def within(self, name: str, cell: int) -> str:
-        """Where a cell is, as a phrase to follow its value: " in row 3"; empty for a scalar."""
+        """Return where a cell is, as a phrase to follow its value: " in row 3"; empty for a scalar."""
         return f" in {place}" if (place := self.place(name, cell)) else ""
 
     def others(self, name: str, cells: IntArray) -> str:
-        """A sentence that counts all but the first of the cells, with its leading space."""
+        """Return a sentence such as " 2 more rows are like it: 4, 9.", on all but the first of the cells."""
         if len(cells) < 2:
             return ""
         is_vector = len(self.shapes[name]) == 1

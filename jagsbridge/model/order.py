@@ -21,7 +21,7 @@ LONG_RECURSION = 200
 
 
 def components[N: (str, tuple[str, int])](parents: Mapping[N, set[N]]) -> Iterator[list[N]]:
-    """Sets of names that depend on one another, parents first (Kosaraju's algorithm)."""
+    """Yield the strongly connected components of a graph, parents first (Kosaraju's algorithm)."""
     children: dict[N, list[N]] = {name: [] for name in parents}
     inner = {name: sorted(found & children.keys()) for name, found in parents.items()}
     for name, found in inner.items():
@@ -97,6 +97,7 @@ class Stage:
 
     @property
     def depth(self) -> int:
+        """The number of steps in the recursion; 0 if the stage is not one."""
         return max(int(levels.max()) for levels in self.levels) if self.is_recursive else 0
 
     @property
@@ -114,7 +115,7 @@ class Stage:
 
     @cached_property
     def steps(self) -> Sequence[Plate]:
-        """Plates in an order in which each reads only earlier ones."""
+        """The plates, split and ordered so that each reads only earlier ones."""
         if not self.is_recursive:
             return self.plates
         steps = []
@@ -127,7 +128,7 @@ class Stage:
         return [plate for _, plate in sorted(steps, key=lambda step: step[0])]
 
     def _edges(self) -> tuple[IntArray, IntArray, IntArray]:
-        """With all instances numbered in a row: where each plate starts, and each edge's parent and child."""
+        """Return each plate's first instance and each edge's parent and child, numbered across plates."""
         starts = np.cumsum([0, *(plate.size for plate in self.plates)])
         instances = [np.arange(start, stop)[:, None] for start, stop in pairwise(starts)]
         sizes: dict[str, int] = defaultdict(int)
@@ -137,7 +138,8 @@ class Stage:
         owners = {name: np.full(size + 1, -1) for name, size in sizes.items()}
         for plate, own in zip(self.plates, instances, strict=True):
             owners[plate.name][plate.target] = own
-        parents, children = [np.empty(0, dtype=np.intp)], [np.empty(0, dtype=np.intp)]
+        parents = [np.empty(0, dtype=np.intp)]
+        children = [np.empty(0, dtype=np.intp)]
         for plate, own in zip(self.plates, instances, strict=True):
             for reference, cells in plate.reads:
                 if reference.text in owners:

@@ -23,20 +23,21 @@ from jagsbridge.model.model import Model
 
 type Listing = Mapping[str, object]
 # JAGS's deviance monitor would hide a node of that name.
-DEVIANCE, OWN_DEVIANCE = "deviance", "deviance_"
+DEVIANCE = "deviance"
+OWN_DEVIANCE = "deviance_"
 
 
 def read_model(
     source: Source, data: object, modules: Sequence[str], rng: Generator
 ) -> tuple[Model, list[Listing]]:
-    """The model, and any initial values that its file lists."""
+    """Parse, bind and check a model. Return it, with any initial values that its file lists."""
     program = program_of(source)
     check_language(source, program, modules)
     listed_data, listed_inits = _listings(source, program)
     inputs = gather([data, *listed_data] if listed_data else data)
     if DEVIANCE in inputs and OWN_DEVIANCE in variables_in(program):
         inputs = gather([inputs, {OWN_DEVIANCE: inputs[DEVIANCE]}])
-    model = _bound(source, program, inputs, rng)
+    model = _bind_and_check(source, program, inputs, rng)
     check_bounds_letters(model)
     check_factors(model)
     check_ordinal_responses(model)
@@ -52,8 +53,13 @@ def read_model(
     return model, listed_inits
 
 
-def _bound(source: Source, program: Program, inputs: Mapping[str, Variable], rng: Generator) -> Model:
-    """A range such as `1:n - 1` is a warning if the model holds together with it, and else the one error."""
+def _bind_and_check(
+    source: Source, program: Program, inputs: Mapping[str, Variable], rng: Generator
+) -> Model:
+    """Bind the model and check its structure.
+
+    A range such as `1:n - 1` is a warning if the model holds together with it, and else the one error.
+    """
     doubts = list(doubtful_ranges(source, program))
     try:
         model = bind(source, program, inputs, rng)
@@ -98,7 +104,8 @@ def _listings(source: Source, program: Program) -> tuple[list[Listing], list[Lis
         raise DataError(
             f"The text after the model's closing brace is read as WinBUGS data. {error}"
         ) from None
-    used, responses = variables_in(program), childless(program.model)
+    used = variables_in(program)
+    responses = childless(program.model)
     random = {relation.target.text for relation in random_relations(program.model)}
     data: list[Listing] = []
     inits: list[Listing] = []

@@ -52,10 +52,16 @@ def read_choice(
     is_lenient: bool = False,
     inputs: Collection[str] = (),
 ) -> Choice:
-    """`default` is taken if `names` is None, or only leaves nodes out. No pattern matches `inputs`."""
+    """Match a user's list of names and patterns against the `known` variables.
+
+    `default` is taken if `names` is None, or only leaves nodes out. No pattern matches `inputs`.
+    If `is_lenient`, an unknown name is only a warning, provided that another one is known.
+    """
     taken: list[tuple[str, str]] = []
     left_out: list[tuple[str, str]] = []
-    strays, argument = [], option(argument) if argument in ("params", "var_names") else argument
+    problems = []
+    if argument in ("params", "var_names"):
+        argument = option(argument)
     for text in [] if names is None else _texts(names, argument):
         pattern, bracket, inside = (part.strip() for part in text.strip().removeprefix("~").partition("["))
         if bracket and not inside.endswith("]"):
@@ -63,13 +69,13 @@ def read_choice(
         matches = _matches(pattern, known, inputs)
         if not matches:
             hint = did_you_mean(pattern, known) or f" Its {kind}s are: {listing(sorted(known), 12)}."
-            strays.append(f"`{argument}` lists `{pattern}`, which is not a {kind} of the model.{hint}")
+            problems.append(f"`{argument}` lists `{pattern}`, which is not a {kind} of the model.{hint}")
         chosen = left_out if text.strip().startswith("~") else taken
         chosen += [(name, inside[:-1].strip()) for name in matches]
-    if strays and not (is_lenient and taken):
-        raise ModelError(strays[0])
-    for stray in strays:
-        warn(f"{stray} It is left out.")
+    if problems and not (is_lenient and taken):
+        raise ModelError(problems[0])
+    for problem in problems:
+        warn(f"{problem} It is left out.")
     taken = taken or [(name, "") for name in default]
     taken = [(name, inside) for name, inside in taken if (name, "") not in left_out]
     if names is not None and not taken:
@@ -80,7 +86,7 @@ def read_choice(
 def one_node(
     text: str, known: Collection[str], argument: str = "node", kind: str = "node"
 ) -> tuple[str, str]:
-    """The variable, and the text between the brackets, of a name that must be one variable's."""
+    """Return the variable that `text` names, and the text between its brackets. Several are an error."""
     choice = read_choice([text], known, (), argument, kind)
     if len(choice.taken) > 1:
         raise ModelError(f"`{argument}` must name one variable, but `{text}` matches several.")
@@ -115,6 +121,7 @@ def plain_inputs(model: Model) -> set[str]:
 
 
 def read_params(model: Model, params: object) -> Choice:
+    """Read the `params` argument: the nodes to monitor."""
     known = variables_of(model)
     # Books give one list of names to several models, which R2jags allows.
     choice = read_choice(
@@ -138,6 +145,7 @@ def read_params(model: Model, params: object) -> Choice:
 
 
 def as_params(requests: Requests) -> list[str]:
+    """Write the requests as a list of names that `params` accepts."""
     return [
         f"~{name}[{inside[1:]}]" if inside.startswith("~") else f"{name}[{inside}]"
         for name, texts in requests.items()
@@ -166,7 +174,7 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A variable's cells, as subscripts find them."""
+    """Finds a variable's cells from subscripts, which may be positions or labels."""
 
     name: str
     shape: tuple[int, ...]
@@ -204,14 +212,17 @@ class Grid:
         return Selection(self.shape, positions, wanted[np.ix_(*positions)])
 
     def subscripts(self, inside: str) -> list[str]:
-        """One text for each axis. A comma ends it, unless a label goes on beyond."""
+        """Split the text between brackets into one subscript for each axis. A label may hold commas."""
         rank = max(1, len(self.shape))
-        pieces, found = inside.split(",") if inside.strip() else [""] * rank, list[str]()
+        pieces = inside.split(",") if inside.strip() else [""] * rank
+        found: list[str] = []
         while pieces and len(found) < rank:
             spare = len(pieces) - (rank - len(found))
-            joins = (n for n in range(spare + 1, 1, -1) if _plain(pieces[:n]) in self.by_label[len(found)])
+            joins = (
+                n for n in range(spare + 1, 1, -1) if _comma_joined(pieces[:n]) in self.by_label[len(found)]
+            )
             count = next(joins, 1)
-            found.append(_plain(pieces[:count]))
+            found.append(_comma_joined(pieces[:count]))
             pieces = pieces[count:]
         if pieces or len(found) < rank:
             raise ModelError(
@@ -224,7 +235,7 @@ class Grid:
     def by_label(self) -> list[dict[str, int]]:
         """For each axis, the position of each label."""
         return [
-            {_plain(text.split(",")): at for at, text in enumerate(label_texts(labels[:length]))}
+            {_comma_joined(text.split(",")): at for at, text in enumerate(label_texts(labels[:length]))}
             if labels is not None and tells_cells_apart(labels)
             else {}
             for labels, length in zip(self.labels, self.shape, strict=True)
@@ -238,7 +249,8 @@ class Grid:
         if self.prefers_labels and text in by_label:
             return np.array([by_label[text]])
         if span := _RANGE.fullmatch(text):
-            first, last = span[1], span[2] or span[1]
+            first = span[1]
+            last = span[2] or span[1]
             if 1 <= int(first) <= int(last) <= length:
                 return np.arange(int(first) - 1, int(last))
             if first in by_label and by_label.get(last, -1) >= by_label[first]:
@@ -253,11 +265,11 @@ class Grid:
         )
 
 
-def _plain(pieces: Iterable[str]) -> str:
-    """Spaces beside a comma do not count."""
+def _comma_joined(pieces: Iterable[str]) -> str:
+    """Join the pieces with commas, without the spaces around them."""
     return ",".join(piece.strip() for piece in pieces)
 
 
 def selection_of(model: Model, name: str, requests: Iterable[str], shape: tuple[int, ...]) -> Selection:
-    """What `params` keeps of a variable."""
+    """Return the cells of a variable that `params` monitors."""
     return Grid.of(model, name, shape, prefers_labels=False).selection(requests)

@@ -61,13 +61,14 @@ class BadIndex(Exception):
 def unroll(
     statements: Iterable[Statement], declarations: Iterable[Name], data: Mapping[str, FloatArray]
 ) -> Graph:
+    """Unroll the statements' loops over the data, and return the graph."""
     with np.errstate(all="ignore"):
         return _Unroller(data).graph(list(relations_in(statements)), declarations)
 
 
 @contextmanager
 def _evaluating(line: int) -> Iterator[None]:
-    """Give the line to any error of the evaluator."""
+    """Attach the line number to any error that the evaluator raises."""
     try:
         yield
     except NotImplementedError as error:
@@ -93,7 +94,7 @@ def _nearest_if_whole(size: float) -> float:
 
 
 def _range_lengths(scope: Scope, expression: Expression) -> FloatArray:
-    """A range's length in each pass, or in all at once. Anything but a range counts as 1."""
+    """Return a range's length in each pass, or one length if all agree. Anything but a range counts as 1."""
     match expression:
         case Call(":", (first, last)):
             lengths = scope.positions(Call("-", (last, first)))[0, :, 0] + 1
@@ -143,7 +144,7 @@ class _Unroller:
                 self.allocate(declared.text, map(_nearest_if_whole, sizes), 0)
 
     def expand(self, name: str, definitions: list[Definition]) -> list[Plate]:
-        """The plates of one variable, which is allocated if their subscripts give its shape."""
+        """Return one variable's plates, and allocate it if their subscripts give its shape."""
         plates = []
         for relation, loops in definitions:
             with _evaluating(relation.line):
@@ -175,7 +176,7 @@ class _Unroller:
         return self.passes[key]
 
     def descend(self, outer: Plate, loop: Loop) -> tuple[int, dict[str, FloatArray]]:
-        """Like `counters`, for one more loop inside those of `outer`."""
+        """Return the number of passes and the counters' values, for `loop` inside the loops of `outer`."""
 
         def limit(expression: Expression) -> FloatArray:
             for reference in references_in([expression], outer.counters):
@@ -197,7 +198,8 @@ class _Unroller:
             values = np.arange(lengths.sum()) + np.repeat(first - passes_before, counts)
         else:
             table = limit(loop.values)
-            counts, values = np.full(outer.size, table.shape[1]), table.ravel()
+            counts = np.full(outer.size, table.shape[1])
+            values = table.ravel()
         repeated = {name: np.repeat(counter, counts) for name, counter in outer.counters.items()}
         return len(values), repeated | {loop.counter: values}
 
@@ -253,7 +255,8 @@ class _Unroller:
 
     def foresee_reads(self, plate: Plate) -> None:
         """Refuse ranges such as `x[1:i]` at once, before `resolve` lists their cells length by length."""
-        scope, inputs = self.scope(plate), inputs_of(plate.relation)
+        scope = self.scope(plate)
+        inputs = inputs_of(plate.relation)
         in_references = 0.0
         for reference in dict.fromkeys(references_in(inputs, plate.counters)):
             axes = zip(reference.subscripts, scope.shape(reference.text), strict=False)
@@ -321,7 +324,8 @@ class _Unroller:
 
     def checked_subscripts(self, plate: Plate, reference: Name, fixed: bool = False) -> list[FloatArray]:
         """The reference's positions on each axis, which must be whole, in range and, if `fixed`, known."""
-        subscripts, shape = self.scope(plate).subscripts(reference), self.scope(plate).shape(reference.text)
+        subscripts = self.scope(plate).subscripts(reference)
+        shape = self.scope(plate).shape(reference.text)
         for axis, (part, positions) in enumerate(zip(reference.subscripts, subscripts, strict=False)):
             if part is None:
                 continue

@@ -20,7 +20,7 @@ from jagsbridge.model.model import Model
 def read_inits(
     model: Model, inits: Any, listed: Sequence[object], n_chains: int, rng: Generator
 ) -> list[Arrays]:
-    """For each chain, arrays in the variables' own shapes, with NaN for what is left open."""
+    """Return each chain's initial values in the variables' own shapes, with NaN for what is left open."""
     if inits is None:
         sources: list[Any] = [*listed, *[None] * n_chains][:n_chains]
     elif callable(inits):
@@ -57,6 +57,7 @@ def sets_in(inits: object) -> list[object]:
 
 
 def _call(function: Callable[..., Any], chain: int, rng: Generator) -> Any:
+    """Call the user's inits function with whichever of `chain` and `rng` it takes."""
     offered = {"chain": chain, "rng": rng}
     signature = inspect.signature(function)
     takes_any = any(found.kind == found.VAR_KEYWORD for found in signature.parameters.values())
@@ -70,7 +71,8 @@ def _call(function: Callable[..., Any], chain: int, rng: Generator) -> Any:
 
 def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arrays:
     """One chain's values for the model's nodes, checked against their distributions."""
-    nodes, values = targets_in(model.program.model), {}
+    nodes = targets_in(model.program.model)
+    values = {}
     if model.graph:
         nodes &= model.graph.shapes.keys()
     for name in inputs:
@@ -93,7 +95,8 @@ def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arra
 def _shaped(model: Model, name: str, variable: Variable, context: str) -> FloatArray:
     """A node's initial values in its own shape and label order, with NaN in all but its latent cells."""
     graph = model.graph_for("Checking")
-    shape, values = graph.shapes[name], variable.values
+    shape = graph.shapes[name]
+    values = variable.values
     if variable.levels is not None:
         raise DataError(f"{context}`{name}` is text or categorical. Give numbers.")
     if np.isnan(values).all():

@@ -15,7 +15,6 @@ from jagsbridge.arrays import CellValues, FloatArray, IntArray, Masks, Values
 from jagsbridge.model.builtins.distribution import per_instance
 from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import Graph, inputs_to
-from jagsbridge.starts.forest import Forest
 from jagsbridge.structure.dependencies import largest_among_children, largest_among_parents
 
 _ROUNDS_WITHOUT_GAIN = 80
@@ -23,14 +22,18 @@ _ROUNDS_WITHOUT_GAIN = 80
 _MOST_STATES = 30
 # Multiples of the distance to the support: just past it first, so that a start is not on a boundary.
 _STRIDES = np.array([1.1, 1.5, 1.001, 1, 3, 20])[:, None]
-# The distance that stands for an infinite or undefined one, and a cost too small to outweigh any fault.
-_FURTHEST, _TIE_BREAK = 1e12, 1e-6
+# The distance that stands for an infinite or undefined one.
+_FURTHEST = 1e12
+# A cost too small to outweigh any fault.
+_TIE_BREAK = 1e-6
 
 
 def _faults(scope: Scope) -> FloatArray:
-    """Per draw and instance: 0 if it is possible, and otherwise 1 plus the distance to that."""
-    plate, distribution = scope.plate, scope.plate.distribution
-    x, (arguments, lower, upper) = scope.outcome(), scope.parameters()
+    """Return, per draw and instance, 0 if it is possible, and otherwise 1 plus its distance from that."""
+    plate = scope.plate
+    distribution = scope.plate.distribution
+    x = scope.outcome()
+    arguments, lower, upper = scope.parameters()
     density = distribution.log_density(x, arguments, lower, upper)
     density = np.broadcast_to(density, (len(density), plate.size))
     distance = 0.0 if np.isfinite(density).all() else distribution.gap(x, arguments, lower, upper)
@@ -40,8 +43,31 @@ def _faults(scope: Scope) -> FloatArray:
     return np.where((distance > 0) | ~np.isfinite(density), 1 + np.fmin(distance, _FURTHEST), 0.0)
 
 
+def _depths(parents: IntArray) -> IntArray:
+    """Return each cell's depth in a forest. A parent is an earlier cell, and a root is its own parent."""
+    depths = [0] * len(parents)
+    for cell, parent in enumerate(parents.tolist()):
+        depths[cell] = depths[parent] + (parent != cell)
+    return np.array(depths)
+
+
+def _viterbi(parents: IntArray, depths: IntArray, costs: FloatArray) -> IntArray:
+    """Return the cheapest states of a forest's cells, given costs as (cell, parent's state, own state)."""
+    layers = np.split(np.argsort(depths, kind="stable"), np.bincount(depths).cumsum()[:-1])
+    below = np.zeros((len(costs), 1, costs.shape[2]))
+    for cells in reversed(layers[1:]):
+        np.add.at(below[:, 0], parents[cells], (costs[cells] + below[cells]).min(axis=2))
+    best = (costs + below).argmin(axis=2)
+    states = np.zeros(len(costs), dtype=np.intp)
+    for cells in layers:
+        states[cells] = best[cells, states[parents[cells]]]
+    return states
+
+
 @dataclass
 class Repair:
+    """The search for a valid point of one chain."""
+
     graph: Graph
     # One chain's values of each parameter, which are changed in place, and the cells that may be.
     point: CellValues
@@ -73,7 +99,9 @@ class Repair:
                 self.move_whole(name, name in discrete)
             if self.faults.any() and name in discrete:
                 self.move_paths(name)
-        weights, best, idle = np.ones(len(self.faults)), len(self.faults) + 1, 0
+        weights = np.ones(len(self.faults))
+        best = len(self.faults) + 1
+        idle = 0
         while self.faults.any() and idle < _ROUNDS_WITHOUT_GAIN:
             for name in names:
                 if self.faults.any():
@@ -88,20 +116,21 @@ class Repair:
         """The first plate that is still broken, its broken instances, and the parameters behind them."""
         pairs = zip(self.constraints, self._by_plate(self.faults), strict=True)
         plate, fault = next((plate, fault) for plate, fault in pairs if fault.any())
-        blamed = {name for name, blame in self.upward(self.faults).items() if blame.any()}
+        blamed = {name for name, blame in self.max_per_cell(self.faults).items() if blame.any()}
         return plate, np.flatnonzero(fault), blamed
 
     def measure(self, changes: Values) -> FloatArray:
-        """The faults of all constraints, as (alternatives, constraints)."""
+        """Return the constraints' faults with some variables changed, as (alternatives, constraints)."""
         values = self.graph.complete(self.as_draw() | changes, inputs_to(self.constraints))
         count = max(map(len, changes.values()), default=1)
         found = (_faults(self.graph.scope(plate, values)) for plate in self.constraints)
         return np.hstack([np.broadcast_to(fault, (count, fault.shape[1])) for fault in found])
 
     def move_whole(self, name: str, is_discrete: bool) -> None:
-        """Try moves that single cells make slowly: all states to an end of their range, or all in order."""
-        present, free = self.point[name], self.free[name]
-        blamed = free & (self.upward(self.faults)[name] > 0)
+        """Try moving many cells at once: states to an end of their range, or other values into order."""
+        present = self.point[name]
+        free = self.free[name]
+        blamed = free & (self.max_per_cell(self.faults)[name] > 0)
         if not blamed.any():
             return
         if is_discrete:
@@ -114,20 +143,22 @@ class Repair:
 
     def move_paths(self, name: str) -> None:
         """Choose whole paths of states, since forbidden transitions trap a search of one cell at a time."""
-        present, free = self.point[name], self.free[name]
+        present = self.point[name]
+        free = self.free[name]
         low, high = self.bounds(name)[:, free]
         if not free.any() or not 0 < high.max() - low.min() < _MOST_STATES:
             return
-        states, size = np.arange(low.min(), high.max() + 1), len(present)
+        states = np.arange(low.min(), high.max() + 1)
+        size = len(present)
         # Each constraint is taken as a link between the first and the last cell that it depends on.
         cells = np.arange(size)
-        first = size - self.downward(name, np.where(free, size - cells, 0.0)).astype(np.intp)
-        last = self.downward(name, np.where(free, cells + 1, 0.0)).astype(np.intp) - 1
+        first = size - self.max_per_constraint(name, np.where(free, size - cells, 0.0)).astype(np.intp)
+        last = self.max_per_constraint(name, np.where(free, cells + 1, 0.0)).astype(np.intp) - 1
         parents = cells.copy()
         parents[last[first < last]] = first[first < last]
-        forest = Forest(parents)
+        depths = _depths(parents)
         # Parents and children alternate, so that one trial tries a pair of states on every link.
-        is_odd = forest.depths % 2 == 1
+        is_odd = depths % 2 == 1
         costs = np.empty((size, len(states), len(states)))
         for row, even in enumerate(states):
             alternating = np.where(is_odd, states[:, None], even)
@@ -136,32 +167,35 @@ class Repair:
                 costs[:, row, column] = np.bincount(last + 1, broken, size + 1)[1:]
         costs[~is_odd] = costs[~is_odd].swapaxes(1, 2)
         tie_breaks = self.rng.random(costs.shape) / (size + 1)
-        self.take_best(name, [np.where(free, states[forest.cheapest(costs + tie_breaks)], present)])
+        path = _viterbi(parents, depths, costs + tie_breaks)
+        self.take_best(name, [np.where(free, states[path], present)])
 
     def take_best(self, name: str, options: list[FloatArray]) -> None:
         """Move to the option that breaks the fewest constraints, if that is fewer than now."""
         faults = self.measure({name: np.stack(options)})
         best = np.count_nonzero(faults, axis=1).argmin()
         if np.count_nonzero(faults[best]) < np.count_nonzero(self.faults):
-            self.point[name][:], self.faults = options[best], faults[best]
+            self.point[name][:] = options[best]
+            self.faults = faults[best]
 
     def move_cells(self, name: str, is_discrete: bool, weights: FloatArray) -> None:
         """Move blamed cells, each to its cheapest alternative.
 
         A cell's cost is the sum, over its broken constraints, of weight * (1 + log(fault) / 10).
         """
-        present, blame = self.point[name], self.upward(self.faults)[name]
+        present = self.point[name]
+        blame = self.max_per_cell(self.faults)[name]
         candidates = self.free[name] & (blame > 0)
         if not candidates.any():
             return
         # Cells that share no constraint can move at once, each judged by its own constraints.
         priority = np.where(candidates, self.rng.permutation(len(present)) + 1.0, 0)
-        first_in_each_constraint = self.downward(name, priority)
-        is_first_in_all = self.upward(first_in_each_constraint)[name] == priority
+        first_in_each_constraint = self.max_per_constraint(name, priority)
+        is_first_in_all = self.max_per_cell(first_in_each_constraint)[name] == priority
         cells = np.flatnonzero(candidates & is_first_in_all)
         numbers = np.zeros(len(present))
         numbers[cells] = np.arange(1, len(cells) + 1)
-        owners = self.downward(name, numbers).astype(np.intp)
+        owners = self.max_per_constraint(name, numbers).astype(np.intp)
         low, high = self.bounds(name)[:, cells]
         options = self.alternatives(present[cells], blame[cells] - 1, low, high, is_discrete)
         # A count may pass a bound that is another parameter, which then has to follow.
@@ -191,7 +225,8 @@ class Repair:
         otherwise up to four times a count, or a Cauchy step from a continuous value.
         """
         steps = _STRIDES * np.where(gap > 0, gap, 1)
-        noise, is_bounded = self.rng.random((3, len(present))), np.isfinite(high - low)
+        noise = self.rng.random((3, len(present)))
+        is_bounded = np.isfinite(high - low)
         if is_discrete:
             anywhere = np.where(is_bounded, low + noise * (high - low + 1), present * 4 * noise)
             steps = np.ceil(steps)
@@ -206,10 +241,10 @@ class Repair:
     def _by_plate(self, per_constraint: FloatArray) -> list[FloatArray]:
         return np.split(per_constraint, np.cumsum([plate.size for plate in self.constraints])[:-1])
 
-    def downward(self, name: str, per_cell: FloatArray) -> FloatArray:
-        """For each constraint, the largest figure among the cells of `name` that it depends on."""
+    def max_per_constraint(self, name: str, per_cell: FloatArray) -> FloatArray:
+        """For each constraint, the largest value among the cells of `name` that it depends on."""
         return np.concatenate(largest_among_parents(self.graph, name, per_cell, self.constraints))
 
-    def upward(self, per_constraint: FloatArray) -> CellValues:
-        """For each cell, the largest figure among the constraints that depend on it."""
+    def max_per_cell(self, per_constraint: FloatArray) -> CellValues:
+        """For each cell, the largest value among the constraints that depend on it."""
         return largest_among_children(self.graph, self.constraints, self._by_plate(per_constraint))

@@ -91,13 +91,13 @@ def _start_afresh(repair: Repair, given: Values, others: Values) -> bool:
 
 
 def _central_scale(model: Model) -> float:
-    """A distance from the centre that suits a coefficient of the largest datum, yet lets no values tie."""
+    """Return a distance from the centre that suits a coefficient of the largest datum, and avoids ties."""
     sizes = (np.fmax.reduce(np.abs(found.values), None, initial=1) for found in model.data.values())
     return float(np.clip(_CENTRAL_SHIFT / max(sizes, default=1), LEAST_SCALE, _MOST_CENTRAL_SCALE))
 
 
 def _log_likelihood(graph: Graph, point: Values, changed: str = "") -> FloatArray:
-    """For each chain; NaN where the point is impossible. With `changed`, only that variable's terms."""
+    """Return each chain's log-likelihood, or only the terms with `changed`; NaN at an impossible point."""
     groups = [graph.observed, graph.parameters]
     if changed:
         groups = [densities_with(graph, changed, plates) for plates in groups]
@@ -128,6 +128,7 @@ def _moved_towards(graph: Graph, point: Values, goal: Values) -> Values:
 
 
 def _compromises(near: FloatArray, far: FloatArray) -> Iterator[FloatArray]:
+    """Yield values from `far` back towards `near`, the furthest first."""
     yield far
     if far.shape[1] > 1 and (np.abs(far - near) > 0).all():
         # Keeping the cells' order lets thresholds spread out.

@@ -20,17 +20,17 @@ _LOG_TWO_PI = np.log(2 * np.pi)
 _STIRLING_SERIES_FROM = 100
 
 
-def mended(quick: Any, doubtful: Any, careful: Callable[..., Any], *arguments: Any) -> FloatArray:
-    """The quick results, with the doubtful ones worked out again from their own cells of the arguments."""
+def recomputed_where(quick: Any, doubtful: Any, careful: Callable[..., Any], *arguments: Any) -> FloatArray:
+    """Return `quick`, with each doubtful cell computed again by `careful` from its own arguments."""
     if not np.any(doubtful):
         return np.asarray(quick)
-    quick, doubtful, *spread = np.broadcast_arrays(quick, doubtful, *arguments)
+    quick, doubtful, *broadcast = np.broadcast_arrays(quick, doubtful, *arguments)
     result = np.array(quick, dtype=float)
-    result[doubtful] = careful(*(argument[doubtful] for argument in spread))
+    result[doubtful] = careful(*(argument[doubtful] for argument in broadcast))
     return result
 
 
-def capped(degrees_of_freedom: Any) -> Any:
+def capped_df(degrees_of_freedom: Any) -> Any:
     return np.minimum(degrees_of_freedom, _MOST_DF)
 
 
@@ -41,9 +41,9 @@ def _stirling_remainder(x: Any) -> Any:
 
 
 def careful_poisson(x: Any, mean: Any) -> Any:
-    """-(x log(x / mean) + mean - x) - (log x! - x log x + x), in which no large terms cancel.
+    """The log Poisson density in Loader's saddle-point form, in which no large terms cancel.
 
-    This is Loader's saddle-point form. The other careful densities are ratios of these.
+    It is -(x log(x / mean) + mean - x) - (log x! - x log x + x). The other careful densities are its ratios.
     """
     relative_gap = (mean - x) / x
     close_to_mean = x * (relative_gap - np.log1p(relative_gap))
@@ -52,8 +52,8 @@ def careful_poisson(x: Any, mean: Any) -> Any:
     return np.where(np.isinf(mean), -np.inf, -deviance - _stirling_remainder(x))
 
 
-def _careful_split(successes: Any, failures: Any, p: Any, q: Any) -> Any:
-    """A binomial is two Poisson counts, given their total n: P(s; n p) P(f; n q) / P(n; n)."""
+def _careful_binomial(successes: Any, failures: Any, p: Any, q: Any) -> Any:
+    """The log binomial density, as two Poisson counts given their total: P(s; n p) P(f; n q) / P(n; n)."""
     n = successes + failures
     return careful_poisson(successes, n * p) + careful_poisson(failures, n * q) + _stirling_remainder(n)
 
@@ -62,14 +62,14 @@ def _log_choose(n: Any, k: Any) -> Any:
     return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
 
 
-def _log_sum_around(log_term: Callable[[Any], Any], mode: Any, spread: Any, low: Any, high: Any) -> Any:
+def _log_sum_around(log_term: Callable[[Any], Any], mode: Any, sd: Any, low: Any, high: Any) -> Any:
     """log sum_j term(j), over the whole numbers from low to high, for terms in the shape of a bell.
 
     The sum over a wide bell is, to a float's precision, that over every k-th term times k. Here k is
-    half the bell's spread, so 32 strides each way cover it.
+    half the bell's sd, so 32 strides each way cover it.
     """
     centre = np.clip(np.rint(mode), low, high)
-    stride = np.maximum(1, np.floor(spread / 2))
+    stride = np.maximum(1, np.floor(sd / 2))
     log_total = -np.inf
     for step in range(-32, 33):
         j = centre + step * stride
@@ -94,10 +94,10 @@ def log_student(x: Any, mu: Any, tau: Any, k: Any) -> Any:
     def without_squaring(x: Any, mu: Any, ratio: Any) -> Any:
         return np.logaddexp(0, np.log(ratio) + 2 * np.log(np.abs(x - mu)))
 
-    k = capped(k)
+    k = capped_df(k)
     ratio = tau / k
     log_kernel = np.log1p(ratio * np.square(x - mu))
-    log_kernel = mended(log_kernel, np.isinf(log_kernel), without_squaring, x, mu, ratio)
+    log_kernel = recomputed_where(log_kernel, np.isinf(log_kernel), without_squaring, x, mu, ratio)
     return (np.log(tau) - np.log(k)) / 2 - betaln(k / 2, 0.5) - (k + 1) / 2 * log_kernel
 
 
@@ -105,12 +105,16 @@ def log_noncentral_student(x: Any, mu: Any, tau: Any, k: Any) -> Any:
     """x sqrt(tau) is non-central t, with the non-centrality delta = mu sqrt(tau)."""
     from scipy import stats
 
-    t, delta = x * np.sqrt(tau), mu * np.sqrt(tau)
+    t = x * np.sqrt(tau)
+    delta = mu * np.sqrt(tau)
     # SciPy is quicker, but elsewhere it loses digits, and can warn or overflow.
     is_ordinary = (np.abs(t) < 50) & (np.abs(delta) < 10) & (k > 0.5) & (k < 200)
     standard = stats.nct.pdf(np.where(is_ordinary, t, np.nan), k, delta)
     is_doubtful = ~(standard > 1e-6) & ~np.isnan(t + delta + k)
-    return mended(np.log(standard), is_doubtful, _careful_noncentral_student, t, delta, k) + np.log(tau) / 2
+    return (
+        recomputed_where(np.log(standard), is_doubtful, _careful_noncentral_student, t, delta, k)
+        + np.log(tau) / 2
+    )
 
 
 def _careful_noncentral_student(t: Any, delta: Any, k: Any) -> Any:
@@ -118,7 +122,7 @@ def _careful_noncentral_student(t: Any, delta: Any, k: Any) -> Any:
 
     It is a bell in log s, for which the trapezoid rule is as good as exact.
     """
-    k = capped(k)
+    k = capped_df(k)
     # The mode solves (k + t^2) s^2 - t delta s = k + 1, here for r = s * length.
     length = np.hypot(np.sqrt(k), t)
     pull = delta * t / length
@@ -131,7 +135,8 @@ def _careful_noncentral_student(t: Any, delta: Any, k: Any) -> Any:
         log_chi = -k / 2 * (np.expm1(2 * log_s) - 2 * log_s)
         return log_s + log_chi - np.square(t * np.exp(log_s) - delta) / 2
 
-    peak, total = log_integrand(log_mode), 0.0
+    peak = log_integrand(log_mode)
+    total = 0.0
     # The bell's left tail is the longer one.
     for position in range(-60, 20):
         total = total + np.exp(log_integrand(log_mode + position * step) - peak)
@@ -152,7 +157,7 @@ def log_gamma(x: Any, shape: Any, rate: Any) -> Any:
         return careful_poisson(shape - 1, rate * x) + np.log(rate)
 
     quick = shape * np.log(rate) - gammaln(shape) + xlogy(shape - 1, x) - rate * x
-    return mended(quick, shape > LARGE, careful, x, shape, rate)
+    return recomputed_where(quick, shape > LARGE, careful, x, shape, rate)
 
 
 def log_generalised_gamma(x: Any, shape: Any, rate: Any, power: Any) -> Any:
@@ -163,11 +168,11 @@ def log_generalised_gamma(x: Any, shape: Any, rate: Any, power: Any) -> Any:
 
     constant = np.log(power) + shape * power * np.log(rate) - gammaln(shape)
     quick = constant + xlogy(shape * power - 1, x) - np.exp(power * (np.log(rate) + np.log(x)))
-    return mended(quick, (shape > LARGE) & (x > 0), careful, x, shape, rate, power)
+    return recomputed_where(quick, (shape > LARGE) & (x > 0), careful, x, shape, rate, power)
 
 
 def _largest_component(x: Any, k: Any, delta: Any) -> Any:
-    """The j of the largest term of the mixture below, which solves j (j + k/2) = delta x / 4."""
+    """The j of the largest term of a non-central chi-squared mixture: j (j + k/2) = delta x / 4."""
     return delta * x / (np.sqrt(k**2 + 4 * delta * x) + k)
 
 
@@ -184,11 +189,11 @@ def log_noncentral_chi_squared(x: Any, k: Any, delta: Any) -> Any:
 
     quick = stats.ncx2.logpdf(x, k, delta)
     # SciPy's Bessel function underflows, and SciPy leaves out x = 0.
-    return mended(quick, ~np.isfinite(quick) & ~np.isnan(x + k + delta), mixture, x, k, delta)
+    return recomputed_where(quick, ~np.isfinite(quick) & ~np.isnan(x + k + delta), mixture, x, k, delta)
 
 
 def noncentral_chi_squared_area(x: Any, k: Any, delta: Any, *, above: bool) -> FloatArray:
-    """P(X > x) or P(X <= x): the same mixture, of chi-squared areas."""
+    """P(X > x) or P(X <= x) of a non-central chi-squared, as a Poisson mixture of chi-squared areas."""
     x = np.clip(x, 0, 1e300 / np.maximum(delta, 1))
     area, further = (gammaincc, np.maximum) if above else (gammainc, np.minimum)
 
@@ -203,13 +208,13 @@ def log_beta(x: Any, a: Any, b: Any) -> Any:
     """x^(a - 1) (1 - x)^(b - 1) / B(a, b)."""
 
     def careful(x: Any, a: Any, b: Any) -> Any:
-        inside = _careful_split(a, b, x, 1 - x) + np.log(a / (a + b) * b) - np.log(x) - np.log1p(-x)
+        inside = _careful_binomial(a, b, x, 1 - x) + np.log(a / (a + b) * b) - np.log(x) - np.log1p(-x)
         return np.where((x > 0) & (x < 1), inside, textbook(x, a, b))
 
     def textbook(x: Any, a: Any, b: Any) -> Any:
         return xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)
 
-    return mended(textbook(x, a, b), a + b > LARGE, careful, x, a, b)
+    return recomputed_where(textbook(x, a, b), a + b > LARGE, careful, x, a, b)
 
 
 def log_f(x: Any, n: Any, m: Any) -> Any:
@@ -220,40 +225,40 @@ def log_f(x: Any, n: Any, m: Any) -> Any:
 
     def careful(x: Any, n: Any, m: Any) -> Any:
         odds = n / m * x
-        split = _careful_split(n / 2, m / 2, 1 / (1 + 1 / odds), 1 / (1 + odds))
+        split = _careful_binomial(n / 2, m / 2, 1 / (1 + 1 / odds), 1 / (1 + odds))
         return split + np.log(n / (n + m) * m / 2) - np.log(x)
 
-    n, m = capped(n), capped(m)
+    n, m = capped_df(n), capped_df(m)
     log_ratio = np.log(n / m)
     kernel = xlogy(n / 2 - 1, x) - (n + m) / 2 * np.logaddexp(0, log_ratio + np.log(x))
     quick = n / 2 * log_ratio - betaln(n / 2, m / 2) + kernel
-    return mended(quick, (n + m > LARGE) & (x > 0), careful, x, n, m)
+    return recomputed_where(quick, (n + m > LARGE) & (x > 0), careful, x, n, m)
 
 
 def log_poisson(x: Any, mean: Any) -> Any:
     """mean^x exp(-mean) / x!."""
-    return mended(xlogy(x, mean) - mean - gammaln(x + 1), x > LARGE, careful_poisson, x, mean)
+    return recomputed_where(xlogy(x, mean) - mean - gammaln(x + 1), x > LARGE, careful_poisson, x, mean)
 
 
 def log_binomial(x: Any, p: Any, n: Any) -> Any:
     """choose(n, x) p^x (1 - p)^(n - x)."""
 
     def careful(x: Any, p: Any, n: Any) -> Any:
-        return _careful_split(x, n - x, p, 1 - p)
+        return _careful_binomial(x, n - x, p, 1 - p)
 
     quick = _log_choose(n, x) + xlogy(x, p) + xlog1py(n - x, -p)
-    return mended(quick, n > LARGE, careful, x, p, n)
+    return recomputed_where(quick, n > LARGE, careful, x, p, n)
 
 
 def log_negative_binomial(x: Any, p: Any, size: Any) -> Any:
     """Gamma(x + size) / (Gamma(size) x!) p^size (1 - p)^x. With a size of 0, x is always 0."""
 
     def careful(x: Any, p: Any, size: Any) -> Any:
-        return np.log(size / (size + x)) + _careful_split(size, x, p, 1 - p)
+        return np.log(size / (size + x)) + _careful_binomial(size, x, p, 1 - p)
 
     size = np.maximum(size, 1e-300)
     quick = gammaln(x + size) - gammaln(size) - gammaln(x + 1) + size * np.log(p) + xlog1py(x, -p)
-    return mended(quick, (x > LARGE) | (size > LARGE), careful, x, p, size)
+    return recomputed_where(quick, (x > LARGE) | (size > LARGE), careful, x, p, size)
 
 
 def log_beta_binomial(x: Any, a: Any, b: Any, n: Any) -> Any:
@@ -261,14 +266,14 @@ def log_beta_binomial(x: Any, a: Any, b: Any, n: Any) -> Any:
 
     def careful(x: Any, a: Any, b: Any, n: Any) -> Any:
         # Bayes' rule holds at any p: the likelihood times the prior, over the posterior.
-        later_a, later_b = a + x, b + (n - x)
-        p, q = later_a / (later_a + later_b), later_b / (later_a + later_b)
-        prior = _careful_split(a, b, p, q) + np.log(a / (a + b) * b)
-        posterior = _careful_split(later_a, later_b, p, q) + np.log(p * later_b)
-        return _careful_split(x, n - x, p, q) + prior - posterior
+        posterior_a, posterior_b = a + x, b + (n - x)
+        p, q = posterior_a / (posterior_a + posterior_b), posterior_b / (posterior_a + posterior_b)
+        prior = _careful_binomial(a, b, p, q) + np.log(a / (a + b) * b)
+        posterior = _careful_binomial(posterior_a, posterior_b, p, q) + np.log(p * posterior_b)
+        return _careful_binomial(x, n - x, p, q) + prior - posterior
 
     quick = _log_choose(n, x) + betaln(a + x, b + (n - x)) - betaln(a, b)
-    return mended(quick, a + b + n > LARGE, careful, x, a, b, n)
+    return recomputed_where(quick, a + b + n > LARGE, careful, x, a, b, n)
 
 
 def log_hypergeometric(x: Any, n1: Any, n2: Any, m: Any, odds: Any) -> Any:
@@ -279,11 +284,13 @@ def log_hypergeometric(x: Any, n1: Any, n2: Any, m: Any, odds: Any) -> Any:
 
     low, high = np.maximum(0, m - n2), np.minimum(n1, m)
     # The mode is the last value whose weight is above that of the value before.
-    mode, beyond = low + 0 * odds, high + 1 + 0 * odds
+    mode = low + 0 * odds
+    beyond = high + 1 + 0 * odds
     while (beyond - mode > np.maximum(1, np.spacing(beyond))).any():
         middle = np.floor((mode + beyond) / 2)
         rises = odds * (n1 - middle + 1) * (m - middle + 1) > middle * (n2 - m + middle)
-        mode, beyond = np.where(rises, middle, mode), np.where(rises, beyond, middle)
+        mode = np.where(rises, middle, mode)
+        beyond = np.where(rises, beyond, middle)
     table = (mode, n1 - mode, m - mode, n2 - m + mode)
-    spread = sum(1 / (count + 1) for count in table) ** -0.5
-    return log_weight(x) - _log_sum_around(log_weight, mode, spread, low, high)
+    sd = sum(1 / (count + 1) for count in table) ** -0.5
+    return log_weight(x) - _log_sum_around(log_weight, mode, sd, low, high)

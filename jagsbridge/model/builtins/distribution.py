@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray
-from jagsbridge.model.builtins.law import Law
+from jagsbridge.model.builtins.law import Cdf
 from jagsbridge.model.builtins.tails import Tails
 
 EPSILON = float(np.finfo(float).eps)
@@ -21,8 +21,8 @@ TINY = 1e-300
 _WHOLE_TOLERANCE = 1e-7
 # JAGS's allowance for rounding, so that the quantile of P(X <= k) is k.
 _QUANTILE_SLACK = 64 * EPSILON
-# Truncated values are drawn by rejection for as long as a round keeps this share.
-_LEAST_KEPT = 0.05
+# Truncated values are drawn by rejection for as long as a round accepts this share.
+_LEAST_ACCEPTED = 0.05
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def outside(values: FloatArray, low: Any, high: Any, whole: bool) -> FloatArray:
 
 
 def per_instance(values: FloatArray) -> FloatArray:
-    """The sum over each instance's cells."""
+    """Sum each instance's cells, to give (draws, instances)."""
     return values.sum(axis=tuple(range(2, values.ndim))) if values.ndim > 2 else values
 
 
@@ -78,7 +78,7 @@ class Condition:
 
     # Completes "JAGS needs ...".
     wording: str
-    # Of the parameters: above 0 where it fails, and more the further off they are.
+    # A function of the parameters that is above 0 where the condition fails, and grows with the distance.
     excess: Callable[..., FloatArray]
     # Where the distribution goes on beyond JAGS's limit: how to write a model that gets there.
     restatement: str = ""
@@ -86,16 +86,19 @@ class Condition:
 
 @dataclass(frozen=True)
 class Distribution:
+    """One of JAGS's distributions: its parameters, support, density and draws."""
+
     parameters: tuple[Parameter, ...]
     # A central value, from which chains can start.
     typical: Callable[..., Any]
     support: Callable[..., tuple[Any, Any]] = lambda *_: (-np.inf, np.inf)
     # Completes "... must be", for data outside the support.
     rule: str = "a finite number"
-    law: Callable[..., Law] | None = None
+    # The distribution function of the parameters, if there is one.
+    law: Callable[..., Cdf] | None = None
     # The log density of (value, *parameters), inside the support.
     log_formula: Callable[..., FloatArray] = field(kw_only=True)
-    # Stands in for the law's own draws, where there is no law or it is slow.
+    # Draws from (rng, *parameters), where SciPy has no such distribution or is slow.
     generate: Callable[..., FloatArray] | None = None
     # For constraints that bounds cannot express: how far (value, *parameters) is from meeting them.
     misfit: Callable[..., FloatArray] | None = None
@@ -113,7 +116,7 @@ class Distribution:
     # The parameters that move with the variable when a constant is added to it.
     locations: tuple[int, ...] = ()
     module: str = "bugs"
-    # JAGS refuses T(,) on some distributions that have a law, and on all that have none.
+    # JAGS refuses T(,) on some distributions that have a distribution function, and on all that have none.
     refuses_bounds: bool = False
 
     @property
@@ -122,7 +125,7 @@ class Distribution:
 
     @property
     def unlimited(self) -> "Distribution":
-        """The distribution as it is defined, beyond any limit that is JAGS's own."""
+        """The distribution without a limit that only JAGS sets, such as `dmt`'s least degrees of freedom."""
         return replace(self, condition=None) if self.condition and self.condition.restatement else self
 
     def parameters_for(self, count: int) -> tuple[Parameter, ...]:
@@ -207,7 +210,7 @@ class Distribution:
         lower: Any = None,
         upper: Any = None,
     ) -> FloatArray:
-        """Random values; NaN where the parameters are unknown or invalid."""
+        """Draw values as (draws, instances, *event); NaN where the parameters are unknown or invalid."""
         valid = np.ones(size, dtype=bool)
         for parameter, value in zip(self.parameters_for(len(arguments)), arguments, strict=True):
             is_unusable = np.isnan(value) if parameter.domain.includes_infinity else ~np.isfinite(value)
@@ -236,21 +239,22 @@ class Distribution:
             return np.asarray(self.typical(*arguments), dtype=float)
         if self.generate:
             return np.asarray(self.generate(rng, *arguments), dtype=float)
-        return self._tails().law(*arguments).random(rng, arguments[0].shape)
+        return self._tails().cdf(*arguments).random(rng, arguments[0].shape)
 
     def _draw_between(
         self, rng: Generator, arguments: list[FloatArray], lower: Any, upper: Any
     ) -> FloatArray:
-        """Truncated draws: by rejection while that pays, then by inverting the distribution function."""
-        tails, drawn = self._tails(), np.full(arguments[0].shape, np.nan)
+        """Draw truncated values: by rejection while that pays, then by inverting the CDF."""
+        tails = self._tails()
+        drawn = np.full(arguments[0].shape, np.nan)
         low, high, _ = np.broadcast_arrays(*tails.within_support(arguments, lower, upper), drawn)
         waiting = np.flatnonzero(low <= high)
         while waiting.size:
             proposed = self._draw_freely(rng, [value[:, waiting] for value in arguments])[0]
-            is_kept = (proposed >= low[0, waiting]) & (proposed <= high[0, waiting])
-            drawn[0, waiting[is_kept]] = proposed[is_kept]
-            waiting = waiting[~is_kept]
-            if is_kept.mean() < _LEAST_KEPT:
+            is_accepted = (proposed >= low[0, waiting]) & (proposed <= high[0, waiting])
+            drawn[0, waiting[is_accepted]] = proposed[is_accepted]
+            waiting = waiting[~is_accepted]
+            if is_accepted.mean() < _LEAST_ACCEPTED:
                 share = rng.uniform(TINY, 1, waiting.size)
                 rest = [value[0, waiting] for value in arguments]
                 drawn[0, waiting] = tails.quantile(share, rest, low[0, waiting], high[0, waiting])

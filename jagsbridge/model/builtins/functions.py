@@ -58,7 +58,7 @@ class Function:
 
 
 def with_rank(value: FloatArray, rank: int) -> FloatArray:
-    """Restore axes of length 1, which JAGS drops."""
+    """Return the value with `rank` event axes, restoring those of length 1, which JAGS drops."""
     return value.reshape(value.shape + (1,) * (rank + 2 - value.ndim))
 
 
@@ -83,7 +83,7 @@ def check_size(cells: float, line: int = 0) -> None:
 
 
 def _cellwise(operation: Callable[..., Any], arity: int | None = 1) -> Function:
-    """The operation on each cell. Its arguments are single numbers, or arrays of one shape."""
+    """Make a function that works cell by cell. Its arguments are scalars, or arrays of one shape."""
 
     def apply(*values: FloatArray) -> Any:
         events = {value.shape[2:] for value in values} - {()}
@@ -98,6 +98,7 @@ def _cellwise(operation: Callable[..., Any], arity: int | None = 1) -> Function:
 
 
 def _test(comparison: Callable[..., Any]) -> Function:
+    """Make a comparison that gives 1 or 0, or NaN if either side is unknown."""
     return _cellwise(lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, comparison(a, b)), 2)
 
 
@@ -112,7 +113,10 @@ def _times(a: FloatArray, b: FloatArray) -> FloatArray:
 def _phi(x: FloatArray) -> FloatArray:
     """The normal distribution function. Where it rounds to 0 or 1, JAGS moves it in by epsilon."""
     p = special.ndtr(x)
-    moved_in = np.select([x <= _NORMAL_UNDERFLOW, p == 1], [EPSILON, 1 - EPSILON], p)
+    has_rounded = [x <= _NORMAL_UNDERFLOW, p == 1]
+    if not np.any(has_rounded):
+        return np.asarray(p)
+    moved_in = np.select(has_rounded, [EPSILON, 1 - EPSILON], p)
     return np.where(np.isinf(x), p, moved_in)
 
 
@@ -128,12 +132,14 @@ def _joined(*values: FloatArray) -> FloatArray:
 
 
 def _summary(operation: Any) -> Function:
+    """Make a function, such as `sum`, that reduces all cells of all its arguments with a ufunc."""
     return Function(
         lambda *values: reduce(operation, (operation.reduce(_flat(value), -1) for value in values)), None
     )
 
 
 def _ordering(operation: Callable[[FloatArray], Any]) -> Function:
+    """Make a function, such as `sort`, whose every result is unknown if any cell is."""
     return Function(
         lambda x: np.where(np.isnan(_flat(x)).any(-1, keepdims=True), np.nan, operation(_flat(x)))
     )
@@ -155,7 +161,8 @@ def _sequence(first: FloatArray, last: FloatArray) -> FloatArray:
 
 
 def _repeat(x: FloatArray, times: FloatArray) -> FloatArray:
-    cells, counts = _flat(x), _fixed(times)
+    cells = _flat(x)
+    counts = _fixed(times)
     check_size(cells.shape[1] * np.broadcast_to(counts, cells.shape[2]).sum())
     return np.tile(cells, counts) if times.ndim == 2 else np.repeat(cells, counts, -1)
 
@@ -282,7 +289,7 @@ FUNCTIONS: dict[str, Function] = {
 
 
 def first_unsupported(statements: Iterable[Statement]) -> tuple[int, str] | None:
-    """The line and the reason, if a relation names something that only a further JAGS module knows."""
+    """Return the line and a reason for the first function or distribution that only JAGS knows, if any."""
     for relation, loops in relations_in(statements):
         if isinstance(relation, Stochastic) and relation.distribution not in DISTRIBUTIONS:
             return relation.line, f"only JAGS knows `{relation.distribution}`"

@@ -18,8 +18,8 @@ def _unchanged(x: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Law:
-    """A scipy.stats distribution, by name, that `inward` of the variable follows."""
+class Cdf:
+    """The distribution function of `inward(x)`, with its inverse and draws, by its name in scipy.stats."""
 
     name: str
     shapes: tuple[Any, ...] = ()
@@ -40,10 +40,11 @@ class Law:
         return self._call("sf", self.inward(x))
 
     def with_below(self, area: Any) -> FloatArray:
-        """A guess at the x that has this area below it; NaN for no guess."""
+        """Guess the x that has this area below it; NaN for no guess."""
         return self._inverse("ppf", np.where(area >= self.least_accurate, area, np.nan))
 
     def with_above(self, area: Any) -> FloatArray:
+        """Guess the x that has this area above it; NaN for no guess."""
         return self._inverse("isf", np.where(area >= self.least_accurate, area, np.nan))
 
     def _inverse(self, method: str, area: Any) -> FloatArray:
@@ -61,8 +62,8 @@ class Law:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SummedLaw(Law):
-    """A count from 0 to `most`, whose tails SciPy would sum one cell at a time, and only from the left."""
+class SummedCdf(Cdf):
+    """The distribution function of a count from 0 to `most`. SciPy sums one cell at a time, from the left."""
 
     log_density: Callable[..., FloatArray]
     arguments: tuple[Any, ...]
@@ -89,8 +90,8 @@ class SummedLaw(Law):
         return np.asarray(total)
 
 
-class NoncentralChiSquared(Law):
-    """SciPy's own tails and quantiles of this distribution can overflow, warn or run for minutes."""
+class NoncentralChiSquared(Cdf):
+    """Our own non-central chi-squared tails. SciPy's can overflow, warn or run for minutes."""
 
     def below(self, x: Any) -> FloatArray:
         return noncentral_chi_squared_area(x, *self.shapes, above=False)
@@ -102,8 +103,8 @@ class NoncentralChiSquared(Law):
         return np.full(np.shape(area), np.nan)
 
 
-class NoncentralT(Law):
-    """Far in a tail SciPy's distribution can warn, and the function beneath it gives NaN in place of 0."""
+class NoncentralT(Cdf):
+    """The non-central t's tails, from scipy.special. Far out, scipy.stats warns and gives NaN for 0."""
 
     def below(self, x: Any) -> FloatArray:
         k, delta = self.shapes

@@ -32,22 +32,27 @@ def _multinomial(weights: FloatArray, total: FloatArray) -> Moments:
 
 
 def _weibull(shape: FloatArray, rate: FloatArray) -> Moments:
-    first, second = (special.gamma(1 + power / shape) * rate ** (-power / shape) for power in (1, 2))
-    return first, second - first**2
+    first_moment, second_moment = (
+        special.gamma(1 + power / shape) * rate ** (-power / shape) for power in (1, 2)
+    )
+    return first_moment, second_moment - first_moment**2
 
 
 def _truncated_normal(mu: FloatArray, tau: FloatArray, lower: Any, upper: Any) -> Moments:
-    """In sds, with the ends a and b and h = density / mass: h(a) - h(b), and 1 + a h(a) - b h(b) - mean^2."""
+    """The mean and variance of a truncated normal.
+
+    In sds, with the ends a and b and h = density / mass: h(a) - h(b), and 1 + a h(a) - b h(b) - mean^2.
+    """
     log_mass = DISTRIBUTIONS["dnorm"].log_mass([mu, tau], lower, upper)
-    first: Any = 0.0
-    second: Any = 1.0
+    first_moment: Any = 0.0
+    second_moment: Any = 1.0
     for sign, bound in ((1, lower), (-1, upper)):
         if bound is not None:
             end = np.clip((bound - mu) * np.sqrt(tau), -1e100, 1e100)
             density = sign * np.exp(-(end**2) / 2 - log_mass) / np.sqrt(2 * np.pi)
-            first = first + density
-            second = second + end * density
-    return mu + first / np.sqrt(tau), (second - first**2) / tau
+            first_moment = first_moment + density
+            second_moment = second_moment + end * density
+    return mu + first_moment / np.sqrt(tau), (second_moment - first_moment**2) / tau
 
 
 def _mixture(means: FloatArray, precisions: FloatArray, weights: FloatArray) -> Moments:
@@ -100,20 +105,21 @@ def moments(family: str, arguments: Sequence[FloatArray], lower: Any = None, upp
     if family == "dnorm":
         return _truncated_normal(arguments[0], arguments[1], lower, upper)
     points = _counts if distribution.discrete else _quadrature_points
-    first: Any = 0.0
-    second: Any = 0.0
+    first_moment: Any = 0.0
+    second_moment: Any = 0.0
     origin: Any = None
     for value, weight in points(distribution, arguments, lower, upper):
         # Sums about a nearby value keep their digits.
         origin = value if origin is None else origin
-        first, second = first + weight * (value - origin), second + weight * (value - origin) ** 2
-    return np.asarray(origin + first), np.asarray(second - first**2)
+        first_moment = first_moment + weight * (value - origin)
+        second_moment = second_moment + weight * (value - origin) ** 2
+    return np.asarray(origin + first_moment), np.asarray(second_moment - first_moment**2)
 
 
 def _counts(
     distribution: Distribution, arguments: Sequence[FloatArray], lower: Any, upper: Any
 ) -> Iterator[Moments]:
-    """Each count of any weight, with its probability."""
+    """Yield each count whose probability is not negligible, with that probability."""
     low, high = distribution.bounds(arguments, lower, upper)
     if distribution.law:
         low, high = (

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from scipy.special import betaln, expit, gammaln, log_expit, log_ndtr, logsumexp, multigammaln, ndtr, xlogy
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.model.builtins.densities import LARGE, capped, careful_poisson, log_normal
+from jagsbridge.model.builtins.densities import LARGE, capped_df, careful_poisson, log_normal
 from jagsbridge.model.builtins.distribution import (
     COUNT,
     EPSILON,
@@ -34,23 +34,24 @@ _MOST_DIGITS = 308
 # Published proportions are rounded, so their sum may miss 1 by this much.
 _PROPORTIONS_TOLERANCE = 0.05
 # The distance that stands for being at an end that is excluded.
-_JUST = 1e-3
+_JUST_OUTSIDE = 1e-3
 
 _ANY = Domain("a number", includes_infinity=True)
 _WEIGHTS = Parameter("probabilities", NON_NEGATIVE, 1)
-_MEANS, _CUTS = Parameter("mean", rank=1), Parameter("cut points", _ANY, 1)
+_MEANS = Parameter("mean", rank=1)
+_CUTS = Parameter("cut points", _ANY, 1)
 _PRECISION = Parameter("precision matrix", rank=2)
 _DF = Parameter("degrees of freedom", POSITIVE)
 _RISING = Condition(
     "each cut point to be above the one before",
-    lambda _, cuts: np.where(np.diff(cuts) <= 0, _JUST - np.diff(cuts), 0).sum(-1),
+    lambda _, cuts: np.where(np.diff(cuts) <= 0, _JUST_OUTSIDE - np.diff(cuts), 0).sum(-1),
 )
 _centred: Any = partial(Distribution, typical=lambda mu, *_: mu, rank=1)
 
 
 @np.errstate(all="ignore")
 def on_positive_definite(operation: Callable[[Any], Any], matrices: FloatArray) -> FloatArray:
-    """A matrix operation that gives NaN, rather than failing, for unknown or unsuitable matrices."""
+    """Apply a matrix operation, with NaN in place of an error for a matrix that is not positive definite."""
     identity = np.eye(matrices.shape[-1])
     # With a unit diagonal, variables in very different units do not hide the smallest eigenvalue.
     scales = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
@@ -82,7 +83,7 @@ def _shares(weights: FloatArray) -> FloatArray:
 
 
 def pick(options: FloatArray, position: FloatArray) -> FloatArray:
-    """Each instance's option at a position counted from 0; NaN where there is none."""
+    """Return each instance's option at a position counted from 0; NaN where there is none."""
     valid = (position >= 0) & (position < options.shape[-1])
     chosen = np.take_along_axis(options, np.where(valid, position, 0).astype(np.intp)[..., None], -1)
     return np.where(valid, chosen[..., 0], np.nan)
@@ -111,7 +112,7 @@ def _categorical(
 
 
 def _ordered(cumulative: Callable[[Any], Any], log_cumulative: Callable[[Any], Any]) -> Distribution:
-    """The category of a latent value around the mean, whose distribution F is symmetric."""
+    """Make an ordinal distribution: the interval of a latent value around the mean, with a symmetric F."""
 
     def weights(mu: FloatArray, cuts: FloatArray) -> FloatArray:
         shares = np.diff(cumulative(cuts - mu[..., None]), prepend=0, append=1)
@@ -133,14 +134,16 @@ def _ordered(cumulative: Callable[[Any], Any], log_cumulative: Callable[[Any], A
     )
 
 
-def _distance(x: FloatArray, mu: FloatArray, precision: FloatArray) -> FloatArray:
+def _quadratic_form(x: FloatArray, mu: FloatArray, precision: FloatArray) -> FloatArray:
     """Q = (x - mu)' precision (x - mu)."""
     return np.asarray(np.einsum("...i,...ij,...j->...", x - mu, precision, x - mu))
 
 
 def _normal(x: FloatArray, mu: FloatArray, precision: FloatArray) -> FloatArray:
     """The log of |precision|^(1/2) (2 pi)^(-d/2) exp(-Q / 2)."""
-    return (log_determinant(precision) - _distance(x, mu, precision) - x.shape[-1] * np.log(2 * np.pi)) / 2
+    return (
+        log_determinant(precision) - _quadratic_form(x, mu, precision) - x.shape[-1] * np.log(2 * np.pi)
+    ) / 2
 
 
 def _noise(rng: Generator, covariance: FloatArray) -> FloatArray:
@@ -152,11 +155,11 @@ def _noise(rng: Generator, covariance: FloatArray) -> FloatArray:
 def _student(x: FloatArray, mu: FloatArray, precision: FloatArray, k: FloatArray) -> FloatArray:
     """The log of Gamma((k + d)/2) / Gamma(k/2) (k pi)^(-d/2) |precision|^(1/2) (1 + Q/k)^(-(k + d)/2)."""
     d = x.shape[-1]
-    k = capped(k)
+    k = capped_df(k)
     # Gamma((k + d) / 2) / Gamma(k / 2), in a form that stays accurate for large k.
     log_gamma_ratio = gammaln(d / 2) - betaln(k / 2, d / 2)
     constant = log_gamma_ratio - d / 2 * np.log(k * np.pi) + log_determinant(precision) / 2
-    return np.asarray(constant - (k + d) / 2 * np.log1p(_distance(x, mu, precision) / k))
+    return np.asarray(constant - (k + d) / 2 * np.log1p(_quadratic_form(x, mu, precision) / k))
 
 
 def _wishart(x: FloatArray, scale: FloatArray, k: FloatArray) -> FloatArray:
@@ -167,7 +170,7 @@ def _wishart(x: FloatArray, scale: FloatArray, k: FloatArray) -> FloatArray:
 
 
 def _draw_wishart(rng: Generator, scale: FloatArray, k: FloatArray) -> FloatArray:
-    """Bartlett's decomposition: L A A' L', where L L' is the inverse of the scale.
+    """Draw from a Wishart by Bartlett's decomposition: L A A' L', where L L' is the inverse of the scale.
 
     A is lower triangular, with standard normals below the diagonal and chi(k), chi(k - 1), ... on it.
     """
@@ -185,11 +188,11 @@ def _scaled_wishart(x: FloatArray, scale: FloatArray, df: FloatArray) -> FloatAr
     """The log of c |x|^((k - d - 1)/2) prod_i (df x_ii + 1 / scale_i^2)^(-(k + 1)/2); k = d + df - 1."""
     d = x.shape[-1]
     k = d + df - 1
-    spread = np.log(df[..., None] * np.diagonal(x, axis1=-2, axis2=-1) + scale**-2.0).sum(-1)
+    log_diagonal = np.log(df[..., None] * np.diagonal(x, axis1=-2, axis2=-1) + scale**-2.0).sum(-1)
     constant = d * (k * np.log(df) / 2 + gammaln((k + 1) / 2) - gammaln(0.5)) - np.log(scale).sum(-1)
     # A true density would subtract this term. JAGS 4 adds it, and its deviance is the one to match.
     constant = constant + multigammaln(k / 2, d)
-    return np.asarray(((k - d - 1) * log_determinant(x) - (k + 1) * spread) / 2 + constant)
+    return np.asarray(((k - d - 1) * log_determinant(x) - (k + 1) * log_diagonal) / 2 + constant)
 
 
 def _dirichlet(x: FloatArray, alpha: FloatArray) -> FloatArray:
@@ -221,9 +224,10 @@ def _draw_multinomial(rng: Generator, weights: FloatArray, n: FloatArray) -> Flo
 
 
 def _draw_sample(rng: Generator, weights: FloatArray, size: FloatArray) -> FloatArray:
-    """Independent trials with the weights as odds, given that they total `size`. Drawn cell by cell."""
+    """Draw from `dsample`: independent trials with the weights as odds, given that they total `size`."""
     tails = _log_symmetric_sums(weights)
-    left, drawn = size.copy(), np.zeros(weights.shape)
+    left = size.copy()
+    drawn = np.zeros(weights.shape)
     for cell in range(weights.shape[-1]):
         log_with_cell = np.log(weights[..., cell]) + pick(tails[cell + 1], left - 1)
         drawn[..., cell] = rng.random(left.shape) < np.exp(log_with_cell - pick(tails[cell], left))
@@ -258,7 +262,7 @@ def _interval_misfit(x: FloatArray, t: FloatArray, cuts: FloatArray) -> FloatArr
     """How far t lies outside the interval x. The excluded lower end counts as just outside."""
     low, high = interval_ends(x, cuts)
     beyond = np.fmax(low - t, t - high)
-    return np.where(t == low, _JUST, np.fmax(beyond, 0))
+    return np.where(t == low, _JUST_OUTSIDE, np.fmax(beyond, 0))
 
 
 def _interval(t: FloatArray, cuts: FloatArray) -> FloatArray:
@@ -273,7 +277,8 @@ def _rounded(t: FloatArray, digits: FloatArray) -> FloatArray:
     The fraction is rounded apart from the whole part, in extended precision, and ties go to even.
     """
     places = np.floor(np.minimum(digits, _MOST_DIGITS) + 0.5)
-    size, unit = np.abs(t).astype(np.longdouble), (10.0 ** np.abs(places)).astype(np.longdouble)
+    size = np.abs(t).astype(np.longdouble)
+    unit = (10.0 ** np.abs(places)).astype(np.longdouble)
     whole = np.floor(size)
     to_decimals = whole + np.rint(((size - whole) * unit).astype(float)) / unit
     to_tens = np.rint((size / unit).astype(float)) * unit
@@ -284,7 +289,7 @@ def _rounded(t: FloatArray, digits: FloatArray) -> FloatArray:
 def _no_zero_weight(position: int) -> Condition:
     return Condition(
         "every probability to be above 0",
-        lambda *given: _JUST * (given[position] == 0).any(-1),
+        lambda *given: _JUST_OUTSIDE * (given[position] == 0).any(-1),
         "Add a tiny number, such as 1e-10, to each.",
     )
 

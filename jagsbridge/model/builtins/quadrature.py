@@ -39,7 +39,8 @@ def log_integral(log_density: LogDensity, near: FloatArray, far: FloatArray) -> 
 
 def log_sum(log_density: LogDensity, near: FloatArray, far: FloatArray) -> FloatArray:
     """The log of the density's sum over the whole numbers from near to far, both included."""
-    direction, width = np.sign(far - near), np.abs(far - near)
+    direction = np.sign(far - near)
+    width = np.abs(far - near)
     steps = np.arange(min(_TERMS_SUMMED, width.max() + 1))
     log_terms = np.where(steps <= width, log_density(near + direction * steps), -np.inf)
     first = logsumexp(log_terms, axis=1, keepdims=True)
@@ -53,12 +54,15 @@ def log_sum(log_density: LogDensity, near: FloatArray, far: FloatArray) -> Float
 
 def _distance_to_fall(log_density: LogDensity, near: FloatArray, far: FloatArray, fall: float) -> FloatArray:
     """Roughly how far from `near` the log density has fallen by so much; at most the interval's width."""
-    direction, width = np.sign(far - near), np.abs(far - near)
+    direction = np.sign(far - near)
+    width = np.abs(far - near)
     level = log_density(near) - fall
-    too_short, enough = np.full(near.shape, _LEAST_EXPONENT), np.full(near.shape, _MOST_EXPONENT)
+    too_short = np.full(near.shape, _LEAST_EXPONENT)
+    enough = np.full(near.shape, _MOST_EXPONENT)
     for _ in range(_HALVINGS_OF_EXPONENTS):
         exponent = (too_short + enough) / 2
         distance = np.exp2(exponent)
         is_short = (distance < width) & (log_density(near + direction * distance) >= level)
-        too_short, enough = np.where(is_short, exponent, too_short), np.where(is_short, enough, exponent)
+        too_short = np.where(is_short, exponent, too_short)
+        enough = np.where(is_short, enough, exponent)
     return np.minimum(np.exp2(enough), width)

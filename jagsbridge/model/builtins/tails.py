@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from jagsbridge.arrays import BoolArray, FloatArray
-from jagsbridge.model.builtins.densities import mended
-from jagsbridge.model.builtins.law import Law
+from jagsbridge.model.builtins.densities import recomputed_where
+from jagsbridge.model.builtins.law import Cdf
 from jagsbridge.model.builtins.quadrature import log_integral, log_sum
 
 # A mass above this is accurate as 1 minus the two tails.
@@ -27,7 +27,9 @@ _INTERVALS_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class Tails:
-    law: Callable[..., Law]
+    """Computes one distribution's masses of intervals, and its quantiles."""
+
+    cdf: Callable[..., Cdf]
     log_density: Callable[..., FloatArray]
     support: Callable[..., tuple[Any, Any]]
     discrete: bool
@@ -43,15 +45,15 @@ class Tails:
 
     def log_mass(self, arguments: Sequence[FloatArray], lower: Any, upper: Any) -> FloatArray:
         """log P(lower <= X <= upper), where None is no bound."""
-        law = self.law(*arguments)
+        cdf = self.cdf(*arguments)
         low, high = self.within_support(arguments, lower, upper)
         outside = np.zeros(np.broadcast_shapes(*map(np.shape, arguments)))
         if lower is not None:
-            outside = outside + law.below(self._before(low))
+            outside = outside + cdf.below(self._before(low))
         if upper is not None:
-            outside = outside + law.above(high)
+            outside = outside + cdf.above(high)
         is_doubtful = ~(outside < 1 - _BULK)
-        return mended(np.log1p(-outside), is_doubtful, self._log_small_mass, low, high, *arguments)
+        return recomputed_where(np.log1p(-outside), is_doubtful, self._log_small_mass, low, high, *arguments)
 
     def _before(self, low: Any) -> Any:
         """The x whose P(X <= x) is P(X < low)."""
@@ -59,17 +61,22 @@ class Tails:
 
     def _log_small_mass(self, low: FloatArray, high: FloatArray, *arguments: FloatArray) -> FloatArray:
         """log P(low <= X <= high), as the difference of two areas of the nearer tail."""
-        law, before = self.law(*arguments), self._before(low)
-        below_low, above_low = law.below(before), law.above(before)
+        cdf = self.cdf(*arguments)
+        before = self._before(low)
+        below_low = cdf.below(before)
+        above_low = cdf.above(before)
         is_right = below_low > above_low
-        outer = np.where(is_right, law.above(high), below_low)
-        inner = np.where(is_right, above_low, law.below(high))
+        outer = np.where(is_right, cdf.above(high), below_low)
+        inner = np.where(is_right, above_low, cdf.below(high))
         mass = inner - outer
         is_empty = (before >= high) & ~np.isnan(inner)
-        is_doubtful = (mass < law.least_accurate) | (mass < _CANCELLATION * inner)
-        near, far = np.where(is_right, low, high), np.where(is_right, high, low)
+        is_doubtful = (mass < cdf.least_accurate) | (mass < _CANCELLATION * inner)
+        near = np.where(is_right, low, high)
+        far = np.where(is_right, high, low)
         log_mass = np.where(is_empty, -np.inf, np.log(mass))
-        return mended(log_mass, is_doubtful & ~is_empty, self._log_mass_from_density, near, far, *arguments)
+        return recomputed_where(
+            log_mass, is_doubtful & ~is_empty, self._log_mass_from_density, near, far, *arguments
+        )
 
     def _log_mass_from_density(self, near: FloatArray, far: FloatArray, *arguments: FloatArray) -> FloatArray:
         def of_rows(rows: slice) -> FloatArray:
@@ -87,30 +94,34 @@ class Tails:
         low, high = self.within_support(arguments, lower, upper)
         log_target = np.log(share) + self.log_mass(arguments, lower, upper)
         # SciPy's quantiles of counts are slower than a search, and have no precision on the right.
-        guess, is_close = np.array(np.nan), np.array(False)
+        guess = np.array(np.nan)
+        is_close = np.array(False)
         if not self.discrete:
             guess = np.clip(self._guess(np.exp(log_target), arguments, low), low, high)
             is_close = np.abs(self.log_mass(arguments, lower, guess) - log_target) < _QUANTILE_TOLERANCE
         is_possible = log_target > -np.inf
         guess = np.where(is_possible, guess, np.nan)
-        return mended(guess, is_possible & ~is_close, self._search, log_target, low, high, *arguments)
+        return recomputed_where(
+            guess, is_possible & ~is_close, self._search, log_target, low, high, *arguments
+        )
 
     def _guess(self, mass: FloatArray, arguments: Sequence[FloatArray], low: Any) -> FloatArray:
         """SciPy's x with P(low <= X <= x) = mass, worked out from the nearer tail."""
 
         def from_right(mass: FloatArray, low: FloatArray, *arguments: FloatArray) -> FloatArray:
-            law = self.law(*arguments)
-            return law.with_above(law.above(low) - mass)
+            cdf = self.cdf(*arguments)
+            return cdf.with_above(cdf.above(low) - mass)
 
-        law = self.law(*arguments)
-        below = law.below(low)
+        cdf = self.cdf(*arguments)
+        below = cdf.below(low)
         is_right = below > 0.5
-        from_left = law.with_below(np.where(is_right, np.nan, below + mass))
-        return mended(from_left, is_right, from_right, mass, low, *arguments)
+        from_left = cdf.with_below(np.where(is_right, np.nan, below + mass))
+        return recomputed_where(from_left, is_right, from_right, mass, low, *arguments)
 
     def _search(self, log_target: FloatArray, low: FloatArray, high: FloatArray, *arguments: Any) -> Any:
         """The least x whose mass from `low` reaches the target, by bisection."""
-        short, enough = np.array(self._before(low), dtype=float), np.array(high, dtype=float)
+        short = np.array(self._before(low), dtype=float)
+        enough = np.array(high, dtype=float)
         rows = np.arange(len(low))
         while rows.size:
             if self.discrete:
@@ -118,7 +129,8 @@ class Tails:
             else:
                 middle = _float_between(short[rows], enough[rows])
             has_room = (middle > short[rows]) & (middle < enough[rows])
-            rows, middle = rows[has_room], middle[has_room]
+            rows = rows[has_room]
+            middle = middle[has_room]
             log_mass = self.log_mass([argument[rows] for argument in arguments], low[rows], middle)
             reaches: BoolArray = log_mass >= log_target[rows]
             enough[rows[reaches]] = middle[reaches]
@@ -127,13 +139,13 @@ class Tails:
 
 
 def _count_between(short: FloatArray, enough: FloatArray, low: FloatArray) -> FloatArray:
-    """Halfway, but at most twice as far from `low`, where the answer mostly is."""
+    """Return the next count to try: halfway, but at most twice as far from `low`, where most answers are."""
     doubled = short + np.maximum(short - low + 1, np.maximum(1, np.spacing(short)))
     return np.minimum(doubled, np.floor(short + (enough - short) / 2))
 
 
 def _float_between(short: FloatArray, enough: FloatArray) -> FloatArray:
-    """Halfway in the order of all floats, so that 64 halvings find any of them."""
+    """Return the float halfway in the order of all floats, so that 64 halvings find any of them."""
 
     def rank(x: FloatArray) -> Any:
         # The bits of a positive float, read as an integer, rise with it.

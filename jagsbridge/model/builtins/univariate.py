@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from jagsbridge.model.builtins import densities
-from jagsbridge.model.builtins.densities import capped
+from jagsbridge.model.builtins.densities import capped_df
 from jagsbridge.model.builtins.distribution import (
     COUNT,
     NON_NEGATIVE,
@@ -19,13 +19,16 @@ from jagsbridge.model.builtins.distribution import (
     Domain,
     Parameter,
 )
-from jagsbridge.model.builtins.law import Law, NoncentralChiSquared, NoncentralT, SummedLaw
+from jagsbridge.model.builtins.law import Cdf, NoncentralChiSquared, NoncentralT, SummedCdf
 
-_MEAN, _PRECISION = Parameter("mean"), Parameter("precision", POSITIVE)
-_SHAPE, _RATE = Parameter("shape", POSITIVE), Parameter("rate", POSITIVE)
+_MEAN = Parameter("mean")
+_PRECISION = Parameter("precision", POSITIVE)
+_SHAPE = Parameter("shape", POSITIVE)
+_RATE = Parameter("rate", POSITIVE)
 _DF = Parameter("degrees of freedom", POSITIVE)
 _DF_UP_TO_NORMAL = replace(_DF, domain=replace(POSITIVE, includes_infinity=True))
-_CHANCE, _TRIALS = Parameter("probability", PROBABILITY), Parameter("number of trials", COUNT)
+_PROBABILITY = Parameter("probability", PROBABILITY)
+_TRIALS = Parameter("number of trials", COUNT)
 # SciPy works out one tail of the non-central t as 1 minus the rest.
 _BY_SUBTRACTION = 1e-6
 # Vague priors reach counts that overflow NumPy's integers. Beyond this, their noise is negligible.
@@ -54,17 +57,17 @@ def draw_log_gamma(rng: Any, shape: Any) -> Any:
 
 def _draw_f(rng: Any, n: Any, m: Any) -> Any:
     """(X / n) / (Y / m), where X and Y are chi-squared with n and m degrees of freedom."""
-    n, m = capped(n), capped(m)
+    n, m = capped_df(n), capped_df(m)
     return m / n * np.exp(draw_log_gamma(rng, n / 2) - draw_log_gamma(rng, m / 2))
 
 
 def _least_gamma_area(shape: Any) -> Any:
     """The least tail area to trust. For large shapes, SciPy cuts its series short beyond 4.5 sd."""
-    return np.where(shape > 1e5, 1e-5, Law.least_accurate)
+    return np.where(shape > 1e5, 1e-5, Cdf.least_accurate)
 
 
-def _hypergeometric(n1: Any, n2: Any, m: Any, odds: Any) -> Law:
-    return SummedLaw(
+def _hypergeometric(n1: Any, n2: Any, m: Any, odds: Any) -> Cdf:
+    return SummedCdf(
         "nchypergeom_fisher",
         # SciPy has no empty urn.
         (np.maximum(n1 + n2, 1), n1, m, odds),
@@ -74,9 +77,9 @@ def _hypergeometric(n1: Any, n2: Any, m: Any, odds: Any) -> Law:
     )
 
 
-def _power_of_gamma(shape: Any, log_factor: Any, power: Any) -> Law:
-    """The law of x, where factor * x^power is gamma(shape, 1)."""
-    return Law(
+def _power_of_gamma(shape: Any, log_factor: Any, power: Any) -> Cdf:
+    """The distribution of x, where factor * x^power is gamma(shape, 1)."""
+    return Cdf(
         "loggamma",
         (shape,),
         inward=lambda x: log_factor + power * np.log(np.maximum(x, 0)),
@@ -88,24 +91,24 @@ def _power_of_gamma(shape: Any, log_factor: Any, power: Any) -> Law:
 UNIVARIATE: dict[str, Distribution] = {
     "dnorm": _centred(
         (_MEAN, _PRECISION),
-        law=lambda mu, tau: Law("norm", (), mu, tau**-0.5),
+        law=lambda mu, tau: Cdf("norm", (), mu, tau**-0.5),
         log_formula=densities.log_normal,
         generate=lambda rng, mu, tau: rng.normal(mu, tau**-0.5),
     ),
     "dt": _centred(
         (_MEAN, _PRECISION, _DF_UP_TO_NORMAL),
-        law=lambda mu, tau, k: Law("t", (k,), mu, tau**-0.5),
+        law=lambda mu, tau, k: Cdf("t", (k,), mu, tau**-0.5),
         log_formula=densities.log_student,
-        generate=lambda rng, mu, tau, k: mu + rng.standard_t(capped(k)) / np.sqrt(tau),
+        generate=lambda rng, mu, tau, k: mu + rng.standard_t(capped_df(k)) / np.sqrt(tau),
     ),
     "dlogis": _centred(
         (_MEAN, _RATE),
-        law=lambda mu, rate: Law("logistic", (), mu, 1 / rate),
+        law=lambda mu, rate: Cdf("logistic", (), mu, 1 / rate),
         log_formula=densities.log_logistic,
     ),
     "ddexp": _centred(
         (_MEAN, _RATE),
-        law=lambda mu, rate: Law("laplace", (), mu, 1 / rate),
+        law=lambda mu, rate: Cdf("laplace", (), mu, 1 / rate),
         log_formula=lambda x, mu, rate: np.log(rate / 2) - rate * np.abs(x - mu),
     ),
     "dnt": _centred(
@@ -127,7 +130,7 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda a, b: (a + b) / 2,
         support=lambda a, b: (a, b),
         rule="between the two limits",
-        law=lambda a, b: Law("uniform", (), a, b - a),
+        law=lambda a, b: Cdf("uniform", (), a, b - a),
         log_formula=lambda x, a, b: 0 * x - np.log(b - a),
         generate=lambda rng, a, b: rng.uniform(a, b),
         locations=(0, 1),
@@ -138,7 +141,7 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda a, b: a / (a + b),
         support=lambda *_: (0, 1),
         rule="strictly between 0 and 1",
-        law=lambda a, b: Law("beta", (a, b)),
+        law=lambda a, b: Cdf("beta", (a, b)),
         log_formula=densities.log_beta,
         generate=lambda rng, a, b: rng.beta(a, b),
         open_ends=True,
@@ -146,14 +149,14 @@ UNIVARIATE: dict[str, Distribution] = {
     "dgamma": _positive(
         (_SHAPE, _RATE),
         typical=lambda shape, rate: shape / rate,
-        law=lambda shape, rate: Law("gamma", (shape,), 0, 1 / rate, least_accurate=_least_gamma_area(shape)),
+        law=lambda shape, rate: Cdf("gamma", (shape,), 0, 1 / rate, least_accurate=_least_gamma_area(shape)),
         log_formula=densities.log_gamma,
         generate=lambda rng, shape, rate: rng.gamma(shape, 1 / rate),
     ),
     "dexp": _positive(
         (_RATE,),
         typical=lambda rate: 1 / rate,
-        law=lambda rate: Law("expon", (), 0, 1 / rate),
+        law=lambda rate: Cdf("expon", (), 0, 1 / rate),
         log_formula=lambda x, rate: np.log(rate) - rate * x,
         generate=lambda rng, rate: rng.exponential(1 / rate),
         rule="0 or more",
@@ -162,7 +165,7 @@ UNIVARIATE: dict[str, Distribution] = {
     "dchisqr": _positive(
         (_DF,),
         typical=lambda k: k,
-        law=lambda k: Law("chi2", (k,), least_accurate=_least_gamma_area(k / 2)),
+        law=lambda k: Cdf("chi2", (k,), least_accurate=_least_gamma_area(k / 2)),
         log_formula=lambda x, k: densities.log_gamma(x, k / 2, 0.5),
     ),
     "dnchisqr": _positive(
@@ -176,14 +179,14 @@ UNIVARIATE: dict[str, Distribution] = {
     "df": _positive(
         (_DF_UP_TO_NORMAL, _DF_UP_TO_NORMAL),
         typical=lambda n, _: np.ones_like(n),
-        law=lambda n, m: Law("f", (capped(n), capped(m))),
+        law=lambda n, m: Cdf("f", (capped_df(n), capped_df(m))),
         log_formula=densities.log_f,
         generate=_draw_f,
     ),
     "dlnorm": _positive(
         (_MEAN, _PRECISION),
         typical=lambda mu, _: np.exp(mu),
-        law=lambda mu, tau: Law(
+        law=lambda mu, tau: Cdf(
             "norm", (), mu, tau**-0.5, inward=lambda x: np.log(np.maximum(x, 0)), outward=np.exp
         ),
         log_formula=densities.log_lognormal,
@@ -207,39 +210,39 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda shape, least: least * 2 ** (1 / np.maximum(shape, 0.1)),
         support=lambda _, least: (least, np.inf),
         rule="at least its minimum",
-        law=lambda shape, least: Law("pareto", (shape,), 0, least),
+        law=lambda shape, least: Cdf("pareto", (shape,), 0, least),
         log_formula=lambda x, shape, least: np.log(shape) - np.log(x) - shape * np.log(x / least),
     ),
     "dscaled.gamma": _positive(
         (Parameter("scale", POSITIVE), _DF),
         typical=lambda scale, _: scale**-2.0,
-        law=lambda scale, k: Law("f", (k, 1), 0, scale**-2.0),
+        law=lambda scale, k: Cdf("f", (k, 1), 0, scale**-2.0),
         log_formula=lambda x, scale, k: densities.log_f(x * scale**2, k, 1.0) + 2 * np.log(scale),
         module="glm",
     ),
     "dbern": _count(
-        (_CHANCE,),
+        (_PROBABILITY,),
         typical=np.rint,
         support=lambda _: (0, 1),
         rule="0 or 1",
-        law=lambda p: Law("bernoulli", (p,)),
+        law=lambda p: Cdf("bernoulli", (p,)),
         log_formula=lambda x, p: np.log((1 - x) + (2 * x - 1) * p),
         generate=lambda rng, p: rng.random(p.shape) < p,
         refuses_bounds=True,
     ),
     "dbin": _count(
-        (_CHANCE, _TRIALS),
+        (_PROBABILITY, _TRIALS),
         typical=lambda p, n: np.rint(n * p),
         support=lambda _, n: (0, n),
         rule="a whole number from 0 to its number of trials",
-        law=lambda p, n: Law("binom", (n, p)),
+        law=lambda p, n: Cdf("binom", (n, p)),
         log_formula=densities.log_binomial,
         generate=lambda rng, p, n: _draw_binomial(rng, n, p),
     ),
     "dpois": _count(
         (Parameter("mean", NON_NEGATIVE),),
         typical=np.rint,
-        law=lambda mean: Law("poisson", (mean,), least_accurate=_least_gamma_area(mean)),
+        law=lambda mean: Cdf("poisson", (mean,), least_accurate=_least_gamma_area(mean)),
         log_formula=densities.log_poisson,
         generate=_draw_poisson,
     ),
@@ -250,7 +253,7 @@ UNIVARIATE: dict[str, Distribution] = {
         ),
         typical=lambda p, size: np.rint(size * (1 - p) / p),
         # SciPy has no size 0, which zero-inflated models use for "always 0".
-        law=lambda p, size: Law("nbinom", (np.maximum(size, 1e-300), p)),
+        law=lambda p, size: Cdf("nbinom", (np.maximum(size, 1e-300), p)),
         log_formula=densities.log_negative_binomial,
         misfit=lambda x, _, size: np.where(size == 0, x, 0.0),
         generate=lambda rng, p, size: _draw_poisson(rng, rng.gamma(size, (1 - p) / p)),
@@ -276,7 +279,7 @@ UNIVARIATE["dbetabin"] = replace(
     parameters=(*UNIVARIATE["dbeta"].parameters, _TRIALS),
     typical=lambda a, b, n: np.rint(n * a / (a + b)),
     support=lambda _a, _b, n: (0, n),
-    law=lambda a, b, n: SummedLaw(
+    law=lambda a, b, n: SummedCdf(
         "betabinom", (n, a, b), log_density=densities.log_beta_binomial, arguments=(a, b, n), most=n
     ),
     log_formula=densities.log_beta_binomial,

@@ -25,7 +25,7 @@ def coding(indicator: str, value: str, limit: str) -> str:
 
 
 def coding_of(scope: Scope) -> str:
-    """How to code the rows of this `dinterval`."""
+    """Return advice on how to code the rows of this `dinterval`."""
     name = scope.plate.name
     value, limit = map(short_text, scope.plate.stochastic.arguments)
     _, _, limits = _columns(scope)

@@ -39,6 +39,8 @@ _WRAPPERS = ("max", "min", "abs", "ifelse", "c", "+", "*", "/")
 
 @dataclass(frozen=True, eq=False)
 class _Labelled:
+    """An axis with its labels."""
+
     axis: Axis
     index: pd.Index
 
@@ -104,10 +106,11 @@ def _counts_from_one(index: pd.Index) -> bool:
 
 
 def _shifts(one: _Labelled, other: _Labelled) -> set[int]:
-    """How far the shared labels lie apart. Empty unless both sets of labels name the same kind of thing."""
+    """Return the offsets between the positions of shared labels; none if they name different things."""
     if not all(side.index.is_unique and (side.is_factor or is_label(side.index)) for side in (one, other)):
         return set()
-    left, right = one.index, other.index
+    left = one.index
+    right = other.index
     positions = {label: position for position, label in enumerate(other.comparable)}
     shifts = [positions[label] - at for at, label in enumerate(one.comparable) if label in positions]
     if one.is_factor and other.is_factor:
@@ -150,7 +153,7 @@ def warn_of_skipped_steps(model: Model) -> None:
             # Dates skip weekends and holidays by design.
             if index.name is None or not pd.api.types.is_numeric_dtype(index.dtype):
                 continue
-            if (skipped := skipped_labels(index)) and not _is_told_of(model, index.to_numpy(float)):
+            if (skipped := skipped_labels(index)) and not _data_hold_times(model, index.to_numpy(float)):
                 way = either(
                     "`.reindex()` or by listing them in a Categorical", f"`--factor {index.name}=...`"
                 )
@@ -173,7 +176,7 @@ def _stepped_axes(axes: Axes) -> Iterator[tuple[int, Axis]]:
                 yield relation.line, axis
 
 
-def _is_told_of(model: Model, times: FloatArray) -> bool:
+def _data_hold_times(model: Model, times: FloatArray) -> bool:
     """Whether the data hold these times, or the gaps between them, in any unit."""
     gaps = np.diff(times)
     for variable in model.data.values():
@@ -281,7 +284,7 @@ def _is_ordinal(response: Stochastic, axes: Axes) -> bool:
 
 
 def _is_difference(term: Expression) -> bool:
-    """Whether it subtracts from a node, as with cumulative probabilities. `1 - p[1] - p[2]` does not."""
+    """Whether a term subtracts from a node, as cumulative probabilities do. `1 - p[1] - p[2]` does not."""
     first = term
     while isinstance(first, Call) and first.function == "-":
         first = first.arguments[0]

@@ -1,4 +1,4 @@
-"""Mistakes that show in the model's text: unknown words, WinBUGS forms and misleading spellings."""
+"""Mistakes that show in the model's text: unknown words, WinBUGS forms and misleading names."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -278,7 +278,7 @@ def _check_no_names(where: str, relation: Relation) -> None:
 
 
 def _restated(relation: Stochastic) -> Stochastic | None:
-    """The relation as JAGS takes it, or None unless the arguments give each known parameter once."""
+    """Return the relation with its named arguments in JAGS's order and form, or None if that is unclear."""
     names = [texts.split() for texts in _NAMES.get(family(relation), ())]
     by_position: dict[int, Expression] = {}
     unnamed = []

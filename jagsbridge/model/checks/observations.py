@@ -49,23 +49,23 @@ class _Evidence:
 
     @cached_property
     def informed(self) -> set[str]:
-        return self.behind(self.observed)
+        return self.ancestors(self.observed)
 
     def gaps(self, name: str) -> BoolArray:
         return np.asarray(np.isnan(self.data[name].values) if name in self.data else False)
 
-    def behind(self, names: Collection[str]) -> set[str]:
+    def ancestors(self, names: Collection[str]) -> set[str]:
         """The names and all their ancestors."""
         return ancestors_of(names, self.program.data + self.program.model)
 
     def left_to_prior(self, name: str) -> set[str]:
         """The parameters with priors of their own that only observations of `name` could inform."""
-        uninformed = (self.behind([name]) & self.random) - self.informed - {name}
-        return {other for other in uninformed if self.behind([other]) & self.random == {other}}
+        uninformed = (self.ancestors([name]) & self.random) - self.informed - {name}
+        return {other for other in uninformed if self.ancestors([other]) & self.random == {other}}
 
     def arrays_only_for(self, name: str) -> set[str]:
         """The arrays in the data that have no bearing on the fit unless `name` is observed."""
-        idle = (self.behind([name]) & self.data.keys()) - self.informed
+        idle = (self.ancestors([name]) & self.data.keys()) - self.informed
         return {other for other in idle if self.data[other].values.size > 1}
 
 
@@ -102,10 +102,10 @@ def warn_of_absent_observations(
     """Warn of a node with no data and no children, if the model makes no sense with it as a prediction."""
     evidence = _Evidence(program, data)
     unused = sorted(set(offered) - set(data))
-    leaves = childless(program.model) - evidence.observed
+    unobserved = childless(program.model) - evidence.observed
     for relation in random_relations(program.model):
         name = relation.target.text
-        if name in leaves and (consequence := _consequence(relation, evidence, unused)):
+        if name in unobserved and (consequence := _consequence(relation, evidence, unused)):
             hint = did_you_mean(name, unused)
             if unused and not hint:
                 hint = f" The data's unused names are {listing(unused)}."
@@ -114,7 +114,7 @@ def warn_of_absent_observations(
 
 
 def _consequence(relation: Stochastic, evidence: _Evidence, unused: list[str]) -> str:
-    """What is lost without data for the relation, and what to do; empty if it may be a prediction."""
+    """Say what is lost without data for the relation, and what to do; empty if it may be a prediction."""
     name = relation.target.text
     if censored := _censored_by(relation, evidence):
         return (
@@ -151,7 +151,7 @@ def _censored_by(relation: Stochastic, evidence: _Evidence) -> str:
 
 
 def _is_trick(relation: Stochastic, evidence: _Evidence) -> bool:
-    """Whether it has the name and the distribution of the zeros trick or the ones trick."""
+    """Whether a relation has the name and the distribution of the zeros trick or the ones trick."""
     names = _TRICK_NAMES.get(family(relation))
     argument = relation.arguments[0]
     # A replicate has the argument of the observation that it copies.

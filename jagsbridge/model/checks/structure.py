@@ -169,7 +169,7 @@ def _check_depths(model: Model, graph: Graph) -> None:
 
 
 def _nesting(expression: Expression, names: set[str]) -> float:
-    """The most calls around any of the names; -inf if the expression has none of them."""
+    """Return how deeply calls are nested around any of the names; -inf if the expression has none."""
     if isinstance(expression, Name) and expression.text in names:
         return 0
     return 1 + max((_nesting(child, names) for child in children_of(expression)), default=-np.inf)

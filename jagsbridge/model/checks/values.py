@@ -297,7 +297,7 @@ def _squared(factors: list[Expression], statements: tuple[Statement, ...]) -> se
 
 
 def undefined_arithmetic(model: Model, suspects: Masks) -> str:
-    """Why a formula among those cells has no value, whatever the parameters; or empty.
+    """Say why a formula among the suspect cells has no value, whatever the parameters; or return "".
 
     JAGS tolerates many such formulas, so this only explains a failure.
     """
@@ -305,11 +305,11 @@ def undefined_arithmetic(model: Model, suspects: Masks) -> str:
     for plate in select(plates_in(graph.stages), suspects):
         scope = graph.scope(plate)
         for found in _unguarded_calls(*inputs_of(plate.relation)):
-            for argument, is_bad, deed in _faults(scope, found):
+            for argument, is_bad, action in _faults(scope, found):
                 if (instances := np.flatnonzero(is_bad.reshape(len(is_bad), -1).any(axis=1))).size:
                     return (
                         f"{model.at(plate)}: {_cause(model, plate, argument, int(instances[0]))}, so this "
-                        f"{deed}. Correct the data, drop the row, or change the formula."
+                        f"{action}. Correct the data, drop the row, or change the formula."
                     )
     return ""
 
@@ -323,6 +323,8 @@ def _unguarded_calls(*expressions: Expression) -> Iterator[Call]:
 
 
 def _faults(scope: Scope, found: Call) -> Iterator[tuple[Expression, BoolArray, str]]:
+    """Yield each way in which a call can be undefined: the argument, where it is so, and the wording."""
+
     def value(position: int) -> FloatArray:
         return scope.value(found.arguments[position])[0]
 
@@ -334,9 +336,9 @@ def _faults(scope: Scope, found: Call) -> Iterator[tuple[Expression, BoolArray, 
             yield first, (value(0) == 0) & (value(1) < 0).any(), "divides by zero"
             yield first, (value(0) < 0) & (value(1) % 1 > 0).any(), "takes the root of a negative number"
         case name if name in _RANGES:
-            low, high, deed = _RANGES[name]
-            yield first, (value(0) < low) | (value(0) > high), f"takes {deed}"
-            infinite = "takes the logarithm of zero" if name == "log" else f"takes {deed}"
+            low, high, action = _RANGES[name]
+            yield first, (value(0) < low) | (value(0) > high), f"takes {action}"
+            infinite = "takes the logarithm of zero" if name == "log" else f"takes {action}"
             yield first, np.isinf(scope.value(found)[0]), infinite
 
 
@@ -372,7 +374,7 @@ def collapse_message(model: Model, plate: Plate) -> str:
 def terms_of(
     expression: Expression, statements: Iterable[Statement], through: Collection[str]
 ) -> Iterator[Expression]:
-    """The parts that are reached by opening computed names, and calls of the functions in `through`."""
+    """Yield an expression's terms, looking inside deterministic nodes and the functions in `through`."""
     definitions: dict[str, list[Expression]] = {}
     for relation, _ in relations_in(statements):
         if isinstance(relation, Deterministic):
