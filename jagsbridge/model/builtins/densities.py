@@ -102,26 +102,13 @@ def log_student(x: Any, mu: Any, tau: Any, k: Any) -> Any:
 
 
 def log_noncentral_student(x: Any, mu: Any, tau: Any, k: Any) -> Any:
-    """x sqrt(tau) is non-central t, with the non-centrality delta = mu sqrt(tau)."""
-    from scipy import stats
+    """t = x sqrt(tau) is non-central t, with the non-centrality delta = mu sqrt(tau).
 
+    Its density is the integral over s of s phi(t s - delta) g(s), where k s^2 is chi-squared and g is the
+    density of s. That is a bell in log s, for which the trapezoid rule is as good as exact.
+    """
     t = x * np.sqrt(tau)
     delta = mu * np.sqrt(tau)
-    # SciPy is quicker, but elsewhere it loses digits, and can warn or overflow.
-    is_ordinary = (np.abs(t) < 50) & (np.abs(delta) < 10) & (k > 0.5) & (k < 200)
-    standard = stats.nct.pdf(np.where(is_ordinary, t, np.nan), k, delta)
-    is_doubtful = ~(standard > 1e-6) & ~np.isnan(t + delta + k)
-    return (
-        recomputed_where(np.log(standard), is_doubtful, _careful_noncentral_student, t, delta, k)
-        + np.log(tau) / 2
-    )
-
-
-def _careful_noncentral_student(t: Any, delta: Any, k: Any) -> Any:
-    """The integral over s of s phi(t s - delta) g(s), where k s^2 is chi-squared and g is the density of s.
-
-    It is a bell in log s, for which the trapezoid rule is as good as exact.
-    """
     k = capped_df(k)
     # The mode solves (k + t^2) s^2 - t delta s = k + 1, here for r = s * length.
     length = np.hypot(np.sqrt(k), t)
@@ -140,7 +127,7 @@ def _careful_noncentral_student(t: Any, delta: Any, k: Any) -> Any:
     # The bell's left tail is the longer one.
     for position in range(-60, 20):
         total = total + np.exp(log_integrand(log_mode + position * step) - peak)
-    constant = np.log(k) - _stirling_remainder(k / 2) - _LOG_TWO_PI / 2
+    constant = np.log(k) - _stirling_remainder(k / 2) + (np.log(tau) - _LOG_TWO_PI) / 2
     return constant + peak + np.log(step * total)
 
 
