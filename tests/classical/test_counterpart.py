@@ -111,7 +111,7 @@ def test_balanced_random_intercepts_give_the_standard_error_of_the_group_means(t
         ("y[i] ~ dnorm(a, exp(b * x[i]))", "", "one unknown variance"),
         ("y[i] ~ dnorm(a, w[i]); log(w[i]) <- b * x[i]", "", "one unknown variance"),
         ("y[i] ~ dnorm(a + b, tau)", "", "do not identify"),
-        ("y[i] ~ dnorm(a, tau); k[i] ~ dpois(s)", "", "2 observed"),
+        ("y[i] ~ dnorm(a, tau); k[i] ~ dpois(s)", "", "2 of its `~` lines have data"),
         ("k[i] ~ dpois(exp(u[g[i]]))", "for (j in 1:J) { u[j] ~ dnorm(a, tau) }", "group effects"),
         ("y[i] ~ dnorm(u[g[i]], s)", "for (j in 1:J) { u[j] ~ dnorm(a, tau * j) }", "one normal population"),
     ],
