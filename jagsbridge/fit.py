@@ -18,10 +18,9 @@ from numpy.typing import ArrayLike
 from jagsbridge.arrays import FloatArray, Names
 from jagsbridge.engine.resources import Resources, read_resources
 from jagsbridge.errors import ConvergenceWarning, ModelError, either, warn
-from jagsbridge.model.binding import rebind
 from jagsbridge.model.checks.censoring import censoring_notes
 from jagsbridge.model.model import Model
-from jagsbridge.model.reading import DEVIANCE, program_of
+from jagsbridge.model.reading import DEVIANCE, program_of, rebind
 from jagsbridge.model.selection import Requests, as_params
 from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.catalogue import Catalogue

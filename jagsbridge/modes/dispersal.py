@@ -6,8 +6,7 @@ from numpy.random import Generator
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.modes.surface import Surface
-from jagsbridge.starts.scatter import scattered
-from jagsbridge.starts.search import Starts
+from jagsbridge.starts.search import Starts, scattered
 
 # The rows of these among the dispersed points.
 CENTRE, FIRST_START = 0, 1

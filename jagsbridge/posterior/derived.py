@@ -25,10 +25,10 @@ from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError, did_you_mean, option, warn
 from jagsbridge.memory import check_room
 from jagsbridge.model.axes import Axes
-from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.checks.language import check_language
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
+from jagsbridge.model.reading import plain, rebind
 from jagsbridge.model.selection import Grid
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.posterior.draws import Sample

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from jagsbridge.arrays import IntArray, Values
-from jagsbridge.model.binding import rebind
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
+from jagsbridge.model.reading import rebind
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.structure.elimination.summation import CapTooLow, Summation, summed_out
 from jagsbridge.structure.latent import imputed, state_variables

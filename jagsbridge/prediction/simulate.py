@@ -9,9 +9,9 @@ from numpy.random import Generator
 from jagsbridge.arrays import BoolArray, Cells, FloatArray, IntArray, Names, Values
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError
-from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
+from jagsbridge.model.reading import plain, rebind
 from jagsbridge.model.selection import Grid, Requests, read_choice
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller

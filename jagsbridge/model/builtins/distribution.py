@@ -11,8 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray
-from jagsbridge.model.builtins.law import Cdf
-from jagsbridge.model.builtins.tails import Tails
+from jagsbridge.model.builtins.tails import Cdf, Tails
 
 EPSILON = float(np.finfo(float).eps)
 # Draws of a variable that must be above 0 are at least this.

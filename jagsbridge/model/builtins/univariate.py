@@ -19,7 +19,7 @@ from jagsbridge.model.builtins.distribution import (
     Domain,
     Parameter,
 )
-from jagsbridge.model.builtins.law import Cdf, NoncentralChiSquared, NoncentralT, SummedCdf
+from jagsbridge.model.builtins.tails import Cdf, NoncentralChiSquared, NoncentralT, SummedCdf
 
 _MEAN = Parameter("mean")
 _PRECISION = Parameter("precision", POSITIVE)

@@ -13,12 +13,12 @@ from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, va
 from jagsbridge.data.variable import Variable, is_label
 from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
-from jagsbridge.model.binding import bind, rebind
 from jagsbridge.model.checks.structure import check_structure
 from jagsbridge.model.checks.values import check_values
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.labels import continued
 from jagsbridge.model.model import Model
+from jagsbridge.model.reading import bind, rebind
 from jagsbridge.prediction.new_data import given, refusals
 from jagsbridge.prediction.new_data.align_inputs import matched_inputs
 from jagsbridge.prediction.new_data.fitted_statistics import Frozen, frozen_statistics

@@ -17,11 +17,11 @@ from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, Number, Relation, call, names_in, walk
 from jagsbridge.data.variable import Variable
 from jagsbridge.model.axes import Axis, is_range, subscripts_in
-from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.builtins.functions import SHAPE_FUNCTIONS
 from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import plates_in
 from jagsbridge.model.model import Model
+from jagsbridge.model.reading import plain, rebind
 from jagsbridge.model.unroll import references_in
 from jagsbridge.prediction.new_data.given import statements_of
 from jagsbridge.prediction.new_data.layout import Layout, operands_of

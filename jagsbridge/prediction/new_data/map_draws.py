@@ -10,9 +10,9 @@ from jagsbridge.arrays import BoolArray, Cells, CellValues, IntArray, Masks, Val
 from jagsbridge.bugs.tree import names_in
 from jagsbridge.errors import DataError
 from jagsbridge.model.axes import Axis
-from jagsbridge.model.binding import rebind
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
+from jagsbridge.model.reading import rebind
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.prediction.new_data.align_inputs import unseen_error
 from jagsbridge.prediction.new_data.bind import NewData
