@@ -11,12 +11,15 @@ from jagsbridge.model.graph import Graph, select
 
 
 def links(rows: IntArray, columns: IntArray, shape: tuple[int | np.intp, ...]) -> csr_array:
-    """A sparse matrix that is true at those places."""
+    """Return a sparse boolean matrix that is true at those rows and columns."""
     return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
 
 
 class CellGraph:
-    """Edges lead to unknown cells only, since nothing depends on a parent through an observation."""
+    """The model's graph with a vertex for each cell, and all variables' cells numbered in one run.
+
+    Edges lead to unknown cells only, since nothing depends on a parent through an observation.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -29,7 +32,8 @@ class CellGraph:
         self._is_computed = np.zeros(self.size, bool)
         edges = []
         for plate in select(graph.plates, graph.informative):
-            first, targets = self.of(plate)[:, None], self._numbers[plate.name][plate.target]
+            first = self.of(plate)[:, None]
+            targets = self._numbers[plate.name][plate.target]
             self.firsts[targets] = first
             self._is_computed[targets] = not plate.is_random
             reads = [(first, self._numbers[name.text][cells]) for name, cells in plate.reads]
@@ -39,11 +43,11 @@ class CellGraph:
         self._children, self._parents = np.hstack(edges)
 
     def of(self, plate: Plate) -> IntArray:
-        """The first cell of each instance."""
+        """Return the number of the first cell of each instance."""
         return self._numbers[plate.name][plate.target[:, 0]]
 
     def all_of(self, plates: Iterable[Plate]) -> IntArray:
-        """Every cell of the plates, in order."""
+        """Return the number of every cell of the plates, in order."""
         cells = [self._numbers[plate.name][plate.target.ravel()] for plate in plates]
         return np.concatenate([np.zeros(0, np.intp), *cells])
 
@@ -51,7 +55,7 @@ class CellGraph:
         return {name: flags[numbers] for name, numbers in self._numbers.items()}
 
     def sole_owners(self, cells: IntArray, groups: IntArray) -> IntArray:
-        """For each cell, the group of all the observations that depend on it, or -1 if there is no one group.
+        """Return for each cell the one group of the observations that depend on it, or -1 if there is none.
 
         `cells` are in `groups`, and any other observation is in none.
         """
@@ -69,10 +73,11 @@ class CellGraph:
         return np.where(lowest == highest, lowest, -1)
 
     def reads(self, holds: csr_array, cells: IntArray) -> csr_array:
-        """Which of the cells each product of densities reads. `holds` has the nodes of each product."""
+        """Flag which of the cells each product of densities reads. `holds` has the nodes of each product."""
         edges = links(self._children, self._parents, (self.size, self.size))
         through = edges.multiply(self._is_computed[:, None]).tocsr()
-        sources, n_before = links(cells, np.arange(len(cells)), (self.size, len(cells))), 0
+        sources = links(cells, np.arange(len(cells)), (self.size, len(cells)))
+        n_before = 0
         while sources.nnz > n_before:
             n_before = sources.nnz
             sources = sources + through @ sources

@@ -15,7 +15,7 @@ _DEEPEST_BY_STEPS = 500
 
 
 def parents(graph: Graph, plates: Iterable[Plate], only_certain: bool = False) -> Masks:
-    """The cells that the plates read, directly or through deterministic nodes.
+    """Flag the cells that the plates read, directly or through deterministic nodes.
 
     A random subscript or a recursion may read fewer cells than we must assume. `only_certain` leaves
     those out.
@@ -27,7 +27,7 @@ def parents(graph: Graph, plates: Iterable[Plate], only_certain: bool = False) -
 
 
 def parents_of_arguments(graph: Graph, plates: Iterable[Plate], arguments: slice) -> Masks:
-    """Like `parents`, for some of the distributions' arguments."""
+    """Flag the cells that some of the distributions' arguments read, as `parents` does for all."""
     masks = graph.masks()
     for plate in plates:
         names = names_in(*plate.stochastic.arguments[arguments])
@@ -54,12 +54,12 @@ def _flag_reads(plate: Plate, masks: Masks, only_certain: bool) -> None:
 
 
 def parent_names(graph: Graph, names: Collection[str]) -> set[str]:
-    """The names, and the variables that those of them that are deterministic are computed from."""
+    """Return the names, and the variables from which the deterministic ones are computed."""
     return {*names, *inputs_to(plates_in(leading_to(graph.deterministic, names)))}
 
 
 def folded_variables(graph: Graph) -> set[str]:
-    """The variables that the model reads only as the argument of `sort` or `abs`."""
+    """Return the variables that the model reads only as the argument of `sort` or `abs`."""
     reads = Counter[str]()
     for relation in {plate.relation for plate in graph.plates}:
         for part in walk(*inputs_of(relation)):
@@ -77,7 +77,7 @@ def depends_on(graph: Graph, plate: Plate, names: Collection[str]) -> bool:
 
 
 def densities_with(graph: Graph, name: str, plates: Iterable[Plate]) -> list[Plate]:
-    """Those of the stochastic plates whose densities change with the variable: its own and its children's."""
+    """Return those of the stochastic plates whose densities change with the variable."""
     changed = {name}
     for stage in graph.deterministic:
         if stage.parents & changed:
@@ -86,12 +86,12 @@ def densities_with(graph: Graph, name: str, plates: Iterable[Plate]) -> list[Pla
 
 
 def definitions_of(graph: Graph, name: str) -> list[Plate]:
-    """The plates whose expressions may be put in a deterministic variable's place. A recursion has none."""
+    """Return the plates that define a deterministic variable; none if it is recursive."""
     return plates_in(stage for stage in graph.deterministic if name in stage.names and not stage.is_recursive)
 
 
 def has_unknown_parents(graph: Graph, plate: Plate) -> BoolArray:
-    """For each instance, whether it reads anything that the data do not give."""
+    """Flag the instances that read anything that the data do not give."""
     found = np.zeros(plate.size, dtype=bool)
     for reference, cells in plate.reads:
         found |= np.isnan(graph.known[reference.text][0][cells]).any(axis=1)
@@ -101,53 +101,53 @@ def has_unknown_parents(graph: Graph, plate: Plate) -> BoolArray:
 def largest_among_parents(
     graph: Graph, name: str, per_cell: FloatArray, plates: Iterable[Plate]
 ) -> list[FloatArray]:
-    """For each instance, the largest figure among the cells of `name` that it is or is a child of; or 0."""
-    figures = _zeros(graph) | {name: per_cell.copy()}
+    """Pass scores down from the cells of `name`: each instance gets its own or its parents' largest, or 0."""
+    scores = zeros_by_cell(graph) | {name: per_cell.copy()}
 
     def largest(plate: Plate) -> FloatArray:
-        found = figures[plate.name][plate.target].max(axis=1)
+        found = scores[plate.name][plate.target].max(axis=1)
         for reference, cells in plate.reads:
-            found = np.maximum(found, figures[reference.text][cells].max(axis=1))
+            found = np.maximum(found, scores[reference.text][cells].max(axis=1))
         return found
 
     for stage in graph.deterministic:
         for plate in stage.steps:
-            figures[plate.name][plate.target] = largest(plate)[:, None]
+            scores[plate.name][plate.target] = largest(plate)[:, None]
     return [largest(plate) for plate in plates]
 
 
 def owners_of(graph: Graph, name: str, plates: Sequence[Plate]) -> list[IntArray] | None:
-    """For each instance, the one unobserved cell of `name` that it depends on, or -1; None for several."""
-    size, cells = graph.known[name].size, graph.parameter_cells[name]
-    # With the cells numbered up and then down, the largest figures give the last and first cell read.
+    """Return the unobserved cell of `name` that each instance depends on, or -1; None if one has several."""
+    size = graph.known[name].size
+    cells = graph.parameter_cells[name]
+    # With the cells numbered up and then down, the largest scores give the last and first cell read.
     up, down = np.zeros((2, size))
     up[cells], down[cells] = cells + 1, size - cells
     lasts, firsts = (largest_among_parents(graph, name, numbers, plates) for numbers in (up, down))
-    if any(
-        ((last > 0) & (last - 1 != size - first)).any() for last, first in zip(lasts, firsts, strict=True)
-    ):
-        return None
+    for last, first in zip(lasts, firsts, strict=True):
+        if ((last > 0) & (last - 1 != size - first)).any():
+            return None
     return [last.astype(np.intp) - 1 for last in lasts]
 
 
 def largest_among_children(
     graph: Graph, plates: Sequence[Plate], per_instance: Sequence[FloatArray]
 ) -> CellValues:
-    """For each cell, the largest figure among the instances that it is or is a parent of; or 0."""
-    figures = _zeros(graph)
+    """Pass scores up from the instances: each cell gets its own or its children's largest, or 0."""
+    scores = zeros_by_cell(graph)
 
-    def spread(plate: Plate, own: FloatArray) -> None:
+    def pass_to_parents(plate: Plate, own: FloatArray) -> None:
         for reference, cells in (*plate.reads, (plate.relation.target, plate.target)):
             source = own.max() if len(cells) == 1 else np.repeat(own, cells.shape[1])
-            np.maximum.at(figures[reference.text], cells.ravel(), source)
+            np.maximum.at(scores[reference.text], cells.ravel(), source)
 
     for plate, own in zip(plates, per_instance, strict=True):
-        spread(plate, own)
+        pass_to_parents(plate, own)
     for stage in reversed(graph.deterministic):
         for plate in reversed(stage.steps):
-            spread(plate, figures[plate.name][plate.target].max(axis=1))
-    return figures
+            pass_to_parents(plate, scores[plate.name][plate.target].max(axis=1))
+    return scores
 
 
-def _zeros(graph: Graph) -> CellValues:
+def zeros_by_cell(graph: Graph) -> CellValues:
     return {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}

@@ -26,7 +26,7 @@ def _is_standard(prior: Stochastic) -> bool:
 
 
 def scales_of(graph: Graph, name: str) -> set[str]:
-    """The parameters that scale a standardised effect, as `sigma` does in `sigma * z[j]`."""
+    """Return the parameters that scale a standardised effect, as `sigma` does in `sigma * z[j]`."""
     priors = (plate.stochastic for plate in graph.priors_of(name))
     if not graph.shapes[name] or not all(map(_is_standard, priors)):
         return set()

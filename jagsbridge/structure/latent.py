@@ -5,15 +5,15 @@ from jagsbridge.structure.dependencies import depends_on, parent_names
 
 
 def state_variables(graph: Graph) -> list[str]:
-    """The variables whose parameters are all single whole numbers, parents first."""
-    laws = [(plate.name, plate.distribution) for plate in graph.parameters]
-    others = {name for name, law in laws if not law.discrete or law.rank or law.degenerate}
+    """Return the variables whose unobserved cells are all discrete scalars, parents first."""
+    priors = [(plate.name, plate.distribution) for plate in graph.parameters]
+    others = {name for name, prior in priors if not prior.discrete or prior.rank or prior.degenerate}
     names = dict.fromkeys(plate.name for plate in plates_in(graph.stages))
     return [name for name in names if name in graph.parameter_cells and name not in others]
 
 
 def imputed(graph: Graph) -> set[str]:
-    """The variables whose missing values other observations depend on: covariates, or given states."""
+    """Return the variables with missing values on which other observations depend, such as covariates."""
     partly_observed = {plate.name for plate in graph.observed} & graph.parameter_cells.keys()
     responses = [plate for plate in graph.observed if not plate.distribution.censors]
     found = set()
@@ -27,7 +27,7 @@ def imputed(graph: Graph) -> set[str]:
 
 
 def discrete_parents(graph: Graph) -> list[str]:
-    """The discrete parameters that are parents of observations."""
+    """Return the discrete parameters that are parents of observations."""
     uncensored = (plate for plate in graph.observed if not plate.distribution.censors)
     discrete = {plate.name for plate in graph.parameters if plate.distribution.discrete}
     return sorted(discrete & parent_names(graph, inputs_to(uncensored)))

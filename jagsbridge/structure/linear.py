@@ -1,4 +1,4 @@
-"""Linear predictors, found by structure however they are spelled."""
+"""Write expressions as linear forms in the model's nodes, however the model puts them."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ class Term:
 
     @property
     def is_shared(self) -> bool:
-        """Every row has the same cell, as with a slope and unlike a group's effect."""
+        """Whether every row has the same cell, as with a slope and unlike a group's effect."""
         return bool((self.cells == self.cells.flat[0]).all())
 
 
@@ -42,19 +42,17 @@ class Affine:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(
-            self.offset.shape, *(a.shape for term in self.terms for a in (term.cells, term.weights))
-        )
+        shapes = (array.shape for term in self.terms for array in (term.cells, term.weights))
+        return np.broadcast_shapes(self.offset.shape, *shapes)
 
     @property
     def is_multiple(self) -> bool:
-        """In each row it is a known positive multiple of one node."""
+        """Whether each row is a known positive multiple of one node."""
         return len(self.terms) == 1 and not self.offset.any() and bool((self.terms[0].weights > 0).all())
 
     def map(self, change: Callable[[Any], Any]) -> "Affine":
-        return Affine(
-            change(self.offset), tuple(Term(t.name, change(t.cells), change(t.weights)) for t in self.terms)
-        )
+        terms = (Term(term.name, change(term.cells), change(term.weights)) for term in self.terms)
+        return Affine(change(self.offset), tuple(terms))
 
     def take(self, rows: IntArray) -> "Affine":
         return self.map(lambda array: array[rows] if len(array) > 1 else array.reshape((1,) * rows.ndim))
@@ -63,13 +61,12 @@ class Affine:
         return self.map(lambda array: array[..., min(at, array.shape[-1] - 1)])
 
     def times(self, factor: FloatArray) -> "Affine":
-        return Affine(
-            self.offset * factor, tuple(replace(term, weights=term.weights * factor) for term in self.terms)
-        )
+        terms = (replace(term, weights=term.weights * factor) for term in self.terms)
+        return Affine(self.offset * factor, tuple(terms))
 
 
 def compact(form: Affine) -> Affine:
-    """The same sums in as few terms as each variable needs, so that JAGS multiplies by few zeros."""
+    """Rewrite the form in as few terms as each variable needs, so that JAGS multiplies by few zeros."""
     terms: list[Term] = []
     for name in dict.fromkeys(term.name for term in form.terms):
         own = [term for term in form.terms if term.name == name and term.weights.any()]
@@ -101,7 +98,7 @@ def _sum(parts: Iterable[Affine]) -> Affine:
 
 
 def _added(terms: list[Term]) -> Term:
-    """One term for several with the same cells. If they cancel in every row, no rounding error is left."""
+    """Add up terms with the same cells. If they cancel in every row, no rounding error is left."""
     if len(terms) == 1:
         return terms[0]
     total = reduce(np.add, (term.weights for term in terms))
@@ -122,8 +119,7 @@ def _product(factors: list[Affine]) -> Affine | None:
     return reduce(Affine.times, (factor.offset for factor in constants), varying)
 
 
-def _total(vector: Affine | None) -> Affine | None:
-    """The sum along the last axis."""
+def _sum_last_axis(vector: Affine | None) -> Affine | None:
     if vector is None or vector.offset.ndim == 1:
         return vector
     length = vector.shape[-1]
@@ -134,17 +130,17 @@ def _total(vector: Affine | None) -> Affine | None:
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """Terms are in stochastic nodes, or in deterministic ones that are not linear themselves."""
+    """Finds linear forms in stochastic nodes, and in deterministic ones that are not linear themselves."""
 
     graph: Graph
     # Leave out whatever is not linear, for uses that need only the rough shape.
     lenient: bool = False
-    _found: dict[tuple[Plate, str], Affine | None] = field(default_factory=dict)
+    _definitions: dict[tuple[Plate, str], Affine | None] = field(default_factory=dict)
 
     def predictor(
         self, plate: Plate, expression: Expression, inverse_link: str = "", element: int | None = None
     ) -> Affine | None:
-        """The eta for which the expression, or one element of it, is `inverse_link(eta)` at each instance."""
+        """Return the eta for which the expression, or one element of it, is `inverse_link(eta)`; or None."""
         with np.errstate(all="ignore"):
             found = self._affine(plate, expression, inverse_link)
         if found is not None and element is not None and found.offset.ndim == 2:
@@ -156,11 +152,11 @@ class Linear:
             return None
         return found.map(lambda array: np.broadcast_to(array, plate.size))
 
-    def _affine(self, plate: Plate, expression: Expression, under: str = "") -> Affine | None:
+    def _affine(self, plate: Plate, expression: Expression, inverse_link: str = "") -> Affine | None:
         if isinstance(expression, Name) and expression in plate.cells:
-            return self._reference(expression.text, plate.cells[expression], under)
-        if under:
-            return self._beneath(plate, expression, under)
+            return self._reference(expression.text, plate.cells[expression], inverse_link)
+        if inverse_link:
+            return self._under_link(plate, expression, inverse_link)
         if not isinstance(expression, Call) or expression.function not in _LINEAR_FUNCTIONS:
             value = self.graph.scope(plate).value(expression)[0]
             return None if np.isnan(value).any() else Affine(value)
@@ -169,53 +165,55 @@ class Linear:
             return Affine(np.zeros(1))
         return found
 
-    def _beneath(self, plate: Plate, expression: Expression, under: str) -> Affine | None:
+    def _under_link(self, plate: Plate, expression: Expression, inverse_link: str) -> Affine | None:
         match expression:
-            case Call(function, (argument,)) if function == under:
+            case Call(function, (argument,)) if function == inverse_link:
                 return self._affine(plate, argument)
-            case Call("*", factors) if under == "exp":
-                return _combined("+", [self._affine(plate, factor, under) for factor in factors])
-        if under == "ilogit" and (logit := logistic_argument(expression)):
+            case Call("*", factors) if inverse_link == "exp":
+                return _combined("+", [self._affine(plate, factor, inverse_link) for factor in factors])
+        if inverse_link == "ilogit" and (logit := logistic_argument(expression)):
             return self._affine(plate, logit)
-        constant = self._affine(plate, expression) if under == "exp" else None
+        constant = self._affine(plate, expression) if inverse_link == "exp" else None
         if constant is None or constant.terms or self.lenient:
             return None
         return Affine(np.log(constant.offset))
 
-    def _reference(self, name: str, cells: IntArray, under: str) -> Affine | None:
+    def _reference(self, name: str, cells: IntArray, inverse_link: str) -> Affine | None:
+        """Return the linear form of a variable's cells, with their definitions put in where linear."""
         known = self.graph.known[name][0][cells]
         open_cells = np.isnan(known)
-        if under and not open_cells.all():
-            return Affine(np.log(known)) if under == "exp" and not open_cells.any() else None
+        if inverse_link and not open_cells.all():
+            return Affine(np.log(known)) if inverse_link == "exp" and not open_cells.any() else None
         parts = [Affine(np.where(open_cells, 0.0, known))]
         for source in definitions_of(self.graph, name):
             position = np.full(self.graph.known[name].shape[1], -1)
             position[source.target.ravel()] = np.arange(source.target.size)
             inside = open_cells & (position[cells] >= 0)
-            if inside.any() and (definition := self._definition(source, under)):
+            if inside.any() and (definition := self._definition(source, inverse_link)):
                 rows = np.where(inside, position[cells], position[cells][inside].flat[0])
                 taken = definition.take(rows)
                 parts.append(taken if inside.all() else taken.times(inside * 1.0))
                 open_cells &= ~inside
         if open_cells.any():
-            if under:
+            if inverse_link:
                 return None
             own = Term(name, np.where(open_cells, cells, cells[open_cells].flat[0]), open_cells * 1.0)
             parts.append(Affine(np.zeros(1), (own,)))
         return _sum(parts)
 
-    def _definition(self, plate: Plate, under: str) -> Affine | None:
-        """With one row for each cell that the plate defines."""
-        if (plate, under) not in self._found:
-            found = self._affine(plate, plate.expression, under)
+    def _definition(self, plate: Plate, inverse_link: str) -> Affine | None:
+        """Return the linear form of a deterministic plate, with a row for each cell that it defines."""
+        if (plate, inverse_link) not in self._definitions:
+            found = self._affine(plate, plate.expression, inverse_link)
             shape = (plate.size, *found.shape[1:]) if found else ()
-            self._found[plate, under] = found and found.map(
+            self._definitions[plate, inverse_link] = found and found.map(
                 lambda a: a.ravel() if a.size == 1 else np.broadcast_to(a, shape).ravel()
             )
-        return self._found[plate, under]
+        return self._definitions[plate, inverse_link]
 
 
 def _combined(function: str, operands: list[Affine | None]) -> Affine | None:
+    """Apply a function to linear forms; None if the result is not linear."""
     parts = [operand for operand in operands if operand]
     if len(parts) < len(operands):
         return None
@@ -232,9 +230,9 @@ def _combined(function: str, operands: list[Affine | None]) -> Affine | None:
         case "/" if not last.terms:
             return _product([first, Affine(1 / last.offset)])
         case "sum" if len(parts) == 1 and first.offset.ndim <= 2:
-            return _total(first)
+            return _sum_last_axis(first)
         case "inprod" | "%*%" if max(first.offset.ndim, last.offset.ndim) <= 2:
-            return _total(_product(parts))
+            return _sum_last_axis(_product(parts))
         case "%*%" if (first.offset.ndim, last.offset.ndim) == (3, 2):
-            return _total(_product([first, last.map(lambda array: array[:, None])]))
+            return _sum_last_axis(_product([first, last.map(lambda array: array[:, None])]))
     return None

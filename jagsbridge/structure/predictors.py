@@ -22,14 +22,16 @@ _WORST_CONDITION = 1e5
 
 @dataclass(frozen=True, eq=False)
 class Predictors:
+    """A model's linear predictors, whatever they feed, and the parts that its parameters play in them."""
+
     graph: Graph
 
     @cached_property
     def forms(self) -> list[Affine]:
         """The arguments of inverse links, and the observations' locations, as far as they are linear."""
-        graph, linear = self.graph, Linear(self.graph, lenient=True)
-        plates = [*select(plates_in(graph.deterministic), graph.informative), *graph.observed]
-        found = (linear.predictor(plate, part) for plate in plates for part in _candidates(plate))
+        linear = Linear(self.graph, lenient=True)
+        plates = [*select(plates_in(self.graph.deterministic), self.graph.informative), *self.graph.observed]
+        found = (linear.predictor(plate, part) for plate in plates for part in _possible_predictors(plate))
         return [form for form in found if form and form.terms]
 
     @cached_property
@@ -43,7 +45,8 @@ class Predictors:
     @cached_property
     def grouped(self) -> list[str]:
         """The variables with a cell per group, so that no observation has two. The largest comes first."""
-        graph, found = self.graph, []
+        graph = self.graph
+        found = []
         for name, cells in graph.parameter_cells.items():
             priors = graph.priors_of(name)
             if len(cells) > _MOST_FIXED_LEVELS or (len(cells) > 2 and is_random_effect(graph, priors)):
@@ -64,7 +67,7 @@ class Predictors:
         return False
 
 
-def _candidates(plate: Plate) -> list[Expression]:
+def _possible_predictors(plate: Plate) -> list[Expression]:
     found = []
     for part in walk(*inputs_of(plate.relation)) if plate.is_random else walk(plate.expression):
         if isinstance(part, Call) and part.function in INVERSE_LINKS.values():

@@ -30,14 +30,16 @@ class Regression:
 
 
 def trials_of(graph: Graph, plate: Plate) -> FloatArray:
-    """For each instance: a binomial's, which are NaN if they are latent; 1 for any other node."""
+    """Return each instance's number of trials: NaN if it is latent, and 1 for any node but a binomial."""
     is_binomial = plate.family == "dbin"
     trials = graph.scope(plate).value(plate.stochastic.arguments[1])[0] if is_binomial else 1.0
     return np.broadcast_to(trials, plate.size)
 
 
 def regression_of(linear: Linear, plate: Plate) -> Regression | None:
-    relation, graph = plate.stochastic, linear.graph
+    """Read an observed plate as a generalised linear model; None if it is not one."""
+    relation = plate.stochastic
+    graph = linear.graph
     trials = trials_of(graph, plate)
     if relation.lower or relation.upper or np.isnan(trials).any():
         return None

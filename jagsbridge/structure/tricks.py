@@ -4,7 +4,6 @@
 be all 0s or all 1s too. Where it is in doubt which one is meant, or what C is, the criteria are refused.
 """
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,13 +28,13 @@ _IN_DENSITIES = frozenset({"log", "exp", "^", "pow", "loggam", "logfact"})
 @dataclass(frozen=True, eq=False)
 class Trick:
     plate: Plate
-    # Otherwise it may be a real response.
+    # False if the dummy may be a real response.
     is_certain: bool
     # What to add to each instance's log density to get log L; None if that is not certain.
     log_constant: float | None
     # The arrays of data that it reads.
     data: list[str]
-    # It reads none, and the model has other observations: L is a prior.
+    # It reads no data, and the model has other observations: L is a prior.
     is_prior: bool = False
     # One dummy stands for a whole array of data.
     is_total: bool = False
@@ -49,7 +48,7 @@ class Trick:
         return f"{'' if self.is_certain else 'possible '}{'zeros' if self.is_zeros else 'ones'} trick"
 
     def slack(self, graph: Graph, values: Values) -> FloatArray:
-        """For each draw, how far the largest log L is below the most that the constant allows."""
+        """Return for each draw how far the largest log L is below the most that the constant allows."""
         mean = graph.scope(self.plate, values).value(self.plate.stochastic.arguments[0])
         with np.errstate(all="ignore"):
             return np.asarray(mean.min(axis=1) if self.is_zeros else -np.log(mean.max(axis=1)))
@@ -68,7 +67,7 @@ class _Factor:
 
 
 def tricks_in(model: Model) -> list[Trick]:
-    """The tricks, and the observations that might be one."""
+    """Find the model's tricks, and the observations that might be one."""
     graph = model.graph
     if graph is None:
         return []
@@ -80,7 +79,10 @@ def tricks_in(model: Model) -> list[Trick]:
 
 
 def _trick(model: Model, graph: Graph, plate: Plate) -> Trick | None:
-    """A trick is certain if its dummy is named as one, or it calls a density, or is `large C - log(...)`."""
+    """Read an observed plate as a trick; None if it is surely not one.
+
+    It is certain if its dummy is named as one, or it calls a density, or is `large C - log(...)`.
+    """
     is_zeros = plate.family == "dpois"
     if not is_zeros and plate.family not in ("dbern", "dbin"):
         return None
@@ -91,24 +93,26 @@ def _trick(model: Model, graph: Graph, plate: Plate) -> Trick | None:
     parts = [(plate, part) for part in walk(mean)]
     for above in plates_in(leading_to(graph.deterministic, inputs_to([plate]))):
         parts += [(above, part) for part in walk(above.expression)]
-    parts = [(at, part) for at, part in parts if isinstance(part, Call) and _known(graph, at, part) is None]
+    parts = [
+        (at, part) for at, part in parts if isinstance(part, Call) and _fixed_value(graph, at, part) is None
+    ]
     calls = {part.function for _, part in parts if isinstance(part, Call)}
-    ways = list(_factorings(graph, _Factor(plate, mean, is_zeros, -1 if is_zeros else 1)))
-    largest = max(_log_divisor(graph, factor) or 0 for factors in ways for factor in factors)
+    factorings = list(_factorings(graph, _Factor(plate, mean, is_zeros, -1 if is_zeros else 1)))
+    largest = max(_log_divisor(graph, factor) or 0 for factors in factorings for factor in factors)
 
     is_named = bool(_DUMMY_NAME.fullmatch(plate.name))
-    is_curved = bool(calls & _IN_DENSITIES)
+    may_be_density = bool(calls & _IN_DENSITIES)
     is_certain = (
         any(map(_is_density, calls))
-        or (is_named and (is_curved or largest > 0))
+        or (is_named and (may_be_density or largest > 0))
         or (is_zeros and largest >= _LARGE and "log" in calls)
     )
-    is_buried = any(_is_large(graph, at, part) for at, part in parts)
+    has_large_number = any(_is_large(graph, at, part) for at, part in parts)
     # With no constant, the criteria are the same whether or not it is a trick.
-    is_possible = (is_curved and largest > 0) or (is_zeros and is_buried and "log" in calls)
+    is_possible = (may_be_density and largest > 0) or (is_zeros and has_large_number and "log" in calls)
     if not is_certain and not is_possible:
         return None
-    constants = {_log_constant(graph, factors, is_buried) for factors in ways}
+    constants = {_log_constant(graph, factors, has_large_number) for factors in factorings}
     constant = constants.pop() if is_certain and len(constants) == 1 else None
     # This goes by the text, since the graph no longer shows which data a constant was computed from.
     sources = ancestors_of(inputs_to([plate]), model.program.model, through_random=False)
@@ -120,8 +124,8 @@ def _is_density(function: str) -> bool:
     return function in DISTRIBUTIONS or function.startswith("logdensity.")
 
 
-def _known(graph: Graph, plate: Plate, expression: Expression) -> FloatArray | None:
-    """The expression's values, if the data fix them."""
+def _fixed_value(graph: Graph, plate: Plate, expression: Expression) -> FloatArray | None:
+    """Return the expression's values if the data fix them, and otherwise None."""
     values = graph.scope(plate).value(expression)
     return None if np.isnan(values).any() else values
 
@@ -130,20 +134,22 @@ def _is_large(graph: Graph, plate: Plate, part: Expression) -> bool:
     """Whether the part adds, subtracts or divides by a number that is large in every row."""
     if not isinstance(part, Call) or part.function not in ("+", "-", "/"):
         return False
-    numbers = [found for operand in part.arguments if (found := _known(graph, plate, operand)) is not None]
+    numbers = [
+        found for operand in part.arguments if (found := _fixed_value(graph, plate, operand)) is not None
+    ]
     return any(np.abs(found).min() >= _LARGE for found in numbers)
 
 
 def _factorings(graph: Graph, whole: _Factor) -> Iterator[list[_Factor]]:
-    """The likelihood's factors, for each line that defines the dummy's mean."""
+    """Yield the likelihood's factors, once for each line that defines the dummy's mean."""
     plates = definitions_of(graph, whole.expression.text) if isinstance(whole.expression, Name) else []
     for factor in [replace(whole, plate=plate, expression=plate.expression) for plate in plates] or [whole]:
         yield list(_factors(graph, factor))
 
 
 def _factors(graph: Graph, whole: _Factor) -> Iterator[_Factor]:
-    """The factor, split as far as it goes: through products, sums of logs, and nodes with one definition."""
-    if _known(graph, whole.plate, whole.expression) is not None:
+    """Split a factor as far as it goes: through products, sums of logs, and nodes with one definition."""
+    if _fixed_value(graph, whole.plate, whole.expression) is not None:
         yield whole
         return
     match whole.expression, whole.is_log:
@@ -162,15 +168,15 @@ def _factors(graph: Graph, whole: _Factor) -> Iterator[_Factor]:
 
 
 def _log_divisor(graph: Graph, factor: _Factor) -> float | None:
-    """The log of what the factor divides the likelihood by, if that is one number for all rows."""
-    values = _known(graph, factor.plate, factor.expression)
+    """Return the log of what the factor divides the likelihood by, if that is one number for all rows."""
+    values = _fixed_value(graph, factor.plate, factor.expression)
     if values is None or np.ptp(values) or not (factor.is_log or values.flat[0] > 0):
         return None
     return -factor.power * float(values.flat[0] if factor.is_log else np.log(values.flat[0]))
 
 
-def _log_constant(graph: Graph, factors: list[_Factor], is_buried: bool) -> float | None:
-    """C for a zeros trick and log C for a ones trick; None if it cannot be told from the density's own."""
+def _log_constant(graph: Graph, factors: list[_Factor], has_large_number: bool) -> float | None:
+    """Return C of a zeros trick or log C of a ones trick; None if it may be the density's own constant."""
     constants = {factor: found for factor in factors if (found := _log_divisor(graph, factor))}
     others = [factor for factor in factors if _log_divisor(graph, factor) is None]
     if all(isinstance(at.expression, Call) and _is_density(at.expression.function) for at in others):
@@ -183,7 +189,7 @@ def _log_constant(graph: Graph, factors: list[_Factor], is_buried: bool) -> floa
     if any(abs(constants[factor]) >= np.log(_LARGE) for factor in constants.keys() - outermost):
         return None
     if len(outermost) != 1:
-        return None if outermost or is_buried else 0.0
+        return None if outermost or has_large_number else 0.0
     constant = constants[outermost[0]]
     size = constant if outermost[0].is_log else np.exp(constant)
     # Either the density is a node of its own, or the constant could not be part of it.
@@ -193,6 +199,6 @@ def _log_constant(graph: Graph, factors: list[_Factor], is_buried: bool) -> floa
 
 
 def _is_like_pi(factor: _Factor, constants: dict[_Factor, float]) -> bool:
-    """Whether it is small and worked out, as a density's `log(2 * pi)` or `sqrt(2 * pi)` is."""
+    """Whether a constant is small and computed, as a density's `log(2 * pi)` or `sqrt(2 * pi)` is."""
     calls = {part.function for part in walk(factor.expression) if isinstance(part, Call)}
-    return bool(calls & {"log", "sqrt", "^", "pow"}) and abs(constants[factor]) < math.log(_LARGE)
+    return bool(calls & {"log", "sqrt", "^", "pow"}) and abs(constants[factor]) < np.log(_LARGE)

@@ -221,3 +221,14 @@ def test_a_cap_does_not_hide_the_part_of_a_mixture_that_lies_above_it():
     assert not narrow.rules_out(at(z=1, n=150, k=60)).any()
     wide.draw(point, rng)
     assert np.exp(log_sum(wide, point)) == pytest.approx(stats.poisson.pmf(1, [0.02, 1.52]).mean())
+
+
+def test_a_total_of_more_states_than_a_table_holds_is_summed_exactly():
+    code = f"{PRIORS}; for (k in 1:7) {{ z[k] ~ dbern(a^k) }}; y ~ dpois(b + sum(z))"
+    assert_is_exact(graph_of(code, {"y": 3}), {"z": range(2)}, [at(a=0.7, b=0.4, c=0)])
+
+
+def test_states_with_a_linear_predictor_are_summed_exactly():
+    code = f"{PRIORS}; for (k in 1:7) {{ z[k] ~ dbern(ilogit(a + c * x[k])); y[k] ~ dpois(b + z[k]) }}"
+    graph = graph_of(code, {"x": np.linspace(-1, 2, 7), "y": [0, 1, 0, 2, 1, 3, 0]})
+    assert_is_exact(graph, {"z": range(2)}, [at(a=0.3, b=0.4, c=-0.8)])

@@ -1,7 +1,14 @@
 """Scalar arithmetic on parameters, recorded once so that NumPy or JAGS can carry it out in vectors.
 
-A symbol is a float: either a constant, or a NaN whose spare bits hold a node's number. The evaluator
-takes NaN for "not known" and moves it about unchanged, so its indexing works on symbols as it is.
+A symbol is a constant, a node of a circuit, or a table. All are stored as floats, so that the evaluator's own
+indexing and broadcasting work on arrays of them. A constant is itself. The other two are NaNs, which the
+evaluator takes for "not known" and copies unchanged, with a tag and a number in their unused bits:
+
+    7FF8 0000 0000 0000    an ordinary NaN: a missing value or a failed calculation
+    7FFC 0000 0000 0005    node 5
+    7FFE 0000 0000 0005    table 5
+
+So compare symbols by their `bits`, and do arithmetic on them only through `apply`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,57 +24,68 @@ from jagsbridge.structure.equal_rows import group_rows
 
 type Symbols = FloatArray
 
-# The leading bits of a quiet NaN, and two more that tell a circuit's nodes from tables.
 NODE, TABLE = 0x7FFC << 48, 0x7FFE << 48
 _NUMBER_BITS = (1 << 48) - 1
 INPUT = "input"
-# A node of the first joins two into a vector. One of the second, followed by that vector's length, has as
-# its arguments the number of a row of weights, which ends in an offset, and the vector.
-VECTOR, COMBINATION = "c", "%*%"
+# A node that appends its second argument to its first, to make a vector.
+VECTOR = "c"
+# "%*%3" is a linear combination of three nodes. Its arguments are the number of a row of weights, which
+# ends in an offset, and the vector of the nodes.
+COMBINATION = "%*%"
 MOST_ARGUMENTS = 4
 # Beyond this many nodes, recording takes seconds and JAGS would gain nothing.
 _MOST_NODES = 3_000_000
-_INTO_UNIT_INTERVAL = ("ilogit", "phi", "icloglog", "step", "equals", "==", "!=", "<", "<=", ">", "&&", "||")
+_FROM_0_TO_1 = ("ilogit", "phi", "icloglog", "step", "equals", "==", "!=", "<", "<=", ">", ">=", "&&", "||")
 
 
 class CannotSum(Exception):
-    """Its text completes "... was not summed out, since"."""
+    """The states cannot be summed out. The text completes "... was not summed out, since"."""
 
 
-def symbols(kind: int, numbers: IntArray) -> Symbols:
-    return np.asarray(numbers.astype(np.int64) | kind).view(float)
+def tagged(tag: int, numbers: IntArray) -> Symbols:
+    """Return the symbols of the nodes or tables with these numbers. `tag` is NODE or TABLE."""
+    return np.asarray(numbers.astype(np.int64) | tag).view(float)
 
 
 def bits(values: Symbols) -> IntArray:
-    """Equal for equal symbols, which NaN never is."""
+    """View symbols as integers, which compare equal for equal symbols, as NaNs never do."""
     return np.ascontiguousarray(values, dtype=float).view(np.int64).reshape(np.shape(values))
 
 
-def is_kind(values: Symbols, kind: int) -> BoolArray:
-    return np.asarray(bits(values) & ~_NUMBER_BITS == kind)
+def has_tag(values: Symbols, tag: int) -> BoolArray:
+    return np.asarray(bits(values) & ~_NUMBER_BITS == tag)
 
 
 def is_undefined(values: Symbols) -> BoolArray:
-    """Of a circuit's symbols, those that are the NaN of a failed calculation or a missing value."""
-    return np.asarray(np.isnan(values) & ~is_kind(values, NODE))
+    """Flag the NaNs that are not nodes: failed calculations and missing values."""
+    return np.asarray(np.isnan(values) & ~has_tag(values, NODE))
 
 
 def numbers(values: Symbols) -> IntArray:
+    """Return the number of each node or table. It means nothing for a constant."""
     return np.asarray(bits(values) & _NUMBER_BITS)
 
 
-class Rows:
-    """Columns that grow at the end."""
+def flattened(operands: Sequence[Symbols | float]) -> tuple[tuple[int, ...], list[Symbols]]:
+    """Broadcast the operands together, and return their common shape and each as a flat array."""
+    arrays = np.broadcast_arrays(*operands)
+    return arrays[0].shape, [array.astype(float, copy=False).ravel() for array in arrays]
+
+
+class GrowingColumns:
+    """Named arrays of one length, to which rows can be appended cheaply."""
 
     def __init__(self, **empty: np.ndarray) -> None:
-        self._columns, self.size = empty, 0
+        self._columns = empty
+        self.size = 0
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._columns[name][: self.size]
 
     def append(self, count: int, **values: Any) -> IntArray:
-        """Returns the new rows' numbers."""
-        start, self.size = self.size, self.size + count
+        """Add `count` rows, and return their numbers."""
+        start = self.size
+        self.size += count
         for name, column in self._columns.items():
             if len(column) < self.size:
                 room = np.empty((2 * self.size - len(column), *column.shape[1:]), column.dtype)
@@ -76,19 +94,17 @@ class Rows:
         return np.arange(start, self.size)
 
 
-class Register:
-    """Gives each distinct call one number."""
+class CallRegister:
+    """Gives each distinct call of a function one number, so that nothing is recorded twice."""
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[object, ...], int] = {}
 
     def look_up(self, function: str, arguments: Sequence[Symbols], start: int) -> tuple[IntArray, IntArray]:
-        """Each call's number, and the positions of the calls that got new ones, from `start` on."""
+        """Return each call's number, and the positions of the new calls, which are numbered from `start`."""
         columns = [bits(argument) for argument in arguments]
         groups, firsts = group_rows(*columns)
-        keys = list(
-            zip([function] * len(firsts), *(column[firsts].tolist() for column in columns), strict=True)
-        )
+        keys = [(function, *row) for row in np.column_stack(columns)[firsts].tolist()]
         found = np.array([self._numbers.get(key, -1) for key in keys], dtype=np.intp)
         new = np.flatnonzero(found < 0)
         found[new] = start + np.arange(len(new))
@@ -108,9 +124,9 @@ class Layer:
 class Circuit:
     def __init__(self) -> None:
         self._functions = {INPUT: 0}
-        self._register = Register()
+        self._register = CallRegister()
         # `low` and `high` bound a node's value, and `n_factors` counts the numbers multiplied in it.
-        self.nodes = Rows(
+        self.nodes = GrowingColumns(
             function=np.empty(0, np.intp),
             arguments=np.empty((0, MOST_ARGUMENTS)),
             arity=np.empty(0, np.intp),
@@ -122,29 +138,30 @@ class Circuit:
         # For each variable that is read, the node of each of its cells, or -1.
         self.inputs: dict[str, IntArray] = {}
         # For each function of combinations, its rows of weights.
-        self._weights: dict[str, Rows] = {}
+        self._weights: dict[str, GrowingColumns] = {}
 
     def add_inputs(self, name: str, size: int, cells: IntArray, low: Any, high: Any) -> Symbols:
+        """Add a node for each of a variable's cells, with these bounds, and return their symbols."""
         nodes = self.nodes.append(
             len(cells), function=0, arguments=0, arity=0, depth=0, low=low, high=high, n_factors=1
         )
         self.inputs.setdefault(name, np.full(size, -1))[cells] = nodes
-        return symbols(NODE, nodes)
+        return tagged(NODE, nodes)
 
     def column(self, name: str, values: Symbols, of_constants: Any) -> np.ndarray:
-        """A property of each symbol's node."""
-        is_node = is_kind(values, NODE)
+        """Look up a column of `nodes` for each symbol. Constants get `of_constants`."""
+        is_node = has_tag(values, NODE)
         found = np.array(np.broadcast_to(of_constants, values.shape), dtype=self.nodes[name].dtype)
         found[is_node] = self.nodes[name][numbers(values[is_node])]
         return found
 
     def combine(self, weights: FloatArray, members: Symbols) -> Symbols:
-        """For each row, the weighted sum of its nodes, plus the last weight. JAGS does it in one product."""
+        """Record each row's weighted sum of its members, plus the last weight, as one node."""
         vectors = reduce(lambda vector, member: self._record(VECTOR, [vector, member]), members.T)
         return self._combination(f"{COMBINATION}{members.shape[1]}", weights, vectors)
 
     def _combination(self, function: str, weights: FloatArray, vectors: Symbols) -> Symbols:
-        rows = self._weights.setdefault(function, Rows(weights=np.empty((0, weights.shape[1]))))
+        rows = self._weights.setdefault(function, GrowingColumns(weights=np.empty((0, weights.shape[1]))))
         found, new = self._register.look_up(f"{function} weights", list(weights.T + 0.0), rows.size)
         rows.append(len(new), weights=weights[new])
         return self._record(function, [found.astype(float), np.broadcast_to(vectors, len(found))])
@@ -154,15 +171,18 @@ class Circuit:
         return list(self._weights)
 
     def parts_of(self, function: str, rows: FloatArray, vectors: Symbols) -> tuple[FloatArray, Symbols]:
-        """The weights and the members of combinations with these arguments."""
-        weights, members = self._weights[function]["weights"][rows.astype(np.intp)], []
+        """Return the weights and the members of the linear combinations with these arguments."""
+        weights = self._weights[function]["weights"][rows.astype(np.intp)]
+        members = []
         for _ in range(weights.shape[1] - 2):
             vectors, last = self.nodes["arguments"][numbers(vectors), :2].T
             members.append(last)
         return weights, np.column_stack([vectors, *members[::-1]])
 
-    def _folded(self, function: str, a: Symbols, b: Symbols) -> Iterator[tuple[BoolArray, Symbols]]:
-        """Arithmetic on a combination and a constant gives another combination."""
+    def _absorbed_constants(
+        self, function: str, a: Symbols, b: Symbols
+    ) -> Iterator[tuple[BoolArray, Symbols]]:
+        """Yield where `a` and `b` are a linear combination and a constant, and the combination they make."""
         for combination in self.combinations:
             for node, constant in ((a, b), (b, a)):
                 if not (applies := self.is_call(combination, node) & np.isfinite(constant)).any():
@@ -184,28 +204,27 @@ class Circuit:
         return np.asarray(self.column("function", values, -1) == self._functions[function])
 
     def apply(self, function: str, *operands: Symbols | float) -> Symbols:
-        """A function of single numbers, cell by cell."""
-        shape = np.broadcast_shapes(*map(np.shape, operands))
-        arguments = [np.broadcast_to(np.asarray(operand, dtype=float), shape).ravel() for operand in operands]
+        """Apply a scalar function element by element. Constants are computed, and the rest is recorded."""
+        shape, arguments = flattened(operands)
         if function == "^" and (arguments[1] == 2).all():
             function, arguments = "*", [arguments[0], arguments[0]]
-        is_open = np.logical_or.reduce([np.isnan(argument) for argument in arguments])
-        result = np.empty(len(is_open))
-        if not is_open.all():
-            constants = FUNCTIONS[function].apply(*(argument[~is_open][None] for argument in arguments))[0]
+        is_pending = np.logical_or.reduce([np.isnan(argument) for argument in arguments])
+        result = np.empty(len(is_pending))
+        if not is_pending.all():
+            constants = FUNCTIONS[function].apply(*(argument[~is_pending][None] for argument in arguments))[0]
             # Adding 0 turns -0 into 0, and a failed calculation must not pass for a symbol.
-            result[~is_open] = np.where(np.isnan(constants), np.nan, constants + 0.0)
-        if is_open.any():
+            result[~is_pending] = np.where(np.isnan(constants), np.nan, constants + 0.0)
+        if is_pending.any():
             for applies, shortcut in self._shortcuts(function, *arguments):
-                if (applies := applies & is_open).any():
+                if (applies := applies & is_pending).any():
                     result[applies] = np.broadcast_to(shortcut, len(result))[applies]
-                    is_open &= ~applies
-        if is_open.any():
-            result[is_open] = self._record(function, [argument[is_open] for argument in arguments])
+                    is_pending &= ~applies
+        if is_pending.any():
+            result[is_pending] = self._record(function, [argument[is_pending] for argument in arguments])
         return result.reshape(shape)
 
     def _shortcuts(self, function: str, *arguments: Symbols) -> Iterator[tuple[BoolArray, Symbols | float]]:
-        """Where a call needs no node, and its value there."""
+        """Yield where a call simplifies, as x * 1 does, and its value there."""
         a, b = arguments[0], arguments[-1]
         match function:
             case "*":
@@ -220,20 +239,19 @@ class Circuit:
                 yield from ((b == 0, 1.0), (b == 1, a))
             case "ifelse":
                 yield from ((a == 0, b), (~np.isnan(a) | (bits(arguments[1]) == bits(b)), arguments[1]))
-            case ">=" if not is_kind(a, TABLE).any():
+            case ">=" if not has_tag(a, TABLE).any():
                 yield self._bounds(a)[0] >= self._bounds(b)[1], 1.0
             case "log" if "exp" in self._functions:
                 is_exp = self.is_call("exp", a)
                 yield is_exp, self.nodes["arguments"][np.where(is_exp, numbers(a), 0), 0]
         if function in ("+", "-", "*"):
-            yield from self._folded(function, a, b)
+            yield from self._absorbed_constants(function, a, b)
 
     def _over_one_divisor(self, a: Symbols, b: Symbols) -> Iterator[tuple[BoolArray, Symbols]]:
-        """x / d + y / d is (x + y) / d, so that shares of a total add up to that total over itself."""
+        """Simplify x / d + y / d to (x + y) / d, so that shares of a total add up to it over itself."""
         if (applies := self.is_call("/", a) & self.is_call("/", b)).any():
-            first, second = (
-                self.nodes["arguments"][np.where(applies, numbers(own), 0), :2] for own in (a, b)
-            )
+            first = self.nodes["arguments"][np.where(applies, numbers(a), 0)]
+            second = self.nodes["arguments"][np.where(applies, numbers(b), 0)]
             if (applies := applies & (bits(first[:, 1]) == bits(second[:, 1]))).any():
                 result = np.zeros(len(a))
                 total = self.apply("+", first[applies, 0], second[applies, 0])
@@ -241,6 +259,7 @@ class Circuit:
                 yield applies, result
 
     def _record(self, function: str, arguments: list[Symbols]) -> Symbols:
+        """Return the node of each call, adding those that do not exist yet."""
         if any(is_undefined(argument).any() for argument in arguments):
             raise CannotSum("a density reads an undefined value")
         if function in ("+", "*"):
@@ -266,25 +285,18 @@ class Circuit:
         )
         if self.nodes.size > _MOST_NODES:
             raise CannotSum(f"the sum would have more than {_MOST_NODES:,} terms")
-        return symbols(NODE, found)
+        return tagged(NODE, found)
 
     def _bounds(self, values: Symbols) -> tuple[FloatArray, FloatArray]:
         return self.column("low", values, values), self.column("high", values, values)
 
     def layers(self, results: Symbols, kinds: IntArray | None = None) -> list[Layer]:
-        """The nodes that the results need, each layer after those that it reads, and the inputs first.
+        """Group the nodes that the results need into layers, in an order in which they can be computed.
 
         Nodes of different `kinds` share no layer.
         """
-        nodes, names = self.nodes, list(self._functions)
-        is_needed = np.zeros(nodes.size, dtype=bool)
-        frontier = numbers(results[np.isnan(results)])
-        while len(frontier):
-            frontier = np.unique(frontier[~is_needed[frontier]])
-            is_needed[frontier] = True
-            arguments = nodes["arguments"][frontier]
-            frontier = numbers(arguments[np.isnan(arguments)])
-        needed = np.flatnonzero(is_needed)
+        nodes = self.nodes
+        needed = self._ancestors(results)
         if not len(needed):
             return []
         needed = needed[np.argsort(nodes["depth"][needed], kind="stable")]
@@ -293,15 +305,25 @@ class Circuit:
         groups, _ = group_rows(*keys, *([] if kinds is None else [kinds[needed]]))
         layers = []
         for own in np.split(needed[np.argsort(groups, kind="stable")], np.bincount(groups).cumsum()[:-1]):
-            first = int(own[0])
-            arity = int(nodes["arity"][first])
-            columns = list(nodes["arguments"][own, :arity].T)
-            layers.append(Layer(names[nodes["function"][first]], own, columns))
+            function = list(self._functions)[nodes["function"][own[0]]]
+            arity = int(nodes["arity"][own[0]])
+            layers.append(Layer(function, own, list(nodes["arguments"][own, :arity].T)))
         return layers
+
+    def _ancestors(self, results: Symbols) -> IntArray:
+        """Return the numbers of the results' nodes, and of all that they are computed from."""
+        is_needed = np.zeros(self.nodes.size, dtype=bool)
+        frontier = numbers(results[np.isnan(results)])
+        while len(frontier):
+            frontier = np.unique(frontier[~is_needed[frontier]])
+            is_needed[frontier] = True
+            arguments = self.nodes["arguments"][frontier]
+            frontier = numbers(arguments[np.isnan(arguments)])
+        return np.flatnonzero(is_needed)
 
 
 def _range_of(function: str, ranges: list[tuple[FloatArray, FloatArray]]) -> tuple[Any, Any]:
-    """Interval arithmetic, as far as it shows that a probability or a rate is valid."""
+    """Bound a function's value by interval arithmetic, far enough to show a probability or a rate valid."""
     (low, high), (other_low, other_high) = ranges[0], ranges[-1]
     match function:
         case "+":
@@ -330,29 +352,20 @@ def _range_of(function: str, ranges: list[tuple[FloatArray, FloatArray]]) -> tup
         case "^":
             is_shrinking = (low >= 0) & (high <= 1) & (other_low >= 0)
             return np.where(low >= 0, 0, -np.inf), np.where(is_shrinking, 1, np.inf)
-    return (0, 1) if function in (*_INTO_UNIT_INTERVAL, ">=") else (-np.inf, np.inf)
+    return (0, 1) if function in _FROM_0_TO_1 else (-np.inf, np.inf)
 
 
 class Evaluation:
-    """Works out some of a circuit's symbols in NumPy, for many draws at once."""
+    """Computes some of a circuit's symbols in NumPy, for many draws at once."""
 
     def __init__(self, circuit: Circuit, results: Symbols) -> None:
-        layers = circuit.layers(results)
-        self._slots = np.full(circuit.nodes.size, -1)
-        self.size = sum(len(layer.nodes) for layer in layers)
-        self._slots[np.concatenate([[], *(layer.nodes for layer in layers)]).astype(np.intp)] = range(
-            self.size
-        )
-        self._layers = [
-            (
-                layer.function,
-                slice(self._slots[layer.nodes[0]], self._slots[layer.nodes[-1]] + 1),
-                layer.arguments,
-            )
-            for layer in layers
-            if layer.function not in (INPUT, VECTOR)
-        ]
         self._circuit = circuit
+        self._layers = circuit.layers(results)
+        needed = np.concatenate([np.zeros(0, np.intp), *(layer.nodes for layer in self._layers)])
+        self.size = len(needed)
+        # Each node's row in the array that `at` returns, or -1. A layer's rows are consecutive.
+        self._slots = np.full(circuit.nodes.size, -1)
+        self._slots[needed] = np.arange(self.size)
         # For each variable that is read, its cells and their slots.
         self.inputs: dict[str, tuple[IntArray, IntArray]] = {}
         for name, nodes in circuit.inputs.items():
@@ -360,32 +373,34 @@ class Evaluation:
                 self.inputs[name] = cells, self._slots[nodes[cells]]
 
     def at(self, values: Values, n_draws: int) -> FloatArray:
-        """Every node's value, as (slots, draws), for `read`."""
-        held = np.empty((self.size, n_draws))
+        """Compute every needed node at the draws, as (slots, draws). Pass the result to `read`."""
+        node_values = np.empty((self.size, n_draws))
         for name, (cells, slots) in self.inputs.items():
-            held[slots] = values[name][:, cells].T
-        for function, slots_of_layer, arguments in self._layers:
-            if function.startswith(COMBINATION):
-                held[slots_of_layer] = self._combined(held, *self._circuit.parts_of(function, *arguments))
-            else:
-                held[slots_of_layer] = FUNCTIONS[function].apply(
-                    *(self.read(held, part) for part in arguments)
-                )
-        return held
+            node_values[slots] = values[name][:, cells].T
+        for layer in self._layers:
+            rows = slice(self._slots[layer.nodes[0]], self._slots[layer.nodes[-1]] + 1)
+            if layer.function.startswith(COMBINATION):
+                weights, members = self._circuit.parts_of(layer.function, *layer.arguments)
+                node_values[rows] = self._combined(node_values, weights, members)
+            elif layer.function not in (INPUT, VECTOR):
+                arguments = (self.read(node_values, argument) for argument in layer.arguments)
+                node_values[rows] = FUNCTIONS[layer.function].apply(*arguments)
+        return node_values
 
-    def _combined(self, held: FloatArray, weights: FloatArray, members: Symbols) -> FloatArray:
+    def _combined(self, node_values: FloatArray, weights: FloatArray, members: Symbols) -> FloatArray:
         slots = self._slots[numbers(members)]
         if (slots == slots[0]).all():
-            return np.asarray(np.einsum("nk,kd->nd", weights[:, :-1], held[slots[0]]) + weights[:, -1:])
-        return sum((weights[:, [at]] * held[own] for at, own in enumerate(slots.T)), weights[:, -1:])
+            products = np.einsum("nk,kd->nd", weights[:, :-1], node_values[slots[0]])
+            return np.asarray(products + weights[:, -1:])
+        return sum((weights[:, [k]] * node_values[own] for k, own in enumerate(slots.T)), weights[:, -1:])
 
-    def read(self, held: FloatArray, values: Symbols) -> FloatArray:
-        """As (symbols, draws or 1)."""
+    def read(self, node_values: FloatArray, values: Symbols) -> FloatArray:
+        """Return the symbols' values, as (symbols, draws), or (symbols, 1) if all are constants."""
         is_node = np.isnan(values)
         if is_node.all():
-            return held[self._slots[numbers(values)]]
+            return node_values[self._slots[numbers(values)]]
         if not is_node.any():
             return values[:, None]
-        found = np.repeat(values[:, None], held.shape[1], axis=1)
-        found[is_node] = held[self._slots[numbers(values[is_node])]]
+        found = np.repeat(values[:, None], node_values.shape[1], axis=1)
+        found[is_node] = node_values[self._slots[numbers(values[is_node])]]
         return found

@@ -1,6 +1,6 @@
-"""Variable elimination on factors, for all units at once."""
+"""Variable elimination on factors, for all components at once."""
 
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,8 @@ import pandas as pd
 from jagsbridge.arrays import BoolArray, IntArray
 from jagsbridge.structure.elimination.circuit import CannotSum, bits
 from jagsbridge.structure.elimination.factors import Factors, joined
-from jagsbridge.structure.elimination.tables import WIDTH, States, Tables, ragged, starts_of
-from jagsbridge.structure.elimination.weights import SYMBOLIC, Weights, is_zero, products, sums
+from jagsbridge.structure.elimination.tables import WIDTH, Supports, Tables, ragged, starts_of
+from jagsbridge.structure.elimination.weights import SYMBOLIC, is_zero, multiply, reduce_runs, sum_runs
 
 # Chains are eliminated from their ends for this many rounds. What is then left of a longer one is halved
 # in each round, which costs more arithmetic but far fewer rounds.
@@ -17,25 +17,18 @@ _ROUNDS_FROM_THE_ENDS = 24
 _MOST_ROUNDS = 200
 
 
-@dataclass(frozen=True, eq=False)
-class Round:
-    """States that were summed out together, each with its weights given the states that were then left."""
-
-    # Each state first, and then its context.
-    scopes: IntArray
-    weights: Weights
-
-
-def possible_ranges(states: States, factors: Factors) -> tuple[IntArray, IntArray]:
-    """For each state, the first and last position in its range that every factor allows (arc consistency)."""
-    grid, starts = states.grid(factors.scopes), starts_of(states.sizes)
-    # Each value of each state has a slot, and each entry names one for each state of its scope.
-    slots = starts[grid.scopes][grid.owners] + grid.digits
-    own_starts = starts_of(states.sizes[grid.scopes].ravel()).reshape(grid.scopes.shape)
-    pairs = own_starts[grid.owners] + grid.digits
-    slot_of_pair = np.zeros(states.sizes[grid.scopes].sum(), np.intp)
+def possible_ranges(supports: Supports, factors: Factors) -> tuple[IntArray, IntArray]:
+    """Return each state's first and last index that every factor allows (arc consistency)."""
+    grid = supports.grid(factors.scopes)
+    starts = starts_of(supports.sizes)
+    # A slot is one value of one state, and a pair is a slot in one factor. A value is ruled out when some
+    # factor has no nonzero entry left with it, and that may rule out more entries.
+    slots = starts[grid.scopes][grid.owners] + grid.indices
+    own_starts = starts_of(supports.sizes[grid.scopes].ravel()).reshape(grid.scopes.shape)
+    pairs = own_starts[grid.owners] + grid.indices
+    slot_of_pair = np.zeros(supports.sizes[grid.scopes].sum(), np.intp)
     slot_of_pair[pairs] = slots
-    is_allowed = np.ones(states.sizes.sum(), dtype=bool)
+    is_allowed = np.ones(supports.sizes.sum(), dtype=bool)
     slots, pairs = slots[~is_zero(factors.weights)], pairs[~is_zero(factors.weights)]
     while True:
         is_supported = np.zeros(len(slot_of_pair), dtype=bool)
@@ -47,30 +40,37 @@ def possible_ranges(states: States, factors: Factors) -> tuple[IntArray, IntArra
         if is_left.all():
             break
         slots, pairs = slots[is_left], pairs[is_left]
-    positions = ragged(states.sizes)[1]
+    positions = ragged(supports.sizes)[1]
     first = np.minimum.reduceat(np.where(is_allowed, positions, positions.max()), starts)
     return first, np.maximum.reduceat(np.where(is_allowed, positions, 0), starts)
 
 
-def eliminate(tables: Tables, factors: Factors) -> tuple[Factors, list[Round]]:
-    """The factors that are left, which depend on no state, and the rounds that led to them."""
-    finished, rounds = [], list[Round]()
+def eliminate(tables: Tables, factors: Factors) -> tuple[Factors, list[Factors]]:
+    """Sum out every state. Return the factors that are left, and the products that each round summed.
+
+    A product's scope has the state that was summed first, and then its context: the states still left.
+    """
+    supports = tables.supports
+    finished = []
+    rounds: list[Factors] = []
     while True:
-        is_open = factors.scopes[:, 0] > 0
-        finished.append(factors.take(tables.states, ~is_open))
-        if not is_open.any():
+        has_states = factors.scopes[:, 0] > 0
+        finished.append(factors.take(supports, ~has_states))
+        if not has_states.any():
             return joined(finished), rounds
         if len(rounds) == _MOST_ROUNDS:
             raise CannotSum(f"its sum would take more than {_MOST_ROUNDS} rounds")
-        factors = factors.take(tables.states, is_open)
-        scopes = _next_states(factors.scopes, tables.states.are_capped, len(rounds) >= _ROUNDS_FROM_THE_ENDS)
-        factors, weights = _sum_out(tables, factors, scopes)
-        rounds.append(Round(scopes, weights))
+        factors = factors.take(supports, has_states)
+        scopes = _next_states(factors.scopes, supports.are_capped, len(rounds) >= _ROUNDS_FROM_THE_ENDS)
+        products, others = _products(tables, factors, scopes)
+        factors = joined([others, _sum_first_state(tables, products)])
+        rounds.append(products)
 
 
 def _next_states(scopes: IntArray, are_capped: BoolArray, may_halve: bool) -> IntArray:
-    """States that have the fewest neighbours and share no factor, each followed by its neighbours."""
-    wide, n_states = scopes[scopes[:, 1] > 0], len(are_capped)
+    """Choose states with the fewest neighbours and no common factor, as rows of (state, *neighbours)."""
+    wide = scopes[scopes[:, 1] > 0]
+    n_states = len(are_capped)
     keys = np.unique(wide[:, :, None] * n_states + wide[:, None, :])
     state, neighbour = np.divmod(keys, n_states)
     is_edge = (state != neighbour) & (state > 0) & (neighbour > 0)
@@ -98,29 +98,33 @@ def _next_states(scopes: IntArray, are_capped: BoolArray, may_halve: bool) -> In
     return found
 
 
-def _sum_out(tables: Tables, factors: Factors, scopes: IntArray) -> tuple[Factors, Weights]:
-    """The factors without the first state of each scope, and the products that were summed."""
-    states, grid = tables.states, tables.states.grid(scopes)
-    row_of_state = np.full(len(states.sizes), -1)
+def _products(tables: Tables, factors: Factors, scopes: IntArray) -> tuple[Factors, Factors]:
+    """Multiply the factors of each scope's first state. Return the products, and the other factors."""
+    supports = tables.supports
+    grid = supports.grid(scopes)
+    row_of_state = np.full(len(supports.sizes), -1)
     row_of_state[scopes[:, 0]] = np.arange(len(scopes))
     rows = row_of_state[factors.scopes].max(axis=1)
-    sizes = states.sizes[factors.scopes].prod(axis=1)
-    # In one order whatever the order of the data, so that units with the same factors share their product.
+    sizes = supports.sizes[factors.scopes].prod(axis=1)
+    # In one order whatever the order of the data, so that components with equal factors share a product.
     used = np.flatnonzero(rows >= 0)
     last_entries = factors.weights[(sizes.cumsum() - 1)[used]]
     used = used[np.lexsort((*bits(last_entries[:, SYMBOLIC]).T, rows[used]))]
     n_factors = np.bincount(rows[used], minlength=len(scopes))
-    states.check_size(int(n_factors @ grid.counts))
+    supports.check_size(int(n_factors @ grid.counts))
     strides = grid.strides_of(factors.scopes[used], rows[used])
 
     # One item for each entry of the grid and each factor of that entry's table.
     entries, positions = ragged(n_factors[grid.owners])
     of_item = starts_of(n_factors)[grid.owners[entries]] + positions
-    items = starts_of(sizes)[used][of_item] + (grid.digits[entries] * strides[of_item]).sum(axis=1)
-    weights = products(tables.circuit, factors.weights[items], n_factors[grid.owners])
-
-    own_sizes = states.sizes[scopes[:, 0]]
-    totals = sums(tables.circuit, weights, np.repeat(own_sizes, grid.counts // own_sizes))
+    items = starts_of(sizes)[used][of_item] + (grid.indices[entries] * strides[of_item]).sum(axis=1)
+    weights = reduce_runs(partial(multiply, tables.circuit), factors.weights[items], n_factors[grid.owners])
     origins = np.maximum.reduceat(factors.origins[used], starts_of(n_factors))
-    messages = Factors(np.pad(scopes[:, 1:], ((0, 0), (0, 1))), totals, origins)
-    return joined([factors.take(states, rows < 0), messages]), weights
+    return Factors(scopes, weights, origins), factors.take(supports, rows < 0)
+
+
+def _sum_first_state(tables: Tables, products: Factors) -> Factors:
+    """Sum each factor over the first state of its scope, whose values are consecutive entries."""
+    sizes = tables.supports.sizes[products.scopes]
+    totals = sum_runs(tables.circuit, products.weights, np.repeat(sizes[:, 0], sizes[:, 1:].prod(axis=1)))
+    return Factors(np.pad(products.scopes[:, 1:], ((0, 0), (0, 1))), totals, products.origins)

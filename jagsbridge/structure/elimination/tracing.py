@@ -1,4 +1,4 @@
-"""The evaluator, run on symbols, which gives the model's densities as factors over its states."""
+"""Run the evaluator on symbols, to get the model's densities as factors over its states."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from jagsbridge.bugs.tree import Call, Expression, Name, Number
 from jagsbridge.model.builtins.distribution import NON_NEGATIVE
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, with_rank
 from jagsbridge.model.evaluate import Plate, Scope, logistic_argument
-from jagsbridge.model.graph import Graph, inputs_to, leading_to, select
+from jagsbridge.model.graph import Graph, inputs_to, leading_to, plates_in, select
 from jagsbridge.structure.dependencies import parent_names
 from jagsbridge.structure.elimination.circuit import (
     MOST_ARGUMENTS,
@@ -21,11 +21,11 @@ from jagsbridge.structure.elimination.circuit import (
     Circuit,
     Symbols,
     bits,
-    is_kind,
+    has_tag,
     is_undefined,
 )
 from jagsbridge.structure.elimination.factors import Factors, densities, joined, validity
-from jagsbridge.structure.elimination.tables import MOST_ENTRIES, Tables, starts_of
+from jagsbridge.structure.elimination.tables import MOST_ENTRIES, TableGrid, Tables, starts_of
 from jagsbridge.structure.elimination.weights import weights_of
 from jagsbridge.structure.equal_rows import group_rows
 from jagsbridge.structure.linear import Affine, Linear, compact
@@ -36,13 +36,14 @@ _CELL_BY_CELL = (
     *("equals", "==", "!=", "<", "<=", ">", ">=", "&&", "||"),
 )
 _TAIL_AREAS = tuple(
-    f"p{name[1:]}" for name, law in DISTRIBUTIONS.items() if law.law and len(law.parameters) < MOST_ARGUMENTS
+    f"p{name[1:]}" for name, own in DISTRIBUTIONS.items() if own.law and len(own.parameters) < MOST_ARGUMENTS
 )
 _SUMS = ("+", "-", "inprod", "%*%", "sum")
 _REARRANGING = ("c", "rep", "t", "length", "dim")
-# Each term of a sum, and each option of a subscript, takes a step of tracing. A sum that involves no state
-# is better left to JAGS much sooner.
-_MOST_TERMS, _MOST_TERMS_WITHOUT_STATES = 256, 16
+# Each term of a sum, and each option of a subscript, takes a step of tracing.
+_MOST_TERMS = 256
+# A sum that involves no state is better left to JAGS much sooner.
+_MOST_TERMS_WITHOUT_STATES = 16
 _DEEPEST_RECURSION = 200
 # A matrix product pays from this many distinct rows, and one for each group from this many rows in each.
 _FEWEST_COMBINATIONS, _ROWS_PER_VECTOR = 6, 10
@@ -63,7 +64,7 @@ class Ranges:
 class Traced:
     tables: Tables
     # For each variable, the number of the state in each of its `Ranges.cells`.
-    states: Cells
+    state_numbers: Cells
     # The stochastic instances in order, and then any that define running totals.
     factors: Factors
     # Some state's distribution reaches beyond its range, and not for a cap.
@@ -71,48 +72,51 @@ class Traced:
 
 
 def traced_scopes(graph: Graph, plates: list[Plate]) -> tuple[Circuit, list[Scope]]:
-    """For each plate, a scope whose values are symbols of one circuit, with every parameter as an input."""
-    tracer = _Tracer(Tables(MOST_ENTRIES), linear=Linear(graph), restates=True)
-    scope_of, _ = _defined(tracer, graph, {}, plates)
+    """Trace the plates with no states. Return the circuit, and an evaluator's scope for each plate."""
+    tracer = _Tracer(Tables(MOST_ENTRIES), linear=Linear(graph), expands_all_sums=True)
+    scope_of, _ = _trace_formulas(tracer, graph, {}, plates)
     return tracer.tables.circuit, [scope_of(plate) for plate in plates]
 
 
-def _defined(
+def _trace_formulas(
     tracer: "_Tracer", graph: Graph, ranges: dict[str, Ranges], plates: list[Plate]
 ) -> tuple[Callable[[Plate], Scope], Cells]:
-    """Trace all that the plates read. Returns their scopes, and the numbers of the states."""
+    """Give a symbol to each cell that the plates read. Return a maker of scopes, and the states' numbers."""
     values = {name: known.copy() for name, known in graph.known.items()}
-    tables, bounds, states = tracer.tables, graph.bounds({}), {}
+    tables = tracer.tables
+    bounds = graph.bounds({})
     for name, cells in graph.parameter_cells.items():
-        low, high = np.where(np.isnan(bounds[name]), [[-np.inf], [np.inf]], bounds[name])[:, cells]
         if name not in ranges:
+            low, high = np.where(np.isnan(bounds[name]), [[-np.inf], [np.inf]], bounds[name])[:, cells]
             values[name][0, cells] = tables.circuit.add_inputs(name, values[name].size, cells, low, high)
-    for name in (plate.name for stage in graph.stages for plate in stage.plates):
-        if name in ranges and name not in states:
-            own = ranges[name]
-            states[name] = tables.states.add(own.low, (own.high - own.low + 1).astype(np.intp), own.is_capped)
-            values[name][0, own.cells] = tables.of_states(states[name])
-    owned, scope_of = set(values), partial(_SymbolicScope, graph.shapes, values, tracer=tracer)
+    # Parents get lower numbers than their children.
+    state_numbers = {}
+    for name in dict.fromkeys(plate.name for plate in plates_in(graph.stages) if plate.name in ranges):
+        own = ranges[name]
+        sizes = (own.high - own.low + 1).astype(np.intp)
+        state_numbers[name] = tables.supports.add(own.low, sizes, own.is_capped)
+        values[name][0, own.cells] = tables.of_states(state_numbers[name])
+    scope_of = partial(_SymbolicScope, graph.shapes, values, tracer=tracer)
     for stage in leading_to(graph.deterministic, inputs_to(plates)):
         is_deep = stage.depth > _DEEPEST_RECURSION
         for plate in select(stage.plates if is_deep else stage.steps, graph.informative):
             has_states = not parent_names(graph, inputs_to([plate])).isdisjoint(ranges)
-            tracer.define(scope_of(plate), owned, is_deep, has_states)
-    return scope_of, states
+            tracer.define(scope_of(plate), is_deep, has_states)
+    return scope_of, state_numbers
 
 
 def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_entries: float) -> Traced:
-    """The plates' densities, with the ranges' cells as states and all other parameters as inputs."""
+    """Return the plates' densities as factors. Cells in `ranges` are states, and other parameters inputs."""
     tracer = _Tracer(Tables(most_entries), linear=Linear(graph))
-    scope_of, states = _defined(tracer, graph, ranges, plates)
+    scope_of, state_numbers = _trace_formulas(tracer, graph, ranges, plates)
     starts = starts_of(np.array([plate.size for plate in plates]))
     factors = [
         tracer.density(scope_of(plate), start + np.arange(plate.size))
         for plate, start in zip(plates, starts, strict=True)
     ]
     priors = (plate for plate in graph.parameters if plate.name in ranges)
-    leaves_values_out = any(tracer.reaches_beyond(scope_of(plate), ranges[plate.name]) for plate in priors)
-    return Traced(tracer.tables, states, joined([*factors, *tracer.definitions]), leaves_values_out)
+    leaves_values_out = any(tracer.leaves_values_out(scope_of(plate), ranges[plate.name]) for plate in priors)
+    return Traced(tracer.tables, state_numbers, joined([*factors, *tracer.definitions]), leaves_values_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,32 +127,33 @@ class _Tracer:
     _totals: dict[int, float] = field(default_factory=dict)
     linear: Linear = field(kw_only=True)
     # Every linear expression is written afresh in the sampled nodes, so that what cancels costs nothing.
-    restates: bool = False
+    expands_all_sums: bool = False
 
     def sum_of(self, form: Affine, values: Values) -> Symbols | None:
-        """Terms that many rows share become one combination. None if it is better traced as it is written."""
-        circuit, n_rows = self.tables.circuit, len(form.offset)
+        """Record a linear form, with the terms many rows share as one node; None if that does not pay."""
+        circuit = self.tables.circuit
+        n_rows = len(form.offset)
         terms = compact(form).terms
         members = {term: values[term.name][0, term.cells] for term in terms}
-        if not terms or not all(is_kind(own, NODE).all() for own in members.values()):
+        if not terms or not all(has_tag(own, NODE).all() for own in members.values()):
             return None
         n_vectors = len(group_rows(*(term.cells for term in terms))[1])
         combined = [term for term in terms if term.is_shared or n_rows >= _ROWS_PER_VECTOR * n_vectors]
         columns = [*(term.weights for term in combined), form.offset]
         if combined and len(group_rows(*columns)[1]) >= _FEWEST_COMBINATIONS:
             total = circuit.combine(np.column_stack(columns), np.column_stack([members[t] for t in combined]))
-        elif self.restates:
-            total, combined = form.offset, []
+        elif self.expands_all_sums:
+            total = form.offset
+            combined = []
         else:
             return None
-        for term in sorted(
-            (term for term in terms if term not in combined), key=lambda term: not term.is_shared
-        ):
+        others = (term for term in terms if term not in combined)
+        for term in sorted(others, key=lambda term: not term.is_shared):
             total = circuit.apply("+", total, circuit.apply("*", term.weights, members[term]))
         return total
 
-    def define(self, scope: Scope, owned: set[str], is_deep: bool, has_states: bool) -> None:
-        """Store a plate's symbols. If it cannot be traced but reads no state, it is an input."""
+    def define(self, scope: Scope, is_deep: bool, has_states: bool) -> None:
+        """Store a deterministic plate's symbols. One that cannot be traced but reads no state is an input."""
         plate = scope.plate
         try:
             if is_deep:
@@ -157,73 +162,77 @@ class _Tracer:
         except CannotSum:
             if has_states:
                 raise
-            size, cells = scope.values[plate.name].size, plate.target.ravel()
+            size = scope.values[plate.name].size
+            cells = plate.target.ravel()
             result = self.tables.circuit.add_inputs(plate.name, size, cells, -np.inf, np.inf)
             result = result.reshape(1, *plate.target.shape)
-        scope.store(result, owned)
+        scope.store(result, {plate.name})
 
     def call(self, function: str, arguments: list[Symbols]) -> Symbols:
-        apply, first, last = self.tables.apply, arguments[0], arguments[-1]
+        """Apply a BUGS function to symbols, as scalar operations."""
+        apply = self.tables.apply
+        first, last = arguments[0], arguments[-1]
         function = "^" if function == "pow" else function
         if function in _CELL_BY_CELL or function in _TAIL_AREAS:
             rank = max(argument.ndim for argument in arguments) - 2
             ranked = [with_rank(argument, rank) for argument in arguments]
-            return (
-                reduce(partial(apply, function), ranked)
-                if function in ("+", "*")
-                else apply(function, *ranked)
-            )
+            if function in ("+", "*"):
+                return reduce(partial(apply, function), ranked)
+            return apply(function, *ranked)
         terms = FUNCTIONS["c"].apply
         match function:
             case "sum" | "prod":
-                return self._fold(partial(apply, "+" if function == "sum" else "*"), terms(*arguments))
+                return self._reduce(partial(apply, "+" if function == "sum" else "*"), terms(*arguments))
             case "max" | "min":
                 sign = ">" if function == "max" else "<"
-                return self._fold(lambda a, b: apply("ifelse", apply(sign, a, b), a, b), terms(*arguments))
+                return self._reduce(lambda a, b: apply("ifelse", apply(sign, a, b), a, b), terms(*arguments))
             case "mean":
                 return apply("/", self.call("sum", arguments), terms(first).shape[-1])
             case "inprod" | "%*%" if max(first.ndim, last.ndim) <= 3:
                 return self.call("sum", [self.call("*", arguments)])
             case "%*%" if (first.ndim, last.ndim) == (4, 3):
-                return self._fold(partial(apply, "+"), apply("*", first, last[:, :, None]))
+                return self._reduce(partial(apply, "+"), apply("*", first, last[:, :, None]))
         raise CannotSum(f"it is an argument of `{function}`")
 
-    def _fold(self, combine: Callable[[Symbols, Symbols], Symbols], terms: Symbols) -> Symbols:
-        """From the left along the last axis, so that `prod(q[1:t])` reuses `prod(q[1:(t - 1)])`."""
-        most = _MOST_TERMS if is_kind(terms, TABLE).any() else _MOST_TERMS_WITHOUT_STATES
+    def _reduce(self, combine: Callable[[Symbols, Symbols], Symbols], terms: Symbols) -> Symbols:
+        """Reduce the last axis from the left, so that `prod(q[1:t])` reuses `prod(q[1:(t - 1)])`."""
+        most = _MOST_TERMS if has_tag(terms, TABLE).any() else _MOST_TERMS_WITHOUT_STATES
         if terms.shape[-1] > most:
             raise CannotSum(f"it is in a sum or product of more than {most} terms")
-        return reduce(lambda total, term: self._as_state(combine(total, term)), np.moveaxis(terms, -1, 0))
+        in_turn = np.moveaxis(terms, -1, 0)
+        return reduce(lambda total, term: self._running_totals(combine(total, term)), in_turn)
 
-    def _as_state(self, totals: Symbols) -> Symbols:
-        """A running total of several states becomes a state, so that no table depends on all its terms."""
-        tables, flat = self.tables, totals.ravel()
-        keys = bits(flat)
-        wide = np.flatnonzero(tables.scopes(flat)[:, 1])
-        new = np.array([key for key in np.unique(keys[wide]).tolist() if key not in self._totals], np.int64)
-        if len(new):
-            _, grid, [entries] = tables.spread([new.view(float)])
-            starts = starts_of(grid.counts)
-            is_whole = np.logical_and.reduceat(entries == np.rint(entries), starts)
-            low, high = (extreme.reduceat(entries, starts) for extreme in (np.minimum, np.maximum))
-            is_small = is_whole & (high - low < grid.counts)
-            stand_ins = new.view(float).copy()
-            if is_small.any():
-                sizes = (high - low + 1)[is_small].astype(np.intp)
-                stand_ins[is_small] = tables.of_states(tables.states.add(low[is_small], sizes))
-                scopes, _, (state, total) = tables.spread([stand_ins[is_small], new.view(float)[is_small]])
-                weights = weights_of(plain=1.0 * (state == total))
-                self.definitions.append(Factors(scopes, weights, np.full(len(scopes), -1)))
-            self._totals.update(zip(new.tolist(), bits(stand_ins).tolist(), strict=True))
-        result = keys.copy()
-        result[wide] = [self._totals[key] for key in keys[wide].tolist()]
-        return result.view(float).reshape(totals.shape)
+    def _running_totals(self, totals: Symbols) -> Symbols:
+        """Replace each total of several states by a new state, so that no table depends on all its terms."""
+        keys = bits(totals.ravel()).copy()
+        wide = np.flatnonzero(self.tables.scopes(totals.ravel())[:, 1])
+        if new := [key for key in np.unique(keys[wide]).tolist() if key not in self._totals]:
+            stand_ins = self._new_states_for(np.array(new, np.int64).view(float))
+            self._totals.update(zip(new, bits(stand_ins).tolist(), strict=True))
+        keys[wide] = [self._totals[key] for key in keys[wide].tolist()]
+        return keys.view(float).reshape(totals.shape)
+
+    def _new_states_for(self, totals: Symbols) -> Symbols:
+        """Return a state for each table that holds a few whole numbers, and any other table as it is."""
+        tables = self.tables
+        _, grid, [entries] = tables.align([totals])
+        starts = starts_of(grid.counts)
+        low, high = (extreme.reduceat(entries, starts) for extreme in (np.minimum, np.maximum))
+        is_small = np.logical_and.reduceat(entries == np.rint(entries), starts) & (high - low < grid.counts)
+        stand_ins = totals.copy()
+        if is_small.any():
+            sizes = (high - low + 1)[is_small].astype(np.intp)
+            stand_ins[is_small] = tables.of_states(tables.supports.add(low[is_small], sizes))
+            scopes, _, (state, total) = tables.align([stand_ins[is_small], totals[is_small]])
+            weights = weights_of(plain=1.0 * (state == total))
+            self.definitions.append(Factors(scopes, weights, np.full(len(scopes), -1)))
+        return stand_ins
 
     def choose(self, index: Symbols, option: Callable[[int], Symbols], n_options: int) -> Symbols:
-        """The option at each position, counted from 1."""
+        """Return `option(index)` for a symbolic index that counts from 1, as a chain of `ifelse`."""
         if n_options > _MOST_TERMS:
             raise CannotSum(f"it chooses among more than {_MOST_TERMS} cells")
-        _, _, [positions] = self.tables.spread([index.ravel()])
+        _, _, [positions] = self.tables.align([index.ravel()])
         if ((positions < 1) | (positions > n_options)).any():
             raise CannotSum("it can put a subscript out of range")
         chosen = option(n_options)
@@ -232,46 +241,41 @@ class _Tracer:
         return chosen
 
     def density(self, scope: Scope, origins: IntArray) -> Factors:
-        plate, tables = scope.plate, self.tables
+        """Return a factor for each instance of a stochastic plate. `origins` are the instances' numbers."""
+        plate = scope.plate
         arguments, lower, upper = scope.parameters()
         if lower is not None or upper is not None:
             raise CannotSum(f"`{plate.name}` is truncated")
-
-        def for_each_instance(values: Symbols) -> Symbols:
-            return np.broadcast_to(values[0], plate.size)
-
+        outcome = scope.outcome()
         if plate.family == "dcat":
-            share = self._share_of_category(scope.outcome(), arguments[0])
-            scopes, _, [_, shares] = tables.spread(
-                [for_each_instance(part) for part in (scope.outcome(), share)]
-            )
+            share = self._share_of_category(outcome, arguments[0])
+            scopes, _, [_, shares] = self._align(plate, outcome, share)
             # Weights that are all 0 are invalid, and their shares 0 / 0.
             return Factors(scopes, weights_of(plain=np.where(is_undefined(shares), 0, shares)), origins)
-        if any(value.ndim > 2 for value in (scope.outcome(), *arguments)) or plate.distribution.degenerate:
+        if any(value.ndim > 2 for value in (outcome, *arguments)) or plate.distribution.degenerate:
             raise CannotSum(f"jagsbridge has no sum over the parents of `{plate.family}`")
-        scopes, grid, (x, *spread) = tables.spread(
-            list(map(for_each_instance, (scope.outcome(), *arguments)))
-        )
-        return Factors(
-            scopes, densities(tables.circuit, plate.family, plate.distribution, grid, x, spread), origins
-        )
+        scopes, grid, (x, *aligned) = self._align(plate, outcome, *arguments)
+        return Factors(scopes, densities(self.tables.circuit, plate, grid, x, aligned), origins)
 
-    def reaches_beyond(self, scope: Scope, ranges: Ranges) -> bool:
+    def _align(self, plate: Plate, *values: Symbols) -> tuple[IntArray, TableGrid, list[Symbols]]:
+        return self.tables.align([np.broadcast_to(value[0], plate.size) for value in values])
+
+    def leaves_values_out(self, scope: Scope, ranges: Ranges) -> bool:
         """Whether some values of their parents let these states leave their ranges."""
         plate = scope.plate
         if plate.family in ("dbern", "dcat"):
             return False
-        arguments = [np.broadcast_to(value[0], plate.size) for value in scope.parameters()[0]]
-        _, grid, spread = self.tables.spread(arguments)
-        low, high = plate.distribution.bounds(spread)
+        _, grid, aligned = self._align(plate, *scope.parameters()[0])
+        low, high = plate.distribution.bounds(aligned)
         at = ranges.cells.searchsorted(plate.target[:, 0])[grid.owners]
         return not ((low >= ranges.low[at]) & ((high <= ranges.high[at]) | ranges.is_capped[at])).all()
 
     def _share_of_category(self, category: Symbols, weights: Symbols) -> Symbols:
-        """weights[category] / sum(weights), or 0 if some weight is negative."""
-        if (np.isnan(category) & ~is_kind(category, TABLE)).any():
+        """Return weights[category] / sum(weights), or 0 if some weight is negative."""
+        if (np.isnan(category) & ~has_tag(category, TABLE)).any():
             raise CannotSum("a parameter's prior depends on it")
-        apply, options = self.tables.apply, list(np.moveaxis(weights, -1, 0))
+        apply = self.tables.apply
+        options = list(np.moveaxis(weights, -1, 0))
         share = self.choose(category, lambda position: options[position - 1], len(options))
         valid = reduce(partial(apply, "*"), np.moveaxis(validity(self.tables, NON_NEGATIVE, weights), -1, 0))
         return apply("*", valid, apply("/", share, reduce(partial(apply, "+"), options)))
@@ -279,15 +283,16 @@ class _Tracer:
 
 @dataclass(frozen=True)
 class _SymbolicScope(Scope):
+    """The evaluator, with calls and unknown subscripts handed to the tracer."""
+
     values: Values
     tracer: _Tracer = field(kw_only=True)
 
     def _value(self, expression: Expression) -> FloatArray:
         if not isinstance(expression, Call) or expression.function in (*_REARRANGING, ":"):
             return super()._value(expression)
-        is_sum = expression.function in _SUMS and (
-            self.tracer.restates or self.plate.size >= _FEWEST_COMBINATIONS
-        )
+        may_pay = self.tracer.expands_all_sums or self.plate.size >= _FEWEST_COMBINATIONS
+        is_sum = may_pay and expression.function in _SUMS
         form = self.tracer.linear.predictor(self.plate, expression) if is_sum else None
         if form and (total := self.tracer.sum_of(form, self.values)) is not None:
             return total[None]

@@ -6,6 +6,7 @@ might underflow. A count's weights differ only in `constant` and `power`, so the
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -26,9 +27,12 @@ CONSTANT, PLAIN, LOG, RATIO, POWER = range(5)
 SYMBOLIC = [PLAIN, LOG, RATIO]
 # This many probabilities can underflow only if they average below 1e-12.
 _MOST_FACTORS = 24
-# Floats reach exp(709). A polynomial stays below the first; constants within the second are multiplied in.
-_LARGEST_EXPONENT, _SIMILAR_EXPONENTS = 500, 50
+# Floats reach exp(709), so a polynomial's terms must stay below exp of this.
+_LARGEST_EXPONENT = 500
+# Log constants that are this close are added without rescaling.
+_SIMILAR_EXPONENTS = 50
 _LOWEST = -1e300
+_ZERO = (-np.inf, 1, 0, 1, 0)
 
 
 def weights_of(
@@ -38,7 +42,7 @@ def weights_of(
     ratio: Symbols | float = 1.0,
     power: FloatArray | float = 0.0,
 ) -> Weights:
-    """With all that is a number moved into the constant, which is -inf for a weight of 0."""
+    """Build weights from columns. Numbers move into the constant, which is -inf for a weight of 0."""
     weights = np.column_stack(np.broadcast_arrays(constant, plain, log, ratio, power)).astype(float)
     constant, plain, log, ratio, power = weights.T
     numeric = (np.log(plain), log, np.where(power == 0, 0, power * np.log(ratio)))
@@ -47,7 +51,7 @@ def weights_of(
         constant[is_number] += part[is_number]
         weights[is_number, column] = neutral
     power[ratio == 1] = 0
-    weights[~(constant > -np.inf)] = -np.inf, 1, 0, 1, 0
+    weights[~(constant > -np.inf)] = _ZERO
     if is_undefined(weights).any():
         raise CannotSum("a density reads an undefined value")
     return weights
@@ -58,51 +62,54 @@ def is_zero(weights: Weights) -> BoolArray:
 
 
 def logarithms(circuit: Circuit, weights: Weights) -> Symbols:
-    """Without the constants."""
+    """Return the symbols of the weights' logarithms, without their constants."""
     log = _without_power(circuit, weights)[:, LOG]
     return circuit.apply("+", log, circuit.apply("log", weights[:, PLAIN]))
 
 
-def evaluated(evaluation: Evaluation, held: FloatArray, weights: Weights) -> FloatArray:
-    """The logarithms of the weights, as (weights, draws)."""
-    total = np.repeat(weights[:, CONSTANT, None], held.shape[1], axis=1)
+def log_weights_at(evaluation: Evaluation, node_values: FloatArray, weights: Weights) -> FloatArray:
+    """Compute the logarithms of the weights at some draws, as (weights, draws)."""
+    total = np.repeat(weights[:, CONSTANT, None], node_values.shape[1], axis=1)
     for column, neutral in ((PLAIN, 1), (LOG, 0), (RATIO, 1)):
-        used = np.flatnonzero(
-            (weights[:, column] != neutral) & ((column != RATIO) | (weights[:, POWER] != 0))
-        )
+        is_raised = (column != RATIO) | (weights[:, POWER] != 0)
+        used = np.flatnonzero((weights[:, column] != neutral) & is_raised)
         distinct, positions = np.unique(bits(weights[used, column]), return_inverse=True)
-        values = evaluation.read(held, distinct.view(float))
+        values = evaluation.read(node_values, distinct.view(float))
         values = (values if column == LOG else np.log(values))[positions]
         total[used] += values * weights[used, POWER, None] if column == RATIO else values
     return np.where(np.isnan(total), -np.inf, total)
 
 
 def _without_power(circuit: Circuit, weights: Weights) -> Weights:
+    """Return the same weights, with ratio^power moved into the `log` column."""
     weights = weights.copy()
     raised = circuit.apply("*", weights[:, POWER], circuit.apply("log", weights[:, RATIO]))
-    weights[:, LOG], weights[:, RATIO], weights[:, POWER] = circuit.apply("+", weights[:, LOG], raised), 1, 0
+    weights[:, LOG] = circuit.apply("+", weights[:, LOG], raised)
+    weights[:, [RATIO, POWER]] = 1, 0
     return weights
 
 
-def _multiply(circuit: Circuit, a: Weights, b: Weights) -> Weights:
-    product = np.tile([-np.inf, 1, 0, 1, 0], (len(a), 1))
+def multiply(circuit: Circuit, a: Weights, b: Weights) -> Weights:
+    product = np.tile(_ZERO, (len(a), 1))
     is_possible = ~is_zero(a) & ~is_zero(b)
     a, b = a[is_possible], b[is_possible]
     if (differs := np.isnan(a[:, RATIO]) & np.isnan(b[:, RATIO]) & (a[:, POWER] != b[:, POWER])).any():
         b[differs] = _without_power(circuit, b[differs])
-    plain, log = circuit.apply("*", a[:, PLAIN], b[:, PLAIN]), circuit.apply("+", a[:, LOG], b[:, LOG])
+    plain = circuit.apply("*", a[:, PLAIN], b[:, PLAIN])
+    log = circuit.apply("+", a[:, LOG], b[:, LOG])
     if (is_long := circuit.column("n_factors", plain, 0) > _MOST_FACTORS).any():
         log[is_long] = circuit.apply("+", log[is_long], circuit.apply("log", plain[is_long]))
         plain[is_long] = 1
-    ratio, power = circuit.apply("*", a[:, RATIO], b[:, RATIO]), np.maximum(a[:, POWER], b[:, POWER])
+    ratio = circuit.apply("*", a[:, RATIO], b[:, RATIO])
+    power = np.maximum(a[:, POWER], b[:, POWER])
     product[is_possible] = np.column_stack([a[:, CONSTANT] + b[:, CONSTANT], plain, log, ratio, power])
     return product
 
 
-def folded(
+def reduce_runs(
     combine: Callable[[FloatArray, FloatArray], FloatArray], items: FloatArray, counts: IntArray
 ) -> FloatArray:
-    """One item for each run of items, combined in pairs so that few rounds are needed. No run is empty."""
+    """Reduce each run of items to one, in pairs so that few passes are needed. No run may be empty."""
     while len(items) > len(counts):
         owners, positions = ragged(counts)
         firsts = np.flatnonzero(positions % 2 == 0)
@@ -113,15 +120,12 @@ def folded(
     return items
 
 
-def products(circuit: Circuit, weights: Weights, counts: IntArray) -> Weights:
-    return folded(lambda a, b: _multiply(circuit, a, b), weights, counts)
-
-
-def sums(circuit: Circuit, weights: Weights, counts: IntArray) -> Weights:
-    """The sum of each run of weights."""
-    totals = np.tile([-np.inf, 1, 0, 1, 0], (len(counts), 1))
+def sum_runs(circuit: Circuit, weights: Weights, counts: IntArray) -> Weights:
+    """Add up each run of weights. `counts` are the lengths of the runs."""
+    totals = np.tile(_ZERO, (len(counts), 1))
     owners = ragged(counts)[0][~is_zero(weights)]
-    weights, counts = weights[~is_zero(weights)], np.bincount(owners, minlength=len(counts))
+    weights = weights[~is_zero(weights)]
+    counts = np.bincount(owners, minlength=len(counts))
     is_polynomial = _are_polynomials(weights, owners, counts)
     for is_chosen, add_up in ((is_polynomial, _polynomials), (~is_polynomial & (counts > 0), _scaled_sums)):
         if is_chosen.any():
@@ -134,7 +138,7 @@ def _all_in_run(flags: BoolArray, owners: IntArray, n_runs: int) -> BoolArray:
 
 
 def _are_polynomials(weights: Weights, owners: IntArray, counts: IntArray) -> BoolArray:
-    """The runs whose powers count up, with all else the same, and whose sum cannot overflow.
+    """Flag the runs whose powers count up, with all else the same, and whose sum cannot overflow.
 
     That is checked at the ratio for which the terms stop falling at the last. Above it a capped count has
     too low a cap, and a count with no cap has a ratio of at most 1.
@@ -150,33 +154,37 @@ def _are_polynomials(weights: Weights, owners: IntArray, counts: IntArray) -> Bo
 
 
 def _polynomials(circuit: Circuit, weights: Weights, counts: IntArray) -> Weights:
-    """By Horner's rule, in ratio / scale, where the scale gives the first and last term the coefficient 1."""
-    firsts, degrees = starts_of(counts), counts - 1
-    constants, lowest = weights[:, CONSTANT], _without_power(circuit, weights[firsts])
+    """Sum each run by Horner's rule in ratio / scale, which gives its end terms the coefficient 1."""
+    firsts = starts_of(counts)
+    degrees = counts - 1
+    constants = weights[:, CONSTANT]
+    lowest = _without_power(circuit, weights[firsts])
     log_scale = (constants[firsts] - constants[firsts + degrees]) / degrees
     x = circuit.apply("*", np.exp(-log_scale), weights[firsts, RATIO])
     total = np.ones(len(counts))
     for step in range(1, degrees.max() + 1):
         runs = np.flatnonzero(degrees >= step)
         power = degrees[runs] - step
-        coefficient = np.exp(
-            constants[firsts[runs] + power] - constants[firsts[runs]] + power * log_scale[runs]
-        )
+        first = firsts[runs]
+        coefficient = np.exp(constants[first + power] - constants[first] + power * log_scale[runs])
         total[runs] = circuit.apply("+", coefficient, circuit.apply("*", total[runs], x[runs]))
     lowest[:, LOG] = circuit.apply("+", lowest[:, LOG], circuit.apply("log", total))
     return lowest
 
 
 def _scaled_sums(circuit: Circuit, weights: Weights, counts: IntArray) -> Weights:
-    """sum(plain * exp(log)) = exp(top) * sum(plain * exp(log - top)), where top is the largest log."""
-    owners, firsts = ragged(counts)[0], starts_of(counts)
+    """Sum each run as exp(top) * sum(plain * exp(log - top)), where top is its largest log."""
+    owners = ragged(counts)[0]
+    firsts = starts_of(counts)
     constants, plain, log = _without_power(circuit, weights)[:, :RATIO].T
     largest = np.maximum.reduceat(constants, firsts)
     shortfall = constants - largest[owners]
     # Where the logs are the same, and the constants similar, no exponential is needed.
     is_plain = (bits(log) == bits(log[firsts][owners])) & (shortfall > -_SIMILAR_EXPONENTS)
     is_plain = _all_in_run(is_plain, owners, len(counts))
-    top, scales, rest = log[firsts], np.exp(shortfall), ~is_plain[owners]
+    top = log[firsts]
+    scales = np.exp(shortfall)
+    rest = ~is_plain[owners]
 
     def larger(a: Symbols, b: Symbols) -> Symbols:
         return circuit.apply("ifelse", circuit.apply(">", a, b), a, b)
@@ -184,7 +192,7 @@ def _scaled_sums(circuit: Circuit, weights: Weights, counts: IntArray) -> Weight
     if rest.any():
         shifted = circuit.apply("+", log[rest], shortfall[rest])
         # A sum whose terms are all 0 must not take -inf from -inf.
-        top[~is_plain] = larger(folded(larger, shifted, counts[~is_plain]), np.array(_LOWEST))
+        top[~is_plain] = larger(reduce_runs(larger, shifted, counts[~is_plain]), np.array(_LOWEST))
         scales[rest] = circuit.apply("exp", circuit.apply("-", shifted, top[owners[rest]]))
     terms = circuit.apply("*", plain, scales)
-    return weights_of(largest, folded(lambda a, b: circuit.apply("+", a, b), terms, counts), top)
+    return weights_of(largest, reduce_runs(partial(circuit.apply, "+"), terms, counts), top)
