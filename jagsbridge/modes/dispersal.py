@@ -14,12 +14,13 @@ _MOST_RESPONSES = 2
 
 
 def dispersed(surface: Surface, written: Graph, starts: Starts, count: int, rng: Generator) -> Values:
-    """The priors' centre, two of the valid starts, and about `count` other points.
+    """Return the priors' centre, two of the valid starts, and about `count` other points.
 
     `written` is the user's own model, which shows the data. Held values that the user gave stay as they are.
     """
     graph = surface.graph
-    own, is_held = graph.point((starts.chains * 2)[:2]), graph.masks(surface.held)
+    own = graph.point((starts.chains * 2)[:2])
+    is_held = graph.masks(surface.held)
     given = {
         name: np.where(is_held[name] & (name not in starts.chosen), values[:1], graph.known[name])
         for name, values in own.items()
@@ -32,35 +33,37 @@ def dispersed(surface: Surface, written: Graph, starts: Starts, count: int, rng:
 
 
 def _drawn(surface: Surface, written: Graph, given: Values, count: int, rng: Generator) -> Values:
-    """Points in which each scalar variable is near its prior's centre, across its prior, or like the data.
+    """Draw points in which each scalar is near its prior's centre, across its prior, or like the data.
 
     `given` has one draw, with NaN for what is open.
     """
-    scalars, graph = surface.scalars, surface.graph
+    scalars = surface.scalars
     repeated = {name: np.repeat(values, count, axis=0) for name, values in given.items()}
+    rows = np.arange(count)
     # The first point is the priors' centre. Half of them take a vague prior's range as a hint.
-    point = scattered(graph, repeated, np.sign(np.arange(count)), rng, is_wide=np.arange(count) % 2 == 0)
+    point = scattered(surface.graph, repeated, np.sign(rows), rng, is_wide=rows % 2 == 0)
     if not len(scalars):
         return point
-    central, variables = scalars.read(point), np.unique(scalars.names, return_inverse=True)[1]
-    sources = [
-        central,
-        _from_priors(surface, point, rng),
-        _like_the_data(surface, written, variables, count, rng),
-    ]
+    central = scalars.read(point)
+    variables = np.unique(scalars.names, return_inverse=True)[1]
+    from_priors = _from_priors(surface, point, rng)
+    like_the_data = _like_the_data(surface, written, variables, count, rng)
     choices = rng.choice(3, (count, len(scalars)), p=[0.4, 0.25, 0.35])[:, variables]
-    choices[0], choices[:, scalars.simplex >= 0] = 0, 0
-    natural = np.choose(choices, sources)
+    choices[0] = choices[:, scalars.simplex >= 0] = 0
+    natural = np.choose(choices, [central, from_priors, like_the_data])
     is_inside = (natural > scalars.low) & (natural < scalars.high)
     return scalars.written(point, np.where(is_inside, natural, central))
 
 
 def _from_priors(surface: Surface, point: Values, rng: Generator) -> FloatArray:
-    graph, is_scalar = surface.graph, surface.graph.masks()
+    graph = surface.graph
+    is_scalar = surface.graph.masks()
     for name, cell in surface.scalars.nodes:
         is_scalar[name][cell] = True
     plates = select(graph.parameters, is_scalar)
-    parents, drawn, owned = graph.complete(point, inputs_to(plates)), dict(point), set[str]()
+    parents = graph.complete(point, inputs_to(plates))
+    drawn = dict(point)
+    owned = set[str]()
     for plate in plates:
         graph.scope(plate, drawn).store(graph.scope(plate, parents).draw(rng, len(point[plate.name])), owned)
     return surface.scalars.read(drawn)
@@ -69,7 +72,7 @@ def _from_priors(surface: Surface, point: Values, rng: Generator) -> FloatArray:
 def _like_the_data(
     surface: Surface, written: Graph, variables: IntArray, count: int, rng: Generator
 ) -> FloatArray:
-    """Observed values; or for a positive variable, perhaps their sd, precision or reciprocals."""
+    """Draw observed values for the scalars; for a positive one, perhaps an sd, precision or reciprocal."""
     natural = np.full((count, len(variables)), np.nan)
     responses = rng.integers(max(1, len(written.observed)), size=natural.shape)[:, variables]
     kinds = rng.choice(4, natural.shape, p=[0.4, 0.2, 0.2, 0.2])[:, variables] * (surface.scalars.low == 0)
@@ -79,14 +82,14 @@ def _like_the_data(
         places = data.searchsorted(data[0] + np.ptp(data) * rng.random(natural.shape))
         in_range = data.take(places, mode="clip")
         values = np.where(rng.random(natural.shape) < 0.5, rng.choice(data, natural.shape), in_range)
-        spread = data.std() * 10 ** rng.uniform(-1, 0, natural.shape)
-        chosen = np.choose(kinds, [values, spread, spread**-2, 1 / values])
+        sd = data.std() * 10 ** rng.uniform(-1, 0, natural.shape)
+        chosen = np.choose(kinds, [values, sd, sd**-2, 1 / values])
         natural = np.where(responses == at, chosen, natural)
     return natural
 
 
 def as_counted(surface: Surface, pool: Values, chosen: frozenset[str]) -> Values | None:
-    """For each response, the pool's centre with every held count that has no limit at its largest value.
+    """Return the pool's centre with each held, unbounded count at a response's largest value, or None.
 
     Drawn from its prior, a series of counts dies out or explodes, and takes too long to come back.
     """

@@ -24,7 +24,11 @@ _MOST_STRETCH = 1e4
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """Values and standard deviations are on the working scale, as (draws, cells)."""
+    """One variable's random effects, of which no density has two, so that each is integrated by itself.
+
+    All are moved at once, and each density's change belongs to one of them, so a few evaluations serve
+    for any number of groups. Values and sds are on the working scale, as (draws, cells).
+    """
 
     graph: Graph
     name: str
@@ -39,17 +43,19 @@ class Effects:
         return self.transform.written(point, self.transform.natural(values))
 
     def followed(self, point: Values, sds: FloatArray) -> tuple[Values, FloatArray]:
-        """The point with the effects at or nearer their conditional modes, and their standard deviations.
+        """Move the effects towards their conditional modes. Return the new point, and their sds.
 
         Each takes Newton's steps, and where one overshoots, a quarter of it.
         """
         best = np.broadcast_to(self.values(point), sds.shape)
-        heights, moves, sds = self._newton_step(point, best, sds)
+        log_densities, moves, sds = self._newton_step(point, best, sds)
         for _ in range(_MOST_STEPS):
-            new_heights, new_moves, new_sds = self._newton_step(point, best + moves, sds)
-            is_better = new_heights >= heights - _SHORT_STEP**2 / 2
-            best, heights = np.where(is_better, best + moves, best), np.where(is_better, new_heights, heights)
-            moves, sds = np.where(is_better, new_moves, moves / 4), np.where(is_better, new_sds, sds)
+            new_log_densities, new_moves, new_sds = self._newton_step(point, best + moves, sds)
+            is_better = new_log_densities >= log_densities - _SHORT_STEP**2 / 2
+            best = np.where(is_better, best + moves, best)
+            log_densities = np.where(is_better, new_log_densities, log_densities)
+            moves = np.where(is_better, new_moves, moves / 4)
+            sds = np.where(is_better, new_sds, sds)
             is_short = np.abs(moves) < _SHORT_STEP * sds
             if is_short.all():
                 break
@@ -58,7 +64,7 @@ class Effects:
     def _newton_step(
         self, point: Values, values: FloatArray, sds: FloatArray
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The effects' log densities at the values, Newton's steps from there, and their sds there."""
+        """Return the effects' log densities at the values, Newton's steps from there, and their sds there."""
         trials = values + DIFFERENCE_STEP * sds * np.array([-1, 0, 1])[:, None, None]
         prior, likelihood = self._log_densities(point, trials)
         down, here, up = prior + likelihood
@@ -70,25 +76,19 @@ class Effects:
         return np.where(np.isfinite(here), here, -np.inf), sds * slope / curvature, sds / np.sqrt(curvature)
 
     def _log_densities(self, point: Values, trials: FloatArray) -> FloatArray:
-        """Each effect's log prior, and its children's log densities, as (2, trials, draws, cells)."""
+        """Return each effect's log prior and its children's log density, as (2, trials, draws, cells)."""
         natural = self.transform.natural(trials.reshape(-1, trials.shape[2]))
         repeated = {
             name: np.tile(own, (len(trials), 1)) if len(own) > 1 else own for name, own in point.items()
         }
-        values = self.graph.complete(self.transform.written(repeated, natural), self._inputs)
+        values = self.graph.complete(self.transform.written(repeated, natural), inputs_to(self.owners))
         totals = np.stack([self.transform.log_distances(natural), np.zeros(natural.shape)])
         for plate, (instances, firsts, owners) in self._runs.items():
-            density = np.broadcast_to(
-                self.graph.scope(plate, values).log_density(), (len(natural), plate.size)
-            )
-            totals[int(plate.name != self.name)][:, owners] += np.add.reduceat(
-                density[:, instances], firsts, axis=1
-            )
+            density = self.graph.scope(plate, values).log_density()
+            density = np.broadcast_to(density, (len(natural), plate.size))
+            is_child = plate.name != self.name
+            totals[int(is_child)][:, owners] += np.add.reduceat(density[:, instances], firsts, axis=1)
         return totals.reshape(2, *trials.shape)
-
-    @cached_property
-    def _inputs(self) -> set[str]:
-        return inputs_to(self.owners)
 
     @cached_property
     def _runs(self) -> dict[Plate, tuple[IntArray, IntArray, IntArray]]:

@@ -6,7 +6,6 @@ of one standard deviation. So neither the data's units nor a narrow ridge costs 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -17,9 +16,12 @@ type LogDensity = Callable[[FloatArray], FloatArray]
 
 # Finite differences are this share of a standard deviation.
 DIFFERENCE_STEP = 0.2
-MOST_STEPS, _MOST_GUESSES = 40, 10
-# One step may lengthen or shorten a row of the basis by this much. Within the second factor, it was right.
-_MOST_STRETCH, _SETTLED_STRETCH = 1e3, 4
+MOST_STEPS = 40
+_MOST_GUESSES = 10
+# One step may lengthen or shorten a row of the basis by this factor.
+_MOST_STRETCH = 1e3
+# A basis that changes by less than this factor is settled.
+_SETTLED_STRETCH = 4
 # Newton's step is tried cut to each of these lengths, in standard deviations, and then at these multiples.
 _RADII = np.array([0.3, 1, 3, 10, 30, 100, 1e3, 1e5])
 _MULTIPLES = np.array([0.5, 1, 2, 4, 16])
@@ -33,7 +35,7 @@ _LEAP = 1
 _SADDLE = -0.5
 # At a kink or the edge of a plateau the basis never settles, so a point stops after this many idle steps.
 _MOST_IDLE_STEPS = 4
-# Of the log density: the share that is rounding error, and the least share that differences should show.
+# As shares of the log density: its rounding error, and the least change that differences should show.
 _ROUNDING, _LEAST_CHANGE = 1e-14, 1e-8
 
 
@@ -46,28 +48,29 @@ class Climbers:
     # The last step left the basis about as it was.
     is_settled: BoolArray
     # The highest log density from which a step began, and the steps since the last rise.
-    record: FloatArray
+    best_start: FloatArray
     n_idle: IntArray
 
     @classmethod
     def at(cls, log_density: LogDensity, position: FloatArray, widths: FloatArray) -> "Climbers":
-        """Points that have yet to climb. `widths` are guesses at the sd along each axis, however wrong."""
+        """Set up points that have yet to climb. `widths` are guesses at each axis's sd, however wrong."""
         count, n_dimensions = position.shape
         identity = np.eye(n_dimensions)
         axes = DIFFERENCE_STEP * np.vstack([np.zeros(n_dimensions), identity, -identity])
         for _ in range(_MOST_GUESSES):
-            heights = log_density(position[:, None] + axes * widths[:, None])
-            slopes, curvatures = _differences(heights)
+            log_densities = log_density(position[:, None] + axes * widths[:, None])
+            slopes, curvatures = _differences(log_densities)
             stretch = np.where(np.isfinite(curvatures), _stretch(slopes, curvatures), 1 / _MOST_STRETCH)
             widths = widths * stretch
-            if not np.isin(stretch[np.isfinite(heights[:, 0])], [1 / _MOST_STRETCH, _MOST_STRETCH]).any():
+            is_possible = np.isfinite(log_densities[:, 0])
+            if not np.isin(stretch[is_possible], [1 / _MOST_STRETCH, _MOST_STRETCH]).any():
                 break
         return cls(
             position=position.copy(),
             basis=widths[:, :, None] * identity,
-            log_density=heights[:, 0],
+            log_density=log_densities[:, 0],
             is_settled=np.zeros(count, bool),
-            record=np.full(count, -np.inf),
+            best_start=np.full(count, -np.inf),
             n_idle=np.zeros(count, np.intp),
         )
 
@@ -84,33 +87,29 @@ class Climbers:
         position, basis = self.position[chosen], self.basis[chosen]
         stencil = position[:, None] + _stencil(position.shape[1]) @ basis
         near = log_density(stencil)
-        slope, curvature = _derivatives(near, position.shape[1])
-        curvatures, directions = np.linalg.eigh(curvature)
-        slopes = np.einsum("pa,pak->pk", slope, directions)
-        stretch = _stretch(slopes, curvatures)
-        basis = stretch[:, :, None] * (directions.mT @ basis)
-        slopes, curvatures = slopes * stretch, curvatures * stretch**2
+        basis, stretch, slopes, curvatures = _whitened(basis, *_derivatives(near, position.shape[1]))
         moves = _trial_moves(slopes, curvatures, is_thorough)
         trials = position[:, None] + moves @ basis
 
         # A difference may itself have landed far higher, as across a step function.
         beside = np.where(near > near[:, :1] + 1, near, -np.inf)
         # A very long move may overflow to NaN.
-        heights = np.hstack([near[:, :1], beside[:, 1:], np.fmax(log_density(trials), -np.inf)])
+        log_densities = np.hstack([near[:, :1], beside[:, 1:], np.fmax(log_density(trials), -np.inf)])
         # From level ground, a leap would be to some other mode.
         is_level = ((np.abs(slopes) < 1) & (curvatures > _SADDLE)).all(axis=1) & ~is_thorough
         promised = np.pad(np.einsum("ptk,pk->pt", moves, slopes), ((0, 0), (near.shape[1], 0)))
-        heights[is_level[:, None] & (heights > near[:, :1] + promised + _LEAP)] = -np.inf
+        log_densities[is_level[:, None] & (log_densities > near[:, :1] + promised + _LEAP)] = -np.inf
 
         least_rise = np.where(is_thorough, _LEAST_RISE, _LEAST_RISE_OF_RIVALS)
-        has_risen = heights.max(axis=1) > near[:, 0] + least_rise
-        rows, best = np.arange(len(chosen)), heights.argmax(axis=1) * (has_risen | is_thorough)
+        has_risen = log_densities.max(axis=1) > near[:, 0] + least_rise
+        rows = np.arange(len(chosen))
+        best = log_densities.argmax(axis=1) * (has_risen | is_thorough)
         self.position[chosen], self.basis[chosen] = np.hstack([stencil, trials])[rows, best], basis
-        self.log_density[chosen] = heights[rows, best]
+        self.log_density[chosen] = log_densities[rows, best]
         self.is_settled[chosen] = (np.abs(np.log(stretch)) < np.log(_SETTLED_STRETCH)).all(axis=1)
         # Where the density is itself an approximation, an earlier rise may not have been real.
-        has_risen &= near[:, 0] >= self.record[chosen] - _LEAST_RISE
-        self.record[chosen] = np.maximum(self.record[chosen], near[:, 0])
+        has_risen &= near[:, 0] >= self.best_start[chosen] - _LEAST_RISE
+        self.best_start[chosen] = np.maximum(self.best_start[chosen], near[:, 0])
         # A point that is still finding the length of a ridge is not idle.
         is_idle = (stretch < _SETTLED_STRETCH).all(axis=1) | (stretch < 1 / _SETTLED_STRETCH).any(axis=1)
         self.n_idle[chosen] = np.where(has_risen, 0, self.n_idle[chosen] + is_idle)
@@ -121,7 +120,7 @@ def evaluations_per_step(n_dimensions: int) -> int:
 
 
 def maximum(log_density: LogDensity, start: FloatArray) -> tuple[FloatArray, float]:
-    """The highest point that is reached from one start, with first steps of about 1, and its log density."""
+    """Return the highest point reached from one start, with first steps of about 1, and its log density."""
     climber = Climbers.at(log_density, start[None], np.ones((1, len(start))))
     for _ in range(MOST_STEPS):
         # One step more, once it has stopped, gives the digits that a message shows.
@@ -132,8 +131,16 @@ def maximum(log_density: LogDensity, start: FloatArray) -> tuple[FloatArray, flo
     return climber.position[0], climber.log_density.item()
 
 
+def _whitened(basis: FloatArray, gradient: FloatArray, curvature: FloatArray) -> tuple[FloatArray, ...]:
+    """Turn and stretch a basis to the curvature. Return it, and each row's stretch, slope and curvature."""
+    curvatures, directions = np.linalg.eigh(curvature)
+    slopes = np.einsum("pa,pak->pk", gradient, directions)
+    stretch = _stretch(slopes, curvatures)
+    return stretch[:, :, None] * (directions.mT @ basis), stretch, slopes * stretch, curvatures * stretch**2
+
+
 def _trial_moves(slopes: FloatArray, curvatures: FloatArray, is_thorough: BoolArray) -> FloatArray:
-    """Newton's step in several lengths, as (points, trials, rows). It goes uphill whatever the curvature."""
+    """Return Newton's step in several lengths, as (points, trials, rows), uphill whatever the curvature."""
     strengths = np.maximum(np.abs(curvatures), 1e-200)
     lengths = np.abs(slopes) / strengths
     lengths[(slopes**2 < strengths) & ~is_thorough[:, None]] = 0
@@ -143,9 +150,8 @@ def _trial_moves(slopes: FloatArray, curvatures: FloatArray, is_thorough: BoolAr
     return np.hstack([step.clip(-_RADII[:, None], _RADII[:, None]), step * _MULTIPLES[:, None], alone])
 
 
-@cache
 def _stencil(n_dimensions: int) -> FloatArray:
-    """Moves along a basis: none, then along each row and each pair of rows, then the opposites of those."""
+    """Return the finite-difference moves: none, along each row and each pair of rows, and their opposites."""
     first, second = np.triu_indices(n_dimensions, 1)
     axes = DIFFERENCE_STEP * np.eye(n_dimensions)
     moves = np.vstack([axes, axes[first] + axes[second]])
@@ -153,26 +159,25 @@ def _stencil(n_dimensions: int) -> FloatArray:
 
 
 def _stretch(slopes: FloatArray, curvatures: FloatArray) -> FloatArray:
-    """The sds along some rows of a basis; or where they are straight, how far the density takes to change."""
+    """Return the sd along each row of a basis or, with no curvature, how far the density takes to change."""
     # Even a steep row doubles, or its curvature might stay hidden in rounding errors.
     stretch = np.minimum(np.abs(curvatures) ** -0.5, np.maximum(2, 0.5 / np.abs(slopes)))
     return np.asarray(stretch.clip(1 / _MOST_STRETCH, _MOST_STRETCH))
 
 
-def _differences(heights: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Slopes and minus the second derivatives, from the heights at no move, moves and their opposites."""
-    up, down = np.split(heights[:, 1:] - heights[:, :1], 2, axis=1)
+def _differences(log_densities: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return slopes and curvatures, from the log densities at no move, some moves and their opposites."""
+    up, down = np.split(log_densities[:, 1:] - log_densities[:, :1], 2, axis=1)
     # Far below the top, rounding would swamp a change of 1.
-    unit = np.maximum(1, _LEAST_CHANGE * np.abs(heights[:, :1]))
-    first, second = (
-        np.where(np.abs(own) < _ROUNDING * np.abs(heights[:, :1]), 0, own) for own in (up - down, up + down)
-    )
-    return first / unit / (2 * DIFFERENCE_STEP), -second / unit / DIFFERENCE_STEP**2
+    scale = np.maximum(1, _LEAST_CHANGE * np.abs(log_densities[:, :1]))
+    noise = _ROUNDING * np.abs(log_densities[:, :1])
+    first, second = (np.where(np.abs(own) < noise, 0, own) for own in (up - down, up + down))
+    return first / scale / (2 * DIFFERENCE_STEP), -second / scale / DIFFERENCE_STEP**2
 
 
-def _derivatives(heights: FloatArray, n_dimensions: int) -> tuple[FloatArray, FloatArray]:
-    """The gradient and minus the Hessian, given the log densities at the stencil."""
-    first, second = _differences(heights)
+def _derivatives(log_densities: FloatArray, n_dimensions: int) -> tuple[FloatArray, FloatArray]:
+    """Return the gradient and minus the Hessian, given the log densities at the stencil."""
+    first, second = _differences(log_densities)
     along, paired = second[:, :n_dimensions], second[:, n_dimensions:]
     rows, columns = np.triu_indices(n_dimensions, 1)
     crossed = (paired - along[:, rows] - along[:, columns]) / 2

@@ -23,7 +23,7 @@ _SCATTERS = (2, 0.7, 0.2, 0)
 
 @dataclass(frozen=True, eq=False)
 class Rivals:
-    """Two or more modes, as much of them as a fit keeps."""
+    """Two or more modes, summarised so that a fit can check that its draws visit each."""
 
     scalars: Transform
     # As (modes, scalars), on the working scale.
@@ -37,19 +37,19 @@ class Rivals:
     has_start: BoolArray
 
     def nearest(self, draws: Values) -> IntArray:
-        """For each draw, the mode whose Cauchy approximation is highest there."""
+        """Return for each draw the mode whose Cauchy approximation is highest there."""
         working = self.scalars.working(self.scalars.read(draws))
         distances = np.nan_to_num((working[:, None] - self.centres) / self.sds, posinf=1e9, neginf=-1e9)
         return np.asarray((np.log1p(distances**2) + np.log(self.sds)).sum(axis=2).argmin(axis=1))
 
     def missed(self, visits: FloatArray) -> IntArray:
-        """The modes with real mass that are missed, given each one's share of the draws.
+        """Return the modes with real mass that the draws miss, given each mode's share of the draws.
 
         Mirror images count as one, unless chains began in several and have all fallen into the same.
         """
 
-        def over_images(figures: np.ndarray) -> FloatArray:
-            return np.bincount(self.images, figures, len(self.images))[self.images]
+        def over_images(per_mode: np.ndarray) -> FloatArray:
+            return np.bincount(self.images, per_mode, len(self.images))[self.images]
 
         shares = self.shares[self.images]
         is_short = over_images(visits) < shares / _SHORTFALL
@@ -60,7 +60,7 @@ class Rivals:
 
 
 def rivals_among(modes: list[Mode], starts: Starts) -> Rivals | None:
-    """None if there is only one mode, or if parameters were held, since the modes then depend on those."""
+    """Summarise the modes; None if there is only one, or if they depend on parameters that were held."""
     if len(modes) < 2 or modes[0].surface.held:
         return None
     images = _first_images(modes)
@@ -74,7 +74,7 @@ def _centres_and_sds(modes: list[Mode]) -> tuple[FloatArray, FloatArray]:
 
 
 def _first_images(modes: list[Mode]) -> IntArray:
-    """For each mode, the first with about its mass, and its scalars in some order and with some signs."""
+    """Return for each mode the first that has about its mass, and its scalars up to order and sign."""
     centres, sds = _centres_and_sds(modes)
     order = np.abs(centres).argsort(axis=1)
     sizes, sds = (np.take_along_axis(own, order, 1) for own in (np.abs(centres), sds))
@@ -90,19 +90,14 @@ def _shares(modes: list[Mode], images: IntArray) -> FloatArray:
 
 
 def starts_near(modes: list[Mode], starts: Starts, folded: frozenset[str], rng: Generator) -> Starts:
-    """The starts, shared out among the modes that have real mass. What the user gave stays as it is.
+    """Share the starts out among the modes that have real mass. What the user gave stays as it is.
 
     A mirror image gets no chain if it differs only in `folded` variables.
     """
     if not modes or not starts.chosen:
         return starts
-    graph, images, n_chains = modes[0].surface.graph, _first_images(modes), len(starts.chains)
-    centres, sds = _centres_and_sds(modes)
-    is_seen = ~np.isin(modes[0].scalars.names, list(folded))
-    differs = (np.abs(centres - centres[images]) > 2 * sds)[:, is_seen].any(axis=1)
-    is_first = images == np.arange(len(modes))
-    real = np.flatnonzero((_shares(modes, images)[images] >= _REAL_SHARE) & (is_first | differs))
-    chosen = np.resize(real[np.argsort(~is_first[real], kind="stable")], n_chains)
+    graph = modes[0].surface.graph
+    chosen = np.resize(_worth_a_chain(modes, folded), len(starts.chains))
     own, point = graph.point(starts.chains), graph.point(starts.chains)
     for at in np.unique(chosen):
         for name, values in _scattered(modes[at], int((chosen == at).sum()), rng).items():
@@ -117,27 +112,39 @@ def starts_near(modes: list[Mode], starts: Starts, folded: frozenset[str], rng: 
     # The user's values may belong to another mode than ours, and a climb may have ended short of any.
     is_sure = own.keys() <= starts.chosen and modes[0].is_settled
     point = _unless_worse(graph, point, own, np.inf if is_sure else allowance)
-    return replace(starts, chains=graph.chains(point, n_chains))
+    return replace(starts, chains=graph.chains(point, len(starts.chains)))
+
+
+def _worth_a_chain(modes: list[Mode], folded: frozenset[str]) -> IntArray:
+    """Return the modes with real mass, and then their mirror images that differ in an unfolded variable."""
+    images = _first_images(modes)
+    centres, sds = _centres_and_sds(modes)
+    is_seen = ~np.isin(modes[0].scalars.names, list(folded))
+    differs = (np.abs(centres - centres[images]) > 2 * sds)[:, is_seen].any(axis=1)
+    is_first = images == np.arange(len(modes))
+    real = np.flatnonzero((_shares(modes, images)[images] >= _REAL_SHARE) & (is_first | differs))
+    return real[np.argsort(~is_first[real], kind="stable")]
 
 
 def _unless_worse(graph: Graph, wanted: Values, otherwise: Values, allowance: float) -> Values:
-    """For each chain, the wanted point, unless it is impossible or its log-likelihood is too much lower."""
+    """Give each chain the wanted point, unless it is impossible or its log-likelihood is too much lower."""
     first, second = (graph.log_densities(point) for point in (wanted, otherwise))
     is_good = np.isfinite(first).all(axis=0) & ~(first[0] < second[0] - allowance)
     return {name: np.where(is_good[:, None], wanted[name], otherwise[name]) for name in wanted}
 
 
 def _allowance(mode: Mode) -> float:
-    """Twice what the widest scatter costs the log density on average, under a normal posterior."""
+    """Return twice what the widest scatter costs the log density on average, under a normal posterior."""
     return 5 + _SCATTERS[0] ** 2 * len(mode.position)
 
 
 def _scattered(mode: Mode, count: int, rng: Generator) -> Values:
-    """Points about the mode, with effects and summed states drawn to suit them."""
-    surface, (centre, basis) = mode.surface, mode.own_normal
+    """Draw points about the mode, with effects and summed states to suit them."""
+    surface = mode.surface
+    centre, basis = mode.own_normal
     trials = centre + rng.normal(size=(count, 1, len(basis))) @ basis * np.array(_SCATTERS)[:, None]
     trials[:, -1] = mode.position
-    heights = surface.log_density(mode.context.take(np.zeros(count, np.intp)), trials)
-    widest = (heights >= heights[:, -1:] - _allowance(mode)).argmax(axis=1)
+    log_densities = surface.log_density(mode.context.take(np.zeros(count, np.intp)), trials)
+    widest = (log_densities >= log_densities[:, -1:] - _allowance(mode)).argmax(axis=1)
     point = mode.at(trials[np.arange(count), widest], rng)
     return surface.summation.draw(point, rng, scored=True)[0] if surface.summation else point

@@ -26,23 +26,25 @@ from jagsbridge.structure.predictors import Predictors
 MOST_SCALARS = 100
 # A larger variable is integrated out if it can be, and random effects that cannot be are held.
 _MOST_CELLS, _MOST_CLIMBED_EFFECTS = 30, 40
-_MOST_JOINT_VALUES, _MOST_ENTRIES_OF_SUM = 300, 200_000
+_MOST_JOINT_VALUES = 300
+_MOST_ENTRIES_OF_SUM = 200_000
 _LOCATION_SCALE = ("dlnorm", "dmnorm", "dmnorm.vcov", "dmt")
 
 
 def surface_of(graph: Graph, predictors: Predictors, most_scalars: int = MOST_SCALARS) -> Surface:
-    """The surface with as little held as can be. `predictors` are those of the user's own model."""
-    summation, smooth = _summation(graph), smooth_parameters(graph)
-    random = [plate for plate in graph.parameters if _is_random_effect(graph, plate, predictors.graph)]
+    """Build the surface, holding as few parameters as can be. `predictors` are of the user's own model."""
+    summation = _summation(graph)
+    smooth = smooth_parameters(graph)
+    random = [plate for plate in graph.parameters if _has_estimated_scale(graph, plate, predictors.graph)]
     effects = sorted(_separable(graph, smooth, random, summation), key=lambda own: len(own.transform))
-    gone = {own.name for own in effects} | (summation.ranges.keys() if summation else set())
-    rest = [plate for plate in graph.parameters if plate.name not in gone]
-    coupled = [plate for plate in random if plate.name not in gone]
+    marginalised = {own.name for own in effects} | (summation.ranges.keys() if summation else set())
+    rest = [plate for plate in graph.parameters if plate.name not in marginalised]
+    coupled = [plate for plate in random if plate.name not in marginalised]
     is_held = _scales_around(graph, coupled, predictors.graph)
     for plate in coupled:
         is_held[plate.name][plate.target] |= len(graph.parameter_cells[plate.name]) > _MOST_CLIMBED_EFFECTS
-    candidates = [plate for plate in smooth if plate.name not in gone] + _proportions(graph)
-    scalars = smallest(where(candidates, lambda plate: ~masked_instances(plate, is_held)), most_scalars)
+    climbable = [plate for plate in smooth if plate.name not in marginalised] + _proportions(graph)
+    scalars = smallest(where(climbable, lambda plate: ~masked_instances(plate, is_held)), most_scalars)
     is_climbed = graph.masks(scalars)
     held = where(rest, lambda plate: ~masked_instances(plate, is_climbed))
     return Surface(graph, Transform.of(graph, scalars, predictors.coefficients), effects, summation, held)
@@ -53,12 +55,12 @@ def is_continuous(plate: Plate) -> bool:
 
 
 def is_constrained(plate: Plate) -> bool:
-    """Whether its cells cannot move one at a time, like proportions or a precision matrix's."""
+    """Whether the plate's cells cannot move one at a time, like proportions or a precision matrix's."""
     return plate.distribution.rank > 0 and plate.family not in _LOCATION_SCALE
 
 
 def smooth_parameters(graph: Graph) -> list[Plate]:
-    """The continuous parameters that can move one cell at a time, between bounds that the data fix."""
+    """Return the continuous parameters that can move one cell at a time, within bounds that the data fix."""
     is_tied = parents(graph, (plate for plate in graph.observed if plate.distribution.degenerate))
     plates = [plate for plate in graph.parameters if is_continuous(plate) and not is_constrained(plate)]
     for plate in plates:
@@ -70,38 +72,37 @@ def smooth_parameters(graph: Graph) -> list[Plate]:
 
 
 def smallest(plates: list[Plate], most_cells: int) -> list[Plate]:
-    """The plates without the largest, if they have too many cells."""
+    """Return the plates without the largest, as far as needed to have at most `most_cells` cells."""
     ordered = sorted(plates, key=lambda plate: plate.target.size)
     count = np.searchsorted(np.cumsum([plate.target.size for plate in ordered]), most_cells, side="right")
     return [plate for plate in plates if plate in ordered[:count]]
 
 
 def _summation(graph: Graph) -> Summation | None:
-    """The sum over those states that have few values between them, since others are slow even to try."""
+    """Sum out those discrete variables that have few values between them. Others are slow even to try."""
     names = state_variables(graph)
     bounds = graph.bounds({}) if names else {}
-    counts = np.array(
-        [1 + np.ptp(bounds[name][:, graph.parameter_cells[name]], axis=0).max() for name in names]
-    )
+    widths = (np.ptp(bounds[name][:, graph.parameter_cells[name]], axis=0) for name in names)
+    counts = np.array([1 + width.max() for width in widths])
     order = np.argsort(counts)
     few = np.sort(order[np.cumprod(counts[order]) <= _MOST_JOINT_VALUES])
     return summed_out(graph, [names[at] for at in few], 0, _MOST_ENTRIES_OF_SUM)[0]
 
 
 def _proportions(graph: Graph) -> list[Plate]:
-    """The Dirichlet parameters whose weights are known, and none of them 0."""
+    """Return the Dirichlet parameters whose weights are known, and none of them 0."""
     dirichlets = (plate for plate in graph.parameters if plate.family == "ddirch")
     return [plate for plate in dirichlets if (graph.scope(plate).parameters()[0][0] > 0).all()]
 
 
-def _is_random_effect(graph: Graph, plate: Plate, written: Graph) -> bool:
-    """Whether a parameter sets the spread of the plate's prior, or scales its standardised cells."""
+def _has_estimated_scale(graph: Graph, plate: Plate, written: Graph) -> bool:
+    """Whether a parameter sets the scale of the plate's prior, or scales its standardised cells."""
     if not is_continuous(plate):
         return False
     if not has_unknown_parents(graph, plate).any():
         return plate.name in written.parameter_cells and bool(scales_of(written, plate.name))
-    spreads = graph.scope(plate).parameters()[0][_has_location(plate) :]
-    return any(np.isnan(argument).any() for argument in spreads)
+    scales = graph.scope(plate).parameters()[0][_has_location(plate) :]
+    return any(np.isnan(argument).any() for argument in scales)
 
 
 def _has_location(plate: Plate) -> bool:
@@ -111,7 +112,7 @@ def _has_location(plate: Plate) -> bool:
 def _separable(
     graph: Graph, smooth: list[Plate], random: list[Plate], summation: Summation | None
 ) -> Iterator[Effects]:
-    """The random effects and large variables of which no density has two cells, and which are in no sum."""
+    """Yield the random effects and large variables that are in no sum, and of which no density has two."""
     is_smooth = graph.masks(smooth)
     for name, cells in graph.parameter_cells.items():
         priors = graph.priors_of(name)
@@ -128,7 +129,7 @@ def _separable(
 
 
 def _scales_around(graph: Graph, effects: list[Plate], written: Graph) -> Masks:
-    """The scale parameters of random effects and of their children.
+    """Flag the scale parameters of random effects and of their children, which must be held.
 
     Either would shrink to 0 at a joint mode with the effects. With the effects held, the children's would
     swell to take up what the effects should explain.

@@ -1,6 +1,5 @@
 """The density that the search climbs: that of the scalar parameters, with what else can be integrated out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,18 +15,19 @@ from jagsbridge.structure.elimination.summation import Summation
 
 # The evaluator's counted seconds: for a step, for a step at each draw, and for each number that it handles.
 _STEP_TIME, _DRAW_TIME, _NUMBER_TIME = 7e-5, 2.5e-7, 1.2e-9
-_OPERATIONS_PER_DENSITY, _EVALUATIONS_PER_EFFECT = 10, 10
-# For each held cell.
+_OPERATIONS_PER_DENSITY = 10
+_EVALUATIONS_PER_EFFECT = 10
+# The floor on the log prior of each held cell.
 _LEAST_LOG_PRIOR = -20
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """What each of some points holds besides its scalar parameters."""
+    """The values, at each of some points, of the parameters other than the scalars."""
 
     # Every parameter; those that the search holds may have one draw for all the points.
     values: Values
-    # Of each integrated variable's effects, given all else.
+    # The conditional standard deviations of each integrated variable's effects.
     sds: Values
 
     def take(self, rows: IntArray) -> "Context":
@@ -39,10 +39,10 @@ class Context:
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """Discrete states are summed out exactly, and random effects by Laplace's method.
+    """The scalar parameters' marginal log density.
 
-    So a scale parameter has its marginal mode, where a joint mode would lie in the neck of its funnel.
-    Any other parameter is held where it is.
+    Discrete states are summed out exactly, and random effects by Laplace's method. So a scale parameter has
+    its marginal mode, where a joint mode would lie in its funnel's neck. Any other parameter is held fixed.
     """
 
     graph: Graph
@@ -52,28 +52,30 @@ class Surface:
     held: list[Plate] = field(default_factory=list)
 
     def log_density(self, context: Context, trials: FloatArray) -> FloatArray:
-        """At trials of each point's scalars, given as (points, trials, scalars) on the working scale.
+        """Evaluate trials of each point's scalars, given as (points, trials, scalars) on the working scale.
 
-        A scalar's distances from its bounds count even on its own scale, so that it has a mode between them.
+        A bounded scalar that is not transformed gets a log barrier, so that it has a mode between its bounds.
         """
         working = trials.reshape(trials.shape[0] * trials.shape[1], -1)
         beyond = working - working.clip(*self.scalars.ends)
         totals = self.scalars.log_density_of_means(working)
         totals -= (np.where(beyond < 0, *self._tail_rates) * np.abs(beyond)).sum(axis=1)
-        for rows in self._batches(len(working)):
+        for start in range(0, len(working), self._batch_size):
+            rows = np.arange(start, min(start + self._batch_size, len(working)))
             own = self.at(context.take(rows // trials.shape[1]), working[rows])
             totals[rows] += self._joint(own.values) + self._log_volume(own)
         return np.where(np.isfinite(totals), totals, -np.inf).reshape(trials.shape[:2])
 
     def at(self, context: Context, working: FloatArray) -> Context:
-        """The context with these values of the scalars, and the effects following them."""
-        values, sds = self.scalars.written(context.values, self.scalars.natural(working)), {}
+        """Return the context with these values of the scalars, and the effects moved to suit them."""
+        values = self.scalars.written(context.values, self.scalars.natural(working))
+        sds = {}
         for effects in self.effects:
             values, sds[effects.name] = effects.followed(values, context.sds[effects.name])
         return Context(values, sds)
 
     def held_prior(self, point: Values) -> FloatArray:
-        """The log prior of the held parameters, unless it is absurdly low.
+        """Return the log prior of the held parameters, with a floor.
 
         Points are compared without it, as they were drawn from it.
         """
@@ -83,14 +85,16 @@ class Surface:
         return np.maximum(self.graph.log_density_of(self.held, point), least)
 
     def _joint(self, point: Values) -> FloatArray:
-        total = self.graph.total_log_density(self._plates, self.graph.complete(point, self._inputs))
+        total = self.graph.total_log_density(
+            self._plates, self.graph.complete(point, inputs_to(self._plates))
+        )
         if self.summation:
             everything = np.zeros(len(self.summation.units), np.intp)
             total = total + self.summation.log_sums(point, everything, 1)[:, 0]
         return total
 
     def _log_volume(self, context: Context) -> FloatArray:
-        """The log Jacobians of the working scales, and the effects' widths."""
+        """Return the log Jacobians of the working scales, plus the effects' log sds."""
         transforms = (self.scalars, *(effects.transform for effects in self.effects))
         logs = [own.log_distances(own.read(context.values)) for own in transforms]
         return np.asarray(sum(own.sum(axis=1) for own in (*logs, *map(np.log, context.sds.values()))))
@@ -111,16 +115,9 @@ class Surface:
         return [plate for plate in (*self.graph.observed, *self.graph.parameters) if plate not in summed]
 
     @cached_property
-    def _inputs(self) -> set[str]:
-        return inputs_to(self._plates)
-
-    @cached_property
     def _batch_size(self) -> int:
-        names = self._inputs | {plate.name for plate in self._plates}
+        names = inputs_to(self._plates) | {plate.name for plate in self._plates}
         return max(1, next(self.graph.batches(10**9, names)).stop // (3 if self.effects else 1))
-
-    def _batches(self, count: int) -> Iterator[IntArray]:
-        return (np.arange(at, min(at + self._batch_size, count)) for at in range(0, count, self._batch_size))
 
     @property
     def evaluations_per_trial(self) -> int:
@@ -129,7 +126,7 @@ class Surface:
     @cached_property
     def times(self) -> tuple[float, float]:
         """The seconds of a call of `log_density`, and of each trial in it, as counted from the graph."""
-        stages = leading_to(self.graph.deterministic, self._inputs)
+        stages = leading_to(self.graph.deterministic, inputs_to(self._plates))
         plates = [*self._plates, *(plate for stage in stages for plate in stage.plates)]
         n_steps = 1 + len(self._plates) + sum(len(stage.steps) for stage in stages)
         n_numbers = sum(map(_numbers_in, plates)) + (4 * self.summation.size if self.summation else 0)
@@ -140,9 +137,7 @@ class Surface:
 
 
 def _numbers_in(plate: Plate) -> int:
-    """About how many numbers the evaluator handles for one draw of the plate."""
+    """Count roughly the numbers that the evaluator handles for one draw of the plate."""
     widest = max([plate.target.shape[1], *(cells.shape[1] for _, cells in plate.reads)])
-    n_operations = (
-        sum(1 for _ in walk(*inputs_of(plate.relation))) + _OPERATIONS_PER_DENSITY * plate.is_random
-    )
+    n_operations = len(list(walk(*inputs_of(plate.relation)))) + _OPERATIONS_PER_DENSITY * plate.is_random
     return plate.size * widest * n_operations

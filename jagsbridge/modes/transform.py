@@ -1,4 +1,4 @@
-"""Cells of parameters on their working scales, which have no bounds."""
+"""The transform between parameters' natural values and their working scales, which have no bounds."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -28,24 +28,28 @@ class Transform:
     cells: IntArray
     low: FloatArray
     high: FloatArray
-    # Such a cell keeps its own scale. A bounded coefficient does, since its ridges are straight there.
+    # The cells that are not transformed: unbounded ones, and coefficients, whose ridges would become curved.
     is_linear: BoolArray
     # For each cell, the number of its set of proportions, or -1.
     simplex: IntArray
 
     @classmethod
     def of(cls, graph: Graph, plates: list[Plate], coefficients: Masks) -> "Transform":
-        """The transform of the plates' cells, in order. Their bounds must not depend on other parameters."""
-        bounds, sizes = graph.bounds({}), [plate.target.size for plate in plates]
-        cells, (low, high) = np.zeros(sum(sizes), np.intp), np.zeros((2, sum(sizes)))
-        is_coefficient, simplex = np.zeros(len(cells), bool), np.full(len(cells), -1)
+        """Build the transform of the plates' cells, in order. Their bounds must not depend on parameters."""
+        bounds = graph.bounds({})
+        sizes = [plate.target.size for plate in plates]
+        cells = np.zeros(sum(sizes), np.intp)
+        low, high = np.zeros((2, len(cells)))
+        is_coefficient = np.zeros(len(cells), bool)
+        simplex = np.full(len(cells), -1)
         for plate, own in zip(plates, np.split(np.arange(len(cells)), np.cumsum(sizes)), strict=False):
             cells[own] = plate.target.ravel()
             low[own], high[own] = bounds[plate.name][:, cells[own]]
             if plate.distribution.locations and plate.name in coefficients:
                 is_coefficient[own] = coefficients[plate.name][cells[own]]
             if plate.family == "ddirch":
-                simplex[own], high[own] = own[0] + np.arange(len(own)) // plate.target.shape[1], np.inf
+                simplex[own] = own[0] + np.arange(len(own)) // plate.target.shape[1]
+                high[own] = np.inf
         names = np.repeat(np.array([plate.name for plate in plates], str), sizes)
         return cls(names, cells, low, high, is_coefficient | (np.isinf(low) & np.isinf(high)), simplex)
 
@@ -67,7 +71,7 @@ class Transform:
     def _simplexes(self) -> list[IntArray]:
         return [np.flatnonzero(self.simplex == at) for at in np.unique(self.simplex[self.simplex >= 0])]
 
-    @cached_property
+    @property
     def _kinds(self) -> list[BoolArray]:
         return [self.is_linear, np.isinf(self.high), np.isinf(self.low)]
 
@@ -78,14 +82,14 @@ class Transform:
         return np.where(self.is_linear, [[-np.inf], [np.inf]], [np.full(len(self), LOWEST), highest])
 
     def read(self, point: Values) -> FloatArray:
-        """The cells' natural values at each draw of the point."""
+        """Return the cells' natural values at each draw of the point."""
         natural = np.empty((max((len(point[name]) for name in self._positions), default=1), len(self)))
         for name, own in self._positions.items():
             natural[:, own] = point[name][:, self.cells[own]]
         return natural
 
     def written(self, point: Values, natural: FloatArray) -> Values:
-        """A copy of the point, with these draws of the cells."""
+        """Return a copy of the point, with these draws of the cells."""
         values = dict(point)
         for name, own in self._positions.items():
             values[name] = np.broadcast_to(point[name], (len(natural), point[name].shape[1])).copy()
@@ -112,7 +116,7 @@ class Transform:
         return natural
 
     def log_distances(self, natural: FloatArray) -> FloatArray:
-        """Each cell's log distances from its bounds, summed. Up to a constant, that is its log Jacobian."""
+        """Return each cell's summed log distances from its bounds: its log Jacobian, up to a constant."""
         logs = np.zeros(natural.shape)
         for bound, side in ((self.low, 1), (self.high, -1)):
             own = np.isfinite(bound)
@@ -120,11 +124,11 @@ class Transform:
         return logs
 
     def log_density_of_means(self, working: FloatArray) -> FloatArray:
-        """For each draw, the log density that is given to the mean of each set of log proportions."""
+        """Return for each draw the log density that pins the mean of each set of log proportions at 0."""
         means = (working[:, own].mean(axis=1) / _SD_OF_MEAN_LOG for own in self._simplexes)
         return sum((-(mean**2) / 2 for mean in means), np.zeros(len(working)))
 
     def slopes(self, natural: FloatArray) -> FloatArray:
-        """The derivatives of the natural values by the working ones."""
+        """Return the derivatives of the natural values by the working ones."""
         width = np.where(np.isfinite(self.high - self.low), self.high - self.low, 1)
         return np.where(self.is_linear, 1, np.exp(self.log_distances(natural)) / width)
