@@ -17,7 +17,7 @@ from jagsbridge.bugs.tree import Call, Name, random_relations, walk
 from jagsbridge.engine.messages import Chunk, Failure, Snapshot, State
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph, inputs_to, select
+from jagsbridge.model.graph import Graph, inputs_to, plates_in, select
 from jagsbridge.model.model import Model
 from jagsbridge.plan.equivalence import discrepancy, is_constant, rounding_error
 from jagsbridge.plan.plan import Plan
@@ -32,7 +32,7 @@ _RELATIVE_ERROR, _TAIL_ERROR = 1e-5, 1e-12
 _ARITHMETIC = ("+", "-", "*", "/", "neg", "sum", "inprod", "%*%", "c")
 # A deviance is on the scale of a chi-square, where this much cannot show in the draws.
 _DEVIANCE_ERROR = 0.01
-# Of a long sum, and of the log factorials in the density of a large count.
+# The relative rounding errors of a long sum, and of the log factorials in the density of a large count.
 _SUM_ERROR, _COUNT_ERROR = 1e-9, 1e-13
 _NEAR_CUTOFF = 1 - 1e-12
 # As many draws are examined as make this many observations, within limits.
@@ -45,6 +45,8 @@ _MOST_CROSSING = 0.005
 
 @dataclass(frozen=True, eq=False)
 class Audit:
+    """Checks one run. Each `_check` returns a sentence on what it found wrong, if anything."""
+
     model: Model
     plan: Plan
     # The variables that JAGS records, and so keeps up to date even if no data depend on them.
@@ -63,13 +65,18 @@ class Audit:
         self._snapshots.append(chunk.snapshot)
         return _failure(self._check_snapshot(self.plan.graph, chunk.snapshot))
 
+    @np.errstate(all="ignore")
     def conclude(self, recorded: Recorded, states: list[State]) -> Failure | None:
+        """Check a finished run's draws, and return the first failure. `states` are where its chains ended."""
         graph = self.model.graph
         if graph is None:
             return _failure(self._check_without_graph(recorded))
-        with np.errstate(all="ignore"):
-            finding = self._check_extremes(graph, recorded) or self._check_some_draws(graph, recorded)
-        finding = finding or self._check_reach(graph, states) or self._check_valleys(recorded, states)
+        finding = (
+            self._check_extremes(graph, recorded)
+            or self._check_some_draws(graph, recorded)
+            or self._check_cut_off_rewrites(graph, states)
+            or self._check_valleys(recorded, states)
+        )
         if not finding and recorded.deviance is None:
             finding = self._check_rewrites(graph, states)
         return _failure(finding) or self._check_limits(graph, recorded)
@@ -103,36 +110,36 @@ class Audit:
         with_parents(graph, masks, only_certain=True)
         for name, known in graph.known.items():
             masks[name] |= ~np.isnan(known[0]) & graph.informative[name]
-        plates = (plate for stage in graph.stages for plate in stage.plates if not plate.is_random)
-        return select(plates, masks)
+        return select((plate for plate in plates_in(graph.stages) if not plate.is_random), masks)
 
+    @np.errstate(all="ignore")
     def _check_snapshot(self, graph: Graph, snapshot: Snapshot) -> str:
-        """Each node is computed from JAGS's own values of its parents, so errors do not pile up."""
+        """Check each node against JAGS's own values of its parents, so that errors do not pile up."""
         values = graph.known | {
-            name: held.reshape(1, -1)
-            for name, held in snapshot.values.items()
-            if name in graph.known and held.size == graph.known[name].size
+            name: array.reshape(1, -1)
+            for name, array in snapshot.values.items()
+            if name in graph.known and array.size == graph.known[name].size
         }
         owned: set[str] = set()
-        with np.errstate(all="ignore"):
-            for plate in self._current_formulas:
-                if isinstance(plate.expression, Name):
-                    # JAGS reads through a plain copy of a cell, and may let the copy itself go stale.
-                    graph.scope(plate, values).store(graph.scope(plate, values).result(), owned)
-                elif plate.name in snapshot.values and (finding := self._check_formula(graph, plate, values)):
-                    return finding
-            if snapshot.deviance is None:
-                return ""
-            if finding := self._check_cutoffs(graph, values):
+        for plate in self._current_formulas:
+            if isinstance(plate.expression, Name):
+                # JAGS reads through a plain copy of a cell, and may let the copy itself go stale.
+                graph.scope(plate, values).store(graph.scope(plate, values).result(), owned)
+            elif plate.name in snapshot.values and (finding := self._check_formula(graph, plate, values)):
                 return finding
-            ours = graph.deviance(values).item()
-            gap = abs(snapshot.deviance - ours) - _deviance_tolerance(graph, values, ours).item()
-            # Where neither finds a number, the draws are at fault, and the last check names the node.
-            if gap <= 0 or not np.isfinite([ours, snapshot.deviance]).any():
-                return ""
-            if gap <= _deviance_error(graph, values, lambda _: values).item():
-                return ""
-        return self._wrong_deviance(graph, f"it is {snapshot.deviance:.8g} where it should be {ours:.8g}")
+        if snapshot.deviance is None:
+            return ""
+        return self._check_cutoffs(graph, values) or self._check_deviance(graph, values, snapshot.deviance)
+
+    def _check_deviance(self, graph: Graph, values: Values, theirs: float) -> str:
+        ours = graph.deviance(values).item()
+        gap = abs(theirs - ours) - _deviance_tolerance(graph, values, ours).item()
+        # Where neither finds a number, the draws are at fault, and the last check names the node.
+        if gap <= 0 or not np.isfinite([ours, theirs]).any():
+            return ""
+        if gap <= _deviance_error(graph, values, lambda _: values).item():
+            return ""
+        return self._wrong_deviance(graph, f"it is {theirs:.8g} where it should be {ours:.8g}")
 
     def _check_formula(self, graph: Graph, plate: Plate, values: Values) -> str:
         def compute(graph: Graph) -> FloatArray:
@@ -154,15 +161,15 @@ class Audit:
         )
 
     def _check_cutoffs(self, graph: Graph, values: Values) -> str:
-        """To JAGS a failure is impossible once its log odds pass 36.7, which may cut the posterior off."""
+        """Find a binomial outlier: to JAGS a failure is impossible once the log odds pass 36.7."""
         for plate in graph.observed:
             scope = graph.scope(plate, values)
             if plate.family not in ("dbern", "dbin") or scope.parameters()[0][0].max() < _NEAR_CUTOFF:
                 continue
             lost = np.abs(scope.log_density() - replace(scope, definitions=None).log_density())[0]
             if (is_near := np.broadcast_to(lost > _DEVIANCE_ERROR / 2, plate.size)).any():
-                causes = parents(graph, [plate.take(is_near)])
-                if any(causes[name].any() for name in self._outside_blocks & causes.keys()):
+                parent_cells = parents(graph, [plate.take(is_near)])
+                if any(parent_cells[name].any() for name in self._outside_blocks & parent_cells.keys()):
                     return (
                         f"{self._node(plate, plate.target[is_near][0, 0])} is such an outlier that its "
                         "probability rounds to 1, where JAGS cuts the posterior off."
@@ -170,7 +177,7 @@ class Audit:
         return ""
 
     def _check_extremes(self, graph: Graph, recorded: Recorded) -> str:
-        """Every draw of every parameter must be finite, and within the bounds that the data fix."""
+        """Check that every draw of every parameter is finite, and within the bounds that the data fix."""
         extremes = {}
         is_recorded = graph.masks()
         for name, found in recorded.outputs.items():
@@ -180,7 +187,8 @@ class Audit:
                 extremes[name][:, found.cells] = found.draws.min(axis=(0, 1)), found.draws.max(axis=(0, 1))
         bounds = graph.bounds({})
         for plate in select(graph.parameters, is_recorded):
-            ends, (low, high) = extremes[plate.name][:, plate.target], bounds[plate.name][:, plate.target]
+            ends = extremes[plate.name][:, plate.target]
+            low, high = bounds[plate.name][:, plate.target]
             is_outside = (ends < low) | (ends > high)
             if (is_wrong := is_outside | ~np.isfinite(ends)).any():
                 cell = np.broadcast_to(plate.target, ends.shape)[is_wrong][0]
@@ -193,7 +201,7 @@ class Audit:
         if not len(sample):
             return ""
         rows = _examined(graph, len(sample), theirs)
-        point = self._recovered(sample.values(rows))
+        point = self._with_conditional_draws(sample.values(rows))
         plates = [*graph.parameters, *graph.observed]
         values = graph.complete(point, inputs_to(plates))
         for plate in plates:
@@ -212,14 +220,14 @@ class Audit:
             return ""
         return self._wrong_deviance(graph, "it does not follow the likelihood from draw to draw")
 
-    def _recovered(self, point: Values) -> Values:
+    def _with_conditional_draws(self, point: Values) -> Values:
         for recovery in self.plan.recoveries:
             # Scoring leaves the check of the caps to the pass over all the draws.
             point, _ = recovery.draw(point, np.random.default_rng(0), scored=True)
         return point
 
     def _agree(self, differences: FloatArray, tolerances: FloatArray) -> bool:
-        """A rewritten model's deviance may be off by a constant."""
+        """Whether the deviances agree, up to a constant if the model was rewritten."""
         differences, tolerances = differences[tolerances < np.inf], tolerances[tolerances < np.inf]
         if self.plan.rewrites:
             return bool(np.isfinite(differences).all()) and is_constant(differences, tolerances)
@@ -232,7 +240,7 @@ class Audit:
             if not (condition and condition.restatement and len(sample := recorded.sample(graph))):
                 continue
             n_probes = int(np.clip(_PROBED_CELLS // plate.target.size, _MOST_DRAWS, _PROBES))
-            point = self._recovered(sample.thinned_to(n_probes).values(slice(None)))
+            point = self._with_conditional_draws(sample.thinned_to(n_probes).values(slice(None)))
             if _share_crossing(graph, plate, point) > _MOST_CROSSING:
                 return Failure(
                     "refused",
@@ -241,41 +249,39 @@ class Audit:
                 )
         return None
 
-    def _ends(self, states: list[State]) -> Values:
-        """The plan's parameters at each chain's last draw, and then at each one's first."""
+    def _chain_ends(self, states: list[State]) -> Values:
+        """Return the plan's parameters at each chain's last draw, and then at each one's first."""
         ends: list[State | Snapshot] = [*states, *self._snapshots]
         return self.plan.graph.point([end.values for end in ends])
 
     def _check_valleys(self, recorded: Recorded, states: list[State]) -> str:
         if not self._sliced_counts:
             return ""
-        found = count_with_valley(self.plan.graph, self._sliced_counts, self._ends(states), recorded.outputs)
+        found = count_with_valley(
+            self.plan.graph, self._sliced_counts, self._chain_ends(states), recorded.outputs
+        )
         return f"{self._node(*found)} has two modes, between which {COUNT_SLICER} is biased." if found else ""
 
-    def _check_reach(self, graph: Graph, states: list[State]) -> str:
-        rewrites = [rewrite for rewrite in self.plan.rewrites if rewrite.is_cut_off]
-        if not rewrites:
+    def _check_cut_off_rewrites(self, graph: Graph, states: list[State]) -> str:
+        if not any(rewrite.is_cut_off for rewrite in self.plan.rewrites):
             return ""
-        point = self._ends(states)
-        values = self.plan.graph.complete(point, graph.parameter_cells)
+        values = self.plan.graph.complete(self._chain_ends(states), graph.parameter_cells)
         values = {name: np.fmax(own, graph.known.get(name, np.nan)) for name, own in values.items()}
-        with np.errstate(all="ignore"):
-            kinds = [
-                rewrite.kind for rewrite in rewrites if rewrite.is_cut_off and rewrite.is_cut_off(values)
-            ]
-        return f"The draws came near the limit of what the rewrite `{kinds[0]}` can hold." if kinds else ""
+        for rewrite in self.plan.rewrites:
+            if rewrite.is_cut_off and rewrite.is_cut_off(values):
+                return f"The draws came near the limit of what the rewrite `{rewrite.kind}` can hold."
+        return ""
 
     def _check_rewrites(self, graph: Graph, states: list[State]) -> str:
-        """With no deviance on record, the plan is held to the user's model at the chains' ends."""
+        """Compare the plan's density with the user's model's at the chains' ends, for want of a deviance."""
         if not self.plan.rewrites:
             return ""
-        chains = [*(state.values for state in states), *(found.values for found in self._snapshots)]
-        point = self.plan.graph.point(chains[: _n_examined(graph)])
+        point = {name: own[: _n_examined(graph)] for name, own in self._chain_ends(states).items()}
         found = discrepancy(graph, self.plan.graph, point, self.plan.rewrites)
         return found and f"The rewritten model is not the original: {found}."
 
     def _check_without_graph(self, recorded: Recorded) -> str:
-        """An undefined cell is NaN too, but at every draw, and then the deviance cannot depend on it."""
+        """Check that the draws are finite. A cell that is NaN at every draw is merely undefined."""
         for relation in random_relations(self.model.program.model):
             if (draws := recorded.whole.get(name := relation.target.text)) is None:
                 continue
@@ -299,17 +305,16 @@ def _failure(finding: str) -> Failure | None:
     return Failure("audit", finding) if finding else None
 
 
-@np.errstate(all="ignore")
 def _share_crossing(graph: Graph, limited: Plate, point: Values) -> float:
-    """How often an iteration of a Metropolis sampler that ignores JAGS's limit on the plate would cross it.
+    """Estimate how often a Metropolis iteration would cross JAGS's limit on the plate, if it could.
 
     Each draw moves one of the plate's parents: a count by 1, and a real by the difference of two draws.
     """
-    rng, n_draws = np.random.default_rng(0), max(map(len, point.values()))
-    causes, moved = parents(graph, [limited]), {name: draws.copy() for name, draws in point.items()}
-    cells = [
-        (plate, cell) for plate in select(graph.parameters, causes) for cell in plate.target.ravel().tolist()
-    ]
+    rng = np.random.default_rng(0)
+    n_draws = max(map(len, point.values()))
+    moved = {name: draws.copy() for name, draws in point.items()}
+    plates = select(graph.parameters, parents(graph, [limited]))
+    cells = [(plate, cell) for plate in plates for cell in plate.target.ravel().tolist()]
     if not cells:
         return 0.0
     for row, (plate, cell) in zip(range(n_draws), cycle(rng.permutation(np.array(cells, dtype=object)))):
@@ -332,7 +337,7 @@ def _n_examined(graph: Graph) -> int:
 
 
 def _examined(graph: Graph, n_draws: int, deviance: FloatArray | None) -> IntArray:
-    """Evenly spaced draws, of which the first gives way to the one with the worst deviance."""
+    """Pick evenly spaced draws, of which the first gives way to the one with the worst deviance."""
     rows = np.linspace(0, n_draws - 1, _n_examined(graph)).astype(np.intp)
     if deviance is not None:
         rows[0] = deviance.argmax()
@@ -349,7 +354,7 @@ def _deviance_tolerance(graph: Graph, values: Values, deviance: FloatArray | flo
 
 
 def _deviance_error(graph: Graph, values: Values, complete: Callable[[Graph], Values]) -> FloatArray:
-    """What JAGS may lose to rounding, which is everything once a probability has rounded to 1."""
+    """Return what JAGS may lose to rounding, which is everything once a probability has rounded to 1."""
     like_jags = replace(graph, like_jags=True)
     lost = np.abs(like_jags.deviance(values) - graph.deviance(values))
     error = rounding_error(like_jags, lambda graph: graph.deviance(complete(graph)))

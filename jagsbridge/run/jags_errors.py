@@ -53,6 +53,7 @@ _NODE = re.compile(r"([A-Za-z][\w.]*)(?:\[([\d,:]+)\])?")
 
 
 def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBridgeError:
+    """Turn a failure of JAGS or of the audit into an error that says what, where and what to do."""
     run = f"Chain {failure.chain + 1} failed after iteration {failure.iteration:,} (seed {seed})"
     if failure.stage == "crashed":
         return SamplingError(
@@ -86,85 +87,79 @@ def error_for(failure: Failure, model: Model, plan: Plan, seed: int) -> JagsBrid
 
 
 def _failed_node(message: str, model: Model) -> Plate | None:
-    """The one instance that JAGS names, if it is of the user's model."""
+    """Return the one instance that JAGS's message names, if it is in the user's model."""
     node = _NODE.match(message.partition("in node ")[2])
-    if not node or node[1] not in model.shapes:
-        return None
-    cell = _cell(model, node[1], node[2])
-    own = (plate for plate in _plates(model) if plate.name == node[1])
-    return next(iter(where(own, lambda plate: (plate.target == cell).any(axis=1))), None)
+    return _instance_at(model, node) if node else None
+
+
+def _instance_at(model: Model, node: re.Match[str]) -> Plate | None:
+    own = (plate for plate in (model.graph.plates if model.graph else []) if plate.name == node[1])
+    return next(iter(where(own, lambda plate: (plate.target == _cell(model, node)).any(axis=1))), None)
 
 
 def _undefined_formula(message: str, model: Model) -> str:
-    """JAGS names the node that failed, which may lie far below the cause, or else an unnamed formula."""
+    """Describe an undefined formula above the failed node, which may lie far below the cause."""
     if model.graph is None or not re.search("Invalid parent|inconsistent with|log density", message):
         return ""
     failed = _failed_node(message, model)
-    return undefined_arithmetic(
-        model, model.graph.ancestry(model.graph.masks([failed] if failed else _plates(model)))
-    )
+    roots = model.graph.masks([failed] if failed else model.graph.plates)
+    return undefined_arithmetic(model, model.graph.ancestry(roots))
 
 
 def _outermost_function(printed: str) -> str:
-    """Of a call as JAGS prints it, with brackets round every inner one."""
+    """Return the outermost function of a call as JAGS prints it, with brackets round every inner one."""
     while (shorter := re.sub(r"\([^()]*\)", "", printed)) != printed:
         printed = shorter
     return "pow" if "^" in printed else printed
 
 
 def _degenerate_child(message: str, model: Model) -> str:
-    """JAGS blames a parameter when it is the density of its child that is infinite or undefined."""
-    failed, graph = _failed_node(message, model), model.graph
+    """Explain a failure that JAGS blames on a parameter, where its child's density is the infinite one."""
+    failed = _failed_node(message, model)
+    graph = model.graph
     if not failed or not graph or not re.search("Slicer stuck|log density", message):
         return ""
     for plate in densities_with(graph, failed.name, graph.observed):
         if collapse := collapse_message(model, plate):
             return collapse
     for child in densities_with(graph, failed.name, graph.parameters):
-        if (
-            child.name != failed.name
-            and child.distribution.open_ends
-            and child.family in ("dbeta", "ddirch", "dgamma")
-        ):
-            exact = ""
-            if child.family == "dbeta" and any(
-                found.family == "dbin" for found in densities_with(graph, child.name, graph.observed)
-            ):
-                exact = (
-                    f" For the very same model, drop `{child.name}` and give its counts `dbetabin(a, b, n)`, "
-                    f"with {with_module('mix')}."
-                )
-            return (
-                f"A draw of `{child.name}` in {model.at(child)} has rounded to an end of its range, where "
-                "its density is infinite. That happens when its shapes come near 0, as counts of none or "
-                "all let them. Keep every shape at 0.5 or more, with `T(0.5,)` on its prior, which "
-                f"changes the model." + exact
+        if child.name == failed.name or child.family not in ("dbeta", "ddirch", "dgamma"):
+            continue
+        remedy = (
+            f"A draw of `{child.name}` in {model.at(child)} has rounded to an end of its range, where its "
+            "density is infinite. That happens when its shapes come near 0, as counts of none or all let "
+            "them. Keep every shape at 0.5 or more, with `T(0.5,)` on its prior, which changes the model."
+        )
+        families = {found.family for found in densities_with(graph, child.name, graph.observed)}
+        if child.family == "dbeta" and "dbin" in families:
+            remedy += (
+                f" For the very same model, drop `{child.name}` and give its counts `dbetabin(a, b, n)`, "
+                f"with {with_module('mix')}."
             )
+        return remedy
     return ""
 
 
 def _located(message: str, model: Model, plan: Plan) -> str:
+    """Return the place in the user's model that JAGS's message points to."""
     lines = program_lines(plan.script.program)
     if (line := re.search(r"on line (\d+)", message)) and int(line[1]) <= len(lines):
         return model.source.at(lines[int(line[1]) - 1][1])
     # JAGS prints a call that has no name of its own.
     if printed := re.search(r"in node \((.*)\)\s+Invalid parent", message):
-        return _using(_outermost_function(printed[1]), model)
+        return _lines_using(_outermost_function(printed[1]), model)
     node = _NODE.search(message.partition("in node ")[2])
     name = node[1] if node else ""
-    if node and name in model.shapes:
-        cell = _cell(model, name, node[2])
-        for plate in _plates(model):
-            if plate.name == name and (plate.target == cell).any():
-                return f"{model.at(plate)}, at {name}{model.within(name, cell)}"
+    if node and (plate := _instance_at(model, node)):
+        return f"{model.at(plate)}, at {name}{model.within(name, _cell(model, node))}"
     if word := re.search(r"(?:in distribution|in function|argument to) (\S+)", message):
-        return _using(word[1], model)
+        return _lines_using(word[1], model)
     defining = (found.line for found, _ in relations_in(model.program.model) if found.target.text == name)
     return model.source.at(next(defining, 0))
 
 
-def _using(word: str, model: Model) -> str:
-    """The lines that use a function or a distribution, which is all that JAGS tells of some faults."""
+def _lines_using(word: str, model: Model) -> str:
+    """Name the lines that use a function or a distribution, which is all that JAGS tells of some faults."""
     lines: set[int] = set()
     for relation, _ in relations_in(model.program.model):
         words = {call.function.replace("^", "pow") for call in calls_in(relation)}
@@ -177,12 +172,9 @@ def _using(word: str, model: Model) -> str:
     return " or ".join(map(model.source.at, sorted(lines)[:3])) or model.source.name
 
 
-def _plates(model: Model) -> list[Plate]:
-    return model.graph.plates if model.graph else []
-
-
-def _cell(model: Model, name: str, subscripts: str | None) -> int:
-    """The first cell of a node that JAGS names, as in `y[2,1:3]`."""
+def _cell(model: Model, node: re.Match[str]) -> int:
+    """Return the first cell of a node that JAGS names, as in `y[2,1:3]`."""
+    name, subscripts = node.groups()
     shape = model.shapes[name]
     positions = [int(part.partition(":")[0]) - 1 for part in subscripts.split(",")] if subscripts else []
     is_cell = shape and len(positions) == len(shape)

@@ -56,7 +56,7 @@ def test_impossible_draws_are_made_again_with_general_samplers(
 
 
 def test_a_sampler_that_the_table_does_not_list_fails_the_audit(monkeypatch, setbacks):
-    monkeypatch.setattr(choice, "_detach_precisions", lambda *_: [])
+    monkeypatch.setattr(choice, "PRECISION_SAMPLERS", {})
     code = "model { for (j in 1:3) { u[j] ~ dnorm(0, tau); y[j] ~ dnorm(a + u[j], 1) }; "
     code += "a ~ dnorm(0, 1); tau ~ dgamma(1, 1) }"
     fit = jb.jags({"y": [1, 2, 3]}, "tau", model_code=code, seed=1, optimize=False)

@@ -10,7 +10,7 @@ from jagsbridge.arrays import BoolArray, IntArray, Masks, Values
 from jagsbridge.bugs.tree import Call, Expression, Name, Number, call, inputs_of, names_in, walk
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, plates_in, select, where
-from jagsbridge.structure.dependencies import parent_names, parents
+from jagsbridge.structure.dependencies import parent_names, parents, zeros_by_cell
 from jagsbridge.structure.linear import Affine, Linear, Term
 
 # Says which instances of a stochastic plate have some property; one flag may stand for all.
@@ -46,11 +46,11 @@ class Children:
         return where(self.plates, lambda plate: test(self.graph, plate))
 
     def parents_of(self, test: Test) -> Masks:
-        """The cells that may have a child that passes the test."""
+        """Flag the cells that may have a child that passes the test."""
         return parents(self.graph, self.where(test))
 
     def with_other_children(self, test: Test) -> Masks:
-        """The cells that surely have a child that fails the test."""
+        """Flag the cells that surely have a child that fails the test."""
         if test not in self._disqualified:
             others = self.where(lambda graph, plate: np.logical_not(test(graph, plate)))
             self._disqualified[test] = parents(self.graph, others, only_certain=True)
@@ -72,8 +72,8 @@ class Children:
     def is_probability(self, plate: Plate, expression: Expression) -> bool:
         return _is_probability(plate, expression, self._probabilities)
 
-    def bent(self, allowed: tuple[str, ...]) -> set[str]:
-        """The variables that some density reads as a subscript, or through another function than these."""
+    def read_through_other_functions(self, allowed: tuple[str, ...]) -> set[str]:
+        """Return the variables that some density reads as a subscript, or through a function not allowed."""
         names: set[str] = set()
         for plate in select(self.graph.plates, self.graph.informative):
             for part in walk(*inputs_of(plate.relation)) if plate.is_random else walk(plate.expression):
@@ -84,8 +84,9 @@ class Children:
         return parent_names(self.graph, names)
 
     def tied_terms(self, *families: str) -> Masks:
-        """The parameters that observed totals of these families tie together, so that none moves alone."""
-        tied, is_parameter = self.graph.masks(), self.graph.masks(self.graph.parameters)
+        """Flag the parameters that observed totals of these families tie, so that none can move alone."""
+        tied = self.graph.masks()
+        is_parameter = self.graph.masks(self.graph.parameters)
         for plate in where(self.graph.observed, lambda plate: plate.family in families):
             terms = [
                 (term.name, term.cells, (term.weights != 0) & is_parameter[term.name][term.cells])
@@ -99,13 +100,15 @@ class Children:
         return tied
 
     def plain_totals(self, family: str) -> Iterator[tuple[Plate, int, list[tuple[str, IntArray]]]]:
-        """Each instance of an observed total whose unknowns are tied and unweighted, with their cells."""
-        graph, tied = self.graph, self.tied_terms(family)
+        """Yield each observed total whose unknowns are tied and unweighted, as (plate, instance, cells)."""
+        graph = self.graph
+        tied = self.tied_terms(family)
         for plate in where(graph.observed, lambda plate: plate.family == family):
             by_argument = self._terms(plate)
             terms = [term for own in by_argument for term in own or ()]
             for at in range(0 if None in by_argument else plate.size):
-                found, is_plain = [], True
+                found = []
+                is_plain = True
                 for term in terms:
                     cells, weights = term.cells[at], term.weights[at]
                     is_unknown = (weights != 0) & np.isnan(graph.known[term.name][0, cells])
@@ -115,8 +118,9 @@ class Children:
                     yield plate, at, found
 
     def _terms(self, total: Plate) -> list[list[Term] | None]:
-        """For each argument, its terms as (instances, cells); None if it is not linear."""
-        random, found = {other.name for other in self.graph.latent}, list[list[Term] | None]()
+        """Return each argument's terms, as (instances, cells); None for one that is not linear."""
+        random = {other.name for other in self.graph.latent}
+        found: list[list[Term] | None] = []
         for argument in total.stochastic.arguments:
             if isinstance(argument, Name) and argument.text in random and argument in total.cells:
                 cells = total.cells[argument].reshape(len(total.cells[argument]), -1)
@@ -130,14 +134,15 @@ class Children:
     @cached_property
     def with_lost_slopes(self) -> Masks:
         """The cells to which adding 1 changes their children's parameters by little more than rounding."""
-        graph, lost = self.graph, self.graph.masks()
+        graph = self.graph
+        lost = self.graph.masks()
         if self.starts is None:
             return lost
         forms = [form for plate in self.plates if (form := self._predictor(plate))]
         values = graph.complete(self.starts, {term.name for form in forms for term in form.terms})
         # For each cell, the largest share of a predictor's size that its slope makes up:
         # |w_j| / (|offset| + sum_k |w_k| max |x_k|).
-        shares = {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}
+        shares = zeros_by_cell(graph)
         for form in forms:
             size = np.abs(form.offset)
             for term in form.terms:
@@ -154,7 +159,7 @@ class Children:
         return lost
 
     def _predictor(self, plate: Plate) -> Affine | None:
-        """The linear predictor of a plate's first argument, if it has a link that JAGS sees through."""
+        """Return the linear predictor of a plate's first argument, if JAGS sees through its link."""
         inverse_links = {"dnorm": ("",), "dbern": ("ilogit", "phi"), "dbin": ("ilogit", "phi")}
         for inverse_link in inverse_links.get(plate.family, ()):
             if form := self.linear.predictor(plate, plate.stochastic.arguments[0], inverse_link):

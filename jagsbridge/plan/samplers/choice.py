@@ -1,4 +1,4 @@
-"""From the table to one model: the nodes that a flaw concerns are kept from that sampler, or refused."""
+"""Apply the table of samplers to one model: keep each node from the flawed ones, or refuse the model."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, masked_instances, select, where
 from jagsbridge.model.model import Model
 from jagsbridge.plan.samplers.children import LINEAR, Children
-from jagsbridge.plan.samplers.spelling import Spelling
+from jagsbridge.plan.samplers.spelling import Workarounds
 from jagsbridge.plan.samplers.table import (
     BINOMIAL_FACTORY,
     BLOCK_FACTORY,
@@ -40,7 +40,7 @@ _DISTRUSTED = Flaw("an earlier run failed its audit")
 
 @dataclass(frozen=True, eq=False)
 class Script:
-    """A model as JAGS is told it, so that it can choose only exact samplers."""
+    """The model, data and sampler factories with which JAGS can choose only exact samplers."""
 
     program: Program
     data: Arrays
@@ -59,25 +59,25 @@ def script_for(
     uses_block_sampler: bool,
     is_general: bool,
 ) -> Script:
-    """The model, spelt so that JAGS can choose only samplers that are exact for it.
+    """Apply the workarounds that leave JAGS only samplers that are exact for the model.
 
     `is_general` leaves each node to a slice or Metropolis sampler if there is one for it. Counts get
     Metropolis, as their slice sampler is biased between modes.
     """
-    spelling = Spelling(program, data)
-    spelling.round_up_bounds(graph)
+    workarounds = Workarounds(program, data)
+    workarounds.round_up_bounds(graph)
     factories = [name for name in _FACTORIES if uses_block_sampler or name != BLOCK_FACTORY]
     if graph is None:
         avoided = _switch_off_by_text(program, factories, is_general)
     else:
-        spelling.work_out_tiny_constants(graph)
+        workarounds.work_out_tiny_constants(graph)
         children = Children(replace(graph, anchors={}) if graph.anchors else graph, starts)
-        avoided = _avoid_flaws(children, factories, spelling, is_general)
+        avoided = _avoid_flaws(children, factories, workarounds, is_general)
         if is_general:
-            spelling.pair_counts(children, sliced_counts(children))
+            workarounds.pair_counts(children, sliced_counts(children))
     if is_general:
         avoided = [f"All that a slice or Metropolis sampler can replace: {_DISTRUSTED.reason}."]
-    return Script(*spelling.result(), tuple(factories), tuple(avoided))
+    return Script(*workarounds.result(), tuple(factories), tuple(avoided))
 
 
 def _samplers_of(*factories: str) -> list[Sampler]:
@@ -85,14 +85,14 @@ def _samplers_of(*factories: str) -> list[Sampler]:
 
 
 def _flaws_of(sampler: Sampler, is_general: bool) -> tuple[Flaw, ...]:
-    """The sampler's flaws that another sampler can get round."""
+    """Return those of the sampler's flaws that another sampler can get round."""
     if is_general and sampler.has_substitute:
         return (_DISTRUSTED,)
     return tuple(flaw for flaw in sampler.flaws if not flaw.restatement)
 
 
-def _candidates(sampler: Sampler, children: Children, among: list[Plate]) -> list[Plate]:
-    """Those of the parameters for which JAGS may choose the sampler."""
+def _eligible(sampler: Sampler, children: Children, among: list[Plate]) -> list[Plate]:
+    """Return those of the parameters for which JAGS may choose the sampler."""
     plates = [plate for plate in among if sampler.prior(plate.stochastic)]
     if not plates:
         return []
@@ -100,10 +100,10 @@ def _candidates(sampler: Sampler, children: Children, among: list[Plate]) -> lis
     return where(plates, lambda plate: ~masked_instances(plate, disqualified))
 
 
-def _concerned(sampler: Sampler, flaw: Flaw, children: Children) -> list[Plate]:
-    """The parameters for which JAGS may choose the sampler, and which the flaw concerns."""
+def _affected(sampler: Sampler, flaw: Flaw, children: Children) -> list[Plate]:
+    """Return the parameters for which JAGS may choose the sampler, and which the flaw affects."""
     with_prior = [plate for plate in children.graph.parameters if flaw.prior(plate.stochastic)]
-    plates = _candidates(sampler, children, with_prior)
+    plates = _eligible(sampler, children, with_prior)
     return select(plates, flaw.cells(children)) if flaw.cells and plates else plates
 
 
@@ -111,51 +111,53 @@ def _sentence(sampler: str, plates: list[Plate], reason: str) -> str:
     return f"{sampler} for {listing(list(dict.fromkeys(plate.name for plate in plates)), 8)}: {reason}."
 
 
-def _avoid_flaws(children: Children, factories: list[str], spelling: Spelling, is_general: bool) -> list[str]:
-    """Switch off each factory that no node may use, and keep the nodes concerned from each of the rest.
+def _avoid_flaws(
+    children: Children, factories: list[str], workarounds: Workarounds, is_general: bool
+) -> list[str]:
+    """Switch off each factory that no node may use, and keep the affected nodes from each of the rest.
 
     Returns a sentence for each sampler that was avoided.
     """
-    graph, avoided = children.graph, []
+    graph = children.graph
+    avoided = []
     guarded: dict[str, list[Plate]] = {}
     for factory in list(factories):
-        samplers, concerned = _samplers_of(factory), []
+        samplers = _samplers_of(factory)
+        affected = []
         for sampler in samplers:
             for flaw in _flaws_of(sampler, is_general):
-                if plates := _concerned(sampler, flaw, children):
-                    concerned += plates
+                if plates := _affected(sampler, flaw, children):
+                    affected += plates
                     avoided.append(_sentence(sampler.names[0], plates, flaw.reason))
-        if not concerned:
+        if not affected:
             continue
-        barred = graph.masks(concerned)
-        candidates = (
-            plate for sampler in samplers for plate in _candidates(sampler, children, graph.parameters)
-        )
+        barred = graph.masks(affected)
+        eligible = (plate for sampler in samplers for plate in _eligible(sampler, children, graph.parameters))
         if factory == WALK_FACTORY:
-            spelling.write_out_walks(graph)
+            workarounds.write_out_walks(graph)
         elif factory == SUM_FACTORY:
             factories.remove(factory)
-            spelling.list_terms(children)
-        elif all(masked_instances(plate, barred).all() for plate in candidates):
+            workarounds.list_terms(children)
+        elif all(masked_instances(plate, barred).all() for plate in eligible):
             factories.remove(factory)
         else:
-            guarded[factory] = concerned
+            guarded[factory] = affected
     # A binomial guard leaves a node its quick binomial slicer, which the Bernoulli one rules out.
     from_all = graph.masks(guarded.pop(BINOMIAL_FACTORY, []))
     from_others = graph.masks(plate for plates in guarded.values() for plate in plates)
-    spelling.guard(graph, select(graph.parameters, from_all), "dbern")
-    spelling.guard(graph, select(graph.parameters, from_others), "dbin")
+    workarounds.guard(graph, select(graph.parameters, from_all), "dbern")
+    workarounds.guard(graph, select(graph.parameters, from_others), "dbin")
     if BLOCK_FACTORY in factories:
-        avoided += _detach_precisions(children, spelling)
+        avoided += _detach_precisions(children, workarounds)
     return avoided
 
 
-def _detach_precisions(children: Children, spelling: Spelling) -> Iterator[str]:
+def _detach_precisions(children: Children, workarounds: Workarounds) -> Iterator[str]:
     """Keep the block sampler from taking its effects' precisions, and yield a sentence for each."""
     graph = children.graph
     precisions = [plate for plate in graph.parameters if plate.family in PRECISION_SAMPLERS]
     [block_sampler] = _samplers_of(BLOCK_FACTORY)
-    effects = _candidates(block_sampler, children, graph.parameters) if precisions else []
+    effects = _eligible(block_sampler, children, graph.parameters) if precisions else []
     # One number makes no block.
     if sum(plate.target.size for plate in effects) < 2:
         return
@@ -164,9 +166,9 @@ def _detach_precisions(children: Children, spelling: Spelling) -> Iterator[str]:
         if not own:
             continue
         if precision.distribution.rank:
-            spelling.add_spare_effect(precision)
+            workarounds.add_spare_effect(precision)
         else:
-            spelling.multiply_precisions_by_one(own)
+            workarounds.multiply_precisions_by_one(own)
         yield _sentence(PRECISION_SAMPLERS[precision.family], [precision], PRECISION_FLAW)
 
 
@@ -182,7 +184,8 @@ def _reads_plainly(graph: Graph, effect: Plate, precision: Plate) -> bool:
 
 def _switch_off_by_text(program: Program, factories: list[str], is_general: bool) -> list[str]:
     """Switch off each factory that may be flawed, judging by priors alone, and return a sentence for each."""
-    relations, avoided = random_relations(program.model), []
+    relations = random_relations(program.model)
+    avoided = []
     for factory in list(factories):
         used = [sampler for sampler in _samplers_of(factory) if any(map(sampler.prior, relations))]
         is_needed = any(not sampler.has_substitute for sampler in used)
@@ -203,19 +206,20 @@ def block_sampler_is_exact(graph: Graph) -> bool:
     """Whether every node that the glm module's block sampler could take may have it."""
     children = Children(graph)
     [sampler] = _samplers_of(BLOCK_FACTORY)
-    return not any(_concerned(sampler, flaw, children) for flaw in sampler.flaws)
+    return not any(_affected(sampler, flaw, children) for flaw in sampler.flaws)
 
 
 def likely_samplers(graph: Graph, factories: tuple[str, ...] = _WITHOUT_BLOCKS) -> dict[str, str]:
-    """For each variable, the sampler that JAGS is likely to choose, unless that is a general one."""
-    children, found = Children(graph), dict[str, str]()
+    """Return for each variable the sampler that JAGS is likely to choose, unless that is a general one."""
+    children = Children(graph)
+    found = dict[str, str]()
     for sampler in _samplers_of(BINOMIAL_FACTORY, "bugs::Conjugate") + _samplers_of(BLOCK_FACTORY):
         if sampler.factory in factories:
-            names = {plate.name for plate in _candidates(sampler, children, graph.parameters)}
+            names = {plate.name for plate in _eligible(sampler, children, graph.parameters)}
             if names and sampler.factory != BINOMIAL_FACTORY:
-                names -= children.bent(_SEEN_THROUGH.get(sampler.names[0], LINEAR))
+                names -= children.read_through_other_functions(_SEEN_THROUGH.get(sampler.names[0], LINEAR))
             flaws = sampler.flaws if names else ()
-            barred = {plate.name for flaw in flaws for plate in _concerned(sampler, flaw, children)}
+            barred = {plate.name for flaw in flaws for plate in _affected(sampler, flaw, children)}
             found |= dict.fromkeys(names - barred, sampler.names[0])
     return found
 
@@ -228,7 +232,7 @@ def check_exactness(model: Model) -> None:
     children = Children(model.graph)
     for sampler in SAMPLERS:
         for flaw in sampler.flaws:
-            if flaw.restatement and (plates := _concerned(sampler, flaw, children)):
+            if flaw.restatement and (plates := _affected(sampler, flaw, children)):
                 raise ModelError(
                     f"{model.at(plates[0])}: JAGS would get the posterior of `{plates[0].name}` wrong, since "
                     f"{flaw.reason}. {flaw.restatement}"
@@ -252,13 +256,13 @@ def _check_walks(model: Model) -> None:
 
 
 def unlisted_samplers(chosen: Mapping[str, Mapping[str, int]]) -> list[str]:
-    """Those of JAGS's choices that the table does not allow."""
+    """Describe those of JAGS's chosen samplers that the table does not allow."""
     allowed = {name for sampler in SAMPLERS for name in sampler.names}
     return [f"{name} for {listing(list(nodes))}" for name, nodes in chosen.items() if name not in allowed]
 
 
 def stuck_terms(graph: Graph, chosen: Mapping[str, Mapping[str, int]]) -> list[Plate]:
-    """The terms of observed totals that JAGS chose to move one at a time, which the total forbids.
+    """Return the terms of observed totals that JAGS chose to move one at a time, which cannot work.
 
     Whether its samplers for totals take a node depends on the order of compiling, so JAGS is asked.
     """

@@ -1,4 +1,4 @@
-"""Other ways to write a model, which change what JAGS does with it and leave its posterior and deviance."""
+"""Changes to a model that work round JAGS's flaws, and keep its posterior and its deviance."""
 
 import math
 from collections.abc import Iterable
@@ -42,7 +42,7 @@ _LARGEST_TOTAL = 2e9
 _WIDEST = 1e300
 
 
-class Spelling:
+class Workarounds:
     """A program and its data, with the changes made so far."""
 
     def __init__(self, program: Program, data: Arrays) -> None:
@@ -56,10 +56,10 @@ class Spelling:
         self._copies: dict[str, str] = {}
 
     def result(self) -> tuple[Program, Arrays]:
-        """The changed program, and the data that it reads. JAGS refuses any others."""
-        kept = map_relations(self._program.model, lambda found: self._changed.get(found, found))
-        kept = map_relations(kept, self._reading_copies)
-        statements = (map_statement(found, _as_quotient, map_numbers) for found in (*kept, *self._added))
+        """Return the changed program, and the data that it reads. JAGS refuses any others."""
+        relations = map_relations(self._program.model, lambda found: self._changed.get(found, found))
+        relations = map_relations(relations, self._reading_copies)
+        statements = (map_statement(found, _as_quotient, map_numbers) for found in (*relations, *self._added))
         program = replace(self._program, model=tuple(statements))
         used = variables_in(program)
         return program, {name: values for name, values in self.data.items() if name in used}
@@ -95,7 +95,7 @@ class Spelling:
                 self._change(relation, arguments=arguments)
 
     def _as_data(self, graph: Graph, plates: list[Plate], argument: Expression) -> Expression:
-        """A reference to new data that hold the argument's values; the argument if it can or must stay."""
+        """Add the argument's values to the data and refer to those, if it has a tiny part and is fixed."""
         if not isinstance(argument, Call) or not any(_has_tiny_part(graph, p, argument) for p in plates):
             return argument
         target = plates[0].relation.target
@@ -124,9 +124,11 @@ class Spelling:
 
         A binomial of certain successes has the density 1, and JAGS starts it at its number of trials.
         """
-        graph, starts = children.graph, children.starts or {}
-        is_huge = {name: (start > _LARGEST_TOTAL / 2).any(axis=0) for name, start in starts.items()}
-        counts = select(graph.parameters, cells | {name: cells[name] & ~is_huge[name] for name in is_huge})
+        graph = children.graph
+        cells = dict(cells)
+        for name, start in (children.starts or {}).items():
+            cells[name] = cells[name] & ~(start > _LARGEST_TOTAL / 2).any(axis=0)
+        counts = select(graph.parameters, cells)
         for plate in counts:
             counter = Name(self._fresh("k"))
             count = self._first_cells(graph, plate, counter)
@@ -144,7 +146,7 @@ class Spelling:
         self._copies = {name: self._fresh(f"{name}.inside") for name in sorted({p.name for p in counts})}
         for plate in counts:
             counter = Name(self._fresh("k"))
-            prior = self._at(plate, counter, self._changed.get(plate.relation) or plate.stochastic)
+            prior = self._relation_at(plate, counter, self._changed.get(plate.relation) or plate.stochastic)
             inside = _clamped(self._reading_copies(prior))
             self._repeat(plate, counter, Deterministic(self._copy_of(prior.target), inside))
         is_defined, is_paired = graph.masks(graph.plates), graph.masks(counts)
@@ -153,14 +155,15 @@ class Spelling:
             nodes = _nodes(graph, name, np.flatnonzero(is_other))
             self._added += [Deterministic(self._copy_of(node), node) for node in nodes]
 
-    def _at(self, plate: Plate, counter: Name, relation: Stochastic) -> Stochastic:
-        """The relation of the instance that the counter stands for."""
+    def _relation_at(self, plate: Plate, counter: Name, relation: Stochastic) -> Stochastic:
+        """Rewrite a plate's relation so that one counter runs over its instances."""
         positions = {key: self._add_data(f"{key}.at", at, counter) for key, at in plate.counters.items()}
         return map_statement(relation, lambda found: positions.get(found.text, found))
 
     def list_terms(self, children: Children) -> None:
         """Repeat each `sum` as a `dsum` of its unknown terms, whose samplers are exact."""
-        graph, tied = children.graph, children.tied_terms("sum")
+        graph = children.graph
+        tied = children.tied_terms("sum")
         without_terms = graph.complete({name: np.where(tied[name], 0, graph.known[name]) for name in tied})
         for plate, at, terms in children.plain_totals("sum"):
             scope = graph.scope(plate, without_terms)
@@ -190,7 +193,7 @@ class Spelling:
         self._added.append(Stochastic(observed, "dsum", tuple(nodes), line=plate.relation.line))
 
     def _first_cells(self, graph: Graph, plate: Plate, counter: Name) -> Name:
-        """A reference to the first cell of the instance that the counter stands for."""
+        """Return a reference to the first cell of the instance that the counter stands for."""
         shape = graph.shapes[plate.name]
         positions = np.unravel_index(plate.target[:, 0], shape) if shape else ()
         subscripts = (self._add_data(f"{plate.name}.at", at + 1, counter) for at in positions)
@@ -209,8 +212,9 @@ class Spelling:
         The other sampler for a scaled Wishart takes no product, so the matrix gets an effect that no data
         inform. That needs a child in order to count, and N(0 | 0, 2 pi) has the density 1.
         """
-        counter, name = Name(self._fresh("k")), precision.name
-        matrix = self._at(precision, counter, precision.stochastic).target
+        counter = Name(self._fresh("k"))
+        name = precision.name
+        matrix = self._relation_at(precision, counter, precision.stochastic).target
         length = math.isqrt(precision.target.shape[1])
         spare = self._fresh(f"{name}.spare")
         effect = Name(spare, (counter, call(":", Number(1), Number(length))))
@@ -228,7 +232,7 @@ class Spelling:
         return name
 
     def _add_data(self, hint: str, values: FloatArray | IntArray, *subscripts: Expression | None) -> Name:
-        """A reference to the values, which join the data under a new name."""
+        """Add the values to the data under a new name, and return a reference to them."""
         name = self._fresh(hint)
         self.data[name] = np.array(values, dtype=float)
         return Name(name, subscripts)
@@ -241,7 +245,7 @@ class Spelling:
 
 
 def _clamped(count: Stochastic) -> Expression:
-    """The value nearest to the count that its distribution and its truncation allow."""
+    """Return an expression for the value nearest to the count that its distribution and truncation allow."""
     lows, highs = [count.lower or Number(0), Number(0)], [count.upper] if count.upper else []
     match family(count), count.arguments:
         case "dbin" | "dbetabin", (*_, trials):
@@ -254,7 +258,7 @@ def _clamped(count: Stochastic) -> Expression:
 
 
 def _instance(plate: Plate, at: int) -> Stochastic:
-    """The relation with numbers for its counters."""
+    """Return the relation of one instance, with numbers for its counters."""
     counters = {Name(name): Number(float(values[at])) for name, values in plate.counters.items()}
     return map_statement(plate.stochastic, lambda name: counters.get(name, name))
 
@@ -281,6 +285,6 @@ def _has_tiny_part(graph: Graph, plate: Plate, expression: Expression) -> bool:
 
 
 def _as_quotient(number: Number) -> Expression:
-    """A tiny number x as 1 / (1 / x), which JAGS tells from other tiny numbers; any other as it is."""
+    """Write a tiny number x as 1 / (1 / x), which JAGS tells from other tiny numbers."""
     is_tiny = 0 < abs(number.value) < _TINY and math.isfinite(1 / number.value)
     return call("/", Number(1), Number(1 / number.value)) if is_tiny else number

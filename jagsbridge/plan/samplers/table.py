@@ -16,14 +16,21 @@ from jagsbridge.model.checks.values import arguments_with_fixed_zeros
 from jagsbridge.model.evaluate import Plate, family
 from jagsbridge.model.graph import Graph, select, where
 from jagsbridge.plan.samplers.children import Children, Test
-from jagsbridge.structure.dependencies import has_unknown_parents, parents, parents_of_arguments
+from jagsbridge.structure.dependencies import (
+    has_unknown_parents,
+    parents,
+    parents_of_arguments,
+    zeros_by_cell,
+)
 from jagsbridge.structure.regression import trials_of
 
 type PriorTest = Callable[[Stochastic], bool]
 
 BLOCK_FACTORY = "glm::Generic"
 BINOMIAL_FACTORY = "bugs::BinomSlice"
-SLICE_FACTORY, SUM_FACTORY, WALK_FACTORY = "base::Slice", "bugs::Sum", "bugs::RW1"
+SLICE_FACTORY = "base::Slice"
+SUM_FACTORY = "bugs::Sum"
+WALK_FACTORY = "bugs::RW1"
 COUNT_SLICER = "base::DiscreteSlicer"
 # Up to here glm::Generic draws Pólya-gamma variables, which is exact.
 MOST_EXACT_TRIALS = 19
@@ -98,7 +105,7 @@ def _is_binomial_of_known_trials(graph: Graph, child: Plate) -> BoolArray | bool
 
 
 def _unchecked_probabilities(children: Children) -> Masks:
-    """The parents of binomials whose probability may leave 0..1, and whose trials may all end alike."""
+    """Flag the parents of binomials whose probability may leave 0..1, and whose trials may all end alike."""
 
     def is_unchecked(graph: Graph, child: Plate) -> BoolArray | bool:
         if child.family != "dbin" or children.is_probability(child, child.stochastic.arguments[0]):
@@ -121,16 +128,16 @@ def _with_certain_success(children: Children) -> Masks:
 
 
 def _with_steep_spikes(children: Children) -> Masks:
-    """The betas that may round to an end. With the shape b, a share of about 1e-16^b does."""
+    """Flag the betas that may round to 0 or 1. With the shape b, a share of about 1e-16^b does."""
     graph = children.graph
     betas = (plate for plate in graph.parameters if plate.family == "dbeta")
     return graph.masks(where(betas, lambda plate: np.fmin(*graph.scope(plate).parameters()[0])[0] < 0.5))
 
 
 def _not_thinned_cell_by_cell(children: Children) -> Masks:
-    """The parents of binomials whose trials are not one cell that no other binomial has."""
+    """Flag the parents of binomials whose trials are not one cell that no other binomial has."""
     graph = children.graph
-    uses = {name: np.zeros(known.shape[1]) for name, known in graph.known.items()}
+    uses = zeros_by_cell(graph)
     odd = []
     for plate in children.where(lambda graph, child: np.isnan(trials_of(graph, child))):
         form = children.linear.predictor(plate, plate.stochastic.arguments[1])
@@ -146,7 +153,7 @@ def _not_thinned_cell_by_cell(children: Children) -> Masks:
 
 
 def _is_sliced(graph: Graph, count: Plate) -> BoolArray:
-    """Whether its support is too wide for base::Finite, or not fixed."""
+    """Flag the counts whose support is too wide for base::Finite, or not fixed."""
     arguments, lower, upper = graph.scope(count).parameters()
     low, high = count.distribution.bounds(arguments, lower, upper)
     ends = (*count.distribution.support(*arguments), lower, upper)
@@ -155,7 +162,7 @@ def _is_sliced(graph: Graph, count: Plate) -> BoolArray:
 
 
 def sliced_counts(children: Children) -> Masks:
-    """The counts that base::DiscreteSlicer takes, unless a conjugate sampler does."""
+    """Flag the counts that base::DiscreteSlicer takes, unless a conjugate sampler does."""
     graph = children.graph
     counts = where(graph.parameters, lambda plate: _is_count(plate.stochastic) and _is_sliced(graph, plate))
     terms = children.parents_of(_untruncated("dsum", "sum"))
@@ -163,8 +170,9 @@ def sliced_counts(children: Children) -> Masks:
 
 
 def _discrete_or_entangled_terms(children: Children) -> Masks:
-    """The terms of a `sum` that are discrete, or parents of one another or of a discrete node."""
-    graph, tied = children.graph, children.tied_terms("sum")
+    """Flag the terms of a `sum` that are discrete, or parents of one another or of a discrete node."""
+    graph = children.graph
+    tied = children.tied_terms("sum")
     if not (terms := select(graph.parameters, tied)):
         return tied
     discrete = children.where(lambda _, child: child.distribution.discrete)
@@ -173,13 +181,14 @@ def _discrete_or_entangled_terms(children: Children) -> Masks:
 
 
 def _rows_of_sparse_tables(children: Children) -> Masks:
-    """The multinomials in a `dsum` of which three or more have structural zeros, in different places.
+    """Flag the multinomials in a `dsum` of which three or more have structural zeros, in different places.
 
     Swaps within 2 by 2 blocks reach every table unless the open cells form a longer ring with no shortcut,
     and such a ring passes through three rows that each lack another of its columns.
     """
     graph = children.graph
-    sparse, is_zero = graph.masks(), graph.masks()
+    sparse = graph.masks()
+    is_zero = graph.masks()
     for plate in select(graph.parameters, children.tied_terms("dsum")):
         if plate.family == "dmulti":
             weights, _ = arguments_with_fixed_zeros(graph, graph.scope(plate))
