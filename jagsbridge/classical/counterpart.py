@@ -29,7 +29,7 @@ from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.nodes import node_names, nodes_in
 from jagsbridge.report.summary import Summary, moments
-from jagsbridge.structure.effects import is_random_effect, scales_of
+from jagsbridge.structure.latent import is_random_effect, scales_of
 from jagsbridge.structure.linear import Affine, Linear, Term
 from jagsbridge.structure.regression import Regression, regression_of
 

@@ -7,8 +7,7 @@ import numpy as np
 from jagsbridge.arrays import Masks
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, masked_instances, where
-from jagsbridge.modes.effects import Effects
-from jagsbridge.modes.surface import Surface
+from jagsbridge.modes.surface import Effects, Surface
 from jagsbridge.modes.transform import Transform
 from jagsbridge.structure.dependencies import (
     densities_with,
@@ -17,10 +16,9 @@ from jagsbridge.structure.dependencies import (
     parents,
     parents_of_arguments,
 )
-from jagsbridge.structure.effects import scales_of
 from jagsbridge.structure.elimination.summation import Summation, summed_out
-from jagsbridge.structure.latent import state_variables
-from jagsbridge.structure.predictors import Predictors
+from jagsbridge.structure.latent import scales_of, state_variables
+from jagsbridge.structure.regression import Predictors
 
 # The curvature takes the square of this many evaluations, at each step.
 MOST_SCALARS = 100

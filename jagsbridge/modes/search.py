@@ -17,8 +17,7 @@ from jagsbridge.modes.surface import Surface
 from jagsbridge.starts.search import Starts
 from jagsbridge.structure.dependencies import has_unknown_parents
 from jagsbridge.structure.linear import Linear
-from jagsbridge.structure.predictors import Predictors
-from jagsbridge.structure.regression import regression_of
+from jagsbridge.structure.regression import Predictors, regression_of
 
 # A move of one scalar from the heaviest mode is followed up if the log density falls by less than this, and
 # by this many times less than a normal's would. This share of the moves are changes of sign.

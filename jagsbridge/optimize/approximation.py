@@ -22,8 +22,8 @@ from jagsbridge.structure.dependencies import (
     has_unknown_parents,
     parents_of_arguments,
 )
-from jagsbridge.structure.effects import is_random_effect, scales_of
-from jagsbridge.structure.predictors import Predictors
+from jagsbridge.structure.latent import is_random_effect, scales_of
+from jagsbridge.structure.regression import Predictors
 
 _MOST_LEVELS_AS_SINGLES = 30
 # Among more parameters, a variance's joint mode lies well below its mean.

@@ -7,9 +7,9 @@ import numpy as np
 from jagsbridge.arrays import FloatArray, IntArray, Masks, Values
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
-from jagsbridge.modes.effects import Effects
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.newton import DIFFERENCE_STEP
+from jagsbridge.modes.surface import Effects
 from jagsbridge.structure.dependencies import depends_on
 from jagsbridge.structure.linear import Affine, Term
 

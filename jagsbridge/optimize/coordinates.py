@@ -28,7 +28,7 @@ from jagsbridge.plan.samplers.choice import likely_samplers
 from jagsbridge.plan.samplers.table import BLOCK_FACTORY
 from jagsbridge.structure.dependencies import parent_names
 from jagsbridge.structure.linear import Linear
-from jagsbridge.structure.predictors import Predictors
+from jagsbridge.structure.regression import Predictors
 
 # Effects are first tried centred if the data give this share of their precision.
 _STRONG_SHARE = 0.7

@@ -28,7 +28,7 @@ from jagsbridge.plan.plan import BLOCKS, ONE_AT_A_TIME, Candidates, Kind, Plan, 
 from jagsbridge.plan.samplers.choice import block_sampler_is_exact, likely_samplers
 from jagsbridge.plan.samplers.table import BLOCK_FACTORY, MOST_EXACT_TRIALS, NORMALS
 from jagsbridge.settings import Settings
-from jagsbridge.structure.predictors import Predictors
+from jagsbridge.structure.regression import Predictors
 
 # With fewer rows than this for each, normal effects and their variance mix badly unless they are integrated.
 _FEW_ROWS_PER_EFFECT = 3

@@ -21,7 +21,7 @@ from jagsbridge.plan.samplers.choice import Script, script_for
 from jagsbridge.plan.samplers.table import is_drawn_wrongly
 from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.search import Starts
-from jagsbridge.structure.predictors import Predictors
+from jagsbridge.structure.regression import Predictors
 
 
 class Kind(StrEnum):

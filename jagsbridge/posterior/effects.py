@@ -18,7 +18,7 @@ from jagsbridge.modes.transform import Transform
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.likelihood import Layout
 from jagsbridge.posterior.quadrature import log_integrals
-from jagsbridge.structure.cell_graph import CellGraph, links
+from jagsbridge.structure.dependencies import CellGraph, links
 
 # Rules of so many nodes are tried on a few draws, until the next one changes the groups' log-likelihoods
 # by less than the tolerance, on average. Rules of 2 and 3 would share the error of 1, and so not show it.

@@ -19,8 +19,7 @@ from jagsbridge.posterior.catalogue import grid_of
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.marginal import Marginal, marginal_of
-from jagsbridge.structure.cell_graph import CellGraph
-from jagsbridge.structure.dependencies import parents_of_arguments
+from jagsbridge.structure.dependencies import CellGraph, parents_of_arguments
 from jagsbridge.structure.latent import discrete_parents, imputed
 from jagsbridge.structure.tricks import tricks_in
 

@@ -13,7 +13,7 @@ from jagsbridge.errors import ModelError, did_you_mean, either, listing, option
 from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.labelling import Labeller, public_name
-from jagsbridge.structure.cell_graph import links
+from jagsbridge.structure.dependencies import links
 
 
 @dataclass(frozen=True, eq=False)

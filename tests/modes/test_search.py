@@ -10,7 +10,7 @@ from jagsbridge.modes import search
 from jagsbridge.modes.newton import maximum
 from jagsbridge.modes.surface import Surface
 from jagsbridge.starts.search import find_starts
-from jagsbridge.structure.predictors import Predictors
+from jagsbridge.structure.regression import Predictors
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jagsbridge.structure import dependencies
-from jagsbridge.structure.effects import is_random_effect
+from jagsbridge.structure.latent import is_random_effect
 
 CODE = """
 for (i in 1:3) { y[i] ~ dnorm(mu[i], tau); mu[i] <- a + u[g[i]] + s * w[i]; w[i] ~ dnorm(0, 1) }

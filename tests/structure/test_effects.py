@@ -2,7 +2,7 @@
 
 import pytest
 
-from jagsbridge.structure.effects import scales_of
+from jagsbridge.structure.latent import scales_of
 
 
 @pytest.mark.parametrize(("prior", "scales"), [("dnorm(0, 1)", {"s"}), ("dunif(0, 1)", set())])

@@ -10,7 +10,7 @@ from jagsbridge.optimize.conditionals import can_follow, value_of
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.linear import Affine, Term, compact
-from jagsbridge.structure.predictors import Predictors
+from jagsbridge.structure.regression import Predictors
 
 
 def centre(plan: Plan, predictors: Predictors) -> Plan:

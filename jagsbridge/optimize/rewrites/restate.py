@@ -4,8 +4,7 @@ from jagsbridge.bugs.tree import Stochastic, call
 from jagsbridge.plan.draft import TINY, Draft, finest_detail
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.linear import Linear, compact
-from jagsbridge.structure.predictors import Predictors
-from jagsbridge.structure.regression import Regression, regression_of
+from jagsbridge.structure.regression import Predictors, Regression, regression_of
 
 
 def restate_predictors(plan: Plan) -> Plan:

@@ -16,8 +16,8 @@ from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.plan.samplers.choice import likely_samplers
 from jagsbridge.structure.dependencies import parents
 from jagsbridge.structure.elimination.circuit import bits
+from jagsbridge.structure.elimination.factors import CONSTANT
 from jagsbridge.structure.elimination.summation import Summation, summed_out
-from jagsbridge.structure.elimination.weights import CONSTANT
 from jagsbridge.structure.latent import state_variables
 
 # How many times slower an iteration may get, for what it gains in mixing. Counts mix much the worst.

@@ -13,7 +13,6 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, masked_instances, select, where
 from jagsbridge.model.model import Model
 from jagsbridge.plan.samplers.children import LINEAR, Children
-from jagsbridge.plan.samplers.spelling import Workarounds
 from jagsbridge.plan.samplers.table import (
     BINOMIAL_FACTORY,
     BLOCK_FACTORY,
@@ -26,6 +25,7 @@ from jagsbridge.plan.samplers.table import (
     Sampler,
     sliced_counts,
 )
+from jagsbridge.plan.samplers.workarounds import Workarounds
 from jagsbridge.structure.dependencies import with_parents
 
 _FACTORIES = tuple(dict.fromkeys(sampler.factory for sampler in SAMPLERS))

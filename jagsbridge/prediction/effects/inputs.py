@@ -20,7 +20,7 @@ from jagsbridge.model.selection import Grid, one_node, read_choice
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.prediction.new_data.given import formulas_of_data_block, statements_of
 from jagsbridge.prediction.new_data.layout import Layout
-from jagsbridge.structure.effects import is_random_effect
+from jagsbridge.structure.latent import is_random_effect
 
 _GRID_POINTS = 50
 # A number with more values than this, given as `by`, is set to these quantiles.

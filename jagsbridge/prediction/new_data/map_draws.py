@@ -19,7 +19,7 @@ from jagsbridge.prediction.new_data.bind import NewData
 from jagsbridge.prediction.new_data.given import check_shape
 from jagsbridge.prediction.new_data.intervention import Intervention
 from jagsbridge.prediction.new_data.layout import overlap
-from jagsbridge.structure.effects import is_random_effect
+from jagsbridge.structure.latent import is_random_effect
 
 
 def carried(sample: Sample, data: NewData, new: Model, wanted: Cells, rng: Generator) -> Sample:

@@ -19,7 +19,7 @@ from jagsbridge.modes.transform import Transform
 from jagsbridge.posterior.labelling import node_name
 from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
 from jagsbridge.structure.dependencies import parents
-from jagsbridge.structure.effects import scales_of
+from jagsbridge.structure.latent import scales_of
 
 # A normal prior's log density falls by this much in 4 standard deviations, and in 10.
 _FAR, _VERY_FAR = 8, 50

@@ -11,15 +11,17 @@ from scipy.sparse import csr_array
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
-from jagsbridge.structure.cell_graph import links
-from jagsbridge.structure.dependencies import densities_with
+from jagsbridge.structure.dependencies import densities_with, links
 from jagsbridge.structure.elimination.circuit import CannotSum, Circuit, Evaluation, Symbols, bits
-from jagsbridge.structure.elimination.conditional import ConditionalStates, conditionals
-from jagsbridge.structure.elimination.eliminate import eliminate, possible_ranges
-from jagsbridge.structure.elimination.factors import Factors
+from jagsbridge.structure.elimination.eliminate import (
+    ConditionalStates,
+    conditionals,
+    eliminate,
+    possible_ranges,
+)
+from jagsbridge.structure.elimination.factors import CONSTANT, SYMBOLIC, Factors, is_zero, logarithms
 from jagsbridge.structure.elimination.tables import MOST_ENTRIES, starts_of
 from jagsbridge.structure.elimination.tracing import Ranges, Traced, trace
-from jagsbridge.structure.elimination.weights import CONSTANT, SYMBOLIC, is_zero, logarithms
 
 # A count with no upper limit is summed this far above its least value, and further by this multiple of the
 # largest observation. That suits detection probabilities from about 0.2.

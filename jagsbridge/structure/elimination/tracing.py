@@ -24,9 +24,8 @@ from jagsbridge.structure.elimination.circuit import (
     has_tag,
     is_undefined,
 )
-from jagsbridge.structure.elimination.factors import Factors, densities, joined, validity
+from jagsbridge.structure.elimination.factors import Factors, densities, joined, validity, weights_of
 from jagsbridge.structure.elimination.tables import MOST_ENTRIES, TableGrid, Tables, starts_of
-from jagsbridge.structure.elimination.weights import weights_of
 from jagsbridge.structure.equal_rows import group_rows
 from jagsbridge.structure.linear import Affine, Linear, compact
 
