@@ -24,45 +24,38 @@ _TESTS = ("==", "!=", "<", "<=", ">", ">=", "equals", "step")
 def means_over(
     grid: Sequence[Column], sample: Sample, model: Model, node: str, cells: IntArray
 ) -> FloatArray:
-    """Some cells of the node at each point of the grid, as (points, cells, draws)."""
+    """The draws of some of the node's cells at each point of the grid, as (points, cells, draws)."""
     roots = sample.graph.masks()
     roots[node][cells] = True
-    graph, kept = _extract(sample.graph, roots)
+    graph, used = _extract(sample.graph, roots)
     _check_means(model, graph)
     variables = {}
-    for name in sample.variables.keys() & kept.keys():
-        has_draws = np.isin(kept[name], sample.variables[name].cells)
+    for name in sample.variables.keys() & used.keys():
+        has_draws = np.isin(used[name], sample.variables[name].cells)
         variables[name] = CellDraws(
-            np.flatnonzero(has_draws), sample.variables[name].of(kept[name][has_draws])
+            np.flatnonzero(has_draws), sample.variables[name].of(used[name][has_draws])
         )
     sample = replace(sample, graph=graph, variables=variables)
-    columns = [(name, np.isin(kept[name], own), points) for name, own, points in grid if name in kept]
-
-    varying = {name for name, _, _ in columns}
-    fixed_steps: list[Plate] = []
-    varying_steps: list[Plate] = []
-    for stage in graph.stages:
-        if stage.parents & varying:
-            varying |= stage.names
-        (varying_steps if stage.parents & varying else fixed_steps).extend(stage.steps)
+    columns = [(name, np.isin(used[name], own), points) for name, own, points in grid if name in used]
 
     results = np.empty((len(grid[0][2]) if grid else 1, len(cells), len(sample)))
-    positions = kept[node].searchsorted(cells)
+    positions = used[node].searchsorted(cells)
     for rows in graph.batches(
-        len(sample), [node], least=1 + _NUMBERS_PER_BATCH // sum(map(len, kept.values()))
+        len(sample), [node], least=1 + _NUMBERS_PER_BATCH // sum(map(len, used.values()))
     ):
-        fixed = _evaluated(graph, fixed_steps, graph.known | sample.values(rows))
+        given = graph.known | sample.values(rows)
         for point, result in enumerate(results):
-            values = dict(fixed)
+            values = dict(given)
             for name, is_set, points in columns:
                 values[name] = np.where(is_set, points[point], values[name])
-            result[:, rows] = _evaluated(graph, varying_steps, values)[node][:, positions].T
+            result[:, rows] = _at_means(graph, values)[node][:, positions].T
     return results
 
 
-def _evaluated(graph: Graph, steps: list[Plate], values: Values) -> Values:
+def _at_means(graph: Graph, values: Values) -> Values:
+    """Evaluate the graph into `values`, with each stochastic node at the mean of its distribution."""
     owned: set[str] = set()
-    for plate in steps:
+    for plate in (step for stage in graph.stages for step in stage.steps):
         scope = graph.scope(plate, values)
         if not plate.is_random:
             scope.store(scope.result(), owned)
@@ -74,7 +67,7 @@ def _evaluated(graph: Graph, steps: list[Plate], values: Values) -> Values:
 
 
 def _censored_by(graph: Graph, interval: Plate) -> Plate | None:
-    """For each instance of a `dinterval`, that of the node which it bounds; None if there is none."""
+    """The instances of the node that a `dinterval` censors, in the same order; None if there are none."""
     value = interval.stochastic.arguments[0]
     if not isinstance(value, Name) or value not in interval.cells:
         return None
@@ -135,5 +128,5 @@ def _extract(graph: Graph, roots: Masks) -> tuple[Graph, Cells]:
         )
         for plate in plates
     ]
-    known = {name: graph.known[name][:, kept] for name, kept in cells.items()}
+    known = {name: graph.known[name][:, used] for name, used in cells.items()}
     return Graph(graph.shapes, known, renumbered), cells

@@ -1,24 +1,22 @@
 """Draws of observations that were not made: replicates, new cases, and draws from the prior."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from jagsbridge.arrays import BoolArray, Cells, FloatArray, IntArray, Names, Values
+from jagsbridge.arrays import BoolArray, Names, Values
 from jagsbridge.data.sources import gather
 from jagsbridge.errors import ModelError
-from jagsbridge.model.binding import plain, rebind
+from jagsbridge.model.binding import rebind
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Grid, Requests, read_choice
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.prediction.means import Column, means_over
-from jagsbridge.prediction.new_data.bind import NewData
-from jagsbridge.prediction.new_data.given import source_of
-from jagsbridge.prediction.new_data.map_draws import carried
+from jagsbridge.prediction.new_data.bind import bind_new_data
+from jagsbridge.prediction.new_data.map_draws import carry_draws
 from jagsbridge.structure.tricks import Trick
 
 
@@ -50,7 +48,7 @@ def requested(model: Model, tricks: list[Trick], var_names: Names) -> Requests:
 
 
 def replicated(graph: Graph, names: Collection[str], values: Values, rng: Generator, n_draws: int) -> Values:
-    """The responses drawn anew, given their parents' values."""
+    """Draw the named responses anew for one batch of draws, given their parents' values."""
     results, owned = {name: values[name] for name in names}, set[str]()
     for plate in graph.plates:
         if plate.is_random and plate.name in names:
@@ -59,50 +57,21 @@ def replicated(graph: Graph, names: Collection[str], values: Values, rng: Genera
 
 
 def replicates(model: Model, sample: Sample, requests: Requests, rng: Generator) -> xr.Dataset:
-    """Each response drawn anew, given its parents' draws; any other node as it is at each draw."""
-    graph, responses = sample.graph, requests.keys() & model.responses
-    parents = inputs_to(plate for plate in graph.plates if plate.name in responses)
-
-    def draw(values: Values, n_draws: int) -> Values:
-        return values | replicated(graph, responses, values, rng, n_draws)
-
-    return _gathered(model, sample, requests, rng, parents, draw)
+    """Labelled draws of the requested nodes, with each response drawn anew given its parents' draws."""
+    return _gathered(model, sample, requests, rng, requests.keys() & model.responses)
 
 
 def new_cases(
     model: Model, sample: Sample, new_data: object, requests: Requests, rng: Generator
 ) -> xr.Dataset:
     """Draws of the named nodes at new data, one for each of the fit's draws."""
-    data = NewData(model, gather(new_data, "new_data"), list(requests))
-    new = data.bound(rng)
+    data = bind_new_data(model, gather(new_data, "new_data"), list(requests), rng)
+    new = data.model
     wanted = {
         name: np.flatnonzero(Grid.of(new, name, new.shapes[name]).mask(texts))
         for name, texts in requests.items()
     }
-    return _gathered(new, carried(sample, data, new, wanted, rng), requests, rng)
-
-
-def over_grid(
-    model: Model,
-    sample: Sample,
-    inputs: Mapping[str, FloatArray],
-    at_mean: Collection[str],
-    grid: list[Column],
-    node: str,
-    cells: IntArray,
-    rng: Generator,
-) -> FloatArray:
-    """Some cells of a node as (points, cells, draws), for new inputs in the fit's own shapes and coding.
-
-    The variables in `at_mean` take the means of their distributions in place of their fitted draws.
-    """
-    varied: Cells = {}
-    for name, own, _ in grid:
-        varied[name] = np.union1d(varied.get(name, own), own)
-    data = NewData(model, plain(inputs), [node], varied, frozenset(at_mean))
-    new = data.bound(rng)
-    grid = [*grid, *((source_of(name), own, points) for name, own, points in grid)]
-    return means_over(grid, carried(sample, data, new, {node: cells}, rng), new, node, cells)
+    return _gathered(new, carry_draws(sample, data, wanted, rng), requests, rng)
 
 
 def prior_sample(model: Model, tricks: list[Trick], n_draws: int) -> Sample:
@@ -129,25 +98,21 @@ def prior_draws(
 
 
 def _gathered(
-    model: Model,
-    sample: Sample,
-    requests: Requests,
-    rng: Generator,
-    also_needed: Collection[str] = (),
-    redraw: Callable[[Values, int], Values] = lambda values, _: values,
+    model: Model, sample: Sample, requests: Requests, rng: Generator, redrawn: Collection[str] = ()
 ) -> xr.Dataset:
-    """The requested cells, with every node that the sample lacks drawn given its parents."""
+    """Labelled draws of the requested cells, simulating `redrawn` and all nodes that the sample lacks."""
     shapes = sample.graph.shapes
+    parents = inputs_to(plate for plate in sample.graph.plates if plate.name in redrawn)
     selections = {
         name: Grid.of(model, name, shapes[name]).selection(texts) for name, texts in requests.items()
     }
     cells = {name: slice(None) if found.is_whole else found.cells for name, found in selections.items()}
 
     def chosen(values: Values, n_draws: int) -> Values:
-        values = redraw(values, n_draws)
+        values = values | replicated(sample.graph, redrawn, values, rng, n_draws)
         return {name: values[name][:, cells[name]] for name in requests}
 
-    results = sample.gather({*requests, *also_needed}, chosen, rng)
+    results = sample.gather({*requests, *parents}, chosen, rng)
     return Labeller(model).selected(results, selections, sample.draws)
 
 

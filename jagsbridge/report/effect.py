@@ -8,7 +8,7 @@ import pandas as pd
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import ModelError
-from jagsbridge.prediction.effects.inputs import Inputs
+from jagsbridge.prediction.effects.inputs import EffectInputs
 from jagsbridge.report.quantiles import quantiles
 from jagsbridge.report.tables import as_html, as_text
 from jagsbridge.report.tidy import free_name
@@ -87,7 +87,7 @@ class Effect:
         return f"{self.node} against {self.table.columns[0]}", self.table, [note]
 
 
-def effect_of(inputs: Inputs, draws: FloatArray, node: str, prob: float) -> Effect:
+def effect_of(inputs: EffectInputs, draws: FloatArray, node: str, prob: float) -> Effect:
     """The summary of the node's draws, given as (points, draws)."""
     if np.isnan(draws).all():
         raise ModelError(

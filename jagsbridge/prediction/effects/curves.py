@@ -5,19 +5,22 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import FloatArray, IntArray
+from jagsbridge.arrays import Cells, FloatArray, IntArray
 from jagsbridge.bugs.tree import ancestors_of
 from jagsbridge.memory import check_room
+from jagsbridge.model.binding import plain
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.posterior.draws import Sample
-from jagsbridge.prediction.effects.inputs import Inputs
+from jagsbridge.prediction.effects.inputs import EffectInputs
 from jagsbridge.prediction.effects.ties import check_ties
-from jagsbridge.prediction.new_data.given import statements_of
-from jagsbridge.prediction.simulate import over_grid
+from jagsbridge.prediction.means import means_over
+from jagsbridge.prediction.new_data.bind import bind_new_data
+from jagsbridge.prediction.new_data.given import source_of, statements_of
+from jagsbridge.prediction.new_data.map_draws import carry_draws
 
 
-def curves(inputs: Inputs, sample: Sample, rng: Generator) -> FloatArray:
-    """The node's draws as (points, draws), with `along` changing fastest."""
+def curves(inputs: EffectInputs, sample: Sample, rng: Generator) -> FloatArray:
+    """The node's draws at each point of the effect's grid, as (points, draws), `along` changing fastest."""
     check_ties(inputs)
     shape = [len(setting.codes) for setting in inputs.varied]
     check_room(8 * sample.n_chains * math.prod(shape), len(sample.draws))
@@ -29,11 +32,20 @@ def curves(inputs: Inputs, sample: Sample, rng: Generator) -> FloatArray:
     grid = [(found.name, found.cells, found.codes[at[firsts]]) for found, at in set_at if found.name]
     cells = _cells_at(inputs, places)
     distinct = np.unique(cells[cells >= 0])
-    draws = over_grid(inputs.model, sample, inputs.held, inputs.averaged, grid, inputs.node, distinct, rng)
+
+    varied: Cells = {}
+    for name, own, _ in grid:
+        varied[name] = np.union1d(varied.get(name, own), own)
+    data = bind_new_data(
+        inputs.model, plain(inputs.held), [inputs.node], rng, varied, frozenset(inputs.averaged)
+    )
+    sample = carry_draws(sample, data, {inputs.node: distinct}, rng)
+    grid += [(source_of(name), own, codes) for name, own, codes in grid]
+    draws = means_over(grid, sample, data.model, inputs.node, distinct)
     return np.where(cells[:, None] >= 0, draws[points, distinct.searchsorted(cells)], np.nan)
 
 
-def _cells_at(inputs: Inputs, places: IntArray) -> IntArray:
+def _cells_at(inputs: EffectInputs, places: IntArray) -> IntArray:
     """For each point, the first of the node's cells that the model defines there; or -1."""
     graph, node = inputs.layout.graph, inputs.node
     cells = np.flatnonzero(inputs.grid.mask([inputs.inside]).ravel() & graph.masks(graph.plates)[node])

@@ -19,7 +19,7 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Grid, one_node, read_choice
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.prediction.new_data.given import formulas_of_data_block, statements_of
-from jagsbridge.prediction.new_data.layout import Layout
+from jagsbridge.prediction.new_data.layout import NewLayout
 from jagsbridge.structure.effects import is_random_effect
 
 _GRID_POINTS = 50
@@ -32,7 +32,7 @@ class Setting:
     """The values that some cells of an input take, or the positions that are read on an axis of the node."""
 
     title: str
-    # As the user has them, and as the model does.
+    # The values as the user writes them, and as the model reads them.
     shown: pd.Index
     codes: FloatArray
     name: str = ""
@@ -42,7 +42,9 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class EffectInputs:
+    """The arguments of `Fit.effect`, and the value that they give to each input of the node."""
+
     model: Model
     node: str
     # The text between the node's brackets.
@@ -52,8 +54,8 @@ class Inputs:
     at: Mapping[str, object]
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.model, {}, ancestors_of([self.node], statements_of(self.model)))
+    def layout(self) -> NewLayout:
+        return NewLayout(self.model, {}, ancestors_of([self.node], statements_of(self.model)))
 
     @cached_property
     def grid(self) -> Grid:
@@ -78,28 +80,21 @@ class Inputs:
     def fitted(self, name: str) -> FloatArray:
         return self.layout.graph.known[name][0]
 
+    def _levels(self, name: str) -> pd.Index | None:
+        return self.model.data[name].levels if name in self.model.data else None
+
     def is_index(self, name: str) -> bool:
         return name in self._in_subscripts and not (self.fitted(name) % 1 > 0).any()
 
     @cached_property
     def settings(self) -> dict[str, Setting]:
-        """Those of `by` and `along`, and then those that `at` fixes."""
+        """The setting of `by`, of `along` and of each key of `at`, in that order."""
         titles = dict.fromkeys([*filter(None, [self.by]), self.along, *self.at])
-        found = {title: self._setting(title) for title in titles}
-        for title, setting in found.items():
-            follows = (
-                self.along in self.at and setting.name and len(setting.codes) == len(found[self.along].codes)
-            )
-            if title not in (self.along, self.by) and len(setting.codes) != 1 and not follows:
-                raise ValueError(
-                    f"`at` must give `{title}` one value, or one for each that it gives `{self.along}`. "
-                    "For a curve at each of several, name it as `by`."
-                )
-        return found
+        return {title: self._setting(title) for title in titles}
 
     @cached_property
     def varied(self) -> list[Setting]:
-        """`by`, if there is one, and `along`."""
+        """The settings of `by`, if there is one, and of `along`."""
         return [self.settings[title] for title in (self.by, self.along) if title]
 
     @cached_property
@@ -118,7 +113,7 @@ class Inputs:
             is_ordered = labels.dtype.kind in "fiuM" and len(positions) > _MOST_CURVES
             return Setting(title, labels[positions], 1.0 * positions, axis=axis, is_continuous=is_ordered)
         cells = Grid.of(self.model, name, self.model.shapes[name]).cells(inside)
-        if name in self.model.data and (levels := self.model.data[name].levels) is not None:
+        if (levels := self._levels(name)) is not None:
             in_use = levels[np.isin(np.arange(len(levels)) + 1, self.fitted(name))]
             positions = _positions(title, levels, self.at.get(title, in_use))
             return Setting(title, levels[positions], positions + 1.0, name, cells)
@@ -202,6 +197,7 @@ class Inputs:
         return {other for axis in axes for other in self.layout.family(axis)}
 
     def _free_axes(self, name: str) -> tuple[int, ...]:
+        """The variable's axes that run over cases or groups, and on which no position was named."""
         axes = self.layout.axes_of(name)
         return tuple(axis[1] for axis in axes if self.is_population(axis) and axis not in self._pinned)
 
@@ -211,7 +207,7 @@ class Inputs:
 
     @cached_property
     def _censored(self) -> set[str]:
-        """What a `dinterval` reads. Its mean is over the whole distribution of those."""
+        """The variables that a `dinterval` reads. Its mean is taken over their whole distribution."""
         return inputs_to(plate for plate in self.layout.graph.observed if plate.distribution.censors)
 
     def _is_state(self, name: str) -> bool:
@@ -256,13 +252,6 @@ class Inputs:
     @cached_property
     def held(self) -> dict[str, FloatArray]:
         """Every input that is set, in its own shape: at its mean, or its first level, unless `at` says."""
-        if idle := [
-            title for title, found in self.settings.items() if found.name and found.name not in self.needed
-        ]:
-            raise ModelError(
-                f"`{self.node}` depends on `{idle[0]}` only through other inputs or fitted effects, so "
-                "setting it would change nothing. Drop it, or the `at`, `by` or subscript that fixes those."
-            )
         graph, held = self.layout.graph, {}
         states = {name for name in graph.parameter_cells if self.is_index(name) and self._free_axes(name)}
         covariates = self.model.data.keys() - self._formulas - self._structural - self.averaged
@@ -294,19 +283,17 @@ class Inputs:
         return still
 
     def _typical(self, name: str) -> FloatArray:
+        """The variable with its mean, or its first level, all along its free axes."""
         fitted, axes = self.fitted(name).reshape(self.model.shapes[name]), self._free_axes(name)
-        is_factor = name in self.model.data and self.model.data[name].levels is not None
-        if self.is_index(name) and name in self.layout.graph.parameter_cells:
-            typical: Any = self.layout.graph.bounds({})[name][
-                0, self.layout.graph.parameter_cells[name]
-            ].min()
-        elif is_factor or self.is_index(name):
+        graph = self.layout.graph
+        if self.is_index(name) and name in graph.parameter_cells:
+            typical: Any = graph.bounds({})[name][0, graph.parameter_cells[name]].min()
+        elif self._levels(name) is not None or self.is_index(name):
             typical = np.fmin.reduce(fitted, axes, keepdims=True)
         else:
+            counts = np.sum(~np.isnan(fitted), axes, keepdims=True)
             with np.errstate(invalid="ignore"):
-                typical = np.nansum(fitted, axes, keepdims=True) / (~np.isnan(fitted)).sum(
-                    axes, keepdims=True
-                )
+                typical = np.nansum(fitted, axes, keepdims=True) / counts
         return np.broadcast_to(typical, fitted.shape).copy()
 
     def description(self) -> str:
@@ -315,7 +302,7 @@ class Inputs:
         for name, is_still in self.still.items():
             if not len(distinct := np.unique(self.held[name][is_still])):
                 continue
-            levels = self.model.data[name].levels if name in self.model.data else None
+            levels = self._levels(name)
             if len(distinct) > 1:
                 parts.append(f"{name} at its means")
             else:
@@ -332,14 +319,29 @@ class Inputs:
 
 def read_inputs(
     model: Model, node: str, along: str, by: str | None, at: Mapping[str, object] | None
-) -> Inputs:
+) -> EffectInputs:
+    """Read and check the arguments of `Fit.effect`."""
     nodes = dict.fromkeys(plate.name for plate in model.graph_for("An effect").plates)
     name, inside = one_node(node, nodes)
     if along == by or not isinstance(at, Mapping | None):
         raise ValueError(
             '`along` and `by` name two covariates, and `at` maps others to values, as in {"rain": 0}.'
         )
-    return Inputs(model, name, inside, along, by, at or {})
+    inputs = EffectInputs(model, name, inside, along, by, at or {})
+    n_points = len(inputs.settings[along].codes)
+    for title, setting in inputs.settings.items():
+        follows = along in inputs.at and setting.name and len(setting.codes) == n_points
+        if title not in (along, by) and len(setting.codes) != 1 and not follows:
+            raise ValueError(
+                f"`at` must give `{title}` one value, or one for each that it gives `{along}`. "
+                "For a curve at each of several, name it as `by`."
+            )
+        if setting.name and setting.name not in inputs.needed:
+            raise ModelError(
+                f"`{name}` depends on `{title}` only through other inputs or fitted effects, so setting it "
+                "would change nothing. Drop it, or the `at`, `by` or subscript that fixes those."
+            )
+    return inputs
 
 
 def _positions(title: str, labels: pd.Index, wanted: object) -> IntArray:

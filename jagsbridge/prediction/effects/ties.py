@@ -1,4 +1,4 @@
-"""Whether the data make one covariate a function of another, so that it cannot stay put."""
+"""Whether the data make one covariate a function of another, so that it cannot be held constant."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from scipy.special import gammaln
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.errors import ModelError
 from jagsbridge.model.labels import label_texts
-from jagsbridge.prediction.effects.inputs import Inputs, Setting
+from jagsbridge.prediction.effects.inputs import EffectInputs, Setting
 
 # A formula holds if it leaves less than this share of the variance, which allows for rounded data.
 _MOST_RESIDUAL = 1e-4
@@ -18,8 +18,8 @@ _MOST_TURNS, _MOST_CHANCE = 2, 1e-3
 _MOST_ROWS = 2000
 
 
-def check_ties(inputs: Inputs) -> None:
-    """Refuse to hold a column still, unasked, if the data make it a function of one that varies."""
+def check_ties(inputs: EffectInputs) -> None:
+    """Refuse to hold a column constant by default if the data make it a function of one that varies."""
     named = [found for found in inputs.settings.values() if found.name]
     for setting in (found for found in inputs.varied if found.name and not inputs.is_index(found.name)):
         rows = slice(None, None, 1 + len(setting.cells) // _MOST_ROWS)
@@ -36,7 +36,7 @@ def check_ties(inputs: Inputs) -> None:
                 )
 
 
-def _columns_beside(setting: Setting, inputs: Inputs) -> Iterator[tuple[str, str, IntArray]]:
+def _columns_beside(setting: Setting, inputs: EffectInputs) -> Iterator[tuple[str, str, IntArray]]:
     """The title, variable and cells of each input, or column of a design matrix, with the setting's rows."""
     model, rows = inputs.model, inputs.layout.family((setting.name, 0))
     for name in (name for name in inputs.still if (name, 0) in rows):

@@ -16,7 +16,7 @@ from jagsbridge.prediction.new_data.given import nodes_of
 
 
 def matched_inputs(model: Model, offered: Mapping[str, Variable], predicted: set[str]) -> dict[str, Variable]:
-    """Those offered variables that the model reads, each in the fit's rank, order and coding."""
+    """The offered variables that the model reads, each put in the fit's rank, order and coding."""
     names = [name for name in model.data if name in offered]
     if not names:
         hints = (did_you_mean(name, model.data) for name in offered)
@@ -47,7 +47,7 @@ def _as_scalar(model: Model, name: str, new: Variable) -> Variable:
 
 
 def _check_node_is_covered(model: Model, name: str, new: Variable) -> None:
-    """Refuse values for a node in another shape than the fit's, but for other cases or further groups."""
+    """Refuse values for a node in another shape than the fit's, unless for other cases or more groups."""
     shape = model.data[name].values.shape
     for position, length in enumerate(new.values.shape):
         has_more_groups = length > shape[position] and _can_grow(model, (name, position))
@@ -131,7 +131,7 @@ def _recoded(model: Model, name: str, new: Variable) -> Variable:
         _refuse_codes(name, labels, levels)
     else:
         raise DataError(f"`{name}` has the levels {listing(levels.tolist())}. Pass those, not numbers.")
-    labels = _spelt_as(levels, labels)
+    labels = _written_as(levels, labels)
     unseen = labels[levels.get_indexer(labels) < 0].unique()
     if len(unseen):
         if len(model.axes.family((name, LEVELS))) == 1:
@@ -148,8 +148,8 @@ def _numbers_in(labels: pd.Index) -> FloatArray:
     return as_numbers([str(label) for label in labels])
 
 
-def _spelt_as(levels: pd.Index, labels: pd.Index) -> pd.Index:
-    """The labels in the levels' spelling: 308 and "308" are one level, however a file was read."""
+def _written_as(levels: pd.Index, labels: pd.Index) -> pd.Index:
+    """The labels as the levels are written, so that 308 and "308" are one level however a file was read."""
     if pd.api.types.is_numeric_dtype(levels) == pd.api.types.is_numeric_dtype(labels):
         return labels
     by_number = dict(zip(_numbers_in(levels).tolist(), levels, strict=True))

@@ -24,14 +24,14 @@ from jagsbridge.model.graph import plates_in
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import references_in
 from jagsbridge.prediction.new_data.given import statements_of
-from jagsbridge.prediction.new_data.layout import Layout, operands_of
+from jagsbridge.prediction.new_data.layout import NewLayout, operands_of
 
 # The functions that make one number of many.
 _REDUCTIONS = ("sum", "prod", "mean", "sd", "max", "min", "inprod", "%*%", "length")
 
 
 @dataclass(frozen=True, eq=False)
-class Statistic:
+class FittedStatistic:
     """An expression in a relation of the fitted model, with a cell for each value of its loop counters."""
 
     plate: Plate
@@ -46,7 +46,7 @@ class Statistic:
         return tuple(int(self.plate.counters[counter].max()) for counter in self.counters)
 
     def table(self, values: FloatArray) -> FloatArray:
-        """Values by (draw, instance) as (draw, cell), with NaN where no instance has the cell."""
+        """Rearrange values of (draw, instance) as (draw, cell), with NaN where no instance has the cell."""
         if not self.counters:
             return values[:, :1].copy()
         table = np.full((len(values), *self.shape), np.nan)
@@ -54,19 +54,12 @@ class Statistic:
         return table.reshape(len(values), -1)
 
 
-@dataclass(frozen=True, eq=False)
-class Frozen:
-    """A program that reads its statistics from variables, and those variables' values."""
+def frozen_statistics(
+    model: Model, layout: NewLayout, renewed: Collection[str]
+) -> tuple[tree.Program, dict[str, Variable], dict[str, FittedStatistic]]:
+    """Replace each statistic of things that the new data change by a variable that holds its fitted value.
 
-    program: tree.Program
-    data: dict[str, Variable]
-    # The statistics that differ from draw to draw, by their names in the program.
-    drawn: dict[str, Statistic]
-
-
-def frozen_statistics(model: Model, layout: Layout, renewed: Collection[str]) -> Frozen:
-    """The model's program, with each statistic of things that the new data change held as fitted.
-
+    Returns the program, the statistics that are constant, and those that differ from draw to draw.
     A statistic of the `renewed` variables is not held, since they lose their fitted draws.
     """
     program = model.axes.program
@@ -83,11 +76,11 @@ def frozen_statistics(model: Model, layout: Layout, renewed: Collection[str]) ->
         for part in (program.data, program.model)
     )
     statements += tuple(_placeholder(name, statistic) for name, statistic in freezer.drawn.items())
-    return Frozen(replace(program, data=data, model=statements), plain(freezer.constants), freezer.drawn)
+    return replace(program, data=data, model=statements), plain(freezer.constants), freezer.drawn
 
 
-def _placeholder(name: str, statistic: Statistic) -> tree.Statement:
-    """A stochastic node, so that it can be given draws. Its distribution is never used."""
+def _placeholder(name: str, statistic: FittedStatistic) -> tree.Statement:
+    """A stochastic relation for the statistic, so that it can take draws. Its distribution is unused."""
     target = Name(name, tuple(map(Name, statistic.counters)))
     statement: tree.Statement = tree.Stochastic(target, "dnorm", (Number(0), Number(1)))
     for counter, length in zip(statistic.counters, statistic.shape, strict=True):
@@ -99,10 +92,10 @@ def _placeholder(name: str, statistic: Statistic) -> tree.Statement:
 class _Freezer:
     """Rewrites relations one by one, and collects the statistics that it takes out of them."""
 
-    layout: Layout
+    layout: NewLayout
     renewed: Collection[str]
     constants: dict[str, FloatArray] = field(default_factory=dict)
-    drawn: dict[str, Statistic] = field(default_factory=dict)
+    drawn: dict[str, FittedStatistic] = field(default_factory=dict)
     # For each variable, the axes over which it totals the new data. `total / N` needs the new N.
     totals: dict[str, set[Axis]] = field(default_factory=dict)
 
@@ -128,7 +121,7 @@ class _Freezer:
         return expression
 
     def _without_sizes(self, scope: Scope, totalled: set[Axis], expression: Expression) -> Expression:
-        """The expression with each loop's limit held where it is a number, and not a size or a subscript."""
+        """The expression with each loop limit held at its fitted value, except in subscripts and ranges."""
         match expression:
             case Name(text) if text not in scope.plate.counters:
                 axes = self._measured_by(text)
@@ -141,7 +134,7 @@ class _Freezer:
 
     def _held(self, scope: Scope, expression: Expression) -> Expression:
         """Record the expression's fitted value as a new variable, and return what reads that variable."""
-        statistic, values = Statistic(scope.plate, expression), scope.value(expression)
+        statistic, values = FittedStatistic(scope.plate, expression), scope.value(expression)
         number = len(self.constants) + len(self.drawn) + 1
         name = f"fitted {expression_text(expression)} ({number})"
         if np.isnan(values).any():
@@ -242,7 +235,7 @@ class _Freezer:
         return True
 
     def _is_changed(self, axis: Axis) -> bool:
-        """Whether it runs over cases, steps or groups, and the new data change their number or values."""
+        """Whether the axis runs over cases, steps or groups whose number or values the new data change."""
         layout = self.layout
         arrays = {tied[0] for tied in layout.family(axis) if layout.old_length(tied)}
         has_new_values = not arrays.isdisjoint(layout.supplied)
@@ -302,7 +295,7 @@ class _Freezer:
 
 
 def _summary_key(expression: Expression) -> object:
-    """What `mean(x)`, `mean(x[])` and `mean(x[1:N])` have in common."""
+    """A key that is equal for `mean(x)`, `mean(x[])` and `mean(x[1:N])`."""
     if isinstance(expression, Call):
         return expression.function, *(operand.text for operand in operands_of(expression))
     return expression

@@ -8,14 +8,14 @@ import numpy as np
 from jagsbridge.arrays import Masks
 from jagsbridge.errors import DataError, listing, warn
 from jagsbridge.model.graph import Graph
-from jagsbridge.prediction.new_data.layout import Layout
+from jagsbridge.prediction.new_data.layout import NewLayout
 
 
 @dataclass(frozen=True, eq=False)
 class Intervention:
-    """All masks are of the new model's cells."""
+    """The effect of the values in new data on the other nodes. All masks are of the new model's cells."""
 
-    layout: Layout
+    layout: NewLayout
     graph: Graph
     # The cells that the new data set, and those of them whose values were others in the fit.
     is_set: Masks
@@ -25,9 +25,6 @@ class Intervention:
 
     def _has_cases(self, name: str) -> bool:
         return any(map(self.layout.can_grow, self.layout.axes_of(name)))
-
-    def _has_steps(self, name: str) -> bool:
-        return not self.layout.steps.isdisjoint(self.layout.axes_of(name))
 
     @cached_property
     def _reached(self) -> dict[str, Masks]:
@@ -52,7 +49,7 @@ class Intervention:
 
     def _is_past(self, source: str, name: str) -> bool:
         """Whether the source holds for all steps of a series, and so acts only after the fitted ones."""
-        return self._has_steps(name) and not self._has_steps(source)
+        return self.layout.has_steps(name) and not self.layout.has_steps(source)
 
     def stale_responses(self) -> Masks:
         """The fitted cells of responses that must be drawn again."""
@@ -65,7 +62,7 @@ class Intervention:
 
     def check(self, is_needed: Masks, is_drawn: Masks) -> None:
         """Refuse a request that needs a cell to change though it keeps its fitted draws."""
-        states = [name for name in is_drawn if self._has_steps(name) and self.is_fitted[name].any()]
+        states = [name for name in is_drawn if self.layout.has_steps(name) and self.is_fitted[name].any()]
         for source, reached in self._reached.items():
             is_stale = {name: reached[name] & self.is_fitted[name] & ~is_drawn[name] for name in reached}
             stale = [name for name in reached if (is_stale[name] & is_needed[name]).any()]
@@ -83,7 +80,7 @@ class Intervention:
         remedies = []
         if self._is_past(source, name):
             remedies.append("ask for steps after the last observation, with a larger loop limit if need be")
-        elif self._has_steps(name):
+        elif self.layout.has_steps(name):
             remedies.append(f"change `{source}` only after the last observation")
         if any(self.layout.can_grow(axis) for axis in set(self.layout.axes_of(name)) - self.layout.steps):
             remedies.append(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, combinations
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,7 @@ import pandas as pd
 from jagsbridge.arrays import Masks
 from jagsbridge.bugs import tree
 from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Relation, names_in
-from jagsbridge.data.variable import Variable, is_label
-from jagsbridge.errors import DataError
+from jagsbridge.data.variable import Variable
 from jagsbridge.model.axes import LEVELS, Axis, is_range, shifted_name, subscripts_in
 from jagsbridge.model.checks.structure import any_at_each_position
 from jagsbridge.model.evaluate import Plate
@@ -35,7 +34,7 @@ def overlap(shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[slice, ...]
 
 
 def operands_of(expression: Expression) -> Iterator[Name]:
-    """The references in an expression, but for those in subscripts."""
+    """The references in an expression, without those in subscripts."""
     if isinstance(expression, Name):
         yield expression
     elif isinstance(expression, Call):
@@ -53,7 +52,7 @@ def _lagged_axes(plate: Plate) -> Iterator[Axis]:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class NewLayout:
     """The fitted model's axes, and what the new data change in them.
 
     An axis runs over groups if codes are positions on it, and otherwise over observations if a response runs
@@ -61,7 +60,7 @@ class Layout:
     """
 
     model: Model
-    # In the fit's coding. A scalar has yet to be spread over its rows.
+    # The new variables, in the fit's coding. A scalar has yet to be repeated along its rows.
     supplied: Mapping[str, Variable]
     # The variables that the prediction has to read or work out.
     needed: set[str]
@@ -122,7 +121,7 @@ class Layout:
         return {axis for axis, name in shifts if name and not name.subscripts}
 
     def as_long_as(self, length: float, axes: Iterable[Axis]) -> set[Axis]:
-        """Those of the axes that had this length in the fit."""
+        """The axes, among those given, that had this length in the fit."""
         return {axis for axis in axes if self.old_length(axis) == length > 0}
 
     def is_of_groups(self, axis: Axis) -> bool:
@@ -134,7 +133,7 @@ class Layout:
         return not (self.variables_along(axis).isdisjoint(self.model.responses) or self.is_of_groups(axis))
 
     def can_grow(self, axis: Axis) -> bool:
-        """Whether it runs over observations, groups or steps, of which there could be others."""
+        """Whether the axis runs over observations, groups or steps, of which there could be others."""
         return self.is_of_observations(axis) or self.is_of_groups(axis) or axis in self.steps
 
     def variables_along(self, axis: Axis) -> set[str]:
@@ -154,7 +153,7 @@ class Layout:
 
     @cached_property
     def _fixed_limits(self) -> set[str]:
-        """The numbers in a range with one that the new data change, as T is with K in `1:(T + K)`."""
+        """The loop limits that keep their value, as T does in `1:(T + K)` when the new data change K."""
         changed = {
             name
             for name, new in self.supplied.items()
@@ -198,7 +197,6 @@ class Layout:
         """The axes that the new data replace, with all that are tied to them."""
         if self.keeps_rows:
             return {}
-        self._check_lengths_agree()
         stated = {
             axis: Extent(int(self.supplied[name].values))
             for name, axes in self.limits.items()
@@ -224,40 +222,25 @@ class Layout:
         return {axis: extent for axis, extent in extents.items() if axis not in unchanged}
 
     @cached_property
-    def _stated_lengths(self) -> list[tuple[Axis, int, str]]:
-        """Each length that the new data state, with its axis and how to say it."""
-        stated = []
+    def stated_lengths(self) -> list[tuple[Axis, float, str]]:
+        """Each length that the new data state: its axis, its value, and the words for it in a message."""
+        stated: list[tuple[Axis, float, str]] = []
         for name, new in self.supplied.items():
             for position, length in enumerate(new.values.shape):
                 unit = "column" if position else "row"
                 stated.append(((name, position), length, f"`{name}` has {length:,} {unit}(s)"))
             if name in self.limits:
                 limit = new.values.item()
-                if not (limit >= 1 and limit.is_integer()):
-                    raise DataError(
-                        f"`{name}` is {limit:g} in new_data, but it is a loop's limit. Give a whole number "
-                        "of at least 1, or leave it out."
-                    )
                 measured = self.as_long_as(self.model.data[name].values.item(), self.limits[name])
-                stated += [(axis, int(limit), f"`{name}` is {limit:g}") for axis in sorted(measured)]
+                stated += [(axis, limit, f"`{name}` is {limit:g}") for axis in sorted(measured)]
         return stated
-
-    def _check_lengths_agree(self) -> None:
-        for (one, length, said), (other, other_length, other_said) in combinations(self._stated_lengths, 2):
-            were_alike = other in self.family(one) and self.old_length(one) == self.old_length(other)
-            if were_alike and length != other_length:
-                raise DataError(
-                    f"In new_data, {said} but {other_said}, and the model runs along them together. Make "
-                    "them agree. A single value, not in a list, fills every row, and a loop's limit may be "
-                    "left out."
-                )
 
     def _is_single_case(self, name: str) -> bool:
         """Whether a scalar stands for one new row, as it does if every input along its rows is a scalar."""
         rows, nodes = (name, 0), nodes_of(self.model)
         if self.supplied[name].values.ndim or not self.old_length(rows) or name in nodes:
             return False
-        is_stated = any(axis in self.family(rows) for axis, _, _ in self._stated_lengths)
+        is_stated = any(axis in self.family(rows) for axis, _, _ in self.stated_lengths)
         if is_stated or rows in self.steps or self.is_of_groups(rows):
             return False
         along_rows = self.variables_along(rows) & self.needed
@@ -285,13 +268,11 @@ class Layout:
         """The replaced axes that run over observations, so that their positions are new things."""
         return {axis for axis in self.extents.keys() - self.steps if self.is_of_observations(axis)}
 
-    def has_fitted_cases(self, name: str) -> bool:
-        """Whether any of a variable's cells can be a fitted one, as none is in a row with a new label."""
-        for axis in self.cases.intersection(self.axes_of(name)):
-            before, after = self.model.axes.labels.get(axis), self.extents[axis].labels
-            if before is None or after is None or not is_label(after) or not after.isin(before).any():
-                return False
-        return True
+    def has_new_cases(self, name: str) -> bool:
+        return not self.cases.isdisjoint(self.axes_of(name))
+
+    def has_steps(self, name: str) -> bool:
+        return not self.steps.isdisjoint(self.axes_of(name))
 
     def limit(self, axes: set[Axis], old: float) -> float:
         """The new value of a loop's limit, which was `old` and measures the axes.
@@ -309,6 +290,11 @@ class Layout:
 
     def new_length(self, axis: Axis) -> int:
         return int(self.limit({axis}, self.old_length(axis)))
+
+    def in_full(self, name: str) -> Variable:
+        """A supplied variable, with a scalar repeated in all its cells."""
+        new = self.supplied[name]
+        return new if new.values.ndim else self.filled(name, new)
 
     def filled(self, name: str, value: Variable) -> Variable:
         """The variable with a scalar in every cell, and with the shape and labels of the new data."""

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Number, Statement, call, parts_of, relations_in
 from jagsbridge.model.axes import Axis, subscripts_in
-from jagsbridge.prediction.new_data.layout import Layout
+from jagsbridge.prediction.new_data.layout import NewLayout
 
 
-def resized(statements: tuple[Statement, ...], layout: Layout) -> tuple[Statement, ...]:
-    """The statements with their loops' ranges, and constraints on a last group, fitted to the new data."""
+def resized(statements: tuple[Statement, ...], layout: NewLayout) -> tuple[Statement, ...]:
+    """The statements with their loops' ranges, and constraints on a last group, adjusted to the new data."""
     changed: list[Statement] = []
     for statement in statements:
         if isinstance(statement, Loop):
@@ -24,7 +24,7 @@ def resized(statements: tuple[Statement, ...], layout: Layout) -> tuple[Statemen
     return tuple(changed)
 
 
-def _fitted_last(axis: Axis, subscript: Expression | None, layout: Layout) -> Number | None:
+def _fitted_last(axis: Axis, subscript: Expression | None, layout: NewLayout) -> Number | None:
     """The number of fitted groups, if the subscript is their limit and there are now more; or None.
 
     A constraint on the last group, `u[J] <- ...`, thus stays with that group when others are added.
@@ -36,7 +36,7 @@ def _fitted_last(axis: Axis, subscript: Expression | None, layout: Layout) -> Nu
     return None
 
 
-def _range(loop: Loop, layout: Layout) -> Expression:
+def _range(loop: Loop, layout: NewLayout) -> Expression:
     """The loop's values for the new data.
 
     `1:10` follows the axes of that length, and `1:(J - 1)` skips the last fitted group, not the last new one.

@@ -18,59 +18,55 @@ from jagsbridge.prediction.new_data.align_inputs import unseen_error
 from jagsbridge.prediction.new_data.bind import NewData
 from jagsbridge.prediction.new_data.given import check_shape
 from jagsbridge.prediction.new_data.intervention import Intervention
-from jagsbridge.prediction.new_data.layout import overlap
+from jagsbridge.prediction.new_data.layout import NewLayout, overlap
 from jagsbridge.structure.effects import is_random_effect
 
 
-def carried(sample: Sample, data: NewData, new: Model, wanted: Cells, rng: Generator) -> Sample:
+def carry_draws(sample: Sample, data: NewData, wanted: Cells, rng: Generator) -> Sample:
     """The draws that the new model shares with the fit, and a graph of the steps from those to `wanted`."""
-    old, graph = sample.graph, new.graph_for("Prediction")
-    origins = {name: _origins(name, data, new) for name in graph.shapes if name in old.shapes}
-    given = {name: _given_cells(name, data, graph) for name in data.node_values if name in origins}
-    # A cell that no observation informed, such as that of an unused level, holds only draws from its prior.
-    informed = data.layout.informed
-    is_random, is_fitted = graph.masks(plate for plate in graph.plates if plate.is_random), graph.masks()
-    for name in origins.keys() - data.predicted - data.renewed:
-        is_fitted[name] = is_random[name] & informed[name][origins[name]] & (origins[name] >= 0)
-
-    intervention = _intervention(data, new, origins, given, is_fitted)
+    shapes = data.model.graph_for("Prediction").shapes
+    origins = {name: _origins(name, data) for name in shapes if name in sample.graph.shapes}
+    given = {name: _given_cells(name, data.layout, shapes[name]) for name in data.given if name in origins}
+    intervention = _intervention(data, origins, given)
     stale = intervention.stale_responses()
-    graph = _without_values(new, stale)
-    is_latent = graph.masks(graph.latent)
-    variables = _statistics(sample, data, is_latent.keys(), rng)
-    is_drawn = {name: mask & (name not in variables) for name, mask in is_latent.items()}
-    for name in origins:
-        is_kept = is_latent[name] & intervention.is_fitted[name] & ~stale[name]
-        is_drawn[name] &= ~is_kept & ~intervention.is_set[name]
-        if (cells := np.flatnonzero(is_kept)).size:
-            fitted = sample.variables[name]
-            variables[name] = CellDraws(
-                cells, fitted.draws[..., fitted.cells.searchsorted(origins[name][cells])]
-            )
+    graph = _without_values(data.model, stale)
 
-    roots = graph.masks()
-    for name, cells in wanted.items():
-        roots[name][cells] = True
-    formulas = [plate for plate in graph.plates if not plate.is_random]
-    graph = replace(graph, plates=[*formulas, *select(graph.latent, is_drawn)])
-    is_needed = graph.ancestry(roots, by_step=True)
+    # Each unknown cell gets the fit's draws, is set by the new data, or is drawn anew.
+    is_drawn = graph.masks(graph.latent)
+    variables = _statistic_draws(sample, data, is_drawn.keys(), rng)
+    for name in variables:
+        is_drawn[name][:] = False
+    for name in origins:
+        is_carried = is_drawn[name] & intervention.is_fitted[name] & ~stale[name]
+        is_drawn[name] &= ~is_carried & ~intervention.is_set[name]
+        if (cells := np.flatnonzero(is_carried)).size:
+            fitted = sample.variables[name]
+            columns = fitted.cells.searchsorted(origins[name][cells])
+            variables[name] = CellDraws(cells, fitted.draws[..., columns])
+
+    graph, is_needed = _steps_to(wanted, graph, is_drawn)
     intervention.check(is_needed, is_drawn)
-    for name in origins.keys() & old.parameter_cells.keys() - data.renewed:
-        unknown = is_drawn[name] & is_needed[name] & ~_can_be_drawn(name, origins[name], data)
-        if unknown.any() and data.varied is None:
-            raise _no_effect_error(name, np.flatnonzero(unknown), data, new)
-        is_needed[name] &= ~unknown
+    for name in origins.keys() & sample.graph.parameter_cells.keys() - data.renewed:
+        is_needed[name] &= ~_unknown_effects(name, is_drawn[name] & is_needed[name], origins[name], data)
     graph = replace(graph, plates=select(graph.plates, is_needed))
     return _with_values(Sample(graph, sample.n_chains, sample.draws, variables), given)
 
 
-def _intervention(
-    data: NewData, new: Model, origins: Cells, given: CellValues, is_fitted: Masks
-) -> Intervention:
-    """The cells that the new data set and change, found by comparing their values with the fit's."""
-    graph, layout = new.graph_for("Prediction"), data.layout
-    is_set, is_changed = graph.masks(), graph.masks()
-    inputs = origins.keys() & new.data.keys() - layout.limits.keys() - data.predicted
+def _steps_to(wanted: Cells, graph: Graph, is_drawn: Masks) -> tuple[Graph, Masks]:
+    """The graph of only formulas and drawn cells, and the cells that `wanted` depends on within it."""
+    formulas = [plate for plate in graph.plates if not plate.is_random]
+    graph = replace(graph, plates=[*formulas, *select(graph.latent, is_drawn)])
+    roots = graph.masks()
+    for name, cells in wanted.items():
+        roots[name][cells] = True
+    return graph, graph.ancestry(roots, by_step=True)
+
+
+def _intervention(data: NewData, origins: Cells, given: CellValues) -> Intervention:
+    """Find the cells that the new data set and change, by comparing their values with the fit's."""
+    graph, layout = data.model.graph_for("Prediction"), data.layout
+    is_set, is_changed, is_fitted = graph.masks(), graph.masks(), graph.masks()
+    inputs = origins.keys() & data.model.data.keys() - layout.limits.keys() - data.predicted
     for name, values in ({name: graph.known[name][0] for name in inputs} | given).items():
         before = layout.graph.known[name][0, origins[name]]
         has_value = ~np.isnan(values)
@@ -80,7 +76,11 @@ def _intervention(
             is_changed[name] = has_value & (origins[name] >= 0) & ~np.isclose(values, before, 1e-9, atol=0)
     for name, cells in (data.varied or {}).items():
         is_set[name][cells] = is_changed[name][cells] = True
-    is_fitted = {name: mask & ~is_set[name] for name, mask in is_fitted.items()}
+    is_random = graph.masks(plate for plate in graph.plates if plate.is_random)
+    for name in origins.keys() - data.predicted - data.renewed:
+        # A cell that no observation informed, such as that of an unused level, has only draws of its prior.
+        is_informed = layout.informed[name][origins[name]] & (origins[name] >= 0)
+        is_fitted[name] = is_random[name] & is_informed & ~is_set[name]
     return Intervention(layout, graph, is_set, is_changed, is_fitted)
 
 
@@ -92,20 +92,41 @@ def _without_values(model: Model, cells: Masks) -> Graph:
     return model.graph_for("Prediction")
 
 
-def _can_be_drawn(name: str, origins: IntArray, data: NewData) -> BoolArray:
-    """For each cell, whether its prior stands for a population, or the model itself projects it forwards."""
-    graph, layout = data.layout.graph, data.layout
-    priors = graph.priors_of(name)
-    if name in data.model.responses or priors[0].distribution.discrete or is_random_effect(graph, priors):
-        return np.ones(len(origins), dtype=bool)
-    return (origins >= 0) & (not layout.steps.isdisjoint(layout.axes_of(name)))
+def _unknown_effects(name: str, is_drawn: BoolArray, origins: IntArray, data: NewData) -> BoolArray:
+    """Flag the cells that are to be drawn, but have no population to draw from and are no forecast either.
+
+    On an effect's grid they stay undefined. For `predict` they raise a DataError.
+    """
+    layout, new = data.layout, data.model
+    priors = layout.graph.priors_of(name)
+    if (
+        name in layout.model.responses
+        or priors[0].distribution.discrete
+        or is_random_effect(layout.graph, priors)
+    ):
+        return np.zeros_like(is_drawn)
+    is_unknown = is_drawn & (origins < 0) if layout.has_steps(name) else is_drawn
+    if data.varied is not None or not is_unknown.any():
+        return is_unknown
+    if any(axis[0] == name and axis not in new.axes.rows for axis in layout.cases):
+        raise DataError(
+            f"The rows of new_data have no labels, so they are new cases. But `{name}` is a fixed effect of "
+            "each fitted case, with no population to draw a new one from. To predict for fitted cases, "
+            "label the rows alike in the fit's data and in new_data. For new ones, give "
+            f"`{name}` a value or a prior with parameters, or ask in `var_names` for nodes that do not "
+            "depend on it."
+        )
+    places = np.argwhere(is_unknown.reshape(new.shapes[name])).tolist()
+    raise unseen_error(
+        name, [" by ".join(new.label(name, *at) for at in enumerate(place)) for place in places]
+    )
 
 
-def _given_cells(name: str, data: NewData, graph: Graph) -> np.ndarray:
+def _given_cells(name: str, layout: NewLayout, shape: tuple[int, ...]) -> np.ndarray:
     """The value that the new data give for each of a node's cells, or NaN."""
-    values, shape = data.layout.supplied[name].values, graph.shapes[name]
+    values = layout.supplied[name].values
     if values.ndim:
-        check_shape(name, data.node_values[name], shape)
+        check_shape(name, layout.supplied[name], shape)
     return np.broadcast_to(values, shape).ravel()
 
 
@@ -126,9 +147,11 @@ def _with_values(sample: Sample, given: CellValues) -> Sample:
     return replace(sample, graph=graph, variables=variables)
 
 
-def _statistics(sample: Sample, data: NewData, used: Collection[str], rng: Generator) -> dict[str, CellDraws]:
+def _statistic_draws(
+    sample: Sample, data: NewData, used: Collection[str], rng: Generator
+) -> dict[str, CellDraws]:
     """Each draw's value of the held statistics, over the fitted cases and groups."""
-    statistics = {name: found for name, found in data.frozen.drawn.items() if name in used}
+    statistics = {name: found for name, found in data.statistics.items() if name in used}
     if not statistics:
         return {}
     fitted = _with_values(sample, _given_to_fitted_cells(data))
@@ -150,49 +173,32 @@ def _given_to_fitted_cells(data: NewData) -> CellValues:
     With `u` set to 0, `u - mean(u)` is 0 too. Values for new cases say nothing of the fitted ones.
     """
     given = {}
-    for name in data.node_values.keys() - (data.varied or {}).keys():
-        values, shape = data.layout.supplied[name].values, data.model.shapes[name]
+    for name in set(data.given) - (data.varied or {}).keys():
+        values, shape = data.layout.supplied[name].values, data.layout.model.shapes[name]
         if not values.ndim:
             given[name] = np.full(shape, values).ravel()
-        elif data.layout.cases.isdisjoint(data.layout.axes_of(name)):
+        elif not data.layout.has_new_cases(name):
             shared, cells = overlap(values.shape, shape), np.full(shape, np.nan)
             cells[shared] = values[shared]
             given[name] = cells.ravel()
     return given
 
 
-def _no_effect_error(name: str, cells: IntArray, data: NewData, new: Model) -> DataError:
-    if any(axis[0] == name and axis not in new.axes.rows for axis in data.layout.cases):
-        return DataError(
-            f"The rows of new_data have no labels, so they are new cases. But `{name}` is a fixed effect of "
-            "each fitted case, with no population to draw a new one from. To predict for fitted cases, "
-            "label the rows alike in the fit's data and in new_data. For new ones, give "
-            f"`{name}` a value or a prior with parameters, or ask in `var_names` for nodes that do not "
-            "depend on it."
-        )
-    return unseen_error(name, [_level(new, name, cell) for cell in cells.tolist()])
-
-
-def _level(model: Model, name: str, cell: int) -> str:
-    positions = np.unravel_index(cell, model.shapes[name])
-    return " by ".join(model.label(name, axis, int(at)) for axis, at in enumerate(positions))
-
-
-def _origins(name: str, data: NewData, new: Model) -> IntArray:
+def _origins(name: str, data: NewData) -> IntArray:
     """For each of a variable's new cells, the fit's cell that is the same thing, or -1."""
-    shape = data.model.shapes[name]
+    shape, new_shape = data.layout.model.shapes[name], data.model.shapes[name]
     cells = np.arange(np.prod(shape, dtype=np.intp)).reshape(shape)
-    if not shape or len(shape) != len(new.shapes[name]):
-        return np.full(np.prod(new.shapes[name], dtype=np.intp), 0 if new.shapes[name] == shape else -1)
-    positions = [_positions((name, axis), data, new) for axis in range(len(shape))]
+    if not shape or len(shape) != len(new_shape):
+        return np.full(np.prod(new_shape, dtype=np.intp), 0 if new_shape == shape else -1)
+    positions = [_positions((name, axis), data) for axis in range(len(shape))]
     # A last slice of -1 on each axis serves the position -1.
     return np.pad(cells, (0, 1), constant_values=-1)[np.ix_(*positions)].ravel()
 
 
-def _positions(axis: Axis, data: NewData, new: Model) -> IntArray:
+def _positions(axis: Axis, data: NewData) -> IntArray:
     """For each new position on the axis, the old one that is the same thing, or -1."""
-    old_length, new_length = (model.shapes[axis[0]][axis[1]] for model in (data.model, new))
-    before, after = (model.axes.labels.get(axis) for model in (data.model, new))
+    old_length, new_length = (model.shapes[axis[0]][axis[1]] for model in (data.layout.model, data.model))
+    before, after = (model.axes.labels.get(axis) for model in (data.layout.model, data.model))
     if before is not None and after is not None and before.is_unique and len(after) >= new_length:
         return before[:old_length].get_indexer(after[:new_length])
     positions = np.arange(new_length)

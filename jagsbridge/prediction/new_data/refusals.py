@@ -1,8 +1,10 @@
 """Refusals of new data that could be met only in part, or only with a mixture of old and new."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
 from jagsbridge.arrays import BoolArray
 from jagsbridge.bugs.tree import (
@@ -20,42 +22,60 @@ from jagsbridge.errors import DataError, listing
 from jagsbridge.model.axes import LEVELS, Axis, subscripts_in
 from jagsbridge.model.checks.values import used_as_numbers
 from jagsbridge.model.model import Model
-from jagsbridge.prediction.new_data.layout import Layout, overlap
+from jagsbridge.prediction.new_data.layout import NewLayout, overlap
 
 
-def check_series(layout: Layout) -> None:
+def check_lengths(layout: NewLayout) -> None:
+    """Refuse a loop's limit that is not a count, and lengths that differ though they agreed in the fit."""
+    for name in sorted(layout.limits.keys() & layout.supplied.keys()):
+        limit = layout.supplied[name].values.item()
+        if not (limit >= 1 and limit.is_integer()):
+            raise DataError(
+                f"`{name}` is {limit:g} in new_data, but it is a loop's limit. Give a whole number of at "
+                "least 1, or leave it out."
+            )
+    for (one, length, said), (other, other_length, other_said) in combinations(layout.stated_lengths, 2):
+        were_alike = other in layout.family(one) and layout.old_length(one) == layout.old_length(other)
+        if were_alike and length != other_length:
+            raise DataError(
+                f"In new_data, {said} but {other_said}, and the model runs along them together. Make them "
+                "agree. A single value, not in a list, fills every row, and a loop's limit may be left out."
+            )
+
+
+def check_series(layout: NewLayout) -> None:
     """Refuse a series that does not begin with the fitted steps, since a position in it means a time."""
     for axis in sorted(layout.steps.union(_counted_axes(layout)) & layout.extents.keys()):
         is_shorter = axis in layout.steps and layout.extents[axis].length < layout.n_fitted(axis)
         states = layout.variables_along(axis) & {*layout.effects, *layout.model.responses}
-        is_cut = is_shorter and any(map(layout.has_fitted_cases, states))
-        if layout.old_length(axis) and (is_cut or _labels_agree(layout, axis) is False):
+        is_cut = is_shorter and any(_has_fitted_cases(layout, name) for name in states)
+        labels = _old_and_new_labels(layout, axis)
+        is_relabelled = labels and not labels[0][: len(labels[1])].equals(labels[1][: len(labels[0])])
+        if layout.old_length(axis) and (is_cut or is_relabelled):
             raise _series_error(layout, axis)
 
 
-def check_singled_out_rows(layout: Layout, program: Program) -> None:
+def check_singled_out_rows(layout: NewLayout, program: Program) -> None:
     """Refuse new data with another row at a position that the model names, as in `alpha[1] <- 0`."""
     for relation, _ in relations_in(program.model):
         for axis, subscript in subscripts_in(parts_of(relation)):
-            if not isinstance(subscript, Number) or axis not in layout.cases:
-                continue
-            before, after = layout.model.axes.labels.get(axis), layout.extents[axis].labels
-            if before is None or after is None or not is_label(after):
+            labels = _old_and_new_labels(layout, axis) if axis in layout.cases else None
+            if labels is None or not isinstance(subscript, Number):
                 continue
             row = int(subscript.value)
-            label = before[row - 1 : row].tolist()
-            if label != after[row - 1 : row].tolist():
+            label, new_label = (index[row - 1 : row].tolist() for index in labels)
+            if label != new_label:
                 raise DataError(
                     f"{layout.model.source.at(relation.line)}: this singles out position {row}, which in "
                     f"the fit is {listing(label)}. Put that at position {row} of new_data too."
                 )
 
 
-def check_grids(layout: Layout, inputs: set[str]) -> None:
+def check_grids(layout: NewLayout, inputs: set[str]) -> None:
     """Refuse a grid of values along steps or groups, of which only the first would get fitted effects."""
     for name in sorted(inputs & layout.supplied.keys() & layout.needed):
         old, new = layout.model.data[name].values, layout.supplied[name].values
-        if not new.ndim or layout.cases.intersection(layout.axes_of(name)):
+        if not new.ndim or layout.has_new_cases(name):
             continue
         shared = overlap(old.shape, new.shape)
         is_same = np.isclose(new[shared], old[shared], atol=0, equal_nan=True)
@@ -63,7 +83,7 @@ def check_grids(layout: Layout, inputs: set[str]) -> None:
             continue
         for axis, length in zip(layout.axes_of(name), new.shape, strict=True):
             effects = _effects_along(layout, axis)
-            if length == layout.old_length(axis) or not effects or _labels_agree(layout, axis) is not None:
+            if length == layout.old_length(axis) or not effects or _old_and_new_labels(layout, axis):
                 continue
             if axis in layout.steps:
                 raise _series_error(layout, axis, ", but it begins with other values")
@@ -77,7 +97,7 @@ def check_grids(layout: Layout, inputs: set[str]) -> None:
                 )
 
 
-def _counted_axes(layout: Layout) -> Iterator[Axis]:
+def _counted_axes(layout: NewLayout) -> Iterator[Axis]:
     """The axes whose loop counter is itself a covariate, as in `b * t`."""
     for relation, loops in layout.relations:
         numbers = {name for part in inputs_of(relation) for name in used_as_numbers(part)}
@@ -87,21 +107,25 @@ def _counted_axes(layout: Layout) -> Iterator[Axis]:
                 yield axis
 
 
-def _labels_agree(layout: Layout, axis: Axis) -> bool | None:
-    """Whether the old and the new labels are the same as far as both go. None if either has none."""
+def _old_and_new_labels(layout: NewLayout, axis: Axis) -> tuple[pd.Index, pd.Index] | None:
+    """The labels of a replaced axis in the fit and in the new data, or None unless both have labels."""
     before, after = layout.model.axes.labels.get(axis), layout.extents[axis].labels
-    if before is None or after is None or not is_label(after):
-        return None
-    return bool(before[: len(after)].equals(after[: len(before)]))
+    return None if before is None or after is None or not is_label(after) else (before, after)
 
 
-def _effects_along(layout: Layout, axis: Axis) -> set[str]:
+def _has_fitted_cases(layout: NewLayout, name: str) -> bool:
+    """Whether some of a variable's cells are fitted ones. None is in a row with a new label."""
+    pairs = (_old_and_new_labels(layout, axis) for axis in layout.cases.intersection(layout.axes_of(name)))
+    return all(pair and pair[1].isin(pair[0]).any() for pair in pairs)
+
+
+def _effects_along(layout: NewLayout, axis: Axis) -> set[str]:
     """The parameters that have a fitted value at each position, which the prediction would use."""
     along = {name for name, position in layout.family(axis) if position != LEVELS}
-    return {name for name in along & layout.effects if layout.cases.isdisjoint(layout.axes_of(name))}
+    return {name for name in along & layout.effects if not layout.has_new_cases(name)}
 
 
-def _series_error(layout: Layout, axis: Axis, finding: str = "") -> DataError:
+def _series_error(layout: NewLayout, axis: Axis, finding: str = "") -> DataError:
     given = (other for other in sorted(layout.family(axis)) if other[0] in layout.supplied)
     axis = next((other for other in given if layout.n_fitted(other)), axis)
     message = (
@@ -119,7 +143,7 @@ def _series_error(layout: Layout, axis: Axis, finding: str = "") -> DataError:
     return DataError(message)
 
 
-def check_rows_are_read(layout: Layout, new: Model) -> None:
+def check_rows_are_read(layout: NewLayout, new: Model) -> None:
     """Refuse new data of which the loops leave more rows unread than they did in the fit."""
     defined = targets_in(new.program.model)
     old_used, new_used = (
