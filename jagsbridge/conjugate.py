@@ -13,7 +13,7 @@ __all__ = ["beta_binomial", "gamma_poisson", "normal_normal"]
 
 
 class _Posterior(rv_continuous_frozen):
-    """SciPy's own shows only its address."""
+    """A frozen SciPy distribution that prints its mean, sd and interval."""
 
     def __repr__(self) -> str:
         figures = [self.mean(), self.std(), *self.interval(0.95)]
@@ -32,7 +32,7 @@ class _Posterior(rv_continuous_frozen):
 def normal_normal(prior_mean: ArrayLike, prior_sd: ArrayLike, mean: ArrayLike, se: ArrayLike) -> rv_frozen:
     """The posterior of a mean with a normal prior, given an estimate and its standard error.
 
-    Spreads are standard deviations here, not BUGS's precisions. Arrays give one posterior per element.
+    Scales are standard deviations here, not BUGS's precisions. Arrays give one posterior per element.
 
     Parameters
     ----------

@@ -20,16 +20,18 @@ from jagsbridge.prediction.simulate import replicated
 type Statistic = str | Callable[[FloatArray], float]
 
 _TENTHS = 10
-_FEWEST_DRAWS, _MOST_DRAWS, _MOST_CELLS = 200, 1000, 4_000_000
+_FEWEST_DRAWS = 200
+_MOST_DRAWS = 1000
+_MOST_CELLS = 4_000_000
 
 
-def _root(values: FloatArray) -> FloatArray:
-    """With its sign, since a normal's mean may stray below 0 however positive the data are."""
+def _signed_root(values: FloatArray) -> FloatArray:
+    """The signed square root, since a normal's mean may fall below 0 however positive the data are."""
     return np.sign(values) * np.sqrt(np.abs(values))
 
 
 def _freeman_tukey(counts: FloatArray) -> FloatArray:
-    return _root(counts[:2]) - _root(counts[2])
+    return _signed_root(counts[:2]) - _signed_root(counts[2])
 
 
 def _pearson(counts: FloatArray) -> FloatArray:
@@ -42,7 +44,7 @@ def _pearson(counts: FloatArray) -> FloatArray:
 STATISTICS = {"freeman-tukey": _freeman_tukey, "chi-square": _pearson}
 
 
-def _summed(statistic: str, counts: FloatArray) -> FloatArray:
+def _sum_of_squares(statistic: str, counts: FloatArray) -> FloatArray:
     return np.asarray(np.square(STATISTICS[statistic](counts)).sum(axis=(2, 3)))
 
 
@@ -65,7 +67,7 @@ def by_tenths(values: FloatArray, expected: FloatArray, rng: Generator) -> Float
     return totals(np.take_along_axis(values, order[None], axis=-1), np.arange(n_cells) * _TENTHS // n_cells)
 
 
-def _shape(residuals: FloatArray) -> FloatArray:
+def _qq_distance(residuals: FloatArray) -> FloatArray:
     """The mean squared distance of the standardised residuals from the line of a normal Q-Q plot."""
     n_cells = residuals.shape[-1]
     centred = np.sort(residuals) - residuals.mean(axis=-1, keepdims=True)
@@ -74,7 +76,7 @@ def _shape(residuals: FloatArray) -> FloatArray:
 
 
 def few_draws(sample: Sample, response: Response) -> Sample:
-    """Enough of the draws for a plot or a rough p-value: fewer, the larger the response."""
+    """The sample, thinned to enough draws for a plot or a rough p-value. A larger response gets fewer."""
     return sample.thinned_to(
         int(np.clip(_MOST_CELLS // len(response.is_compared), _FEWEST_DRAWS, _MOST_DRAWS))
     )
@@ -83,20 +85,24 @@ def few_draws(sample: Sample, response: Response) -> Sample:
 def gather_sets(
     response: Response, sample: Sample, rng: Generator, compute: Callable[[FloatArray, Values], Values]
 ) -> Values:
-    """The results of `compute`, which gets the sets and nodes of each batch, as (2, draws, ...)."""
-    name, batches = response.name, []
+    """Replicate the response for each batch of draws, and join what `compute` makes of the sets and nodes.
+
+    Each result is (2, draws, ...).
+    """
+    name = response.name
+    batches: list[Values] = []
     for rows, values in sample.batches({name, *inputs_to(response.plates)}, rng):
         replicate = replicated(sample.graph, [name], values, rng, rows.stop - rows.start)[name]
         batches.append(compute(np.stack(np.broadcast_arrays(values[name], replicate)), values))
     return {title: np.concatenate([batch[title] for batch in batches], axis=1) for title in batches[0]}
 
 
-def of_totals(
+def _one_statistic(
     response: Response, statistic: Statistic, groups: IntArray | None, sets: FloatArray, values: Values
 ) -> Values:
     """One statistic, as (2, draws), of the groups' totals or else of the cells."""
     if isinstance(statistic, str):
-        return {"statistic": _summed(statistic, totals(_counts(response, sets, values), groups))}
+        return {"statistic": _sum_of_squares(statistic, totals(_counts(response, sets, values), groups))}
     given = totals(sets[..., response.cells], groups)
     if groups is None:
         # A function gets the response in its own shape, with NaN for gaps.
@@ -108,34 +114,39 @@ def of_totals(
     return {"statistic": results[..., 0]}
 
 
-def overall_parts(
+def _overall_statistics(
     response: Response, groupings: Mapping[str, IntArray], rng: Generator, sets: FloatArray, values: Values
 ) -> Values:
     """Each statistic of the overall check that suits the response's kind, as (2, draws)."""
-    counts, statistic = _counts(response, sets, values), usual_statistic(response)
+    counts = _counts(response, sets, values)
+    statistic = _usual_statistic(response)
     grouped = {
-        f"totals by {by}": _summed(statistic, totals(counts, found)) for by, found in groupings.items()
+        f"totals by {by}": _sum_of_squares(statistic, totals(counts, found))
+        for by, found in groupings.items()
     }
-    grouped["trend"] = _summed("chi-square", by_tenths(counts, counts[2], rng))
+    grouped["trend"] = _sum_of_squares("chi-square", by_tenths(counts, counts[2], rng))
     if response.categories:
         return grouped
     residuals = _pearson(counts)[:, :, 0]
     if all(plate.distribution.law for plate in response.plates):
         residuals = response.quantile_residuals(sets, values, rng)[..., response.cells]
     # A count's quantile residual is partly random, which would blur its dispersion.
-    dispersion = _summed(statistic, counts) if statistic == "freeman-tukey" else (residuals**2).sum(axis=-1)
+    dispersion = (
+        _sum_of_squares(statistic, counts) if statistic == "freeman-tukey" else (residuals**2).sum(axis=-1)
+    )
     return {
         "dispersion": dispersion,
         "outliers": abs(residuals).max(-1),
-        "shape": _shape(residuals),
+        "shape": _qq_distance(residuals),
         **grouped,
     }
 
 
-def usual_statistic(response: Response) -> str:
+def _usual_statistic(response: Response) -> str:
     return "freeman-tukey" if response.plates[0].distribution.discrete else "chi-square"
 
 
 def _counts(response: Response, sets: FloatArray, values: Values) -> FloatArray:
+    """The data, a replicate, their mean and their variance, as (4, draws, categories or 1, cells)."""
     counts = sets[:, :, None] == response.codes[:, None] if len(response.codes) else sets[:, :, None]
     return np.concatenate([counts, response.moments(values, sets.shape[1])])[..., response.cells]

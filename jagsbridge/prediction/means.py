@@ -32,30 +32,37 @@ def means_over(
     variables = {}
     for name in sample.variables.keys() & used.keys():
         has_draws = np.isin(used[name], sample.variables[name].cells)
-        variables[name] = CellDraws(
-            np.flatnonzero(has_draws), sample.variables[name].of(used[name][has_draws])
-        )
+        draws = sample.variables[name].of(used[name][has_draws])
+        variables[name] = CellDraws(np.flatnonzero(has_draws), draws)
     sample = replace(sample, graph=graph, variables=variables)
     columns = [(name, np.isin(used[name], own), points) for name, own, points in grid if name in used]
 
+    # What does not depend on the grid, such as a long recursion, is evaluated only once.
+    varying = {name for name, _, _ in columns}
+    fixed_steps: list[Plate] = []
+    varying_steps: list[Plate] = []
+    for stage in graph.stages:
+        if stage.parents & varying:
+            varying |= stage.names
+        (varying_steps if stage.parents & varying else fixed_steps).extend(stage.steps)
+
     results = np.empty((len(grid[0][2]) if grid else 1, len(cells), len(sample)))
     positions = used[node].searchsorted(cells)
-    for rows in graph.batches(
-        len(sample), [node], least=1 + _NUMBERS_PER_BATCH // sum(map(len, used.values()))
-    ):
-        given = graph.known | sample.values(rows)
+    least = 1 + _NUMBERS_PER_BATCH // sum(map(len, used.values()))
+    for rows in graph.batches(len(sample), [node], least=least):
+        fixed = _at_means(graph, fixed_steps, graph.known | sample.values(rows))
         for point, result in enumerate(results):
-            values = dict(given)
+            values = dict(fixed)
             for name, is_set, points in columns:
                 values[name] = np.where(is_set, points[point], values[name])
-            result[:, rows] = _at_means(graph, values)[node][:, positions].T
+            result[:, rows] = _at_means(graph, varying_steps, values)[node][:, positions].T
     return results
 
 
-def _at_means(graph: Graph, values: Values) -> Values:
-    """Evaluate the graph into `values`, with each stochastic node at the mean of its distribution."""
+def _at_means(graph: Graph, steps: list[Plate], values: Values) -> Values:
+    """Evaluate the steps into `values`, with each stochastic node at the mean of its distribution."""
     owned: set[str] = set()
-    for plate in (step for stage in graph.stages for step in stage.steps):
+    for plate in steps:
         scope = graph.scope(plate, values)
         if not plate.is_random:
             scope.store(scope.result(), owned)
@@ -98,9 +105,7 @@ def _check_means(model: Model, graph: Graph) -> None:
             continue
         has_mean = has_moments(plate.family) and not is_categorical(plate.distribution)
         if not has_mean or (plate.distribution.discrete and plate.name in tested):
-            problem = (
-                "is compared with a number, so its mean cannot stand for it" if has_mean else "has no mean"
-            )
+            problem = "is compared with a number, so its mean cannot be used" if has_mean else "has no mean"
             raise ModelError(
                 f"{model.at(plate)}: `{plate.name}` {problem}. Ask for one of its parameters as the node, or "
                 "give it a value in `at`."
@@ -118,15 +123,10 @@ def _extract(graph: Graph, roots: Masks) -> tuple[Graph, Cells]:
             if isinstance(part, Name) and part not in plate.cells and part.text not in plate.counters:
                 masks[part.text][:] = True
     cells = {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
-    renumbered = [
-        replace(
-            plate,
-            cells={
-                reference: cells[reference.text].searchsorted(old) for reference, old in plate.cells.items()
-            },
-            reads=[(reference, cells[reference.text].searchsorted(old)) for reference, old in plate.reads],
-        )
-        for plate in plates
-    ]
+    renumbered = []
+    for plate in plates:
+        located = {name: cells[name.text].searchsorted(old) for name, old in plate.cells.items()}
+        reads = [(name, cells[name.text].searchsorted(old)) for name, old in plate.reads]
+        renumbered.append(replace(plate, cells=located, reads=reads))
     known = {name: graph.known[name][:, used] for name, used in cells.items()}
     return Graph(graph.shapes, known, renumbered), cells

@@ -27,6 +27,8 @@ from jagsbridge.structure.regression import trials_of
 
 @dataclass(frozen=True, eq=False)
 class Response:
+    """An observed variable, with the mean, variance and residuals that a predictive check needs."""
+
     model: Model
     name: str
     # The subscripts of the parts to check.
@@ -54,7 +56,7 @@ class Response:
 
     @cached_property
     def cells(self) -> IntArray:
-        """Those that are compared, among the parts to check."""
+        """The cells that are compared, among the parts to check."""
         is_named = Grid.of(self.model, self.name, self.model.shapes[self.name]).mask(self.parts)
         return np.flatnonzero(self.is_compared & is_named.ravel())
 
@@ -120,11 +122,14 @@ class Response:
         log_shares = np.full(sets.shape, np.nan)
         for plate, (data, found) in product(self.plates, zip(sets, log_shares, strict=True)):
             arguments, lower, upper = self.graph.scope(plate, values).parameters()
-            law, cells = plate.distribution, plate.target[:, 0]
-            log_share = law.log_mass(arguments, lower, data[:, cells]) - law.log_mass(arguments, lower, upper)
-            if law.discrete:
+            distribution = plate.distribution
+            cells = plate.target[:, 0]
+            log_share = distribution.log_mass(arguments, lower, data[:, cells]) - distribution.log_mass(
+                arguments, lower, upper
+            )
+            if distribution.discrete:
                 # A count gets a random point within its own probability.
-                own = np.exp(law.log_density(data[:, cells], arguments, lower, upper) - log_share)
+                own = np.exp(distribution.log_density(data[:, cells], arguments, lower, upper) - log_share)
                 log_share = log_share + np.log1p(-rng.uniform(size=own.shape) * own)
             found[:, cells] = log_share
         # Logs keep the digits of both tails, for as far as a float can hold a tail's area.

@@ -49,7 +49,8 @@ def requested(model: Model, tricks: list[Trick], var_names: Names) -> Requests:
 
 def replicated(graph: Graph, names: Collection[str], values: Values, rng: Generator, n_draws: int) -> Values:
     """Draw the named responses anew for one batch of draws, given their parents' values."""
-    results, owned = {name: values[name] for name in names}, set[str]()
+    results = {name: values[name] for name in names}
+    owned = set[str]()
     for plate in graph.plates:
         if plate.is_random and plate.name in names:
             graph.scope(plate, results).store(graph.scope(plate, values).draw(rng, n_draws), owned)
@@ -91,7 +92,8 @@ def prior_draws(
     model: Model, tricks: list[Trick], n_draws: int, rng: Generator, names: Collection[str] | None = None
 ) -> xr.Dataset:
     """Draws of the named nodes, or of all but a trick's dummy, with no response observed."""
-    sample, dummies = prior_sample(model, tricks, n_draws), {trick.plate.name for trick in tricks}
+    sample = prior_sample(model, tricks, n_draws)
+    dummies = {trick.plate.name for trick in tricks}
     nodes = (plate.name for plate in model.graph_for("Drawing from the prior").plates)
     requests = {name: [""] for name in nodes if name not in dummies and (names is None or name in names)}
     return _gathered(model, sample, requests, rng)

@@ -1,10 +1,11 @@
 """The nodes that `var_names` chooses, with their draws."""
 
 import math
+from itertools import groupby
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray, IntArray, Names, Values
+from jagsbridge.arrays import Cells, FloatArray, Names, Values
 from jagsbridge.bugs.tree import ancestors_of
 from jagsbridge.errors import ModelError
 from jagsbridge.model.reading import DEVIANCE
@@ -18,67 +19,62 @@ from jagsbridge.structure.tricks import Trick
 # A longer array of discrete latent states would crowd the parameters out of a printout or a plot.
 _MOST_STATES_SHOWN = 30
 # A prior's curve is drawn from more draws where the model is small.
-_FEWEST_PRIOR_DRAWS, _MOST_PRIOR_DRAWS, _PRIOR_NUMBERS = 2000, 20_000, 10_000_000
+_FEWEST_PRIOR_DRAWS = 2000
+_MOST_PRIOR_DRAWS = 20_000
+_PRIOR_NUMBERS = 10_000_000
 
 
 def chosen_nodes(catalogue: Catalogue, var_names: Names) -> Nodes:
-    """In the order asked; by default, all that were kept. Undefined cells are left out."""
-    posterior, labeller = catalogue.record.posterior, Labeller(catalogue.model)
+    """The defined nodes that `var_names` names, in the order asked. By default, all the monitored ones."""
+    posterior = catalogue.record.posterior
     if var_names is None:
         return nodes_in(posterior)
-    requests = catalogue.cells(catalogue.choice(var_names))
-    by_variable: dict[str, list[IntArray]] = {}
+    requests = [(name, cells) for name, cells in catalogue.cells(catalogue.choice(var_names)) if len(cells)]
+    # Naming a variable's cells is slow, so a run of requests for one variable is made one.
+    runs = groupby(requests, key=lambda request: request[0])
+    requests = [(name, np.concatenate([cells for _, cells in run])) for name, run in runs]
+    wanted: Cells = {}
     for name, cells in requests:
-        by_variable.setdefault(name, []).append(cells)
-    wanted = {name: np.sort(np.concatenate(parts)) for name, parts in by_variable.items()}
-    lacking = {
-        name: cells for name, cells in wanted.items() if len(cells) and not catalogue.holds(name, cells)
-    }
+        wanted[name] = np.union1d(wanted.get(name, cells), cells)
+    lacking = {name: cells for name, cells in wanted.items() if not catalogue.holds(name, cells)}
     computed = catalogue.worked_out(lacking) if lacking else {}
     if computed:
         posterior = posterior.isel(draw=slice(None, None, catalogue.record.unkept_every))
-    # For each variable: its array, the column of each wanted cell in it, and the name of each defined column.
-    sources = {}
-    for name, cells in wanted.items():
-        if name in computed:
-            array, columns = computed[name].draws, np.arange(len(cells))
-            names = labeller.node_names(catalogue.own_names[name], cells)
-        elif len(cells):
-            array, columns = posterior[name].values, catalogue.kept_columns(name)[cells]
-            names = node_names(posterior[name])
-        else:
-            continue
-        sources[name] = array, columns, {column: names[column] for column in defined_cells(array).tolist()}
     parts = []
     for name, cells in requests:
-        if len(cells):
-            array, columns, defined = sources[name]
-            shown = [
-                column for column in columns[wanted[name].searchsorted(cells)].tolist() if column in defined
-            ]
-            parts.append((name, [defined[column] for column in shown], np.array(shown, dtype=np.intp), array))
+        if name in computed:
+            array = computed[name].draws
+            columns = wanted[name].searchsorted(cells)
+            names = Labeller(catalogue.model).node_names(catalogue.own_names[name], wanted[name])
+        else:
+            array = posterior[name].values
+            columns = catalogue.kept_columns(name)[cells]
+            names = node_names(posterior[name])
+        columns = columns[np.isin(columns, defined_cells(array))]
+        parts.append((name, [names[column] for column in columns.tolist()], columns, array))
     if not any(names for _, names, _, _ in parts):
         raise ModelError(f"The model does not define {var_names!r}. Name a cell that its loops reach.")
     return joined(parts, (posterior.sizes["chain"], posterior.sizes["draw"]))
 
 
 def crowding_states(catalogue: Catalogue) -> list[str]:
-    """The long arrays of discrete states, which are shown only when named or if nothing else was kept."""
-    posterior, graph = catalogue.record.posterior, catalogue.model.graph
+    """The long arrays of discrete states, which are shown only if named or if nothing else is monitored."""
+    posterior = catalogue.record.posterior
+    graph = catalogue.model.graph
     states = [name for name in (state_variables(graph) if graph else []) if name in posterior]
     long = [name for name in states if posterior[name][0, 0].count() > _MOST_STATES_SHOWN]
     return long if set(posterior) - {*long, DEVIANCE} else []
 
 
 def prior_draws_of(catalogue: Catalogue, tricks: list[Trick], nodes: Nodes) -> dict[str, FloatArray]:
-    """Draws with no response observed, by name, of those nodes that are the model's own."""
-    model, shown = catalogue.model, set(nodes.names)
+    """Each node's draws from the prior, by name. The deviance and derived nodes have none."""
+    model = catalogue.model
+    shown = set(nodes.names)
     variables = [catalogue.own_names[name] for name in dict.fromkeys(nodes.variables)]
     needed = ancestors_of(variables, model.program.model) & model.shapes.keys()
     n_cells = 1 + sum(math.prod(model.shapes[name]) for name in needed)
-    sample = prior_sample(
-        model, tricks, np.clip(_PRIOR_NUMBERS // n_cells, _FEWEST_PRIOR_DRAWS, _MOST_PRIOR_DRAWS)
-    )
+    n_draws = np.clip(_PRIOR_NUMBERS // n_cells, _FEWEST_PRIOR_DRAWS, _MOST_PRIOR_DRAWS)
+    sample = prior_sample(model, tricks, n_draws)
     wanted: dict[str, dict[str, int]] = {}
     for own in variables:
         if own in model.shapes:

@@ -90,7 +90,8 @@ class Pointwise:
         terms = self.units.terms
         if groups is None:
             return terms
-        name, effects = "+".join(self.units.sizes), self.effects(groups)
+        name = "+".join(self.units.sizes)
+        effects = self.effects(groups)
         totals = {name: effects.log_likelihoods(self.sample)} if effects.plates else self.units.totals(groups)
         if pooled:
             totals = {name: np.nansum(list(totals.values()), axis=0)}
@@ -100,8 +101,9 @@ class Pointwise:
 
 
 def _checked_terms(criterion: str, pointwise: Pointwise, groups: Groups | None, of_fit: str) -> xr.DataArray:
-    """What is left out in turn, in the response's own shape if there is one response and it is whole."""
-    model, terms = pointwise.units.model, pointwise.units.terms
+    """The terms to leave out in turn, after checking that the criterion suits them."""
+    model = pointwise.units.model
+    terms = pointwise.units.terms
     likelihood.check_uncertain(found.values for found in terms.values())
     for trick in tricks_in(model):
         if trick.is_total and trick.plate.name in terms:
@@ -131,7 +133,7 @@ def _checked_terms(criterion: str, pointwise: Pointwise, groups: Groups | None, 
 
 
 def _culprits(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) -> str:
-    """The terms that make a criterion unreliable, the cause in this model, and a way on."""
+    """The end of a warning: the terms that make a criterion unreliable, the likely cause, and what to do."""
     units = pointwise.units
     if groups:
         names = [f"{groups.labels.name} {label_text(label)}" for label in groups.labels[is_bad]]
@@ -165,12 +167,13 @@ def _culprits(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) ->
     )
 
 
-def untied(terms: FloatArray) -> FloatArray:
-    """Terms of (..., chain, draw), with noise that breaks ties and changes no figure.
+def untied[Terms: (xr.DataArray, xr.Dataset)](terms: Terms) -> Terms:
+    """The log-likelihood with noise of 1e-10, which breaks ties and changes no figure.
 
     ArviZ refuses ties among the largest weights, which discrete parents and constant terms give.
     """
-    return terms + 1e-10 * np.random.default_rng(0).random(terms.shape[-2:])
+    noise = np.random.default_rng(0).random([terms.sizes[dim] for dim in SAMPLE_DIMS])
+    return terms + xr.DataArray(1e-10 * noise, dims=SAMPLE_DIMS)
 
 
 def loo(pointwise: Pointwise, groups: Groups | None, of_fit: str = "") -> ELPDData:
@@ -178,8 +181,7 @@ def loo(pointwise: Pointwise, groups: Groups | None, of_fit: str = "") -> ELPDDa
     import arviz_stats
     from arviz_stats.base import array_stats
 
-    terms = _checked_terms("LOO", pointwise, groups, of_fit).transpose(..., *SAMPLE_DIMS)
-    terms = terms.copy(data=untied(terms.values))
+    terms = untied(_checked_terms("LOO", pointwise, groups, of_fit)).transpose(..., *SAMPLE_DIMS)
     # ArviZ would judge the chains by every monitored node, which may be thousands or none that matter.
     rows = terms.values.reshape(-1, *terms.shape[-2:])
     some = rows[:: math.ceil(len(rows) / _TERMS_FOR_EFFICIENCY)]
@@ -202,7 +204,7 @@ def standard_error(elpd: FloatArray) -> float:
 
 
 def waic(pointwise: Pointwise, groups: Groups | None) -> Waic:
-    """For each term, elpd = log mean(likelihood) - p, where p = var(log likelihood)."""
+    """WAIC, in which each term has elpd = log mean(likelihood) - p, with p = var(log likelihood)."""
     terms = _checked_terms("WAIC", pointwise, groups, "")
     p = terms.var(SAMPLE_DIMS, ddof=1).rename("p_waic_i")
     elpd = (terms.reduce(logsumexp, SAMPLE_DIMS) - np.log(len(pointwise.sample)) - p).rename("elpd_i")
@@ -216,12 +218,14 @@ def _checksums(terms: xr.Dataset) -> list[int]:
 
 
 class LikelihoodCache:
+    """A fit's log-likelihood, held in its `idata` and reused until the user changes it there."""
+
     def __init__(self) -> None:
         # It shares its arrays with the group, so only the checksums show a change made in place.
         self._terms = xr.Dataset()
         self._checksums: list[int] | None = None
 
-    def _is_in(self, idata: xr.DataTree) -> bool:
+    def _is_unchanged_in(self, idata: xr.DataTree) -> bool:
         group = idata.children.get(GROUP)
         return (
             group is not None
@@ -232,14 +236,15 @@ class LikelihoodCache:
 
     def fetch(self, idata: xr.DataTree, compute: Callable[[], xr.Dataset]) -> xr.Dataset:
         """The log-likelihood, which is also put in `idata` unless the user has one there."""
-        if self._is_in(idata):
+        if self._is_unchanged_in(idata):
             return self._terms.copy()
         terms = compute()
         if GROUP not in idata.children:
             idata[GROUP] = terms.copy()
-            self._terms, self._checksums = terms.copy(), _checksums(terms)
+            self._terms = terms.copy()
+            self._checksums = _checksums(terms)
         return terms
 
     def left_out_of(self, idata: xr.DataTree) -> xr.DataTree:
-        """`idata` without what can be computed again."""
-        return idata.drop_nodes(GROUP) if self._is_in(idata) else idata
+        """`idata` without the log-likelihood, unless the user added or changed that."""
+        return idata.drop_nodes(GROUP) if self._is_unchanged_in(idata) else idata

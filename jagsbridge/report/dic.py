@@ -72,7 +72,7 @@ class Dic:
 
 
 def deviance_of(record: Record, model: Model, tricks: Sequence[Trick]) -> FloatArray | None:
-    """As (chain, draw): JAGS's own, unless tricks or censoring distort that. None if the fit has none."""
+    """The deviance as (chain, draw), or None. It is JAGS's own unless tricks or censoring distort that."""
     if DEVIANCE not in record.posterior:
         return None
     if tricks or likelihood.is_censored(model):
@@ -83,6 +83,7 @@ def deviance_of(record: Record, model: Model, tricks: Sequence[Trick]) -> FloatA
 def dic_of(
     record: Record, model: Model, tricks: Sequence[Trick], deviance: FloatArray | None, rule: str
 ) -> Dic:
+    """DIC from the deviance's draws, with its penalty measured by one of the rules in `PENALTIES`."""
     if rule not in PENALTIES:
         raise ValueError(f"penalty must be one of {', '.join(map(repr, PENALTIES))}; it is {rule!r}.")
     if deviance is None:
@@ -102,6 +103,7 @@ def dic_of(
 
 
 def _remarks(graph: Graph, tricks: Sequence[Trick]) -> Iterator[str]:
+    """Sentences on what the deviance includes or leaves out in this model."""
     for trick in tricks:
         part = "prior" if trick.is_prior else "constant"
         dummy = trick.plate.name
@@ -118,12 +120,12 @@ def _remarks(graph: Graph, tricks: Sequence[Trick]) -> Iterator[str]:
 
 
 def variance_penalty(deviance: FloatArray) -> float:
-    """Within each chain, as R2jags does."""
+    """Half the variance of the deviance within each chain, averaged over the chains, as in R2jags."""
     return float(deviance.var(axis=1, ddof=1).mean() / 2) if deviance.shape[1] > 1 else np.nan
 
 
 def monte_carlo_error(deviance: FloatArray) -> float:
-    """The Monte Carlo standard error of DIC under the variance rule, which is the mean of this series."""
+    """The Monte Carlo standard error of DIC = mean(D + (D - mean(D))^2 / 2), the variance rule."""
     series = deviance + np.square(deviance - deviance.mean(axis=1, keepdims=True)) / 2
     return float(error_of_mean(series[None])[0])
 
@@ -155,7 +157,8 @@ def _plummer_penalty(model: Model, sample: Sample, rng: Generator) -> float:
             f"{model.at(trick.plate)}: Plummer's penalty needs replicates of the data, which a {trick.title} "
             'cannot give. Use penalty="variance" or "plugin".'
         )
-    wanted, total = inputs_to(graph.observed), 0.0
+    wanted = inputs_to(graph.observed)
+    total = 0.0
     for rows, values in sample.batches(wanted):
         partners = (np.arange(rows.start, rows.stop) + len(sample.draws)) % len(sample)
         others = graph.complete(sample.values(partners), wanted)

@@ -81,14 +81,13 @@ class Effect:
         return as_html(*self._parts())
 
     def _parts(self) -> tuple[str, pd.DataFrame, list[str]]:
-        note = f"Means with {100 * self.prob:g}% credible intervals" + (
-            f", for {self.held}." if self.held else "."
-        )
+        held = f", for {self.held}" if self.held else ""
+        note = f"Means with {100 * self.prob:g}% credible intervals{held}."
         return f"{self.node} against {self.table.columns[0]}", self.table, [note]
 
 
 def effect_of(inputs: EffectInputs, draws: FloatArray, node: str, prob: float) -> Effect:
-    """The summary of the node's draws, given as (points, draws)."""
+    """Summarise the node's draws, given as (points, draws), in an `Effect`."""
     if np.isnan(draws).all():
         raise ModelError(
             f"`{node}` is undefined with {inputs.description() or 'these settings'}. "

@@ -103,6 +103,7 @@ class PredictiveCheck:
 def predictive_check(
     model: Model, sample: Sample, requests: Requests, statistic: Statistic | None, by: Names, rng: Generator
 ) -> PredictiveCheck:
+    """Test one statistic if `statistic` or `by` is given, and otherwise run the overall check."""
     first, *others = requests.items()
     if others:
         raise ModelError(f"ppc tests one response. Name one of these: {listing(outcomes_of(model), 10)}.")
@@ -117,14 +118,14 @@ def predictive_check(
     factors = [by] if isinstance(by, str) else list(by or [])
     if statistic is None and not factors:
         return _overall(response, units, discrepancy.few_draws(sample, response), rng)
-    statistic = statistic or discrepancy.usual_statistic(response)
+    statistic = statistic or discrepancy._usual_statistic(response)
     if response.categories and not factors and not callable(statistic):
         # Single 0s, 1s or categories fit whatever the model, so a table of them is totalled by rows.
         factors = list(units.sizes[public_name(name)])[:-1][:1]
         if not factors:
             warn(f"`{name}` holds single outcomes, which pass this test in any model. Leave out `statistic`.")
     groups = _groups(units, factors, response.cells) if factors else None
-    compute = partial(discrepancy.of_totals, response, statistic, groups)
+    compute = partial(discrepancy._one_statistic, response, statistic, groups)
     [pair] = discrepancy.gather_sets(response, sample, rng, compute).values()
     kind = statistic.title() if isinstance(statistic, str) else getattr(statistic, "__name__", "statistic")
     totalled = f", totalled by {' and '.join(factors)}" if factors else ""
@@ -132,6 +133,7 @@ def predictive_check(
 
 
 def _checked(title: str, pair: FloatArray, sample: Sample) -> PredictiveCheck:
+    """The check of a statistic's values, given as (2, draws). Raises a ValueError if any is NaN."""
     if share := np.isnan(pair).any(axis=0).mean():
         raise ValueError(
             f"{title} is NaN at {share:.0%} of the draws. Use another `statistic`; where values are missing, "
@@ -157,7 +159,7 @@ def _check_statistic(response: Response, statistic: Statistic | None) -> None:
 
 
 def _overall(response: Response, units: Units, sample: Sample, rng: Generator) -> PredictiveCheck:
-    """Several tests as one: the furthest that any statistic lies above its replicates' mean, in their sds."""
+    """Combine several tests, by the most sds that any statistic lies above its replicates' mean."""
     # Other data, such as a censoring indicator, may be made from the response itself.
     given = set().union(*(stage.parents for stage in leading_to(sample.graph.stages, [response.name])))
     choices = [by for by in units.choices() if by in given or by in units.terms.sizes]
@@ -165,7 +167,7 @@ def _overall(response: Response, units: Units, sample: Sample, rng: Generator) -
     is_multivariate = response.plates[0].distribution.rank > 0
     found = {} if is_multivariate else {by: _groups(units, [by], response.cells) for by in choices}
     groupings = {by: groups for by, groups in found.items() if np.bincount(groups).max() > 1}
-    compute = partial(discrepancy.overall_parts, response, groupings, rng)
+    compute = partial(discrepancy._overall_statistics, response, groupings, rng)
     pairs = discrepancy.gather_sets(response, sample, rng, compute)
     parts = {part: _checked(f"The test of {part}", pair, sample) for part, pair in pairs.items()}
     scores = {part: (pair - pair[1].mean()) / max(pair[1].std(), _TIE) for part, pair in pairs.items()}

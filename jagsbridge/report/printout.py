@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jagsbridge.errors import either, listing
-from jagsbridge.model.labels import label_text
+from jagsbridge.model.labels import label_texts
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.nodes import fair_share
 from jagsbridge.report.summary import moments
@@ -25,6 +25,7 @@ class Printout:
 def printout(
     record: Record, convergence: Convergence, hidden: Sequence[str], dic: str, cautions: Sequence[str]
 ) -> Printout:
+    """The title, table and notes that printing a fit shows. The `hidden` variables get no rows."""
     summary = convergence.kept
     settings = record.settings
     sizes = record.posterior.sizes
@@ -46,11 +47,11 @@ def printout(
             "has them all."
         )
     for name, variable in record.data.items():
-        levels = variable.levels
+        levels = [] if variable.levels is None else label_texts(variable.levels)
         # Levels that are their own codes need no key.
-        if levels is not None and levels.tolist() != list(range(1, len(levels) + 1)):
-            codes = [f"{label_text(level)} = {code}" for code, level in enumerate(levels[:8].tolist(), 1)]
-            notes.append(f"Coding of {name}: {listing(codes, 8, len(levels))}.")
+        if levels != [str(code) for code in range(1, len(levels) + 1)]:
+            codes = [f"{code} for {level}" for code, level in enumerate(levels, 1)]
+            notes.append(f"In the model, {name} is {listing(codes, 8)}.")
     if dic:
         notes.append(dic)
     table = _formatted(pd.concat([moments(shown), summary.diagnostics(shown)], axis=1))
@@ -67,7 +68,7 @@ def _formatted(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _style(mean: float, sd: float) -> str:
-    """A row's number format: three decimals, or enough significant digits to show a small spread."""
+    """A row's number format: three decimals, or enough significant digits to show a small sd."""
     scale = sd if sd > 1e-13 * abs(mean) else abs(mean)
     if not 0 < scale < 0.005:
         return ".3f"

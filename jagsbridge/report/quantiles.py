@@ -9,7 +9,7 @@ from jagsbridge.arrays import FloatArray
 
 
 def quantiles(draws: FloatArray, levels: Sequence[float]) -> FloatArray:
-    """As (node, level), interpolated as NumPy's are: (1 - f) x[k] + f x[k + 1], with k + f = p (n - 1).
+    """Each node's quantiles as (node, level), interpolated linearly as NumPy's are.
 
     Sorting first is several times faster, and this stays right beside infinite draws.
     """
@@ -22,7 +22,7 @@ def quantiles(draws: FloatArray, levels: Sequence[float]) -> FloatArray:
 
 
 def shortest_intervals(draws: FloatArray, prob: float) -> FloatArray:
-    """As (node, 2), the ends of the shortest interval that holds this share of the draws."""
+    """The ends of each node's shortest interval that holds this share of its draws, as (node, 2)."""
     ordered = np.sort(draws.reshape(len(draws), -1))
     span = int(prob * ordered.shape[1])
     with np.errstate(invalid="ignore"):
@@ -32,7 +32,7 @@ def shortest_intervals(draws: FloatArray, prob: float) -> FloatArray:
 
 
 def probability(name: str, value: object) -> float:
-    """`value` as a float, or a ValueError that names the argument."""
+    """Return `value` as a float between 0 and 1, or raise a ValueError that names the argument."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise ValueError(f"{name} must be a probability between 0 and 1, such as 0.95; it is {value!r}.")
     return float(value)

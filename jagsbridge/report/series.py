@@ -23,7 +23,7 @@ _LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
 class Series:
     node: str
     observed: str
-    # Named for the axis.
+    # Its name is the axis's label.
     times: pd.Index
     # One for each position on the node's other axes.
     titles: list[str]
@@ -36,8 +36,11 @@ class Series:
 
 
 def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
+    """The quantiles of a node along its time axis, and the `observed` data, for each panel of a plot."""
     name, inside = one_node(node, catalogue.own_names)
-    model, own, grid = catalogue.model, catalogue.own_names[name], catalogue.grid(name)
+    model = catalogue.model
+    own = catalogue.own_names[name]
+    grid = catalogue.grid(name)
     [(_, cells)] = catalogue.cells(Choice([(name, inside)], []))
     positions = [np.unique(along) for along in np.unravel_index(cells, grid.shape)] if grid.shape else []
     labels = [
@@ -48,17 +51,6 @@ def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
     box = np.moveaxis(np.ravel_multi_index(np.ix_(*positions), grid.shape), time, -1)
     every_row = box.reshape(-1, box.shape[-1])
     rows = every_row[:_MOST_PANELS]
-    wanted = np.intersect1d(rows, cells)
-    is_predictive = own in model.responses
-    if is_predictive:
-        found = _predicted(catalogue, own, wanted)
-    elif catalogue.holds(name, wanted):
-        found = catalogue.kept(name, wanted).draws
-    else:
-        found = catalogue.worked_out({name: wanted})[name].draws
-    figures = np.full((*rows.shape, len(_LEVELS)), np.nan)
-    is_wanted = np.isin(rows, wanted)
-    figures[is_wanted] = quantiles(np.moveaxis(found, 2, 0), _LEVELS)[wanted.searchsorted(rows[is_wanted])]
     starts = (enumerate(np.unravel_index(row[0], grid.shape)) for row in rows)
     places = [{axis: int(at) for axis, at in start if axis != time} for start in starts]
     times = labels[time][positions[time]]
@@ -69,28 +61,43 @@ def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
         observed=observed or "",
         times=times.to_flat_index().rename(str(times.name).rstrip("_") if is_named else "step"),
         titles=[_title(name, labels, place) for place in places],
-        quantiles=figures,
+        quantiles=_quantiles(catalogue, name, rows, cells),
         points=[
             _points(model, observed, own, grid.shape, time, place)[:, positions[time]] for place in places
         ],
         left_out=f"{hidden:,} more series are left out. Choose others with subscripts." if hidden else "",
-        is_predictive=is_predictive,
+        is_predictive=own in model.responses,
     )
 
 
-def _predicted(catalogue: Catalogue, name: str, cells: IntArray) -> FloatArray:
-    """The draws of a response's cells, with a replicate in place of each observed value."""
-    graph, rng = catalogue.model.graph_for("Prediction"), catalogue.rng()
+def _draws(catalogue: Catalogue, name: str, cells: IntArray) -> FloatArray:
+    """The draws of some of a variable's cells. A response has a replicate in place of each observed value."""
+    own = catalogue.own_names[name]
+    if own not in catalogue.model.responses:
+        is_held = catalogue.holds(name, cells)
+        return (catalogue.kept(name, cells) if is_held else catalogue.worked_out({name: cells})[name]).draws
+    graph = catalogue.model.graph_for("Prediction")
+    rng = catalogue.rng()
 
     def draw(values: Values, n_draws: int) -> Values:
-        replicate = replicated(graph, [name], values, rng, n_draws)[name]
-        return {name: np.where(np.isnan(graph.known[name]), values[name], replicate)[:, cells]}
+        replicate = replicated(graph, [own], values, rng, n_draws)[own]
+        return {own: np.where(np.isnan(graph.known[own]), values[own], replicate)[:, cells]}
 
-    return catalogue.record.sample(graph).gather([name], draw, rng)[name]
+    return catalogue.record.sample(graph).gather([own], draw, rng)[own]
+
+
+def _quantiles(catalogue: Catalogue, name: str, rows: IntArray, cells: IntArray) -> FloatArray:
+    """The quantiles of the cells in `rows`, as (series, time, level), with NaN for those not in `cells`."""
+    wanted = np.intersect1d(rows, cells)
+    found = quantiles(np.moveaxis(_draws(catalogue, name, wanted), 2, 0), _LEVELS)
+    table = np.full((*rows.shape, len(_LEVELS)), np.nan)
+    is_wanted = np.isin(rows, wanted)
+    table[is_wanted] = found[wanted.searchsorted(rows[is_wanted])]
+    return table
 
 
 def _time_axis(model: Model, name: str, labels: list[pd.Index], axes: list[int]) -> int:
-    """The last that has dates or that a recursion runs along; failing that, the last of all."""
+    """Which of `axes` is time: the last that has dates or a recursion, or else the last of all."""
     if not axes:
         raise ModelError(
             f'`{name}` is one number here, and a series needs several. Name an array, as in "N" or "N[2, ]".'
@@ -111,14 +118,14 @@ def _title(name: str, labels: list[pd.Index], place: dict[int, int]) -> str:
 
 
 def _factor_between(model: Model, data: str, time: Axis) -> str | None:
-    """The `year` of a long table, in which `y[i]` belongs to `N[year[i]]`."""
+    """The factor that gives each row of the data its time, as `year` does in `N[year[i]]`; or None."""
     factors = (name for name, axis in model.axes.family(time) if axis == LEVELS and name in model.data)
     alike = (name for name in factors if model.data[name].values.shape == model.data[data].values.shape)
     return next(alike, None)
 
 
 def _by_code(values: FloatArray, codes: FloatArray, length: int) -> FloatArray:
-    """Each value in the column of its code, below the earlier ones."""
+    """A table with a column for each code, which lists the values that have that code."""
     table = pd.DataFrame({"value": values.ravel(), "code": codes.ravel()}).dropna()
     table["repeat"] = table.groupby("code").cumcount()
     wide = table.pivot(index="repeat", columns="code", values="value")

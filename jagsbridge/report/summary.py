@@ -24,18 +24,15 @@ _NUMBERS_IN_CACHE = 100_000
 def _by_pieces(
     nodes: Nodes, columns: Sequence[str], compute: Callable[[FloatArray], FloatArray]
 ) -> pd.DataFrame:
-    """A table of figures that `compute` gives for draws of (node, chain, draw). NumPy lets threads run."""
+    """Tabulate what `compute` gives for draws of (node, chain, draw), a few nodes at a time in threads."""
     step = max(1, _NUMBERS_IN_CACHE // math.prod(nodes.sample_shape))
 
     def rows(start: int) -> FloatArray:
         with np.errstate(all="ignore"):
             return compute(nodes.take(slice(start, start + step)).draws()).reshape(-1, len(columns))
 
-    pool = ThreadPoolExecutor(usable_cores())
-    try:
+    with ThreadPoolExecutor(usable_cores()) as pool:
         pieces = list(pool.map(rows, range(0, len(nodes), step)))
-    finally:
-        pool.shutdown(cancel_futures=True)
     return pd.DataFrame(np.concatenate([np.empty((0, len(columns))), *pieces]), nodes.names, columns)
 
 
@@ -43,13 +40,14 @@ def moments(nodes: Nodes, levels: Sequence[float] = QUANTILES) -> pd.DataFrame:
     """Each node's mean, sd and quantiles."""
 
     def compute(draws: FloatArray) -> FloatArray:
-        spread = draws.std(axis=(1, 2), ddof=1) if draws[0].size > 1 else np.full(len(draws), np.nan)
-        return np.column_stack([draws.mean(axis=(1, 2)), spread, quantiles(draws, levels)])
+        sd = draws.std(axis=(1, 2), ddof=1) if draws[0].size > 1 else np.full(len(draws), np.nan)
+        return np.column_stack([draws.mean(axis=(1, 2)), sd, quantiles(draws, levels)])
 
     return _by_pieces(nodes, ["mean", "sd", *(f"{100 * level:.10g}%" for level in levels)], compute)
 
 
 def summary_table(nodes: Nodes, levels: ArrayLike, hdi: float | None, mcse: bool) -> pd.DataFrame:
+    """The table of `Fit.summary`: moments, quantiles, any HDI and MCSE, and diagnostics."""
     given = np.ravel(levels)
     if given.dtype.kind not in "fiu" or not ((given >= 0) & (given <= 1)).all():
         raise ValueError(f"quantiles must be probabilities, as in (0.05, 0.5, 0.95); it is {levels!r}.")
@@ -83,21 +81,16 @@ class Summary:
 
     @cached_property
     def _rough_ess(self) -> dict[str, FloatArray]:
-        """The screen's estimate of each cell's ESS, by variable."""
-        arrays = {str(name): flat(self.posterior.variables[name].values) for name in self.posterior.data_vars}
-        # Scalars are screened together, since a call costs more than their numbers do.
-        rough, scalars = {}, [name for name, array in arrays.items() if array.shape[2] == 1]
-        if scalars:
-            together = diagnostics.rough_ess(np.concatenate([arrays.pop(name) for name in scalars], axis=2))
-            rough = dict(zip(scalars, together[:, None], strict=True))
-        return rough | {name: diagnostics.rough_ess(array) for name, array in arrays.items()}
+        """A quick estimate of each cell's ESS, by variable."""
+        arrays = {str(name): self.posterior.variables[name].values for name in self.posterior.data_vars}
+        return {name: diagnostics.rough_ess(flat(array)) for name, array in arrays.items()}
 
     @property
     def least_rough_ess(self) -> float:
         return min((rough.min() for rough in self._rough_ess.values()), default=np.inf)
 
     def suspects(self, most: int, below: float = np.inf, among: Nodes | None = None) -> Nodes:
-        """The nodes likeliest to have mixed worst."""
+        """Up to `most` nodes with the lowest rough ESS, among those whose rough ESS is at most `below`."""
         nodes = self.nodes if among is None else among
         places = zip(nodes.variables, nodes.cells.tolist(), strict=True)
         rough = np.array([self._rough_ess[name][cell] for name, cell in places])

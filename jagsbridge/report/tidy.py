@@ -40,7 +40,8 @@ def tidy(draws: xr.DataArray | xr.Dataset | xr.DataTree, prob: float = 0.95) -> 
     0    m     n   2.0
     1    m     s   1.0
     """
-    tail, dataset = (1 - probability("prob", prob)) / 2, _as_dataset(draws)
+    tail = (1 - probability("prob", prob)) / 2
+    dataset = _as_dataset(draws)
     nodes = nodes_in(dataset)
     figures = moments(nodes, [0.5, tail, 1 - tail]).set_axis(_FIGURES, axis="columns").reset_index(drop=True)
     variables = np.array(nodes.variables, dtype=object)
@@ -61,6 +62,7 @@ def tidy(draws: xr.DataArray | xr.Dataset | xr.DataTree, prob: float = 0.95) -> 
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
+    """The name, with an underscore added if it is taken."""
     return f"{name}_" if name in taken else name
 
 

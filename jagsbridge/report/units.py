@@ -18,7 +18,9 @@ from jagsbridge.structure.cell_graph import links
 
 @dataclass(frozen=True, eq=False)
 class Groups:
-    # Named for the groups' dimension.
+    """The groups that `by` forms from the terms of a log-likelihood."""
+
+    # Its name is that of the groups' dimension.
     labels: pd.Index
     # For each response, in its terms' shape, the position of each one's group; -1 if it is unobserved.
     members: list[IntArray]
@@ -64,12 +66,12 @@ class Units:
         return dims[0] if len(dims) == 1 else None
 
     def choices(self) -> list[str]:
-        """All that `by` may name."""
+        """The dimensions and variables that `by` may name."""
         names = dict.fromkeys([*map(str, self.terms.sizes), *self.model.data])
         return [name for name in names if self.find_groups(name)]
 
     def find_groups(self, by: str) -> Groups | None:
-        """None unless `by` gives every term a group."""
+        """The groups that a dimension or variable forms, or None unless it gives every term a group."""
         is_dim = any(by in sizes for sizes in self.sizes.values())
         if not is_dim and (by not in self.model.data or by in self.terms):
             return None
@@ -89,12 +91,14 @@ class Units:
         return Groups(_labels_for(used.astype(np.intp), labels).rename(public_name(by)), members)
 
     def _by_dimension(self, response: str, by: str) -> tuple[str | None, FloatArray]:
+        """The response's dimension that matches the dimension `by`, or None, and each position's group."""
         numbers = np.arange(1.0, self.terms.sizes[by] + 1)
         if by in self.sizes[response]:
             return by, numbers
         return self._dim_along(response, self.axes_of(by, self.model.shapes)), numbers
 
     def _by_variable(self, response: str, by: str) -> tuple[str | None, FloatArray]:
+        """The response's dimension that the variable `by` runs along, or None, and each position's group."""
         values = self.model.data[by].values
         if values.ndim != 1:
             return None, values
@@ -105,6 +109,7 @@ class Units:
         return dim, np.arange(1.0, self.terms.sizes[dim] + 1) if dim else values
 
     def refusal(self, by: str) -> str:
+        """The message that says why `by` forms no groups, and what would."""
         choices = self.choices()
         advice = f"These would work: {listing([*map(repr, choices)], 10)}." if choices else "None does here."
         if len(self.terms) > 1:
@@ -117,6 +122,7 @@ class Units:
         )
 
     def groups(self, by: str | None) -> Groups | None:
+        """The groups that `by` names, or None if it is None. Raises a ModelError if it forms none."""
         if by is None:
             return None
         if isinstance(by, str) and (found := self.find_groups(by)):
@@ -135,7 +141,7 @@ class Units:
 
 
 def _labels_for(numbers: IntArray, labels: pd.Index | None) -> pd.Index:
-    """What the numbers stand for, in one of NumPy's types as ArviZ needs; or else the numbers themselves."""
+    """The labels of the numbered groups in a NumPy type, as ArviZ needs, or the numbers if they have none."""
     if labels is None or not labels.is_unique or not np.isin(numbers, np.arange(len(labels)) + 1).all():
         return pd.Index(numbers)
     values = labels[numbers - 1].to_numpy()

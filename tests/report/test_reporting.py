@@ -1,6 +1,7 @@
 """From a fit to a paper's tables, and to other programs."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -214,3 +215,12 @@ def test_results_show_as_text_and_not_as_python_objects(means):
         "mean 0.5, sd 0.2887, 95% interval 0.025 to 0.975"
     )
     assert "97.5%" in repr(jb.conjugate.normal_normal(0, 1, [1, 2], 1))
+
+
+@pytest.mark.parametrize(
+    ("levels", "key"), [(["n", "s"], ["g is 1 for n, 2 for s."]), (["1", "2"], []), ([1, 2], [])]
+)
+def test_the_printout_gives_a_factors_codes_unless_they_are_its_levels(levels, key):
+    code = "model { for (i in 1:2) { y[i] ~ dpois(m[g[i]]); m[i] ~ dexp(1) } }"
+    fit = jb.jags({"y": [2, 3], "g": pd.Categorical(levels)}, "m", model_code=code, seed=1, n_jobs=1)
+    assert re.findall("g is .*", str(fit)) == key

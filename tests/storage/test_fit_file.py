@@ -70,7 +70,7 @@ def test_another_process_updates_a_fit_whose_model_file_is_gone(example, tmp_pat
 def test_a_file_of_format_1_opens_whole_and_updates():
     fit = jb.load(Path(__file__).with_name("format-1.nc"))
     assert list(fit.summary().index) == ["m[north]", "m[south]", "deviance"]
-    assert (fit.seed, fit.settings.n_iter) == (1, 400) and "Coding of side: north = 1" in str(fit)
+    assert (fit.seed, fit.settings.n_iter) == (1, 400) and "side is 1 for north" in str(fit)
     total = fit.log_likelihood()["y"].values.sum(axis=-1)
     np.testing.assert_allclose(-2 * total, fit.idata.posterior["deviance"])
     # Two observations of unit precision on each side, 1 and 2 or -3 and -3, and a prior of N(0, 1).

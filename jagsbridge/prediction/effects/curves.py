@@ -47,13 +47,15 @@ def curves(inputs: EffectInputs, sample: Sample, rng: Generator) -> FloatArray:
 
 def _cells_at(inputs: EffectInputs, places: IntArray) -> IntArray:
     """For each point, the first of the node's cells that the model defines there; or -1."""
-    graph, node = inputs.layout.graph, inputs.node
+    graph = inputs.layout.graph
+    node = inputs.node
     cells = np.flatnonzero(inputs.grid.mask([inputs.inside]).ravel() & graph.masks(graph.plates)[node])
     for setting in inputs.settings.values():
         if setting.axis is not None:
             cells = cells[np.isin(np.unravel_index(cells, inputs.grid.shape)[setting.axis], setting.codes)]
     # A series' first cell often has a formula of its own, with no covariate in it.
-    names, statements = {setting.name for setting in inputs.varied} - {""}, statements_of(inputs.model)
+    names = {setting.name for setting in inputs.varied} - {""}
+    statements = statements_of(inputs.model)
     own = (plate for plate in graph.plates if plate.name == node)
     responds = graph.masks(plate for plate in own if names <= ancestors_of(inputs_to([plate]), statements))
     cells = cells[np.argsort(~responds[node][cells], kind="stable")][::-1]

@@ -24,7 +24,8 @@ from jagsbridge.structure.effects import is_random_effect
 
 _GRID_POINTS = 50
 # A number with more values than this, given as `by`, is set to these quantiles.
-_MOST_CURVES, _CURVE_QUANTILES = 5, (0.1, 0.5, 0.9)
+_MOST_CURVES = 5
+_CURVE_QUANTILES = (0.1, 0.5, 0.9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +142,8 @@ class EffectInputs:
     @cached_property
     def _dimensions(self) -> dict[str, int]:
         """The node's axes, by the names that results give them."""
-        labeller, lengths = Labeller(self.model), enumerate(self.grid.shape)
+        labeller = Labeller(self.model)
+        lengths = enumerate(self.grid.shape)
         return {labeller.coordinate(self.node, axis, np.arange(length))[0]: axis for axis, length in lengths}
 
     def _find(self, title: str) -> tuple[str | None, str]:
@@ -216,7 +218,8 @@ class EffectInputs:
     @cached_property
     def averaged(self) -> set[str]:
         """The stochastic variables that take their mean: random effects, states, and any without draws."""
-        graph, names = self.layout.graph, set()
+        graph = self.layout.graph
+        names: set[str] = set()
         for name in {plate.name for plate in graph.plates if plate.is_random} - self._given:
             priors = graph.priors_of(name)
             if name in self.model.responses:
@@ -252,7 +255,8 @@ class EffectInputs:
     @cached_property
     def held(self) -> dict[str, FloatArray]:
         """Every input that is set, in its own shape: at its mean, or its first level, unless `at` says."""
-        graph, held = self.layout.graph, {}
+        graph = self.layout.graph
+        held: dict[str, FloatArray] = {}
         states = {name for name in graph.parameter_cells if self.is_index(name) and self._free_axes(name)}
         covariates = self.model.data.keys() - self._formulas - self._structural - self.averaged
         for name in sorted(self.needed & {*covariates, *states, *self._given}):
@@ -284,7 +288,8 @@ class EffectInputs:
 
     def _typical(self, name: str) -> FloatArray:
         """The variable with its mean, or its first level, all along its free axes."""
-        fitted, axes = self.fitted(name).reshape(self.model.shapes[name]), self._free_axes(name)
+        fitted = self.fitted(name).reshape(self.model.shapes[name])
+        axes = self._free_axes(name)
         graph = self.layout.graph
         if self.is_index(name) and name in graph.parameter_cells:
             typical: Any = graph.bounds({})[name][0, graph.parameter_cells[name]].min()

@@ -38,7 +38,8 @@ def check_ties(inputs: EffectInputs) -> None:
 
 def _columns_beside(setting: Setting, inputs: EffectInputs) -> Iterator[tuple[str, str, IntArray]]:
     """The title, variable and cells of each input, or column of a design matrix, with the setting's rows."""
-    model, rows = inputs.model, inputs.layout.family((setting.name, 0))
+    model = inputs.model
+    rows = inputs.layout.family((setting.name, 0))
     for name in (name for name in inputs.still if (name, 0) in rows):
         cells = np.arange(inputs.fitted(name).size).reshape(model.shapes[name])
         if cells.size == len(setting.cells):

@@ -74,7 +74,8 @@ def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variabl
         levels = old.axes[0]
     if levels is None or not is_label(new.axes[0]) or not new.axes[0].is_unique:
         return new
-    rows, count = new.axes[0].get_indexer(levels), min(len(old.values), len(levels))
+    rows = new.axes[0].get_indexer(levels)
+    count = min(len(old.values), len(levels))
     if is_node and (strays := new.axes[0].difference(levels, sort=False).tolist()):
         raise DataError(
             f"`{name}` in new_data has a value for {listing(strays)}, but its labels are "
@@ -82,7 +83,8 @@ def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variabl
         )
     if not is_node and (lacking := levels[count:][rows[count:] < 0].tolist()):
         raise DataError(f"`{name}` in new_data has no row for the new group(s) {listing(lacking)}. Add them.")
-    values, unchanged = new.values[rows], np.flatnonzero(rows[:count] < 0)
+    values = new.values[rows]
+    unchanged = np.flatnonzero(rows[:count] < 0)
     values[rows < 0] = np.nan
     values[unchanged] = old.values[unchanged]
     return replace(new, values=values, axes=(levels, *new.axes[1:]))
@@ -106,7 +108,9 @@ def _with_old_columns(model: Model, name: str, new: Variable) -> Variable:
     old = model.data[name]
     if new.values.ndim != 2 or _can_grow(model, (name, 1)):
         return new
-    (rows, after), before, count = new.axes, model.axes.labels.get((name, 1)), old.values.shape[1]
+    (rows, after) = new.axes
+    before = model.axes.labels.get((name, 1))
+    count = old.values.shape[1]
     order = np.arange(new.values.shape[1])
     if before is not None and after is not None and is_label(after) and after.is_unique:
         order = after.get_indexer(before)

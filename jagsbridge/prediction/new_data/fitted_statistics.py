@@ -134,7 +134,8 @@ class _Freezer:
 
     def _held(self, scope: Scope, expression: Expression) -> Expression:
         """Record the expression's fitted value as a new variable, and return what reads that variable."""
-        statistic, values = FittedStatistic(scope.plate, expression), scope.value(expression)
+        statistic = FittedStatistic(scope.plate, expression)
+        values = scope.value(expression)
         number = len(self.constants) + len(self.drawn) + 1
         name = f"fitted {expression_text(expression)} ({number})"
         if np.isnan(values).any():
@@ -218,7 +219,8 @@ class _Freezer:
 
         `sum(x[i, ])` belongs to row i, so it has one only for fitted rows that get other columns.
         """
-        layout, counters = self.layout, names_in(expression) & plate.counters.keys()
+        layout = self.layout
+        counters = names_in(expression) & plate.counters.keys()
         if any(not plate.whole or plate.counters[counter].min() < 1 for counter in counters):
             return False
         is_replaced = any(axis in layout.extents or self._has_grown(axis) for axis in axes)
@@ -283,7 +285,8 @@ class _Freezer:
 
     def _measured_by(self, name: str) -> set[Axis]:
         """The changed axes whose length a variable gives, or is computed from."""
-        layout, known = self.layout, self.layout.graph.known
+        layout = self.layout
+        known = self.layout.graph.known
         if name not in self._sizes or name not in known or np.isnan(known[name]).any():
             return set()
         axes = layout.model.axes.ending_at(name)

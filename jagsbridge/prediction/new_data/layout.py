@@ -237,7 +237,8 @@ class NewLayout:
 
     def _is_single_case(self, name: str) -> bool:
         """Whether a scalar stands for one new row, as it does if every input along its rows is a scalar."""
-        rows, nodes = (name, 0), nodes_of(self.model)
+        rows = (name, 0)
+        nodes = nodes_of(self.model)
         if self.supplied[name].values.ndim or not self.old_length(rows) or name in nodes:
             return False
         is_stated = any(axis in self.family(rows) for axis, _, _ in self.stated_lengths)
@@ -254,7 +255,8 @@ class NewLayout:
         Labels decide. An axis without them counts as fitted if it keeps its length while another axis of the
         array grows or shrinks.
         """
-        new, old_shape = self.supplied[name], self.model.data[name].values.shape
+        new = self.supplied[name]
+        old_shape = self.model.data[name].values.shape
         before, after = self.model.axes.labels.get((name, position)), new.axes[position]
         if after is not None:
             return before is not None and before.equals(after)

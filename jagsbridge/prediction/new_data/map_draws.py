@@ -64,7 +64,8 @@ def _steps_to(wanted: Cells, graph: Graph, is_drawn: Masks) -> tuple[Graph, Mask
 
 def _intervention(data: NewData, origins: Cells, given: CellValues) -> Intervention:
     """Find the cells that the new data set and change, by comparing their values with the fit's."""
-    graph, layout = data.model.graph_for("Prediction"), data.layout
+    graph = data.model.graph_for("Prediction")
+    layout = data.layout
     is_set, is_changed, is_fitted = graph.masks(), graph.masks(), graph.masks()
     inputs = origins.keys() & data.model.data.keys() - layout.limits.keys() - data.predicted
     for name, values in ({name: graph.known[name][0] for name in inputs} | given).items():
@@ -97,7 +98,8 @@ def _unknown_effects(name: str, is_drawn: BoolArray, origins: IntArray, data: Ne
 
     On an effect's grid they stay undefined. For `predict` they raise a DataError.
     """
-    layout, new = data.layout, data.model
+    layout = data.layout
+    new = data.model
     priors = layout.graph.priors_of(name)
     if (
         name in layout.model.responses
@@ -134,8 +136,10 @@ def _with_values(sample: Sample, given: CellValues) -> Sample:
     """The sample with the cells that are not NaN in `given` fixed at those values."""
     if not given:
         return sample
-    graph, variables = sample.graph, dict(sample.variables)
-    known, masks = dict(graph.known), graph.masks(graph.plates)
+    graph = sample.graph
+    variables = dict(sample.variables)
+    known = dict(graph.known)
+    masks = graph.masks(graph.plates)
     for name, values in given.items():
         is_free = np.isnan(values)
         known[name] = np.where(is_free, known[name], values)
@@ -174,11 +178,13 @@ def _given_to_fitted_cells(data: NewData) -> CellValues:
     """
     given = {}
     for name in set(data.given) - (data.varied or {}).keys():
-        values, shape = data.layout.supplied[name].values, data.layout.model.shapes[name]
+        values = data.layout.supplied[name].values
+        shape = data.layout.model.shapes[name]
         if not values.ndim:
             given[name] = np.full(shape, values).ravel()
         elif not data.layout.has_new_cases(name):
-            shared, cells = overlap(values.shape, shape), np.full(shape, np.nan)
+            shared = overlap(values.shape, shape)
+            cells = np.full(shape, np.nan)
             cells[shared] = values[shared]
             given[name] = cells.ravel()
     return given

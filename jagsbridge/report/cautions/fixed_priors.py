@@ -21,7 +21,7 @@ _FEWEST_FOR_A_COUNT = 10
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """One number's prior, for each of some cells. The arrays are (1, cells)."""
+    """The univariate prior of each of some cells. The arrays are (1, cells)."""
 
     plate: Plate
     cells: IntArray
@@ -38,6 +38,8 @@ class Prior:
 
 @dataclass(frozen=True, eq=False)
 class FixedPriors:
+    """The priors with no unknown parents, and the likelihood of their nodes under the rest of the model."""
+
     model: Model
     sample: Sample
 
@@ -55,11 +57,11 @@ class FixedPriors:
 
     @cached_property
     def dependants(self) -> list[Plate]:
-        """All other nodes that have a density."""
+        """The other stochastic nodes: observations, and parameters with unknown parents."""
         return [*self.graph.observed, *where(self.graph.parameters, lambda plate: ~self._is_fixed(plate))]
 
     def draws(self, name: str, cells: IntArray) -> FloatArray:
-        """As (draws, cells), in the order of `Sample.values`."""
+        """The draws of some cells as (draws, cells), in the order of `Sample.values`."""
         return self.sample.variables[name].of(cells).reshape(-1, len(cells))
 
     def copies(self, draw: int, count: int, names: Collection[str]) -> Values:
@@ -67,13 +69,13 @@ class FixedPriors:
         values = self.sample.values(np.array([draw]))
         return values | {name: np.repeat(values[name], count, axis=0) for name in names}
 
-    def log_support(self, point: Values) -> FloatArray:
+    def log_likelihood(self, point: Values) -> FloatArray:
         """The log density of all but the fixed priors, for each draw; -inf where it is undefined."""
         return self.graph.log_density_of(self.dependants, point)
 
 
 def _priors_of(graph: Graph, plate: Plate) -> Iterator[Prior]:
-    """The plate's prior, cell by cell: a multivariate normal's margins, and no other vector's."""
+    """The plate's prior, cell by cell. Of multivariate priors, only a normal's margins are given."""
     arguments, lower, upper = graph.scope(plate).parameters()
     distribution = plate.distribution
     if plate.family in ("dmnorm", "dmnorm.vcov"):
@@ -85,7 +87,8 @@ def _priors_of(graph: Graph, plate: Plate) -> Iterator[Prior]:
         count = arguments[0].shape[-1]
         if count < _FEWEST_FOR_A_COUNT or np.ptp(arguments[0]):
             return
-        distribution, arguments = DISTRIBUTIONS["dunif"], [np.ones((1, 1)), np.full((1, 1), float(count))]
+        distribution = DISTRIBUTIONS["dunif"]
+        arguments = [np.ones((1, 1)), np.full((1, 1), float(count))]
     elif distribution.law is None:
         return
     low, high, *arguments = (

@@ -20,7 +20,7 @@ _FEWEST_DRAWS, _MOST_DRAWS = 100, 1500
 
 
 def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]:
-    """One sentence for each finding."""
+    """A sentence for each prior, bound or trick that decides the posterior in place of the data."""
     graph = model.graph
     if graph is None or not graph.parameters or record.cut_short:
         return []
@@ -28,7 +28,7 @@ def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]
     if len(sample) < _FEWEST_DRAWS:
         return []
     fixed = FixedPriors(model, sample.thinned_to(_MOST_DRAWS))
-    searches = (
+    checks = (
         pressed_constants(model, sample, tricks),
         pressed_ceilings(model, sample),
         collapsed_scales(model, sample),
@@ -36,11 +36,11 @@ def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]
         prior_conflicts(fixed),
     )
     found: list[str] = []
-    for search in searches:
+    for check in checks:
         try:
-            # The searches go to values where the model may be undefined.
+            # The checks try values where the model may be undefined.
             with np.errstate(all="ignore"):
-                found += search
+                found += check
         except (NotImplementedError, ArithmeticError, ValueError) as error:
             # The draws must reach the user all the same.
             log_setback(f"A check of the posterior could not be made: {error!r}")

@@ -1,9 +1,9 @@
-"""Posteriors that press against a wall: a prior's bound, an augmentation's ceiling or a trick's constant."""
+"""Posteriors that press against a bound: that of a prior, of an augmented population, or of a trick."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import comb
 
 from jagsbridge.arrays import BoolArray, FloatArray, Values
 from jagsbridge.model.checks.values import collapse_message
@@ -15,14 +15,14 @@ from jagsbridge.posterior.labelling import node_name
 from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
 from jagsbridge.structure.tricks import Trick
 
-# Draws press on a wall when this share of them lie in the tenth of their range that is nearest to it.
-# A normal distribution does so when the wall is within 1.5 sds, and cuts off 7% of it.
+# Draws press on a bound when this share of them lie in the tenth of their range that is nearest to it.
+# A normal distribution does so when the bound is within 1.5 sds, and cuts off 7% of it.
 _PRESSING_SHARE, _NEAREST_PART = 0.05, 0.1
 # A posterior whose distribution function stays this close to its prior's has learnt nothing from the data.
 _UNINFORMED = 0.08
 # A larger array, such as animals' positions in a plot, is expected to have some cells at the edges.
 _MOST_CELLS_JUDGED_SINGLY = 20
-# In ranges of the posterior. The likelihood is higher this far past a wall if it peaks 2 sds or more beyond.
+# In ranges of the posterior. The likelihood is higher this far past a bound if it peaks 2 sds or more beyond.
 _WELL_BEYOND = 4
 # A variance that shrinks this many times over the posterior's range is as good as zero at its end.
 _VANISHING = 10
@@ -30,27 +30,29 @@ _VANISHING = 10
 _NO_COINCIDENCE = 1000
 # The share of added rows that must be left out of the population in some draw.
 _MOSTLY = 0.9
-# How many draws a trick is evaluated at, and from how many of them its wall is approached.
-_DRAWS_OF_A_TRICK, _PROBES = 300, 20
+# How many draws a trick is evaluated at, and from how many of them its bound is approached.
+_DRAWS_OF_A_TRICK = 300
+_PROBES = 20
 _ROUNDING = 1e-9
 # An sd this small a share of the data is their rounding error in the computer.
 _COLLAPSED = 1e-10
 
 
-def _range_from(distances: FloatArray) -> FloatArray:
-    """The distance from the wall within which 95% of the draws lie."""
+def _reach(distances: FloatArray) -> FloatArray:
+    """The distance from the bound within which 95% of the draws lie."""
     return np.asarray(np.sort(distances, axis=0)[int(0.95 * len(distances))])
 
 
 def _presses(distances: FloatArray) -> BoolArray:
-    """Whether the draws press on a wall, given their distances from it along the first axis."""
-    return np.asarray((distances <= _NEAREST_PART * _range_from(distances)).mean(axis=0) > _PRESSING_SHARE)
+    """Whether the draws press on a bound, given their distances from it along the first axis."""
+    return np.asarray((distances <= _NEAREST_PART * _reach(distances)).mean(axis=0) > _PRESSING_SHARE)
 
 
 def pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
     """A sentence for each bound of a uniform or truncated prior that cuts the posterior off."""
     for prior in fixed.priors:
-        relation, is_uniform = prior.plate.stochastic, prior.plate.family in ("dunif", "dcat")
+        relation = prior.plate.stochastic
+        is_uniform = prior.plate.family in ("dunif", "dcat")
         for side, bounds, written in ((1, prior.high, relation.upper), (-1, prior.low, relation.lower)):
             if not (is_uniform or written):
                 continue
@@ -70,24 +72,23 @@ def pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
 
 def _cuts_off(fixed: FixedPriors, prior: Prior, draws: FloatArray, side: int) -> bool:
     """Whether the bound is the user's choice, and the data would go past it."""
-    bound, name = (prior.high if side > 0 else prior.low).item(), prior.plate.name
+    bound = (prior.high if side > 0 else prior.low).item()
+    name = prior.plate.name
     distances = side * (bound - draws)
-    nearest, reach = int(distances.argmin()), _range_from(distances).item()
+    nearest = int(distances.argmin())
+    reach = _reach(distances).item()
     steps = reach * np.array([-1, 0, _NEAREST_PART, _WELL_BEYOND])
     if prior.plate.distribution.discrete:
         steps = np.fmax(np.ceil(steps), [-np.inf, 0, 1, 1])
     point = fixed.copies(nearest, len(steps), [name])
     point[name][:, prior.cells[0]] = bound + side * steps
-    inside, _, just_beyond, well_beyond = fixed.log_support(point)
-    # Such bounds are mostly those of a scale, a probability or a correlation, and are meant.
-    is_conventional = abs(bound) <= _NEAREST_PART * reach or (abs(bound) == 1 and _is_within_one(prior))
+    inside, _, just_beyond, well_beyond = fixed.log_likelihood(point)
+    # A bound of 0 or 1 is mostly that of a scale, a probability or a correlation, and is meant.
+    is_unit = abs(bound) == 1 and prior.low.item() >= -1 and prior.high.item() <= 1
+    is_conventional = is_unit or abs(bound) <= _NEAREST_PART * reach
     if just_beyond == -np.inf or (is_conventional and well_beyond <= inside + _ROUNDING * abs(inside)):
         return False
     return not _variance_vanishes(fixed, point) and not _is_uninformed(prior, draws)
-
-
-def _is_within_one(prior: Prior) -> bool:
-    return prior.low.item() >= -1 and prior.high.item() <= 1
 
 
 def _variance_vanishes(fixed: FixedPriors, point: Values) -> bool:
@@ -120,13 +121,14 @@ def pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
     for plate in sample.graph.parameters:
         if plate.family != "dbern" or len(sample.graph.shapes[plate.name]) != 1:
             continue
-        found, size = sample.variables[plate.name], sample.graph.shapes[plate.name][0]
+        found = sample.variables[plate.name]
+        size = sample.graph.shapes[plate.name][0]
         is_doubted = np.zeros(size, dtype=bool)
         is_doubted[found.cells] = found.draws.min(axis=(0, 1)) == 0
         n_seen = int(is_doubted.argmax())
-        if is_doubted[n_seen:].mean() < _MOSTLY or not _is_unlikely_order(size, n_seen):
+        if is_doubted[n_seen:].mean() < _MOSTLY or comb(size, n_seen) <= _NO_COINCIDENCE:
             continue
-        if plate.target.max() < size - 1 or not _shares_one_chance(sample, plate):
+        if plate.target.max() < size - 1 or not _has_one_probability(sample, plate):
             continue
         if _presses((found.draws == 0).sum(axis=2, dtype=float).ravel()):
             yield (
@@ -135,19 +137,13 @@ def pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
             )
 
 
-def _is_unlikely_order(size: int, n_first: int) -> bool:
-    """Whether given rows are unlikely to come first by chance, which is 1 / choose(size, n_first)."""
-    log_orders = math.lgamma(size + 1) - math.lgamma(n_first + 1) - math.lgamma(size - n_first + 1)
-    return log_orders > math.log(_NO_COINCIDENCE)
-
-
-def _shares_one_chance(sample: Sample, plate: Plate) -> bool:
+def _has_one_probability(sample: Sample, plate: Plate) -> bool:
     values = sample.graph.complete(sample.values(slice(0, 1)), inputs_to([plate]))
     return not np.ptp(sample.graph.scope(plate, values).value(plate.stochastic.arguments[0]))
 
 
 def collapsed_scales(model: Model, sample: Sample) -> Iterator[str]:
-    """The chains then fail to converge, but running longer cannot help."""
+    """A sentence for each sd that has collapsed onto tied observations, which no longer run can mend."""
     for plate in sample.graph.observed:
         if message := collapse_message(model, plate):
             last = sample.graph.complete(sample.values(slice(-1, None)), inputs_to([plate]))
@@ -160,18 +156,19 @@ def pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Iter
     """A sentence for each zeros or ones trick whose constant is too small for the posterior."""
     for trick in tricks:
         if _constant_cuts_off(sample.thinned_to(_DRAWS_OF_A_TRICK), trick):
-            if trick.is_zeros:
-                limit, remedy = "the Poisson mean cannot fall below 0", "add a larger constant"
-            else:
-                limit, remedy = "no probability can exceed 1", "divide by a larger constant"
+            is_zeros = trick.is_zeros
+            limit = "the Poisson mean cannot fall below 0" if is_zeros else "no probability can exceed 1"
+            remedy = "add" if is_zeros else "divide by"
             yield (
                 f"{model.at(trick.plate)}: the {trick.title} cuts the posterior off, since {limit}, "
-                f"so do not trust these summaries: {remedy}."
+                f"so do not trust these summaries: {remedy} a larger constant."
             )
 
 
 def _constant_cuts_off(sample: Sample, trick: Trick) -> bool:
-    graph, wanted = sample.graph, inputs_to([trick.plate])
+    """Whether the draws press on the limit that a trick's constant sets, and the model goes on beyond it."""
+    graph = sample.graph
+    wanted = inputs_to([trick.plate])
     slack = np.empty(len(sample))
     for rows, values in sample.batches(wanted):
         slack[rows] = trick.slack(graph, values)

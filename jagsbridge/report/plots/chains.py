@@ -16,8 +16,9 @@ from jagsbridge.report.plots.density import constant_value, draw_density, draw_p
 from jagsbridge.report.plots.figures import coloured, colours, finish, panel_grid
 from jagsbridge.report.plots.intervals import MOST_ROWS, USUAL_ROWS, draw_intervals
 
-# Of the nodes that are drawn by default, and of those that were asked for.
-ROWS, PANELS = (USUAL_ROWS, MOST_ROWS), (30, 200)
+# The most nodes that are drawn by default, and the most when they are named.
+ROWS = (USUAL_ROWS, MOST_ROWS)
+PANELS = (30, 200)
 _MOST_TRACE_POINTS = 5000
 _MOST_LAGS = 40
 _PRIOR_COLOUR = "#bbbbbb"
@@ -40,6 +41,7 @@ class Shown:
 
 
 def shown(nodes: Nodes, most: int, combined: bool = False, hidden: Sequence[str] = ()) -> Shown:
+    """Choose at most `most` of the nodes, leaving out the `hidden` variables, and read their draws."""
     others = nodes.without(hidden) if hidden else nodes
     positions, left_out = fair_share(others.variables, most)
     if hidden:
@@ -55,8 +57,9 @@ def shown(nodes: Nodes, most: int, combined: bool = False, hidden: Sequence[str]
 
 
 def plot_intervals(chosen: Shown, sort: bool = False, ax: Axes | None = None) -> Figure:
-    """Each node's median and its 50% and 95% intervals."""
-    draws, order = chosen.draws.copy(), np.arange(len(chosen.draws))
+    """Plot each node's median and its 50% and 95% intervals."""
+    draws = chosen.draws.copy()
+    order = np.arange(len(chosen.draws))
     draws[np.isnan(draws).all(axis=-1)] = np.inf  # a chain with nothing to show; drawn as a gap
     with np.errstate(invalid="ignore"):
         points = np.nanquantile(draws, [0.5, 0.025, 0.975, 0.25, 0.75], axis=-1)
@@ -70,14 +73,14 @@ def plot_intervals(chosen: Shown, sort: bool = False, ax: Axes | None = None) ->
 
 
 def plot_trace(chosen: Shown, ax: Axes | None = None) -> Figure:
-    """Each node's draws in order."""
-    panels, length = panel_grid(chosen.nodes.names, ax), chosen.draws.shape[-1]
+    """Plot each node's draws in order."""
+    panels = panel_grid(chosen.nodes.names, ax)
+    length = chosen.draws.shape[-1]
     step = math.ceil(length / _MOST_TRACE_POINTS)
+    numbers = np.arange(1, length + 1, step)
     for panel, chains in zip(panels, chosen.draws, strict=True):
         for chain, colour in zip(chains[:, ::step], colours(len(chains)), strict=True):
-            [line] = panel.plot(
-                np.arange(1, length + 1, step), chain, color=colour, linewidth=0.6, alpha=0.75
-            )
+            [line] = panel.plot(numbers, chain, color=colour, linewidth=0.6, alpha=0.75)
             if constant_value(chain) is not None:
                 # The other chains would cover a stuck one.
                 line.set(zorder=3, linewidth=1.5, alpha=1, marker="." if length == 1 else "")
@@ -88,14 +91,15 @@ def plot_trace(chosen: Shown, ax: Axes | None = None) -> Figure:
 def plot_density(
     chosen: Shown, priors: Mapping[str, FloatArray] | None = None, ax: Axes | None = None
 ) -> Figure:
-    """Each node's density, before that of any draws of its prior. Discrete nodes get bars."""
+    """Plot each node's density, in front of that of any draws from its prior. Discrete nodes get bars."""
     panels = panel_grid(chosen.nodes.names, ax)
     for panel, name, chains in zip(panels, chosen.nodes.names, chosen.draws, strict=True):
         if not mark_if_constant(panel, chains):
             draw_density(panel, chains.copy())
             if priors and name in priors:
                 draw_prior(panel, priors[name], chains, _PRIOR_COLOUR)
-    legend, caption = chosen.legend, "Posterior density, or probability for discrete nodes."
+    legend = chosen.legend
+    caption = "Posterior density, or probability for discrete nodes."
     if priors:
         legend = (legend or coloured(["posterior"])) | {"prior": _PRIOR_COLOUR}
         caption += " A vague prior lies flat along the bottom."
@@ -103,10 +107,11 @@ def plot_density(
 
 
 def plot_autocorr(chosen: Shown, ax: Axes | None = None) -> Figure:
-    """Each node's autocorrelation against the lag, counted in kept draws."""
+    """Plot each node's autocorrelation against the lag, counted in draws after thinning."""
     from arviz_stats.base import array_stats
 
-    panels, length = panel_grid(chosen.nodes.names, ax), chosen.draws.shape[-1]
+    panels = panel_grid(chosen.nodes.names, ax)
+    length = chosen.draws.shape[-1]
     lags = np.arange(min(_MOST_LAGS + 1, length))
     # The autocorrelations of n independent draws are about normal, with variance 1 / n. This holds 95%.
     noise = 1.96 / math.sqrt(length)
@@ -117,8 +122,8 @@ def plot_autocorr(chosen: Shown, ax: Axes | None = None) -> Figure:
         panel.axhspan(-noise, noise, color="0.88")
         correlations = array_stats.autocorr(chains)[:, lags]
         for chain, correlation, colour in zip(chains, correlations, colours(len(chains)), strict=True):
-            heights = correlation if constant_value(chain) is None else np.ones(len(lags))
-            panel.plot(lags, heights, color=colour, linewidth=1.1)
+            values = correlation if constant_value(chain) is None else np.ones(len(lags))
+            panel.plot(lags, values, color=colour, linewidth=1.1)
         panel.set_ylim(min(-0.25, panel.get_ylim()[0]), 1.05)
     caption = "Autocorrelation against lag. Independent draws would stay mostly within the grey band."
     return finish(panels[0], ax, chosen.legend, caption, chosen.left_out)

@@ -16,7 +16,7 @@ _MOST_IN_LEGEND = 24
 
 
 def _positions(panel: Axes, labels: pd.Index) -> np.ndarray:
-    """Where the labels lie: numbers and dates at their own values, and others evenly."""
+    """Set up the x axis and return the labels' positions: numbers and dates as such, others evenly."""
     if isinstance(labels, pd.PeriodIndex):
         labels = labels.to_timestamp()
     labels = labels.infer_objects()
@@ -33,7 +33,7 @@ def _positions(panel: Axes, labels: pd.Index) -> np.ndarray:
 
 
 def plot_effect(table: pd.DataFrame, node: str, is_continuous: bool, caption: str, ax: Axes | None) -> Figure:
-    """The table's columns are those of `Effect.table`."""
+    """Plot an `Effect.table`, as lines within bands if `is_continuous`, and else as points with intervals."""
     along, *by = table.columns[:-3]
     panel = one_panel(ax)
     curves = {"": table}
@@ -42,18 +42,17 @@ def plot_effect(table: pd.DataFrame, node: str, is_continuous: bool, caption: st
         curves = {f"{by[0]} = {_short(value)}": rows for value, rows in groups}
     legend = figures.coloured(list(curves))
     for number, (label, rows) in enumerate(curves.items()):
+        colour = legend[label]
         mean, lower, upper = rows.iloc[:, -3:].to_numpy().T
         if is_continuous:
             x = _positions(panel, pd.Index(rows[along]))
             order = x.argsort()
-            panel.fill_between(
-                x[order], lower[order], upper[order], color=legend[label], alpha=0.2, linewidth=0
-            )
-            panel.plot(x[order], mean[order], color=legend[label])
+            panel.fill_between(x[order], lower[order], upper[order], color=colour, alpha=0.2, linewidth=0)
+            panel.plot(x[order], mean[order], color=colour)
         else:
             x = np.arange(len(rows)) + 0.5 * (number - (len(curves) - 1) / 2) / len(curves)
-            panel.vlines(x, lower, upper, color=legend[label])
-            panel.plot(x, mean, "o", color=legend[label])
+            panel.vlines(x, lower, upper, color=colour)
+            panel.plot(x, mean, "o", color=colour)
             label_ticks(panel, np.arange(len(rows)), label_texts(pd.Index(rows[along])))
             panel.set_xlim(-0.5, len(rows) - 0.5)
     panel.set_xlabel(along, **PLAIN)
@@ -66,6 +65,7 @@ def _short(value: object) -> str:
 
 
 def plot_series(series: Series, ax: Axes | None) -> Figure:
+    """Plot each series as its median within 50% and 95% ribbons, with any data as points."""
     panels = [one_panel(ax)] if len(series.titles) == 1 else panel_grid(series.titles, ax)
     for panel, ribbons, points in zip(panels, series.quantiles, series.points, strict=True):
         x = _positions(panel, series.times)

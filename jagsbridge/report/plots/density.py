@@ -17,7 +17,7 @@ _WIDEST_PRIOR = 4
 
 
 def draw_density(panel: Axes, chains: FloatArray) -> None:
-    """It sets the draws that it leaves out to NaN."""
+    """Draw each chain's density, as a curve or as bars. The draws that it leaves out are set to NaN."""
     if (values := _few_values(chains)) is not None:
         _draw_bars(panel, chains, values)
         return
@@ -41,8 +41,9 @@ def draw_density(panel: Axes, chains: FloatArray) -> None:
 
 
 def draw_prior(panel: Axes, prior: FloatArray, posterior: FloatArray, colour: str) -> None:
-    """On the posterior's scale, so that their heights compare."""
-    (low, high), (_, top) = panel.get_xlim(), panel.get_ylim()
+    """Draw the prior's density behind the posterior's, on the same scale."""
+    (low, high) = panel.get_xlim()
+    (_, top) = panel.get_ylim()
     finite = prior[np.isfinite(prior)]
     if len(finite):
         ends = np.quantile(finite, [0.005, 0.995])
@@ -64,7 +65,7 @@ def draw_prior(panel: Axes, prior: FloatArray, posterior: FloatArray, colour: st
 
 
 def _few_values(chains: FloatArray) -> FloatArray | None:
-    """The distinct values, if they are few enough for bars."""
+    """The distinct values if they are few enough for bars, or else None."""
     values = np.unique(chains[~np.isnan(chains)])
     most = min(10, chains.size // 10) if (values % 1).any() else _MOST_BARS
     return values if len(values) <= most else None
@@ -90,7 +91,7 @@ def _curve(draws: FloatArray, n_all: int) -> tuple[FloatArray, FloatArray]:
 
 
 def constant_value(values: FloatArray) -> float | None:
-    """The one value that the draws take, give or take rounding; NaN if they have none."""
+    """The one value that the draws take, to within rounding. None if they vary, and NaN if all are NaN."""
     known = values[~np.isnan(values)]
     if not known.size:
         return np.nan
@@ -98,6 +99,7 @@ def constant_value(values: FloatArray) -> float | None:
 
 
 def mark_if_constant(panel: Axes, chains: FloatArray) -> bool:
+    """Say so in the panel if the draws are constant, and return whether they are."""
     value = constant_value(chains)
     if value is not None:
         text = "no finite draws" if np.isnan(value) else f"constant at {value:g}"

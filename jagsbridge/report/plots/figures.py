@@ -37,7 +37,7 @@ def figure_of(panel: Axes) -> Figure:
 
 
 def one_panel(ax: Axes | None) -> Axes:
-    """The user's, or that of a new figure."""
+    """The panel `ax`, or if that is None, the panel of a new figure."""
     if ax is not None:
         return ax
     panel = new_figure(6.5, 4.3).add_subplot()
@@ -63,11 +63,11 @@ def panel_grid(titles: Sequence[str], ax: Axes | None = None, columns: int | Non
     for panel, title in zip(panels, titles, strict=True):
         # A fixed height spares matplotlib from measuring every tick label to place the title.
         panel.set_title(shorten(title), fontsize=10, y=1.0, **PLAIN)
-        tidy(panel)
+        simplify_axes(panel)
     return panels
 
 
-def tidy(panel: Axes) -> None:
+def simplify_axes(panel: Axes) -> None:
     panel.spines[["top", "right"]].set_visible(False)
     panel.tick_params(labelsize=8)
     panel.locator_params(nbins=5)
@@ -85,7 +85,7 @@ def colours(count: int) -> list[str]:
 
 
 def finish(panel: Axes, ax: Axes | None, legend: Mapping[str, str], *caption: str) -> Figure:
-    """The panel's figure, with a key of colours by label. The user's own figure gets no caption."""
+    """Add the legend, and the caption unless the figure is the user's own, and return the figure."""
     figure = figure_of(panel)
     if legend:
         _add_legend(figure, ax, legend)
@@ -101,7 +101,8 @@ def _add_legend(figure: Figure, ax: Axes | None, shades: Mapping[str, str]) -> N
     texts = [shorten(label) for label in shades]
     columns = max(1, int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, texts)))))
     # The entries are named afterwards, because matplotlib may skip those that start with `_`.
-    blanks, style = ["-"] * len(texts), dict[str, Any](frameon=False, fontsize=9)
+    blanks = ["-"] * len(texts)
+    style = dict[str, Any](frameon=False, fontsize=9)
     if ax is None:
         legend = figure.legend(handles, blanks, loc="outside upper center", ncols=columns, **style)
     else:

@@ -14,7 +14,7 @@ from jagsbridge.arrays import FloatArray
 from jagsbridge.report.nodes import fair_share
 from jagsbridge.report.plots import figures
 
-# Of the nodes that are drawn by default, and of those that were asked for.
+# The most nodes that are drawn by default, and the most when they are named.
 USUAL_ROWS, MOST_ROWS = 60, 1000
 _AXIS_INCHES = 0.35
 _COLUMN_INCHES = 9.0
@@ -23,7 +23,7 @@ _COLUMN_INCHES = 9.0
 def draw_intervals(
     names: Sequence[str], series: Mapping[str, FloatArray], ax: Axes | None, *caption: str
 ) -> Figure:
-    """A row for each node: in a panel for each variable, on a scale of its own, or all in `ax`.
+    """Draw a row of intervals for each node, in a panel for each variable, or all in `ax`.
 
     A series has one row per name: a point, then the two ends of each interval from the widest inwards.
     """
@@ -56,13 +56,13 @@ def draw_intervals(
         for cell, run in enumerate(column):
             panel = figure.add_subplot(cells[cell], sharex=scales.get(variables[run[0]]))
             scales[variables[run[0]]] = panel
-            figures.tidy(panel)
+            figures.simplify_axes(panel)
             _draw_rows(panel, [names[i] for i in run], [values[run] for values in series.values()])
     return figures.finish(figure.axes[0], None, legend, *caption, left_out)
 
 
 def draw_tables(tables: Mapping[str, pd.DataFrame], caption: str, ax: Axes | None) -> Figure:
-    """The same for tables of (point, low, high) by node. A node may be absent from some of them."""
+    """Draw intervals from tables of (point, low, high) by node. A node may be absent from some tables."""
     names = list(dict.fromkeys(name for table in tables.values() for name in table.index))
     series = {label: table.reindex(names).to_numpy(dtype=float) for label, table in tables.items()}
     return draw_intervals(names, series, ax, caption)
@@ -80,7 +80,8 @@ def _draw_rows(panel: Axes, names: list[str], series: list[FloatArray]) -> None:
     rows = np.arange(len(names))
     shifts = (np.arange(len(series)) - (len(series) - 1) / 2) * 0.75 / len(series)
     for values, shift, colour in zip(series, shifts, figures.colours(len(series)), strict=True):
-        values, heights = np.where(np.isfinite(values), values, np.nan), rows + shift
+        values = np.where(np.isfinite(values), values, np.nan)
+        heights = rows + shift
         for level in range(values.shape[1] // 2):
             # One line for all rows, broken by NaN, draws far faster than a line for each.
             ends = np.column_stack([values[:, 1 + 2 * level : 3 + 2 * level], np.full(len(rows), np.nan)])

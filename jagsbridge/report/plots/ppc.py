@@ -37,7 +37,7 @@ _MOST_BARS = 25
 
 
 def plot_ppc(model: Model, sample: Sample, requests: Requests, rng: Generator) -> Figure:
-    """Two panels for each response, or each of its categories, that suit its kind of data."""
+    """Plot the data beside replicates, in two panels for each response or for each of its categories."""
     responses = {name: response_of(model, name, texts) for name, texts in requests.items()}
     shown = [response for response in responses.values() if len(_cells(response))][:_MOST_VARIABLES]
     if not shown:
@@ -55,6 +55,7 @@ def plot_ppc(model: Model, sample: Sample, requests: Requests, rng: Generator) -
 
 
 def _cells(response: Response) -> IntArray:
+    """The cells to plot: those that are compared, without binomial counts that have no trials."""
     return response.cells if response.trials is None else response.cells[response.trials[response.cells] > 0]
 
 
@@ -73,6 +74,7 @@ def _titles(response: Response) -> list[str]:
 
 
 def _draw_response(panels: Iterator[Axes], response: Response, sample: Sample, rng: Generator) -> None:
+    """Draw the response in the next of the panels, in the way that suits its kind of data."""
     cells = _cells(response)
     trials = 1 if response.trials is None else response.trials[cells]
     known = response.graph.known[response.name][0, cells]
@@ -118,7 +120,8 @@ def _draw_response(panels: Iterator[Axes], response: Response, sample: Sample, r
 
 def _draw_margins(left: Axes, right: Axes, response: Response, sets: FloatArray) -> None:
     """Draw the distribution of a table's row totals, and the total of each column."""
-    shape, labeller = response.model.shapes[response.name], Labeller(response.model)
+    shape = response.model.shapes[response.name]
+    labeller = Labeller(response.model)
     rows, columns = np.array(np.unravel_index(_cells(response), shape))[[0, -1]]
     row_dim, _ = labeller.coordinate(response.name, 0, np.arange(shape[0]))
     column_dim, labels = labeller.coordinate(response.name, len(shape) - 1, np.arange(shape[-1]))
@@ -137,7 +140,8 @@ def _evenly(total: int, most: int) -> IntArray:
 
 
 def _draw_distribution(panel: Axes, sets: FloatArray) -> None:
-    data, known = sets[0, 0], sets[1][~np.isnan(sets[1])]
+    data = sets[0, 0]
+    known = sets[1][~np.isnan(sets[1])]
     whole = not (data % 1).any() and not (known % 1).any()
     low, high = np.quantile(known, [0.001, 0.999], method="nearest")
     low, high = min(low, data.min()), max(high, data.max())
@@ -184,7 +188,8 @@ def _draw_survival(
     A censored row keeps its time. An event's limit may be only a placeholder, so its censoring time is drawn
     from the Kaplan-Meier curve of the censoring times, beyond the event.
     """
-    followed, curves = _kaplan_meier(times, ~is_event), []
+    followed = _kaplan_meier(times, ~is_event)
+    curves = []
     for replicate in replicates[_evenly(len(replicates), _MOST_CURVES)]:
         shares = followed.evaluate(times) * rng.random(len(times))
         drawn = np.append(followed.quantiles, np.inf)[np.searchsorted(-followed.probabilities, -shares)]
@@ -209,6 +214,7 @@ def _draw_curves(panel: Axes, curves: list[Any], start: float) -> None:
 
 
 def plot_statistics(observed: FloatArray, replicated: FloatArray, title: str, ax: Axes | None) -> Figure:
+    """Plot a statistic of the replicates against that of the data, or as a histogram if that is constant."""
     panel = figures.one_panel(ax)
     panel.set_title(title, fontsize=10, **PLAIN)
     if np.ptp(observed) == 0:
