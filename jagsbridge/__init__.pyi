@@ -19,6 +19,6 @@ from .examples import example_model as example_model
 from .fit import Fit as Fit
 from .fit import compare as compare
 from .fit import load as load
-from .report.tidy import tidy as tidy
+from .report.summary import tidy as tidy
 
 __version__: str

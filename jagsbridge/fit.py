@@ -31,16 +31,15 @@ from jagsbridge.posterior.labelling import data_tree
 from jagsbridge.posterior.record import Record
 from jagsbridge.prediction import simulate as prediction
 from jagsbridge.report import criteria, tables
-from jagsbridge.report.cautions.search import cautions_for
+from jagsbridge.report.cautions import cautions_for
 from jagsbridge.report.choice import chosen_nodes, crowding_states, prior_draws_of
-from jagsbridge.report.criteria import LikelihoodCache
+from jagsbridge.report.criteria import LikelihoodCache, Units
 from jagsbridge.report.dic import Dic, deviance_of, dic_of
 from jagsbridge.report.explain import Text
 from jagsbridge.report.printout import Printout, printout
 from jagsbridge.report.quantiles import probability
 from jagsbridge.report.ranking import Entry, ranking
 from jagsbridge.report.summary import QUANTILES, Summary, moments, summary_table
-from jagsbridge.report.units import Units
 from jagsbridge.report.verdict import Convergence, convergence_of
 from jagsbridge.run import pipeline
 from jagsbridge.run.other_priors import with_priors
@@ -55,10 +54,9 @@ if TYPE_CHECKING:
     from statsmodels.base.wrapper import ResultsWrapper
 
     from jagsbridge.classical.comparison import Comparison
-    from jagsbridge.prediction.discrepancy import Statistic
     from jagsbridge.report.effect import Effect
     from jagsbridge.report.plots.chains import Shown
-    from jagsbridge.report.ppc import PredictiveCheck
+    from jagsbridge.report.ppc import PredictiveCheck, Statistic
     from jagsbridge.report.sensitivity import Sensitivity
 
 
@@ -697,8 +695,7 @@ class Fit:
         >>> fit = jb.jags({"count": [8, 11, 9, 14, 17, 15]}, "N", model_code=code, seed=1)
         >>> fit.plot_series("N", observed="count").savefig("series.png")
         """
-        from jagsbridge.report.plots.curves import plot_series
-        from jagsbridge.report.series import series_of
+        from jagsbridge.report.plots.curves import plot_series, series_of
 
         return plot_series(series_of(self._catalogue, node, observed), ax)
 

@@ -16,7 +16,7 @@ from jagsbridge.model.selection import Grid, Requests, read_choice
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.prediction.new_data.bind import bind_new_data
-from jagsbridge.prediction.new_data.map_draws import carry_draws
+from jagsbridge.prediction.new_data.draws import carry_draws
 from jagsbridge.structure.tricks import Trick
 
 

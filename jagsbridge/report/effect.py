@@ -10,8 +10,8 @@ from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import ModelError
 from jagsbridge.prediction.effects.inputs import EffectInputs
 from jagsbridge.report.quantiles import quantiles
+from jagsbridge.report.summary import free_name
 from jagsbridge.report.tables import as_html, as_text
-from jagsbridge.report.tidy import free_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

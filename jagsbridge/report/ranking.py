@@ -12,7 +12,7 @@ from jagsbridge.errors import DataError, ModelError, either, listing, option, wa
 from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.effects import GroupEffects
 from jagsbridge.report import criteria, dic
-from jagsbridge.report.units import Groups, Units
+from jagsbridge.report.criteria import Groups, Units
 from jagsbridge.structure.latent import discrete_parents, imputed
 from jagsbridge.structure.tricks import tricks_in
 

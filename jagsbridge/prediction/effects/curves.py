@@ -1,22 +1,32 @@
-"""The grid of an effect, and the node's draws at each of its points."""
+"""A node's draws over a grid of inputs, with each node that would be simulated at its mean."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import Cells, FloatArray, IntArray
-from jagsbridge.bugs.tree import ancestors_of
+from jagsbridge.arrays import Cells, FloatArray, IntArray, Masks, Values
+from jagsbridge.bugs.tree import Name, ancestors_of, calls_in, inputs_of, names_in, walk
+from jagsbridge.errors import ModelError
 from jagsbridge.memory import check_room
 from jagsbridge.model.binding import plain
-from jagsbridge.model.graph import inputs_to
-from jagsbridge.posterior.draws import Sample
-from jagsbridge.prediction.effects.inputs import EffectInputs
-from jagsbridge.prediction.effects.ties import check_ties
-from jagsbridge.prediction.means import means_over
+from jagsbridge.model.builtins.moments import has_moments, is_categorical, moments
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, inputs_to, select
+from jagsbridge.model.model import Model
+from jagsbridge.posterior.draws import CellDraws, Sample
+from jagsbridge.prediction.effects.inputs import EffectInputs, check_ties
 from jagsbridge.prediction.new_data.bind import bind_new_data
-from jagsbridge.prediction.new_data.given import source_of, statements_of
-from jagsbridge.prediction.new_data.map_draws import carry_draws
+from jagsbridge.prediction.new_data.draws import carry_draws
+from jagsbridge.prediction.new_data.inputs import source_of, statements_of
+
+# A variable, some of its cells, and the value that they get at each point of the grid.
+type Column = tuple[str, IntArray, FloatArray]
+
+_NUMBERS_PER_BATCH = 2**22
+_TESTS = ("==", "!=", "<", "<=", ">", ">=", "equals", "step")
 
 
 def curves(inputs: EffectInputs, sample: Sample, rng: Generator) -> FloatArray:
@@ -70,3 +80,114 @@ def _cells_at(inputs: EffectInputs, places: IntArray) -> IntArray:
     table = np.full([1, *(inputs.grid.shape[axis] for axis in wanted)], -1)
     table[0 * cells, *(positions[axis] for axis in wanted)] = cells
     return np.asarray(table[0 * places[0], *wanted.values()])
+
+
+def means_over(
+    grid: Sequence[Column], sample: Sample, model: Model, node: str, cells: IntArray
+) -> FloatArray:
+    """The draws of some of the node's cells at each point of the grid, as (points, cells, draws)."""
+    roots = sample.graph.masks()
+    roots[node][cells] = True
+    graph, used = _extract(sample.graph, roots)
+    _check_means(model, graph)
+    variables = {}
+    for name in sample.variables.keys() & used.keys():
+        has_draws = np.isin(used[name], sample.variables[name].cells)
+        draws = sample.variables[name].of(used[name][has_draws])
+        variables[name] = CellDraws(np.flatnonzero(has_draws), draws)
+    sample = replace(sample, graph=graph, variables=variables)
+    columns = [(name, np.isin(used[name], own), points) for name, own, points in grid if name in used]
+
+    # What does not depend on the grid, such as a long recursion, is evaluated only once.
+    varying = {name for name, _, _ in columns}
+    fixed_steps: list[Plate] = []
+    varying_steps: list[Plate] = []
+    for stage in graph.stages:
+        if stage.parents & varying:
+            varying |= stage.names
+        (varying_steps if stage.parents & varying else fixed_steps).extend(stage.steps)
+
+    results = np.empty((len(grid[0][2]) if grid else 1, len(cells), len(sample)))
+    positions = used[node].searchsorted(cells)
+    least = 1 + _NUMBERS_PER_BATCH // sum(map(len, used.values()))
+    for rows in graph.batches(len(sample), [node], least=least):
+        fixed = _at_means(graph, fixed_steps, graph.known | sample.values(rows))
+        for point, result in enumerate(results):
+            values = dict(fixed)
+            for name, is_set, points in columns:
+                values[name] = np.where(is_set, points[point], values[name])
+            result[:, rows] = _at_means(graph, varying_steps, values)[node][:, positions].T
+    return results
+
+
+def _at_means(graph: Graph, steps: list[Plate], values: Values) -> Values:
+    """Evaluate the steps into `values`, with each stochastic node at the mean of its distribution."""
+    owned: set[str] = set()
+    for plate in steps:
+        scope = graph.scope(plate, values)
+        if not plate.is_random:
+            scope.store(scope.result(), owned)
+        elif plate.distribution.censors:
+            scope.store(_mean_interval(graph, plate, values), owned)
+        else:
+            scope.store(moments(plate.family, *scope.parameters())[0], owned)
+    return values
+
+
+def _censored_by(graph: Graph, interval: Plate) -> Plate | None:
+    """The instances of the node that a `dinterval` censors, in the same order; None if there are none."""
+    value = interval.stochastic.arguments[0]
+    if not isinstance(value, Name) or value not in interval.cells:
+        return None
+    for plate in graph.plates:
+        if plate.name == value.text and plate.is_random and plate.distribution.law:
+            instances = graph.instances_by_cell(plate)[interval.cells[value]]
+            if (instances >= 0).all():
+                return plate.take(instances)
+    return None
+
+
+def _mean_interval(graph: Graph, interval: Plate, values: Values) -> FloatArray:
+    """The mean of `dinterval(t, cuts)`, which is the sum over the cuts of P(t > cut)."""
+    censored = _censored_by(graph, interval)
+    assert censored
+    parameters = graph.scope(censored, values).parameters()
+    cuts = np.moveaxis(graph.scope(interval, values).parameters()[0][1], 2, 0)
+    beyond = [censored.distribution.log_mass_of_interval(cut, np.inf, *parameters) for cut in cuts]
+    return np.asarray(np.exp(beyond).sum(axis=0))
+
+
+def _check_means(model: Model, graph: Graph) -> None:
+    """Refuse a node that has no mean, and a test of a count that is at its mean, as in `z == 1`."""
+    tests = (call for plate in graph.plates for call in calls_in(plate.relation) if call.function in _TESTS)
+    tested = ancestors_of(names_in(*tests), model.program.model, through_random=False)
+    for plate in graph.latent:
+        if plate.distribution.censors and _censored_by(graph, plate):
+            continue
+        has_mean = has_moments(plate.family) and not is_categorical(plate.distribution)
+        if not has_mean or (plate.distribution.discrete and plate.name in tested):
+            problem = "is compared with a number, so its mean cannot be used" if has_mean else "has no mean"
+            raise ModelError(
+                f"{model.at(plate)}: `{plate.name}` {problem}. Ask for one of its parameters as the node, or "
+                "give it a value in `at`."
+            )
+
+
+def _extract(graph: Graph, roots: Masks) -> tuple[Graph, Cells]:
+    """The graph that leads to the roots, with its cells numbered anew; and the old number of each."""
+    masks = graph.ancestry(roots)
+    plates = select(graph.plates, masks)
+    for plate in plates:
+        masks[plate.name][plate.target] = True
+        for part in walk(*inputs_of(plate.relation)):
+            # A reference that is located at each draw, or only measured, needs its whole array.
+            if isinstance(part, Name) and part not in plate.cells and part.text not in plate.counters:
+                masks[part.text][:] = True
+    cells = {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
+    renumbered = []
+    for plate in plates:
+        located = {name: cells[name.text].searchsorted(old) for name, old in plate.cells.items()}
+        reads = [(name, cells[name.text].searchsorted(old)) for name, old in plate.reads]
+        renumbered.append(replace(plate, cells=located, reads=reads))
+    known = {name: graph.known[name][:, used] for name, used in cells.items()}
+    return Graph(graph.shapes, known, renumbered), cells

@@ -1,43 +1,48 @@
-"""A fit's model, bound to new data."""
+"""A fit's model, bound to new data. Data that could be met only in part are refused."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from jagsbridge.arrays import Cells
-from jagsbridge.bugs.tree import Program, ancestors_of, defining, targets_in, variables_in
+from jagsbridge.arrays import BoolArray, Cells
+from jagsbridge.bugs.tree import (
+    Name,
+    Number,
+    Program,
+    ancestors_of,
+    defining,
+    inputs_of,
+    names_in,
+    parts_of,
+    relations_in,
+    targets_in,
+    variables_in,
+)
 from jagsbridge.data.variable import Variable, is_label
-from jagsbridge.errors import DataError
-from jagsbridge.model.axes import Axis
+from jagsbridge.errors import DataError, listing
+from jagsbridge.model.axes import LEVELS, Axis, subscripts_in
 from jagsbridge.model.binding import bind, rebind
 from jagsbridge.model.checks.structure import check_structure
-from jagsbridge.model.checks.values import check_values
+from jagsbridge.model.checks.values import check_values, used_as_numbers
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.labels import continued
 from jagsbridge.model.model import Model
-from jagsbridge.prediction.new_data.align_inputs import matched_inputs
 from jagsbridge.prediction.new_data.fitted_statistics import FittedStatistic, frozen_statistics
-from jagsbridge.prediction.new_data.given import (
+from jagsbridge.prediction.new_data.inputs import (
     check_shape,
     formulas_of_data_block,
     given_nodes,
+    matched_inputs,
     source_of,
     statements_of,
     with_given_values,
     with_nodes_as_inputs,
 )
-from jagsbridge.prediction.new_data.layout import NewLayout, overlap
-from jagsbridge.prediction.new_data.loops import resized
-from jagsbridge.prediction.new_data.refusals import (
-    check_grids,
-    check_lengths,
-    check_rows_are_read,
-    check_series,
-    check_singled_out_rows,
-)
+from jagsbridge.prediction.new_data.layout import NewLayout, overlap, resized
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,3 +203,154 @@ def _labels(new: Model, layout: NewLayout) -> dict[Axis, pd.Index]:
         elif axis in layout.steps and axis in old:
             labels[axis] = continued(old[axis], extent.length)
     return labels
+
+
+def check_lengths(layout: NewLayout) -> None:
+    """Refuse a loop's limit that is not a count, and lengths that differ though they agreed in the fit."""
+    for name in sorted(layout.limits.keys() & layout.supplied.keys()):
+        limit = layout.supplied[name].values.item()
+        if not (limit >= 1 and limit.is_integer()):
+            raise DataError(
+                f"`{name}` is {limit:g} in new_data, but it is a loop's limit. Give a whole number of at "
+                "least 1, or leave it out."
+            )
+    for (one, length, said), (other, other_length, other_said) in combinations(layout.stated_lengths, 2):
+        were_alike = other in layout.family(one) and layout.old_length(one) == layout.old_length(other)
+        if were_alike and length != other_length:
+            raise DataError(
+                f"In new_data, {said} but {other_said}, and the model runs along them together. Make them "
+                "agree. A single value, not in a list, fills every row, and a loop's limit may be left out."
+            )
+
+
+def check_series(layout: NewLayout) -> None:
+    """Refuse a series that does not begin with the fitted steps, since a position in it means a time."""
+    for axis in sorted(layout.steps.union(_counted_axes(layout)) & layout.extents.keys()):
+        is_shorter = axis in layout.steps and layout.extents[axis].length < layout.n_fitted(axis)
+        states = layout.variables_along(axis) & {*layout.effects, *layout.model.responses}
+        is_cut = is_shorter and any(_has_fitted_cases(layout, name) for name in states)
+        labels = _old_and_new_labels(layout, axis)
+        is_relabelled = labels and not labels[0][: len(labels[1])].equals(labels[1][: len(labels[0])])
+        if layout.old_length(axis) and (is_cut or is_relabelled):
+            raise _series_error(layout, axis)
+
+
+def check_singled_out_rows(layout: NewLayout, program: Program) -> None:
+    """Refuse new data with another row at a position that the model names, as in `alpha[1] <- 0`."""
+    for relation, _ in relations_in(program.model):
+        for axis, subscript in subscripts_in(parts_of(relation)):
+            labels = _old_and_new_labels(layout, axis) if axis in layout.cases else None
+            if labels is None or not isinstance(subscript, Number):
+                continue
+            row = int(subscript.value)
+            label, new_label = (index[row - 1 : row].tolist() for index in labels)
+            if label != new_label:
+                raise DataError(
+                    f"{layout.model.source.at(relation.line)}: this singles out position {row}, which in "
+                    f"the fit is {listing(label)}. Put that at position {row} of new_data too."
+                )
+
+
+def check_grids(layout: NewLayout, inputs: set[str]) -> None:
+    """Refuse a grid of values along steps or groups, of which only the first would get fitted effects."""
+    for name in sorted(inputs & layout.supplied.keys() & layout.needed):
+        old, new = layout.model.data[name].values, layout.supplied[name].values
+        if not new.ndim or layout.has_new_cases(name):
+            continue
+        shared = overlap(old.shape, new.shape)
+        is_same = np.isclose(new[shared], old[shared], atol=0, equal_nan=True)
+        if is_same[layout.informed[name].reshape(old.shape)[shared]].all():
+            continue
+        for axis, length in zip(layout.axes_of(name), new.shape, strict=True):
+            effects = _effects_along(layout, axis)
+            if length == layout.old_length(axis) or not effects or _old_and_new_labels(layout, axis):
+                continue
+            if axis in layout.steps:
+                raise _series_error(layout, axis, ", but it begins with other values")
+            if layout.is_of_groups(axis):
+                raise DataError(
+                    f"`{name}` has a value for each group, and in new_data it has {length:,} but does not "
+                    f"begin with the {layout.old_length(axis):,} fitted ones, whose groups have their own "
+                    f"{_quoted(effects)}. Give the fitted values, followed by those of new groups. For a "
+                    "grid of values instead, ask in `var_names` for nodes that do not depend on "
+                    f"{_quoted(effects)}."
+                )
+
+
+def _counted_axes(layout: NewLayout) -> Iterator[Axis]:
+    """The axes whose loop counter is itself a covariate, as in `b * t`."""
+    for relation, loops in layout.relations:
+        numbers = {name for part in inputs_of(relation) for name in used_as_numbers(part)}
+        counters = numbers & {loop.counter for loop in loops}
+        for axis, subscript in subscripts_in([relation.target]):
+            if axis[0] in layout.needed and isinstance(subscript, Name) and subscript.text in counters:
+                yield axis
+
+
+def _old_and_new_labels(layout: NewLayout, axis: Axis) -> tuple[pd.Index, pd.Index] | None:
+    """The labels of a replaced axis in the fit and in the new data, or None unless both have labels."""
+    before, after = layout.model.axes.labels.get(axis), layout.extents[axis].labels
+    return None if before is None or after is None or not is_label(after) else (before, after)
+
+
+def _has_fitted_cases(layout: NewLayout, name: str) -> bool:
+    """Whether some of a variable's cells are fitted ones. None is in a row with a new label."""
+    pairs = (_old_and_new_labels(layout, axis) for axis in layout.cases.intersection(layout.axes_of(name)))
+    return all(pair and pair[1].isin(pair[0]).any() for pair in pairs)
+
+
+def _effects_along(layout: NewLayout, axis: Axis) -> set[str]:
+    """The parameters that have a fitted value at each position, which the prediction would use."""
+    along = {name for name, position in layout.family(axis) if position != LEVELS}
+    return {name for name in along & layout.effects if not layout.has_new_cases(name)}
+
+
+def _series_error(layout: NewLayout, axis: Axis, finding: str = "") -> DataError:
+    given = (other for other in sorted(layout.family(axis)) if other[0] in layout.supplied)
+    axis = next((other for other in given if layout.n_fitted(other)), axis)
+    message = (
+        f"`{axis[0]}` runs along a series, or other rows whose position matters, so new_data must begin "
+        f"with the {layout.n_fitted(axis):,} fitted steps{finding}. Give those, followed by the steps to "
+        "forecast."
+    )
+    recursive = {name for stage in layout.graph.stages if stage.is_recursive for name in stage.names}
+    states = (layout.variables_along(axis) & layout.needed & recursive) - set(layout.model.responses)
+    if states:
+        message += (
+            f" For a grid of values instead, also give a value for {_quoted(states)} in new_data, or ask in "
+            "`var_names` for nodes that do not depend on the series."
+        )
+    return DataError(message)
+
+
+def check_rows_are_read(layout: NewLayout, new: Model) -> None:
+    """Refuse new data of which the loops leave more rows unread than they did in the fit."""
+    defined = targets_in(new.program.model)
+    old_used, new_used = (
+        graph.ancestry(graph.masks(plate for plate in graph.plates if plate.name in defined))
+        for graph in (layout.graph, new.graph_for("Prediction"))
+    )
+    for name in sorted(layout.supplied.keys() & new.data.keys()):
+        if (name, 0) not in layout.extents or layout.is_of_groups((name, 0)):
+            continue
+        old_count, count = layout.model.shapes[name][0], new.shapes[name][0]
+        old_read, read = _last_row(old_used[name], old_count), _last_row(new_used[name], count)
+        if read and count - read > old_count - old_read:
+            limits: set[str] = set()
+            for relation, loops in relations_in(new.program.model):
+                if name in names_in(*parts_of(relation)):
+                    limits |= names_in(*(loop.values for loop in loops)) & new.data.keys()
+            remedy = f"{_quoted(limits)} too, to reach them all" if limits else f"{read:,} at a time"
+            raise DataError(
+                f"`{name}` has {count:,} rows in new_data, but the model's loops read only the first "
+                f"{read:,}. Give {remedy}."
+            )
+
+
+def _last_row(mask: BoolArray, n_rows: int) -> int:
+    """The number, from 1, of the last row that has a flagged cell; 0 if none has."""
+    return len(np.trim_zeros(mask.reshape(n_rows, -1).any(axis=1), "b"))
+
+
+def _quoted(names: set[str]) -> str:
+    return listing([f"`{name}`" for name in sorted(names)])

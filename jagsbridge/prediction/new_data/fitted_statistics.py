@@ -23,7 +23,7 @@ from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import plates_in
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import references_in
-from jagsbridge.prediction.new_data.given import statements_of
+from jagsbridge.prediction.new_data.inputs import statements_of
 from jagsbridge.prediction.new_data.layout import NewLayout, operands_of
 
 # The functions that make one number of many.

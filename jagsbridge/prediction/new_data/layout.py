@@ -1,4 +1,4 @@
-"""What new data make of a fit's axes: their lengths and labels, and which of them hold new things."""
+"""What new data make of a fit's axes and loops: their lengths and labels, and which hold new things."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -10,14 +10,26 @@ import pandas as pd
 
 from jagsbridge.arrays import Masks
 from jagsbridge.bugs import tree
-from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Relation, names_in
+from jagsbridge.bugs.tree import (
+    Call,
+    Expression,
+    Loop,
+    Name,
+    Number,
+    Relation,
+    Statement,
+    call,
+    names_in,
+    parts_of,
+    relations_in,
+)
 from jagsbridge.data.variable import Variable
 from jagsbridge.model.axes import LEVELS, Axis, is_range, shifted_name, subscripts_in
 from jagsbridge.model.checks.structure import any_at_each_position
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.prediction.new_data.given import nodes_of, statements_of
+from jagsbridge.prediction.new_data.inputs import nodes_of, statements_of
 
 
 @dataclass(frozen=True)
@@ -306,3 +318,50 @@ class NewLayout:
             lengths.append(self.new_length(axis))
             labels.append(extent.labels if extent.length == lengths[-1] else None)
         return replace(value, values=np.full(lengths, value.values), axes=tuple(labels))
+
+
+def resized(statements: tuple[Statement, ...], layout: NewLayout) -> tuple[Statement, ...]:
+    """The statements with their loops' ranges, and constraints on a last group, adjusted to the new data."""
+    changed: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, Loop):
+            body = resized(statement.body, layout)
+            changed.append(replace(statement, values=_range(statement, layout), body=body))
+        else:
+            target = statement.target
+            subscripts = tuple(
+                _fitted_last((target.text, position), part, layout) or part
+                for position, part in enumerate(target.subscripts)
+            )
+            changed.append(replace(statement, target=replace(target, subscripts=subscripts)))
+    return tuple(changed)
+
+
+def _fitted_last(axis: Axis, subscript: Expression | None, layout: NewLayout) -> Number | None:
+    """The number of fitted groups, if the subscript is their limit and there are now more; or None.
+
+    A constraint on the last group, `u[J] <- ...`, thus stays with that group when others are added.
+    """
+    is_limit = isinstance(subscript, Name) and subscript.text in layout.limits
+    is_of_groups = axis in layout.constrained or (layout.is_of_groups(axis) and axis not in layout.steps)
+    if is_limit and is_of_groups and layout.new_length(axis) > layout.old_length(axis):
+        return Number(layout.old_length(axis))
+    return None
+
+
+def _range(loop: Loop, layout: NewLayout) -> Expression:
+    """The loop's values for the new data.
+
+    `1:10` follows the axes of that length, and `1:(J - 1)` skips the last fitted group, not the last new one.
+    """
+    parts = (part for found in relations_in(loop.body) for part in parts_of(*found))
+    axes = {axis for axis, subscript in subscripts_in(parts) if subscript == Name(loop.counter)}
+    match loop.values:
+        case Call(":", (first, Number(last))):
+            return call(":", first, Number(layout.limit(layout.as_long_as(last, axes), last)))
+        case Call(":", (first, Call("-", (limit, Number(1))))):
+            for axis in sorted(axes):
+                if last_fitted := _fitted_last(axis, limit, layout):
+                    before = call(":", first, Number(last_fitted.value - 1))
+                    return call("c", before, call(":", Number(last_fitted.value + 1), limit))
+    return loop.values

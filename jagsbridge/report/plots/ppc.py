@@ -21,10 +21,9 @@ from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Requests
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.prediction.discrepancy import by_tenths, few_draws, gather_sets, totals
-from jagsbridge.prediction.responses import Response, response_of
 from jagsbridge.report.plots import figures
 from jagsbridge.report.plots.figures import FIRST_COLOUR, PLAIN, finish, label_ticks
+from jagsbridge.report.ppc import Response, by_tenths, few_draws, gather_sets, response_of, totals
 
 _MOST_VARIABLES = 6
 # Beyond this many, the categories of a table share one pair of panels.

@@ -1,4 +1,4 @@
-"""Posteriors that press against a bound: that of a prior, of an augmented population, or of a trick."""
+"""Cautions about a posterior that a prior, a bound or a trick's constant decided, though it has converged."""
 
 from collections.abc import Iterator
 
@@ -6,15 +6,19 @@ import numpy as np
 from scipy.special import comb
 
 from jagsbridge.arrays import BoolArray, FloatArray, Values
+from jagsbridge.errors import log_setback
 from jagsbridge.model.checks.values import collapse_message
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import node_name
-from jagsbridge.report.cautions.fixed_priors import FixedPriors, Prior
+from jagsbridge.posterior.record import Record
+from jagsbridge.report.priors import FixedPriors, Prior, prior_conflicts
 from jagsbridge.structure.tricks import Trick
 
+# Fewer draws cannot show a share of 5%, and more would add little but time.
+_FEWEST_DRAWS, _MOST_DRAWS = 100, 1500
 # Draws press on a bound when this share of them lie in the tenth of their range that is nearest to it.
 # A normal distribution does so when the bound is within 1.5 sds, and cuts off 7% of it.
 _PRESSING_SHARE, _NEAREST_PART = 0.05, 0.1
@@ -36,6 +40,34 @@ _PROBES = 20
 _ROUNDING = 1e-9
 # An sd this small a share of the data is their rounding error in the computer.
 _COLLAPSED = 1e-10
+
+
+def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]:
+    """A sentence for each prior, bound or trick that decides the posterior in place of the data."""
+    graph = model.graph
+    if graph is None or not graph.parameters or record.cut_short:
+        return []
+    sample = record.sample(graph, quietly=True)
+    if len(sample) < _FEWEST_DRAWS:
+        return []
+    fixed = FixedPriors(model, sample.thinned_to(_MOST_DRAWS))
+    checks = (
+        pressed_constants(model, sample, tricks),
+        pressed_ceilings(model, sample),
+        collapsed_scales(model, sample),
+        pressed_bounds(fixed),
+        prior_conflicts(fixed),
+    )
+    found: list[str] = []
+    for check in checks:
+        try:
+            # The checks try values where the model may be undefined.
+            with np.errstate(all="ignore"):
+                found += check
+        except (NotImplementedError, ArithmeticError, ValueError) as error:
+            # The draws must reach the user all the same.
+            log_setback(f"A check of the posterior could not be made: {error!r}")
+    return found
 
 
 def _reach(distances: FloatArray) -> FloatArray:
