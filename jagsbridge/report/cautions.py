@@ -52,10 +52,10 @@ def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]
         return []
     fixed = FixedPriors(model, sample.thinned_to(_MOST_DRAWS))
     checks = (
-        pressed_constants(model, sample, tricks),
-        pressed_ceilings(model, sample),
-        collapsed_scales(model, sample),
-        pressed_bounds(fixed),
+        _pressed_constants(model, sample, tricks),
+        _pressed_ceilings(model, sample),
+        _collapsed_scales(model, sample),
+        _pressed_bounds(fixed),
         prior_conflicts(fixed),
     )
     found: list[str] = []
@@ -80,7 +80,7 @@ def _presses(distances: FloatArray) -> BoolArray:
     return np.asarray((distances <= _NEAREST_PART * _reach(distances)).mean(axis=0) > _PRESSING_SHARE)
 
 
-def pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
+def _pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
     """A sentence for each bound of a uniform or truncated prior that cuts the posterior off."""
     for prior in fixed.priors:
         relation = prior.plate.stochastic
@@ -144,7 +144,7 @@ def _is_uninformed(prior: Prior, draws: FloatArray) -> bool:
     return bool(np.abs(np.exp(below - whole)[:, 0] - (draws <= places).mean(axis=1)).max() < _UNINFORMED)
 
 
-def pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
+def _pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
     """A sentence for each augmented population that presses against its number of rows.
 
     Augmentation adds rows of individuals that were never seen, each of which may or may not exist. Only their
@@ -174,8 +174,8 @@ def _has_one_probability(sample: Sample, plate: Plate) -> bool:
     return not np.ptp(sample.graph.scope(plate, values).value(plate.stochastic.arguments[0]))
 
 
-def collapsed_scales(model: Model, sample: Sample) -> Iterator[str]:
-    """A sentence for each sd that has collapsed onto tied observations, which no longer run can mend."""
+def _collapsed_scales(model: Model, sample: Sample) -> Iterator[str]:
+    """A sentence for each sd that has collapsed onto tied observations, which more iterations cannot mend."""
     for plate in sample.graph.observed:
         if message := collapse_message(model, plate):
             last = sample.graph.complete(sample.values(slice(-1, None)), inputs_to([plate]))
@@ -184,7 +184,7 @@ def collapsed_scales(model: Model, sample: Sample) -> Iterator[str]:
                 yield f"{model.at(plate)}: {message}"
 
 
-def pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Iterator[str]:
+def _pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Iterator[str]:
     """A sentence for each zeros or ones trick whose constant is too small for the posterior."""
     for trick in tricks:
         if _constant_cuts_off(sample.thinned_to(_DRAWS_OF_A_TRICK), trick):

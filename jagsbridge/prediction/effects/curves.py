@@ -51,7 +51,7 @@ def curves(inputs: EffectInputs, sample: Sample, rng: Generator) -> FloatArray:
     )
     sample = carry_draws(sample, data, {inputs.node: distinct}, rng)
     grid += [(source_of(name), own, codes) for name, own, codes in grid]
-    draws = means_over(grid, sample, data.model, inputs.node, distinct)
+    draws = _means_over(grid, sample, data.model, inputs.node, distinct)
     return np.where(cells[:, None] >= 0, draws[points, distinct.searchsorted(cells)], np.nan)
 
 
@@ -82,7 +82,7 @@ def _cells_at(inputs: EffectInputs, places: IntArray) -> IntArray:
     return np.asarray(table[0 * places[0], *wanted.values()])
 
 
-def means_over(
+def _means_over(
     grid: Sequence[Column], sample: Sample, model: Model, node: str, cells: IntArray
 ) -> FloatArray:
     """The draws of some of the node's cells at each point of the grid, as (points, cells, draws)."""
@@ -186,8 +186,8 @@ def _extract(graph: Graph, roots: Masks) -> tuple[Graph, Cells]:
     cells = {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
     renumbered = []
     for plate in plates:
-        located = {name: cells[name.text].searchsorted(old) for name, old in plate.cells.items()}
-        reads = [(name, cells[name.text].searchsorted(old)) for name, old in plate.reads]
+        located = {part: cells[part.text].searchsorted(old) for part, old in plate.cells.items()}
+        reads = [(part, cells[part.text].searchsorted(old)) for part, old in plate.reads]
         renumbered.append(replace(plate, cells=located, reads=reads))
     known = {name: graph.known[name][:, used] for name, used in cells.items()}
     return Graph(graph.shapes, known, renumbered), cells

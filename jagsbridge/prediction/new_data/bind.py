@@ -81,7 +81,7 @@ def bind_new_data(
         with_nodes_as_inputs(model, given), offered, wanted, given, predicted, varied is not None
     )
     if varied is None:
-        check_lengths(layout)
+        _check_lengths(layout)
 
     program, constants, statistics = frozen_statistics(model, layout, renewed)
     values = {name: layout.in_full(name) for name in given}
@@ -90,9 +90,9 @@ def bind_new_data(
     scalars = [name for name in given if not layout.supplied[name].values.ndim]
     program, node_data = with_given_values(program, values, scalars)
     program = _leading_to(wanted, program, layout, predicted)
-    check_series(layout)
-    check_singled_out_rows(layout, program)
-    check_grids(layout, model.data.keys() - predicted - set(given))
+    _check_series(layout)
+    _check_singled_out_rows(layout, program)
+    _check_grids(layout, model.data.keys() - predicted - set(given))
 
     read = variables_in(program) - targets_in(program.data)
     data = {name: _input(name, layout, predicted) for name in model.data if name in read - set(given)}
@@ -172,7 +172,7 @@ def _bind_checked(program: Program, data: dict[str, Variable], layout: NewLayout
     new = bind(layout.model.source, program, data, rng)
     new.graph_for("Prediction")
     new = replace(new, axes=replace(new.axes, fallback=_labels(new, layout)))
-    check_rows_are_read(layout, new)
+    _check_rows_are_read(layout, new)
     check_structure(new)
     check_values(new)
     return new
@@ -205,7 +205,7 @@ def _labels(new: Model, layout: NewLayout) -> dict[Axis, pd.Index]:
     return labels
 
 
-def check_lengths(layout: NewLayout) -> None:
+def _check_lengths(layout: NewLayout) -> None:
     """Refuse a loop's limit that is not a count, and lengths that differ though they agreed in the fit."""
     for name in sorted(layout.limits.keys() & layout.supplied.keys()):
         limit = layout.supplied[name].values.item()
@@ -223,7 +223,7 @@ def check_lengths(layout: NewLayout) -> None:
             )
 
 
-def check_series(layout: NewLayout) -> None:
+def _check_series(layout: NewLayout) -> None:
     """Refuse a series that does not begin with the fitted steps, since a position in it means a time."""
     for axis in sorted(layout.steps.union(_counted_axes(layout)) & layout.extents.keys()):
         is_shorter = axis in layout.steps and layout.extents[axis].length < layout.n_fitted(axis)
@@ -235,7 +235,7 @@ def check_series(layout: NewLayout) -> None:
             raise _series_error(layout, axis)
 
 
-def check_singled_out_rows(layout: NewLayout, program: Program) -> None:
+def _check_singled_out_rows(layout: NewLayout, program: Program) -> None:
     """Refuse new data with another row at a position that the model names, as in `alpha[1] <- 0`."""
     for relation, _ in relations_in(program.model):
         for axis, subscript in subscripts_in(parts_of(relation)):
@@ -251,7 +251,7 @@ def check_singled_out_rows(layout: NewLayout, program: Program) -> None:
                 )
 
 
-def check_grids(layout: NewLayout, inputs: set[str]) -> None:
+def _check_grids(layout: NewLayout, inputs: set[str]) -> None:
     """Refuse a grid of values along steps or groups, of which only the first would get fitted effects."""
     for name in sorted(inputs & layout.supplied.keys() & layout.needed):
         old, new = layout.model.data[name].values, layout.supplied[name].values
@@ -323,7 +323,7 @@ def _series_error(layout: NewLayout, axis: Axis, finding: str = "") -> DataError
     return DataError(message)
 
 
-def check_rows_are_read(layout: NewLayout, new: Model) -> None:
+def _check_rows_are_read(layout: NewLayout, new: Model) -> None:
     """Refuse new data of which the loops leave more rows unread than they did in the fit."""
     defined = targets_in(new.program.model)
     old_used, new_used = (
