@@ -1,12 +1,13 @@
-"""Which of a node's inputs vary along a curve, and the values at which the others are held."""
+"""Which of a node's inputs vary along a curve, and at what values the others can be held."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaln
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
 from jagsbridge.bugs import tree
@@ -18,13 +19,19 @@ from jagsbridge.model.labels import label_text, label_texts
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Grid, one_node, read_choice
 from jagsbridge.posterior.labelling import Labeller
-from jagsbridge.prediction.new_data.given import formulas_of_data_block, statements_of
-from jagsbridge.prediction.new_data.layout import Layout
+from jagsbridge.prediction.new_data.inputs import formulas_of_data_block, statements_of
+from jagsbridge.prediction.new_data.layout import NewLayout
 from jagsbridge.structure.latent import is_random_effect
 
 _GRID_POINTS = 50
 # A number with more values than this, given as `by`, is set to these quantiles.
-_MOST_CURVES, _CURVE_QUANTILES = 5, (0.1, 0.5, 0.9)
+_MOST_CURVES = 5
+_CURVE_QUANTILES = (0.1, 0.5, 0.9)
+# A formula holds if it leaves less than this share of the variance, which allows for rounded data.
+_MOST_RESIDUAL = 1e-4
+# A curve may turn this often, if a random order would be as smooth with less than this chance.
+_MOST_TURNS, _MOST_CHANCE = 2, 1e-3
+_MOST_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +39,7 @@ class Setting:
     """The values that some cells of an input take, or the positions that are read on an axis of the node."""
 
     title: str
-    # As the user has them, and as the model does.
+    # The values as the user writes them, and as the model reads them.
     shown: pd.Index
     codes: FloatArray
     name: str = ""
@@ -42,7 +49,9 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class EffectInputs:
+    """The arguments of `Fit.effect`, and the value that they give to each input of the node."""
+
     model: Model
     node: str
     # The text between the node's brackets.
@@ -52,8 +61,8 @@ class Inputs:
     at: Mapping[str, object]
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.model, {}, ancestors_of([self.node], statements_of(self.model)))
+    def layout(self) -> NewLayout:
+        return NewLayout(self.model, {}, ancestors_of([self.node], statements_of(self.model)))
 
     @cached_property
     def grid(self) -> Grid:
@@ -78,28 +87,21 @@ class Inputs:
     def fitted(self, name: str) -> FloatArray:
         return self.layout.graph.known[name][0]
 
+    def _levels(self, name: str) -> pd.Index | None:
+        return self.model.data[name].levels if name in self.model.data else None
+
     def is_index(self, name: str) -> bool:
         return name in self._in_subscripts and not (self.fitted(name) % 1 > 0).any()
 
     @cached_property
     def settings(self) -> dict[str, Setting]:
-        """Those of `by` and `along`, and then those that `at` fixes."""
+        """The setting of `by`, of `along` and of each key of `at`, in that order."""
         titles = dict.fromkeys([*filter(None, [self.by]), self.along, *self.at])
-        found = {title: self._setting(title) for title in titles}
-        for title, setting in found.items():
-            follows = (
-                self.along in self.at and setting.name and len(setting.codes) == len(found[self.along].codes)
-            )
-            if title not in (self.along, self.by) and len(setting.codes) != 1 and not follows:
-                raise ValueError(
-                    f"`at` must give `{title}` one value, or one for each that it gives `{self.along}`. "
-                    "For a curve at each of several, name it as `by`."
-                )
-        return found
+        return {title: self._setting(title) for title in titles}
 
     @cached_property
     def varied(self) -> list[Setting]:
-        """`by`, if there is one, and `along`."""
+        """The settings of `by`, if there is one, and of `along`."""
         return [self.settings[title] for title in (self.by, self.along) if title]
 
     @cached_property
@@ -118,7 +120,7 @@ class Inputs:
             is_ordered = labels.dtype.kind in "fiuM" and len(positions) > _MOST_CURVES
             return Setting(title, labels[positions], 1.0 * positions, axis=axis, is_continuous=is_ordered)
         cells = Grid.of(self.model, name, self.model.shapes[name]).cells(inside)
-        if name in self.model.data and (levels := self.model.data[name].levels) is not None:
+        if (levels := self._levels(name)) is not None:
             in_use = levels[np.isin(np.arange(len(levels)) + 1, self.fitted(name))]
             positions = _positions(title, levels, self.at.get(title, in_use))
             return Setting(title, levels[positions], positions + 1.0, name, cells)
@@ -146,7 +148,8 @@ class Inputs:
     @cached_property
     def _dimensions(self) -> dict[str, int]:
         """The node's axes, by the names that results give them."""
-        labeller, lengths = Labeller(self.model), enumerate(self.grid.shape)
+        labeller = Labeller(self.model)
+        lengths = enumerate(self.grid.shape)
         return {labeller.coordinate(self.node, axis, np.arange(length))[0]: axis for axis, length in lengths}
 
     def _find(self, title: str) -> tuple[str | None, str]:
@@ -202,6 +205,7 @@ class Inputs:
         return {other for axis in axes for other in self.layout.family(axis)}
 
     def _free_axes(self, name: str) -> tuple[int, ...]:
+        """The variable's axes that run over cases or groups, and on which no position was named."""
         axes = self.layout.axes_of(name)
         return tuple(axis[1] for axis in axes if self.is_population(axis) and axis not in self._pinned)
 
@@ -211,7 +215,7 @@ class Inputs:
 
     @cached_property
     def _censored(self) -> set[str]:
-        """What a `dinterval` reads. Its mean is over the whole distribution of those."""
+        """The variables that a `dinterval` reads. Its mean is taken over their whole distribution."""
         return inputs_to(plate for plate in self.layout.graph.observed if plate.distribution.censors)
 
     def _is_state(self, name: str) -> bool:
@@ -220,7 +224,8 @@ class Inputs:
     @cached_property
     def averaged(self) -> set[str]:
         """The stochastic variables that take their mean: random effects, states, and any without draws."""
-        graph, names = self.layout.graph, set()
+        graph = self.layout.graph
+        names: set[str] = set()
         for name in {plate.name for plate in graph.plates if plate.is_random} - self._given:
             priors = graph.priors_of(name)
             if name in self.model.responses:
@@ -256,14 +261,8 @@ class Inputs:
     @cached_property
     def held(self) -> dict[str, FloatArray]:
         """Every input that is set, in its own shape: at its mean, or its first level, unless `at` says."""
-        if idle := [
-            title for title, found in self.settings.items() if found.name and found.name not in self.needed
-        ]:
-            raise ModelError(
-                f"`{self.node}` depends on `{idle[0]}` only through other inputs or fitted effects, so "
-                "setting it would change nothing. Drop it, or the `at`, `by` or subscript that fixes those."
-            )
-        graph, held = self.layout.graph, {}
+        graph = self.layout.graph
+        held: dict[str, FloatArray] = {}
         states = {name for name in graph.parameter_cells if self.is_index(name) and self._free_axes(name)}
         covariates = self.model.data.keys() - self._formulas - self._structural - self.averaged
         for name in sorted(self.needed & {*covariates, *states, *self._given}):
@@ -294,19 +293,18 @@ class Inputs:
         return still
 
     def _typical(self, name: str) -> FloatArray:
-        fitted, axes = self.fitted(name).reshape(self.model.shapes[name]), self._free_axes(name)
-        is_factor = name in self.model.data and self.model.data[name].levels is not None
-        if self.is_index(name) and name in self.layout.graph.parameter_cells:
-            typical: Any = self.layout.graph.bounds({})[name][
-                0, self.layout.graph.parameter_cells[name]
-            ].min()
-        elif is_factor or self.is_index(name):
+        """The variable with its mean, or its first level, all along its free axes."""
+        fitted = self.fitted(name).reshape(self.model.shapes[name])
+        axes = self._free_axes(name)
+        graph = self.layout.graph
+        if self.is_index(name) and name in graph.parameter_cells:
+            typical: Any = graph.bounds({})[name][0, graph.parameter_cells[name]].min()
+        elif self._levels(name) is not None or self.is_index(name):
             typical = np.fmin.reduce(fitted, axes, keepdims=True)
         else:
+            counts = np.sum(~np.isnan(fitted), axes, keepdims=True)
             with np.errstate(invalid="ignore"):
-                typical = np.nansum(fitted, axes, keepdims=True) / (~np.isnan(fitted)).sum(
-                    axes, keepdims=True
-                )
+                typical = np.nansum(fitted, axes, keepdims=True) / counts
         return np.broadcast_to(typical, fitted.shape).copy()
 
     def description(self) -> str:
@@ -315,7 +313,7 @@ class Inputs:
         for name, is_still in self.still.items():
             if not len(distinct := np.unique(self.held[name][is_still])):
                 continue
-            levels = self.model.data[name].levels if name in self.model.data else None
+            levels = self._levels(name)
             if len(distinct) > 1:
                 parts.append(f"{name} at its means")
             else:
@@ -332,14 +330,29 @@ class Inputs:
 
 def read_inputs(
     model: Model, node: str, along: str, by: str | None, at: Mapping[str, object] | None
-) -> Inputs:
+) -> EffectInputs:
+    """Read and check the arguments of `Fit.effect`."""
     nodes = dict.fromkeys(plate.name for plate in model.graph_for("An effect").plates)
     name, inside = one_node(node, nodes)
     if along == by or not isinstance(at, Mapping | None):
         raise ValueError(
             '`along` and `by` name two covariates, and `at` maps others to values, as in {"rain": 0}.'
         )
-    return Inputs(model, name, inside, along, by, at or {})
+    inputs = EffectInputs(model, name, inside, along, by, at or {})
+    n_points = len(inputs.settings[along].codes)
+    for title, setting in inputs.settings.items():
+        follows = along in inputs.at and setting.name and len(setting.codes) == n_points
+        if title not in (along, by) and len(setting.codes) != 1 and not follows:
+            raise ValueError(
+                f"`at` must give `{title}` one value, or one for each that it gives `{along}`. "
+                "For a curve at each of several, name it as `by`."
+            )
+        if setting.name and setting.name not in inputs.needed:
+            raise ModelError(
+                f"`{name}` depends on `{title}` only through other inputs or fitted effects, so setting it "
+                "would change nothing. Drop it, or the `at`, `by` or subscript that fixes those."
+            )
+    return inputs
 
 
 def _positions(title: str, labels: pd.Index, wanted: object) -> IntArray:
@@ -355,3 +368,76 @@ def _numbers(title: str, wanted: Any) -> FloatArray:
     if values.dtype.kind not in "fiub" or not values.size or not np.isfinite(values).all():
         raise ValueError(f"`at` must give numbers for `{title}`; it gives {wanted!r}.")
     return values.astype(float)
+
+
+def check_ties(inputs: EffectInputs) -> None:
+    """Refuse to hold a column constant by default if the data make it a function of one that varies."""
+    named = [found for found in inputs.settings.values() if found.name]
+    for setting in (found for found in inputs.varied if found.name and not inputs.is_index(found.name)):
+        rows = slice(None, None, 1 + len(setting.cells) // _MOST_ROWS)
+        x = inputs.fitted(setting.name)[setting.cells][rows]
+        columns = list(_columns_beside(setting, inputs))
+        values = [inputs.fitted(name)[cells][rows] for _, name, cells in columns]
+        for (title, name, cells), z in zip(columns, values, strict=True):
+            is_named = any(found.name == name and cells[0] in found.cells for found in named)
+            if not is_named and _is_tied(z, x, values):
+                raise ModelError(
+                    f"In the data, `{title}` follows from `{setting.title}`, so it cannot stay at its mean "
+                    f"while that varies. Compute it from `{setting.title}` in the model, or give its values: "
+                    f"at={{{inputs.along!r}: [...], {title!r}: [...]}} moves the two together."
+                )
+
+
+def _columns_beside(setting: Setting, inputs: EffectInputs) -> Iterator[tuple[str, str, IntArray]]:
+    """The title, variable and cells of each input, or column of a design matrix, with the setting's rows."""
+    model = inputs.model
+    rows = inputs.layout.family((setting.name, 0))
+    for name in (name for name in inputs.still if (name, 0) in rows):
+        cells = np.arange(inputs.fitted(name).size).reshape(model.shapes[name])
+        if cells.size == len(setting.cells):
+            yield name, name, cells.ravel()
+        elif cells.ndim == 2 and len(cells) == len(setting.cells) and not inputs.is_population((name, 1)):
+            labels = label_texts(model.labels.get((name, 1), pd.RangeIndex(1, cells.shape[1] + 1)))
+            for label, column in zip(labels, cells.T, strict=False):
+                yield f"{name}[, {label}]", name, column
+
+
+def _is_tied(z: FloatArray, x: FloatArray, others: list[FloatArray]) -> bool:
+    """Whether z is a smooth function of x, or the product of x and one of the others."""
+    if _is_curve(x, z) or any(_is_formula(z, *terms) for terms in ([x], [x**2], [x, x**2])):
+        return True
+    # The second form allows for columns that were centred or scaled after they were multiplied.
+    products = (w for w in others if _is_formula(z, x * w) or _is_formula(z, x, w, x * w))
+    return any(not _is_formula(z, w) for w in products)
+
+
+def _distinct_rows(*columns: FloatArray) -> FloatArray:
+    """The complete rows, in order and each once. A site's repeats are no evidence of a tie."""
+    table = np.column_stack(columns)
+    return np.unique(table[np.isfinite(table).all(axis=1)], axis=0)
+
+
+def _is_formula(z: FloatArray, *terms: FloatArray) -> bool:
+    """Whether z is a constant plus multiples of the terms, in more rows than that could fit by chance."""
+    table = np.column_stack([z, *terms])
+    table = table[np.isfinite(table).all(axis=1)]
+    if len(table) < 3 or not np.ptp(table, axis=0).all():
+        return False
+    standard = (table - table.mean(axis=0)) / table.std(axis=0)
+    weights, _, rank, _ = np.linalg.lstsq(standard[:, 1:], standard[:, 0])
+    residual = np.mean((standard[:, 0] - standard[:, 1:] @ weights) ** 2)
+    # Two columns with two values each, like the dummies of one factor, are tied if they always agree.
+    return bool(residual < _MOST_RESIDUAL) and len(_distinct_rows(table)) > rank + (rank > 1)
+
+
+def _is_curve(x: FloatArray, z: FloatArray) -> bool:
+    """Whether z has one value for each x, and rises and falls in a few long runs, like a log or a spline."""
+    x, z = _distinct_rows(x, z).T
+    if len(x) < 3 or not np.diff(x).all() or not np.ptp(z):
+        return False
+    steps = np.diff(z)
+    n_runs = 1 + np.count_nonzero(np.diff(np.sign(steps[steps != 0])))
+    # Of all the orders of z's values, at most 2 runs^n have so few runs.
+    log_orders = gammaln(len(z) + 1) - gammaln(np.unique(z, return_counts=True)[1] + 1).sum()
+    log_chance = np.log(2) + len(z) * np.log(n_runs) - log_orders
+    return bool(n_runs <= _MOST_TURNS + 1 and log_chance < np.log(_MOST_CHANCE))

@@ -1,24 +1,35 @@
-"""What new data make of a fit's axes: their lengths and labels, and which of them hold new things."""
+"""What new data make of a fit's axes and loops: their lengths and labels, and which hold new things."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, combinations
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from jagsbridge.arrays import Masks
 from jagsbridge.bugs import tree
-from jagsbridge.bugs.tree import Call, Expression, Loop, Name, Relation, names_in
-from jagsbridge.data.variable import Variable, is_label
-from jagsbridge.errors import DataError
+from jagsbridge.bugs.tree import (
+    Call,
+    Expression,
+    Loop,
+    Name,
+    Number,
+    Relation,
+    Statement,
+    call,
+    names_in,
+    parts_of,
+    relations_in,
+)
+from jagsbridge.data.variable import Variable
 from jagsbridge.model.axes import LEVELS, Axis, is_range, shifted_name, subscripts_in
 from jagsbridge.model.checks.structure import any_at_each_position
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.model import Model
-from jagsbridge.prediction.new_data.given import nodes_of, statements_of
+from jagsbridge.prediction.new_data.inputs import nodes_of, statements_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ def overlap(shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[slice, ...]
 
 
 def operands_of(expression: Expression) -> Iterator[Name]:
-    """The references in an expression, but for those in subscripts."""
+    """The references in an expression, without those in subscripts."""
     if isinstance(expression, Name):
         yield expression
     elif isinstance(expression, Call):
@@ -53,7 +64,7 @@ def _lagged_axes(plate: Plate) -> Iterator[Axis]:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class NewLayout:
     """The fitted model's axes, and what the new data change in them.
 
     An axis runs over groups if codes are positions on it, and otherwise over observations if a response runs
@@ -61,7 +72,7 @@ class Layout:
     """
 
     model: Model
-    # In the fit's coding. A scalar has yet to be spread over its rows.
+    # The new variables, in the fit's coding. A scalar has yet to be repeated along its rows.
     supplied: Mapping[str, Variable]
     # The variables that the prediction has to read or work out.
     needed: set[str]
@@ -122,7 +133,7 @@ class Layout:
         return {axis for axis, name in shifts if name and not name.subscripts}
 
     def as_long_as(self, length: float, axes: Iterable[Axis]) -> set[Axis]:
-        """Those of the axes that had this length in the fit."""
+        """The axes, among those given, that had this length in the fit."""
         return {axis for axis in axes if self.old_length(axis) == length > 0}
 
     def is_of_groups(self, axis: Axis) -> bool:
@@ -134,7 +145,7 @@ class Layout:
         return not (self.variables_along(axis).isdisjoint(self.model.responses) or self.is_of_groups(axis))
 
     def can_grow(self, axis: Axis) -> bool:
-        """Whether it runs over observations, groups or steps, of which there could be others."""
+        """Whether the axis runs over observations, groups or steps, of which there could be others."""
         return self.is_of_observations(axis) or self.is_of_groups(axis) or axis in self.steps
 
     def variables_along(self, axis: Axis) -> set[str]:
@@ -154,7 +165,7 @@ class Layout:
 
     @cached_property
     def _fixed_limits(self) -> set[str]:
-        """The numbers in a range with one that the new data change, as T is with K in `1:(T + K)`."""
+        """The loop limits that keep their value, as T does in `1:(T + K)` when the new data change K."""
         changed = {
             name
             for name, new in self.supplied.items()
@@ -198,7 +209,6 @@ class Layout:
         """The axes that the new data replace, with all that are tied to them."""
         if self.keeps_rows:
             return {}
-        self._check_lengths_agree()
         stated = {
             axis: Extent(int(self.supplied[name].values))
             for name, axes in self.limits.items()
@@ -224,40 +234,26 @@ class Layout:
         return {axis: extent for axis, extent in extents.items() if axis not in unchanged}
 
     @cached_property
-    def _stated_lengths(self) -> list[tuple[Axis, int, str]]:
-        """Each length that the new data state, with its axis and how to say it."""
-        stated = []
+    def stated_lengths(self) -> list[tuple[Axis, float, str]]:
+        """Each length that the new data state: its axis, its value, and the words for it in a message."""
+        stated: list[tuple[Axis, float, str]] = []
         for name, new in self.supplied.items():
             for position, length in enumerate(new.values.shape):
                 unit = "column" if position else "row"
                 stated.append(((name, position), length, f"`{name}` has {length:,} {unit}(s)"))
             if name in self.limits:
                 limit = new.values.item()
-                if not (limit >= 1 and limit.is_integer()):
-                    raise DataError(
-                        f"`{name}` is {limit:g} in new_data, but it is a loop's limit. Give a whole number "
-                        "of at least 1, or leave it out."
-                    )
                 measured = self.as_long_as(self.model.data[name].values.item(), self.limits[name])
-                stated += [(axis, int(limit), f"`{name}` is {limit:g}") for axis in sorted(measured)]
+                stated += [(axis, limit, f"`{name}` is {limit:g}") for axis in sorted(measured)]
         return stated
-
-    def _check_lengths_agree(self) -> None:
-        for (one, length, said), (other, other_length, other_said) in combinations(self._stated_lengths, 2):
-            were_alike = other in self.family(one) and self.old_length(one) == self.old_length(other)
-            if were_alike and length != other_length:
-                raise DataError(
-                    f"In new_data, {said} but {other_said}, and the model runs along them together. Make "
-                    "them agree. A single value, not in a list, fills every row, and a loop's limit may be "
-                    "left out."
-                )
 
     def _is_single_case(self, name: str) -> bool:
         """Whether a scalar stands for one new row, as it does if every input along its rows is a scalar."""
-        rows, nodes = (name, 0), nodes_of(self.model)
+        rows = (name, 0)
+        nodes = nodes_of(self.model)
         if self.supplied[name].values.ndim or not self.old_length(rows) or name in nodes:
             return False
-        is_stated = any(axis in self.family(rows) for axis, _, _ in self._stated_lengths)
+        is_stated = any(axis in self.family(rows) for axis, _, _ in self.stated_lengths)
         if is_stated or rows in self.steps or self.is_of_groups(rows):
             return False
         along_rows = self.variables_along(rows) & self.needed
@@ -271,7 +267,8 @@ class Layout:
         Labels decide. An axis without them counts as fitted if it keeps its length while another axis of the
         array grows or shrinks.
         """
-        new, old_shape = self.supplied[name], self.model.data[name].values.shape
+        new = self.supplied[name]
+        old_shape = self.model.data[name].values.shape
         before, after = self.model.axes.labels.get((name, position)), new.axes[position]
         if after is not None:
             return before is not None and before.equals(after)
@@ -285,13 +282,11 @@ class Layout:
         """The replaced axes that run over observations, so that their positions are new things."""
         return {axis for axis in self.extents.keys() - self.steps if self.is_of_observations(axis)}
 
-    def has_fitted_cases(self, name: str) -> bool:
-        """Whether any of a variable's cells can be a fitted one, as none is in a row with a new label."""
-        for axis in self.cases.intersection(self.axes_of(name)):
-            before, after = self.model.axes.labels.get(axis), self.extents[axis].labels
-            if before is None or after is None or not is_label(after) or not after.isin(before).any():
-                return False
-        return True
+    def has_new_cases(self, name: str) -> bool:
+        return not self.cases.isdisjoint(self.axes_of(name))
+
+    def has_steps(self, name: str) -> bool:
+        return not self.steps.isdisjoint(self.axes_of(name))
 
     def limit(self, axes: set[Axis], old: float) -> float:
         """The new value of a loop's limit, which was `old` and measures the axes.
@@ -310,6 +305,11 @@ class Layout:
     def new_length(self, axis: Axis) -> int:
         return int(self.limit({axis}, self.old_length(axis)))
 
+    def in_full(self, name: str) -> Variable:
+        """A supplied variable, with a scalar repeated in all its cells."""
+        new = self.supplied[name]
+        return new if new.values.ndim else self.filled(name, new)
+
     def filled(self, name: str, value: Variable) -> Variable:
         """The variable with a scalar in every cell, and with the shape and labels of the new data."""
         lengths, labels = [], []
@@ -318,3 +318,50 @@ class Layout:
             lengths.append(self.new_length(axis))
             labels.append(extent.labels if extent.length == lengths[-1] else None)
         return replace(value, values=np.full(lengths, value.values), axes=tuple(labels))
+
+
+def resized(statements: tuple[Statement, ...], layout: NewLayout) -> tuple[Statement, ...]:
+    """The statements with their loops' ranges, and constraints on a last group, adjusted to the new data."""
+    changed: list[Statement] = []
+    for statement in statements:
+        if isinstance(statement, Loop):
+            body = resized(statement.body, layout)
+            changed.append(replace(statement, values=_range(statement, layout), body=body))
+        else:
+            target = statement.target
+            subscripts = tuple(
+                _fitted_last((target.text, position), part, layout) or part
+                for position, part in enumerate(target.subscripts)
+            )
+            changed.append(replace(statement, target=replace(target, subscripts=subscripts)))
+    return tuple(changed)
+
+
+def _fitted_last(axis: Axis, subscript: Expression | None, layout: NewLayout) -> Number | None:
+    """The number of fitted groups, if the subscript is their limit and there are now more; or None.
+
+    A constraint on the last group, `u[J] <- ...`, thus stays with that group when others are added.
+    """
+    is_limit = isinstance(subscript, Name) and subscript.text in layout.limits
+    is_of_groups = axis in layout.constrained or (layout.is_of_groups(axis) and axis not in layout.steps)
+    if is_limit and is_of_groups and layout.new_length(axis) > layout.old_length(axis):
+        return Number(layout.old_length(axis))
+    return None
+
+
+def _range(loop: Loop, layout: NewLayout) -> Expression:
+    """The loop's values for the new data.
+
+    `1:10` follows the axes of that length, and `1:(J - 1)` skips the last fitted group, not the last new one.
+    """
+    parts = (part for found in relations_in(loop.body) for part in parts_of(*found))
+    axes = {axis for axis, subscript in subscripts_in(parts) if subscript == Name(loop.counter)}
+    match loop.values:
+        case Call(":", (first, Number(last))):
+            return call(":", first, Number(layout.limit(layout.as_long_as(last, axes), last)))
+        case Call(":", (first, Call("-", (limit, Number(1))))):
+            for axis in sorted(axes):
+                if last_fitted := _fitted_last(axis, limit, layout):
+                    before = call(":", first, Number(last_fitted.value - 1))
+                    return call("c", before, call(":", Number(last_fitted.value + 1), limit))
+    return loop.values
