@@ -269,8 +269,7 @@ class Fit:
     @cached_property
     def _layout(self) -> likelihood.Layout:
         """The log-likelihood's terms for all responses. Summing out counts takes a pass over the draws."""
-        graph = self._model.graph_for("The log-likelihood")
-        return likelihood.layout_of(self._model, self._record.sample(graph, quietly=True))
+        return likelihood.layout_of(self._model, self._sample("The log-likelihood"))
 
     def _pointwise(self, var_names: Names) -> criteria.Pointwise:
         sample = self._sample("The log-likelihood")
@@ -806,12 +805,9 @@ class Fit:
         >>> fit.settings.n_burnin, fit.discard(400).settings.n_burnin
         (1000, 1400)
         """
-        # The parameters that were not kept may be held for only some of the draws.
-        record = self._record
-        every = record.unkept_every
-        step = every * self.settings.n_thin
-        n_iter = whole_number("n_iter", n_iter, 0, (record.n_draws - 1) // every * step)
-        return with_warnings(Fit(record.thinned(math.ceil(n_iter / step) * every, 1), self._model))
+        n_thin = self.settings.n_thin
+        n_iter = whole_number("n_iter", n_iter, 0, self._record.complete_draws[-1] * n_thin)
+        return with_warnings(Fit(self._record.thinned(math.ceil(n_iter / n_thin), 1), self._model))
 
     def frequentist(
         self, reference: Results | ResultsWrapper | None = None, terms: Mapping[str, str] | None = None

@@ -131,7 +131,6 @@ class Chain:
             self._run(console, self._next_draw(), deadline)
             console.collect(self.names)
             return [], None
-        first_draw = job.first_draw + job.draws_by(self.iteration)
         end, snapshot = min(job.n_iterations, self.iteration + self.longest_chunk), None
         if self.needs_snapshot:
             snapshot, self.needs_snapshot = console.step_with_snapshot(self.names), False
@@ -140,7 +139,7 @@ class Chain:
         if self.step >= job.n_thin:
             self._run(console, self._next_draw(), np.inf)
         watched = console.collect(self.names)
-        return [monitor.kept(watched[monitor.name], first_draw) for monitor in job.monitors], snapshot
+        return [monitor.select(watched[monitor.name]) for monitor in job.monitors], snapshot
 
     def _next_draw(self) -> int:
         """The number of iterations that precede the next draw."""

@@ -50,7 +50,7 @@ def digest_values(values: Arrays) -> str:
 
 
 def _digest_job(job: Job) -> str:
-    monitors = [part for monitor in job.monitors for part in (monitor.name, monitor.cells, monitor.every)]
+    monitors = [part for monitor in job.monitors for part in (monitor.name, monitor.cells)]
     return digest(job.code, digest_values(job.data), job.factories, *monitors)
 
 
@@ -159,7 +159,7 @@ class Checkpoint:
             state = State(values, stored["_rng"], notes["iteration"])
         draws = []
         for at, shape in enumerate(notes["shapes"]):
-            size = (run.job.rows(run.job.monitors[at], run.job.draws_by(state.iteration)), *shape)
+            size = (run.job.draws_by(state.iteration), *shape)
             draws.append(np.fromfile(self._draws_path(chain, at), count=int(np.prod(size))).reshape(size))
             if zlib.crc32(draws[-1].ravel().data) != notes["checksums"][at]:
                 raise ValueError(f"the draws of chain {chain + 1} have changed")
@@ -184,11 +184,11 @@ class Checkpoint:
         if not (self.folder / "run.json").exists():
             with self._replacing("run.json") as file:
                 file.write(json.dumps(self.identity).encode())
-        job, state = run.job, run.states[chain]
+        state = run.states[chain]
         written, earlier = self._written[chain]
+        start, stop = run.job.draws_by(written), run.job.draws_by(state.iteration)
         checksums = list(earlier)
-        for at, (monitor, store) in enumerate(zip(job.monitors, run.draws, strict=False)):
-            start, stop = (job.rows(monitor, job.draws_by(end)) for end in (written, state.iteration))
+        for at, store in enumerate(run.draws):
             fresh = store[chain, start:stop].ravel().data
             with self._draws_path(chain, at).open("ab") as file:
                 # A kill or a full disk may have left bytes that no state file counts.

@@ -13,19 +13,15 @@ class Monitor:
     name: str
     # The cells to keep, in C order; None for all.
     cells: IntArray | None = None
-    # Keep the draws whose number is a multiple of this.
-    every: int = 1
-    # The draws are many, and needed only for a while, so they wait in a temporary file.
+    # Whether its draws may go to a temporary file if they are many.
     on_disk: bool = False
 
-    def kept(self, draws: FloatArray, first_draw: int) -> FloatArray:
-        """The draws and cells to keep, of consecutive draws whose numbers begin at `first_draw`."""
-        skipped = -first_draw % self.every
-        rows = draws[skipped :: self.every]
+    def select(self, draws: FloatArray) -> FloatArray:
+        """Return this monitor's cells from the draws of its whole variable."""
         if self.cells is None:
-            return rows
-        positions: tuple[Any, ...] = np.unravel_index(self.cells, rows.shape[1:])
-        return rows[:, *positions]
+            return draws
+        positions: tuple[Any, ...] = np.unravel_index(self.cells, draws.shape[1:])
+        return draws[:, *positions]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,10 +49,6 @@ class Job:
     def draws_by(self, iteration: int) -> int:
         """How many draws a chain has after so many iterations. JAGS keeps the first of every n_thin."""
         return len(range(self.n_burnin, iteration, self.n_thin))
-
-    def rows(self, monitor: Monitor, n_draws: int) -> int:
-        """How many of the first `n_draws` draws the monitor keeps."""
-        return len(range(-self.first_draw % monitor.every, n_draws, monitor.every))
 
 
 @dataclass(frozen=True, eq=False)

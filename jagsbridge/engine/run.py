@@ -1,20 +1,12 @@
 """The draws of a run, as they come in."""
 
-import tempfile
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.engine.messages import Chunk, Failure, Job, Monitor, Setup, State
-
-
-def _store(monitor: Monitor, shape: tuple[int, ...]) -> FloatArray:
-    if not monitor.on_disk:
-        return np.empty(shape)
-    # The mapping outlives the file's name and handle.
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, float, "w+", shape=shape))
+from jagsbridge.engine.messages import Chunk, Failure, Job, Setup, State
+from jagsbridge.memory import allocate, concatenate
 
 
 @dataclass(eq=False)
@@ -32,13 +24,13 @@ class Run:
     def add(self, chain: int, chunk: Chunk) -> None:
         done = self.job.draws_by(self.states[chain].iteration)
         if chunk.draws and not self.draws:
+            shape = (len(self.states), self.job.n_draws)
             self.draws = [
-                _store(monitor, (len(self.states), self.job.rows(monitor, self.job.n_draws), *rows.shape[1:]))
+                (allocate if monitor.on_disk else np.empty)(shape + rows.shape[1:])
                 for monitor, rows in zip(self.job.monitors, chunk.draws, strict=True)
             ]
-        for monitor, store, rows in zip(self.job.monitors, self.draws, chunk.draws, strict=False):
-            start = self.job.rows(monitor, done)
-            store[chain, start : start + len(rows)] = rows
+        for store, rows in zip(self.draws, chunk.draws, strict=False):
+            store[chain, done : done + len(rows)] = rows
         self.states[chain] = chunk.state
         self.setup = self.setup or chunk.setup
         if chunk.failure:
@@ -81,5 +73,4 @@ class Run:
         chains, length = self.usable()
         if len(chains) == len(self.states) and length == self.job.n_draws:
             return self.draws
-        pairs = zip(self.job.monitors, self.draws, strict=True)
-        return [store[chains, : self.job.rows(monitor, length)] for monitor, store in pairs]
+        return [concatenate([store[None, chain, :length] for chain in chains], 0) for store in self.draws]

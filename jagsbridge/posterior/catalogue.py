@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from jagsbridge.arrays import Cells, IntArray, Names, Values
+from jagsbridge.arrays import Cells, ChainValues, FloatArray, IntArray, Names
 from jagsbridge.errors import ModelError
+from jagsbridge.memory import allocate
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import Choice, Grid, plain_inputs, read_choice, selection_of, variables_of
 from jagsbridge.posterior.draws import CellDraws, flat
@@ -87,20 +88,29 @@ class Catalogue:
     def holds(self, name: str, cells: IntArray) -> bool:
         return name in self.record.posterior and bool((self.kept_columns(name)[cells] >= 0).all())
 
-    def kept(self, name: str, cells: IntArray) -> CellDraws:
-        draws, columns = flat(self.record.posterior.variables[name].values), self.kept_columns(name)[cells]
-        return CellDraws(cells, draws if len(columns) == draws.shape[2] else draws[..., columns])
+    def _monitored_draws(self, name: str, cells: IntArray) -> FloatArray:
+        draws = flat(self.record.posterior.variables[name].values)
+        return CellDraws(np.arange(draws.shape[2]), draws).of(self.kept_columns(name)[cells])
 
-    def worked_out(self, wanted: Cells) -> dict[str, CellDraws]:
-        """Some cells of the model's nodes, at those draws for which the fit holds every parameter."""
-        graph = self.model.graph_for(f"`{next(iter(wanted))}`, which `params` left out,")
-        own = {name: self.own_names[name] for name in wanted}
-
-        def chosen(values: Values, _: int) -> Values:
-            return {name: values[own[name]][:, cells] for name, cells in wanted.items()}
-
-        draws = self.record.sample(graph).gather(own.values(), chosen, self.rng())
+    def draws_of(self, wanted: Cells) -> dict[str, CellDraws]:
+        """Return the draws of any cells. Those that were not monitored are computed from the parameters."""
+        lacking = {name: cells for name, cells in wanted.items() if not self.holds(name, cells)}
+        draws = self._computed_draws(lacking) if lacking else {}
+        draws |= {name: self._monitored_draws(name, wanted[name]) for name in wanted.keys() - lacking.keys()}
         return {name: CellDraws(cells, draws[name]) for name, cells in wanted.items()}
+
+    def _computed_draws(self, wanted: Cells) -> ChainValues:
+        sample = self.record.sample(self.model.graph_for(f"`{next(iter(wanted))}`, which `params` left out,"))
+        draws = {name: allocate((sample.n_chains, len(sample.draws), len(wanted[name]))) for name in wanted}
+        for rows, values in sample.batches([self.own_names[name] for name in wanted], self.rng()):
+            for name, cells in wanted.items():
+                draws[name].reshape(len(sample), -1)[rows] = values[self.own_names[name]][:, cells]
+        for name, cells in wanted.items():
+            # A predictive node is drawn anew, but its monitored cells keep their draws.
+            if (is_held := self.kept_columns(name)[cells] >= 0).any():
+                held = self._monitored_draws(name, cells[is_held])
+                draws[name][..., is_held] = held[:, :: sample.draws.step]
+        return draws
 
     def rng(self) -> np.random.Generator:
         """For the nodes that no observation depends on, which are drawn anew and alike at every call."""

@@ -2,13 +2,13 @@
 
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from jagsbridge.arrays import Cells, Values
+from jagsbridge.arrays import Cells, ChainValues, Values
 from jagsbridge.bugs.parser import parse_expression
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
@@ -23,7 +23,6 @@ from jagsbridge.bugs.tree import (
 )
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError, did_you_mean, option, warn
-from jagsbridge.memory import check_room
 from jagsbridge.model.axes import Axes
 from jagsbridge.model.binding import plain, rebind
 from jagsbridge.model.checks.language import check_language
@@ -35,11 +34,9 @@ from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.posterior.record import Record
 
-_NUMBERS_PER_BATCH = 2**20
-
 
 def with_derived(record: Record, model: Model, expressions: Mapping[str, str]) -> Record:
-    """The record with those nodes too. It is thinned if they need parameters that it holds only thinned."""
+    """Return the record with a further node for each BUGS expression."""
     if not expressions:
         return record
     catalogue = Catalogue(record, model)
@@ -48,39 +45,17 @@ def with_derived(record: Record, model: Model, expressions: Mapping[str, str]) -
     definitions = {**dict(record.derived), **expressions}
     formulas = _as_model(catalogue, definitions, list(expressions))
     graph = formulas.graph_for("Deriving")
-    unknown = {name: cells for name, cells in _cells_read(formulas).items() if name not in definitions}
-    computed = {name: cells for name, cells in unknown.items() if not catalogue.holds(name, cells)}
-    if computed:
+    read = {name: cells for name, cells in _cells_read(graph).items() if name not in definitions}
+    if unmonitored := {name: cells for name, cells in read.items() if not catalogue.holds(name, cells)}:
         sample = record.sample(model.graph_for("A node that `params` left out"))
-        _warn_if_redrawn(catalogue, sample, computed)
-        record = record.thinned(0, record.unkept_every) if record.unkept_every > 1 else record
-        catalogue = Catalogue(record, model)
-    held = {name: cells[catalogue.kept_columns(name)[cells] >= 0] for name, cells in unknown.items()}
-    kept = {name: catalogue.kept(name, cells) for name, cells in held.items() if len(cells)}
-    inputs = Sample(graph, record.posterior.sizes["chain"], range(record.n_draws), kept)
-
-    def batches() -> Iterator[tuple[slice, Values]]:
-        if computed:
-            own = {name: catalogue.own_names[name] for name in computed}
-            for rows, values in sample.batches(own.values(), catalogue.rng()):
-                yield rows, {name: values[own[name]] for name in computed}
-        else:
-            step = max(1, _NUMBERS_PER_BATCH // max(known.size for known in graph.known.values()))
-            yield from ((slice(start, start + step), {}) for start in range(0, len(inputs), step))
-
-    check_room(8 * inputs.n_chains * sum(graph.known[name].size for name in expressions), record.n_draws)
-    results = {name: np.empty((len(inputs), graph.known[name].size)) for name in expressions}
-    for rows, given in batches():
-        # A cell that the fit holds keeps its draws.
-        for name, draws in inputs.values(rows).items():
-            given[name] = np.where(np.isnan(draws), given[name], draws) if name in given else draws
-        values = graph.complete(given, expressions)
-        for name in expressions:
-            results[name][rows] = values[name]
+        _warn_if_redrawn(catalogue, sample, unmonitored)
+        if len(sample.draws) < record.n_draws:
+            record = record.thinned(0, sample.draws.step)
+    n_chains = record.posterior.sizes["chain"]
+    inputs = Sample(graph, n_chains, range(record.n_draws), Catalogue(record, model).draws_of(read))
+    results = inputs.gather(expressions, lambda values, _: {name: values[name] for name in expressions})
     _warn_if_undefined(results, expressions)
-    arrays = {
-        name: found.reshape(inputs.n_chains, -1, *graph.shapes[name]) for name, found in results.items()
-    }
+    arrays = {name: found.reshape(n_chains, -1, *graph.shapes[name]) for name, found in results.items()}
     posterior = record.posterior.assign(Labeller(formulas).dataset(arrays, inputs.draws).data_vars)
     return replace(record, posterior=posterior, derived=tuple(definitions.items()))
 
@@ -232,17 +207,16 @@ def _as_input(catalogue: Catalogue, name: str) -> Variable:
     return Variable(values, tuple(found and found[1].to_flat_index().rename(found[0]) for found in axes))
 
 
-def _cells_read(formulas: Model) -> Cells:
+def _cells_read(graph: Graph) -> Cells:
     """The cells whose values the definitions need, and the data do not give."""
-    graph = formulas.graph_for("Deriving")
     read = graph.ancestry(graph.masks(graph.plates))
     cells = {name: np.flatnonzero(mask & np.isnan(graph.known[name][0])) for name, mask in read.items()}
     return {name: found for name, found in cells.items() if len(found)}
 
 
-def _warn_if_undefined(results: Values, expressions: Mapping[str, str]) -> None:
+def _warn_if_undefined(results: ChainValues, expressions: Mapping[str, str]) -> None:
     for name, draws in results.items():
-        shares = np.isnan(draws).mean(axis=0)
+        shares = np.isnan(draws).mean(axis=(0, 1))
         # A cell that a ragged array lacks is NaN throughout, and no news.
         if share := 1 if shares.min() == 1 else (shares % 1).max():
             warn(

@@ -8,8 +8,11 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import ChainValues, FloatArray, IntArray, Values
-from jagsbridge.memory import check_room
+from jagsbridge.memory import allocate, check_room
 from jagsbridge.model.graph import Graph
+
+# A batch copies no more than this many numbers from the draws, which may be too many for memory.
+_MOST_NUMBERS_PER_BATCH = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,17 +23,13 @@ class CellDraws:
     # As (chain, draw, cell): floats, or bytes for states that have few values.
     draws: np.ndarray
 
-    def at(self, draws: slice) -> "CellDraws":
-        return CellDraws(self.cells, self.draws[:, draws])
-
-    def copy(self) -> "CellDraws":
-        return CellDraws(self.cells, self.draws.copy())
-
     def of(self, cells: IntArray) -> FloatArray:
-        """The draws of some of its cells."""
-        return (
-            self.draws if len(cells) == len(self.cells) else self.draws[..., self.cells.searchsorted(cells)]
-        )
+        """Return the draws of some of its cells."""
+        if np.array_equal(cells, self.cells):
+            return self.draws
+        draws = allocate((*self.draws.shape[:2], len(cells)), self.draws.dtype)
+        # In its default mode, `take` would fill a copy in memory first.
+        return self.draws.take(self.cells.searchsorted(cells), axis=2, out=draws, mode="clip")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +45,7 @@ class Sample:
 
     def thinned_to(self, most: int) -> "Sample":
         draws = slice(None, None, math.ceil(len(self) / most))
-        variables = {name: found.at(draws) for name, found in self.variables.items()}
+        variables = {name: CellDraws(own.cells, own.draws[:, draws]) for name, own in self.variables.items()}
         return Sample(self.graph, self.n_chains, self.draws[draws], variables)
 
     def values(self, rows: slice | IntArray) -> Values:
@@ -60,11 +59,18 @@ class Sample:
                 values[name][:, variable.cells] = found
         return values
 
+    def batch_rows(self, wanted: Collection[str], simulating: bool, least: int = 1) -> list[slice]:
+        """Split the draws into batches that are small enough to compute the `wanted` variables at once."""
+        first = next(self.graph.batches(len(self), wanted, simulating, least), slice(1))
+        n_cells = 1 + sum(self.graph.known[name].size for name in self.variables)
+        step = min(first.stop, max(least, _MOST_NUMBERS_PER_BATCH // n_cells))
+        return [slice(start, min(start + step, len(self))) for start in range(0, len(self), step)]
+
     def batches(
         self, wanted: Collection[str], rng: Generator | None = None
     ) -> Iterator[tuple[slice, Values]]:
         """The values of `wanted` and all that leads to them. With `rng`, nodes with no draws get some."""
-        for rows in self.graph.batches(len(self), wanted, simulating=rng is not None):
+        for rows in self.batch_rows(wanted, simulating=rng is not None):
             given = self.values(rows)
             if rng is None:
                 yield rows, self.graph.complete(given, wanted)

@@ -1,5 +1,6 @@
 """All that a fit consists of. The rest is worked out from it."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import xarray as xr
 from jagsbridge.bugs.source import Source
 from jagsbridge.data.variable import Variable
 from jagsbridge.engine.messages import State
-from jagsbridge.errors import warn
+from jagsbridge.memory import concatenate
 from jagsbridge.model.graph import Graph
 from jagsbridge.model.selection import Requests
 from jagsbridge.modes.rivals import Rivals
@@ -25,9 +26,9 @@ class Record:
     settings: Settings
     posterior: xr.Dataset
     # The parameters that `params` left out, for likelihoods and predictions.
-    unkept: dict[str, CellDraws]
-    # They are held at the draws whose number is a multiple of this power of two.
-    unkept_every: int
+    unmonitored: dict[str, CellDraws]
+    # The draws that those are at: all, but in some saved fits only every 2nd, 4th, 8th... from the first.
+    complete_draws: range
     # In the user's own nodes, whatever rewrites ran.
     states: list[State]
     # The name of the candidate plan that ran, which an extension keeps. Empty if there was no choice.
@@ -51,17 +52,11 @@ class Record:
         first, step = self.settings.n_burnin + 1, self.settings.n_thin
         return range(first, first + self.n_draws * step, step)
 
-    def sample(self, graph: Graph, quietly: bool = False) -> Sample:
-        """Every parameter, and the leaves that were kept, at the draws that hold them all."""
-        every = self.unkept_every
-        if every > 1 and not quietly:
-            warn(
-                f"To bound memory, this fit holds all its latent nodes for only 1 draw in {every}, "
-                "and those draws are used."
-            )
-        variables = dict(self.unkept)
+    def sample(self, graph: Graph) -> Sample:
+        """Return the draws of every parameter, and of the predictive nodes that were monitored whole."""
+        variables = dict(self.unmonitored)
         for name in {plate.name for plate in graph.latent} & self.requests.keys():
-            draws = flat(self.posterior.variables[public_name(name)].values)[:, ::every]
+            draws = flat(self.posterior.variables[public_name(name)].values)[:, :: self.complete_draws.step]
             if draws.shape[2] < graph.known[name].shape[1]:
                 continue
             if not np.isnan(draws[0][:, graph.masks(graph.latent)[name]]).any():
@@ -70,30 +65,36 @@ class Record:
                 # Ctrl-C came before its other cells were drawn.
                 cells = graph.parameter_cells[name]
                 variables[name] = CellDraws(cells, draws[..., cells])
-        return Sample(graph, self.posterior.sizes["chain"], range(0, self.n_draws, every), variables)
+        return Sample(graph, self.posterior.sizes["chain"], self.complete_draws, variables)
 
     def marked_short(self, cause: str) -> "Record":
         return replace(self, posterior=self.posterior.assign_attrs(cut_short=cause), cut_short=cause)
 
     def thinned(self, start: int, step: int) -> "Record":
-        """Every `step`th draw (a power of two) from about `start` on, with settings to match."""
-        every, settings = self.unkept_every, self.settings
-        start -= start % every
-        posterior = self.posterior.isel(draw=slice(start, None, step)).copy(deep=True)
-        rows = slice(start // every, None, max(1, step // every))
+        """Return every `step`th draw (a power of two) from `start` on, with settings to match."""
+        complete = self.complete_draws
+        first = min(bisect_left(complete, start), len(complete) - 1)
+        rows = slice(first, None, max(1, step // complete.step))
+        posterior = self.posterior.isel(draw=slice(complete[first], None, step)).copy(deep=True)
+        n_burnin = self.settings.n_burnin + complete[first] * self.settings.n_thin
         return replace(
             self,
-            settings=replace(
-                settings, n_burnin=settings.n_burnin + start * settings.n_thin, n_thin=settings.n_thin * step
-            ),
+            settings=replace(self.settings, n_burnin=n_burnin, n_thin=self.settings.n_thin * step),
             posterior=posterior.assign_coords(draw=np.arange(posterior.sizes["draw"])),
-            unkept={name: found.at(rows).copy() for name, found in self.unkept.items()},
-            unkept_every=max(1, every // step),
+            unmonitored={
+                name: CellDraws(found.cells, concatenate([found.draws[:, rows]], axis=1))
+                for name, found in self.unmonitored.items()
+            },
+            complete_draws=range(0, posterior.sizes["draw"], max(1, complete.step // step)),
         )
 
     def followed_by(self, later: "Record", iteration: int) -> "Record":
-        """These draws, and then those of a run that went on from their end, at that iteration."""
-        step = later.unkept_every // self.unkept_every
+        """Return these draws, and then those of a run that went on from their end, at that iteration."""
+        step = self.complete_draws.step
+        unmonitored = {}
+        for name, found in later.unmonitored.items():
+            parts = [self.unmonitored[name].draws, found.draws[:, -self.n_draws % step :: step]]
+            unmonitored[name] = CellDraws(found.cells, concatenate(parts, axis=1))
         # By position, since a saved fit's axes may have had other labels.
         variables = {
             name: (found.dims, np.concatenate([self.posterior[name].values, found.values], axis=1))
@@ -107,10 +108,6 @@ class Record:
                 self.settings, n_chains=len(self.states), n_iter=iteration + later.settings.n_iter
             ),
             posterior=posterior.assign_coords(draw=np.arange(posterior.sizes["draw"])),
-            unkept={
-                name: replace(
-                    found, draws=np.concatenate([self.unkept[name].draws[:, ::step], found.draws], axis=1)
-                )
-                for name, found in later.unkept.items()
-            },
+            unmonitored=unmonitored,
+            complete_draws=range(0, posterior.sizes["draw"], step),
         )

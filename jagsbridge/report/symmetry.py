@@ -12,6 +12,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.memory import has_room
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.posterior.draws import CellDraws, Sample
@@ -78,6 +79,8 @@ def folded(sample: Sample) -> Folded | None:
     """The draws in one mirror image; None if no symmetry explains why a parameter mixes poorly."""
     graph, shape = sample.graph, (sample.n_chains, len(sample.draws), -1)
     names = dict.fromkeys(plate.name for plate in graph.parameters if not plate.distribution.discrete)
+    if not has_room(8 * len(sample) * sum(graph.known[name].size for name in names)):
+        return None
     draws = replace(sample, variables={name: sample.variables[name] for name in names}).values(slice(None))
     folds: list[_Fold] = []
     checked: list[int] = []

@@ -30,8 +30,6 @@ POOR_RHAT, POOR_ESS = 1.05, 100
 _SURELY_MIXED = 4 * POOR_ESS
 # How many of the nodes that the screen ranks worst are diagnosed: for a first look, and for a last one.
 FEW_SUSPECTS, MANY_SUSPECTS = 20, 200
-# With this many independent draws, chance alone takes no node among millions past GOOD_RHAT.
-_AMPLE_DRAWS = 10 * GOOD_ESS
 # Enough to tell each mode's share.
 _MOST_DRAWS = 3000
 
@@ -40,8 +38,6 @@ _MOST_DRAWS = 3000
 class Convergence:
     kept: Summary
     unkept: Summary | None = None
-    # To bound memory, a fit may hold only one draw in this many of the parameters that were not kept.
-    unkept_every: int = 1
     # Sentences that each show the chains not to have converged, whatever R-hat says.
     reasons: tuple[str, ...] = ()
     # The variables whose signs or labels the model leaves open. `unkept` has them in one mirror image.
@@ -49,20 +45,13 @@ class Convergence:
     # If there are any: every continuous parameter in that image, kept or not.
     folded: Summary | None = None
 
-    @property
-    def _allowance(self) -> float:
-        """How far the limits are eased for unkept nodes, lest one fail for the draws that were let go."""
-        assert self.unkept is not None
-        held = self.unkept.posterior.sizes["chain"] * self.unkept.posterior.sizes["draw"]
-        return float(np.clip(_AMPLE_DRAWS / held, 1, self.unkept_every))
-
     def _table(self, kept: Nodes, most: int, below: float = np.inf) -> pd.DataFrame:
         """The diagnostics of these kept nodes, and of at most `most` suspects among the others."""
-        table = self.kept.diagnostics(kept).assign(allowance=1.0, is_kept=True)
+        table = self.kept.diagnostics(kept).assign(is_kept=True)
         if self.unkept is None:
             return table
         others = self.unkept.diagnostics(self.unkept.suspects(most, below))
-        return pd.concat([table, others.assign(allowance=self._allowance, is_kept=False)])
+        return pd.concat([table, others.assign(is_kept=False)])
 
     def suspects(self, most: int, below: float = np.inf) -> pd.DataFrame:
         """The diagnostics of the nodes likeliest to have mixed worst, kept and not."""
@@ -116,7 +105,7 @@ class Convergence:
         return f"{text} You can trust {names}, on which the chains agree."
 
     def verdict(self, shown: Nodes) -> str:
-        on_show = self.kept.diagnostics(shown).assign(allowance=1.0, is_kept=True)
+        on_show = self.kept.diagnostics(shown).assign(is_kept=True)
         table = pd.concat([self.suspects(MANY_SUSPECTS), on_show])
         table = table[~table.index.duplicated()]
         if poor := self._poor(shortfalls(table, POOR_RHAT, POOR_ESS)):
@@ -151,18 +140,16 @@ class Convergence:
             scope += f", and for {screened} of the {count:,} continuous parameters that were not kept"
         if self.mirrored:
             scope += ", apart from signs or labels that the model leaves open"
-        if self._allowance > 1:
-            scope += f" (by looser limits, since the fit holds 1 in {self.unkept_every} of their draws)"
         return scope
 
 
 def convergence_of(record: Record, model: Model, kept: Summary | None = None) -> Convergence:
     """How well the chains agree, with unkept parameters' arbitrary signs and labels left aside."""
-    unkept = _summary_if_any(unkept_draws(record.unkept, record.requests, model))
-    found = Convergence(kept or Summary(record.posterior), unkept, record.unkept_every)
-    if model.graph is None or record.n_draws < FEWEST_DRAWS * record.unkept_every:
+    unkept = _summary_if_any(unkept_draws(record.unmonitored, record.requests, model))
+    found = Convergence(kept or Summary(record.posterior), unkept)
+    if model.graph is None or len(record.complete_draws) < FEWEST_DRAWS:
         return found
-    sample = record.sample(model.graph, quietly=True)
+    sample = record.sample(model.graph)
     if record.rivals:
         found = replace(found, reasons=missed_modes(record.rivals, sample, model))
     # The evaluator lacks some densities.
@@ -192,14 +179,13 @@ def _summary_if_any(draws: xr.Dataset) -> Summary | None:
 
 def least_ess(table: pd.DataFrame) -> float:
     """The least bulk or tail ESS in a table of `Convergence`; 0 if no node has one."""
-    return float(np.nan_to_num((table[["ess_bulk", "ess_tail"]].min(axis=1) * table["allowance"]).min()))
+    return float(np.nan_to_num(table[["ess_bulk", "ess_tail"]].min(axis=None)))
 
 
 def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False) -> list[str]:
     """The nodes in a table of `Convergence` that miss the targets, worst first, each with its figures."""
     size = table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"]
-    allowance = table["allowance"]
-    missing = (table["r_hat"] - 1 > (rhat - 1) * allowance) | (size * allowance < ess)
+    missing = (table["r_hat"] > rhat) | (size < ess)
     short, texts = table[missing], []
     rows = zip(size[missing], short.index, short["r_hat"], short["is_kept"], strict=True)
     for least, name, r_hat, is_kept in sorted(rows):
@@ -224,7 +210,7 @@ def unkept_draws(draws_of: Mapping[str, CellDraws], requests: Requests, model: M
             is_judged[kept.cells[kept.wanted.ravel()]] = False
         if not (chosen := is_judged[found.cells]).any():
             continue
-        draws = found.draws if chosen.all() else found.draws[..., chosen]
+        draws = found.of(found.cells[chosen])
         if graph.shapes[name]:
             axis = f"cell of {name}"
             variables[public_name(name)] = xr.Variable((*SAMPLE_DIMS, axis), draws)

@@ -1,4 +1,4 @@
-"""Work out, from the draws of a plan's outputs, what JAGS did not record: states, kept nodes and deviance."""
+"""Compute what JAGS did not record from the draws that it did: states, monitored nodes and deviance."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import ChainValues, FloatArray, IntArray, Values
+from jagsbridge.arrays import ChainValues, FloatArray, IntArray
 from jagsbridge.engine.progress import new_bar
 from jagsbridge.engine.workers import usable_cores
 from jagsbridge.errors import warn
+from jagsbridge.memory import allocate
 from jagsbridge.model.checks.structure import has_gaps
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.model import Model
@@ -19,6 +20,7 @@ from jagsbridge.plan.plan import Plan
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.run.contents import Contents
 from jagsbridge.run.monitors import Recorded
+from jagsbridge.run.sampling import Sampling
 
 # A batch may take some hundreds of megabytes, and memory's speed soon sets the limit.
 _MOST_THREADS = 4
@@ -30,53 +32,70 @@ _LARGEST = np.finfo(float).max
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    kept: ChainValues
+    monitored: ChainValues
     selections: dict[str, Selection]
     deviance: FloatArray | None
-    unkept: dict[str, CellDraws]
+    unmonitored: dict[str, CellDraws]
 
 
-def worked_out(
-    contents: Contents,
-    plan: Plan,
-    recorded: Recorded,
-    rng: Generator,
-    may_compute: bool,
-    progress: bool | None,
+def _direct_draws(contents: Contents, recorded: Recorded) -> tuple[Draws, list[tuple[str, CellDraws]]]:
+    """Return the fit's draws with all that JAGS recorded in place, and the arrays that are still to fill."""
+    shape = (recorded.n_chains, recorded.n_draws)
+    unfilled = []
+
+    def as_recorded(name: str, cells: IntArray) -> FloatArray | None:
+        found = recorded.variables.get(name)
+        return found.of(cells) if found and np.isin(cells, found.cells).all() else None
+
+    monitored = {}
+    for name, selection in contents.selections.items():
+        if (draws := as_recorded(name, selection.cells)) is None:
+            draws = np.empty((*shape, len(selection.cells)))
+            unfilled.append((name, CellDraws(selection.cells, draws)))
+        monitored[name] = draws
+    unmonitored = {}
+    for name, cells in contents.unmonitored.items():
+        draws = as_recorded(name, cells)
+        if draws is None or draws.dtype != contents.unmonitored_types[name]:
+            draws = allocate((*shape, len(cells)), contents.unmonitored_types[name])
+            unfilled.append((name, CellDraws(cells, draws)))
+        unmonitored[name] = CellDraws(cells, draws)
+    deviance = np.full(shape, np.nan) if contents.has_deviance else None
+    if recorded.deviance is not None:
+        deviance = recorded.deviance.copy()
+    return Draws(monitored, contents.selections, deviance, unmonitored), unfilled
+
+
+def completed_draws(
+    sampling: Sampling, plan: Plan, recorded: Recorded, rng: Generator, may_compute: bool
 ) -> Draws:
-    """In one pass over the draws. Unless it `may_compute`, all but the parameters are left as NaN."""
-    graph, selections = contents.model.graph_for("Keeping"), contents.selections
-    sample = Sample(graph, recorded.n_chains, range(recorded.n_draws), recorded.dense)
-    kept, computed = _kept(contents, recorded)
-    unkept, recovered = _unkept(contents, recorded)
-    lacks_deviance = contents.has_deviance and recorded.deviance is None
-    deviance = np.full((recorded.n_chains, recorded.n_draws), np.nan)
-    wanted = {*computed, *recovered, *(inputs_to(graph.observed) if lacks_deviance else ())}
+    """Return all the fit's draws, in one pass. Without `may_compute`, only the parameters are not NaN."""
+    contents = sampling.contents
+    graph = contents.model.graph_for("Monitoring")
+    sample = Sample(graph, recorded.n_chains, range(recorded.n_draws), recorded.variables)
+    draws, unfilled = _direct_draws(contents, recorded)
+    wanted = {name for name, _ in unfilled}
+    if contents.has_deviance and recorded.deviance is None:
+        wanted |= inputs_to(graph.observed)
 
     def fill(rows: slice, rng: Generator) -> int:
-        chains, draws = np.divmod(np.arange(rows.start, rows.stop), recorded.n_draws)
+        n_draws = rows.stop - rows.start
         values = graph.known | plan.recover(sample.values(rows), rng)
-        _hold(values, {name: unkept[name] for name in recovered}, chains, draws, recorded.thinned)
         if may_compute:
-            values = graph.simulate(values, rng, len(draws), wanted)
-        if may_compute and lacks_deviance:
-            deviance[chains, draws] = graph.deviance(values)
-        for name in computed:
-            cells = slice(None) if selections[name].is_whole else selections[name].cells
-            kept[name].reshape(len(sample), -1)[rows] = values[name][:, cells]
-        return len(draws)
+            values = graph.simulate(values, rng, n_draws, wanted)
+            if draws.deviance is not None and recorded.deviance is None:
+                draws.deviance.reshape(-1)[rows] = graph.deviance(values)
+        for name, target in unfilled:
+            target.draws.reshape(len(sample), -1)[rows] = values[name].take(target.cells, axis=1)
+        return n_draws
 
     if wanted:
-        least = _LEAST_RECOVERED if plan.recoveries else 1
-        _in_threads(
-            fill, list(graph.batches(len(sample), wanted, simulating=True, least=least)), rng, progress
-        )
-    if may_compute:
-        for name in computed:
-            _warn_if_unusable(contents.model, name, selections[name], kept[name])
-    if recorded.deviance is not None:
-        deviance[:] = recorded.deviance
-    return Draws(kept, selections, deviance if contents.has_deviance else None, unkept)
+        batches = sample.batch_rows(wanted, simulating=True, least=_LEAST_RECOVERED if plan.recoveries else 1)
+        _in_threads(fill, batches, rng, sampling.resources.progress)
+    for name, target in unfilled:
+        if may_compute and target.draws is draws.monitored.get(name):
+            _warn_if_unusable(contents.model, name, target)
+    return draws
 
 
 def _in_threads(
@@ -94,46 +113,9 @@ def _in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def _kept(contents: Contents, recorded: Recorded) -> tuple[ChainValues, list[str]]:
-    """The kept nodes' draws, and the names of those that are still to be filled in."""
-    kept: ChainValues = {}
-    missing = []
-    for name, selection in contents.selections.items():
-        found = recorded.dense.get(name)
-        if found and np.array_equal(found.cells, selection.cells):
-            kept[name] = found.draws
-        else:
-            kept[name] = np.empty((recorded.n_chains, recorded.n_draws, selection.wanted.size))
-            missing.append(name)
-    return kept, missing
-
-
-def _unkept(contents: Contents, recorded: Recorded) -> tuple[dict[str, CellDraws], list[str]]:
-    """The same for the unkept parameters."""
-    unkept, missing = {}, []
-    for name, cells in contents.unkept.items():
-        if (found := recorded.outputs.get(name)) and np.isin(cells, found.cells).all():
-            draws = np.ascontiguousarray(found.of(cells), contents.unkept_types[name])
-        else:
-            n_draws = len(range(recorded.n_draws)[recorded.thinned])
-            draws = np.empty((recorded.n_chains, n_draws, len(cells)), contents.unkept_types[name])
-            missing.append(name)
-        unkept[name] = CellDraws(cells, draws)
-    return unkept, missing
-
-
-def _hold(
-    values: Values, unkept: dict[str, CellDraws], chains: IntArray, draws: IntArray, thinned: slice
-) -> None:
-    """Store those of a batch's draws that the unkept parameters are thinned to."""
-    positions, remainders = np.divmod(draws - thinned.start, thinned.step)
-    is_held = remainders == 0
-    for name, found in unkept.items():
-        found.draws[chains[is_held], positions[is_held]] = values[name][is_held].take(found.cells, axis=1)
-
-
-def _warn_if_unusable(model: Model, name: str, selection: Selection, draws: FloatArray) -> None:
+def _warn_if_unusable(model: Model, name: str, computed: CellDraws) -> None:
     """JAGS would have stopped at such a draw. Afterwards, the rest of the run is worth keeping."""
+    draws = computed.draws
     highest = draws.max(axis=(0, 1))
     is_unusable = np.isnan(highest) | (highest == _LARGEST)
     if is_unusable.any() and has_gaps(model):
@@ -141,9 +123,9 @@ def _warn_if_unusable(model: Model, name: str, selection: Selection, draws: Floa
         is_unusable &= ~np.isnan(draws).all(axis=(0, 1))
     if not is_unusable.any():
         return
-    for plate in (plate for plate in model.graph_for("Keeping").plates if plate.name == name):
-        if (found := np.flatnonzero(is_unusable & np.isin(selection.cells, plate.target))).size:
-            own, place = draws[..., found[0]], model.within(name, selection.cells[found[0]])
+    for plate in (plate for plate in model.graph_for("Monitoring").plates if plate.name == name):
+        if (found := np.flatnonzero(is_unusable & np.isin(computed.cells, plate.target))).size:
+            own, place = draws[..., found[0]], model.within(name, computed.cells[found[0]])
             warn(
                 f"{model.at(plate)}: {name} is undefined{place} in {np.isnan(own).mean():.1%} of the draws, "
                 "and is NaN there. An argument left its range, as a negative number does in `log`. Guard it "

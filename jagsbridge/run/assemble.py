@@ -22,7 +22,7 @@ from jagsbridge.posterior.draws import Sample, flat
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.posterior.record import Record
 from jagsbridge.report.explain import explanation
-from jagsbridge.run.afterwards import Draws, worked_out
+from jagsbridge.run.afterwards import Draws, completed_draws
 from jagsbridge.run.monitors import Recorded
 from jagsbridge.run.sampling import Attempt, Sampling
 from jagsbridge.settings import Stream
@@ -54,10 +54,10 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
     states = [run.states[chain] for chain in run.usable()[0]]
     if model.graph:
         rng = sampling.settings.rng(Stream.AFTERWARDS, sampling.iterations_before)
-        draws = worked_out(contents, plan, recorded, rng, may_compute, sampling.resources.progress)
+        draws = completed_draws(sampling, plan, recorded, rng, may_compute)
         if draws.deviance is not None and plan.rewrites and not plan.recoveries:
             draws.deviance[:] += _deviance_shift(model.graph, plan, states[0], rng)
-        if may_compute and draws.deviance is not None and contents.unkept_every == 1 and not plan.recoveries:
+        if may_compute and draws.deviance is not None and not plan.recoveries:
             _mend_infinite(draws.deviance, recorded.sample(model.graph))
         states = _in_users_nodes(states, plan, model.graph, rng)
     else:
@@ -74,8 +74,8 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
         requests=contents.requests,
         settings=sampling.settings,
         posterior=posterior,
-        unkept=draws.unkept,
-        unkept_every=contents.unkept_every,
+        unmonitored=draws.unmonitored,
+        complete_draws=range(recorded.n_draws),
         states=states,
         candidate=plan.candidate,
         rivals=plan.rivals,
@@ -86,14 +86,14 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
 
 def _as_recorded(sampling: Sampling, recorded: Recorded) -> Draws:
     """Of a model with no graph, whose shapes JAGS has now told."""
-    kept: ChainValues = {}
+    monitored: ChainValues = {}
     selections = {}
     for name, draws in recorded.whole.items():
         # JAGS reports a scalar as a vector of one, so the model's subscripts decide.
         is_scalar = draws.shape[2:] == (1,) and (name, 0) not in sampling.contents.model.axes.neighbours
         selections[name] = sampling.contents.selection(name, () if is_scalar else draws.shape[2:])
-        kept[name] = flat(draws)[..., selections[name].cells]
-    return Draws(kept, selections, recorded.deviance, {})
+        monitored[name] = flat(draws)[..., selections[name].cells]
+    return Draws(monitored, selections, recorded.deviance, {})
 
 
 def _deviance_shift(graph: Graph, plan: Plan, state: State, rng: Generator) -> float:
@@ -120,7 +120,7 @@ def _in_users_nodes(states: list[State], plan: Plan, graph: Graph, rng: Generato
 
 
 def _labelled(model: Model, draws: Draws, recorded: Recorded) -> xr.Dataset:
-    arrays, selections = dict(draws.kept), dict(draws.selections)
+    arrays, selections = dict(draws.monitored), dict(draws.selections)
     if draws.deviance is not None:
         arrays[DEVIANCE], selections[DEVIANCE] = (
             draws.deviance[..., None],

@@ -1,7 +1,7 @@
 """What JAGS is asked to record, and what it then recorded.
 
-JAGS records the kept nodes of a model that runs as written. Otherwise it records only the plan's outputs,
-and the evaluator works out the kept nodes afterwards.
+JAGS records the monitored nodes only of a model that runs as written. After a rewrite it records the plan's
+outputs, from which the evaluator computes the monitored nodes.
 """
 
 from dataclasses import dataclass
@@ -24,18 +24,16 @@ from jagsbridge.run.contents import Contents
 class Recorded:
     n_chains: int
     n_draws: int
-    # Of a model with a graph, the cells that were recorded at every draw.
-    dense: dict[str, CellDraws]
-    # Of a model with none, the kept variables as (chain, draw, *shape).
-    whole: dict[str, FloatArray]
-    # Every output of the plan, at those draws that the unkept parameters are thinned to.
+    # If the model has a graph: all the cells that JAGS recorded, and the variables with the plan's outputs.
+    variables: dict[str, CellDraws]
     outputs: dict[str, CellDraws]
-    thinned: slice
+    # If it has none: the monitored variables, as (chain, draw, *shape).
+    whole: dict[str, FloatArray]
     deviance: FloatArray | None
 
     def sample(self, graph: Graph) -> Sample:
-        """The outputs."""
-        return Sample(graph, self.n_chains, range(self.n_draws)[self.thinned], self.outputs)
+        """Return the draws of the plan's outputs."""
+        return Sample(graph, self.n_chains, range(self.n_draws), self.outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,69 +42,44 @@ class Monitors:
     plan: Plan
 
     @cached_property
-    def _dense(self) -> Cells:
-        """The cells to record at every draw."""
-        contents, plan, graph = self.contents, self.plan, self.contents.model.graph
-        if graph is None:
-            return {}
-        if not plan.rewrites:
-            # JAGS knows nothing of data that its model does not define.
-            defined = targets_in(plan.program.model)
-            return {name: found.cells for name, found in contents.selections.items() if name in defined}
-        if plan.recoveries or contents.unkept_every == 1:
-            return plan.outputs
-        kept = graph.masks()
-        for name, selection in contents.selections.items():
-            kept[name][selection.cells] = True
-        needed = graph.ancestry(kept)
-        return {
-            name: cells[needed[name][cells]] for name, cells in plan.outputs.items() if needed[name].any()
-        }
+    def _cells(self) -> Cells:
+        """The cells to record: the plan's outputs and, if it runs as written, the monitored nodes."""
+        cells = dict(self.plan.outputs)
+        # JAGS knows nothing of data that its model does not define.
+        defined = set() if self.plan.rewrites else targets_in(self.plan.program.model)
+        for name, selection in self.contents.selections.items():
+            if name in defined:
+                cells[name] = np.union1d(cells.get(name, selection.cells), selection.cells)
+        return cells
 
     @cached_property
     def _whole(self) -> list[str]:
         return [] if self.contents.model.graph else self.contents.names
 
     @cached_property
-    def _thinned(self) -> Cells:
-        """The outputs that `_dense` does not cover."""
-        outputs = self.plan.outputs.items()
-        return {name: cells for name, cells in outputs if not np.isin(cells, self._dense.get(name, ())).all()}
-
-    @cached_property
     def all(self) -> tuple[Monitor, ...]:
-        contents = self.contents
-        # What the fit will thin is needed in full only until the kept nodes are worked out.
-        passing = contents.unkept.keys() if self.plan.rewrites and contents.unkept_every > 1 else set()
-        has_deviance = contents.has_deviance and not self.plan.recoveries
-        return (
-            *(Monitor(name, cells, on_disk=name in passing) for name, cells in self._dense.items()),
-            *(Monitor(name) for name in self._whole),
-            *(Monitor(name, cells, contents.unkept_every) for name, cells in self._thinned.items()),
-            *([Monitor(DEVIANCE)] if has_deviance else []),
-            *(Monitor(name) for name in self.plan.prior_penalties if has_deviance),
-        )
+        unmonitored = self.contents.unmonitored
+        monitors = [Monitor(name, cells, on_disk=name in unmonitored) for name, cells in self._cells.items()]
+        monitors += map(Monitor, self._whole)
+        if self.contents.has_deviance and not self.plan.recoveries:
+            monitors += map(Monitor, [DEVIANCE, *self.plan.prior_penalties])
+        return tuple(monitors)
 
     def recorded(self, run: Run) -> Recorded:
-        """The usable draws of a run with these monitors."""
-        (chains, n_draws), stores = run.usable(), iter(run.trimmed())
-        dense = {name: CellDraws(cells, next(stores)) for name, cells in self._dense.items()}
+        """Return the usable draws of a run with these monitors."""
+        chains, n_draws = run.usable()
+        stores = iter(run.trimmed())
+        variables = {name: CellDraws(cells, next(stores)) for name, cells in self._cells.items()}
         whole = {name: next(stores) for name in self._whole}
-        outputs = {name: CellDraws(cells, next(stores)) for name, cells in self._thinned.items()}
         deviance = next(stores, None)
         if deviance is not None:
             # JAGS counts the zeros trick as data, even where it states a prior.
             deviance = deviance - 2 * sum(penalties.sum(axis=2, keepdims=True) for penalties in stores)
-        every = self.contents.unkept_every
-        thinned = slice(-run.job.first_draw % every, None, every)
-        for name in self.plan.outputs.keys() - outputs.keys():
-            outputs[name] = dense[name].at(thinned)
         return Recorded(
             n_chains=len(chains),
             n_draws=n_draws,
-            dense=dense,
+            variables=variables,
+            outputs={name: variables[name] for name in self.plan.outputs},
             whole=whole,
-            outputs=outputs,
-            thinned=thinned,
             deviance=None if deviance is None else deviance.reshape(len(chains), n_draws),
         )

@@ -11,7 +11,8 @@ import xarray as xr
 from jagsbridge.bugs.source import Source
 from jagsbridge.data.variable import Variable
 from jagsbridge.engine.messages import State
-from jagsbridge.errors import DataError, either
+from jagsbridge.errors import DataError, either, warn
+from jagsbridge.memory import check_room
 from jagsbridge.modes.rivals import Rivals
 from jagsbridge.modes.transform import Transform
 from jagsbridge.posterior.draws import CellDraws
@@ -38,13 +39,17 @@ def check_suffix(path: str | PathLike[str]) -> None:
 def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -> None:
     """Write the record and its ArviZ groups to one netCDF file."""
     check_suffix(path)
+    # The file is made in memory, where mapped draws may not fit.
+    check_room(
+        sum(found.draws[:, 0].nbytes for found in record.unmonitored.values()), len(record.complete_draws)
+    )
     header = {
         "source": asdict(record.source),
         "data": list(record.data),
         "requests": record.requests,
         "settings": asdict(record.settings),
-        "hidden": list(record.unkept),
-        "hidden_every": record.unkept_every,
+        "hidden": list(record.unmonitored),
+        "hidden_every": record.complete_draws.step,
         "states": [{"iteration": state.iteration, "values": list(state.values)} for state in record.states],
         "candidate": record.candidate,
         "explanation": record.explanation,
@@ -59,8 +64,8 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
         arrays[f"data/{name}"] = variable.values
         labels = [*enumerate(variable.axes), ("levels", variable.levels)]
         indexes |= {f"{name}/{axis}": index for axis, index in labels if index is not None}
-    for name, unkept in record.unkept.items():
-        arrays |= {f"hidden/{name}/cells": unkept.cells, f"hidden/{name}/draws": unkept.draws}
+    for name, unmonitored in record.unmonitored.items():
+        arrays |= {f"hidden/{name}/cells": unmonitored.cells, f"hidden/{name}/draws": unmonitored.draws}
     for chain, state in enumerate(record.states):
         arrays[f"rng/{chain}"] = state.rng
         arrays |= {f"state/{chain}/{name}": value for name, value in state.values.items()}
@@ -83,7 +88,7 @@ def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
         axes = tuple(indexes.get(f"{name}/{axis}") for axis in range(values.ndim))
         return Variable(values, axes, indexes.get(f"{name}/levels"))
 
-    def unkept(name: str) -> CellDraws:
+    def unmonitored(name: str) -> CellDraws:
         return CellDraws(arrays[f"hidden/{name}/cells"], arrays[f"hidden/{name}/draws"])
 
     def state(chain: int) -> State:
@@ -103,8 +108,8 @@ def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
             requests=header["requests"],
             settings=Settings(**header["settings"] | {"modules": tuple(header["settings"]["modules"])}),
             posterior=idata["posterior"].to_dataset(),
-            unkept={name: unkept(name) for name in header["hidden"]},
-            unkept_every=header["hidden_every"],
+            unmonitored={name: unmonitored(name) for name in header["hidden"]},
+            complete_draws=range(0, idata["posterior"].sizes["draw"], header["hidden_every"]),
             states=[state(chain) for chain in range(len(header["states"]))],
             candidate=header.get("candidate", ""),
             explanation=header["explanation"],
@@ -115,4 +120,9 @@ def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
         )
     except (KeyError, TypeError) as error:
         raise DataError(f"{path} lacks part of a fit ({error}). Load a file that Fit.save wrote.") from None
+    if (step := record.complete_draws.step) > 1:
+        warn(
+            f"{path} holds its unmonitored parameters for only 1 draw in {step}. Whatever needs them, such "
+            "as LOO or a prediction, uses those draws. To use every draw, fit the model again."
+        )
     return record, idata

@@ -41,12 +41,12 @@ def test_draws_are_those_of_one_unbroken_run_however_the_clock_cuts_it(job, star
     clock = itertools.accumulate(iter(np.random.default_rng(1).exponential, None))
     clocks = SimpleNamespace(monotonic=lambda: tick * next(clock), thread_time=lambda: 0)
     monkeypatch.setattr(chain, "time", clocks)
-    sparse = Monitor("y", np.array([3]), every=4)
-    chunk = chain.run_whole(replace(task, monitors=(*task.monitors, sparse)), start)
+    one_cell = Monitor("y", np.array([3]))
+    chunk = chain.run_whole(replace(task, monitors=(*task.monitors, one_cell)), start)
 
     for name, draws in zip(names, chunk.draws, strict=False):
         np.testing.assert_array_equal(draws, expected[name])
-    np.testing.assert_array_equal(chunk.draws[3], expected["y"][::4, 3:])
+    np.testing.assert_array_equal(chunk.draws[3], expected["y"][:, 3:])
     assert (chunk.setup.n_adapt, chunk.state.iteration) == (23, 37 + 40 * n_thin)
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import jagsbridge as jb
-from jagsbridge.run import contents
+from jagsbridge import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 
@@ -110,15 +110,13 @@ def test_loo_says_when_it_is_unreliable():
     assert any("rule out values of `z`" in str(warning.message) for warning in caught)
 
 
-def test_hidden_draws_past_the_bound_are_a_regular_subset(example, monkeypatch, tmp_path):
+def test_draws_in_a_temporary_file_are_extended_and_saved(example, monkeypatch, tmp_path):
     data, _, model = example("growth")
-    monkeypatch.setattr(contents, "UNKEPT_BYTES", 50_000)
+    monkeypatch.setattr(memory, "MOST_BYTES_IN_MEMORY", 50_000)
     fit = jb.jags(data, ["sigma", "beta"], model, n_iter=700, seed=1).update(n_iter=333)
     fit.save(tmp_path / "fit.nc")
     fit = jb.load(tmp_path / "fit.nc")
-    with pytest.warns(jb.JagsBridgeWarning, match="only 1 draw in 8"):
-        deviance = deviance_from_pointwise(fit)
-    np.testing.assert_allclose(deviance, fit.idata.posterior["deviance"][:, ::8])
+    np.testing.assert_allclose(deviance_from_pointwise(fit), fit.idata.posterior["deviance"])
 
 
 def test_the_log_likelihood_needs_little_more_memory_than_its_result(example):

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import jagsbridge as jb
 from jagsbridge.model.selection import Grid, read_choice
-from jagsbridge.run import contents
 
 CODE = """for (i in 1:N) { b[i] ~ dnorm(0, 1)
           for (j in 1:T) { B[i, j] <- b[i] + j; Y[i, j] ~ dnorm(B[i, j], tau) } }
@@ -65,19 +64,6 @@ def test_a_number_is_a_position_in_params_and_a_label_in_results(run):
 def test_a_part_of_a_response_has_only_its_own_terms(bare):
     whole, part = bare.log_likelihood()["Y"], bare.log_likelihood("Y[, 2002]")["Y"]
     assert part.sel(year=2001).isnull().all() and part.sel(year=2002).equals(whole.sel(year=2002))
-
-
-@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
-def test_a_fit_that_holds_thinned_parameters_uses_those_draws(run, monkeypatch):
-    monkeypatch.setattr(contents, "UNKEPT_BYTES", 3000)
-    fit = run(CODE, {"Y": Y}, "tau")
-    with pytest.warns(jb.JagsBridgeWarning, match="1 draw in 2"):
-        table = fit.summary(["tau", "b[1]"])
-    assert table.loc["tau", "mean"] == pytest.approx(fit.idata.posterior["tau"][:, ::2].mean().item())
-    with pytest.warns(jb.JagsBridgeWarning, match="1 draw in 2"):
-        assert fit.derive(c="b[1] * tau").settings.n_thin == 2
-    assert fit.derive(c="2 * tau").settings.n_thin == 1
-    assert fit.discard(1).settings.n_burnin == 102
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jagsbridge as jb
-from jagsbridge.run import contents
+from jagsbridge import memory
 
 Y = np.random.default_rng(0).normal(6, 1, 40)
 PRODUCT = """model {
@@ -48,10 +48,11 @@ def test_the_verdict_says_what_it_covers():
         assert ("every continuous parameter that was not kept" in text) == is_said
 
 
-def test_draws_let_go_to_save_memory_do_not_count_against_a_fit(monkeypatch):
-    monkeypatch.setattr(contents, "UNKEPT_BYTES", 50_000)
-    fit = jb.autojags({"y": Y}, "m", model_code=PER_ROW, max_iter=20_000, seed=1)
-    assert "by looser limits" in " ".join(repr(fit).split())
+def test_draws_in_a_temporary_file_are_judged_like_any_others(monkeypatch):
+    call = {"data": {"y": Y}, "params": "m u[1]", "model_code": PER_ROW, "min_ess": 3000, "seed": 1}
+    in_memory = jb.autojags(**call)
+    monkeypatch.setattr(memory, "MOST_BYTES_IN_MEMORY", 1000)
+    assert repr(jb.autojags(**call)) == repr(in_memory)
 
 
 def test_a_fit_that_passes_the_screen_does_not_import_arviz():

@@ -1,7 +1,10 @@
 """update, autojags and the limits of memory."""
 
+import shutil
 import subprocess
 import sys
+import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +12,6 @@ from scipy import stats
 
 import jagsbridge as jb
 from jagsbridge import memory
-from jagsbridge.run import contents
 
 GIBBS = "model { m ~ dnorm(0, t); t ~ dgamma(2, 2); y ~ dnorm(m, 1) }"
 # Single-site updates move along the ridge a + b = 0 in steps of about 0.1. Marginally, a is N(0, 1/2).
@@ -29,17 +31,12 @@ def test_update_gives_the_draws_of_one_longer_run_and_leaves_the_old_fit():
 
 
 @pytest.mark.parametrize("optimize", [True, False])
-def test_hidden_draws_stay_with_their_iterations_as_updates_thin_them(monkeypatch, optimize):
-    monkeypatch.setattr(contents, "UNKEPT_BYTES", 20_000)
+def test_unmonitored_draws_stay_with_their_iterations(monkeypatch, optimize):
+    monkeypatch.setattr(memory, "MOST_BYTES_IN_MEMORY", 1000)
     fit = jb.jags({"y": 1}, "deviance", model_code=GIBBS, seed=1, n_iter=802, optimize=optimize)
     for n_iter in (333, 1001):
-        fit = fit.update(n_iter)
-        with pytest.warns(jb.JagsBridgeWarning, match="only 1 draw in"):
-            pointwise = fit.log_likelihood()["y"]
-        np.testing.assert_allclose(
-            -2 * pointwise, fit.idata.posterior["deviance"].sel(draw=pointwise["draw"])
-        )
-    assert pointwise.sizes["draw"] < 1735 / 2
+        fit = fit.update(n_iter).discard(7)
+        np.testing.assert_allclose(-2 * fit.log_likelihood()["y"], fit.idata.posterior["deviance"])
 
 
 def test_an_update_of_a_rewritten_model_has_the_same_posterior(example):
@@ -144,26 +141,51 @@ def test_under_a_memory_cap_the_suggested_thinning_works_and_the_peak_is_bounded
 
 
 @pytest.mark.parametrize("params", ["psi", "psi occupied"])
-def test_the_rewrites_and_the_draws_are_the_same_however_little_the_fit_may_hold(monkeypatch, params):
+def test_the_rewrites_and_the_draws_are_the_same_in_memory_and_on_disk(monkeypatch, params):
     code = """model {
       for (i in 1:60) { z[i] ~ dbern(psi); e[i] ~ dnorm(0, 4); y[i] ~ dbin(z[i] * ilogit(e[i]), 3) }
       psi ~ dbeta(1, 1); occupied <- sum(z) + mean(e)
     }"""
     call = {"data": {"y": np.arange(60) % 3}, "model_code": code, "seed": 1}
     whole = jb.jags(params="psi occupied z e", **call)
-    monkeypatch.setattr(contents, "UNKEPT_BYTES", 100_000)
-    thinned = jb.jags(params=params, **call)
-    assert thinned.explain() == whole.explain()
-    assert thinned.to_dataframe().equals(whole.to_dataframe()[[*params.split(), "deviance"]])
+    monkeypatch.setattr(memory, "MOST_BYTES_IN_MEMORY", 100_000)
+    mapped = jb.jags(params=params, **call)
+    assert mapped.explain() == whole.explain()
+    assert mapped.to_dataframe().equals(whole.to_dataframe()[[*params.split(), "deviance"]])
 
 
-def test_a_kept_node_is_worked_out_from_draws_that_the_fit_then_thins(monkeypatch):
+def test_a_monitored_node_is_computed_from_draws_on_disk(monkeypatch):
     code = """model {
       for (i in 1:60) { u[i] ~ dnorm(m, 1); y[i] ~ dnorm(u[i], 1) }
       m ~ dnorm(0, 1); middle <- mean(u[1:30])
     }"""
     call = {"data": {"y": np.arange(60) % 3}, "model_code": code, "seed": 1}
     whole = jb.jags(params="u", **call).idata.posterior["u"]
-    monkeypatch.setattr(contents, "UNKEPT_BYTES", 100_000)
+    monkeypatch.setattr(memory, "MOST_BYTES_IN_MEMORY", 100_000)
     middle = jb.jags(params="middle", **call).idata.posterior["middle"]
     np.testing.assert_allclose(middle, whole.values[..., :30].mean(axis=2))
+
+
+WIDE = "model { m ~ dnorm(0, 1); s <- 2 * m; for (i in 1:N) { u[i] ~ dnorm(m, 1); y[i] ~ dnorm(u[i], 1) } }"
+
+
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+def test_unmonitored_draws_that_are_many_never_come_into_memory_whole():
+    jb.jags({"y": [0, 1]}, "s", model_code=WIDE, seed=1)
+    tracemalloc.start()
+    try:
+        fit = jb.jags(
+            {"y": np.arange(4000) % 3}, "s u[1]", model_code=WIDE, n_iter=3100, n_burnin=100, n_thin=1, seed=1
+        )
+        total = fit.discard(1).derive(total="sum(u)").idata.posterior["total"]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert total.shape == (3, 2999) and total.mean() == pytest.approx(4000, rel=0.01)
+    assert peak < 8 * 3 * 3000 * 4000
+
+
+def test_too_little_disk_for_the_unmonitored_draws_is_refused(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=60_000_000))
+    with pytest.raises(ValueError, match=r"0\.10 GB.*n_thin.*TMPDIR"):
+        jb.jags({"y": np.zeros(4000)}, "m", model_code=WIDE)

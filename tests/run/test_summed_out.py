@@ -115,10 +115,10 @@ def test_the_deviance_is_that_given_the_states_after_saving_and_updating(tmp_pat
     )
 
 
-def test_unkept_states_take_a_byte_each_and_still_serve_predictions(tmp_path):
+def test_unmonitored_states_take_a_byte_each_and_still_serve_predictions(tmp_path):
     fit_of(OCCUPANCY, DETECTIONS).update(50).save(tmp_path / "fit.nc")
     fit = jb.load(tmp_path / "fit.nc")
-    assert fit._record.unkept["z"].draws.nbytes == 2 * 250 * 30
+    assert fit._record.unmonitored["z"].draws.nbytes == 2 * 250 * 30
     again = fit.predict(var_names=["y", "z"])
     z = again["z"].values
     np.testing.assert_array_equal(z.sum(axis=2), fit.idata.posterior["total"])

@@ -20,6 +20,7 @@ from jagsbridge.storage.fit_file import load_record, save_record
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
 
 MEANS = "model { t ~ dgamma(2, 2); for (i in 1:N) { m[i] ~ dnorm(0, t); y[i] ~ dnorm(m[i], 1) } }"
+THINNED = Path(__file__).with_name("format-1-thinned.nc")
 LABELS = [
     pd.Index(["a/b", "é", "ID 7"]),
     pd.Index([10, 2, 2**62]),
@@ -78,6 +79,41 @@ def test_a_file_of_format_1_opens_whole_and_updates():
     assert list(means[:2]) == pytest.approx([1, -2], abs=0.03)
 
 
+def load_thinned(path=THINNED):
+    """A fit with 2 chains of 401 draws of m, and every 4th of u, where y ~ N(u, 1) and u ~ N(m, 1)."""
+    with pytest.warns(jb.JagsBridgeWarning, match="only 1 draw in 4"):
+        return jb.load(path)
+
+
+def assert_draws_line_up(fit):
+    deviance = fit.idata.posterior["deviance"][:, ::4]
+    np.testing.assert_allclose(-2 * fit.log_likelihood()["y"].sum("y_dim_0"), deviance)
+
+
+def test_a_file_with_thinned_parameters_opens_whole_and_uses_those_draws():
+    fit = load_thinned()
+    m = fit.idata.posterior["m"]
+    assert m.shape == (2, 401) and "802 draws" in str(fit)
+    assert_draws_line_up(fit)
+    means = fit.summary(["m", "u"])["mean"]
+    assert means["m"] == pytest.approx(m[:, ::4].mean().item())
+    assert list(means) == pytest.approx([1.8, 1.4, 1.9, 3.9], abs=0.2)
+    assert fit.predict()["y"].shape == fit.to_arviz()["log_likelihood"]["y"].shape == (2, 101, 3)
+    derived = fit.derive(gap="u[1] - m")
+    assert derived.summary().loc["gap", "mean"] == pytest.approx(means["u[1]"] - means["m"])
+    assert derived.settings.n_thin == 4 and fit.derive(twice="2 * m").settings.n_thin == 1
+
+
+def test_a_file_with_thinned_parameters_is_extended_shortened_and_saved(tmp_path):
+    fit = load_thinned()
+    assert fit.discard(1).settings.n_burnin == fit.settings.n_burnin + 4
+    fit.update(333).discard(10).update(101).save(tmp_path / "fit.nc")
+    fit = load_thinned(tmp_path / "fit.nc")
+    assert fit.idata.posterior.sizes["draw"] == 401 + 333 - 12 + 101
+    assert_draws_line_up(fit)
+    assert jb.autojags(fit, min_ess=1000).summary("u")["ess_bulk"].min() >= 1000
+
+
 @pytest.fixture
 def means():
     return jb.jags({"y": [1.0, np.nan, -1]}, "t", model_code=MEANS, n_iter=600, seed=1)
@@ -124,9 +160,9 @@ def test_the_log_likelihood_of_an_older_file_is_computed_afresh(means, tmp_path)
     xr.testing.assert_identical(loaded.idata["log_likelihood"].to_dataset(), expected)
 
 
-def test_unkept_draws_of_one_byte_stay_so(means, tmp_path):
+def test_unmonitored_draws_of_one_byte_stay_so(means, tmp_path):
     states = np.random.default_rng(1).integers(0, 256, (3, 300, 4), dtype=np.uint8)[:, ::2]
-    record = replace(means._record, unkept={"z": CellDraws(np.arange(4), states)})
+    record = replace(means._record, unmonitored={"z": CellDraws(np.arange(4), states)})
     save_record(tmp_path / "fit.nc", record, means.idata)
     loaded, _ = load_record(tmp_path / "fit.nc")
-    np.testing.assert_array_equal(loaded.unkept["z"].draws, states, strict=True)
+    np.testing.assert_array_equal(loaded.unmonitored["z"].draws, states, strict=True)
