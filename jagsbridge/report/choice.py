@@ -34,9 +34,9 @@ def chosen_nodes(catalogue: Catalogue, var_names: Names) -> Nodes:
     lacking = {
         name: cells for name, cells in wanted.items() if len(cells) and not catalogue.holds(name, cells)
     }
-    computed = catalogue.worked_out(lacking) if lacking else {}
+    computed = catalogue.draws_of(lacking)
     if computed:
-        posterior = posterior.isel(draw=slice(None, None, catalogue.record.unkept_every))
+        posterior = posterior.isel(draw=slice(None, None, catalogue.record.complete_draws.step))
     # For each variable: its array, the column of each wanted cell in it, and the name of each defined column.
     sources = {}
     for name, cells in wanted.items():

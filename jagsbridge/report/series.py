@@ -52,10 +52,8 @@ def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
     is_predictive = own in model.responses
     if is_predictive:
         found = _predicted(catalogue, own, wanted)
-    elif catalogue.holds(name, wanted):
-        found = catalogue.kept(name, wanted).draws
     else:
-        found = catalogue.worked_out({name: wanted})[name].draws
+        found = catalogue.draws_of({name: wanted})[name].draws
     figures = np.full((*rows.shape, len(_LEVELS)), np.nan)
     is_wanted = np.isin(rows, wanted)
     figures[is_wanted] = quantiles(np.moveaxis(found, 2, 0), _LEVELS)[wanted.searchsorted(rows[is_wanted])]

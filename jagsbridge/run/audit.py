@@ -189,7 +189,7 @@ class Audit:
 
     def _check_some_draws(self, graph: Graph, recorded: Recorded) -> str:
         sample = recorded.sample(graph)
-        theirs = None if recorded.deviance is None else recorded.deviance[:, recorded.thinned].ravel()
+        theirs = None if recorded.deviance is None else recorded.deviance.ravel()
         if not len(sample):
             return ""
         rows = _examined(graph, len(sample), theirs)

@@ -77,7 +77,6 @@ def extend(record: Record, model: Model, n_iter: int, resources: Resources) -> t
         wants_deviance=settings.dic,
         n_chains=settings.n_chains,
         n_draws=record.n_draws + settings.n_draws,
-        least_every=record.unkept_every,
     )
     check_room(max(contents.bytes_per_draw, record.posterior.nbytes / record.n_draws), contents.n_draws)
     starts = Starts([state.values for state in record.states], complete=model.graph is not None)

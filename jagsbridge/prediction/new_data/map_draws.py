@@ -43,10 +43,7 @@ def carried(sample: Sample, data: NewData, new: Model, wanted: Cells, rng: Gener
         is_kept = is_latent[name] & intervention.is_fitted[name] & ~stale[name]
         is_drawn[name] &= ~is_kept & ~intervention.is_set[name]
         if (cells := np.flatnonzero(is_kept)).size:
-            fitted = sample.variables[name]
-            variables[name] = CellDraws(
-                cells, fitted.draws[..., fitted.cells.searchsorted(origins[name][cells])]
-            )
+            variables[name] = CellDraws(cells, sample.variables[name].of(origins[name][cells]))
 
     roots = graph.masks()
     for name, cells in wanted.items():

@@ -24,7 +24,7 @@ def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]
     graph = model.graph
     if graph is None or not graph.parameters or record.cut_short:
         return []
-    sample = record.sample(graph, quietly=True)
+    sample = record.sample(graph)
     if len(sample) < _FEWEST_DRAWS:
         return []
     fixed = FixedPriors(model, sample.thinned_to(_MOST_DRAWS))
