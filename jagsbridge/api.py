@@ -48,7 +48,7 @@ def jags(
     data : DataFrame, mapping, path, list of these, or None
         The values that the model reads, by name. Names that it does not use are ignored.
     params : str or list of str
-        The nodes to keep. Parts such as "b[1,2]" and "alpha[1:3]" work too, as do "sigma*" and "~b[1]".
+        The nodes to monitor. Parts such as "b[1,2]" and "alpha[1:3]" work too, as do "sigma*" and "~b[1]".
     model_file : path, optional
         A file of BUGS code. Give either this or `model_code`.
     n_chains : int, default 3
@@ -73,7 +73,7 @@ def jags(
         One seed gives the same draws, whatever `n_jobs` or `executor`. By default a fresh one is chosen,
         and kept as `fit.seed`.
     dic : bool, default True
-        Keep the deviance, which DIC needs.
+        Monitor the deviance, which DIC needs.
     modules : str or list of str, optional
         More JAGS modules to load, such as "mix" or "msm". By default, none.
     optimize : bool, default True
@@ -198,8 +198,8 @@ def autojags(
 ) -> Fit:
     """Fit a BUGS model, and go on sampling until the chains have converged.
 
-    The targets hold for every kept node and every continuous parameter. A run that has to be extended
-    gets a longer burn-in, and may be thinned; `fit.settings` has the result.
+    The targets hold for every monitored node and every continuous parameter. A run that has to be
+    extended gets a longer burn-in, and may be thinned; `fit.settings` has the result.
 
     Parameters
     ----------
@@ -236,14 +236,9 @@ def autojags(
     targets = read_targets(rhat, min_ess, max_iter)
     # Whoever has a fit has imported its module, which is slow to load.
     if "jagsbridge.fit" in sys.modules and isinstance(data, sys.modules["jagsbridge.fit"].Fit):
-        fixed = (model_file, model_code, n_iter, n_burnin, n_thin, n_adapt, inits, seed)
-        if (
-            any(value is not None for value in fixed)
-            or params
-            or modules
-            or n_chains != 3
-            or not (dic and optimize)
-        ):
+        optional = (model_file, model_code, n_iter, n_burnin, n_thin, n_adapt, inits, seed)
+        changes_defaults = params or modules or n_chains != 3 or not dic or not optimize
+        if changes_defaults or any(value is not None for value in optional):
             raise ValueError(
                 "A fit keeps its own model, nodes and settings. With one, autojags takes only rhat, min_ess, "
                 "max_iter, n_jobs, executor and progress."
@@ -255,11 +250,12 @@ def autojags(
     resources.warm_up(settings.n_chains)
 
     from jagsbridge.fit import Fit, keeping_draws_on_error, with_warnings
-    from jagsbridge.run.pipeline import Request
-    from jagsbridge.run.until_converged import run_until
+    from jagsbridge.run.pipeline import Request, run
+    from jagsbridge.run.until_converged import sample_until
 
     with keeping_draws_on_error():
-        record, model = run_until(targets, Request(source, data, params, inits, settings), resources)
+        record, model = run(Request(source, data, params, inits, settings), resources)
+        record = sample_until(targets, record, model, resources)
     return with_warnings(Fit(record, model), of_convergence=False)
 
 
@@ -268,8 +264,8 @@ def _go_on(fit: Fit, targets: Targets, resources: Resources) -> Fit:
     from jagsbridge.run.until_converged import extend_until
 
     with keeping_draws_on_error():
-        record, model = extend_until(targets, fit._record, fit._model, resources)
-    return with_warnings(Fit(record, model), of_convergence=False)
+        record = extend_until(targets, fit._record, fit._model, resources)
+    return with_warnings(Fit(record, fit._model), of_convergence=False)
 
 
 def jags_many[Key: Hashable](

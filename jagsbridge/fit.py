@@ -165,8 +165,7 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         quantiles : list of float, default (0.025, 0.25, 0.5, 0.75, 0.975)
             The quantiles to give.
         hdi : float, optional
@@ -208,7 +207,8 @@ class Fit:
         >>> print((draws["b"] < 0).mean().round(1))  # the probability that the slope is negative
         1.0
         """
-        nodes, posterior = self._summary.nodes, self._record.posterior
+        nodes = self._summary.nodes
+        posterior = self._record.posterior
         index = pd.MultiIndex.from_product([posterior.indexes["chain"], posterior.indexes["draw"]])
         by_node = nodes.draws().reshape(len(nodes), -1)
         return pd.DataFrame(by_node.T, index=index, columns=nodes.names, copy=False)
@@ -394,7 +394,7 @@ class Fit:
             drawn again. What you leave out keeps its fitted value, and so does a statistic such as
             ``mean(x)``. By default, the fitted cases are replicated.
         var_names : str or list of str, optional
-            Any nodes, kept, derived or neither, or parts of them. By default, the responses.
+            Any nodes, monitored, derived or neither, or parts of them. By default, the responses.
         seed : int, optional
             By default it comes from the fit's seed, so that every call gives the same draws.
 
@@ -466,7 +466,7 @@ class Fit:
         Parameters
         ----------
         node : str
-            Any node of the model, kept or not, such as "psi" or "p[, 2]". A response gives its mean.
+            Any node of the model, such as "psi" or "p[, 2]". A response gives its mean.
         along : str
             A variable in the data, a column of a design matrix, or a dimension of the node. A number runs
             over its range in 50 steps, and a factor over its levels.
@@ -505,7 +505,7 @@ class Fit:
         return effect_of(inputs, draws, node, prob)
 
     def _shown(self, var_names: Names, limits: tuple[int, int], combined: bool = False) -> Shown:
-        """`limits` has the most nodes to draw by default, and when they are named."""
+        """Return the nodes to plot. `limits` has the most to draw by default, and when they are named."""
         from jagsbridge.report.plots.chains import shown
 
         if var_names is None:
@@ -522,8 +522,7 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         combined : bool, default False
             Pool the chains.
         sort : bool, default False
@@ -555,8 +554,7 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         ax : matplotlib.axes.Axes, optional
             The panel to draw in, if there is one node.
 
@@ -586,8 +584,7 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         combined : bool, default False
             Pool the chains.
         prior : bool, default False
@@ -614,15 +611,14 @@ class Fit:
         return chains.plot_density(shown, priors, ax)
 
     def plot_autocorr(self, var_names: Names = None, *, ax: Axes | None = None) -> Figure:
-        """Plot each node's autocorrelation against the lag, counted in kept draws.
+        """Plot each node's autocorrelation against the lag, counted in draws after thinning.
 
         The sooner it falls to 0, the better the chains mix.
 
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         ax : matplotlib.axes.Axes, optional
             The panel to draw in, if there is one node.
 
@@ -763,8 +759,8 @@ class Fit:
         Parameters
         ----------
         expressions : str
-            For each new name, a BUGS expression in any of the model's nodes and data, kept or not, and in
-            the nodes before it. A subscript is a position, or a label that could not be one.
+            For each new name, a BUGS expression in any of the model's nodes and data, monitored or not, and
+            in the nodes before it. A subscript is a position, or a label that could not be one.
 
         Returns
         -------

@@ -41,14 +41,15 @@ type _Call = Callable[[], _Attempt]
 
 
 def fit_each(request: Request, resources: Resources) -> Any:
-    """A fit or an error for each of the request's data sets, by their keys or in their order."""
+    """Return a fit or an error for each of the request's data sets, by their keys or in their order."""
     keyed, is_keyed = _keyed(request.data)
     at_once = resources.n_jobs or (_IN_FLIGHT_ON_EXECUTOR if resources.executor else workers.usable_cores())
     # With fewer data sets than cores, each fit spreads its chains over its share.
     share = at_once // max(1, len(keyed)) if resources.executor is None and not resources.in_process else 1
     within = Resources(n_jobs=share, progress=False, in_process=share < 2)
     params = list(request.params) if isinstance(request.params, Iterator) else request.params
-    request, settings = replace(request, params=params, inits=_portable(request.inits)), request.settings
+    request = replace(request, params=params, inits=_portable(request.inits))
+    settings = request.settings
 
     def calls() -> Iterator[_Call]:
         for position, data in enumerate(keyed.values()):
@@ -69,7 +70,7 @@ def fit_each(request: Request, resources: Resources) -> Any:
 
 
 def _keyed(datasets: Any) -> tuple[dict[Hashable, Any], bool]:
-    """The data sets by key or position, and whether they had keys."""
+    """Return the data sets by key or position, and whether they had keys."""
     if isinstance(datasets, Mapping):
         return dict(datasets), True
     if isinstance(datasets, DataFrameGroupBy | SeriesGroupBy):
@@ -82,13 +83,14 @@ def _keyed(datasets: Any) -> tuple[dict[Hashable, Any], bool]:
 
 
 def _portable(inits: Any) -> Any:
-    """Initial values that need neither the caller's files nor its `__main__`."""
+    """Return the initial values in a form that needs neither the caller's files nor its `__main__`."""
     if callable(inits):
         return wrap_non_picklable_objects(inits, keep_wrapper=False)
     return None if inits is None else [gather(chain) for chain in sets_in(inits)]
 
 
 def _attempt(request: Request, resources: Resources) -> _Attempt:
+    """Fit one data set, and return its fit or error with the warnings that it gave."""
     result: Fit | Exception
     with _CATCHING_WARNINGS, warnings.catch_warnings(record=True, action="always") as caught:
         try:
@@ -101,7 +103,7 @@ def _attempt(request: Request, resources: Resources) -> _Attempt:
 
 
 def _complete(calls: Iterator[_Call], total: int, at_once: int, resources: Resources) -> dict[int, _Attempt]:
-    """The attempts by position: all of them, unless Ctrl-C comes first."""
+    """Run the calls, and return their attempts by position: all of them, unless Ctrl-C comes first."""
     done: dict[int, _Attempt] = {}
     try:
         with new_bar(resources.progress, total, "Fitting") as bar:
@@ -145,7 +147,7 @@ def _report_failures(results: dict[Hashable, Fit | Exception]) -> None:
 
 
 def _report_warnings(attempts: dict[Hashable, _Attempt]) -> None:
-    """One warning of each kind, however many fits gave it."""
+    """Give one warning of each kind, however many fits gave it."""
     kinds: dict[type[Warning], dict[Hashable, list[str]]] = defaultdict(lambda: defaultdict(list))
     for key, attempt in attempts.items():
         for category, message in attempt.warned:

@@ -17,22 +17,35 @@ from jagsbridge.engine.console import Console, JagsFailure, configure
 from jagsbridge.engine.messages import Chunk, Failure, Job, Setup, Snapshot, State
 
 # The most iterations of tuning, which is rjags's default, and how often JAGS is asked if it needs more.
-MAX_ADAPT, _ADAPT_STEP = 1000, 20
+MAX_ADAPT = 1000
+_ADAPT_STEP = 20
 # A chunk takes _SECONDS, or longer if handing it over would take more than the share _OVERHEAD of that.
-_SECONDS, _MOST_SECONDS, _OVERHEAD = 0.25, 5.0, 0.015
+_SECONDS = 0.25
+_MOST_SECONDS = 5.0
+_OVERHEAD = 0.015
 _CHUNK_BYTES = 8_000_000
 # An update cannot be interrupted, so it aims at part of a chunk, and grows by a limited factor.
-_UPDATES_PER_CHUNK, _MOST_GROWTH = 4, 8
+_UPDATES_PER_CHUNK = 4
+_MOST_GROWTH = 8
 
 
 class Chain:
+    """One chain of a job in a JAGS console. A replay steps singly, to find the iteration that fails."""
+
     def __init__(self, job: Job, state: State, is_replay: bool = False) -> None:
-        self.job, self.state, self.first_state, self.is_replay = job, state, state, is_replay
-        self.iteration, self.n_adapted = state.iteration, 0
+        self.job = job
+        self.state = state
+        self.first_state = state
+        self.is_replay = is_replay
+        self.iteration = state.iteration
+        self.n_adapted = 0
         self.names = list(dict.fromkeys(monitor.name for monitor in job.monitors))
         self.console: Console | None = None
-        self.is_tuning, self.is_untuned, self.needs_snapshot = True, False, True
-        self.seconds, self.step = _SECONDS, 1
+        self.is_tuning = True
+        self.is_untuned = False
+        self.needs_snapshot = True
+        self.seconds = _SECONDS
+        self.step = 1
         # What it costs to begin recording, which a longer chunk would not raise.
         self.seconds_to_watch = 0.0
         # JAGS records whole arrays, of which only the monitored cells show the size.
@@ -41,7 +54,7 @@ class Chain:
         self.longest_chunk = job.n_thin * max(1, _CHUNK_BYTES // bytes_per_draw)
 
     def advance(self) -> Chunk:
-        """The next chunk. An error in JAGS comes back as its `failure`."""
+        """Run and return the next chunk. An error in JAGS comes back as its `failure`."""
         stage = "compiling"
         try:
             if self.console is None:
@@ -60,7 +73,7 @@ class Chain:
         return Chunk(self.state, failure=failure)
 
     def _salvage(self, failure: Failure) -> Chunk:
-        """The draws before a failure in the first chunk. JAGS drops them, so the chain is replayed."""
+        """Return the draws before a failure in the first chunk. JAGS drops them, so the chain is replayed."""
         found = _whole(Chain(self.job, self.first_state, is_replay=True)).failure or failure
         n_draws = (found.iteration - self.job.n_burnin) // self.job.n_thin
         if n_draws < 1:
@@ -69,14 +82,13 @@ class Chain:
         return replace(_whole(shorter), failure=found)
 
     def _next_chunk(self, console: Console) -> Chunk:
-        job, setup, snapshot = self.job, None, None
+        job = self.job
+        setup = snapshot = None
         draws: list[FloatArray] = []
         deadline = time.monotonic() + self.seconds
         if self.is_tuning and self._tune(console, deadline):
-            self.is_tuning, setup = (
-                False,
-                Setup(console.samplers(), None if self.is_untuned else self.n_adapted, console.version()),
-            )
+            self.is_tuning = False
+            setup = Setup(console.samplers(), None if self.is_untuned else self.n_adapted, console.version())
         if not self.is_tuning:
             self._run(console, job.n_burnin, deadline)
             if job.n_burnin <= self.iteration < job.n_iterations:
@@ -106,13 +118,13 @@ class Chain:
     def _run(self, console: Console, until: int, deadline: float, unit: int = 1) -> None:
         """Iterate up to `until` or about the deadline, if possible in multiples of `unit`."""
         while self.iteration < until:
-            began, count = time.monotonic(), min(self.step, until - self.iteration)
+            began = time.monotonic()
+            count = min(self.step, until - self.iteration)
             if count > unit:
                 count -= count % unit
             console.update(count)
             self.iteration += count
             now = time.monotonic()
-            # A replay goes one iteration at a time, to find the one that fails.
             if not self.is_replay:
                 in_one_chunk = self.seconds * count / max(now - began, 1e-6)
                 self.step = max(1, min(_MOST_GROWTH * self.step, int(in_one_chunk / _UPDATES_PER_CHUNK)))
@@ -120,20 +132,23 @@ class Chain:
                 return
 
     def _sample(self, console: Console, deadline: float) -> tuple[list[FloatArray], Snapshot | None]:
-        """Each monitor's draws until about the deadline, and a snapshot if they are the console's first."""
-        job, began = self.job, time.thread_time()
+        """Return each monitor's draws until about the deadline, and a snapshot if they are the first."""
+        job = self.job
+        began = time.thread_time()
         console.stop_tuning()
         console.watch(self.names, job.n_thin)
         self.seconds_to_watch = time.thread_time() - began
         if self.iteration < self._next_draw():
             # A new monitor restarts the thinning, so a chunk that begins between two draws only runs up to
-            # the next. It is still watched, since JAGS draws unobserved leaves only while they are.
+            # the next. It is still watched, since JAGS draws predictive nodes only while they are.
             self._run(console, self._next_draw(), deadline)
             console.collect(self.names)
             return [], None
-        end, snapshot = min(job.n_iterations, self.iteration + self.longest_chunk), None
+        end = min(job.n_iterations, self.iteration + self.longest_chunk)
+        snapshot = None
         if self.needs_snapshot:
-            snapshot, self.needs_snapshot = console.step_with_snapshot(self.names), False
+            snapshot = console.step_with_snapshot(self.names)
+            self.needs_snapshot = False
             self.iteration += 1
         self._run(console, end, deadline, job.n_thin)
         if self.step >= job.n_thin:
@@ -142,7 +157,7 @@ class Chain:
         return [monitor.select(watched[monitor.name]) for monitor in job.monitors], snapshot
 
     def _next_draw(self) -> int:
-        """The number of iterations that precede the next draw."""
+        """Return the number of iterations that precede the next draw."""
         return self.job.n_burnin + self.job.draws_by(self.iteration) * self.job.n_thin
 
 
@@ -160,24 +175,26 @@ def _to_the_end(chain: Chain) -> Generator[Chunk, None, None]:
 
 
 def _whole(chain: Chain) -> Chunk:
-    """All of a chain's chunks, joined into one."""
-    pieces, setup, snapshot = [], None, None
+    """Run a chain to its end, and return its chunks joined into one."""
+    pieces = []
+    setup = snapshot = None
     for chunk in _to_the_end(chain):
         if chunk.draws:
             pieces.append(chunk.draws)
-        setup, snapshot = setup or chunk.setup, snapshot or chunk.snapshot
+        setup = setup or chunk.setup
+        snapshot = snapshot or chunk.snapshot
     draws = [np.concatenate(rows) for rows in zip(*pieces, strict=True)]
     return replace(chunk, draws=draws, setup=setup, snapshot=snapshot)
 
 
 def chunks(job: Job, state: State) -> Generator[Chunk, None, None]:
-    """The chunks of a chain that runs in the caller's own process."""
+    """Yield the chunks of a chain that runs in the caller's own process."""
     with _ONE_AT_A_TIME:
         yield from _to_the_end(Chain(job, state))
 
 
 def run_whole(job: Job, state: State) -> Chunk:
-    """A chain from start to end, for executors whose tasks may land on any worker or thread."""
+    """Run a chain from start to end, for executors whose tasks may land on any worker or thread."""
     with _ONE_AT_A_TIME:
         return _whole(Chain(job, state))
 
@@ -187,14 +204,14 @@ def is_last(job: Job, chunk: Chunk) -> bool:
 
 
 def begin(job: Job, state: State) -> Chunk:
-    """The first chunk of a chain, in a worker of our own, which keeps the chain for `resume`."""
+    """Start a chain in a worker of our own, which keeps it for `resume`, and return its first chunk."""
     global _current
     _current = Chain(job, state)
     return resume()
 
 
 def resume() -> Chunk:
-    """The next chunk of the chain that this worker holds."""
+    """Run and return the next chunk of the chain that this worker holds."""
     global _current
     assert _current is not None
     chunk = _current.advance()

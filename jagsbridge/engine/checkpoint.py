@@ -29,12 +29,13 @@ _OVERHEAD = 0.02
 # The workers have a chunk in hand, so a short wait for the disk holds nothing up.
 _FREE_SECONDS = 0.2
 # Keys of run.json. Each completes the message "... differs in its".
-_JOB, _INITS = "rewritten model, as another version or machine can make it", "drawn initial values"
+_JOB = "rewritten model, as another version or machine can make it"
+_INITS = "drawn initial values"
 _WIDENING = "widening"
 
 
 def digest(*parts: object) -> str:
-    """A fingerprint of text, numbers and arrays."""
+    """Return a fingerprint of text, numbers and arrays."""
     found = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -66,7 +67,7 @@ class Checkpoint:
         self._is_failing = False
 
     def recorded(self) -> dict[str, Any]:
-        """What run.json holds; empty if there is none yet."""
+        """Return what run.json holds, which is nothing if there is none yet."""
         path = self.folder / "run.json"
         try:
             return dict(json.loads(path.read_text())) if path.exists() else {}
@@ -78,7 +79,7 @@ class Checkpoint:
         self.identity |= identity
 
     def widening(self) -> int:
-        """How often the recorded run had begun again, with a wider sum over its counts."""
+        """Return how often the recorded run had begun again, with a wider sum over its counts."""
         return int(self.recorded().get(_WIDENING, 0))
 
     def start_wider(self, widening: int) -> None:
@@ -86,10 +87,11 @@ class Checkpoint:
         self.identity[_WIDENING] = widening
 
     def holds(self, job: Job) -> bool:
+        """Whether the folder's run is of this job."""
         return self.recorded().get(_JOB) == _digest_job(job)
 
     def first_drawn(self, inits: list[Arrays]) -> list[Arrays]:
-        """The initial values that the run began with, since a function may give others each time."""
+        """Return the initial values that the run began with, since a function may give others each time."""
         listed = [{name: value.tolist() for name, value in chain.items()} for chain in inits]
         text = self.recorded().get(_INITS, json.dumps(listed))
         self.identity[_INITS] = text
@@ -112,7 +114,7 @@ class Checkpoint:
         except OSError as error:
             raise ValueError(f"Cannot use {self.folder} as a checkpoint folder: {error.strerror}.") from None
         try:
-            self._compare(run.job)
+            self._check_same_run(run.job)
             self._restore(run)
             is_new = run.setup is None
             yield
@@ -122,16 +124,15 @@ class Checkpoint:
         finally:
             lock.release()
 
-    def note(self, run: Run) -> None:
-        """Save the run, if a save is due."""
-        began, cpu = time.monotonic(), time.thread_time()
+    def save_if_due(self, run: Run) -> None:
+        began = time.monotonic()
+        cpu = time.thread_time()
         if began >= self._due:
             self._save(run)
             cost = max(time.thread_time() - cpu, time.monotonic() - began - _FREE_SECONDS)
             self._due = began + max(_SECONDS_BETWEEN, cost / _OVERHEAD)
 
-    def _compare(self, job: Job) -> None:
-        """Refuse a folder that holds another run."""
+    def _check_same_run(self, job: Job) -> None:
         self.identity[_JOB] = _digest_job(job)
         recorded = self.recorded()
         changed = [key for key, value in self.identity.items() if recorded and recorded.get(key) != value]

@@ -31,7 +31,7 @@ _DIRECT_SAMPLERS = (
 
 
 class JagsFailure(Exception):
-    """JAGS's own words. pyjags's error cannot be pickled."""
+    """An error in JAGS's own words. It stands in for pyjags's error, which cannot be pickled."""
 
 
 @cache
@@ -44,7 +44,7 @@ def _package() -> Path:
 
 @cache
 def extension() -> Any:
-    """pyjags's compiled part alone, since `import pyjags` loads ArviZ, which takes seconds."""
+    """Load and return pyjags's compiled part alone, since `import pyjags` loads ArviZ, which is slow."""
     name = "pyjags.console"
     if name not in sys.modules:
         spec = importlib.machinery.PathFinder.find_spec(name, [str(_package())])
@@ -119,7 +119,7 @@ class Console:
         self._call("update", n_iterations)
 
     def step_with_snapshot(self, watched: list[str]) -> Snapshot:
-        """One iteration, which must be the first since `watch`."""
+        """Run one iteration, which must be the first since `watch`, and return JAGS's values at it."""
         try:
             if _DEVIANCE not in watched:
                 self.watch([_DEVIANCE], 1)
@@ -145,6 +145,7 @@ class Console:
         self._call("adaptOff")
 
     def samplers(self) -> dict[str, dict[str, int]]:
+        """Return, for each kind of sampler, how many nodes of each variable it updates."""
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for sampler, *nodes in self._call("dumpSamplers"):
             counts[sampler].update(node.partition("[")[0] for node in nodes)
@@ -163,7 +164,7 @@ class Console:
         self._call("setMonitors", names, n_thin, "trace")
 
     def collect(self, names: list[str]) -> Arrays:
-        """The draws since `watch`, as (draws, *shape)."""
+        """Return the draws since `watch`, as (draws, *shape), and stop watching."""
         dumped = self._call("dumpMonitors", "trace", False)
         for name in names:
             self._call("clearMonitor", name, "trace")

@@ -11,7 +11,7 @@ from jagsbridge.arrays import Arrays, FloatArray, IntArray
 @dataclass(frozen=True, eq=False)
 class Monitor:
     name: str
-    # The cells to keep, in C order; None for all.
+    # The cells to record, in C order; None for all.
     cells: IntArray | None = None
     # Whether its draws may go to a temporary file if they are many.
     on_disk: bool = False
@@ -47,7 +47,7 @@ class Job:
         return self.n_burnin + self.n_draws * self.n_thin
 
     def draws_by(self, iteration: int) -> int:
-        """How many draws a chain has after so many iterations. JAGS keeps the first of every n_thin."""
+        """Return how many draws a chain has by that iteration. JAGS keeps the first of every n_thin."""
         return len(range(self.n_burnin, iteration, self.n_thin))
 
 
@@ -103,7 +103,7 @@ class Chunk:
 
 
 def seeded_stream(seed: np.random.SeedSequence) -> FloatArray:
-    """A whole Mersenne Twister state. JAGS's seeds have 31 bits, so among many chains two would meet.
+    """Return a whole Mersenne Twister state. JAGS's seeds have 31 bits, so two of many chains would meet.
 
     The state is a position, here the end, and then 624 words, halved to fit JAGS's signed integers.
     """

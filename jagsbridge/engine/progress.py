@@ -8,7 +8,7 @@ from jagsbridge.engine.run import Run
 
 
 class _NoBar(AbstractContextManager):
-    """Spares a silent run the import of tqdm."""
+    """A bar that shows nothing, and spares a silent run the import of tqdm."""
 
     n = 0
 
@@ -29,7 +29,7 @@ def _is_watched() -> bool:
 
 
 def new_bar(wanted: bool | None, total: int, description: str, initial: int = 0) -> Any:
-    """A tqdm bar, or a silent stand-in. With `wanted` as None, it shows only where a person watches."""
+    """Return a tqdm bar, or a silent stand-in. If `wanted` is None, it shows only where a person watches."""
     if not (_is_watched() if wanted is None else wanted):
         return _NoBar()
     from tqdm import tqdm

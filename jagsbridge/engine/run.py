@@ -54,12 +54,12 @@ class Run:
         return sum(state.iteration for state in self.states)
 
     def unfinished(self) -> list[int]:
-        """The chains that have not ended. Even a job of no iterations must start its chains."""
+        """Return the chains that have not ended. Even a job of no iterations must start its chains."""
         end = self.job.n_iterations
         return [chain for chain, state in enumerate(self.states) if state.iteration != end or end == 0]
 
     def usable(self) -> tuple[list[int], int]:
-        """The chains to keep, and their common length. They differ when a run is cut short."""
+        """Return the chains to keep and their common length, which leave draws out if a run was cut short."""
         counts = np.array([self.job.draws_by(state.iteration) for state in self.states])
         lengths = np.sort(counts)
         # The draws that remain if the chains are cut to each length, and the shorter ones are left out.
@@ -69,7 +69,7 @@ class Run:
         return np.flatnonzero(counts >= length).tolist(), int(length)
 
     def trimmed(self) -> list[FloatArray]:
-        """Each monitor's draws, for the chains and the length that are `usable`."""
+        """Return each monitor's draws, for the chains and the length that are `usable`."""
         chains, length = self.usable()
         if len(chains) == len(self.states) and length == self.job.n_draws:
             return self.draws

@@ -13,13 +13,14 @@ from jagsbridge.engine.run import Run
 from jagsbridge.engine.tasks import Lost, Tasks
 
 type Chunks = Generator[tuple[int, Chunk], None, None]
-# Looks at a chunk before it is kept, and may find that the run has failed.
+# Looks at a chunk before it is stored, and may find that the run has failed.
 type Inspector = Callable[[Chunk], Failure | None]
 
 
 def run_chains(job: Job, states: list[State], resources: Resources, inspect: Inspector | None = None) -> Run:
-    """The run, with its draws so far. A failure or an interrupt is recorded in it, and not raised."""
-    run, checkpoint = Run(job, list(states)), resources.checkpoint
+    """Run a job's chains, and return their draws. A failure or an interrupt is recorded, and not raised."""
+    run = Run(job, list(states))
+    checkpoint = resources.checkpoint
     with checkpoint.recording(run) if checkpoint else nullcontext():
         try:
             _drive(run, resources, inspect)
@@ -46,7 +47,7 @@ def _drive(run: Run, resources: Resources, inspect: Inspector | None) -> None:
                 run.add(chain, chunk)
                 progress.show(bar, run, chunk.is_tuning)
                 if resources.checkpoint:
-                    resources.checkpoint.note(run)
+                    resources.checkpoint.save_if_due(run)
 
 
 def _in_this_process(run: Run) -> Chunks:
@@ -58,7 +59,8 @@ def _in_this_process(run: Run) -> Chunks:
 
 
 def _in_workers(run: Run, resources: Resources, tick: Callable[[], object]) -> Chunks:
-    job, waiting = run.job, run.unfinished()
+    job = run.job
+    waiting = run.unfinished()
     first_call = worker_side.begin if resources.executor is None else worker_side.run_whole
 
     def start_next() -> None:

@@ -17,7 +17,7 @@ _LOSSES = (BrokenExecutor, MemoryError, PicklingError)
 
 @dataclass(frozen=True)
 class Lost:
-    """In place of a result, when the call could not be sent or its process is gone."""
+    """What stands in for a result when the call could not be sent or its process is gone."""
 
     cause: str
 
@@ -57,13 +57,14 @@ class Tasks:
         self._deadline = self._deadline or time.monotonic() + _SECONDS_TO_WIND_DOWN
 
     def results(self, while_waiting: Callable[[], object] = lambda: None) -> Iterator[tuple[int, Any]]:
-        """Each key and result as it comes, for as long as calls are under way."""
+        """Yield each key and result as it comes, for as long as calls are under way."""
         while self._active and (self._deadline is None or time.monotonic() < self._deadline):
             if not wait(self._active, timeout=0.2, return_when=FIRST_COMPLETED).done:
                 while_waiting()
             for future in [future for future in self._active if future.done()]:
                 key = self._active.pop(future)
-                result, retry = self._result(future), self._retries.pop(key, None)
+                result = self._result(future)
+                retry = self._retries.pop(key, None)
                 if isinstance(result, Lost) and key in self._held:
                     # Asked first, since a worker that is stopped while it boots never answers.
                     was_dead = retry is not None and isinstance(self._result(retry[0]), Lost)
@@ -80,7 +81,7 @@ class Tasks:
         at_once: int,
         while_waiting: Callable[[], object] = lambda: None,
     ) -> Iterator[tuple[int, Any]]:
-        """Each call's position and result as it comes, with no more than `at_once` under way."""
+        """Yield each call's position and result as it comes, with no more than `at_once` under way."""
         numbered = enumerate(calls)
         for position, call in islice(numbered, at_once):
             self.start(position, call)

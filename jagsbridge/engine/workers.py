@@ -23,9 +23,7 @@ _ENVIRONMENT = {
 }
 
 
-class _Pool:
-    """The idle workers of one process."""
-
+class _IdleWorkers:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.idle: list[Worker] = []
@@ -34,15 +32,15 @@ class _Pool:
 
 
 @cache
-def _pool() -> _Pool:
-    return _Pool()
+def _pool() -> _IdleWorkers:
+    return _IdleWorkers()
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def usable_cores() -> int:
-    """The number of cores within the CPU limits of a container and the affinity of the process."""
+    """Return the number of cores within the CPU limits of a container and the affinity of the process."""
     return int(loky.cpu_count())
 
 
@@ -81,7 +79,7 @@ def warm_up(count: int) -> None:
 
 
 def take() -> Worker:
-    """A worker, which may have died while it was idle."""
+    """Return a worker, which may have died while it was idle."""
     pool = _pool()
     with pool.lock:
         return pool.idle.pop() if pool.idle else new_worker()

@@ -1,4 +1,4 @@
-"""Every node that a fit can report: those that it holds, and those that the evaluator can work out."""
+"""Every node that a fit can report: those that it holds, and those that the evaluator can compute."""
 
 import math
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ class Catalogue:
 
     @cached_property
     def own_names(self) -> dict[str, str]:
-        """For each variable's name in results, its name in the model."""
+        """Each variable's name in the model, by its name in results."""
         in_model = variables_of(self.model)
         if self.model.graph:
             in_model = [name for name in in_model if name in self.model.shapes]
@@ -35,12 +35,14 @@ class Catalogue:
         }
 
     def choice(self, var_names: Names, default: Iterable[str] | None = None) -> Choice:
-        """By default, the kept variables."""
+        """Read `var_names`, which by default chooses the monitored variables."""
         default = map(str, self.record.posterior) if default is None else default
         return read_choice(var_names, self.own_names, default, inputs=plain_inputs(self.model))
 
     def grid(self, name: str) -> Grid:
-        own, posterior = self.own_names[name], self.record.posterior
+        """Return the shape and the labels of a whole variable, however much of it was monitored."""
+        own = self.own_names[name]
+        posterior = self.record.posterior
         if name in posterior and set(self.record.requests.get(own, [""])) == {""}:
             return grid_of(posterior[name])
         if name in posterior and self.model.graph is None:
@@ -50,24 +52,26 @@ class Catalogue:
         )
 
     def _least_shape(self, name: str) -> tuple[int, ...]:
-        """Of a variable that was kept in part, and whose own shape only JAGS knew."""
-        kept, shape = self.record.posterior[name], []
-        for axis, dim in enumerate(kept.dims[2:]):
-            is_numbered = dim == f"{name}_dim_{axis}" and kept[dim].dtype.kind == "i"
-            shape.append(int(kept[dim].max()) if is_numbered else len(self.model.labels[name, axis]))
+        """Return a shape that holds the monitored part of a variable whose own shape only JAGS knew."""
+        draws = self.record.posterior[name]
+        shape = []
+        for axis, dim in enumerate(draws.dims[2:]):
+            is_numbered = dim == f"{name}_dim_{axis}" and draws[dim].dtype.kind == "i"
+            shape.append(int(draws[dim].max()) if is_numbered else len(self.model.labels[name, axis]))
         return tuple(shape)
 
     def kept_columns(self, name: str) -> IntArray:
-        """For each of a variable's cells, its position among those in the posterior, or -1."""
-        own, shape = self.own_names[name], self.grid(name).shape
+        """Return, for each of a variable's cells, its position among those in the posterior, or -1."""
+        own = self.own_names[name]
+        shape = self.grid(name).shape
         columns = np.full(math.prod(shape), -1)
         if name in self.record.posterior:
-            kept = selection_of(self.model, own, self.record.requests.get(own, [""]), shape)
-            columns[kept.cells[kept.wanted.ravel()]] = np.flatnonzero(kept.wanted)
+            selection = selection_of(self.model, own, self.record.requests.get(own, [""]), shape)
+            columns[selection.cells[selection.wanted.ravel()]] = np.flatnonzero(selection.wanted)
         return columns
 
     def cells(self, choice: Choice) -> list[tuple[str, IntArray]]:
-        """The cells of each request in turn, each cell once. A bare name means all that was kept of it."""
+        """Return the cells of each request in turn, each once. A bare name means all that was monitored."""
         grids = {name: self.grid(name) for name, _ in choice.taken}
         is_free = {name: np.ones(math.prod(grid.shape), dtype=bool) for name, grid in grids.items()}
         for name, inside in choice.left_out:
@@ -113,10 +117,10 @@ class Catalogue:
         return draws
 
     def rng(self) -> np.random.Generator:
-        """For the nodes that no observation depends on, which are drawn anew and alike at every call."""
+        """Return the generator for predictive nodes, which are drawn anew and alike at every call."""
         return self.record.settings.rng(Stream.PREDICTION)
 
 
 def grid_of(draws: xr.DataArray) -> Grid:
-    """The cells of a whole variable's labelled draws."""
+    """Return the shape and the labels of a whole variable's draws."""
     return Grid(str(draws.name), draws.shape[2:], [draws.indexes.get(dim) for dim in draws.dims[2:]])

@@ -61,13 +61,15 @@ def with_derived(record: Record, model: Model, expressions: Mapping[str, str]) -
 
 
 def with_derived_relations(catalogue: Catalogue) -> Model:
-    """The fit's model, with a further line for each derived node that follows from the model's own."""
-    model, definitions = catalogue.model, dict(catalogue.record.derived)
+    """Return the fit's model, with a further line for each derived node that follows from its own."""
+    model = catalogue.model
+    definitions = dict(catalogue.record.derived)
     if not definitions or model.graph is None:
         return model
     formulas = _as_model(catalogue, definitions, [])
     lines = model.source.lines
-    defined, relations = set(model.shapes), []
+    defined = set(model.shapes)
+    relations = []
     for relation, _ in relations_in(formulas.program.model):
         own = map_statement(relation, lambda name: replace(name, text=catalogue.own_names[name.text]))
         # JAGS's deviance is no node of the model.
@@ -80,12 +82,13 @@ def with_derived_relations(catalogue: Catalogue) -> Model:
 
 
 def changed_nodes(catalogue: Catalogue, before: Values, after: Values) -> frozenset[str]:
-    """The variables, derived ones included, that differ between two sets of draws of the parameters."""
-    graph, definitions = catalogue.model.graph_for("Deriving"), dict(catalogue.record.derived)
+    """Return the variables, derived ones included, that differ between two sets of the parameters' draws."""
+    graph = catalogue.model.graph_for("Deriving")
+    definitions = dict(catalogue.record.derived)
     formulas = _as_model(catalogue, definitions, []).graph_for("Deriving") if definitions else None
 
     def nodes_at(point: Values) -> Values:
-        # The same stream gives the same draws of leaves, unless their parents differ.
+        # The same stream gives the same draws of predictive nodes, unless their parents differ.
         values = graph.simulate(point, catalogue.rng(), max(map(len, point.values())))
         values = {public_name(name): draws for name, draws in values.items()}
         return formulas.complete(values) if formulas else values
@@ -95,29 +98,32 @@ def changed_nodes(catalogue: Catalogue, before: Values, after: Values) -> frozen
 
 
 def _warn_if_redrawn(catalogue: Catalogue, sample: Sample, computed: Cells) -> None:
-    """A leaf that was not kept is drawn anew, and then disagrees with what was kept of its old draws."""
-    graph, own = sample.graph, catalogue.own_names
+    """Warn if an unmonitored predictive node is drawn anew, though a monitored node used its old draws."""
+    graph = sample.graph
+    own = catalogue.own_names
 
-    def leaves_behind(graph: Graph, cells: Cells) -> set[tuple[str, int]]:
+    def predictive_ancestors(graph: Graph, cells: Cells) -> set[tuple[str, int]]:
         roots = graph.masks()
         for name, chosen in cells.items():
             roots[own[name]][chosen] = True
         ancestry = graph.ancestry(roots)
-        return {(plate.name, int(cell)) for plate in select(leaves, ancestry) for cell in plate.target.flat}
+        return {
+            (plate.name, int(cell)) for plate in select(predictive, ancestry) for cell in plate.target.flat
+        }
 
-    leaves = [plate for plate in graph.leaves if plate.name not in sample.variables]
+    predictive = [plate for plate in graph.leaves if plate.name not in sample.variables]
     unheld = replace(graph, plates=[plate for plate in graph.plates if plate.name not in sample.variables])
-    if not (redrawn := leaves_behind(unheld, computed)):
+    if not (redrawn := predictive_ancestors(unheld, computed)):
         return
     for name in (str(name) for name in catalogue.record.posterior if own[str(name)] in graph.shapes):
-        if shared := redrawn & leaves_behind(
+        if shared := redrawn & predictive_ancestors(
             graph, {name: np.flatnonzero(catalogue.kept_columns(name) >= 0)}
         ):
-            leaf = min(shared)[0]
+            cause = min(shared)[0]
             warn(
-                f"The fit does not hold all of `{leaf}`, so it is drawn anew. What you derive from it has "
-                f"the right distribution, but does not match the kept `{name}` draw by draw. To use them "
-                f"together, fit again with `{leaf}` in `{option('params')}`."
+                f"The fit does not hold all of `{cause}`, so it is drawn anew. What you derive from it has "
+                f"the right distribution, but does not match the monitored `{name}` draw by draw. To use "
+                f"them together, fit again with `{cause}` in `{option('params')}`."
             )
             return
 
@@ -137,9 +143,10 @@ def _check_names(catalogue: Catalogue, expressions: Mapping[str, str]) -> None:
 
 
 def _as_model(catalogue: Catalogue, definitions: Mapping[str, str], new: list[str]) -> Model:
-    """The definitions as a small model, whose data are the fit's nodes with NaN for all that varies."""
+    """Return the definitions as a model, whose data are the fit's nodes with NaN for all that varies."""
     source = Source("\n".join(f"{name} <- {' '.join(text.split())}" for name, text in definitions.items()))
-    relations, defined = [], {*catalogue.own_names}
+    relations = []
+    defined = {*catalogue.own_names}
     for line, (name, text) in enumerate(definitions.items(), 1):
         numbered = _with_positions(catalogue, text, is_quiet=name not in new)
         expression = parse_expression(numbered, f"the expression for `{name}`")
@@ -162,7 +169,7 @@ def _as_model(catalogue: Catalogue, definitions: Mapping[str, str], new: list[st
 
 
 def _with_positions(catalogue: Catalogue, text: str, is_quiet: bool) -> str:
-    """The text with each label among its subscripts, as in `d[No contact]`, replaced by its position."""
+    """Return the text with each label among its subscripts, as in `d[No contact]`, as a position."""
     for opening in reversed(list(re.finditer(r"([A-Za-z][\w.]*)\s*\[", text))):
         if opening[1] not in catalogue.own_names or not (grid := catalogue.grid(opening[1])).shape:
             continue
@@ -180,7 +187,7 @@ def _with_positions(catalogue: Catalogue, text: str, is_quiet: bool) -> str:
 
 
 def _position(catalogue: Catalogue, grid: Grid, axis: int, subscript: str, is_quiet: bool) -> str:
-    """The position of a subscript that is a label. A node's name, or a number in range, stays as it is."""
+    """Return the position of a subscript that is a label. A node's name, or a number in range, stays."""
     labels = grid.by_label[axis]
     if subscript not in labels or subscript in catalogue.own_names:
         return subscript
@@ -197,7 +204,9 @@ def _position(catalogue: Catalogue, grid: Grid, axis: int, subscript: str, is_qu
 
 
 def _as_input(catalogue: Catalogue, name: str) -> Variable:
-    model, own = catalogue.model, catalogue.own_names[name]
+    """Return a variable of the fit as data for the definitions, with NaN in the cells that vary."""
+    model = catalogue.model
+    own = catalogue.own_names[name]
     if name in catalogue.record.posterior or own not in model.shapes:
         values = np.full(catalogue.grid(name).shape, np.nan)
     else:
@@ -208,7 +217,7 @@ def _as_input(catalogue: Catalogue, name: str) -> Variable:
 
 
 def _cells_read(graph: Graph) -> Cells:
-    """The cells whose values the definitions need, and the data do not give."""
+    """Return the cells whose values the definitions need, and the data do not give."""
     read = graph.ancestry(graph.masks(graph.plates))
     cells = {name: np.flatnonzero(mask & np.isnan(graph.known[name][0])) for name, mask in read.items()}
     return {name: found for name, found in cells.items() if len(found)}

@@ -34,6 +34,8 @@ class CellDraws:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """Draws of a model's parameters, from which any of its other nodes can be computed."""
+
     graph: Graph
     n_chains: int
     # The draws' numbers within their chain.
@@ -49,7 +51,7 @@ class Sample:
         return Sample(self.graph, self.n_chains, self.draws[draws], variables)
 
     def values(self, rows: slice | IntArray) -> Values:
-        """Some draws, counted through the chains one after another."""
+        """Return some draws of whole variables. `rows` counts through the chains one after another."""
         chains, draws = np.divmod(np.arange(len(self))[rows], len(self.draws))
         values = {}
         for name, variable in self.variables.items():
@@ -69,7 +71,7 @@ class Sample:
     def batches(
         self, wanted: Collection[str], rng: Generator | None = None
     ) -> Iterator[tuple[slice, Values]]:
-        """The values of `wanted` and all that leads to them. With `rng`, nodes with no draws get some."""
+        """Yield rows, and the values there of `wanted` and its ancestors. `rng` draws predictive nodes."""
         for rows in self.batch_rows(wanted, simulating=rng is not None):
             given = self.values(rows)
             if rng is None:
@@ -80,7 +82,7 @@ class Sample:
     def gather(
         self, wanted: Collection[str], compute: Callable[[Values, int], Values], rng: Generator | None = None
     ) -> ChainValues:
-        """The results of each batch of draws, joined. `compute` also gets the batch's size."""
+        """Call `compute` with each batch's values and size, and join its results as (chain, draw, cell)."""
         results: Values = {}
         for rows, values in self.batches(wanted, rng):
             for name, found in compute(values, rows.stop - rows.start).items():
@@ -92,4 +94,5 @@ class Sample:
 
 
 def flat(draws: FloatArray) -> FloatArray:
+    """Return the draws as (chain, draw, cell)."""
     return draws.reshape(*draws.shape[:2], -1)

@@ -43,9 +43,10 @@ class _Level:
 
 
 class GroupEffects:
-    """`groups` has the group of each of the layout's terms, or -1.
+    """The effects that each belong to one group, and the integrals over them.
 
-    The densities are those terms, followed by the effects' priors.
+    `groups` gives the group of each of the layout's terms, or -1. The densities are those terms, followed by
+    the effects' priors.
     """
 
     def __init__(self, layout: Layout, groups: IntArray) -> None:
@@ -69,7 +70,8 @@ class GroupEffects:
         self._groups = np.concatenate([groups, owners[priors]])
         densities = np.concatenate([terms, len(groups) + np.arange(len(priors))])
         self._holds = links(densities, np.concatenate([held, priors]), (len(self._groups), cells.size))
-        self._layout, self._cells = layout, cells
+        self._layout = layout
+        self._cells = cells
 
     @cached_property
     def _transform(self) -> Transform:
@@ -85,7 +87,9 @@ class GroupEffects:
             if plate.distribution.discrete or (plate.distribution.rank and plate.family not in _VECTORS):
                 return []
         reads = self._cells.reads(self._holds, self._effects)
-        names, left, levels = self._transform.names, np.arange(len(self._effects)), []
+        names = self._transform.names
+        left = np.arange(len(self._effects))
+        levels = []
         while len(left):
             own = reads[:, left]
             count, integrals = connected_components(_joined(own), directed=False)
@@ -107,10 +111,11 @@ class GroupEffects:
         return int(rule ** sum(level.effects.shape[1] for level in self._levels))
 
     def log_likelihoods(self, sample: Sample) -> FloatArray:
-        """Each group's log-likelihood, as (chain, draw, group)."""
+        """Return each group's log-likelihood, as (chain, draw, group)."""
         if not self.can_be_integrated:
             raise self._refusal("they are discrete or constrained, or too many depend on one another")
-        trial, coarser = sample.thinned_to(_TRIAL_DRAWS), None
+        trial = sample.thinned_to(_TRIAL_DRAWS)
+        coarser = None
         with np.errstate(all="ignore"):
             sds = self._transform.working(self._transform.read(trial.values(slice(None)))).std(axis=0)
             sds = np.where(sds > 0, sds, 1)
@@ -134,6 +139,7 @@ class GroupEffects:
         )
 
     def _by_rule(self, sample: Sample, sds: FloatArray, rule: int) -> FloatArray:
+        """Return the groups' log-likelihoods by the quadrature with `rule` nodes in each dimension."""
         outermost = self._levels[0].integrals
         is_counted = self._groups >= 0
         shape = (outermost.max() + 1, self._groups.max() + 1)
@@ -148,7 +154,7 @@ class GroupEffects:
     def _integrated(
         self, depth: int, values: Values, effects: FloatArray, sds: FloatArray, rule: int
     ) -> FloatArray:
-        """The log of each integral of one level, or beyond the last level each log density."""
+        """Return the log of each integral of one level or, beyond the last level, each log density."""
         if depth == len(self._levels):
             return self._log_densities(values, effects)
         chosen = self._levels[depth].effects
@@ -177,8 +183,9 @@ class GroupEffects:
         return self._layout.inputs | inputs_to(self._priors)
 
     def _log_densities(self, values: Values, effects: FloatArray) -> FloatArray:
-        """As (draws, densities), at effects on their unbounded scales."""
-        graph, natural = self._layout.graph, self._transform.natural(effects)
+        """Return the log densities as (draws, densities), given effects on their unbounded scales."""
+        graph = self._layout.graph
+        natural = self._transform.natural(effects)
         values = graph.complete(self._transform.written(values, natural), self._inputs)
         priors = [graph.scope(plate, values).log_density() for plate in self._priors]
         densities = np.hstack([*self._layout.evaluate(values, len(effects)), *priors])
@@ -188,18 +195,18 @@ class GroupEffects:
 
     @cached_property
     def _holders(self) -> csr_array:
-        """As (effects, densities): the density that holds each effect's prior."""
+        """The density that holds each effect's prior, as a matrix of (effects, densities)."""
         return self._holds[:, self._cells.firsts[self._effects]].T
 
 
 def _joined(reads: csr_array) -> csr_array:
-    """The graph whose nodes are the densities and then the effects."""
+    """Return the graph that links each density to the effects that it reads, densities first."""
     rows, columns = reads.nonzero()
     return links(rows, reads.shape[0] + columns, (sum(reads.shape),) * 2)
 
 
 def _by_row(items: IntArray, rows: IntArray, n_rows: int) -> IntArray:
-    """A table with each item in its row, and -1 after a row's last."""
+    """Return a table with each item in its row, and -1 after a row's last."""
     order = rows.argsort(kind="stable")
     rows = rows[order]
     columns = np.arange(len(rows)) - rows.searchsorted(rows)

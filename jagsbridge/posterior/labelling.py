@@ -17,12 +17,12 @@ from jagsbridge.model.selection import Selection
 
 
 def public_name(name: str) -> str:
-    """xarray would drop a variable that has the name of a dimension."""
+    """Return a variable's name in results. xarray would drop one that has the name of a dimension."""
     return f"{name}_" if name in SAMPLE_DIMS else name
 
 
 def _plain(index: pd.Index) -> pd.Index:
-    """The labels in one of NumPy's types, since ArviZ fails on those of pandas."""
+    """Return the labels in one of NumPy's types, since ArviZ fails on those of pandas."""
     if isinstance(index.dtype, np.dtype):
         return index.to_flat_index()
     if isinstance(index, pd.CategoricalIndex):
@@ -56,6 +56,7 @@ class Labeller:
         return found
 
     def coordinate(self, variable: str, axis: int, positions: IntArray) -> tuple[str, pd.Index]:
+        """Return the dimension's name and the labels for some positions along an axis of a variable."""
         name, labels = self.dimensions.get((variable, axis), ("", pd.Index([])))
         if positions[-1] >= len(labels):
             return f"{variable}_dim_{axis}", pd.Index(positions + 1)
@@ -69,7 +70,7 @@ class Labeller:
         draws: range | None = None,
         axes: Mapping[str, Mapping[int, IntArray]] | None = None,
     ) -> xr.Dataset:
-        """Arrays in their variables' shapes, after (chain, draw) if `draws` numbers the draws.
+        """Label arrays in their variables' shapes, which follow (chain, draw) if `draws` numbers the draws.
 
         `axes` gives, for a part of a variable, the positions taken on each axis that it keeps.
         """
@@ -89,7 +90,7 @@ class Labeller:
         return xr.Dataset(variables, {name: index.rename(name) for name, index in coordinates.items()})
 
     def selected(self, draws: ChainValues, selections: Mapping[str, Selection], numbers: range) -> xr.Dataset:
-        """Draws of each selection's box, with NaN in the cells that were not asked for."""
+        """Label the draws of each selection's box, with NaN in the cells that were not asked for."""
         arrays = {}
         for name, selection in selections.items():
             box = draws[name].reshape(*draws[name].shape[:2], *selection.wanted.shape)
@@ -98,15 +99,16 @@ class Labeller:
         return self.dataset(arrays, numbers, axes)
 
     def subscripts(self, name: str, cells: IntArray) -> list[str]:
-        """For each cell of an array, the text between the brackets of its name."""
-        shape, axes = self.model.shapes[name], []
+        """Return, for each cell of an array, the text between the brackets of its name."""
+        shape = self.model.shapes[name]
+        axes = []
         for axis, positions in enumerate(np.unravel_index(cells, shape)):
             _, labels = self.coordinate(name, axis, np.arange(shape[axis]))
             axes.append(label_texts(labels[positions]))
         return [",".join(parts) for parts in zip(*axes, strict=True)]
 
     def node_names(self, name: str, cells: IntArray) -> list[str]:
-        """The cells' names as the summary has them, such as `b[ID7]`."""
+        """Return the cells' names as the summary has them, such as `b[ID7]`."""
         if not self.model.shapes[name]:
             return [public_name(name)] * len(cells)
         return [f"{public_name(name)}[{inside}]" for inside in self.subscripts(name, cells)]
@@ -127,5 +129,5 @@ def data_tree(model: Model, posterior: xr.Dataset) -> xr.DataTree:
 
 
 def node_name(model: Model, name: str, cell: int) -> str:
-    """A cell's name as the summary has it, such as `b[ID7]`."""
+    """Return a cell's name as the summary has it, such as `b[ID7]`."""
     return Labeller(model).node_names(name, np.array([cell]))[0]

@@ -29,7 +29,7 @@ _CERTAIN = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class LikelihoodTerm:
     """Observations of one kind. A censored one pairs its `dinterval` with the node whose value it bounds."""
 
     plate: Plate
@@ -46,9 +46,9 @@ class Term:
         return self.censored.distribution.log_mass_of_interval(low, high, *parameters)
 
 
-def _plain_terms(model: Model, graph: Graph) -> dict[Plate, Term]:
-    """For each observed plate, but for a trick that states a prior."""
-    terms = {plate: Term(plate) for plate in graph.observed}
+def _plain_terms(model: Model, graph: Graph) -> dict[Plate, LikelihoodTerm]:
+    """Return a term for each observed plate, except a zeros or ones trick that states a prior."""
+    terms = {plate: LikelihoodTerm(plate) for plate in graph.observed}
     for trick in tricks_in(model):
         if trick.is_prior:
             del terms[trick.plate]
@@ -60,13 +60,13 @@ def _plain_terms(model: Model, graph: Graph) -> dict[Plate, Term]:
                 "name on the left, and no constant but C."
             )
         else:
-            terms[trick.plate] = Term(trick.plate, shift=trick.log_constant)
+            terms[trick.plate] = LikelihoodTerm(trick.plate, shift=trick.log_constant)
     return terms
 
 
-def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Plate]]]:
-    """For each variable, its terms, each with the plate whose cells it is reported at."""
-    terms: dict[str, list[tuple[Term, Plate]]] = {}
+def _terms_by_response(model: Model, graph: Graph) -> dict[str, list[tuple[LikelihoodTerm, Plate]]]:
+    """Return each response's terms, each with the plate at whose cells it is reported."""
+    terms: dict[str, list[tuple[LikelihoodTerm, Plate]]] = {}
     for plate, plain in _plain_terms(model, graph).items():
         if not plate.distribution.censors:
             terms.setdefault(plate.name, []).append((plain, plate))
@@ -75,7 +75,7 @@ def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Plate]]]:
         # Where the value itself is observed, its interval adds nothing.
         unexplained = np.broadcast_to(np.isnan(graph.scope(plate).value(value)[0]), plate.size).copy()
         for linked, source in _bounded_by(graph, plate):
-            term = Term(plate.take(linked), source)
+            term = LikelihoodTerm(plate.take(linked), source)
             home = source if source.name in model.responses else term.plate
             terms.setdefault(home.name, []).append((term, home))
             unexplained &= ~linked
@@ -89,7 +89,7 @@ def _terms(model: Model, graph: Graph) -> dict[str, list[tuple[Term, Plate]]]:
 
 
 def _bounded_by(graph: Graph, interval: Plate) -> Iterator[tuple[BoolArray, Plate]]:
-    """The instances of a `dinterval` that each bound an unobserved node of their own, with those nodes."""
+    """Yield the instances of a `dinterval` that each bound their own unobserved node, and those nodes."""
     value = interval.stochastic.arguments[0]
     if not isinstance(value, Name) or value not in interval.cells:
         return
@@ -100,8 +100,8 @@ def _bounded_by(graph: Graph, interval: Plate) -> Iterator[tuple[BoolArray, Plat
                 yield linked, source.take(instances[linked])
 
 
-def _kept_axes(graph: Graph, homes: list[Plate]) -> list[int]:
-    """A multivariate node has one likelihood, so the axes that lie within nodes are dropped."""
+def _reported_axes(graph: Graph, homes: list[Plate]) -> list[int]:
+    """Return the axes that tell a response's nodes apart. Those within a multivariate node do not."""
     shape = graph.shapes[homes[0].name]
     if all(home.target.shape[1] == 1 for home in homes):
         return list(range(len(shape)))
@@ -111,21 +111,21 @@ def _kept_axes(graph: Graph, homes: list[Plate]) -> list[int]:
         for axis, part in enumerate(home.relation.target.subscripts or (None,) * len(shape))
         if part is None or (isinstance(part, Call) and part.function == ":")
     }
-    kept = [axis for axis in range(len(shape)) if axis not in within]
-    cells = np.concatenate([_reduced_cells(shape, kept, home.target[:, 0]) for home in homes])
-    return kept if len(np.unique(cells)) == len(cells) else list(range(len(shape)))
+    axes = [axis for axis in range(len(shape)) if axis not in within]
+    cells = np.concatenate([_cells_on_axes(shape, axes, home.target[:, 0]) for home in homes])
+    return axes if len(np.unique(cells)) == len(cells) else list(range(len(shape)))
 
 
-def _reduced_cells(shape: tuple[int, ...], kept: list[int], cells: IntArray) -> IntArray:
-    """Where the cells lie in an array that has only the kept axes."""
-    if not kept:
+def _cells_on_axes(shape: tuple[int, ...], axes: list[int], cells: IntArray) -> IntArray:
+    """Return where the cells lie in an array that has only those axes."""
+    if not axes:
         return np.zeros(len(cells), dtype=np.intp)
     positions = np.unravel_index(cells, shape)
-    return np.ravel_multi_index([positions[axis] for axis in kept], [shape[axis] for axis in kept])
+    return np.ravel_multi_index([positions[axis] for axis in axes], [shape[axis] for axis in axes])
 
 
 def observations(model: Model) -> FloatArray:
-    """The observed values, in the order of the pointwise log-likelihood."""
+    """Return the observed values, in the order of the pointwise log-likelihood."""
     graph = model.graph_for("Comparing fits")
     priors = {trick.plate for trick in tricks_in(model) if trick.is_prior}
     masks = graph.masks(plate for plate in graph.observed if plate not in priors)
@@ -138,7 +138,9 @@ def is_censored(model: Model) -> bool:
     if model.graph is None:
         return False
     try:
-        return any(term.censored for found in _terms(model, model.graph).values() for term, _ in found)
+        return any(
+            term.censored for found in _terms_by_response(model, model.graph).values() for term, _ in found
+        )
     except ModelError:
         return False
 
@@ -157,16 +159,16 @@ def check_uncertain(log_likelihoods: Iterable[FloatArray]) -> None:
 
 
 def determined(graph: Graph) -> list[str]:
-    """The observed variables, such as those of `dsum`, that are functions of latent nodes."""
+    """Return the observed variables, such as those of `dsum`, that are functions of latent nodes."""
     plates = (plate for plate in graph.observed if plate.distribution.degenerate)
     return sorted({plate.name for plate in plates if not plate.distribution.censors})
 
 
 def deviance(model: Model, sample: Sample) -> FloatArray:
-    """As (chain, draw), with censored observations counted and tricks' constants taken out."""
+    """Return the deviance as (chain, draw), with censored observations in and tricks' constants out."""
     graph = sample.graph
     if is_censored(model):
-        terms = [term for found in _terms(model, graph).values() for term, _ in found]
+        terms = [term for found in _terms_by_response(model, graph).values() for term, _ in found]
     else:
         terms = list(_plain_terms(model, graph).values())
 
@@ -179,7 +181,7 @@ def deviance(model: Model, sample: Sample) -> FloatArray:
 
 
 def pinned_states(layout: "Layout", sample: Sample) -> list[str]:
-    """The discrete parents that were not summed out, and some of whose values the observations rule out."""
+    """Return the discrete parents that were not summed out, and of which the data rule out some values."""
     graph = sample.graph
     binomials = [plate for plate in graph.observed if plate.family == "dbin"]
     trials = parents_of_arguments(graph, binomials, slice(1, 2))
@@ -193,7 +195,7 @@ def pinned_states(layout: "Layout", sample: Sample) -> list[str]:
     return pinned
 
 
-def _inputs(terms: Iterable[Term]) -> set[str]:
+def _inputs(terms: Iterable[LikelihoodTerm]) -> set[str]:
     return inputs_to(plate for term in terms for plate in (term.plate, term.censored) if plate)
 
 
@@ -204,14 +206,14 @@ class Layout:
     graph: Graph
     marginal: Marginal | None
     requests: Requests
-    # For each response, the axes that it keeps.
+    # For each response, the axes along which its terms are reported.
     axes: dict[str, list[int]]
     # Plain terms, or the numbers of units, each with their response and their cells on its axes.
-    parts: list[tuple[Term | IntArray, str, IntArray]]
+    parts: list[tuple[LikelihoodTerm | IntArray, str, IntArray]]
 
     @property
-    def plain(self) -> list[Term]:
-        return [part for part, _, _ in self.parts if isinstance(part, Term)]
+    def plain(self) -> list[LikelihoodTerm]:
+        return [part for part, _, _ in self.parts if isinstance(part, LikelihoodTerm)]
 
     @property
     def inputs(self) -> set[str]:
@@ -225,17 +227,22 @@ class Layout:
         return censored + [plate for plate in self.graph.parameters if plate.name in states]
 
     def evaluate(self, values: Values, n_draws: int) -> Iterator[FloatArray]:
-        """Each part's log-likelihoods, as (draws, terms)."""
+        """Yield each part's log-likelihoods, as (draws, terms)."""
         of_units = self.marginal.log_likelihoods(values) if self.marginal else np.empty((0, 0))
         for part, _, cells in self.parts:
-            found = part.log_likelihood(self.graph, values) if isinstance(part, Term) else of_units[:, part]
+            found = (
+                part.log_likelihood(self.graph, values)
+                if isinstance(part, LikelihoodTerm)
+                else of_units[:, part]
+            )
             yield np.broadcast_to(found, (n_draws, len(cells)))
 
     def held_cells(self, cells: CellGraph) -> tuple[IntArray, IntArray]:
-        """The number of a term and a node whose density it holds, for every such pair."""
-        pairs, start = [], 0
+        """Return the pairs of a term's number and a node whose density it holds, as two arrays."""
+        pairs = []
+        start = 0
         for part, _, places in self.parts:
-            if isinstance(part, Term):
+            if isinstance(part, LikelihoodTerm):
                 numbers = start + np.arange(len(places))
                 pairs += [(numbers, cells.of(plate)) for plate in (part.plate, part.censored) if plate]
             elif self.marginal:
@@ -249,37 +256,37 @@ class Layout:
 
 
 def layout_of(model: Model, sample: Sample, var_names: Names = None) -> Layout:
-    """One term for each observation or, where states are summed out, each unit."""
-    graph, marginal = sample.graph, marginal_of(model, sample)
-    terms = _terms(model, graph)
+    """Lay out one term for each observation or, where states are summed out, for each unit."""
+    graph = sample.graph
+    marginal = marginal_of(model, sample)
+    terms = _terms_by_response(model, graph)
     left_out = imputed(graph)
-    requests = _chosen(list(terms), var_names, left_out, marginal)
+    requests = _requested_responses(list(terms), var_names, left_out, marginal)
     if marginal and marginal.responses[0] not in requests:
         marginal = None
     summed = marginal.members if marginal else {}
     replaced = {plate.relation for plate in marginal.summation.plates} if marginal else set()
     axes: dict[str, list[int]] = {}
-    parts: list[tuple[Term | IntArray, str, IntArray]] = []
+    parts: list[tuple[LikelihoodTerm | IntArray, str, IntArray]] = []
     for name in filter(requests.__contains__, terms):
         shape = graph.shapes[name]
         plain = [pair for pair in terms[name] if name in left_out or pair[0].plate.relation not in replaced]
         if name in summed:
             axes[name] = list(range(len(shape))) if plain else _axes_of_units(shape, *summed[name])
             units, firsts = np.unique(summed[name][1], return_index=True)
-            parts.append((units, name, _reduced_cells(shape, axes[name], summed[name][0][firsts])))
+            parts.append((units, name, _cells_on_axes(shape, axes[name], summed[name][0][firsts])))
         elif plain:
-            axes[name] = _kept_axes(graph, [home for _, home in plain])
-        parts += [(term, name, _reduced_cells(shape, axes[name], home.target[:, 0])) for term, home in plain]
+            axes[name] = _reported_axes(graph, [home for _, home in plain])
+        parts += [(term, name, _cells_on_axes(shape, axes[name], home.target[:, 0])) for term, home in plain]
     return Layout(graph, marginal, requests, axes, parts)
 
 
 def log_likelihood(model: Model, sample: Sample, layout: Layout) -> xr.Dataset:
-    """The layout's terms at each draw. NaN marks other cells."""
+    """Return the layout's terms at each draw, with NaN in the cells that have none."""
+    shapes = {name: [sample.graph.shapes[name][axis] for axis in axes] for name, axes in layout.axes.items()}
     positions = {
-        name: {axis: np.arange(sample.graph.shapes[name][axis]) for axis in kept}
-        for name, kept in layout.axes.items()
+        name: dict(zip(layout.axes[name], map(np.arange, shapes[name]), strict=True)) for name in shapes
     }
-    shapes = {name: [len(along) for along in axes.values()] for name, axes in positions.items()}
 
     def pointwise(values: Values, n_draws: int) -> Values:
         results = {name: np.full((n_draws, math.prod(shape)), np.nan) for name, shape in shapes.items()}
@@ -296,7 +303,9 @@ def log_likelihood(model: Model, sample: Sample, layout: Layout) -> xr.Dataset:
     return dataset
 
 
-def _chosen(known: list[str], var_names: Names, left_out: set[str], marginal: Marginal | None) -> Requests:
+def _requested_responses(
+    known: list[str], var_names: Names, left_out: set[str], marginal: Marginal | None
+) -> Requests:
     if not known:
         raise ModelError("The model has no observed node, so it has no likelihood.")
     default = [name for name in known if name not in left_out]
@@ -311,9 +320,9 @@ def _chosen(known: list[str], var_names: Names, left_out: set[str], marginal: Ma
 
 
 def _axes_of_units(shape: tuple[int, ...], cells: IntArray, units: IntArray) -> list[int]:
-    """The axes that tell the units apart, such as that of sites; all, if no axes do."""
+    """Return the axes that tell the units apart, such as that of sites, or all if none do."""
     positions = np.unravel_index(cells, shape or 1)
     _, firsts, owners = np.unique(units, return_index=True, return_inverse=True)
-    kept = [axis for axis in range(len(shape)) if (positions[axis] == positions[axis][firsts][owners]).all()]
-    is_enough = len(np.unique(_reduced_cells(shape, kept, cells[firsts]))) == len(firsts)
-    return kept if is_enough else list(range(len(shape)))
+    axes = [axis for axis in range(len(shape)) if (positions[axis] == positions[axis][firsts][owners]).all()]
+    is_enough = len(np.unique(_cells_on_axes(shape, axes, cells[firsts]))) == len(firsts)
+    return axes if is_enough else list(range(len(shape)))

@@ -18,6 +18,8 @@ from jagsbridge.structure.tricks import tricks_in
 
 @dataclass(frozen=True, eq=False)
 class Marginal:
+    """A sum over discrete latent states, which gives one log-likelihood for each unit, such as a site."""
+
     summation: Summation
     # The variables that are not responses, though some of their cells are given.
     imputed: set[str]
@@ -25,7 +27,8 @@ class Marginal:
     @cached_property
     def observations(self) -> list[tuple[Plate, IntArray]]:
         """The responses' plates that the sum covers, the largest first, with each instance's unit."""
-        summation, found = self.summation, []
+        summation = self.summation
+        found = []
         stops = np.cumsum([plate.size for plate in summation.plates])
         for plate, units in zip(summation.plates, np.split(summation.units, stops[:-1]), strict=True):
             if plate in summation.graph.observed and plate.name not in self.imputed:
@@ -38,8 +41,9 @@ class Marginal:
 
     @cached_property
     def members(self) -> dict[str, tuple[IntArray, IntArray]]:
-        """Each unit is reported under the first response that it has. For each, its cells and their units."""
-        is_reported, members = np.zeros(self.summation.units.max() + 1, dtype=bool), {}
+        """For each response, the cells and the units of those units whose first response it is."""
+        is_reported = np.zeros(self.summation.units.max() + 1, dtype=bool)
+        members = {}
         for name in self.responses:
             own = [(plate.target[:, 0], units) for plate, units in self.observations if plate.name == name]
             cells, units = map(np.concatenate, zip(*own, strict=True))
@@ -49,7 +53,7 @@ class Marginal:
         return members
 
     def log_likelihoods(self, values: Values) -> np.ndarray:
-        """As (draws, units)."""
+        """Return each unit's log-likelihood, as (draws, units)."""
         units = self.summation.units
         return self.summation.log_sums(values, units, int(units.max()) + 1)
 
@@ -60,11 +64,12 @@ class Marginal:
 
 
 def marginal_of(model: Model, sample: Sample) -> Marginal | None:
-    """None if no state can be summed out."""
-    names, widening = state_variables(sample.graph), 0
+    """Return the sum over as many latent states as can be summed out, or None if none can."""
+    names = state_variables(sample.graph)
+    n_widenings = 0
     dummies = {trick.plate.name for trick in tricks_in(model)}
     while names:
-        summation = _with_given_states(model, sample.graph, names, widening)
+        summation = _summation(model, sample.graph, names, n_widenings)
         if summation is None or any(plate.name in dummies for plate in summation.plates):
             return None
         marginal = Marginal(summation, imputed(sample.graph))
@@ -74,12 +79,12 @@ def marginal_of(model: Model, sample: Sample) -> Marginal | None:
         elif _caps_suffice(summation, sample):
             return marginal if marginal.responses else None
         else:
-            widening += 1
+            n_widenings += 1
     return None
 
 
-def _with_given_states(model: Model, graph: Graph, names: list[str], widening: int) -> Summation | None:
-    """States that are given as data are summed too if the observations would settle them anyway.
+def _summation(model: Model, graph: Graph, names: list[str], n_widenings: int) -> Summation | None:
+    """Return the sum over the named states, with those given as data that the observations settle anyway.
 
     Giving them then changes neither the units nor the likelihood. Other given values are a covariate's.
     """
@@ -87,7 +92,7 @@ def _with_given_states(model: Model, graph: Graph, names: list[str], widening: i
     blanked = {name: model.data[name].without(is_given[name]) for name in names if is_given[name].any()}
     while True:
         freed = rebind(model.source, model.axes.program, model.data | blanked).graph if blanked else graph
-        summation, _ = summed_out(freed or graph, names, widening)
+        summation, _ = summed_out(freed or graph, names, n_widenings)
         settled = [name for name in blanked if summation and summation.settles(name, is_given[name])]
         if len(settled) == len(blanked):
             return summation
@@ -95,6 +100,7 @@ def _with_given_states(model: Model, graph: Graph, names: list[str], widening: i
 
 
 def _caps_suffice(summation: Summation, sample: Sample) -> bool:
+    """Whether the upper limits that the sum puts on counts are high enough at every draw."""
     try:
         if summation.has_caps:
             for _, values in sample.batches(summation.ranges):

@@ -49,8 +49,8 @@ class Record:
     @property
     def iterations(self) -> range:
         """The iteration of each draw, counted from 1. JAGS keeps the first of every n_thin."""
-        first, step = self.settings.n_burnin + 1, self.settings.n_thin
-        return range(first, first + self.n_draws * step, step)
+        first = self.settings.n_burnin + 1
+        return range(first, first + self.n_draws * self.settings.n_thin, self.settings.n_thin)
 
     def sample(self, graph: Graph) -> Sample:
         """Return the draws of every parameter, and of the predictive nodes that were monitored whole."""

@@ -22,14 +22,14 @@ FEWEST_DRAWS = 8
 
 
 def _varies(draws: FloatArray) -> np.ndarray:
-    """For each node, whether its draws differ by more than rounding noise, as a sum of shares may not."""
+    """Return for each node whether its draws differ by more than rounding, as a sum of shares may not."""
     with np.errstate(invalid="ignore"):
         low, high = draws.min(axis=(1, 2)), draws.max(axis=(1, 2))
         return np.asarray((high - low > _ROUNDING * np.abs(low)) | (np.isinf(low) & (low < high)))
 
 
 def normal_scores(draws: FloatArray) -> FloatArray:
-    """Each node's S draws as normal scores of their ranks r: z = ndtri((r - 3/8) / (S + 1/4))."""
+    """Return each node's S draws as normal scores of their ranks r: z = ndtri((r - 3/8) / (S + 1/4))."""
     values = draws.reshape(len(draws), -1)
     count = values.shape[1]
     # Positions in the flattened array, which are quicker to follow than those along an axis.
@@ -50,24 +50,25 @@ def normal_scores(draws: FloatArray) -> FloatArray:
 
 
 def _halves(draws: np.ndarray) -> np.ndarray:
-    """Each chain of (node, chain, draw) split in two, as (node, 2 * chain, draw // 2)."""
+    """Split each chain of (node, chain, draw) in two, to give (node, 2 * chain, draw // 2)."""
     half = draws.shape[2] // 2
     return np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
 
 
 def _r_hat(chains: FloatArray) -> FloatArray:
-    """For each node, sqrt((n - 1) / n + var(chains' means) / mean(chains' variances))."""
+    """Return each node's R-hat: sqrt((n - 1) / n + var(chains' means) / mean(chains' variances))."""
     between, within = chains.mean(axis=2).var(axis=1, ddof=1), chains.var(axis=2, ddof=1).mean(axis=1)
     return np.asarray(np.sqrt(1 - 1 / chains.shape[2] + between / within))
 
 
 def _ess(chains: np.ndarray) -> FloatArray:
-    """For each node of (node, chain, draw), the number of draws over 1 + 2 (sum of autocorrelations).
+    """Return each node's ESS from (node, chain, draw): the draws over 1 + 2 (sum of autocorrelations).
 
     The sum is Geyer's: over pairs of lags for as long as they are positive, with each no more than the last.
     """
     n_nodes, n_chains, length = chains.shape
-    means, padded = chains.mean(axis=2), fft.next_fast_len(2 * length, real=True)
+    means = chains.mean(axis=2)
+    padded = fft.next_fast_len(2 * length, real=True)
     spectra = fft.rfft(chains - means[..., None], padded).view(float)
     squares = np.einsum("ncf,ncf->nf", spectra, spectra)
     covariances = fft.irfft(squares[:, ::2] + squares[:, 1::2], padded)[:, :length] / (n_chains * length)
@@ -86,7 +87,7 @@ def _ess(chains: np.ndarray) -> FloatArray:
 
 
 def _diagnose_block(draws: FloatArray) -> FloatArray:
-    """Rank R-hat, bulk ESS and tail ESS."""
+    """Return the rank R-hat, bulk ESS and tail ESS of nodes that vary."""
     halves = _halves(draws)
     scores = normal_scores(halves)
     r_hat = np.full(len(draws), np.nan)
@@ -99,7 +100,7 @@ def _diagnose_block(draws: FloatArray) -> FloatArray:
 
 
 def diagnose(draws: FloatArray) -> FloatArray:
-    """COLUMNS for each node of (node, chain, draw); NaN for a constant node."""
+    """Return R-hat, bulk ESS and tail ESS for each node of (node, chain, draw), or NaN for a constant."""
     results = np.full((len(draws), len(COLUMNS)), np.nan)
     if draws.shape[2] >= FEWEST_DRAWS and (usable := _varies(draws)).any():
         with np.errstate(all="ignore"):
@@ -108,7 +109,7 @@ def diagnose(draws: FloatArray) -> FloatArray:
 
 
 def error_of_mean(draws: FloatArray) -> FloatArray:
-    """Each node's Monte Carlo standard error: its sd over the root of the ESS of its draws as they are."""
+    """Return each node's Monte Carlo standard error: its sd over the root of the ESS of its raw draws."""
     if draws.shape[2] < FEWEST_DRAWS:
         return np.full(len(draws), np.nan)
     with np.errstate(all="ignore"):
@@ -116,7 +117,7 @@ def error_of_mean(draws: FloatArray) -> FloatArray:
 
 
 def rough_ess(draws: FloatArray) -> FloatArray:
-    """A quick estimate for each cell of (chain, draw, cell), good for ranking; infinite for constants."""
+    """Return a quick ESS for each cell of (chain, draw, cell), good for ranking, and infinite if constant."""
     n_chains, n_draws, n_cells = draws.shape
     if n_draws < FEWEST_DRAWS:
         return np.full(n_cells, np.inf)
@@ -127,12 +128,13 @@ def rough_ess(draws: FloatArray) -> FloatArray:
 
 
 def _screen(draws: FloatArray) -> FloatArray:
-    """Each cell's ESS by batch means: the number of batches * var(draws) / var(batch means).
+    """Return each cell's ESS by batch means: the number of batches * var(draws) / var(batch means).
 
     It is the lesser of those for the draws and for their distances from the median, as rank R-hat looks at
     both. Clipping, at the further of the 5% and 95% quantiles, stands in for ranks.
     """
-    n_halves, n_draws, n_cells = 2 * len(draws), draws.shape[1], draws.shape[2]
+    n_chains, n_draws, n_cells = draws.shape
+    n_halves = 2 * n_chains
     n_batches = min(_BATCHES_PER_HALF, n_draws // 2)
     length = n_draws // (2 * n_batches)
     few = np.sort(draws[:, :: max(1, n_draws // 20)].reshape(-1, n_cells), axis=0)

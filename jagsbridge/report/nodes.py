@@ -1,6 +1,7 @@
 """The names of a posterior's scalar cells, with their draws."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,16 +32,16 @@ class Nodes:
         return len(self.names)
 
     def take(self, positions: Sequence[int] | np.ndarray | slice) -> "Nodes":
-        """The nodes at these positions, in the order given."""
+        """Return the nodes at these positions, in the order given."""
         at = range(len(self))[positions] if isinstance(positions, slice) else list(positions)
-        names, variables = [self.names[i] for i in at], [self.variables[i] for i in at]
-        return replace(self, names=names, variables=variables, cells=self.cells[at])
+        names = [self.names[i] for i in at]
+        return replace(self, names=names, variables=[self.variables[i] for i in at], cells=self.cells[at])
 
     def without(self, variables: Sequence[str]) -> "Nodes":
         return self.take([at for at, variable in enumerate(self.variables) if variable not in variables])
 
     def draws(self) -> np.ndarray:
-        """A new array of floats, (node, chain, draw)."""
+        """Return the draws in a new array of floats, as (node, chain, draw)."""
         draws = np.empty((len(self), *self.sample_shape))
         start = 0
         for variable, run in itertools.groupby(self.variables):
@@ -53,26 +54,28 @@ class Nodes:
 
 
 def node_names(array: xr.DataArray) -> list[str]:
-    """The names of a variable's cells in C order: `a`, `b[1]`, `Y[ID7,4]`."""
+    """Return the names of a variable's cells in C order: `a`, `b[1]`, `Y[ID7,4]`."""
     return _names(str(array.name), array.variable, array.xindexes)
 
 
 def nodes_in(posterior: xr.Dataset) -> Nodes:
-    """Every node, in order.
+    """Return every node of a posterior, in order.
 
     Cells that are NaN in every draw, as the undefined cells of ragged arrays are, are left out. A
     variable that is NaN throughout is not, since that is news.
     """
-    parts, indexes = [], posterior.xindexes
+    parts = []
+    indexes = posterior.xindexes
     for variable in map(str, posterior.data_vars):
         values = posterior.variables[variable].transpose(*SAMPLE_DIMS, ...)
-        names, cells = _names(variable, values, indexes), defined_cells(values.values)
+        names = _names(variable, values, indexes)
+        cells = defined_cells(values.values)
         parts.append((variable, [names[cell] for cell in cells.tolist()], cells, values.values))
     return joined(parts, (posterior.sizes.get("chain", 0), posterior.sizes.get("draw", 0)))
 
 
 def joined(parts: Sequence[tuple[str, list[str], IntArray, np.ndarray]], shape: tuple[int, int]) -> Nodes:
-    """The nodes of several parts: each a variable, its nodes' names, their cells, and the array of those."""
+    """Return the nodes of several parts: each a variable, its nodes' names, their cells, and their array."""
     return Nodes(
         [name for _, names, _, _ in parts for name in names],
         [variable for variable, names, _, _ in parts for _ in names],
@@ -83,7 +86,7 @@ def joined(parts: Sequence[tuple[str, list[str], IntArray, np.ndarray]], shape: 
 
 
 def fair_share(groups: Sequence[str], most: int) -> tuple[list[int], str]:
-    """The positions of at most `most` nodes, taken from each group in turn, and a sentence on the rest.
+    """Return the positions of up to `most` nodes, taken from each group in turn, and a sentence on the rest.
 
     A long vector thus never crowds out the scalars after it.
     """
@@ -112,19 +115,17 @@ def _names(name: str, values: xr.Variable, indexes: Mapping) -> list[str]:
 
 
 def _cell_draws(array: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """The cells' draws as (cell, chain, draw). Reshaping first would copy a non-contiguous array whole."""
+    """Return the cells' draws as (cell, chain, draw). Reshaping would copy a non-contiguous array whole."""
     if array.ndim == 2:
         return np.broadcast_to(array, (len(cells), *array.shape))
     return np.moveaxis(array, (0, 1), (-2, -1))[np.unravel_index(cells, array.shape[2:])]
 
 
 def defined_cells(array: np.ndarray) -> np.ndarray:
-    """The cells that are not NaN in every draw; all of them, if there are no such cells."""
-    if array.dtype.kind != "f" or not array.size:
-        return np.arange(np.prod(array.shape[2:], dtype=int))
-    undefined = np.isnan(array[0, 0]).reshape(-1)
-    suspects = np.flatnonzero(undefined)
-    for start in range(0, len(suspects), _CELLS_PER_COPY):
-        block = suspects[start : start + _CELLS_PER_COPY]
-        undefined[block] = np.isnan(_cell_draws(array, block)).all(axis=(1, 2))
-    return np.arange(len(undefined)) if undefined.all() else np.flatnonzero(~undefined)
+    """Return the cells that are not NaN in every draw, or all of them if there are no such cells."""
+    cells = np.arange(math.prod(array.shape[2:]))
+    if array.dtype.kind != "f" or not np.isnan(array[:1, :1]).any():
+        return cells
+    # `fmax` is NaN only if all are, and needs no copy of the draws.
+    is_undefined = np.isnan(np.fmax.reduce(array, axis=(0, 1))).ravel()
+    return cells if is_undefined.all() else cells[~is_undefined]

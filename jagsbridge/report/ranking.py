@@ -24,7 +24,7 @@ class Entry:
 
 
 def ranking(entries: Mapping[str, Entry], only_some: bool, by: str | None) -> pd.DataFrame:
-    """`only_some` says that the user chose the responses, so that the fits' others may differ."""
+    """Return the table of `compare`. If the user chose `only_some` responses, the fits' others may differ."""
     fits = {name: entry.pointwise.units for name, entry in entries.items()}
     of_all = _difference({name: likelihood.observations(units.model) for name, units in fits.items()})
     of_chosen = (
@@ -102,14 +102,14 @@ def _dic_columns(deviance: FloatArray | None) -> dict[str, float]:
 
 
 def _responses(units: Units) -> FloatArray:
-    """The observed values of the responses that have terms."""
+    """Return the observed values of the responses that have terms."""
     data = units.model.data
     values = np.concatenate([[], *(data[name].values.ravel() for name in units.sizes if name in data)])
     return values[~np.isnan(values)]
 
 
 def _difference(observations: Mapping[str, FloatArray]) -> str:
-    """A message if the fits' observations differ; otherwise empty."""
+    """Return a message if the fits' observations differ, and otherwise an empty text."""
     (first, expected), *others = observations.items()
     for name, found in others:
         if not np.array_equal(found, expected):
@@ -123,7 +123,7 @@ def _difference(observations: Mapping[str, FloatArray]) -> str:
 
 
 def _layout(units: Units) -> list[list[tuple[int | str, int]]]:
-    """Each response's dimensions and sizes. Its own axes go by number, since only one fit may label them."""
+    """Return each response's dimensions and sizes. Its own axes go by number, as one fit may lack labels."""
     return [
         [(next((axis for _, axis in units.axes_of(dim, [name])), dim), size) for dim, size in sizes.items()]
         for name, sizes in units.sizes.items()
@@ -135,7 +135,7 @@ def _alike(one: Units, other: Units) -> bool:
 
 
 def _groups(fits: Mapping[str, Units], by: str | None) -> dict[str, Groups | None]:
-    """A model that does not use `by` takes its groups from a fit with the same terms whose model does."""
+    """Return each fit's groups. A model that does not use `by` takes those of a fit with the same terms."""
     own = {name: units.find_groups(by) if isinstance(by, str) else None for name, units in fits.items()}
     return {
         name: own[name] or next((own[at] for at in fits if own[at] and _alike(units, fits[at])), None)
@@ -144,7 +144,7 @@ def _groups(fits: Mapping[str, Units], by: str | None) -> dict[str, Groups | Non
 
 
 def _unlike_pair(fits: Mapping[str, Units], groups: Mapping[str, Groups | None]) -> tuple[str, str] | None:
-    """Two fits that would not leave out the same things, if there are any."""
+    """Return two fits that would not leave out the same things, or None."""
     for first, second in combinations(fits, 2):
         one, other = groups[first], groups[second]
         if one is None or other is None:

@@ -1,13 +1,16 @@
-"""Changes of sign and of labels that leave the model's density as it was, and the draws without them.
+"""Find sign switching and label switching: changes to the draws that leave the model's density as it was.
 
 Chains in mirror images of one mode agree on all that the data can tell. Folding takes every draw to the
-same image, where the usual diagnostics can show whether they differ in anything else.
+same image, as `abs` and `sort` do, where the usual diagnostics show whether the chains differ in more.
+
+A component is a set of cells that share one sign or one label, such as a column of loadings or a mixture's
+class. A switch is an array of (draws, components): their signs, or the order in which to take them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, islice
+from itertools import combinations, compress, islice
 
 import numpy as np
 
@@ -21,48 +24,55 @@ from jagsbridge.structure.dependencies import parent_names
 
 # The screen gives a node with an R-hat of 1.01 about half of this.
 DOUBTFUL_ESS = 1000
-_CHECKED_PER_CHAIN, _MOST_TRIES, _MOST_LABELS = 10, 60, 50
+# A symmetry must hold at this many draws of each chain.
+_CHECKED_PER_CHAIN = 10
+_MOST_TRIES = 60
+_MOST_LABELS = 50
 _ROUNDING = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
 class _Move:
-    """What some variables do, given each draw's signs or order of labels as (draws, components)."""
+    """How a variable, or a pair of them side by side, changes under a switch."""
 
     names: tuple[str, ...]
-    apply: Callable[[FloatArray, np.ndarray], FloatArray]
+    function: Callable[[FloatArray, IntArray], FloatArray]
 
-    def of(self, values: Values, change: np.ndarray) -> Values:
-        moved = self.apply(_joined(values, self.names), change)
+    def apply(self, values: Values, switch: IntArray) -> Values:
+        moved = self.function(_side_by_side(values, self.names), switch)
         return dict(zip(self.names, np.hsplit(moved, len(self.names)), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class _Fold:
-    """Moves that make the key cells of the first one positive, or put them in order."""
+    """Moves that make the key cells of the first one positive or, if it `sorts`, put them in order."""
 
     moves: tuple[_Move, ...]
-    # One for each component.
+    # For each component, the cell that decides its sign or its place.
     keys: IntArray
     # The components that take part.
     chosen: IntArray
     sorts: bool
 
-    def change(self, values: Values) -> np.ndarray:
-        keys = _joined(values, self.moves[0].names)[:, self.keys[self.chosen]]
-        change = np.tile(self.no_change, (len(keys), 1))
-        change[:, self.chosen] = self.chosen[keys.argsort()] if self.sorts else np.where(keys < 0, -1, 1)
-        return change
-
     @property
-    def no_change(self) -> IntArray:
+    def no_switch(self) -> IntArray:
         return np.arange(len(self.keys)) if self.sorts else np.ones_like(self.keys)
 
-    def of(self, values: Values, graph: Graph) -> Values:
-        change, values = self.change(values), dict(values)
-        for move in (move for move in self.moves if move.names[0] in values):
-            for name, moved in move.of(values, change).items():
-                values[name] = np.where(np.isnan(graph.known[name]), moved, graph.known[name])
+    def switch(self, values: Values) -> IntArray:
+        """Return the switch that folds each draw."""
+        keys = _side_by_side(values, self.moves[0].names)[:, self.keys[self.chosen]]
+        switch = np.tile(self.no_switch, (len(keys), 1))
+        switch[:, self.chosen] = self.chosen[keys.argsort()] if self.sorts else np.where(keys < 0, -1, 1)
+        return switch
+
+    def apply(self, values: Values, graph: Graph) -> Values:
+        """Return the folded draws. Cells that the data give stay as they are."""
+        switch = self.switch(values)
+        values = dict(values)
+        for move in self.moves:
+            if move.names[0] in values:
+                for name, moved in move.apply(values, switch).items():
+                    values[name] = np.where(np.isnan(graph.known[name]), moved, graph.known[name])
         return values
 
 
@@ -76,8 +86,9 @@ class Folded:
 
 
 def folded(sample: Sample) -> Folded | None:
-    """The draws in one mirror image; None if no symmetry explains why a parameter mixes poorly."""
-    graph, shape = sample.graph, (sample.n_chains, len(sample.draws), -1)
+    """Return the draws in one mirror image, or None if no symmetry explains why a parameter mixes poorly."""
+    graph = sample.graph
+    shape = (sample.n_chains, len(sample.draws), -1)
     names = dict.fromkeys(plate.name for plate in graph.parameters if not plate.distribution.discrete)
     if not has_room(8 * len(sample) * sum(graph.known[name].size for name in names)):
         return None
@@ -88,16 +99,17 @@ def folded(sample: Sample) -> Folded | None:
     def folded_at(rows: IntArray) -> Values:
         values = sample.values(rows)
         for fold in folds:
-            values = fold.of(values, graph)
+            values = fold.apply(values, graph)
         return values
 
     # Signs may show only once labels are in order, and labels once signs are.
     for _ in range(2):
-        for start in _helpful_folds(graph, draws, shape):
-            moved = np.flatnonzero((start.change(draws) != start.no_change).any(axis=1))
-            rows = moved[:: max(1, len(moved) // (_CHECKED_PER_CHAIN * sample.n_chains))]
-            if symmetry := _completed(start, graph, folded_at(rows)):
-                draws |= symmetry.of(draws, graph)
+        for fold in _helpful_folds(graph, draws, shape):
+            switched = np.flatnonzero((fold.switch(draws) != fold.no_switch).any(axis=1))
+            rows = switched[:: max(1, len(switched) // (_CHECKED_PER_CHAIN * sample.n_chains))]
+            if symmetry := _as_symmetry(fold, graph, folded_at(rows)):
+                # In place, so that the remaining folds are judged on the folded draws.
+                draws.update(symmetry.apply(draws, graph))
                 folds.append(symmetry)
                 checked += rows.tolist()
         if not folds:
@@ -108,99 +120,121 @@ def folded(sample: Sample) -> Folded | None:
 
 
 def _helpful_folds(graph: Graph, draws: Values, shape: tuple[int, ...]) -> Iterator[_Fold]:
-    """Folds of one variable or pair that would at least double its ESS, whether symmetries or not."""
+    """Yield the folds of one variable or pair that would at least double its ESS, symmetries or not."""
 
     def ess(values: FloatArray) -> FloatArray:
         return rough_ess(values.reshape(shape))
 
     poor = [name for name, values in draws.items() if ess(values).min() < DOUBTFUL_ESS]
     for sorts in (False, True):
-        for names, parts in _components(graph, poor, sorts):
-            values = _joined(draws, names)
-            # The cells that are furthest from 0, or from each other, tell the images apart best.
-            if sorts:
-                keys = parts[:, np.nan_to_num(values[:, parts].std(axis=1).mean(axis=0)).argmax()]
-            else:
-                keys = parts[range(len(parts)), np.nan_to_num(np.abs(values).mean(axis=0))[parts].argmax(1)]
-            before = ess(values[:, keys])
-            doubtful = np.flatnonzero(before < DOUBTFUL_ESS)
-            for chosen in [np.arange(len(keys)), doubtful][: 1 + (len(doubtful) < len(keys))]:
-                own = _joined(draws, names)[:, keys[chosen]]
-                if len(doubtful) and ess(np.sort(own) if sorts else np.abs(own)).min() > 2 * ess(own).min():
-                    yield _Fold((_move(names, parts, sorts),), keys, chosen, sorts)
+        for names, components in _splits(graph, poor, sorts):
+            values = _side_by_side(draws, names)
+            keys = _key_cells(values, components, sorts)
+            doubtful = np.flatnonzero(ess(values[:, keys]) < DOUBTFUL_ESS)
+            if not len(doubtful):
+                continue
+            every = np.arange(len(keys))
+            for chosen in (every, doubtful) if len(doubtful) < len(every) else (every,):
+                before = _side_by_side(draws, names)[:, keys[chosen]]
+                after = np.sort(before) if sorts else np.abs(before)
+                if ess(after).min() > 2 * ess(before).min():
+                    yield _Fold((_component_move(names, components, sorts),), keys, chosen, sorts)
 
 
-def _components(
-    graph: Graph, names: Sequence[str], sorts: bool
-) -> Iterator[tuple[tuple[str, ...], IntArray]]:
-    """Each way to split a variable, or a pair of like ones, as the cells of each component."""
+def _key_cells(values: FloatArray, components: IntArray, sorts: bool) -> IntArray:
+    """Return each component's cell that tells the images apart best: furthest from the others, or from 0."""
+    if sorts:
+        distances = np.nan_to_num(values[:, components].std(axis=1).mean(axis=0))
+        return components[:, distances.argmax()]
+    sizes = np.nan_to_num(np.abs(values).mean(axis=0))
+    return components[range(len(components)), sizes[components].argmax(axis=1)]
+
+
+def _splits(graph: Graph, names: Sequence[str], sorts: bool) -> Iterator[tuple[tuple[str, ...], IntArray]]:
+    """Yield each way to split a variable, or a pair of like ones, into cells of (components, members)."""
     for name in names:
         cells = np.arange(graph.known[name].size).reshape(graph.shapes[name])
-        splits = [cells.swapaxes(0, axis).reshape(length, -1) for axis, length in enumerate(cells.shape)]
-        if not sorts:
-            splits = [cells.reshape(-1, 1), *splits, cells.reshape(1, -1)][cells.ndim < 2 :]
-        yield from (((name,), parts) for parts in splits if not sorts or 1 < len(parts) <= _MOST_LABELS)
-    kinds = {plate.name: (plate.family, graph.shapes[plate.name]) for plate in graph.parameters}
-    for first, second in combinations(names if sorts else (), 2):
-        if kinds[first] == kinds[second]:
-            yield (first, second), np.arange(2 * graph.known[first].size).reshape(2, -1)
+        by_axis = [cells.swapaxes(0, axis).reshape(length, -1) for axis, length in enumerate(cells.shape)]
+        if sorts:
+            splits = [components for components in by_axis if 1 < len(components) <= _MOST_LABELS]
+        else:
+            by_cell = [cells.reshape(-1, 1)] if cells.ndim > 1 else []
+            splits = [*by_cell, *by_axis, cells.reshape(1, -1)]
+        yield from (((name,), components) for components in splits)
+    if sorts:
+        kinds = {plate.name: (plate.family, graph.shapes[plate.name]) for plate in graph.parameters}
+        for first, second in combinations(names, 2):
+            if kinds[first] == kinds[second]:
+                yield (first, second), np.arange(2 * graph.known[first].size).reshape(2, -1)
 
 
-def _completed(start: _Fold, graph: Graph, point: Values) -> _Fold | None:
-    """The fold with the fewest further moves that restore the density at every draw of the point."""
+def _as_symmetry(start: _Fold, graph: Graph, point: Values) -> _Fold | None:
+    """Return the fold with the fewest further moves that leaves the point's densities unchanged, or None."""
+    # Densities of one family may trade places, so only their total need stay the same.
     by_family: dict[tuple[str, bool], list[Plate]] = {}
     for plate in (*graph.parameters, *graph.observed):
         by_family.setdefault((plate.family, plate in graph.observed), []).append(plate)
-    groups, moves = list(by_family.values()), _partners(start, graph)
-    involved = [parent_names(graph, inputs_to(group)) | {plate.name for plate in group} for group in groups]
+    groups = list(by_family.values())
     before = graph.log_densities(point, groups)
-    queue, seen = [start] if np.isfinite(before).all() else [], set()
+    if not np.isfinite(before).all():
+        return None
+    moves = _partner_moves(start, graph)
+    involved = [parent_names(graph, inputs_to(group)) | {plate.name for plate in group} for group in groups]
+    moves_by_group = [[move for move in moves if names.intersection(move.names)] for names in involved]
+    # A breadth-first search: the queue grows while it is read.
+    queue = [start]
+    seen = set()
     for fold in islice(queue, _MOST_TRIES):
-        after = graph.log_densities(fold.of(point, graph), groups)
+        after = graph.log_densities(fold.apply(point, graph), groups)
         is_changed = ~np.isclose(after, before, _ROUNDING, _ROUNDING).all(axis=1)
         if not is_changed.any():
             return fold
         # Any density that has changed must be restored, so the one with the fewest ways is enough.
-        ways = ([move for move in moves if involved[at] & {*move.names}] for at in np.flatnonzero(is_changed))
-        for move in min(ways, key=len):
+        for move in min(compress(moves_by_group, is_changed), key=len):
             if move not in fold.moves and (together := frozenset((*fold.moves, move))) not in seen:
                 seen.add(together)
                 queue.append(replace(fold, moves=(*fold.moves, move)))
     return None
 
 
-def _partners(fold: _Fold, graph: Graph) -> list[_Move]:
-    """The moves that may go with a fold's first."""
-    count, first = len(fold.keys), fold.moves[0].names
+def _partner_moves(fold: _Fold, graph: Graph) -> list[_Move]:
+    """Return the moves of other variables that may go with a fold's first move."""
+    first = fold.moves[0].names
     # A table of transitions has labels on both axes, so it may be its own partner.
     names = [name for name in graph.parameter_cells if name not in first or len(graph.shapes[name]) > 1]
-    splits = _components(graph, names, fold.sorts)
-    moves = [_move(own, parts, fold.sorts) for own, parts in splits if len(parts) == count]
+    splits = _splits(graph, names, fold.sorts)
+    moves = [_component_move(own, parts, fold.sorts) for own, parts in splits if len(parts) == len(fold.keys)]
+    has_two_images = len(fold.keys) == (2 if fold.sorts else 1)
     for name, family in dict.fromkeys((plate.name, plate.family) for plate in graph.parameters):
         if family == "dcat" and fold.sorts:
-            moves.append(_Move((name,), _relabelled))
-        elif family in ("dbern", "dbin", "dbeta", "dunif") and count == 1 + fold.sorts:
-            moves.append(_Move((name,), partial(_complemented, fold.no_change)))
+            moves.append(_Move((name,), _relabel))
+        elif family in ("dbern", "dbin", "dbeta", "dunif") and has_two_images:
+            moves.append(_Move((name,), partial(_complement, fold.no_switch)))
     return moves
 
 
-def _move(names: tuple[str, ...], parts: IntArray, sorts: bool) -> _Move:
-    def apply(values: FloatArray, change: np.ndarray) -> FloatArray:
-        own, change, moved = values[:, parts], change[..., None], np.empty_like(values)
-        moved[:, parts] = np.take_along_axis(own, change, axis=1) if sorts else own * change
+def _component_move(names: tuple[str, ...], components: IntArray, sorts: bool) -> _Move:
+    """Return the move that reorders the components, or changes their signs."""
+
+    def function(values: FloatArray, switch: IntArray) -> FloatArray:
+        own = values[:, components]
+        moved = np.empty_like(values)
+        moved[:, components] = (
+            np.take_along_axis(own, switch[..., None], 1) if sorts else own * switch[..., None]
+        )
         return moved
 
-    return _Move(names, apply)
+    return _Move(names, function)
 
 
-def _relabelled(classes: FloatArray, order: IntArray) -> FloatArray:
+def _relabel(classes: FloatArray, order: IntArray) -> FloatArray:
     positions = np.nan_to_num(classes - 1).astype(np.intp).clip(0, order.shape[1] - 1)
     return np.take_along_axis(order.argsort(), positions, axis=1) + classes - positions
 
 
-def _complemented(no_change: IntArray, values: FloatArray, change: IntArray) -> FloatArray:
-    return np.where(change[:, :1] == no_change[0], values, 1 - values)
+def _complement(no_switch: IntArray, values: FloatArray, switch: IntArray) -> FloatArray:
+    return np.where(switch[:, :1] == no_switch[0], values, 1 - values)
 
 
-def _joined(values: Values, names: tuple[str, ...]) -> FloatArray:
+def _side_by_side(values: Values, names: tuple[str, ...]) -> FloatArray:
     return values[names[0]] if len(names) == 1 else np.hstack([values[name] for name in names])

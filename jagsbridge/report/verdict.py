@@ -1,8 +1,9 @@
-"""The verdict on convergence, over the kept nodes and the continuous parameters that were not kept."""
+"""The verdict on convergence, over the monitored nodes and the unmonitored continuous parameters."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -36,17 +37,19 @@ _MOST_DRAWS = 3000
 
 @dataclass(frozen=True)
 class Convergence:
+    """The diagnostics of a fit, which are computed as they are needed, and the verdicts on them."""
+
     kept: Summary
     unkept: Summary | None = None
     # Sentences that each show the chains not to have converged, whatever R-hat says.
     reasons: tuple[str, ...] = ()
     # The variables whose signs or labels the model leaves open. `unkept` has them in one mirror image.
     mirrored: frozenset[str] = frozenset()
-    # If there are any: every continuous parameter in that image, kept or not.
+    # If there are any: every continuous parameter in that image, monitored or not.
     folded: Summary | None = None
 
     def _table(self, kept: Nodes, most: int, below: float = np.inf) -> pd.DataFrame:
-        """The diagnostics of these kept nodes, and of at most `most` suspects among the others."""
+        """Return the diagnostics of these monitored nodes, and of up to `most` suspects among the others."""
         table = self.kept.diagnostics(kept).assign(is_kept=True)
         if self.unkept is None:
             return table
@@ -54,25 +57,29 @@ class Convergence:
         return pd.concat([table, others.assign(is_kept=False)])
 
     def suspects(self, most: int, below: float = np.inf) -> pd.DataFrame:
-        """The diagnostics of the nodes likeliest to have mixed worst, kept and not."""
+        """Return the diagnostics of the nodes that seem to have mixed worst, monitored or not."""
         return self._table(self.kept.suspects(most, below), most, below)
 
     def thorough(self) -> pd.DataFrame:
-        """The diagnostics of every kept node, and of many suspects among the others."""
+        """Return the diagnostics of every monitored node, and of many suspects among the others."""
         return self._table(self.kept.nodes, MANY_SUSPECTS)
 
+    def least_ess(self) -> float:
+        """Return the least bulk or tail ESS among a few suspects, or 0 if none has one."""
+        return float(np.nan_to_num(self.suspects(FEW_SUSPECTS)[["ess_bulk", "ess_tail"]].min().min()))
+
     def warning(self) -> str:
-        """Empty unless mixing is poor. A fit that passes the screen needs no closer look."""
+        """Return the warning that the chains have not converged, or an empty text."""
         return self._poor(self.misses(POOR_RHAT, POOR_ESS, below=_SURELY_MIXED))
 
     def misses(self, rhat: float, ess: float, below: float) -> list[str]:
-        """The shortfalls among a few of the nodes that the screen puts below that ESS."""
+        """Describe the nodes that miss the targets, among a few whose rough ESS is `below` that."""
         if all(part.least_rough_ess > below for part in (self.kept, self.unkept) if part):
             return []
         return shortfalls(self.suspects(FEW_SUSPECTS, below), rhat, ess)
 
     def _poor(self, worst: list[str]) -> str:
-        """The verdict on chains that have not converged; empty if nothing shows that."""
+        """Return the verdict on chains that have not converged, or an empty text if nothing shows that."""
         opening = " ".join(["The chains have not converged, so do not trust these summaries.", *self.reasons])
         if not worst:
             return opening if self.reasons else ""
@@ -83,7 +90,7 @@ class Convergence:
         )
 
     def mirror_images(self) -> str:
-        """Which kept nodes can be trusted, if signs or labels explain every poor one; otherwise empty."""
+        """Say which nodes can be trusted, if signs or labels explain every poor one; otherwise nothing."""
         arbitrary = [str(name) for name in self.kept.posterior if name in self.mirrored]
         if self.reasons or not arbitrary:
             return ""
@@ -94,8 +101,8 @@ class Convergence:
             return ""
         text = (
             f"The chains have not converged for {listing(arbitrary)}, so do not trust those summaries: the "
-            "model fits equally well with signs or labels switched, and the chains differ in them. Keep or "
-            "derive nodes that do not change, with `abs` or `sort`."
+            "model fits equally well with signs or labels switched, and the chains differ in them. Monitor "
+            "or derive nodes that do not change, with `abs` or `sort`."
         )
         if not len(others) or self.kept.posterior.sizes["chain"] == 1:
             return text
@@ -105,6 +112,7 @@ class Convergence:
         return f"{text} You can trust {names}, on which the chains agree."
 
     def verdict(self, shown: Nodes) -> str:
+        """Return the printout's sentences on convergence, which cover the nodes shown and the suspects."""
         on_show = self.kept.diagnostics(shown).assign(is_kept=True)
         table = pd.concat([self.suspects(MANY_SUSPECTS), on_show])
         table = table[~table.index.duplicated()]
@@ -128,42 +136,41 @@ class Convergence:
         )
 
     def _scope(self) -> str:
-        """A phrase for the nodes that a good verdict covers."""
-        screened = f"the {MANY_SUSPECTS} that a screen ranked worst"
-        is_all = len(self.kept.nodes) <= MANY_SUSPECTS
-        scope = "every node" if is_all else f"every node shown and each of {screened}"
+        """Return a phrase for the nodes that a good verdict covers."""
+        slowest = f"the {MANY_SUSPECTS} that seem to mix worst"
+        scope = "every node" if len(self.kept.nodes) <= MANY_SUSPECTS else f"every node shown and {slowest}"
         if self.unkept is None:
             return scope
         if (count := len(self.unkept.nodes)) <= MANY_SUSPECTS:
-            scope += ", and every continuous parameter that was not kept"
+            scope += ", and every unmonitored continuous parameter"
         else:
-            scope += f", and for {screened} of the {count:,} continuous parameters that were not kept"
+            scope += f", and, of the {count:,} unmonitored continuous parameters, {slowest}"
         if self.mirrored:
             scope += ", apart from signs or labels that the model leaves open"
         return scope
 
 
-def convergence_of(record: Record, model: Model, kept: Summary | None = None) -> Convergence:
-    """How well the chains agree, with unkept parameters' arbitrary signs and labels left aside."""
-    unkept = _summary_if_any(unkept_draws(record.unmonitored, record.requests, model))
-    found = Convergence(kept or Summary(record.posterior), unkept)
+def convergence_of(record: Record, model: Model, summary: Summary | None = None) -> Convergence:
+    """Return the evidence on convergence: the draws to diagnose, and any missed mode or stuck state."""
+    found = Convergence(
+        summary or Summary(record.posterior), _continuous(record.unmonitored, record.requests, model)
+    )
     if model.graph is None or len(record.complete_draws) < FEWEST_DRAWS:
         return found
     sample = record.sample(model.graph)
     if record.rivals:
-        found = replace(found, reasons=missed_modes(record.rivals, sample, model))
+        found = replace(found, reasons=_missed_modes(record.rivals, sample, model))
     # The evaluator lacks some densities.
     with suppress(NotImplementedError), np.errstate(all="ignore"):
         if found.misses(GOOD_RHAT, GOOD_ESS, below=DOUBTFUL_ESS) and (image := folded(sample)):
             found = replace(
                 found,
-                unkept=_summary_if_any(unkept_draws(image.variables, record.requests, model)),
+                unkept=_continuous(image.variables, record.requests, model),
                 mirrored=changed_nodes(Catalogue(record, model), image.before, image.after),
-                folded=Summary(unkept_draws(image.variables, {}, model)),
+                folded=_continuous(image.variables, {}, model),
             )
         # Where R-hat has already failed the chains, it says more.
-        is_open = found.mirrored or not found.warning()
-        if is_open and (cell := stuck_cell(sample, found.mirrored)):
+        if (found.mirrored or not found.warning()) and (cell := stuck_cell(sample, found.mirrored)):
             reason = (
                 f"{node_name(model, *cell)} never moves within a chain, though the model lets it take other "
                 "values. JAGS's sampler cannot reach them, as when nodes can change only together. Write "
@@ -173,34 +180,22 @@ def convergence_of(record: Record, model: Model, kept: Summary | None = None) ->
     return found
 
 
-def _summary_if_any(draws: xr.Dataset) -> Summary | None:
-    return Summary(draws) if draws.data_vars else None
-
-
-def least_ess(table: pd.DataFrame) -> float:
-    """The least bulk or tail ESS in a table of `Convergence`; 0 if no node has one."""
-    return float(np.nan_to_num(table[["ess_bulk", "ess_tail"]].min(axis=None)))
-
-
 def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False) -> list[str]:
-    """The nodes in a table of `Convergence` that miss the targets, worst first, each with its figures."""
+    """Describe each node in a table of diagnostics that misses the targets, worst first."""
     size = table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"]
     missing = (table["r_hat"] > rhat) | (size < ess)
-    short, texts = table[missing], []
-    rows = zip(size[missing], short.index, short["r_hat"], short["is_kept"], strict=True)
-    for least, name, r_hat, is_kept in sorted(rows):
+    rows = zip(size, table.index, table["r_hat"], table["is_kept"], strict=True)
+    texts = []
+    for least, name, r_hat, is_kept in sorted(compress(rows, missing)):
         figures = f"ESS {least:.0f}" if np.isnan(r_hat) else f"R-hat {r_hat:.3f}, ESS {least:.0f}"
-        texts.append(f"{name} ({figures})" if is_kept else f"{name} ({figures}, not kept)")
+        texts.append(f"{name} ({figures})" if is_kept else f"{name} ({figures}, not monitored)")
     return texts
 
 
-def unkept_draws(draws_of: Mapping[str, CellDraws], requests: Requests, model: Model) -> xr.Dataset:
-    """The draws of those continuous parameters that the requests do not keep, if there are any.
-
-    Each array has one axis of cells, whose labels are their subscripts.
-    """
+def _continuous(draws_of: Mapping[str, CellDraws], requests: Requests, model: Model) -> Summary | None:
+    """Return a summary of those continuous parameters that the requests do not monitor, or None."""
     if (graph := model.graph) is None:
-        return xr.Dataset()
+        return None
     continuous = graph.masks(plate for plate in graph.parameters if not plate.distribution.discrete)
     variables, coordinates = {}, {}
     for name, found in draws_of.items():
@@ -217,19 +212,20 @@ def unkept_draws(draws_of: Mapping[str, CellDraws], requests: Requests, model: M
             coordinates[axis] = np.array(Labeller(model).subscripts(name, found.cells[chosen]), dtype=object)
         else:
             variables[public_name(name)] = xr.Variable(SAMPLE_DIMS, draws[..., 0])
-    return xr.Dataset(variables, coordinates)
+    return Summary(xr.Dataset(variables, coordinates)) if variables else None
 
 
 @np.errstate(all="ignore")
-def missed_modes(rivals: Rivals, sample: Sample, model: Model) -> tuple[str, ...]:
-    """A sentence on the heaviest mode that the draws miss, if they miss any."""
+def _missed_modes(rivals: Rivals, sample: Sample, model: Model) -> tuple[str, ...]:
+    """Return a sentence on the heaviest mode that the draws miss, if they miss any."""
     scalars = rivals.scalars
     variables = {name: sample.variables[name] for name in set(scalars.names.tolist())}
     draws = replace(sample, variables=variables).thinned_to(_MOST_DRAWS).values(slice(None))
     visits = np.bincount(rivals.nearest(draws), minlength=len(rivals.shares))
     if not len(missed := rivals.missed(visits / visits.sum())):
         return ()
-    mode, usual = missed[0], visits.argmax()
+    mode = missed[0]
+    usual = visits.argmax()
     gaps = np.abs(rivals.centres[mode] - rivals.centres[usual]) / rivals.sds[[mode, usual]].min(axis=0)
     name = node_name(model, *scalars.nodes[gaps.argmax()])
     value = scalars.natural(rivals.centres)[mode, gaps.argmax()]

@@ -101,8 +101,9 @@ def completed_draws(
 def _in_threads(
     fill: Callable[[slice, Generator], int], batches: list[slice], rng: Generator, progress: bool | None
 ) -> None:
-    """NumPy lets other threads run. Each batch has its own stream, so their order does not matter."""
-    pool, streams = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)), rng.spawn(len(batches))
+    """Call `fill` for each batch, in threads. Each has its own random stream, so any order will do."""
+    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
+    streams = rng.spawn(len(batches))
     try:
         with new_bar(progress, batches[-1].stop, "Computing") as bar:
             # The first batch works out what all of them share.
@@ -114,7 +115,7 @@ def _in_threads(
 
 
 def _warn_if_unusable(model: Model, name: str, computed: CellDraws) -> None:
-    """JAGS would have stopped at such a draw. Afterwards, the rest of the run is worth keeping."""
+    """Warn of a computed node that is undefined or overflows at some draws, where JAGS would have stopped."""
     draws = computed.draws
     highest = draws.max(axis=(0, 1))
     is_unusable = np.isnan(highest) | (highest == _LARGEST)
@@ -125,7 +126,8 @@ def _warn_if_unusable(model: Model, name: str, computed: CellDraws) -> None:
         return
     for plate in (plate for plate in model.graph_for("Monitoring").plates if plate.name == name):
         if (found := np.flatnonzero(is_unusable & np.isin(computed.cells, plate.target))).size:
-            own, place = draws[..., found[0]], model.within(name, computed.cells[found[0]])
+            own = draws[..., found[0]]
+            place = model.within(name, computed.cells[found[0]])
             warn(
                 f"{model.at(plate)}: {name} is undefined{place} in {np.isnan(own).mean():.1%} of the draws, "
                 "and is NaN there. An argument left its range, as a negative number does in `log`. Guard it "

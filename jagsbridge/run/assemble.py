@@ -1,7 +1,6 @@
 """From what JAGS recorded to the record of a fit, in the user's own nodes."""
 
 from dataclasses import replace
-from functools import cache
 from importlib import metadata
 
 import numpy as np
@@ -29,8 +28,9 @@ from jagsbridge.settings import Stream
 
 
 def assemble(sampling: Sampling, attempt: Attempt) -> Record:
-    """Ctrl-C here loses no draw of JAGS's: what was still to be worked out from them is left as NaN."""
-    contents, settings, run = sampling.contents, sampling.settings, attempt.run
+    """Return the record of a run. Ctrl-C here loses none of JAGS's draws, and leaves computed nodes NaN."""
+    settings = sampling.settings
+    run = attempt.run
     try:
         record = _record(sampling, attempt, may_compute=True)
     except KeyboardInterrupt:
@@ -42,15 +42,17 @@ def assemble(sampling: Sampling, attempt: Attempt) -> Record:
         return record
     cause = "a chain failed" if run.failure else "the run was interrupted"
     return record.marked_short(
-        f"{cause} with {run.job.first_draw + record.n_draws:,} of {contents.n_draws:,} draws "
+        f"{cause} with {run.job.first_draw + record.n_draws:,} of {sampling.contents.n_draws:,} draws "
         f"in {len(record.states)} of {settings.n_chains} chains."
     )
 
 
 def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
-    plan, run, recorded = attempt.plan, attempt.run, attempt.recorded
+    plan = attempt.plan
+    run = attempt.run
+    recorded = attempt.recorded
     assert recorded is not None and run.setup is not None
-    contents, model = sampling.contents, sampling.contents.model
+    model = sampling.contents.model
     states = [run.states[chain] for chain in run.usable()[0]]
     if model.graph:
         rng = sampling.settings.rng(Stream.AFTERWARDS, sampling.iterations_before)
@@ -71,7 +73,7 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
     return Record(
         source=model.source,
         data=model.data,
-        requests=contents.requests,
+        requests=sampling.contents.requests,
         settings=sampling.settings,
         posterior=posterior,
         unmonitored=draws.unmonitored,
@@ -80,12 +82,12 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
         candidate=plan.candidate,
         rivals=plan.rivals,
         explanation=explanation(plan, run.setup, run.job.code),
-        versions={"jagsbridge": __version__, "pyjags": _pyjags_version(), "JAGS": run.setup.version},
+        versions={"jagsbridge": __version__, "pyjags": metadata.version("pyjags"), "JAGS": run.setup.version},
     )
 
 
 def _as_recorded(sampling: Sampling, recorded: Recorded) -> Draws:
-    """Of a model with no graph, whose shapes JAGS has now told."""
+    """Return the draws of a model with no graph, whose shapes JAGS has now told."""
     monitored: ChainValues = {}
     selections = {}
     for name, draws in recorded.whole.items():
@@ -97,7 +99,7 @@ def _as_recorded(sampling: Sampling, recorded: Recorded) -> Draws:
 
 
 def _deviance_shift(graph: Graph, plan: Plan, state: State, rng: Generator) -> float:
-    """The constant from a rewritten model's deviance to the user's, found at a draw to limit rounding."""
+    """Return the user's deviance less the rewritten model's: a constant, found at one of the draws."""
     point = plan.graph.point([state.values])
     own, _ = translated(point, plan.graph, graph, plan.recoveries, rng)
     gap = graph.log_densities(own)[0] - plan.graph.log_densities(point)[0]
@@ -105,13 +107,14 @@ def _deviance_shift(graph: Graph, plan: Plan, state: State, rng: Generator) -> f
 
 
 def _mend_infinite(deviance: FloatArray, sample: Sample) -> None:
-    """JAGS's deviance is infinite where a probability rounds to 1, and the evaluator's is not."""
+    """Compute the deviance afresh if JAGS's is ever infinite, as where a probability rounds to 1."""
     if not np.isfinite(deviance).all():
         for rows, values in sample.batches(inputs_to(sample.graph.observed)):
             deviance.flat[rows] = sample.graph.deviance(values)
 
 
 def _in_users_nodes(states: list[State], plan: Plan, graph: Graph, rng: Generator) -> list[State]:
+    """Return the chains' last states in the nodes of the model as written."""
     found = []
     for state in states:
         point, _ = translated(plan.graph.point([state.values]), plan.graph, graph, plan.recoveries, rng)
@@ -120,15 +123,9 @@ def _in_users_nodes(states: list[State], plan: Plan, graph: Graph, rng: Generato
 
 
 def _labelled(model: Model, draws: Draws, recorded: Recorded) -> xr.Dataset:
-    arrays, selections = dict(draws.monitored), dict(draws.selections)
+    arrays = dict(draws.monitored)
+    selections = dict(draws.selections)
     if draws.deviance is not None:
-        arrays[DEVIANCE], selections[DEVIANCE] = (
-            draws.deviance[..., None],
-            selection_of(model, DEVIANCE, [""], ()),
-        )
+        arrays[DEVIANCE] = draws.deviance[..., None]
+        selections[DEVIANCE] = selection_of(model, DEVIANCE, [""], ())
     return Labeller(model).selected(arrays, selections, range(recorded.n_draws))
-
-
-@cache
-def _pyjags_version() -> str:
-    return metadata.version("pyjags")

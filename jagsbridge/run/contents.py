@@ -24,11 +24,12 @@ class Contents:
 
     @cached_property
     def names(self) -> list[str]:
+        """The monitored variables, without the deviance."""
         return [name for name in self.requests if name != DEVIANCE]
 
     @cached_property
     def selections(self) -> dict[str, Selection]:
-        """Empty when the model has no graph, and only JAGS knows the shapes."""
+        """The monitored cells of each variable. Empty if there is no graph, as only JAGS knows the shapes."""
         if (graph := self.model.graph) is None:
             return {}
         return {name: self.selection(name, graph.shapes[name]) for name in self.names}
@@ -45,9 +46,11 @@ class Contents:
 
     @cached_property
     def unmonitored_types(self) -> dict[str, np.dtype]:
-        """A state with few values takes one byte."""
-        graph, types = self.model.graph_for("Monitoring"), {}
-        bounds, states = graph.bounds({}), state_variables(graph)
+        """The type in which each unmonitored variable is held: one byte for a state with few values."""
+        graph = self.model.graph_for("Monitoring")
+        types = {}
+        bounds = graph.bounds({})
+        states = state_variables(graph)
         for name, cells in self.unmonitored.items():
             low, high = bounds[name][:, cells]
             is_byte = name in states and low.min() >= 0 and high.max() <= np.iinfo(np.uint8).max

@@ -29,53 +29,51 @@ from jagsbridge.model.selection import Grid, read_choice
 
 
 def with_priors(model: Model, label: str, priors: Mapping[str, str]) -> Source:
-    """`priors` maps a target as the model writes it (`b[k]`), or any choice of nodes, to a distribution."""
+    """Return the model's text with other priors, each for a target as written (`b[k]`) or for nodes."""
     if not isinstance(priors, Mapping) or not all(isinstance(text, str) for text in priors.values()):
         raise ValueError(
             f'Each alternative maps nodes to priors, as in {{"{label}": {{"tau": "dgamma(1, 1)"}}}}.'
         )
-    relations = random_relations(model.program.model)
-    known = dict.fromkeys(relation.target.text for relation in relations)
     # By the relation's identity: its new prior, and those of some of its passes through the loops.
     whole: dict[int, Stochastic] = {}
     partial: dict[int, list[tuple[Expression, Stochastic]]] = defaultdict(list)
     # A part's prior prevails over that of its whole variable.
     for key, text in sorted(priors.items(), key=lambda item: "[" in item[0]):
         prior = parse_distribution(text)
-        written = [found for found in relations if _unspaced(expression_text(found.target)) == _unspaced(key)]
-        whole |= {id(relation): prior for relation in written}
-        for name, inside in (
-            [] if written else read_choice([key], known, known, label, "stochastic node").taken
-        ):
-            if not inside:
-                whole |= {id(relation): prior for relation in relations if relation.target.text == name}
-                continue
-            for plate in _instances(model, name, inside):
-                if plate.loops:
-                    partial[id(plate.relation)].append((_is_one_of(plate), prior))
-                else:
-                    whole[id(plate.relation)] = prior
+        for relation, test in _relations_named(model, key, label):
+            if test is None:
+                whole[id(relation)] = replace(prior, target=relation.target)
+            else:
+                partial[id(relation)].append((test, replace(prior, target=relation.target)))
+    counters = {loop.counter for _, loops in relations_in(model.program.model) for loop in loops}
+    counter = unused_name("once", {*variables_in(model.program), *counters})
 
     def changed(statements: Iterable[Statement]) -> Iterator[Statement]:
         for statement in statements:
             if isinstance(statement, Loop):
                 yield replace(statement, body=tuple(changed(statement.body)))
-                continue
-            rest = replace(whole.get(id(statement), statement), target=statement.target)
-            cases = [
-                (test, replace(prior, target=statement.target)) for test, prior in partial[id(statement)]
-            ]
-            yield from _by_cases(cases, rest, counter)
+            else:
+                yield from _by_cases(partial[id(statement)], whole.get(id(statement), statement), counter)
 
-    counter = unused_name(
-        "once",
-        {
-            *variables_in(model.program),
-            *(loop.counter for _, loops in relations_in(model.program.model) for loop in loops),
-        },
-    )
     program = replace(model.program, model=tuple(changed(model.program.model)))
     return Source(program_text(program), f"the model for {label!r}")
+
+
+def _relations_named(model: Model, key: str, label: str) -> Iterator[tuple[Relation, Expression | None]]:
+    """Yield each relation that the key names and, if it names only some passes, a test for those."""
+    relations = random_relations(model.program.model)
+    if written := [
+        found for found in relations if _unspaced(expression_text(found.target)) == _unspaced(key)
+    ]:
+        yield from ((relation, None) for relation in written)
+        return
+    known = dict.fromkeys(relation.target.text for relation in relations)
+    for name, inside in read_choice([key], known, known, label, "stochastic node").taken:
+        if inside:
+            for plate in _instances(model, name, inside):
+                yield plate.relation, _is_one_of(plate) if plate.loops else None
+        else:
+            yield from ((relation, None) for relation in relations if relation.target.text == name)
 
 
 def _unspaced(text: str) -> str:
@@ -83,7 +81,7 @@ def _unspaced(text: str) -> str:
 
 
 def _instances(model: Model, name: str, inside: str) -> list[Plate]:
-    """The stochastic instances that define exactly those cells."""
+    """Return the stochastic instances that define exactly the cells `name[inside]`."""
     graph = model.graph_for("A prior for part of a loop")
     masks = graph.masks() | {name: Grid.of(model, name, graph.shapes[name]).mask([inside]).ravel()}
     plates = select((plate for plate in graph.plates if plate.is_random), masks)
@@ -101,7 +99,7 @@ def _instances(model: Model, name: str, inside: str) -> list[Plate]:
 
 
 def _is_one_of(plate: Plate) -> Expression:
-    """An expression in the loops' counters that is 1 at the plate's instances, and otherwise 0."""
+    """Return an expression in the loops' counters that is 1 at the plate's instances, and otherwise 0."""
     passes = [
         call("min", *(call("==", Name(name), Number(values[at])) for name, values in plate.counters.items()))
         for at in range(plate.size)
@@ -112,14 +110,12 @@ def _is_one_of(plate: Plate) -> Expression:
 def _by_cases(
     cases: list[tuple[Expression, Stochastic]], rest: Relation, counter: str
 ) -> Iterator[Statement]:
-    """BUGS has no `if`, but a loop from 1 to a test runs once or not at all. The last case prevails."""
+    """Yield statements that run the last case whose test holds, or else `rest`."""
     if not cases:
         yield rest
         return
+    # BUGS has no `if`, but a loop from 1 to a test runs once or not at all.
     *earlier, (test, relation) = cases
     yield Loop(counter, call(":", Number(1), test), (relation,))
-    yield Loop(
-        counter,
-        call(":", Number(1), call("-", Number(1), test)),
-        tuple(_by_cases(earlier, rest, f"{counter}.")),
-    )
+    otherwise = tuple(_by_cases(earlier, rest, f"{counter}."))
+    yield Loop(counter, call(":", Number(1), call("-", Number(1), test)), otherwise)

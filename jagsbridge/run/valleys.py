@@ -18,9 +18,12 @@ from jagsbridge.posterior.draws import CellDraws
 from jagsbridge.structure.dependencies import densities_with, largest_among_children, largest_among_parents
 
 # A count is tried at this many quantiles of its draws, and at as many evenly spaced values.
-_STEPS, _DRAWS_PER_CHAIN = 10, 500
+_STEPS = 10
+_DRAWS_PER_CHAIN = 500
 # Its conditional is examined at as many draws as make this many densities, within limits.
-_DENSITIES, _FEWEST_DRAWS, _MOST_DRAWS = 200_000, 2, 8
+_DENSITIES = 200_000
+_FEWEST_DRAWS = 2
+_MOST_DRAWS = 8
 # If a variable's cells share so many children that they make more groups than this, the rest are left out.
 _MOST_GROUPS = 50
 # The mass that would fill a conditional's valleys, as a share of its own. The bias is a small part of that.
@@ -30,7 +33,7 @@ _LARGEST_VALLEY = 0.01
 def count_with_valley(
     graph: Graph, names: Collection[str], point: Values, draws: Mapping[str, CellDraws]
 ) -> tuple[Plate, int] | None:
-    """The plate and cell of a sliced count with two modes at one of the point's draws; None if none has."""
+    """Return the plate and cell of a sliced count that has two modes at one of the point's draws, or None."""
     # JAGS draws a node that no data depend on from its prior, so it is in no conditional.
     graph = replace(graph, anchors={}) if graph.anchors else graph
     is_sliced = sliced_counts(Children(graph))
@@ -45,14 +48,15 @@ def count_with_valley(
             log_density = _conditionals(graph, some, name, cells, grid[:, cells], plates, owners)
             shares = _valley_shares(grid[:, cells], log_density)
             if shares.max() > _LARGEST_VALLEY:
-                cell, flagged = int(cells[shares.argmax()]), graph.masks()
+                cell = int(cells[shares.argmax()])
+                flagged = graph.masks()
                 flagged[name][cell] = True
                 return select(graph.parameters, flagged)[0], cell
     return None
 
 
 def _grid(few: FloatArray, recorded: CellDraws | None) -> FloatArray:
-    """Rising whole numbers across each cell's draws, as (values, cells). The bias needs visits to both."""
+    """Return rising whole numbers across each cell's draws, as (values, cells)."""
 
     def across(draws: FloatArray) -> FloatArray:
         quantiles = np.quantile(draws, np.linspace(0, 1, _STEPS), axis=0, method="nearest")
@@ -69,7 +73,7 @@ def _grid(few: FloatArray, recorded: CellDraws | None) -> FloatArray:
 def _unrelated_groups(
     graph: Graph, name: str, cells: IntArray, plates: list[Plate]
 ) -> Iterator[tuple[IntArray, list[IntArray]]]:
-    """Groups of cells that share no density, and each instance's place in the group, or -1 if it reads none.
+    """Yield groups of cells that share no density, and each instance's place in the group, or -1.
 
     Luby's method: the cells are ranked at random, and those that outrank all their neighbours make a group.
     """
@@ -77,7 +81,8 @@ def _unrelated_groups(
     for _ in range(_MOST_GROUPS):
         if not cells.size:
             return
-        cells, ranks = rng.permutation(cells), np.zeros(graph.known[name].size)
+        cells = rng.permutation(cells)
+        ranks = np.zeros(graph.known[name].size)
         ranks[cells] = np.arange(1, cells.size + 1)
         highest = largest_among_parents(graph, name, ranks, plates)
         is_chosen = largest_among_children(graph, plates, highest)[name][cells] == ranks[cells]
@@ -96,8 +101,9 @@ def _conditionals(
     plates: list[Plate],
     owners: list[IntArray],
 ) -> FloatArray:
-    """Each cell's log full conditional along its grid, as (draws, values, cells)."""
-    n_draws, wanted = len(point[name]), inputs_to(plates)
+    """Return each cell's log full conditional along its grid, as (draws, values, cells)."""
+    n_draws = len(point[name])
+    wanted = inputs_to(plates)
     at_draw, at_value = np.divmod(np.arange(n_draws * len(grid)), len(grid))
     total = np.zeros((len(at_draw), len(cells)))
     for rows in graph.batches(len(total), wanted | {plate.name for plate in plates}):
@@ -113,10 +119,10 @@ def _conditionals(
 
 @np.errstate(all="ignore")
 def _valley_shares(grid: FloatArray, log_density: FloatArray) -> FloatArray:
-    """For each cell, the most water that one of its densities would hold, as a share of the area under it."""
+    """Return, for each cell, the largest mass that would fill a conditional's valleys, as a share of it."""
     density = np.exp(log_density - log_density.max(axis=1, keepdims=True))
     from_left = np.maximum.accumulate(density, axis=1)
     from_right = np.maximum.accumulate(density[:, ::-1], axis=1)[:, ::-1]
     widths = np.gradient(grid, axis=0)
-    water = ((np.minimum(from_left, from_right) - density) * widths).sum(axis=1)
-    return np.asarray(np.nan_to_num(water / (density * widths).sum(axis=1)).max(axis=0))
+    filling = ((np.minimum(from_left, from_right) - density) * widths).sum(axis=1)
+    return np.asarray(np.nan_to_num(filling / (density * widths).sum(axis=1)).max(axis=0))

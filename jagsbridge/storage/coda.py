@@ -35,7 +35,7 @@ def write_coda(folder: str | PathLike[str], nodes: Nodes, iterations: range) -> 
 
 
 def _quoted(name: str) -> str:
-    """As `read.table` needs it, if a label has a space, a quotation mark or a `#`."""
+    """Return the name as R's `read.table` needs it: quoted, if it has a space, a quotation mark or a `#`."""
     if not re.search(r"""[\s"'#]""", name):
         return name
     return '"' + re.sub(r"\s", " ", name).replace('"', '\\"') + '"'

@@ -77,7 +77,7 @@ def save_record(path: str | PathLike[str], record: Record, idata: xr.DataTree) -
 
 
 def load_record(path: str | PathLike[str]) -> tuple[Record, xr.DataTree]:
-    """The record and the ArviZ groups that `save_record` wrote."""
+    """Return the record and the ArviZ groups that `save_record` wrote."""
     idata, header, arrays, indexes = netcdf.read(path)
     if not header.get("own_log_likelihood"):
         # A file without this field may hold one that jagsbridge computed, and by other rules than today's.

@@ -24,7 +24,7 @@ _STORED_AS_TEXT = (Decimal, Fraction, complex, uuid.UUID)
 
 
 def encode_index(index: pd.Index, put: Put) -> Json:
-    """The index as JSON, with its arrays of numbers stored by `put`."""
+    """Return the index as JSON, with its arrays of numbers stored by `put`."""
     content: dict[str, Json]
     match index:
         case pd.RangeIndex():
@@ -52,7 +52,7 @@ def encode_index(index: pd.Index, put: Put) -> Json:
 
 
 def decode_index(content: Json, get: Get) -> pd.Index:
-    """The index that `encode_index` described, with its arrays fetched by `get`."""
+    """Return the index that `encode_index` described, with its arrays fetched by `get`."""
     index: pd.Index
     match content:
         case {"range": bounds}:
@@ -83,7 +83,7 @@ def decode_index(content: Json, get: Get) -> pd.Index:
 
 
 def encode_value(value: Any) -> Json:
-    """The value as JSON: a scalar of JSON's own, or else a list that starts with the name of its type."""
+    """Return the value as JSON: a scalar of JSON's own, or a list that starts with the name of its type."""
     if type(value) in (str, int, bool, type(None)):
         return value
     if value is pd.NA or value is pd.NaT:
@@ -152,7 +152,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 
 
 def decode_value(content: Json) -> Any:
-    """The value that `encode_value` described."""
+    """Return the value that `encode_value` described."""
     if not isinstance(content, list):
         return content
     return _BUILDERS[content[0]](*map(decode_value, content[1:]))
@@ -164,7 +164,7 @@ def _timestamp(moment: np.datetime64, zone: Json) -> pd.Timestamp:
 
 
 def _encode_zone(zone: dt.tzinfo | None) -> Json:
-    """The zone's IANA name, or else its seconds east of UTC."""
+    """Return the zone's IANA name, or else its seconds east of UTC."""
     if zone is None:
         return None
     # zoneinfo, pytz and dateutil each keep the name in a place of their own.

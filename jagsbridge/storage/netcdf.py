@@ -62,7 +62,7 @@ def write(
     indexes: Mapping[str, pd.Index],
 ) -> None:
     """Save everything to `path`. If that fails, a file already there is left as it was."""
-    pool = _Pool()
+    pool = _ArrayPool()
     simple, described = _simplified(tree, pool)
     manifest = {
         "header": header,
@@ -81,7 +81,7 @@ def write(
 def read(
     path: str | os.PathLike[str],
 ) -> tuple[xr.DataTree, dict[str, Any], dict[str, np.ndarray], dict[str, pd.Index]]:
-    """The tree, header, arrays and indexes that `write` saved, all in memory, with the file closed."""
+    """Return the tree, header, arrays and indexes that `write` saved, all in memory, with the file closed."""
     try:
         raw = Path(path).expanduser().open("rb")
     except OSError as error:
@@ -105,10 +105,8 @@ def read(
                 tree = _read_group(file, manifest["tree"], get)
                 arrays = {key: get(place) for key, place in manifest["arrays"].items()}
                 indexes = {key: decode_index(index, get) for key, index in manifest["indexes"].items()}
-                added = set(file.groups) - {
-                    _PRIVATE,
-                    *(own["stored"] for own in manifest["tree"]["children"].values()),
-                }
+                ours = {own["stored"] for own in manifest["tree"]["children"].values()}
+                added = set(file.groups) - ours - {_PRIVATE}
             for name in sorted(added):
                 tree[name] = xr.load_datatree(raw.name, group=name, engine="h5netcdf")
         except (OSError, LookupError, TypeError, ValueError) as error:
@@ -116,7 +114,7 @@ def read(
     return tree, manifest["header"], arrays, indexes
 
 
-class _Pool:
+class _ArrayPool:
     """Arrays of any shape, end to end in one variable per dtype: netCDF is slow with many small ones."""
 
     def __init__(self) -> None:
@@ -143,8 +141,8 @@ def _from_pool(stored: Mapping[str, Any], place: Json) -> np.ndarray:
     return _restored(values, place["dtype"]).reshape(place["shape"])
 
 
-def _simplified(node: xr.DataTree, pool: _Pool) -> tuple[xr.DataTree, Json]:
-    """The node and its children as netCDF can hold them, and their entry in the manifest."""
+def _simplified(node: xr.DataTree, pool: _ArrayPool) -> tuple[xr.DataTree, Json]:
+    """Return the node and its children as netCDF can hold them, and their entry in the manifest."""
     dataset = node.to_dataset(inherit=False)
     names = _netcdf_names([*dataset.sizes, *dataset.variables, *node.children])
     entries = []
@@ -167,11 +165,8 @@ def _simplified(node: xr.DataTree, pool: _Pool) -> tuple[xr.DataTree, Json]:
             dtype = variable.dtype.str if isinstance(variable.dtype, np.dtype) else "object"
             entry |= {"objects": encode_value(list(cells)), "shape": variable.shape, "dtype": dtype}
         if values is not None:
-            stored[names[name]] = (
-                [names[dim] for dim in variable.dims],
-                values,
-                _plain_attrs(variable.attrs),
-            )
+            dims = [names[dim] for dim in variable.dims]
+            stored[names[name]] = dims, values, _plain_attrs(variable.attrs)
         entries.append(entry | {"attrs": encode_value(dict(variable.attrs))})
     coords = [names[name] for name in dataset.coords if names[name] in stored]
     simple = xr.DataTree(xr.Dataset(stored, attrs=_plain_attrs(dataset.attrs)).set_coords(coords))
@@ -223,7 +218,7 @@ def _plain_labels(index: pd.Index) -> np.ndarray:
 
 
 def _storable(array: np.ndarray) -> np.ndarray:
-    """The array in a dtype that netCDF has, which excludes booleans, times and half floats."""
+    """Return the array in a dtype that netCDF has, which excludes booleans, times and half floats."""
     if array.dtype.kind in "bmM":
         return array.view("int8" if array.dtype.kind == "b" else "int64")
     return array.astype(np.float32) if array.dtype == np.float16 else array
@@ -234,7 +229,7 @@ def _restored(values: np.ndarray, dtype: str) -> np.ndarray:
 
 
 def _plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
-    """The attributes that netCDF holds as they are."""
+    """Return the attributes that netCDF holds as they are."""
     plain = {}
     for key, value in attrs.items():
         text = type(value) is str and value.isprintable() and 0 < len(value) < _LONGEST_ATTRIBUTE
@@ -245,14 +240,14 @@ def _plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _netcdf_names(names: list[Hashable]) -> dict[Hashable, str]:
-    """For each name, a distinct one that netCDF allows."""
+    """Return, for each name, a distinct one that netCDF allows."""
     names = list(dict.fromkeys(names))
     allowed = (re.sub(r"^\W|[/\x00-\x1f\x7f\ud800-\udfff]|\s$", "_", str(name)) or "_" for name in names)
     return dict(zip(names, _distinct([_PRIVATE, *allowed])[1:], strict=True))
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:
-    """The texts, with `_2`, `_3`, ... added to repeats."""
+    """Return the texts, with `_2`, `_3`, ... added to repeats."""
     repeats: dict[str, int] = {}
     for text in texts:
         candidate = text

@@ -50,7 +50,7 @@ def test_a_derived_node_uses_the_kept_draws_of_a_prediction(run):
 
 def test_a_prediction_that_is_drawn_anew_changes_no_kept_node_and_is_warned_of(run):
     code = "m ~ dnorm(0, 1); y ~ dnorm(m, 1); for (i in 1:3) { yr[i] ~ dnorm(m, 1) }; T <- sum(yr)"
-    with pytest.warns(jb.JagsBridgeWarning, match="`yr`.*does not match the kept `T`"):
+    with pytest.warns(jb.JagsBridgeWarning, match="`yr`.*does not match the monitored `T`"):
         draws = run(code, {"y": 1}, "T").derive(a="T", b="sum(yr)").to_dataframe()
     assert draws["a"].equals(draws["T"])
     draws = run(code, {"y": 1}, ["T", "yr"]).derive(b="sum(yr) + 0 * m").to_dataframe()

@@ -14,30 +14,30 @@ PRODUCT = """model {
   a ~ dnorm(0, 0.01); b ~ dnorm(0, 0.01); s ~ dunif(0, 10)
 }"""
 PER_ROW = "model { for (i in 1:N) { y[i] ~ dnorm(u[i], 1); u[i] ~ dnorm(m, 1) }; m ~ dnorm(0, 0.001) }"
-UNKEPT = r"[ab] \(R-hat [\d.]+, ESS \d+, not kept\)"
+UNMONITORED = r"[ab] \(R-hat [\d.]+, ESS \d+, not monitored\)"
 
 
-def test_parameters_that_were_not_kept_are_judged(tmp_path):
-    with pytest.warns(jb.ConvergenceWarning, match=UNKEPT):
+def test_parameters_that_were_not_monitored_are_judged(tmp_path):
+    with pytest.warns(jb.ConvergenceWarning, match=UNMONITORED):
         fit = jb.jags({"y": Y}, "s", model_code=PRODUCT, seed=1)
     assert fit.summary()["r_hat"].max() < 1.05
     fit.save(tmp_path / "fit.nc")
     assert "have not converged" in repr(jb.load(tmp_path / "fit.nc"))
-    with pytest.warns(jb.ConvergenceWarning, match=UNKEPT):
+    with pytest.warns(jb.ConvergenceWarning, match=UNMONITORED):
         fit.update(100)
 
 
 def test_autojags_holds_them_to_its_targets():
-    with pytest.warns(jb.ConvergenceWarning, match=f"stopped at max_iter.*{UNKEPT}"):
+    with pytest.warns(jb.ConvergenceWarning, match=f"stopped at max_iter.*{UNMONITORED}"):
         jb.autojags({"y": Y}, "s", model_code=PRODUCT, max_iter=5000, seed=1)
 
 
-def test_the_unkept_cells_of_a_variable_are_named_by_their_labels():
+def test_the_unmonitored_cells_of_a_variable_are_named_by_their_labels():
     code = """model {
       for (j in 1:2) { y[j] ~ dt(a[j] * b[j], w[j], 4); a[j] ~ dnorm(1, 1); b[j] ~ dnorm(1, 1) }
     }"""
     table = pd.DataFrame({"y": 1.0, "w": [1, 1e8]}, pd.Index(["loose", "tight"], name="site"))
-    with pytest.warns(jb.ConvergenceWarning, match=r"a\[tight\] \([^)]*not kept"):
+    with pytest.warns(jb.ConvergenceWarning, match=r"a\[tight\] \([^)]*not monitored"):
         jb.jags(table, "a[1]", model_code=code, seed=1)
 
 
@@ -45,7 +45,7 @@ def test_the_verdict_says_what_it_covers():
     for params, is_said in (("m", True), (["m", "u"], False)):
         text = " ".join(repr(jb.jags({"y": Y}, params, model_code=PER_ROW, n_iter=6000, seed=1)).split())
         assert "have converged" in text
-        assert ("every continuous parameter that was not kept" in text) == is_said
+        assert ("every unmonitored continuous parameter" in text) == is_said
 
 
 def test_draws_in_a_temporary_file_are_judged_like_any_others(monkeypatch):
