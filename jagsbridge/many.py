@@ -18,7 +18,7 @@ from jagsbridge.data.sources import gather
 from jagsbridge.engine import workers
 from jagsbridge.engine.progress import new_bar
 from jagsbridge.engine.resources import Resources
-from jagsbridge.engine.tasks import Lost, Tasks
+from jagsbridge.engine.workers import Lost, Tasks
 from jagsbridge.errors import ConvergenceWarning, JagsBridgeError, SamplingError, listing, warn
 from jagsbridge.fit import Fit, new_fit
 from jagsbridge.run.pipeline import Request

@@ -10,7 +10,7 @@ from jagsbridge.engine import progress, workers
 from jagsbridge.engine.messages import Chunk, Failure, Job, State
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.run import Run
-from jagsbridge.engine.tasks import Lost, Tasks
+from jagsbridge.engine.workers import Lost, Tasks
 
 type Chunks = Generator[tuple[int, Chunk], None, None]
 # Looks at a chunk before it is stored, and may find that the run has failed.

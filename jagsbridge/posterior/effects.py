@@ -2,10 +2,13 @@
 
 An effect is any unknown on which only one group's observations depend. Leave the group out, and nothing
 but its prior is known of it, so the group's likelihood is the integral of prior times likelihood.
+The integrals are by adaptive Gauss-Hermite quadrature (Liu and Pierce 1994), many small ones at once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations, product
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -17,7 +20,6 @@ from jagsbridge.model.graph import inputs_to, select
 from jagsbridge.modes.transform import Transform
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.likelihood import Layout
-from jagsbridge.posterior.quadrature import log_integrals
 from jagsbridge.structure.cell_graph import CellGraph, links
 
 # Rules of so many nodes are tried on a few draws, until the next one changes the groups' log-likelihoods
@@ -30,6 +32,15 @@ _MOST_NODES = 5000
 _FEW = 4
 # The multivariate distributions whose cells are free of one another's bounds.
 _VECTORS = ("dmnorm", "dmnorm.vcov", "dmt")
+# From points of (draws, integrals, dimensions) to the log of the integrand, as (draws, integrals).
+type LogIntegrand = Callable[[FloatArray], FloatArray]
+
+_MOST_STEPS = 30
+# Both are in standard deviations: the step of the finite differences, and a move too short to matter.
+_DIFFERENCE_STEP = 0.1
+_SHORT_MOVE = 0.3
+# One step may widen a standard deviation 10 times. Where the curvature is wrong, it does so.
+_LEAST_CURVATURE = 0.01
 
 
 @dataclass(frozen=True)
@@ -169,7 +180,7 @@ class GroupEffects:
             return np.asarray(np.fmax(found, -np.inf))
 
         start = np.where(is_real, effects[:, chosen], 0)
-        return log_integrals(log_integrand, start, np.where(is_real, sds[chosen], 1), rule)
+        return _log_integrals(log_integrand, start, np.where(is_real, sds[chosen], 1), rule)
 
     @cached_property
     def _sums(self) -> list[csr_array]:
@@ -213,3 +224,57 @@ def _by_row(items: IntArray, rows: IntArray, n_rows: int) -> IntArray:
     table = np.full((n_rows, columns.max() + 1), -1)
     table[rows, columns] = items[order]
     return table
+
+
+def _log_integrals(log_f: LogIntegrand, start: FloatArray, sds: FloatArray, n_nodes: int) -> FloatArray:
+    """Return the log of each integral, by a rule with `n_nodes` in each dimension around its mode.
+
+    With x = mode + axes z, the integral of f is |axes| times the sum of weight f(x) exp(z'z / 2).
+    """
+    mode, axes = _mode_and_axes(log_f, start, sds)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(n_nodes)
+    log_weights = np.log(weights) + nodes**2 / 2
+    total = np.full(start.shape[:2], -np.inf)
+    for chosen in map(list, product(range(n_nodes), repeat=start.shape[2])):
+        point = mode + np.einsum("...ij,j", axes, nodes[chosen])
+        total = np.logaddexp(total, log_f(point) + log_weights[chosen].sum())
+    return np.asarray(total + np.linalg.slogdet(axes)[1])
+
+
+def _mode_and_axes(log_f: LogIntegrand, start: FloatArray, sds: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the mode by Newton's method, and a root of the covariance there. `sds` is a first guess."""
+    best = start
+    highest = np.full(start.shape[:2], -np.inf)
+    move = np.zeros(start.shape)
+    axes = np.broadcast_to(sds[..., None] * np.eye(start.shape[2]), (*start.shape, start.shape[2]))
+    for _ in range(_MOST_STEPS):
+        here, gradient, hessian = _derivatives(log_f, best + move, axes)
+        is_finite = np.isfinite(hessian).all(axis=(2, 3))
+        curvatures, directions = np.linalg.eigh(np.where(is_finite[..., None, None], -hessian, 1))
+        widths = np.maximum(curvatures, _LEAST_CURVATURE) ** -0.5
+        new_axes = axes @ directions * widths[..., None, :]
+        step = np.einsum("...ij,...i->...j", directions, gradient) * widths
+        # A step that overshoots is tried again at a quarter of its length.
+        is_better = is_finite & (here > highest - _SHORT_MOVE**2)
+        best = np.where(is_better[..., None], best + move, best)
+        highest = np.where(is_better, here, highest)
+        move = np.where(is_better[..., None], np.einsum("...ij,...j->...i", new_axes, step), move / 4)
+        axes = np.where(is_better[..., None, None], new_axes, axes)
+        if is_better.all() and np.abs(step).max() < _SHORT_MOVE and widths.max() < 2:
+            return best + move, axes
+    return best, axes
+
+
+def _derivatives(
+    log_f: LogIntegrand, point: FloatArray, axes: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return the value, gradient and Hessian along the axes, by finite differences."""
+    steps = np.moveaxis(axes, -1, 0) * _DIFFERENCE_STEP
+    here = log_f(point)
+    up = np.stack([log_f(point + step) for step in steps], axis=-1)
+    down = np.stack([log_f(point - step) for step in steps], axis=-1)
+    hessian = (up + down - 2 * here[..., None])[..., None] * np.eye(len(steps))
+    for i, j in combinations(range(len(steps)), 2):
+        mixed = log_f(point + steps[i] + steps[j]) - up[..., i] - up[..., j] + here
+        hessian[..., i, j] = hessian[..., j, i] = mixed
+    return here, (up - down) / (2 * _DIFFERENCE_STEP), hessian / _DIFFERENCE_STEP**2

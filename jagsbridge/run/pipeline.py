@@ -21,9 +21,8 @@ from jagsbridge.plan.samplers.choice import check_exactness
 from jagsbridge.posterior.derived import with_derived
 from jagsbridge.posterior.record import Record
 from jagsbridge.run.assemble import assemble
-from jagsbridge.run.contents import Contents
 from jagsbridge.run.jags_errors import error_for
-from jagsbridge.run.monitors import Monitors
+from jagsbridge.run.monitors import Contents, Monitors
 from jagsbridge.run.pilot import chosen
 from jagsbridge.run.sampling import Attempt, Sampling, seeded_streams, try_starting
 from jagsbridge.settings import Settings, Stream

@@ -13,9 +13,8 @@ from jagsbridge.model.model import Model
 from jagsbridge.plan.plan import Kind, Plan, well_started
 from jagsbridge.plan.prune import without_leaves
 from jagsbridge.run.audit import Audit
-from jagsbridge.run.contents import Contents
 from jagsbridge.run.jags_errors import error_for
-from jagsbridge.run.monitors import Monitors, Recorded
+from jagsbridge.run.monitors import Contents, Monitors, Recorded
 from jagsbridge.settings import Settings, Stream, seed_sequence
 
 # After these rewrites, a slice sampler may try values that the model as written never would.

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import jagsbridge as jb
-from jagsbridge.engine import tasks
+from jagsbridge.engine import workers
 from jagsbridge.model.graph import Graph
 from jagsbridge.plan import draft
 from jagsbridge.plan.samplers import choice
@@ -113,10 +113,10 @@ def test_a_crash_is_reported_even_if_a_second_try_would_work(tmp_path):
     code = (
         f"import os; os.path.exists({str(marker)!r}) or (os.mkdir({str(marker)!r}), os.kill(os.getpid(), 9))"
     )
-    with closing(tasks.Tasks()) as running:
+    with closing(workers.Tasks()) as running:
         running.start(0, partial(exec, code, {}))
         [(_, result)] = running.results()
-    assert isinstance(result, tasks.Lost)
+    assert isinstance(result, workers.Lost)
 
 
 def test_ctrl_c_while_other_nodes_are_computed_keeps_every_draw(monkeypatch):
