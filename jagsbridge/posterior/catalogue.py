@@ -60,7 +60,7 @@ class Catalogue:
             shape.append(int(draws[dim].max()) if is_numbered else len(self.model.labels[name, axis]))
         return tuple(shape)
 
-    def kept_columns(self, name: str) -> IntArray:
+    def monitored_columns(self, name: str) -> IntArray:
         """Return, for each of a variable's cells, its position among those in the posterior, or -1."""
         own = self.own_names[name]
         shape = self.grid(name).shape
@@ -80,7 +80,7 @@ class Catalogue:
         found = []
         for name, inside in choice.taken:
             if not inside and name in self.record.posterior:
-                cells = np.flatnonzero(self.kept_columns(name) >= 0)
+                cells = np.flatnonzero(self.monitored_columns(name) >= 0)
             else:
                 cells = grids[name].cells(inside)
             found.append((name, cells[is_free[name][cells]]))
@@ -90,11 +90,11 @@ class Catalogue:
         return found
 
     def holds(self, name: str, cells: IntArray) -> bool:
-        return name in self.record.posterior and bool((self.kept_columns(name)[cells] >= 0).all())
+        return name in self.record.posterior and bool((self.monitored_columns(name)[cells] >= 0).all())
 
     def _monitored_draws(self, name: str, cells: IntArray) -> FloatArray:
         draws = flat(self.record.posterior.variables[name].values)
-        return CellDraws(np.arange(draws.shape[2]), draws).of(self.kept_columns(name)[cells])
+        return CellDraws(np.arange(draws.shape[2]), draws).of(self.monitored_columns(name)[cells])
 
     def draws_of(self, wanted: Cells) -> dict[str, CellDraws]:
         """Return the draws of any cells. Those that were not monitored are computed from the parameters."""
@@ -111,7 +111,7 @@ class Catalogue:
                 draws[name].reshape(len(sample), -1)[rows] = values[self.own_names[name]][:, cells]
         for name, cells in wanted.items():
             # A predictive node is drawn anew, but its monitored cells keep their draws.
-            if (is_held := self.kept_columns(name)[cells] >= 0).any():
+            if (is_held := self.monitored_columns(name)[cells] >= 0).any():
                 held = self._monitored_draws(name, cells[is_held])
                 draws[name][..., is_held] = held[:, :: sample.draws.step]
         return draws

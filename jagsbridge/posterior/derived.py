@@ -117,7 +117,7 @@ def _warn_if_redrawn(catalogue: Catalogue, sample: Sample, computed: Cells) -> N
         return
     for name in (str(name) for name in catalogue.record.posterior if own[str(name)] in graph.shapes):
         if shared := redrawn & predictive_ancestors(
-            graph, {name: np.flatnonzero(catalogue.kept_columns(name) >= 0)}
+            graph, {name: np.flatnonzero(catalogue.monitored_columns(name) >= 0)}
         ):
             cause = min(shared)[0]
             warn(

@@ -44,7 +44,7 @@ def chosen_nodes(catalogue: Catalogue, var_names: Names) -> Nodes:
             array, columns = computed[name].draws, np.arange(len(cells))
             names = labeller.node_names(catalogue.own_names[name], cells)
         elif len(cells):
-            array, columns = posterior[name].values, catalogue.kept_columns(name)[cells]
+            array, columns = posterior[name].values, catalogue.monitored_columns(name)[cells]
             names = node_names(posterior[name])
         else:
             continue

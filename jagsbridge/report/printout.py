@@ -25,7 +25,7 @@ class Printout:
 def printout(
     record: Record, convergence: Convergence, hidden: Sequence[str], dic: str, cautions: Sequence[str]
 ) -> Printout:
-    summary = convergence.kept
+    summary = convergence.monitored
     settings = record.settings
     sizes = record.posterior.sizes
     chains = "1 chain" if sizes["chain"] == 1 else f"{sizes['chain']} chains"

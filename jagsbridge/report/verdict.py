@@ -39,30 +39,30 @@ _MOST_DRAWS = 3000
 class Convergence:
     """The diagnostics of a fit, which are computed as they are needed, and the verdicts on them."""
 
-    kept: Summary
-    unkept: Summary | None = None
+    monitored: Summary
+    unmonitored: Summary | None = None
     # Sentences that each show the chains not to have converged, whatever R-hat says.
     reasons: tuple[str, ...] = ()
-    # The variables whose signs or labels the model leaves open. `unkept` has them in one mirror image.
+    # The variables whose signs or labels the model leaves open. `unmonitored` has them in one mirror image.
     mirrored: frozenset[str] = frozenset()
     # If there are any: every continuous parameter in that image, monitored or not.
     folded: Summary | None = None
 
-    def _table(self, kept: Nodes, most: int, below: float = np.inf) -> pd.DataFrame:
+    def _table(self, monitored: Nodes, most: int, below: float = np.inf) -> pd.DataFrame:
         """Return the diagnostics of these monitored nodes, and of up to `most` suspects among the others."""
-        table = self.kept.diagnostics(kept).assign(is_kept=True)
-        if self.unkept is None:
+        table = self.monitored.diagnostics(monitored).assign(is_monitored=True)
+        if self.unmonitored is None:
             return table
-        others = self.unkept.diagnostics(self.unkept.suspects(most, below))
-        return pd.concat([table, others.assign(is_kept=False)])
+        others = self.unmonitored.diagnostics(self.unmonitored.suspects(most, below))
+        return pd.concat([table, others.assign(is_monitored=False)])
 
     def suspects(self, most: int, below: float = np.inf) -> pd.DataFrame:
         """Return the diagnostics of the nodes that seem to have mixed worst, monitored or not."""
-        return self._table(self.kept.suspects(most, below), most, below)
+        return self._table(self.monitored.suspects(most, below), most, below)
 
     def thorough(self) -> pd.DataFrame:
         """Return the diagnostics of every monitored node, and of many suspects among the others."""
-        return self._table(self.kept.nodes, MANY_SUSPECTS)
+        return self._table(self.monitored.nodes, MANY_SUSPECTS)
 
     def least_ess(self) -> float:
         """Return the least bulk or tail ESS among a few suspects, or 0 if none has one."""
@@ -74,7 +74,7 @@ class Convergence:
 
     def misses(self, rhat: float, ess: float, below: float) -> list[str]:
         """Describe the nodes that miss the targets, among a few whose rough ESS is `below` that."""
-        if all(part.least_rough_ess > below for part in (self.kept, self.unkept) if part):
+        if all(part.least_rough_ess > below for part in (self.monitored, self.unmonitored) if part):
             return []
         return shortfalls(self.suspects(FEW_SUSPECTS, below), rhat, ess)
 
@@ -91,12 +91,12 @@ class Convergence:
 
     def mirror_images(self) -> str:
         """Say which nodes can be trusted, if signs or labels explain every poor one; otherwise nothing."""
-        arbitrary = [str(name) for name in self.kept.posterior if name in self.mirrored]
+        arbitrary = [str(name) for name in self.monitored.posterior if name in self.mirrored]
         if self.reasons or not arbitrary:
             return ""
-        others = self.kept.nodes.without([*self.mirrored])
-        parameters = replace(self, unkept=self.folded)
-        table = parameters._table(self.kept.suspects(MANY_SUSPECTS, among=others), MANY_SUSPECTS)
+        others = self.monitored.nodes.without([*self.mirrored])
+        parameters = replace(self, unmonitored=self.folded)
+        table = parameters._table(self.monitored.suspects(MANY_SUSPECTS, among=others), MANY_SUSPECTS)
         if shortfalls(table, POOR_RHAT, POOR_ESS):
             return ""
         text = (
@@ -104,7 +104,7 @@ class Convergence:
             "model fits equally well with signs or labels switched, and the chains differ in them. Monitor "
             "or derive nodes that do not change, with `abs` or `sort`."
         )
-        if not len(others) or self.kept.posterior.sizes["chain"] == 1:
+        if not len(others) or self.monitored.posterior.sizes["chain"] == 1:
             return text
         names = listing(list(dict.fromkeys(others.variables)))
         if shortfalls(table, GOOD_RHAT, GOOD_ESS):
@@ -113,7 +113,7 @@ class Convergence:
 
     def verdict(self, shown: Nodes) -> str:
         """Return the printout's sentences on convergence, which cover the nodes shown and the suspects."""
-        on_show = self.kept.diagnostics(shown).assign(is_kept=True)
+        on_show = self.monitored.diagnostics(shown).assign(is_monitored=True)
         table = pd.concat([self.suspects(MANY_SUSPECTS), on_show])
         table = table[~table.index.duplicated()]
         if poor := self._poor(shortfalls(table, POOR_RHAT, POOR_ESS)):
@@ -125,7 +125,7 @@ class Convergence:
                 f"The chains agree roughly, but some nodes miss R-hat {GOOD_RHAT} or {GOOD_ESS} "
                 f"effective draws: {listing(worst, 3)}. Run longer before you report intervals."
             )
-        if self.kept.posterior.sizes["chain"] == 1:
+        if self.monitored.posterior.sizes["chain"] == 1:
             return (
                 f"One chain cannot show convergence, but there are {GOOD_ESS} or more effective draws "
                 f"for {self._scope()}."
@@ -138,10 +138,12 @@ class Convergence:
     def _scope(self) -> str:
         """Return a phrase for the nodes that a good verdict covers."""
         slowest = f"the {MANY_SUSPECTS} that seem to mix worst"
-        scope = "every node" if len(self.kept.nodes) <= MANY_SUSPECTS else f"every node shown and {slowest}"
-        if self.unkept is None:
+        scope = (
+            "every node" if len(self.monitored.nodes) <= MANY_SUSPECTS else f"every node shown and {slowest}"
+        )
+        if self.unmonitored is None:
             return scope
-        if (count := len(self.unkept.nodes)) <= MANY_SUSPECTS:
+        if (count := len(self.unmonitored.nodes)) <= MANY_SUSPECTS:
             scope += ", and every unmonitored continuous parameter"
         else:
             scope += f", and, of the {count:,} unmonitored continuous parameters, {slowest}"
@@ -165,7 +167,7 @@ def convergence_of(record: Record, model: Model, summary: Summary | None = None)
         if found.misses(GOOD_RHAT, GOOD_ESS, below=DOUBTFUL_ESS) and (image := folded(sample)):
             found = replace(
                 found,
-                unkept=_continuous(image.variables, record.requests, model),
+                unmonitored=_continuous(image.variables, record.requests, model),
                 mirrored=changed_nodes(Catalogue(record, model), image.before, image.after),
                 folded=_continuous(image.variables, {}, model),
             )
@@ -184,11 +186,11 @@ def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False
     """Describe each node in a table of diagnostics that misses the targets, worst first."""
     size = table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"]
     missing = (table["r_hat"] > rhat) | (size < ess)
-    rows = zip(size, table.index, table["r_hat"], table["is_kept"], strict=True)
+    rows = zip(size, table.index, table["r_hat"], table["is_monitored"], strict=True)
     texts = []
-    for least, name, r_hat, is_kept in sorted(compress(rows, missing)):
+    for least, name, r_hat, is_monitored in sorted(compress(rows, missing)):
         figures = f"ESS {least:.0f}" if np.isnan(r_hat) else f"R-hat {r_hat:.3f}, ESS {least:.0f}"
-        texts.append(f"{name} ({figures})" if is_kept else f"{name} ({figures}, not monitored)")
+        texts.append(f"{name} ({figures})" if is_monitored else f"{name} ({figures}, not monitored)")
     return texts
 
 
@@ -201,8 +203,8 @@ def _continuous(draws_of: Mapping[str, CellDraws], requests: Requests, model: Mo
     for name, found in draws_of.items():
         is_judged = continuous[name]
         if name in requests:
-            kept = selection_of(model, name, requests[name], graph.shapes[name])
-            is_judged[kept.cells[kept.wanted.ravel()]] = False
+            monitored = selection_of(model, name, requests[name], graph.shapes[name])
+            is_judged[monitored.cells[monitored.wanted.ravel()]] = False
         if not (chosen := is_judged[found.cells]).any():
             continue
         draws = found.of(found.cells[chosen])

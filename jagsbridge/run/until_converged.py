@@ -87,7 +87,7 @@ def _with_room_for(n_iter: int, record: Record, targets: Targets) -> Record:
 
 def _misses(convergence: Convergence, targets: Targets) -> list[str]:
     """Describe the nodes that miss the targets. All are checked only once the suspects have passed."""
-    if convergence.kept.posterior.sizes["draw"] < FEWEST_DRAWS:
+    if convergence.monitored.posterior.sizes["draw"] < FEWEST_DRAWS:
         return ["too few draws to judge"]
     missing_in = partial(shortfalls, rhat=targets.rhat, ess=targets.min_ess, tails=True)
     return missing_in(convergence.suspects(FEW_SUSPECTS)) or missing_in(convergence.thorough())
