@@ -19,6 +19,7 @@ from jagsbridge.structure.dependencies import densities_with, largest_among_chil
 
 # A count is tried at this many quantiles of its draws, and at as many evenly spaced values.
 _STEPS = 10
+# The quantiles come from about this many draws of each chain.
 _DRAWS_PER_CHAIN = 500
 # Its conditional is examined at as many draws as make this many densities, within limits.
 _DENSITIES = 200_000
