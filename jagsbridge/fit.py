@@ -162,8 +162,7 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         quantiles : list of float, default (0.025, 0.25, 0.5, 0.75, 0.975)
             The quantiles to give.
         hdi : float, optional
@@ -205,7 +204,8 @@ class Fit:
         >>> print((draws["b"] < 0).mean().round(1))  # the probability that the slope is negative
         1.0
         """
-        nodes, posterior = self._summary.nodes, self._record.posterior
+        nodes = self._summary.nodes
+        posterior = self._record.posterior
         index = pd.MultiIndex.from_product([posterior.indexes["chain"], posterior.indexes["draw"]])
         by_node = nodes.draws().reshape(len(nodes), -1)
         return pd.DataFrame(by_node.T, index=index, columns=nodes.names, copy=False)
@@ -266,8 +266,7 @@ class Fit:
     @cached_property
     def _layout(self) -> likelihood.Layout:
         """The log-likelihood's terms for all responses. Summing out counts takes a pass over the draws."""
-        graph = self._model.graph_for("The log-likelihood")
-        return likelihood.layout_of(self._model, self._record.sample(graph, quietly=True))
+        return likelihood.layout_of(self._model, self._sample("The log-likelihood"))
 
     def _pointwise(self, var_names: Names) -> criteria.Pointwise:
         sample = self._sample("The log-likelihood")
@@ -392,7 +391,7 @@ class Fit:
             drawn again. What you leave out keeps its fitted value, and so does a statistic such as
             ``mean(x)``. By default, the fitted cases are replicated.
         var_names : str or list of str, optional
-            Any nodes, kept, derived or neither, or parts of them. By default, the responses.
+            Any nodes, monitored, derived or neither, or parts of them. By default, the responses.
         seed : int, optional
             By default it comes from the fit's seed, so that every call gives the same draws.
 
@@ -464,7 +463,7 @@ class Fit:
         Parameters
         ----------
         node : str
-            Any node of the model, kept or not, such as "psi" or "p[, 2]". A response gives its mean.
+            Any node of the model, such as "psi" or "p[, 2]". A response gives its mean.
         along : str
             A variable in the data, a column of a design matrix, or a dimension of the node. A number runs
             over its range in 50 steps, and a factor over its levels.
@@ -503,7 +502,7 @@ class Fit:
         return effect_of(inputs, draws, node, prob)
 
     def _shown(self, var_names: Names, limits: tuple[int, int], combined: bool = False) -> Shown:
-        """`limits` has the most nodes to draw by default, and when they are named."""
+        """Return the nodes to plot. `limits` has the most to draw by default, and when they are named."""
         from jagsbridge.report.plots.chains import shown
 
         if var_names is None:
@@ -520,8 +519,7 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         combined : bool, default False
             Pool the chains.
         sort : bool, default False
@@ -553,8 +551,7 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         ax : matplotlib.axes.Axes, optional
             The panel to draw in, if there is one node.
 
@@ -584,8 +581,7 @@ class Fit:
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         combined : bool, default False
             Pool the chains.
         prior : bool, default False
@@ -612,15 +608,14 @@ class Fit:
         return chains.plot_density(shown, priors, ax)
 
     def plot_autocorr(self, var_names: Names = None, *, ax: Axes | None = None) -> Figure:
-        """Plot each node's autocorrelation against the lag, counted in kept draws.
+        """Plot each node's autocorrelation against the lag, counted in draws after thinning.
 
         The sooner it falls to 0, the better the chains mix.
 
         Parameters
         ----------
         var_names : str or list of str, optional
-            Any nodes of the model, kept or not, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default,
-            those that were kept.
+            Any nodes of the model, as in ``["b[1:3]", "sigma*", "~deviance"]``. By default, those monitored.
         ax : matplotlib.axes.Axes, optional
             The panel to draw in, if there is one node.
 
@@ -760,8 +755,8 @@ class Fit:
         Parameters
         ----------
         expressions : str
-            For each new name, a BUGS expression in any of the model's nodes and data, kept or not, and in
-            the nodes before it. A subscript is a position, or a label that could not be one.
+            For each new name, a BUGS expression in any of the model's nodes and data, monitored or not, and
+            in the nodes before it. A subscript is a position, or a label that could not be one.
 
         Returns
         -------
@@ -802,12 +797,9 @@ class Fit:
         >>> fit.settings.n_burnin, fit.discard(400).settings.n_burnin
         (1000, 1400)
         """
-        # The parameters that were not kept may be held for only some of the draws.
-        record = self._record
-        every = record.unkept_every
-        step = every * self.settings.n_thin
-        n_iter = whole_number("n_iter", n_iter, 0, (record.n_draws - 1) // every * step)
-        return with_warnings(Fit(record.thinned(math.ceil(n_iter / step) * every, 1), self._model))
+        n_thin = self.settings.n_thin
+        n_iter = whole_number("n_iter", n_iter, 0, self._record.complete_draws[-1] * n_thin)
+        return with_warnings(Fit(self._record.thinned(math.ceil(n_iter / n_thin), 1), self._model))
 
     def frequentist(
         self, reference: Results | ResultsWrapper | None = None, terms: Mapping[str, str] | None = None

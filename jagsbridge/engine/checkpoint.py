@@ -29,12 +29,13 @@ _OVERHEAD = 0.02
 # The workers have a chunk in hand, so a short wait for the disk holds nothing up.
 _FREE_SECONDS = 0.2
 # Keys of run.json. Each completes the message "... differs in its".
-_JOB, _INITS = "rewritten model, as another version or machine can make it", "drawn initial values"
+_JOB = "rewritten model, as another version or machine can make it"
+_INITS = "drawn initial values"
 _WIDENING = "widening"
 
 
 def digest(*parts: object) -> str:
-    """A fingerprint of text, numbers and arrays."""
+    """Return a fingerprint of text, numbers and arrays."""
     found = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -50,7 +51,7 @@ def digest_values(values: Arrays) -> str:
 
 
 def _digest_job(job: Job) -> str:
-    monitors = [part for monitor in job.monitors for part in (monitor.name, monitor.cells, monitor.every)]
+    monitors = [part for monitor in job.monitors for part in (monitor.name, monitor.cells)]
     return digest(job.code, digest_values(job.data), job.factories, *monitors)
 
 
@@ -66,7 +67,7 @@ class Checkpoint:
         self._is_failing = False
 
     def recorded(self) -> dict[str, Any]:
-        """What run.json holds; empty if there is none yet."""
+        """Return what run.json holds, which is nothing if there is none yet."""
         path = self.folder / "run.json"
         try:
             return dict(json.loads(path.read_text())) if path.exists() else {}
@@ -78,7 +79,7 @@ class Checkpoint:
         self.identity |= identity
 
     def widening(self) -> int:
-        """How often the recorded run had begun again, with a wider sum over its counts."""
+        """Return how often the recorded run had begun again, with a wider sum over its counts."""
         return int(self.recorded().get(_WIDENING, 0))
 
     def start_wider(self, widening: int) -> None:
@@ -86,10 +87,11 @@ class Checkpoint:
         self.identity[_WIDENING] = widening
 
     def holds(self, job: Job) -> bool:
+        """Whether the folder's run is of this job."""
         return self.recorded().get(_JOB) == _digest_job(job)
 
     def first_drawn(self, inits: list[Arrays]) -> list[Arrays]:
-        """The initial values that the run began with, since a function may give others each time."""
+        """Return the initial values that the run began with, since a function may give others each time."""
         listed = [{name: value.tolist() for name, value in chain.items()} for chain in inits]
         text = self.recorded().get(_INITS, json.dumps(listed))
         self.identity[_INITS] = text
@@ -112,7 +114,7 @@ class Checkpoint:
         except OSError as error:
             raise ValueError(f"Cannot use {self.folder} as a checkpoint folder: {error.strerror}.") from None
         try:
-            self._compare(run.job)
+            self._check_same_run(run.job)
             self._restore(run)
             is_new = run.setup is None
             yield
@@ -122,16 +124,15 @@ class Checkpoint:
         finally:
             lock.release()
 
-    def note(self, run: Run) -> None:
-        """Save the run, if a save is due."""
-        began, cpu = time.monotonic(), time.thread_time()
+    def save_if_due(self, run: Run) -> None:
+        began = time.monotonic()
+        cpu = time.thread_time()
         if began >= self._due:
             self._save(run)
             cost = max(time.thread_time() - cpu, time.monotonic() - began - _FREE_SECONDS)
             self._due = began + max(_SECONDS_BETWEEN, cost / _OVERHEAD)
 
-    def _compare(self, job: Job) -> None:
-        """Refuse a folder that holds another run."""
+    def _check_same_run(self, job: Job) -> None:
         self.identity[_JOB] = _digest_job(job)
         recorded = self.recorded()
         changed = [key for key, value in self.identity.items() if recorded and recorded.get(key) != value]
@@ -159,7 +160,7 @@ class Checkpoint:
             state = State(values, stored["_rng"], notes["iteration"])
         draws = []
         for at, shape in enumerate(notes["shapes"]):
-            size = (run.job.rows(run.job.monitors[at], run.job.draws_by(state.iteration)), *shape)
+            size = (run.job.draws_by(state.iteration), *shape)
             draws.append(np.fromfile(self._draws_path(chain, at), count=int(np.prod(size))).reshape(size))
             if zlib.crc32(draws[-1].ravel().data) != notes["checksums"][at]:
                 raise ValueError(f"the draws of chain {chain + 1} have changed")
@@ -184,11 +185,11 @@ class Checkpoint:
         if not (self.folder / "run.json").exists():
             with self._replacing("run.json") as file:
                 file.write(json.dumps(self.identity).encode())
-        job, state = run.job, run.states[chain]
+        state = run.states[chain]
         written, earlier = self._written[chain]
+        start, stop = run.job.draws_by(written), run.job.draws_by(state.iteration)
         checksums = list(earlier)
-        for at, (monitor, store) in enumerate(zip(job.monitors, run.draws, strict=False)):
-            start, stop = (job.rows(monitor, job.draws_by(end)) for end in (written, state.iteration))
+        for at, store in enumerate(run.draws):
             fresh = store[chain, start:stop].ravel().data
             with self._draws_path(chain, at).open("ab") as file:
                 # A kill or a full disk may have left bytes that no state file counts.

@@ -37,9 +37,9 @@ def chosen_nodes(catalogue: Catalogue, var_names: Names) -> Nodes:
     for name, cells in requests:
         wanted[name] = np.union1d(wanted.get(name, cells), cells)
     lacking = {name: cells for name, cells in wanted.items() if not catalogue.holds(name, cells)}
-    computed = catalogue.worked_out(lacking) if lacking else {}
+    computed = catalogue.draws_of(lacking)
     if computed:
-        posterior = posterior.isel(draw=slice(None, None, catalogue.record.unkept_every))
+        posterior = posterior.isel(draw=slice(None, None, catalogue.record.complete_draws.step))
     parts = []
     for name, cells in requests:
         if name in computed:
@@ -48,7 +48,7 @@ def chosen_nodes(catalogue: Catalogue, var_names: Names) -> Nodes:
             names = Labeller(catalogue.model).node_names(catalogue.own_names[name], wanted[name])
         else:
             array = posterior[name].values
-            columns = catalogue.kept_columns(name)[cells]
+            columns = catalogue.monitored_columns(name)[cells]
             names = node_names(posterior[name])
         columns = columns[np.isin(columns, defined_cells(array))]
         parts.append((name, [names[column] for column in columns.tolist()], columns, array))

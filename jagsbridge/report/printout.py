@@ -26,7 +26,7 @@ def printout(
     record: Record, convergence: Convergence, hidden: Sequence[str], dic: str, cautions: Sequence[str]
 ) -> Printout:
     """The title, table and notes that printing a fit shows. The `hidden` variables get no rows."""
-    summary = convergence.kept
+    summary = convergence.monitored
     settings = record.settings
     sizes = record.posterior.sizes
     chains = "1 chain" if sizes["chain"] == 1 else f"{sizes['chain']} chains"

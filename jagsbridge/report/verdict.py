@@ -1,8 +1,9 @@
-"""The verdict on convergence, over the kept nodes and the continuous parameters that were not kept."""
+"""The verdict on convergence, over the monitored nodes and the unmonitored continuous parameters."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -30,60 +31,55 @@ POOR_RHAT, POOR_ESS = 1.05, 100
 _SURELY_MIXED = 4 * POOR_ESS
 # How many of the nodes that the screen ranks worst are diagnosed: for a first look, and for a last one.
 FEW_SUSPECTS, MANY_SUSPECTS = 20, 200
-# With this many independent draws, chance alone takes no node among millions past GOOD_RHAT.
-_AMPLE_DRAWS = 10 * GOOD_ESS
 # Enough to tell each mode's share.
 _MOST_DRAWS = 3000
 
 
 @dataclass(frozen=True)
 class Convergence:
-    kept: Summary
-    unkept: Summary | None = None
-    # To bound memory, a fit may hold only one draw in this many of the parameters that were not kept.
-    unkept_every: int = 1
+    """The diagnostics of a fit, which are computed as they are needed, and the verdicts on them."""
+
+    monitored: Summary
+    unmonitored: Summary | None = None
     # Sentences that each show the chains not to have converged, whatever R-hat says.
     reasons: tuple[str, ...] = ()
-    # The variables whose signs or labels the model leaves open. `unkept` has them in one mirror image.
+    # The variables whose signs or labels the model leaves open. `unmonitored` has them in one mirror image.
     mirrored: frozenset[str] = frozenset()
-    # If there are any: every continuous parameter in that image, kept or not.
+    # If there are any: every continuous parameter in that image, monitored or not.
     folded: Summary | None = None
 
-    @property
-    def _allowance(self) -> float:
-        """How far the limits are eased for unkept nodes, lest one fail for the draws that were let go."""
-        assert self.unkept is not None
-        held = self.unkept.posterior.sizes["chain"] * self.unkept.posterior.sizes["draw"]
-        return float(np.clip(_AMPLE_DRAWS / held, 1, self.unkept_every))
-
-    def _table(self, kept: Nodes, most: int, below: float = np.inf) -> pd.DataFrame:
-        """The diagnostics of these kept nodes, and of at most `most` suspects among the others."""
-        table = self.kept.diagnostics(kept).assign(allowance=1.0, is_kept=True)
-        if self.unkept is None:
+    def _table(self, monitored: Nodes, most: int, below: float = np.inf) -> pd.DataFrame:
+        """Return the diagnostics of these monitored nodes, and of up to `most` suspects among the others."""
+        table = self.monitored.diagnostics(monitored).assign(is_monitored=True)
+        if self.unmonitored is None:
             return table
-        others = self.unkept.diagnostics(self.unkept.suspects(most, below))
-        return pd.concat([table, others.assign(allowance=self._allowance, is_kept=False)])
+        others = self.unmonitored.diagnostics(self.unmonitored.suspects(most, below))
+        return pd.concat([table, others.assign(is_monitored=False)])
 
     def suspects(self, most: int, below: float = np.inf) -> pd.DataFrame:
-        """The diagnostics of the nodes likeliest to have mixed worst, kept and not."""
-        return self._table(self.kept.suspects(most, below), most, below)
+        """Return the diagnostics of the nodes that seem to have mixed worst, monitored or not."""
+        return self._table(self.monitored.suspects(most, below), most, below)
 
     def thorough(self) -> pd.DataFrame:
-        """The diagnostics of every kept node, and of many suspects among the others."""
-        return self._table(self.kept.nodes, MANY_SUSPECTS)
+        """Return the diagnostics of every monitored node, and of many suspects among the others."""
+        return self._table(self.monitored.nodes, MANY_SUSPECTS)
+
+    def least_ess(self) -> float:
+        """Return the least bulk or tail ESS among a few suspects, or 0 if none has one."""
+        return float(np.nan_to_num(self.suspects(FEW_SUSPECTS)[["ess_bulk", "ess_tail"]].min().min()))
 
     def warning(self) -> str:
-        """Empty unless mixing is poor. A fit that passes the screen needs no closer look."""
+        """Return the warning that the chains have not converged, or an empty text."""
         return self._poor(self.misses(POOR_RHAT, POOR_ESS, below=_SURELY_MIXED))
 
     def misses(self, rhat: float, ess: float, below: float) -> list[str]:
-        """The shortfalls among a few of the nodes that the screen puts below that ESS."""
-        if all(part.least_rough_ess > below for part in (self.kept, self.unkept) if part):
+        """Describe the nodes that miss the targets, among a few whose rough ESS is `below` that."""
+        if all(part.least_rough_ess > below for part in (self.monitored, self.unmonitored) if part):
             return []
         return shortfalls(self.suspects(FEW_SUSPECTS, below), rhat, ess)
 
     def _poor(self, worst: list[str]) -> str:
-        """The verdict on chains that have not converged; empty if nothing shows that."""
+        """Return the verdict on chains that have not converged, or an empty text if nothing shows that."""
         opening = " ".join(["The chains have not converged, so do not trust these summaries.", *self.reasons])
         if not worst:
             return opening if self.reasons else ""
@@ -94,21 +90,21 @@ class Convergence:
         )
 
     def mirror_images(self) -> str:
-        """Which kept nodes can be trusted, if signs or labels explain every poor one; otherwise empty."""
-        arbitrary = [str(name) for name in self.kept.posterior if name in self.mirrored]
+        """Say which nodes can be trusted, if signs or labels explain every poor one; otherwise nothing."""
+        arbitrary = [str(name) for name in self.monitored.posterior if name in self.mirrored]
         if self.reasons or not arbitrary:
             return ""
-        others = self.kept.nodes.without([*self.mirrored])
-        parameters = replace(self, unkept=self.folded)
-        table = parameters._table(self.kept.suspects(MANY_SUSPECTS, among=others), MANY_SUSPECTS)
+        others = self.monitored.nodes.without([*self.mirrored])
+        parameters = replace(self, unmonitored=self.folded)
+        table = parameters._table(self.monitored.suspects(MANY_SUSPECTS, among=others), MANY_SUSPECTS)
         if shortfalls(table, POOR_RHAT, POOR_ESS):
             return ""
         text = (
             f"The chains have not converged for {listing(arbitrary)}, so do not trust those summaries: the "
-            "model fits equally well with signs or labels switched, and the chains differ in them. Keep or "
-            "derive nodes that do not change, with `abs` or `sort`."
+            "model fits equally well with signs or labels switched, and the chains differ in them. Monitor "
+            "or derive nodes that do not change, with `abs` or `sort`."
         )
-        if not len(others) or self.kept.posterior.sizes["chain"] == 1:
+        if not len(others) or self.monitored.posterior.sizes["chain"] == 1:
             return text
         names = listing(list(dict.fromkeys(others.variables)))
         if shortfalls(table, GOOD_RHAT, GOOD_ESS):
@@ -116,7 +112,8 @@ class Convergence:
         return f"{text} You can trust {names}, on which the chains agree."
 
     def verdict(self, shown: Nodes) -> str:
-        on_show = self.kept.diagnostics(shown).assign(allowance=1.0, is_kept=True)
+        """Return the printout's sentences on convergence, which cover the nodes shown and the suspects."""
+        on_show = self.monitored.diagnostics(shown).assign(is_monitored=True)
         table = pd.concat([self.suspects(MANY_SUSPECTS), on_show])
         table = table[~table.index.duplicated()]
         if poor := self._poor(shortfalls(table, POOR_RHAT, POOR_ESS)):
@@ -128,7 +125,7 @@ class Convergence:
                 f"The chains agree roughly, but some nodes miss R-hat {GOOD_RHAT} or {GOOD_ESS} "
                 f"effective draws: {listing(worst, 3)}. Run longer before you report intervals."
             )
-        if self.kept.posterior.sizes["chain"] == 1:
+        if self.monitored.posterior.sizes["chain"] == 1:
             return (
                 f"One chain cannot show convergence, but there are {GOOD_ESS} or more effective draws "
                 f"for {self._scope()}."
@@ -139,44 +136,43 @@ class Convergence:
         )
 
     def _scope(self) -> str:
-        """A phrase for the nodes that a good verdict covers."""
-        screened = f"the {MANY_SUSPECTS} that a screen ranked worst"
-        is_all = len(self.kept.nodes) <= MANY_SUSPECTS
-        scope = "every node" if is_all else f"every node shown and each of {screened}"
-        if self.unkept is None:
+        """Return a phrase for the nodes that a good verdict covers."""
+        slowest = f"the {MANY_SUSPECTS} that seem to mix worst"
+        scope = (
+            "every node" if len(self.monitored.nodes) <= MANY_SUSPECTS else f"every node shown and {slowest}"
+        )
+        if self.unmonitored is None:
             return scope
-        if (count := len(self.unkept.nodes)) <= MANY_SUSPECTS:
-            scope += ", and every continuous parameter that was not kept"
+        if (count := len(self.unmonitored.nodes)) <= MANY_SUSPECTS:
+            scope += ", and every unmonitored continuous parameter"
         else:
-            scope += f", and for {screened} of the {count:,} continuous parameters that were not kept"
+            scope += f", and, of the {count:,} unmonitored continuous parameters, {slowest}"
         if self.mirrored:
             scope += ", apart from signs or labels that the model leaves open"
-        if self._allowance > 1:
-            scope += f" (by looser limits, since the fit holds 1 in {self.unkept_every} of their draws)"
         return scope
 
 
-def convergence_of(record: Record, model: Model, kept: Summary | None = None) -> Convergence:
-    """How well the chains agree, with unkept parameters' arbitrary signs and labels left aside."""
-    unkept = _summary_if_any(unkept_draws(record.unkept, record.requests, model))
-    found = Convergence(kept or Summary(record.posterior), unkept, record.unkept_every)
-    if model.graph is None or record.n_draws < FEWEST_DRAWS * record.unkept_every:
+def convergence_of(record: Record, model: Model, summary: Summary | None = None) -> Convergence:
+    """Return the evidence on convergence: the draws to diagnose, and any missed mode or stuck state."""
+    found = Convergence(
+        summary or Summary(record.posterior), _continuous(record.unmonitored, record.requests, model)
+    )
+    if model.graph is None or len(record.complete_draws) < FEWEST_DRAWS:
         return found
-    sample = record.sample(model.graph, quietly=True)
+    sample = record.sample(model.graph)
     if record.rivals:
-        found = replace(found, reasons=missed_modes(record.rivals, sample, model))
+        found = replace(found, reasons=_missed_modes(record.rivals, sample, model))
     # The evaluator lacks some densities.
     with suppress(NotImplementedError), np.errstate(all="ignore"):
         if found.misses(GOOD_RHAT, GOOD_ESS, below=DOUBTFUL_ESS) and (image := folded(sample)):
             found = replace(
                 found,
-                unkept=_summary_if_any(unkept_draws(image.variables, record.requests, model)),
+                unmonitored=_continuous(image.variables, record.requests, model),
                 mirrored=changed_nodes(Catalogue(record, model), image.before, image.after),
-                folded=Summary(unkept_draws(image.variables, {}, model)),
+                folded=_continuous(image.variables, {}, model),
             )
         # Where R-hat has already failed the chains, it says more.
-        is_open = found.mirrored or not found.warning()
-        if is_open and (cell := stuck_cell(sample, found.mirrored)):
+        if (found.mirrored or not found.warning()) and (cell := stuck_cell(sample, found.mirrored)):
             reason = (
                 f"{node_name(model, *cell)} never moves within a chain, though the model lets it take other "
                 "values. JAGS's sampler cannot reach them, as when nodes can change only together. Write "
@@ -186,64 +182,52 @@ def convergence_of(record: Record, model: Model, kept: Summary | None = None) ->
     return found
 
 
-def _summary_if_any(draws: xr.Dataset) -> Summary | None:
-    return Summary(draws) if draws.data_vars else None
-
-
-def least_ess(table: pd.DataFrame) -> float:
-    """The least bulk or tail ESS in a table of `Convergence`; 0 if no node has one."""
-    return float(np.nan_to_num((table[["ess_bulk", "ess_tail"]].min(axis=1) * table["allowance"]).min()))
-
-
 def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False) -> list[str]:
-    """The nodes in a table of `Convergence` that miss the targets, worst first, each with its figures."""
+    """Describe each node in a table of diagnostics that misses the targets, worst first."""
     size = table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"]
-    allowance = table["allowance"]
-    missing = (table["r_hat"] - 1 > (rhat - 1) * allowance) | (size * allowance < ess)
-    short, texts = table[missing], []
-    rows = zip(size[missing], short.index, short["r_hat"], short["is_kept"], strict=True)
-    for least, name, r_hat, is_kept in sorted(rows):
+    missing = (table["r_hat"] > rhat) | (size < ess)
+    rows = zip(size, table.index, table["r_hat"], table["is_monitored"], strict=True)
+    texts = []
+    for least, name, r_hat, is_monitored in sorted(compress(rows, missing)):
         figures = f"ESS {least:.0f}" if np.isnan(r_hat) else f"R-hat {r_hat:.3f}, ESS {least:.0f}"
-        texts.append(f"{name} ({figures})" if is_kept else f"{name} ({figures}, not kept)")
+        texts.append(f"{name} ({figures})" if is_monitored else f"{name} ({figures}, not monitored)")
     return texts
 
 
-def unkept_draws(draws_of: Mapping[str, CellDraws], requests: Requests, model: Model) -> xr.Dataset:
-    """The draws of those continuous parameters that the requests do not keep, if there are any.
-
-    Each array has one axis of cells, whose labels are their subscripts.
-    """
+def _continuous(draws_of: Mapping[str, CellDraws], requests: Requests, model: Model) -> Summary | None:
+    """Return a summary of those continuous parameters that the requests do not monitor, or None."""
     if (graph := model.graph) is None:
-        return xr.Dataset()
+        return None
     continuous = graph.masks(plate for plate in graph.parameters if not plate.distribution.discrete)
     variables, coordinates = {}, {}
     for name, found in draws_of.items():
         is_judged = continuous[name]
         if name in requests:
-            kept = selection_of(model, name, requests[name], graph.shapes[name])
-            is_judged[kept.cells[kept.wanted.ravel()]] = False
+            monitored = selection_of(model, name, requests[name], graph.shapes[name])
+            is_judged[monitored.cells[monitored.wanted.ravel()]] = False
         if not (chosen := is_judged[found.cells]).any():
             continue
-        draws = found.draws if chosen.all() else found.draws[..., chosen]
+        draws = found.of(found.cells[chosen])
         if graph.shapes[name]:
             axis = f"cell of {name}"
             variables[public_name(name)] = xr.Variable((*SAMPLE_DIMS, axis), draws)
             coordinates[axis] = np.array(Labeller(model).subscripts(name, found.cells[chosen]), dtype=object)
         else:
             variables[public_name(name)] = xr.Variable(SAMPLE_DIMS, draws[..., 0])
-    return xr.Dataset(variables, coordinates)
+    return Summary(xr.Dataset(variables, coordinates)) if variables else None
 
 
 @np.errstate(all="ignore")
-def missed_modes(rivals: Rivals, sample: Sample, model: Model) -> tuple[str, ...]:
-    """A sentence on the heaviest mode that the draws miss, if they miss any."""
+def _missed_modes(rivals: Rivals, sample: Sample, model: Model) -> tuple[str, ...]:
+    """Return a sentence on the heaviest mode that the draws miss, if they miss any."""
     scalars = rivals.scalars
     variables = {name: sample.variables[name] for name in set(scalars.names.tolist())}
     draws = replace(sample, variables=variables).thinned_to(_MOST_DRAWS).values(slice(None))
     visits = np.bincount(rivals.nearest(draws), minlength=len(rivals.shares))
     if not len(missed := rivals.missed(visits / visits.sum())):
         return ()
-    mode, usual = missed[0], visits.argmax()
+    mode = missed[0]
+    usual = visits.argmax()
     gaps = np.abs(rivals.centres[mode] - rivals.centres[usual]) / rivals.sds[[mode, usual]].min(axis=0)
     name = node_name(model, *scalars.nodes[gaps.argmax()])
     value = scalars.natural(rivals.centres)[mode, gaps.argmax()]

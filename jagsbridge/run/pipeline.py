@@ -21,9 +21,8 @@ from jagsbridge.plan.samplers.choice import check_exactness
 from jagsbridge.posterior.derived import with_derived
 from jagsbridge.posterior.record import Record
 from jagsbridge.run.assemble import assemble
-from jagsbridge.run.contents import Contents
 from jagsbridge.run.jags_errors import error_for
-from jagsbridge.run.monitors import Monitors
+from jagsbridge.run.monitors import Contents, Monitors
 from jagsbridge.run.pilot import chosen
 from jagsbridge.run.sampling import Attempt, Sampling, seeded_streams, try_starting
 from jagsbridge.settings import Settings, Stream
@@ -77,7 +76,6 @@ def extend(record: Record, model: Model, n_iter: int, resources: Resources) -> t
         wants_deviance=settings.dic,
         n_chains=settings.n_chains,
         n_draws=record.n_draws + settings.n_draws,
-        least_every=record.unkept_every,
     )
     check_room(max(contents.bytes_per_draw, record.posterior.nbytes / record.n_draws), contents.n_draws)
     starts = Starts([state.values for state in record.states], complete=model.graph is not None)

@@ -44,9 +44,7 @@ def carry_draws(sample: Sample, data: NewData, wanted: Cells, rng: Generator) ->
         is_carried = is_drawn[name] & intervention.is_fitted[name] & ~stale[name]
         is_drawn[name] &= ~is_carried & ~intervention.is_set[name]
         if (cells := np.flatnonzero(is_carried)).size:
-            fitted = sample.variables[name]
-            columns = fitted.cells.searchsorted(origins[name][cells])
-            variables[name] = CellDraws(cells, fitted.draws[..., columns])
+            variables[name] = CellDraws(cells, sample.variables[name].of(origins[name][cells]))
 
     graph, is_needed = _steps_to(wanted, graph, is_drawn)
     intervention.check(is_needed, is_drawn)

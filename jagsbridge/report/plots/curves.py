@@ -81,8 +81,7 @@ def _draws(catalogue: Catalogue, name: str, cells: IntArray) -> FloatArray:
     """The draws of some of a variable's cells. A response has a replicate in place of each observed value."""
     own = catalogue.own_names[name]
     if own not in catalogue.model.responses:
-        is_held = catalogue.holds(name, cells)
-        return (catalogue.kept(name, cells) if is_held else catalogue.worked_out({name: cells})[name]).draws
+        return catalogue.draws_of({name: cells})[name].draws
     graph = catalogue.model.graph_for("Prediction")
     rng = catalogue.rng()
 
