@@ -77,8 +77,7 @@ def jags(
     modules : str or list of str, optional
         More JAGS modules to load, such as "mix" or "msm". By default, none.
     optimize : bool, default True
-        Rewrite the model so that it runs faster, with the same posterior. A long run may first try a few
-        forms in a short pilot. `Fit.explain` shows what ran.
+        Rewrite the model so that it runs faster, with the same posterior. `Fit.explain` shows what ran.
     n_jobs : int, optional
         The number of worker processes. By default it suits the chains and the cores.
     executor : concurrent.futures.Executor or Dask client, optional

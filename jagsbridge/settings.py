@@ -46,7 +46,6 @@ class Stream(IntEnum):
     MANY = 5
     REWRITES = 6
     MODES = 7
-    PILOT = 8
 
 
 @dataclass(frozen=True, kw_only=True)

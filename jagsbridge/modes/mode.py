@@ -24,7 +24,7 @@ _FALL_TO_NOTHING, _NEAR = 17, 6
 _ROUGHNESS_OF_MASS = 1.5
 # As a share of a line's mass. The tail of an ordinary mode has less.
 _LEAST_PLATEAU = 0.1
-_NEARLY, _MOST_WIDENING = 0.6, 1.4
+_MOST_WIDENING = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,10 +115,6 @@ class Mode:
         """How far the worst line's mean and log variance are from those that the curvature implies."""
         means, sds = _moments(self.lines)
         return float(np.hypot(means, 2 * np.log(sds)).max(initial=0)) if self.is_settled else np.inf
-
-    @property
-    def is_near_normal(self) -> bool:
-        return self._departure < _NEARLY
 
     @property
     def is_usable(self) -> bool:

@@ -1,5 +1,6 @@
 """The normal approximations that the rewrites go by: which parameters are fitted, and which are held."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,16 +11,22 @@ from scipy.linalg import block_diag
 from jagsbridge.arrays import Masks
 from jagsbridge.model.builtins.functions import FUNCTIONS
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph, masked_instances, where
+from jagsbridge.model.graph import Graph, inputs_to, masked_instances, where
 from jagsbridge.modes.climb import nearest_mode
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.roles import MOST_SCALARS, smallest, smooth_parameters
 from jagsbridge.modes.surface import Surface
 from jagsbridge.modes.transform import Transform
 from jagsbridge.optimize.locate import Location
+from jagsbridge.optimize.rewrites.vectorise import plates_for_vectors
+from jagsbridge.optimize.rewrites.whiten import whiten
+from jagsbridge.optimize.verify import Verifier
+from jagsbridge.plan.plan import Kind, Plan
+from jagsbridge.plan.samplers.choice import likely_samplers
 from jagsbridge.structure.dependencies import (
     densities_with,
     has_unknown_parents,
+    parent_names,
     parents_of_arguments,
 )
 from jagsbridge.structure.latent import is_random_effect, scales_of
@@ -142,3 +149,56 @@ class Roles:
     def are_movable(self, plates: list[Plate]) -> bool:
         is_movable = self.graph.masks(self.movable)
         return all(masked_instances(plate, is_movable).all() for plate in plates)
+
+
+# Single parameters range more widely than they do while the effects are held. Too wide a guess costs
+# a slice sampler an evaluation or two, and too narrow a one costs its mixing.
+_WIDENING, _WIDENING_IF_ROUGH = 2, 6
+
+
+def is_all_fitted(plan: Plan, mode: Mode | None, predictors: Predictors) -> bool:
+    """Whether no states, missing values or other effects had to stay at their starts."""
+    if mode is None or mode.surface.summation:
+        return False
+    return mode.is_usable and Roles(plan.graph, predictors).are_movable(mode.surface.held)
+
+
+def whiten_scalars(
+    plan: Plan,
+    mode: Mode | None,
+    predictors: Predictors,
+    verifier: Verifier,
+    all_fitted: bool,
+    blocked: frozenset[str],
+) -> Plan:
+    names = frozenset(plan.graph.parameter_cells)
+    if all_fitted:
+        roles, settled = Roles(plan.graph, predictors, blocked), _staying_conjugate(plan)
+        widening = 1 if roles.are_movable(plan.graph.parameters) else _WIDENING
+    else:
+        # With others at their starts, an approximation shows correlations, but not where the mass lies.
+        coefficients = {name for name, mask in predictors.coefficients.items() if mask.any()}
+        roles, settled = Roles(plan.graph, predictors, blocked | (names - coefficients)), names
+        widening = _WIDENING_IF_ROUGH
+    if not roles.movable or not (found := _approximation(plan, mode, roles, verifier)) or not found.is_usable:
+        return plan
+    return verifier.apply(whiten, plan, found, roles.movable, settled, widening)
+
+
+def _approximation(plan: Plan, mode: Mode | None, roles: Roles, verifier: Verifier) -> Mode | None:
+    """The mode of the movable parameters. The search's own serves, if it has just those and no spread."""
+    cells = [(plate.name, cell) for plate in roles.movable for cell in plate.target.ravel().tolist()]
+    if mode and not mode.surface.effects:
+        nodes = mode.scalars.nodes
+        if set(cells) == set(nodes) and not any(roles.spreads[name][cell] for name, cell in cells):
+            return mode.reordered(np.array([nodes.index(cell) for cell in cells]))
+    return roles.conditional(verifier.location(plan), verifier.rng)
+
+
+def _staying_conjugate(plan: Plan) -> Collection[str]:
+    """The variables that have a conjugate sampler, and will keep it."""
+    graph = plan.graph
+    names = {name for name, sampler in likely_samplers(graph).items() if "Conjugate" in sampler}
+    # A precision that has entered a mean, or a sum of variances, is conjugate only in appearance.
+    is_bent = any(rewrite.kind in (Kind.STANDARDISE, Kind.INTEGRATE) for rewrite in plan.rewrites)
+    return set() if is_bent else names - parent_names(graph, inputs_to(plates_for_vectors(plan)))

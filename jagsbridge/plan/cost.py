@@ -14,11 +14,6 @@ from jagsbridge.arrays import BoolArray, FloatArray
 from jagsbridge.bugs.tree import Call, Expression, Name, children_of, inputs_of
 from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, select
-from jagsbridge.plan.plan import Plan
-from jagsbridge.plan.samplers.choice import likely_samplers
-from jagsbridge.plan.samplers.table import BLOCK_FACTORY
-from jagsbridge.structure.dependencies import densities_with
-from jagsbridge.structure.regression import trials_of
 
 NODE_TIME = 6
 _ARITHMETIC_TIME, _COPY_TIME, _DENSITY_TIME = 5, 0.7, 70
@@ -32,12 +27,8 @@ _ZEROS_TRICK_TIME, _TRUNCATION_TIME = 15, 110
 _BINOMIAL_SLICER_SHARE = 0.25
 # How often a sampler evaluates what depends on its node.
 SLICE_EVALUATIONS, _OTHER_EVALUATIONS = 6.0, 3.0
-# These read their children's values and no densities, which is worth this much of an evaluation.
-_CONJUGATE_EVALUATIONS, _BLOCK_EVALUATIONS = 0.6, 0.2
-# Tuning narrows the step of a sampler that needed none.
-_TUNED_IN_VAIN = 4.5
-# The block sampler draws a variable for each trial, and factors a sparse matrix.
-_BLOCK_TIME, _BLOCK_ROW_TIME, _BLOCK_TRIAL_TIME = 1800, 60, 250
+# A conjugate sampler reads its children's values and no densities, which is worth this much of an evaluation.
+_CONJUGATE_EVALUATIONS = 0.6
 # A few cells of each variable stand for the rest, and fewer in a graph of this many cells.
 _MOST_PROBES, _PROBED_CELLS = 4, 2_000_000
 # A longer recursion takes too long to follow step by step.
@@ -49,33 +40,10 @@ def element_time(function: str) -> float:
     return _FUNCTION_TIMES.get(function, _DENSITY_TIME if is_density else _ARITHMETIC_TIME)
 
 
-def iteration_time(plan: Plan, samplers: Mapping[str, str] | None = None) -> float:
-    """`samplers` has each variable's sampler, if JAGS has told them."""
-    graph = plan.graph
-    samplers = samplers or likely_samplers(graph, plan.script.factories)
-    slicing = {name for name in graph.parameter_cells if "Slice" in samplers.get(name, "Slicer")}
-    untuned = plan.untuned
-    if not slicing <= untuned.keys():
-        untuned = {name: max(count, _TUNED_IN_VAIN) for name, count in untuned.items()}
-    blocked = [name for name, sampler in samplers.items() if sampler.startswith(BLOCK_FACTORY)]
-    densities = [*graph.observed, *graph.parameters]
-    return sampling_time(graph, samplers, densities, untuned) + _block_time(graph, blocked)
-
-
 def _evaluations(sampler: str) -> float:
-    if sampler.startswith(BLOCK_FACTORY):
-        return _BLOCK_EVALUATIONS
     if "Conjugate" in sampler:
         return _CONJUGATE_EVALUATIONS
     return SLICE_EVALUATIONS if "Slice" in sampler else _OTHER_EVALUATIONS
-
-
-def _block_time(graph: Graph, names: list[str]) -> float:
-    stochastic = [*graph.observed, *graph.parameters]
-    plates = {plate for name in names for plate in densities_with(graph, name, stochastic)}
-    rows = sum(plate.target.size for plate in plates)
-    trials = sum(np.nansum(trials_of(graph, plate)) for plate in plates if plate.distribution.discrete)
-    return float(_BLOCK_TIME * bool(names) + _BLOCK_ROW_TIME * rows + _BLOCK_TRIAL_TIME * trials)
 
 
 def sampling_time(

@@ -85,15 +85,8 @@ class Plan:
     # The means of the graph's `prior_terms`, and the observed variables that stand for sums of vectors.
     prior_penalties: tuple[str, ...] = ()
     vectorised: frozenset[str] = frozenset()
-    # Its name among the candidates, and a sentence on each candidate that was weighed.
-    candidate: str = ""
-    comparison: tuple[str, ...] = ()
     # The variables whose slice samplers need no tuning, with the evaluations that an update then takes.
     untuned: Mapping[str, float] = field(default_factory=dict)
-    # The posterior is nearly normal, and its samplers move along uncorrelated directions.
-    mixes_freely: bool = False
-    # Its weakly informed effects are centred, and a short run may not meet the neck in which they stick.
-    has_funnel: bool = False
     # False where the glm module's block sampler would be the slower.
     uses_block_sampler: bool = True
     # Slice and Metropolis samplers take every node that they can.
@@ -134,14 +127,6 @@ class Plan:
         is_possible = np.isfinite(self.graph.log_densities(point)).all(axis=0)[:, None]
         point = {name: np.where(is_possible, point[name], start) for name, start in self.start_point.items()}
         return replace(self, starts=replace(self.starts, chains=self.graph.chains(point, len(is_possible))))
-
-
-# The candidates for a run by their names, the likeliest to be fastest first. Each is built when it is called,
-# and gives None if it would be no different from an earlier one.
-type Candidates = dict[str, Callable[[], Plan | None]]
-AS_WRITTEN, BLOCKS, ONE_AT_A_TIME = "as written", "blocks", "one at a time"
-# These keep the user's coordinates, and are quick to build.
-PLAIN = (AS_WRITTEN, BLOCKS, ONE_AT_A_TIME)
 
 
 def as_written(model: Model, starts: Starts) -> Plan:

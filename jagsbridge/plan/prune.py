@@ -17,10 +17,9 @@ def prune(plan: Plan) -> Plan:
     return draft.finish()
 
 
-def without_leaves(plan: Plan) -> Plan | None:
-    """The pruned plan; None if it would be the same or empty, or if the rest has no valid start.
+def without_predictive_nodes(plan: Plan) -> Plan:
+    """The pruned plan, unless that would be empty or have no valid start.
 
     JAGS will not start where a node is undefined, as a ratio is at 0 / 0, even if no data depend on it.
     """
-    pruned = prune(plan) if plan.graph.observed and plan.starts.complete else plan
-    return None if pruned is plan else pruned
+    return prune(plan) if plan.graph.observed and plan.starts.complete else plan

@@ -31,8 +31,6 @@ class Record:
     complete_draws: range
     # In the user's own nodes, whatever rewrites ran.
     states: list[State]
-    # The name of the candidate plan that ran, which an extension keeps. Empty if there was no choice.
-    candidate: str
     explanation: str
     versions: dict[str, str]
     # Why there are fewer draws than the settings ask for; empty when there are not.

@@ -29,7 +29,6 @@ def explanation(plan: Plan, setup: Setup, code: str) -> str:
             samplers or ["none: every node is drawn from its prior"],
         ),
         *_section("Samplers avoided, as they would not be exact", plan.script.avoided),
-        *_section("Candidates", plan.comparison),
         *_section("Rewrites", rewrites or ["none"]),
         *_section("Not summed out", plan.left_to_jags),
         *_section("Tried and given up", plan.setbacks),

@@ -102,7 +102,6 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
         unmonitored=draws.unmonitored,
         complete_draws=range(recorded.n_draws),
         states=states,
-        candidate=plan.candidate,
         rivals=plan.rivals,
         explanation=explanation(plan, run.setup, run.job.code),
         versions={"jagsbridge": __version__, "pyjags": metadata.version("pyjags"), "JAGS": run.setup.version},

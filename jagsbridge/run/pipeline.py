@@ -14,7 +14,7 @@ from jagsbridge.model.checks.structure import has_gaps
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE, read_model
 from jagsbridge.model.selection import Requests, read_params
-from jagsbridge.optimize import candidates
+from jagsbridge.optimize.sequence import optimized
 from jagsbridge.plan.plan import Plan, as_written
 from jagsbridge.plan.prune import prune
 from jagsbridge.plan.samplers.choice import check_exactness
@@ -23,7 +23,6 @@ from jagsbridge.posterior.record import Record
 from jagsbridge.run.assemble import assemble
 from jagsbridge.run.jags_errors import error_for
 from jagsbridge.run.monitors import Contents, Monitors
-from jagsbridge.run.pilot import chosen
 from jagsbridge.run.sampling import Attempt, Sampling, seeded_streams, try_starting
 from jagsbridge.settings import Settings, Stream
 from jagsbridge.starts.inits import read_inits
@@ -173,7 +172,9 @@ def _sample(sampling: Sampling, earlier: Record | None = None) -> Record:
     while True:
         attempt = None
         try:
-            attempt = sampling.sample(_plan(sampling, widening, earlier))
+            attempt = sampling.attempt(_plan(sampling, widening))
+            if fallback := sampling.fallback_after(attempt):
+                attempt = sampling.attempt(fallback)
             return _record(sampling, attempt, earlier)
         except CapTooLow as error:
             widening += 1
@@ -184,17 +185,14 @@ def _sample(sampling: Sampling, earlier: Record | None = None) -> Record:
                 raise KeyboardInterrupt from None
 
 
-def _plan(sampling: Sampling, widening: int, earlier: Record | None) -> Plan:
+def _plan(sampling: Sampling, widening: int) -> Plan:
     """Rewritten for speed, and with its starts near modes."""
     if resumed := sampling.resumed_plan():
         return resumed
     settings, written = sampling.settings, sampling.written
     if not settings.optimize:
         return sampling.as_written()
-    offered = candidates(written, settings, widening, sampling.resources.progress)
-    if earlier and earlier.candidate in offered and (plan := offered[earlier.candidate]()):
-        return plan
-    return chosen(offered, sampling)
+    return optimized(written, settings, widening, sampling.resources.progress)
 
 
 def _record(sampling: Sampling, attempt: Attempt, earlier: Record | None = None) -> Record:

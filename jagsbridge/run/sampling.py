@@ -1,4 +1,4 @@
-"""Run a plan and audit it, and then a safer one for as long as JAGS cannot start it or fails the audit."""
+"""Run a plan and audit it, and say what to run instead if it fails."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from jagsbridge.engine.runner import run_chains
 from jagsbridge.memory import check_disk
 from jagsbridge.model.model import Model
 from jagsbridge.plan.plan import Kind, Plan, well_started
-from jagsbridge.plan.prune import without_leaves
+from jagsbridge.plan.prune import without_predictive_nodes
 from jagsbridge.run.audit import Audit
 from jagsbridge.run.jags_errors import error_for
 from jagsbridge.run.monitors import Contents, Monitors, Recorded
@@ -46,25 +46,20 @@ class Sampling:
         return well_started(self.written, self.settings, self.resources.progress)
 
     def resumed_plan(self) -> Plan | None:
-        """The plan that the checkpoint's run fell back on, if it did."""
+        """The fallback that the checkpoint holds a run of, if it does."""
         checkpoint = self.resources.checkpoint
         if not (checkpoint and checkpoint.recorded()):
             return None
-        started = self.as_written()
-        fallbacks = (started, without_leaves(started), replace(started, is_general=True))
-        return next((plan for plan in fallbacks if plan and checkpoint.holds(self._job(plan))), None)
-
-    def sample(self, plan: Plan) -> Attempt:
-        attempt, is_for_speed = self._attempt(plan), plan.rewrites != self.written.rewrites
-        while safer := self._safer_plan(attempt, is_for_speed):
-            attempt, is_for_speed = self._attempt(safer), False
-        return attempt
+        plan = without_predictive_nodes(self.as_written())
+        fallbacks = (plan, replace(plan, is_general=True))
+        return next((plan for plan in fallbacks if checkpoint.holds(self._job(plan))), None)
 
     def _job(self, plan: Plan) -> Job:
         job = job_for(plan, Monitors(self.contents, plan).all, self.settings)
         return replace(job, first_draw=self.contents.n_draws - job.n_draws)
 
-    def _attempt(self, plan: Plan) -> Attempt:
+    def attempt(self, plan: Plan) -> Attempt:
+        """Run the plan's chains, and audit their draws."""
         job = self._job(plan)
         on_disk = [monitor.cells for monitor in job.monitors if monitor.on_disk and monitor.cells is not None]
         check_disk(8 * self.contents.n_chains * job.n_draws * sum(map(len, on_disk)))
@@ -87,27 +82,31 @@ class Sampling:
                 self.resources.checkpoint.clear()
         return Attempt(plan, run, None if failure else recorded)
 
-    def _safer_plan(self, attempt: Attempt, is_for_speed: bool) -> Plan | None:
+    def fallback_after(self, attempt: Attempt) -> Plan | None:
+        """The model as written, if the attempt failed in a way that this may mend.
+
+        After a failed audit it has slice and Metropolis samplers.
+        """
         plan, run, failure = attempt.plan, attempt.run, attempt.run.failure
-        if failure is None or run.interrupted:
+        if failure is None or run.interrupted or plan.is_general:
             return None
-        if failure.stage == "audit" and not plan.is_general:
-            setback = f"A first run failed its audit, so the model ran as written. {failure.message}"
-            return replace(self.as_written(), is_general=True, setbacks=(*plan.setbacks, setback))
-        if is_for_speed and (run.failed_to_start or failure.stage == "refused"):
+        is_rewritten = plan.rewrites != self.written.rewrites
+        has_other_samplers = any(rewrite.kind in _WITH_OTHER_SAMPLERS for rewrite in plan.rewrites)
+        if failure.stage == "audit":
+            reasons = [f"A first run failed its audit, so the model ran as written. {failure.message}"]
+        elif is_rewritten and (run.failed_to_start or failure.stage == "refused"):
             # Either the model is at fault, and the message should be about it as written, or the rewrite is.
-            setback = f"JAGS could not start the rewritten model. {failure.message}"
-            return replace(self.as_written(), setbacks=(*plan.setbacks, setback))
-        if (
-            is_for_speed
-            and failure.stage == "sampling"
-            and any(r.kind in _WITH_OTHER_SAMPLERS for r in plan.rewrites)
-        ):
-            setback = f"JAGS failed in the rewritten model. {failure.message}"
-            if self.resources.checkpoint:
-                self.resources.checkpoint.clear()
-            return replace(self.as_written(), setbacks=(*plan.setbacks, setback))
-        return without_leaves(plan) if failure.stage == "starting" else None
+            reasons = [f"JAGS could not start the rewritten model. {failure.message}"]
+        elif has_other_samplers and failure.stage == "sampling":
+            reasons = [f"JAGS failed in the rewritten model. {failure.message}"]
+        elif failure.stage == "starting":
+            reasons = []
+        else:
+            return None
+        if self.resources.checkpoint and failure.stage == "sampling":
+            self.resources.checkpoint.clear()
+        fallback = without_predictive_nodes(self.as_written())
+        return replace(fallback, is_general=failure.stage == "audit", setbacks=(*plan.setbacks, *reasons))
 
 
 def job_for(plan: Plan, monitors: tuple[Monitor, ...], settings: Settings) -> Job:
@@ -144,8 +143,9 @@ def try_starting(
 
     plan = well_started(written, settings, resources.progress)
     run = run_with(plan)
-    if run.failure and run.failure.stage == "starting" and (pruned := without_leaves(plan)):
-        plan, run = pruned, run_with(pruned)
+    if run.failure and run.failure.stage == "starting":
+        plan = without_predictive_nodes(plan)
+        run = run_with(plan)
     if run.interrupted:
         raise KeyboardInterrupt
     if run.failure:

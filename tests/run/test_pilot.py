@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from jagsbridge.run.mixing import mixing
 from scipy.signal import lfilter
 
 import jagsbridge as jb
@@ -14,7 +15,6 @@ from jagsbridge.plan.cost import iteration_time
 from jagsbridge.plan.plan import as_written
 from jagsbridge.run import pilot, pipeline
 from jagsbridge.run.audit import Audit
-from jagsbridge.run.mixing import mixing
 from jagsbridge.starts.search import find_starts
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")

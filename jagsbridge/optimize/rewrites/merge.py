@@ -9,9 +9,8 @@ from jagsbridge.model.graph import inputs_to
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import parent_names
-from jagsbridge.structure.equal_rows import Fingerprints, group_rows
-from jagsbridge.structure.linear import Linear
-from jagsbridge.structure.regression import regression_of, trials_of
+from jagsbridge.structure.equal_rows import Fingerprints
+from jagsbridge.structure.regression import trials_of
 
 # A binomial density costs more than a Bernoulli one, so a slight saving of rows is none.
 _WORTHWHILE = 0.6
@@ -19,18 +18,7 @@ _WORTHWHILE = 0.6
 _SINGULAR = 1e-8
 
 
-def drop_empty_rows(plan: Plan) -> Plan:
-    """A logistic regression's rows of 0 trials say nothing, and would cost it the block sampler."""
-    draft, graph = Draft(plan, Kind.MERGE), plan.graph
-    for plate in (plate for plate in graph.observed if plate.family == "dbin"):
-        is_empty = trials_of(graph, plate) == 0
-        if is_empty.any() and not is_empty.all() and regression_of(Linear(graph), plate):
-            draft.remove(plate.take(is_empty))
-            draft.notes.append(f"Left out the {is_empty.sum():,} row(s) of {plate.name} that have no trials.")
-    return draft.finish()
-
-
-def merge_rows(plan: Plan, most_trials: float = np.inf) -> Plan:
+def merge_rows(plan: Plan) -> Plan:
     draft, graph = Draft(plan, Kind.MERGE), plan.graph
     fingerprints = Fingerprints(graph)
     for plate in graph.observed:
@@ -42,12 +30,6 @@ def merge_rows(plan: Plan, most_trials: float = np.inf) -> Plan:
         if np.isnan(sizes).any():
             continue
         groups, firsts = fingerprints.groups(plate, relation.arguments[0])
-        if kind != "dpois" and np.bincount(groups, sizes).max() > most_trials:
-            # Each group is cut into runs of rows that stay within the limit.
-            places = np.empty(plate.size, dtype=np.intp)
-            places[np.argsort(groups, kind="stable")] = np.arange(plate.size)
-            places -= places[firsts][groups]
-            groups, firsts = group_rows(groups, places // max(1, most_trials // sizes.max()))
         if len(firsts) > _WORTHWHILE * plate.size:
             continue
         parameter = draft.borrowed(plate.take(firsts), relation.arguments[0])

@@ -15,15 +15,19 @@ from jagsbridge.arrays import BoolArray, FloatArray, Values
 from jagsbridge.bugs.tree import Expression, Number, Stochastic, call, names_in
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
+from jagsbridge.optimize.blocks import is_linear_model
 from jagsbridge.optimize.conditionals import random_normals
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import densities_with, parent_names
 from jagsbridge.structure.equal_rows import Fingerprints
 from jagsbridge.structure.linear import Affine, Linear, Term
+from jagsbridge.structure.regression import Predictors
 
 # The decomposition takes the cube of the rows, and each rotated row has every other term.
 _MOST_ROWS, _MOST_OTHERS = 800, 16
+# With fewer rows than this for each, normal effects and their variance mix badly in the block sampler.
+_FEW_ROWS_PER_EFFECT = 3
 # Singular values are rounded to this many bits, so that equal ones give rows that can merge.
 _BITS = 44
 
@@ -138,7 +142,7 @@ def _reads(graph: Graph, plate: Plate, name: str) -> bool:
     return name in parent_names(graph, inputs_to([plate]))
 
 
-def integrable(plan: Plan) -> tuple[_Normals, _Normals] | None:
+def _integrable(plan: Plan) -> tuple[_Normals, _Normals] | None:
     """The largest plate of random effects whose only children are one plate of observations, and those."""
     graph, outputs = plan.graph, plan.outputs
     for effects in sorted(random_normals(graph), key=lambda plate: -plate.size):
@@ -155,8 +159,12 @@ def integrable(plan: Plan) -> tuple[_Normals, _Normals] | None:
     return None
 
 
-def integrate_normal_effects(plan: Plan) -> Plan:
-    if not (found := integrable(plan)):
+def integrate_normal_effects(plan: Plan, predictors: Predictors) -> Plan:
+    """Integrate out one plate of normal effects, unless they have rows enough for the block sampler."""
+    if not (found := _integrable(plan)):
+        return plan
+    n_rows = sum(plate.size for plate in predictors.graph.observed)
+    if n_rows > _FEW_ROWS_PER_EFFECT * found[0].plate.size and is_linear_model(predictors):
         return plan
     (prior, rows), draft = found, Draft(plan, Kind.INTEGRATE)
     draft.recovery = rotated = _Rotated.of(plan.graph, prior, rows)

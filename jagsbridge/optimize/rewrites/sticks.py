@@ -20,6 +20,8 @@ _MOST_CATEGORIES = 8
 
 
 def break_sticks(plan: Plan) -> Plan:
+    if not plan.vectorised:
+        return plan
     graph, draft, broken = plan.graph, Draft(plan, Kind.DECORRELATE), []
     for plate in (plate for plate in graph.parameters if plate.family == "ddirch"):
         children = densities_with(graph, plate.name, [*graph.observed, *graph.parameters])

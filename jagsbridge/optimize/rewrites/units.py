@@ -8,18 +8,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from jagsbridge.arrays import BoolArray, FloatArray
+from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.optimize.locate import Location
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
+from jagsbridge.structure.regression import Predictors
 
 # A slice sampler's step grows by about a million in a thousand iterations of tuning.
 _WIDEST = 1e5
 # From a start that suits units of 1, a chain takes too long to find anything narrower.
 _NARROWEST = 1e-10
+# Of a coefficient, in its posterior standard deviations.
+_MOST_SIZE = 1e7
 _UNTUNED_SCALES = (0.005, 1.5)
 # For each parameter of a distribution, the power of the variable's unit that it has.
 _UNIT_POWERS = {
@@ -35,8 +38,15 @@ _UNIT_POWERS = {
 }
 
 
-def is_extreme(scales: FloatArray) -> BoolArray:
-    return (scales > _WIDEST) | ((scales > 0) & (scales < _NARROWEST))
+def is_ill_conditioned(plan: Plan, predictors: Predictors, location: Location) -> bool:
+    """Whether JAGS would lose digits of the coefficients, unless they get new coordinates."""
+    for name, cells in plan.graph.parameter_cells.items():
+        scales = location.scales(name)[cells]
+        is_far = np.abs(location.centre[name][0, cells]) > _MOST_SIZE * scales
+        is_extreme = (scales > 0) & (is_far | (scales < _NARROWEST) | (scales > _WIDEST))
+        if (is_extreme & predictors.coefficients[name][cells]).any():
+            return True
+    return predictors.is_ill_conditioned
 
 
 def without_needless_tuning(plan: Plan, location: Location | None) -> Plan:

@@ -1,0 +1,44 @@
+"""Where the glm module's block sampler, which draws many normal coefficients at once, does best."""
+
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.optimize.approximation import Roles
+from jagsbridge.optimize.conditionals import random_normals
+from jagsbridge.plan.plan import Plan
+from jagsbridge.plan.samplers.choice import block_sampler_is_exact, likely_samplers
+from jagsbridge.plan.samplers.table import BLOCK_FACTORY, NORMALS
+from jagsbridge.structure.linear import Linear
+from jagsbridge.structure.regression import Predictors
+
+
+def suits_block_sampler(plan: Plan, predictors: Predictors) -> bool:
+    """Whether the plan is a linear model for the block sampler, which needs no new coordinates."""
+    if plan.recoveries and not plan.outputs.keys() >= {
+        plate.name for plate in random_normals(predictors.graph)
+    }:
+        return False
+    is_taken = is_linear_model(predictors) and likely_samplers(plan.graph, (BLOCK_FACTORY,))
+    return bool(is_taken) and block_sampler_is_exact(plan.graph)
+
+
+def is_linear_model(predictors: Predictors) -> bool:
+    """Whether all coefficients are normal, and the outcomes too unless the effects are vectors."""
+    graph, masks = predictors.graph, predictors.coefficients
+    coefficients = [plate for plate in graph.parameters if masks[plate.name][plate.target].any()]
+    has_vectors = any(plate.family == "dmnorm" and plate.size > 1 for plate in coefficients)
+    return bool(coefficients) and _are_normal(coefficients) and (has_vectors or _are_normal(graph.observed))
+
+
+def _are_normal(plates: list[Plate]) -> bool:
+    return all(plate.family in NORMALS and not plate.stochastic.bounds_letter for plate in plates)
+
+
+def left_to_blocks(plan: Plan, predictors: Predictors) -> frozenset[str]:
+    """The coefficients that only effects' priors depend on, which the block sampler draws all at once."""
+    graph, effects = plan.graph, random_normals(plan.graph)
+    if not effects:
+        return frozenset()
+    linear, is_grouped = Linear(graph), Roles(graph, predictors).is_grouped
+    means = (linear.predictor(plate, plate.stochastic.arguments[0]) for plate in effects)
+    names = {term.name for mean in means if mean for term in mean.terms if not is_grouped(term.name)}
+    names &= likely_samplers(graph, (BLOCK_FACTORY,)).keys()
+    return frozenset(names if sum(len(graph.parameter_cells[name]) for name in names) > 1 else ())
