@@ -151,7 +151,7 @@ def time_pyjags(code, data, inits, params, pipe):
 
 
 def checked(code, data, starts, params):
-    """The first initial values that plain pyjags accepts, and its timings. Raises ValueError for none."""
+    """The first initial values that plain pyjags accepts, and its seconds per iteration; or a ValueError."""
     for inits in starts:
         ours, theirs = multiprocessing.Pipe()
         fit = code, data, inits, params, theirs
@@ -164,7 +164,7 @@ def checked(code, data, starts, params):
         sent = [ours.recv() if ours.poll() else None for _ in range(2)]
         errors = [message for message in sent if isinstance(message, str)]
         if not errors and (is_slow or None not in sent):
-            return inits, *("slow" if seconds is None else f"{seconds:.3g}" for seconds in sent)
+            return inits, sent[1] or CHECK_SECONDS
     raise ValueError(errors[0] if errors else "JAGS crashed")
 
 
@@ -179,7 +179,7 @@ def build(folder, labels, code, data, starts, params, n_iter):
             return f"left out: the same text as {other.parent.name}"
     try:
         data, starts, params = trimmed(code, data, starts, params)
-        inits, compile_seconds, seconds = checked(code, data, starts, params)
+        inits, seconds = checked(code, data, starts, params)
     except (pyjags.console.JagsError, ValueError) as error:
         return f"left out: {' '.join(str(error).split())[:200]}"
     folder.mkdir(parents=True)
@@ -187,8 +187,9 @@ def build(folder, labels, code, data, starts, params, n_iter):
     for name, values in (("data.R", data), ("inits.R", inits)):
         if values:
             (folder / name).write_text(_r_dump(values).replace("dim = c", ".Dim = c"))
-    (folder / "run.json").write_text(json.dumps({"params": params, "n_iter": n_iter, **labels}) + "\n")
-    return f"seconds to compile {compile_seconds}, per iteration {seconds}"
+    run = {"params": params, "n_iter": n_iter, "seconds_per_iteration": seconds, **labels}
+    (folder / "run.json").write_text(json.dumps(run) + "\n")
+    return f"{seconds:.3g} s per iteration"
 
 
 def main():

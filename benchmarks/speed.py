@@ -29,7 +29,7 @@ GROUPS = {
     "awkward": general_cases.AWKWARD,
     "latent": latent_cases.LATENT,
 }
-# Of a long kept vector, this many evenly spaced nodes are diagnosed.
+# Of a long monitored vector, this many evenly spaced nodes are diagnosed.
 MOST_NODES = 100
 SLOW_SECONDS = 5
 
@@ -43,6 +43,10 @@ class Result:
     @property
     def ess(self):
         return min(ess for _, _, ess in self.nodes.values())
+
+    @property
+    def median_ess(self):
+        return median(ess for _, _, ess in self.nodes.values())
 
     @property
     def rate(self):

@@ -16,6 +16,7 @@ class Case:
     n_iter: int = 2000
     # What the peers need in order to start. jagsbridge gets none.
     inits: dict = field(default_factory=dict)
+    n_chains: int = 3
 
 
 def _textbook(name, data, params):

@@ -19,7 +19,8 @@ RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 
 def run_jagsbridge(case, seed, inits=None):
     began = time.perf_counter()
-    fit = jb.jags(case.data, case.params, model_code=case.code, n_iter=case.n_iter, seed=seed, inits=inits)
+    settings = {"n_chains": case.n_chains, "n_iter": case.n_iter, "seed": seed, "inits": inits}
+    fit = jb.jags(case.data, case.params, model_code=case.code, **settings)
     seconds = time.perf_counter() - began
     return seconds, by_node({name: fit.idata.posterior[name].values for name in case.params})
 
@@ -67,7 +68,7 @@ def _warm_processes(glm):
 
 
 def run_pyjags(case, seed, glm):
-    pools = _warm_processes(glm)
+    pools = _warm_processes(glm)[: case.n_chains]
     began = time.perf_counter()
     futures = [pool.submit(_pyjags_chain, case, 100 * seed + chain) for chain, pool in enumerate(pools)]
     chains = [future.result() for future in futures]
