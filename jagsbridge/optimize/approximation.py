@@ -17,10 +17,10 @@ from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.roles import MOST_SCALARS, smallest, smooth_parameters
 from jagsbridge.modes.surface import Surface
 from jagsbridge.modes.transform import Transform
-from jagsbridge.optimize.locate import Location
-from jagsbridge.optimize.rewrites.vectorise import plates_for_vectors
-from jagsbridge.optimize.rewrites.whiten import whiten
+from jagsbridge.optimize.probes import Location
+from jagsbridge.optimize.vectorise import plates_for_vectors
 from jagsbridge.optimize.verify import Verifier
+from jagsbridge.optimize.whiten import whiten
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.plan.samplers.choice import likely_samplers
 from jagsbridge.structure.dependencies import (

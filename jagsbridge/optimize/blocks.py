@@ -2,10 +2,10 @@
 
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.optimize.approximation import Roles
-from jagsbridge.optimize.conditionals import random_normals
 from jagsbridge.plan.plan import Plan
 from jagsbridge.plan.samplers.choice import block_sampler_is_exact, likely_samplers
 from jagsbridge.plan.samplers.table import BLOCK_FACTORY, NORMALS
+from jagsbridge.structure.latent import random_normals
 from jagsbridge.structure.linear import Linear
 from jagsbridge.structure.regression import Predictors
 

@@ -8,17 +8,22 @@ from numpy.random import Generator
 from jagsbridge.modes.mode import Mode
 from jagsbridge.optimize.approximation import is_all_fitted, whiten_scalars
 from jagsbridge.optimize.blocks import left_to_blocks, suits_block_sampler
-from jagsbridge.optimize.locate import locate
-from jagsbridge.optimize.reparameterize import reparameterize_effects
-from jagsbridge.optimize.rewrites.compress import compress_normals
-from jagsbridge.optimize.rewrites.integrate import integrate_censored, integrate_thinned
-from jagsbridge.optimize.rewrites.merge import merge_rows, merge_vectors
-from jagsbridge.optimize.rewrites.normal_effects import integrate_normal_effects
-from jagsbridge.optimize.rewrites.restate import has_tiny_weights, restate_predictors
-from jagsbridge.optimize.rewrites.sticks import break_sticks
-from jagsbridge.optimize.rewrites.sum_out import sum_out
-from jagsbridge.optimize.rewrites.units import is_ill_conditioned, rescale, without_needless_tuning
-from jagsbridge.optimize.rewrites.vectorise import vectorise
+from jagsbridge.optimize.compress import compress_normals
+from jagsbridge.optimize.integrate import integrate_censored, integrate_thinned
+from jagsbridge.optimize.merge import merge_rows, merge_vectors
+from jagsbridge.optimize.normal_effects import integrate_normal_effects
+from jagsbridge.optimize.probes import locate
+from jagsbridge.optimize.random_effects import reparameterize_effects
+from jagsbridge.optimize.sticks import break_sticks
+from jagsbridge.optimize.sum_out import sum_out
+from jagsbridge.optimize.units import (
+    has_tiny_weights,
+    is_ill_conditioned,
+    rescale,
+    restate_predictors,
+    without_needless_tuning,
+)
+from jagsbridge.optimize.vectorise import vectorise
 from jagsbridge.optimize.verify import Verifier
 from jagsbridge.plan.plan import Kind, Plan, searched, well_started
 from jagsbridge.plan.prune import prune

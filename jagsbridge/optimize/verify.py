@@ -8,8 +8,7 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import Values
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize.locate import Location
-from jagsbridge.optimize.probes import beside_bounds, location_of, probes_around, stacked
+from jagsbridge.optimize.probes import Location, beside_bounds, location_of, probes_around, stacked
 from jagsbridge.plan.equivalence import discrepancy
 from jagsbridge.plan.plan import Plan
 

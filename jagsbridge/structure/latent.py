@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from jagsbridge.bugs.tree import Name, Number, Stochastic, calls_in, names_in
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import Plate
@@ -47,6 +49,13 @@ def is_random_effect(graph: Graph, priors: Sequence[Plate]) -> bool:
     """
     has_hyperparameters = any(has_unknown_parents(graph, prior).any() for prior in priors)
     return has_hyperparameters or bool(scales_of(graph, priors[0].name))
+
+
+def random_normals(graph: Graph) -> list[Plate]:
+    """The normal parameters whose precision is a parameter, of variables with several such cells."""
+    normals = (plate for plate in graph.parameters if plate.family == "dnorm")
+    found = [plate for plate in normals if np.isnan(graph.scope(plate).parameters()[0][1]).all()]
+    return [plate for plate in found if sum(other.size for other in found if other.name == plate.name) > 2]
 
 
 def _is_standard(prior: Stochastic) -> bool:

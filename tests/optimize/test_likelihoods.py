@@ -8,9 +8,8 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 import jagsbridge as jb
-from jagsbridge.optimize import quantiles, vectors
-from jagsbridge.optimize.rewrites import vectorise
-from jagsbridge.optimize.terms import Terms, expanded
+from jagsbridge.optimize import quantiles, vectorise, vectors
+from jagsbridge.optimize.vectors.terms import Terms, expanded
 from jagsbridge.structure.elimination.circuit import Circuit, Evaluation
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning", "ignore:.*presses against")

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 import jagsbridge as jb
 from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.source import Source
-from jagsbridge.plan.cost import iteration_time
+from jagsbridge.optimize.cost import iteration_time
 from jagsbridge.plan.plan import as_written
 from jagsbridge.run import pilot, pipeline
 from jagsbridge.run.audit import Audit

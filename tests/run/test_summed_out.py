@@ -9,8 +9,7 @@ from scipy import stats
 import jagsbridge as jb
 from jagsbridge.engine import runner
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize import strategy
-from jagsbridge.optimize.rewrites import sum_out
+from jagsbridge.optimize import strategy, sum_out
 from jagsbridge.run import sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")

@@ -9,13 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
-from jagsbridge.bugs.tree import Deterministic, Expression, Name, call
+from jagsbridge.bugs.tree import Deterministic, Expression, Name, Stochastic, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.optimize.locate import Location
-from jagsbridge.plan.draft import Draft
+from jagsbridge.optimize.probes import Location
+from jagsbridge.plan.draft import TINY, Draft, finest_detail
 from jagsbridge.plan.plan import Kind, Plan
-from jagsbridge.structure.regression import Predictors
+from jagsbridge.structure.linear import Linear, compact
+from jagsbridge.structure.regression import Predictors, Regression, regression_of
 
 # A slice sampler's step grows by about a million in a thousand iterations of tuning.
 _WIDEST = 1e5
@@ -115,3 +116,32 @@ def _sample_in(draft: Draft, plate: Plate, units: FloatArray) -> None:
     draft.remove(plate)
     draft.add(plate.size, prior, Deterministic(draft.cell(plate.name, cells), value, line=relation.line))
     draft.new_parameters[name] = lambda point: point[plate.name][:, cells] / units
+
+
+def restate_predictors(plan: Plan) -> Plan:
+    draft, linear = Draft(plan, Kind.RESTATE), Linear(plan.graph)
+    for plate in plan.graph.observed:
+        if regression := regression_of(linear, plate):
+            _restate(draft, regression)
+    return draft.finish()
+
+
+def has_tiny_weights(predictors: Predictors) -> bool:
+    """As written, JAGS would take their rows for one another."""
+    return any(0 < finest_detail(term.weights) < TINY for form in predictors.forms for term in form.terms)
+
+
+def _restate(draft: Draft, regression: Regression) -> None:
+    plate, name, family = regression.plate, regression.plate.name, regression.family
+    predictor = draft.sum_of(compact(regression.predictor))
+    arguments = [call(regression.inverse_link, predictor) if regression.inverse_link else predictor]
+    if family == "dnorm":
+        arguments.append(draft.borrowed(plate, plate.stochastic.arguments[1]))
+    elif (regression.trials != 1).any():
+        arguments.append(draft.numbers(f"{name}.trials", regression.trials))
+    elif family == "dbin":
+        family = "dbern"
+    outcome = draft.column(f"{name}.rows", regression.outcome)
+    draft.add(plate.size, Stochastic(outcome, family, tuple(arguments), line=plate.relation.line))
+    draft.remove(plate)
+    draft.notes.append(f"Wrote the linear predictor of {name} in the sampled nodes.")

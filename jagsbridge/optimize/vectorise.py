@@ -11,10 +11,10 @@ from jagsbridge.bugs.tree import Call, Expression, Name, Number
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import inputs_to
+from jagsbridge.optimize.cost import sampling_time
 from jagsbridge.optimize.formulas import LOG_DENSITIES, PLACEHOLDERS, formula
-from jagsbridge.optimize.terms import Terms, joined
-from jagsbridge.optimize.vectors import LARGEST_LOG_DENSITY, Vectors
-from jagsbridge.plan.cost import sampling_time
+from jagsbridge.optimize.vectors.layout import LARGEST_LOG_DENSITY, Vectors
+from jagsbridge.optimize.vectors.terms import Terms, joined
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.plan.samplers.choice import likely_samplers

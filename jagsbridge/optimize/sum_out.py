@@ -7,10 +7,10 @@ import numpy as np
 from jagsbridge.errors import listing
 from jagsbridge.model.graph import select
 from jagsbridge.optimize import quantiles
-from jagsbridge.optimize.rewrites.sticks import needs_conjugate_sampler
-from jagsbridge.optimize.terms import Terms
-from jagsbridge.optimize.vectors import LARGEST_LOG_DENSITY, Vectors
-from jagsbridge.plan.cost import sampling_time
+from jagsbridge.optimize.cost import sampling_time
+from jagsbridge.optimize.sticks import needs_conjugate_sampler
+from jagsbridge.optimize.vectors.layout import LARGEST_LOG_DENSITY, Vectors
+from jagsbridge.optimize.vectors.terms import Terms
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.plan.samplers.choice import likely_samplers

@@ -7,7 +7,7 @@ import numpy as np
 
 from jagsbridge.arrays import IntArray
 from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, Number, call
-from jagsbridge.optimize.terms import Terms
+from jagsbridge.optimize.vectors.terms import Terms
 from jagsbridge.plan.draft import Draft, enlargement, finest_detail
 from jagsbridge.structure.elimination.circuit import (
     COMBINATION,

@@ -16,11 +16,11 @@ from jagsbridge.bugs.tree import Expression, Number, Stochastic, call, names_in
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.optimize.blocks import is_linear_model
-from jagsbridge.optimize.conditionals import random_normals
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import densities_with, parent_names
 from jagsbridge.structure.equal_rows import Fingerprints
+from jagsbridge.structure.latent import random_normals
 from jagsbridge.structure.linear import Affine, Linear, Term
 from jagsbridge.structure.regression import Predictors
 

@@ -14,9 +14,9 @@ import numpy as np
 from jagsbridge.arrays import FloatArray, IntArray
 from jagsbridge.bugs.tree import Name, Stochastic, call
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize.layers import Writer
-from jagsbridge.optimize.terms import Terms, expanded
-from jagsbridge.plan.cost import NODE_TIME, SLICE_EVALUATIONS, element_time
+from jagsbridge.optimize.cost import NODE_TIME, SLICE_EVALUATIONS, element_time
+from jagsbridge.optimize.vectors.terms import Terms, expanded
+from jagsbridge.optimize.vectors.writer import Writer
 from jagsbridge.plan.draft import Draft
 from jagsbridge.structure.dependencies import largest_among_parents
 from jagsbridge.structure.elimination.circuit import (

@@ -1,0 +1,1 @@
+"""Write a log-likelihood for JAGS in a few vector nodes."""
