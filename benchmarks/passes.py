@@ -10,11 +10,24 @@ from benchmarks.speed import measure
 from benchmarks.speed_peers import run_jagsbridge
 from jagsbridge.optimize import sequence
 
-PASSES = """
-    integrate_censored integrate_thinned sum_out merge_rows merge_vectors compress_normals
-    integrate_normal_effects centre_effects standardise_effects break_sticks whiten vectorise
-    restate_predictors prune rescale skip_tuning
-""".split()
+PASSES = [
+    "integrate_censored",
+    "integrate_thinned",
+    "sum_out",
+    "merge_rows",
+    "merge_vectors",
+    "compress_normals",
+    "integrate_normal_effects",
+    "centre_effects",
+    "standardise_effects",
+    "break_sticks",
+    "whiten",
+    "vectorise",
+    "restate_predictors",
+    "prune",
+    "rescale",
+    "skip_tuning",
+]
 WORTHWHILE = 1.5
 
 

@@ -13,7 +13,7 @@ from hypothesis import settings
 import jagsbridge as jb
 from jagsbridge.bugs.source import Source
 from jagsbridge.model.reading import read_model
-from jagsbridge.run import pipeline
+from jagsbridge.optimize import sequence
 
 # A shell starts background jobs with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -60,15 +60,9 @@ def seeds():
 
 
 @pytest.fixture
-def insist_on(monkeypatch):
-    """A function that has later fits run the candidate of that name."""
-
-    def insist(name):
-        monkeypatch.setattr(
-            pipeline, "chosen", lambda candidates, _: candidates[name]() or candidates["as written"]()
-        )
-
-    return insist
+def without_blocks(monkeypatch):
+    """Linear models get new coordinates, as other models do, in place of the block sampler."""
+    monkeypatch.setattr(sequence, "suits_block_sampler", lambda *_: False)
 
 
 @pytest.fixture(scope="session")

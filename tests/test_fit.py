@@ -158,7 +158,7 @@ def test_without_dic_there_is_no_deviance(example):
 def test_without_data_there_is_no_likelihood():
     fit = jb.jags(None, "B", model_code=GRID % 2, seed=1)
     for feature in (fit.loo, fit.predict, fit.plot_ppc, fit.frequentist, fit.dic):
-        with pytest.raises(jb.ModelError, match="observed"):
+        with pytest.raises(jb.ModelError, match=r"observed|0 of its `~` lines have data"):
             feature()
 
 

@@ -1,5 +1,7 @@
 """Where the glm module's block sampler, which draws many normal coefficients at once, does best."""
 
+from dataclasses import replace
+
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.optimize.approximation import Roles
 from jagsbridge.plan.plan import Plan
@@ -42,3 +44,11 @@ def left_to_blocks(plan: Plan, predictors: Predictors) -> frozenset[str]:
     names = {term.name for mean in means if mean for term in mean.terms if not is_grouped(term.name)}
     names &= likely_samplers(graph, (BLOCK_FACTORY,)).keys()
     return frozenset(names if sum(len(graph.parameter_cells[name]) for name in names) > 1 else ())
+
+
+def with_block_sampler_if_needed(plan: Plan, written: Plan, for_blocks: frozenset[str]) -> Plan:
+    """Turn the block sampler off in a rewritten plan, unless coefficients or vectors were left to it."""
+    if plan.graph is written.graph:
+        return plan
+    has_vectors = any(plate.family == "dmnorm" for plate in plan.graph.parameters)
+    return replace(plan, uses_block_sampler=bool(for_blocks) or has_vectors)

@@ -6,10 +6,14 @@ gives an independent draw, where a tuned sampler takes six for two thirds of one
 This is the quantile slice sampler of Heiner, Johnson, Christensen and Dahl (2024).
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.tree import Expression, Name, Number, Stochastic, call
+from jagsbridge.optimize.probes import Location
+from jagsbridge.plan.plan import Plan
 
 # A power of 2, so that multiplying by it is exact.
 STRETCH = 128
@@ -19,6 +23,9 @@ EVALUATIONS = 1.5
 _SCALE = 1.3
 # Nearer to an end, a position would round to it.
 _LEAST_ROOM = 1e-14
+# The posterior sds between which an untuned slice sampler does well.
+_NARROWEST_UNTUNED = 0.005
+_WIDEST_UNTUNED = 1.5
 
 
 def uniform(target: Name, low: float) -> Stochastic:
@@ -46,3 +53,29 @@ def position_of(deviates: FloatArray) -> FloatArray:
 def log_slope_at(positions: FloatArray) -> FloatArray:
     room = 1 - np.square(STRETCH * positions)
     return np.asarray(np.log1p(room) - 1.25 * np.log(room))
+
+
+def skip_tuning(plan: Plan, location: Location | None) -> Plan:
+    """Mark the other variables for which a first step of 1 does well, so that JAGS need tune nothing.
+
+    JAGS tunes all its samplers or none. A location that can be trusted gives the scale of a normal
+    variable. For other variables, only narrow bounds do.
+    """
+    if not plan.untuned:
+        return plan
+    graph = plan.graph
+    untuned = dict(plan.untuned)
+    bounds = graph.bounds({})
+    for name in sorted(graph.parameter_cells.keys() - untuned.keys()):
+        cells = graph.parameter_cells[name]
+        priors = [plate.distribution for plate in graph.priors_of(name)]
+        if any(prior.discrete or prior.rank for prior in priors):
+            continue
+        scales = np.diff(bounds[name][:, cells], axis=0) / 4
+        if location and all(prior.locations == (0,) for prior in priors):
+            scales = location.scales(name)[cells]
+        scale = float(np.quantile(np.nan_to_num(scales, nan=1e9, posinf=1e9), 0.75))
+        if _NARROWEST_UNTUNED < scale < _WIDEST_UNTUNED:
+            # The sampler halves its interval until that fits.
+            untuned[name] = 4.5 + max(0, np.log2(0.2 / scale))
+    return replace(plan, untuned=untuned)

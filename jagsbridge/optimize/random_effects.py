@@ -1,4 +1,8 @@
-"""Non-centre random effects, wholly or in part, as each effect's own data suggest."""
+"""Centre normal random effects, or standardise them, by how much their own data say about them.
+
+Well-informed effects mix best when centred on their mean. Weakly informed ones tie their variance down,
+unless they are sampled in units of their standard deviation.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jagsbridge.arrays import FloatArray, IntArray, Masks, Values
-from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, Stochastic, call
+from jagsbridge.arrays import FloatArray, IntArray, Values
+from jagsbridge.bugs.tree import Expression, Name, Number, Stochastic, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to
@@ -15,9 +19,7 @@ from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.newton import DIFFERENCE_STEP
 from jagsbridge.modes.surface import Effects
 from jagsbridge.optimize import quantiles
-from jagsbridge.optimize.approximation import Roles
-from jagsbridge.optimize.units import restate_predictors
-from jagsbridge.optimize.verify import Verifier
+from jagsbridge.optimize.approximation import Findings, Roles
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import depends_on
@@ -25,25 +27,24 @@ from jagsbridge.structure.latent import random_normals
 from jagsbridge.structure.linear import Affine, Term, compact
 from jagsbridge.structure.regression import Predictors
 
+# Shares of an effect's precision that come from its own data. Below the first it is non-centred, above the
+# second it is centred, and in between it is partly centred.
+_WEAK_SHARE = 0.1
+_STRONG_SHARE = 0.7
+# An effect with a fixed prior is sampled as a quantile of that, unless its data give more than this share.
+_MOST_SHARE_FOR_QUANTILES = 0.8
 # The effects follow another parameter if they account for this share of its precision.
 _LEAST_FOLLOWED = 0.2
+# The probit of a float is at most 8.2. An effect beyond this is taken for a sign that the limit matters.
+_FURTHEST = 6.5
+# An untuned slice sampler does best where its first step, of 1, is about this many standard deviations.
+_STEP = 4
+# How often a slice sampler then evaluates a node's descendants in an update.
+_EVALUATIONS_OF_QUANTILES = 2.2
+_EVALUATIONS_OF_STEPS = 4.5
 
-
-def value_of(form: Affine, point: Values) -> FloatArray:
-    return sum((point[term.name][:, term.cells] * term.weights for term in form.terms), form.offset[None])
-
-
-def prior_at(graph: Graph, plate: Plate, point: Values) -> tuple[FloatArray, FloatArray]:
-    """A normal prior's mean and precision, as (draws, instances)."""
-    arguments = graph.scope(plate, graph.complete(point, inputs_to([plate]))).parameters()[0]
-    mean, precision, _ = np.broadcast_arrays(*arguments, np.empty(plate.size))
-    return mean, precision
-
-
-def can_follow(graph: Graph, name: str, other: str) -> bool:
-    """Whether the variable may be shifted by the other, which would be circular if that depended on it."""
-    priors = graph.priors_of(other)
-    return bool(priors) and other != name and not any(depends_on(graph, plate, {name}) for plate in priors)
+# Gives the log Jacobian of each effect's new coordinate, as (draws, effects).
+type _LogJacobian = Callable[[Values], FloatArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,44 +58,52 @@ class Conditional:
 
     @property
     def share(self) -> FloatArray:
+        """The share of each effect's precision that comes from its data."""
         return self.information / self.precision
 
     def take(self, instances: IntArray) -> "Conditional":
         return Conditional(self.mean.take(instances), self.precision[instances], self.information[instances])
 
 
-def conditionals(mode: Mode, graph: Graph, is_spread: Masks) -> dict[Plate, Conditional]:
-    """The conditional of each plate of normal effects that the search integrated out."""
+def conditionals_of(plan: Plan, findings: Findings) -> dict[Plate, Conditional]:
+    """Return the conditional of each plate of normal group effects that the search could measure."""
+    mode = findings.mode
+    if not (mode and mode.is_settled and (findings.is_complete or plan.vectorised)):
+        return {}
+    graph = findings.graph
+    roles = Roles(graph, findings.predictors)
     result = {}
     for effects in mode.surface.effects:
-        name, cells = effects.name, effects.transform.cells
+        name = effects.name
+        cells = effects.transform.cells
         priors = graph.priors_of(name)
-        if any(plate.family != "dnorm" or plate.stochastic.bounds_letter for plate in priors):
+        if any(plate.family != "dnorm" for plate in priors) or not roles.is_grouped(name):
             continue
         terms = tuple(
             term
             for term in _followed(mode, effects)
-            if can_follow(graph, name, term.name) and not is_spread[term.name][term.cells[0]]
+            if _can_follow(graph, name, term.name) and not roles.is_scale[term.name][term.cells[0]]
         )
-        offset = mode.point[name][0, cells] - value_of(Affine(np.zeros(len(cells)), terms), mode.point)[0]
-        precision = mode.context.sds[name][0] ** -2.0
+        offset = mode.point[name][0, cells] - Affine(np.zeros(len(cells)), terms).at(mode.point)[0]
+        slopes = effects.transform.slopes(effects.transform.read(mode.point))
+        precision = (mode.context.sds[name] * slopes)[0] ** -2.0
         for plate in priors:
             own = cells.searchsorted(plate.target[:, 0])
-            information = np.maximum(precision[own] - prior_at(graph, plate, mode.point)[1][0], 0)
+            information = np.maximum(precision[own] - _prior_at(graph, plate, mode.point)[1][0], 0)
             result[plate] = Conditional(Affine(offset, terms).take(own), precision[own], information)
     return result
 
 
 def _followed(mode: Mode, effects: Effects) -> list[Term]:
-    """The slopes of the effects' modes on the scalars that they are strongly tied to."""
-    scalars, sds = mode.scalars, mode.context.sds[effects.name]
+    """Return the slopes of the effects' modes on the scalars that they are strongly tied to."""
+    scalars = mode.scalars
     if not len(scalars):
         return []
+    sds = mode.context.sds[effects.name]
     precisions = np.square(np.linalg.inv(mode.basis)).sum(axis=1)
     steps = DIFFERENCE_STEP / np.sqrt(precisions)
-    moved = scalars.written(
-        mode.point, scalars.natural(mode.position + np.vstack([np.diag(steps), -np.diag(steps)]))
-    )
+    trials = mode.position + np.vstack([np.diag(steps), -np.diag(steps)])
+    moved = scalars.written(mode.point, scalars.natural(trials))
     up, down = np.split(effects.values(effects.followed(moved, sds.repeat(2 * len(steps), axis=0))[0]), 2)
     slopes = (up - down) / (2 * steps[:, None])
     explained = np.square(slopes / sds).sum(axis=1)
@@ -106,71 +115,64 @@ def _followed(mode: Mode, effects: Effects) -> list[Term]:
     ]
 
 
-_STRONG_SHARE = 0.7
+def _can_follow(graph: Graph, name: str, other: str) -> bool:
+    """Whether the variable may be shifted by the other, which would be circular if that depended on it."""
+    priors = graph.priors_of(other)
+    return bool(priors) and other != name and not any(depends_on(graph, plate, {name}) for plate in priors)
 
 
-def reparameterize_effects(
-    plan: Plan, mode: Mode | None, predictors: Predictors, verifier: Verifier, all_fitted: bool
-) -> Plan:
-    graph = plan.graph
-    roles = Roles(graph, predictors)
-    if not random_normals(graph) and not any(map(roles.is_grouped, graph.parameter_cells)):
-        return plan
-    given = {}
-    if mode and mode.is_settled:
-        given = {
-            p: own for p, own in conditionals(mode, graph, roles.spreads).items() if roles.is_grouped(p.name)
-        }
-    is_unknown = plan.vectorised and any(plate not in given for plate in random_normals(graph))
-    is_weak = (all_fitted or plan.vectorised) and (
-        is_unknown or any(np.median(own.share) < _STRONG_SHARE for own in given.values())
-    )
-    way = "centred"
-    if is_weak:
-        way = "partly" if any(np.median(own.share) > LEAST_SHARE for own in given.values()) else "non"
-    if way != "centred":
-        return verifier.apply(standardise, plan, given if way == "partly" else {}, predictors.grouped)
-    centred = verifier.apply(centre, plan, predictors)
-    # Only once it is restated does the likelihood lose what has cancelled.
-    return plan if centred is plan else verifier.apply(restate_predictors, centred)
+def _prior_at(graph: Graph, plate: Plate, point: Values) -> tuple[FloatArray, FloatArray]:
+    """Return a normal prior's mean and precision, as (draws, instances)."""
+    arguments = graph.scope(plate, graph.complete(point, inputs_to([plate]))).parameters()[0]
+    mean, precision, _ = np.broadcast_arrays(*arguments, np.empty(plate.size))
+    return mean, precision
 
 
-def centre(plan: Plan, predictors: Predictors) -> Plan:
-    """The finest effects take in their group's mean of each other term of the predictors.
+def weakly_informed(plan: Plan, conditionals: dict[Plate, Conditional]) -> list[Plate]:
+    """Return the plates of effects that owe much of their precision to their prior.
+
+    Effects that could not be measured count only in a model with summed-out states, where each acts on a
+    few detections.
+    """
+    weak = [plate for plate, own in conditionals.items() if np.median(own.share) < _STRONG_SHARE]
+    unmeasured = [plate for plate in random_normals(plan.graph) if plate not in conditionals]
+    return weak + unmeasured if plan.vectorised else weak
+
+
+def centre_effects(plan: Plan, conditionals: dict[Plate, Conditional], predictors: Predictors) -> Plan:
+    """Have the finest effects take in their group's mean of each other term of the linear predictors.
 
     A coefficient of a group-level covariate then leaves the likelihood, and becomes cheap and conjugate.
     """
-    graph, draft = plan.graph, Draft(plan, Kind.CENTRE)
     terms = [term for form in predictors.forms for term in form.terms]
-    names = [
-        name
-        for name in predictors.grouped
-        if any(term.name == name for term in terms)
-        and (priors := graph.priors_of(name))
-        and all(plate.distribution.locations == (0,) for plate in priors)
-    ]
+    measured = {plate.name for plate in conditionals} & {term.name for term in terms}
+    measured -= {plate.name for plate in conditionals if plate.stochastic.bounds_letter}
+    names = [name for name in predictors.grouped if name in measured]
     if not names:
         return plan
     # Intercepts take in slopes.
     name = min(names, key=lambda name: any(np.ptp(term.weights) for term in terms if term.name == name))
-    means = _group_means(graph, predictors.forms, name)
-    for plate in graph.priors_of(name):
+    means = _group_means(plan.graph, predictors.forms, name)
+    draft = Draft(plan, Kind.CENTRE)
+    for plate in plan.graph.priors_of(name):
         if (amount := compact(means.take(plate.target[:, 0]))).terms:
-            shift(draft, plate, amount)
+            _shift(draft, plate, amount)
     return draft.finish()
 
 
 def _group_means(graph: Graph, forms: list[Affine], name: str) -> Affine:
-    """For each cell, the regression on its term of the other terms that read one cell in all its rows."""
+    """Regress on each cell's term those other terms that read one cell in all its rows."""
     size = graph.known[name].size
-    squares, found = np.zeros(size), list[Term]()
+    squares = np.zeros(size)
+    found = []
     for form in forms:
         own = [term for term in form.terms if term.name == name]
         if len(own) != 1:
             continue
-        groups, weights = own[0].cells, own[0].weights
+        groups = own[0].cells
+        weights = own[0].weights
         squares += np.bincount(groups, weights**2, size)
-        for term in (term for term in form.terms if can_follow(graph, name, term.name)):
+        for term in (term for term in form.terms if _can_follow(graph, name, term.name)):
             cells = np.full(size, term.cells[0])
             cells[groups] = term.cells
             is_sampled = np.isin(cells, graph.parameter_cells[term.name]).all()
@@ -179,170 +181,141 @@ def _group_means(graph: Graph, forms: list[Affine], name: str) -> Affine:
     return Affine(np.zeros(size), tuple(found)).times(1 / np.where(squares > 0, squares, np.inf))
 
 
-def shift(draft: Draft, plate: Plate, amount: Affine) -> None:
-    """Sample the plate's nodes plus `amount`. The prior's location, and any bounds, move along."""
-    relation, name = plate.stochastic, draft.fresh(f"{plate.name}.centred")
-    shifted, by = Name(name, (draft.counter,)), draft.sum_of(amount)
-
-    def moved(expression: Expression) -> Expression:
-        return by if expression == Number(0) else call("+", draft.borrowed(plate, expression), by)
-
-    location, *others = relation.arguments
-    arguments = (moved(location), *(draft.borrowed(plate, other) for other in others))
-    lower, upper = (bound and moved(bound) for bound in (relation.lower, relation.upper))
-    prior = Stochastic(
-        shifted, relation.distribution, arguments, lower, upper, "T" if lower or upper else "", relation.line
-    )
-    redefine(draft, plate, prior, call("-", shifted, by))
-    draft.new_parameters[name] = lambda point: (
-        point[plate.name][:, plate.target[:, 0]] + value_of(amount, point)
-    )
+def _shift(draft: Draft, plate: Plate, amount: Affine) -> None:
+    """Sample the plate's nodes plus `amount`, with their prior's mean moved along."""
+    name = draft.fresh(f"{plate.name}.centred")
+    shifted = Name(name, (draft.counter,))
+    by = draft.sum_of(amount)
+    mean, precision = draft.arguments(plate)
+    prior = Stochastic(shifted, "dnorm", (_plus(mean, by), precision), line=plate.relation.line)
+    draft.redefine(plate, prior, call("-", shifted, by))
+    draft.new_parameters[name] = lambda point: point[plate.name][:, plate.target[:, 0]] + amount.at(point)
     followed = listing(list(dict.fromkeys(term.name for term in amount.terms)), 8)
     draft.notes.append(f"Centred {plate.name} hierarchically, on {followed}.")
 
 
-def redefine(draft: Draft, plate: Plate, prior: Stochastic, value: Expression) -> None:
-    draft.remove(plate)
-    draft.add(
-        plate.size, prior, Deterministic(draft.cell(plate.name, plate.target[:, 0]), value, line=prior.line)
-    )
+def _plus(mean: Expression, other: Expression) -> Expression:
+    return other if mean == Number(0) else call("+", mean, other)
 
 
-# An effect is simply non-centred if the data give less than this share of its precision.
-LEAST_SHARE = 0.1
-# An effect with a fixed prior is sampled as a quantile of that, unless its data give more than this share.
-_MOST_SHARE_FOR_QUANTILES = 0.8
-# The probit of a float is at most 8.2. An effect beyond this is taken for a sign that the limit matters.
-_FURTHEST = 6.5
-# An untuned slice sampler does best where its first step, of 1, is about this many standard deviations.
-_STEP = 4
-_EVALUATIONS_OF_QUANTILES, _EVALUATIONS_OF_STEPS = 2.2, 4.5
-
-
-def standardise(plan: Plan, given: dict[Plate, Conditional], grouped: list[str]) -> Plan:
+def standardise_effects(plan: Plan, conditionals: dict[Plate, Conditional], predictors: Predictors) -> Plan:
     """Sample random effects in units of their own sd, about their own mean, as both follow the variance.
 
-    Otherwise the variance could move only as far as the effects let it, and they only as far as it does.
-    Those without a conditional are non-centred: the mean and the sd are their prior's.
+    For those that are truncated, unmeasured or very weakly informed, the mean and the sd are their prior's.
     """
-    graph, draft = plan.graph, Draft(plan, Kind.STANDARDISE)
-    random, jacobians = random_normals(graph), []
+    draft = Draft(plan, Kind.STANDARDISE)
+    random = random_normals(plan.graph)
+    jacobians = []
     for plate in random:
-        found = given.get(plate)
-        is_informed = found.share > LEAST_SHARE if found else np.zeros(plate.size, bool)
+        is_truncated = bool(plate.stochastic.bounds_letter)
+        found = None if is_truncated else conditionals.get(plate)
+        is_informed = found.share > _WEAK_SHARE if found else np.zeros(plate.size, bool)
         if not is_informed.all():
-            own = plate.take(~is_informed)
-            as_quantiles = plate.name in grouped and not plate.stochastic.bounds_letter
-            jacobians.append(_as_quantiles(draft, own) if as_quantiles else _non_centre(draft, own))
-        if found and is_informed.any():
-            jacobians.append(
-                _partly_centre(draft, plate.take(is_informed), found.take(np.flatnonzero(is_informed)))
+            non_centre = (
+                _as_quantiles if plate.name in predictors.grouped and not is_truncated else _non_centre
             )
+            jacobians.append(non_centre(draft, plate.take(~is_informed)))
+        if found and is_informed.any():
+            informed = found.take(np.flatnonzero(is_informed))
+            jacobians.append(_partly_centre(draft, plate.take(is_informed), informed))
         draft.notes.append(
             f"Sampled {plate.name} in units of its standard deviation: {plate.size - is_informed.sum():,} "
             f"effect(s) non-centred, and {is_informed.sum():,} partly centred."
         )
-    for plate, found in given.items():
-        if plate in random:
+    for plate, found in conditionals.items():
+        if plate in random or plate.stochastic.bounds_letter:
             continue
         if np.median(found.share) < _MOST_SHARE_FOR_QUANTILES:
             jacobians.append(_as_quantiles(draft, plate))
             draft.notes.append(f"Sampled {plate.name} as quantiles of its prior.")
         elif found.mean.terms:
-            shift(draft, plate, replace(found.mean, offset=np.zeros(plate.size)).times(np.array(-1.0)))
+            _shift(draft, plate, replace(found.mean, offset=np.zeros(plate.size)).times(np.array(-1.0)))
     draft.log_jacobian = lambda point: sum((own(point).sum(axis=1) for own in jacobians), np.zeros(1))
-    positions = [
-        name for name in draft.new_parameters if name.startswith(tuple(f"{own}.quantile" for own in grouped))
-    ]
+    prefixes = tuple(f"{name}.quantile" for name in predictors.grouped)
+    positions = [name for name in draft.new_parameters if name.startswith(prefixes)]
     draft.is_cut_off = lambda point: any(
         ndtri(quantiles.STRETCH * point[name]).max() > _FURTHEST for name in positions
     )
     return draft.finish()
 
 
-def _non_centre(draft: Draft, plate: Plate) -> Callable[[Values], FloatArray]:
-    """u ~ N(m, tau) becomes u = m + e / sqrt(tau), with e ~ N(0, 1). Returns the log Jacobian."""
-    relation, name, graph = plate.stochastic, draft.fresh(f"{plate.name}.standard"), draft.graph
-    mean, precision = (draft.borrowed(plate, argument) for argument in relation.arguments)
-    standard, root = Name(name, (draft.counter,)), call("sqrt", precision)
+def _standardised(graph: Graph, plate: Plate, point: Values) -> FloatArray:
+    """Return how many of their prior's sds the effects lie from its mean."""
+    mean, precision = _prior_at(graph, plate, point)
+    return np.asarray((point[plate.name][:, plate.target[:, 0]] - mean) * np.sqrt(precision))
+
+
+def _non_centre(draft: Draft, plate: Plate) -> _LogJacobian:
+    """Write u ~ N(m, tau) as u = m + e / sqrt(tau), with e ~ N(0, 1)."""
+    graph = draft.graph
+    name = draft.fresh(f"{plate.name}.standard")
+    standard = Name(name, (draft.counter,))
+    mean, precision = draft.arguments(plate)
+    root = call("sqrt", precision)
     lower, upper = (
         bound and call("*", call("-", draft.borrowed(plate, bound), mean), root)
-        for bound in (relation.lower, relation.upper)
+        for bound in (plate.stochastic.lower, plate.stochastic.upper)
     )
     letter = "T" if lower or upper else ""
-    prior = Stochastic(standard, "dnorm", (Number(0), Number(1)), lower, upper, letter, relation.line)
-    deviation = call("/", standard, root)
-    redefine(draft, plate, prior, deviation if mean == Number(0) else call("+", mean, deviation))
-
-    def standardised(point: Values) -> FloatArray:
-        mean, precision = prior_at(graph, plate, point)
-        return (point[plate.name][:, plate.target[:, 0]] - mean) * np.sqrt(precision)
-
-    draft.new_parameters[name] = standardised
-    return lambda point: -np.log(prior_at(graph, plate, point)[1]) / 2
+    prior = Stochastic(standard, "dnorm", (Number(0), Number(1)), lower, upper, letter, plate.relation.line)
+    draft.redefine(plate, prior, _plus(mean, call("/", standard, root)))
+    draft.new_parameters[name] = lambda point: _standardised(graph, plate, point)
+    return lambda point: -np.log(_prior_at(graph, plate, point)[1]) / 2
 
 
-def _as_quantiles(draft: Draft, plate: Plate) -> Callable[[Values], FloatArray]:
-    """Non-centred too, with e = probit(q) and q uniform, for the reason that `quantiles` gives."""
-    name, graph = draft.fresh(f"{plate.name}.quantile"), draft.graph
-    mean, precision = (draft.borrowed(plate, argument) for argument in plate.stochastic.arguments)
+def _as_quantiles(draft: Draft, plate: Plate) -> _LogJacobian:
+    """Write u ~ N(m, tau) as u = m + probit(q) / sqrt(tau), with q uniform. `quantiles` says why."""
+    graph = draft.graph
+    name = draft.fresh(f"{plate.name}.quantile")
     position = Name(name, (draft.counter,))
-    deviation = call(
-        "/", call("probit", call("*", Number(quantiles.STRETCH), position)), call("sqrt", precision)
-    )
-    redefine(
-        draft,
-        plate,
-        quantiles.uniform(position, 0),
-        deviation if mean == Number(0) else call("+", mean, deviation),
-    )
+    mean, precision = draft.arguments(plate)
+    standard = call("probit", call("*", Number(quantiles.STRETCH), position))
+    value = _plus(mean, call("/", standard, call("sqrt", precision)))
+    draft.redefine(plate, quantiles.uniform(position, 0), value)
     draft.untuned[name] = _EVALUATIONS_OF_QUANTILES
 
-    def forward(point: Values) -> FloatArray:
-        mean, precision = prior_at(graph, plate, point)
-        standard = (point[plate.name][:, plate.target[:, 0]] - mean) * np.sqrt(precision)
-        return np.asarray(ndtr(np.clip(standard, -_FURTHEST, _FURTHEST)) / quantiles.STRETCH)
+    def positions(point: Values) -> FloatArray:
+        deviates = np.clip(_standardised(graph, plate, point), -_FURTHEST, _FURTHEST)
+        return np.asarray(ndtr(deviates) / quantiles.STRETCH)
 
     def log_jacobian(point: Values) -> FloatArray:
-        return (
-            np.asarray(ndtri(quantiles.STRETCH * point[name]) ** 2 - np.log(prior_at(graph, plate, point)[1]))
-            / 2
-        )
+        deviates = ndtri(quantiles.STRETCH * point[name])
+        return np.asarray(deviates**2 - np.log(_prior_at(graph, plate, point)[1])) / 2
 
-    draft.new_parameters[name] = forward
+    draft.new_parameters[name] = positions
     return log_jacobian
 
 
-def _partly_centre(draft: Draft, plate: Plate, found: Conditional) -> Callable[[Values], FloatArray]:
-    """With the information h, u ~ N(m, tau) has about the posterior sd 1 / r, where r = sqrt(h + tau).
+def _partly_centre(draft: Draft, plate: Plate, found: Conditional) -> _LogJacobian:
+    """Write u ~ N(m, tau) as about its posterior mean, plus e times about its posterior sd.
 
-    If the conditional has the mean c and the precision p, the posterior mean is about m - d / r, where
-    d = p (m - c) / r. So u = m + (e - d) / r, and e has the prior N(d, tau / r^2). The node is e / _STEP.
+    With the information h, that sd is 1 / r, where r = sqrt(h + tau). If the conditional has the mean c and
+    the precision p, that mean is m - d / r, where d = p (m - c) / r. So u = m + (e - d) / r, and e has the
+    prior N(d, tau / r^2). The node is e / _STEP.
     """
-    relation, name, graph = plate.stochastic, draft.fresh(f"{plate.name}.standard"), draft.graph
-    mean, precision = (draft.borrowed(plate, argument) for argument in relation.arguments)
+    graph = draft.graph
+    name = draft.fresh(f"{plate.name}.standard")
+    standard = Name(name, (draft.counter,))
+    mean, precision = draft.arguments(plate)
     # In units of the conditional, so that JAGS meets no tiny constant.
     unit = draft.numbers(f"{name}.unit", np.sqrt(found.precision) / _STEP)
     share = call("/", precision, call("*", unit, unit))
-    total = call(
-        "+",
-        draft.numbers(f"{name}.share", found.share),
-        call("/", share, Number(_STEP**2)),
-    )
-    standard, root = Name(name, (draft.counter,)), call("sqrt", total)
+    total = call("+", draft.numbers(f"{name}.share", found.share), call("/", share, Number(_STEP**2)))
+    root = call("sqrt", total)
     gap = draft.sum_of(found.mean.times(-np.sqrt(found.precision) / _STEP))
     pull = call("/", gap if mean == Number(0) else call("+", gap, call("*", unit, mean)), root)
-    draft.untuned[name] = _EVALUATIONS_OF_STEPS
-    prior = Stochastic(standard, "dnorm", (pull, call("/", share, total)), line=relation.line)
+    prior = Stochastic(standard, "dnorm", (pull, call("/", share, total)), line=plate.relation.line)
     deviation = call("/", call("-", standard, pull), call("*", unit, root))
-    redefine(draft, plate, prior, deviation if mean == Number(0) else call("+", mean, deviation))
+    draft.redefine(plate, prior, _plus(mean, deviation))
+    draft.untuned[name] = _EVALUATIONS_OF_STEPS
 
     def root_at(point: Values) -> FloatArray:
-        return np.sqrt(found.information + prior_at(graph, plate, point)[1])
+        return np.sqrt(found.information + _prior_at(graph, plate, point)[1])
 
     def standardised(point: Values) -> FloatArray:
-        mean, root = prior_at(graph, plate, point)[0], root_at(point)
-        pull = found.precision * (mean - value_of(found.mean, point)) / root
+        mean = _prior_at(graph, plate, point)[0]
+        root = root_at(point)
+        pull = found.precision * (mean - found.mean.at(point)) / root
         return ((point[plate.name][:, plate.target[:, 0]] - mean) * root + pull) / _STEP
 
     draft.new_parameters[name] = standardised

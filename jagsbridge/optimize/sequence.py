@@ -1,44 +1,40 @@
-"""The rewrites in their order. Each applies by a rule of its own, or returns the plan as it was."""
+"""The optimiser: every pass, in order. Each applies by a rule of its own, or returns the plan as it was."""
 
 from dataclasses import replace
 
 import numpy as np
-from numpy.random import Generator
 
-from jagsbridge.modes.mode import Mode
-from jagsbridge.optimize.approximation import is_all_fitted, whiten_scalars
-from jagsbridge.optimize.blocks import left_to_blocks, suits_block_sampler
+from jagsbridge.optimize.approximation import Findings, findings_of
+from jagsbridge.optimize.blocks import left_to_blocks, suits_block_sampler, with_block_sampler_if_needed
 from jagsbridge.optimize.compress import compress_normals
 from jagsbridge.optimize.integrate import integrate_censored, integrate_thinned
 from jagsbridge.optimize.merge import merge_rows, merge_vectors
 from jagsbridge.optimize.normal_effects import integrate_normal_effects
 from jagsbridge.optimize.probes import locate
-from jagsbridge.optimize.random_effects import reparameterize_effects
-from jagsbridge.optimize.sticks import break_sticks
-from jagsbridge.optimize.sum_out import sum_out
-from jagsbridge.optimize.units import (
-    has_tiny_weights,
-    is_ill_conditioned,
-    rescale,
-    restate_predictors,
-    without_needless_tuning,
+from jagsbridge.optimize.quantiles import skip_tuning
+from jagsbridge.optimize.random_effects import (
+    centre_effects,
+    conditionals_of,
+    standardise_effects,
+    weakly_informed,
 )
+from jagsbridge.optimize.sticks import break_sticks
+from jagsbridge.optimize.sum_out import check_caps, sum_out
+from jagsbridge.optimize.units import has_tiny_weights, is_ill_conditioned, rescale, restate_predictors
 from jagsbridge.optimize.vectorise import vectorise
 from jagsbridge.optimize.verify import Verifier
-from jagsbridge.plan.plan import Kind, Plan, searched, well_started
+from jagsbridge.optimize.whiten import whiten
+from jagsbridge.plan.plan import Plan, searched, well_started
 from jagsbridge.plan.prune import prune
 from jagsbridge.settings import Settings, Stream
 from jagsbridge.structure.elimination.summation import CapTooLow
 from jagsbridge.structure.regression import Predictors
 
-# Of some thousand draws, the furthest lies about this many standard deviations out.
-_TAIL = 3.5
-
 
 def optimized(written: Plan, settings: Settings, widening: int, progress: bool | None) -> Plan:
-    """A plan with the same posterior that JAGS samples faster, with its chains starting near its modes.
+    """Return a plan with the same posterior that JAGS samples faster, its chains starting near its modes.
 
-    `widening` is the number of times that the caps on summed counts have proved too low.
+    The caps on summed counts are doubled `widening` times.
     """
     if not written.starts.complete or not written.graph.parameters:
         return written
@@ -46,7 +42,7 @@ def optimized(written: Plan, settings: Settings, widening: int, progress: bool |
     anchored = replace(written, graph=replace(written.graph, anchors=written.outputs))
     try:
         with np.errstate(all="ignore"):
-            plan = _rewritten(anchored, verifier, settings, widening, progress)
+            plan = _after_every_pass(anchored, verifier, settings, widening, progress)
     except CapTooLow:
         raise
     except Exception as error:
@@ -56,7 +52,7 @@ def optimized(written: Plan, settings: Settings, widening: int, progress: bool |
     return replace(plan, setbacks=(*plan.setbacks, *verifier.setbacks))
 
 
-def _rewritten(
+def _after_every_pass(
     written: Plan, verifier: Verifier, settings: Settings, widening: int, progress: bool | None
 ) -> Plan:
     predictors = Predictors(written.graph)
@@ -67,36 +63,29 @@ def _rewritten(
         verifier.relocate(written, locate(written, mode, verifier.rng))
         if verifier.confirm():
             break
-    _check_caps(plan, mode, verifier.rng)
+    check_caps(plan, mode, verifier.rng)
 
+    findings = findings_of(plan, mode, predictors)
     loses_digits = is_ill_conditioned(plan, predictors, verifier.location(plan))
-    all_fitted = is_all_fitted(plan, mode, predictors)
     if loses_digits or not suits_block_sampler(plan, predictors):
-        marginal = plan
-        plan = reparameterize_effects(plan, mode, predictors, verifier, all_fitted)
+        if not loses_digits:
+            plan = _with_effects_reparameterized(plan, findings, verifier)
         plan = verifier.apply(break_sticks, plan)
-        blocked = frozenset() if loses_digits else left_to_blocks(plan, predictors)
-        plan = whiten_scalars(
-            plan, mode if plan is marginal else None, predictors, verifier, all_fitted, blocked
-        )
-        if plan.graph is not marginal.graph:
+        for_blocks = frozenset() if loses_digits else left_to_blocks(plan, predictors)
+        plan = verifier.apply(whiten, plan, findings, for_blocks, verifier.location(plan), verifier.rng)
+        if plan.graph is not findings.graph:
             plan = verifier.apply(compress_normals, plan)
-        scalar = plan
         plan = verifier.apply(vectorise, plan)
-        if plan.graph is not written.graph:
-            has_vectors = any(plate.family == "dmnorm" for plate in plan.graph.parameters)
-            plan = replace(plan, uses_block_sampler=bool(blocked) or has_vectors)
-        if plan.graph is scalar.graph and (loses_digits or has_tiny_weights(predictors)):
-            plan = verifier.apply(restate_predictors, plan)
-    elif has_tiny_weights(predictors):
+        plan = with_block_sampler_if_needed(plan, written, for_blocks)
+    if loses_digits or has_tiny_weights(predictors):
         plan = verifier.apply(restate_predictors, plan)
     plan = verifier.apply(prune, plan)
     plan = verifier.apply(rescale, plan, verifier.location(plan))
-    return without_needless_tuning(plan, verifier.location(plan) if all_fitted else None)
+    return skip_tuning(plan, verifier.location(plan) if findings.is_complete else None)
 
 
 def _marginalized(plan: Plan, verifier: Verifier, predictors: Predictors, widening: int) -> Plan:
-    """The plan without the nodes that can be summed or integrated out, and with equal rows merged."""
+    """Return the plan without the nodes that can be summed or integrated out, and with equal rows merged."""
     apply = verifier.apply_on_trust
     for rewrite in (integrate_censored, integrate_thinned):
         while (smaller := apply(rewrite, plan)) is not plan:
@@ -110,10 +99,11 @@ def _marginalized(plan: Plan, verifier: Verifier, predictors: Predictors, wideni
     return plan
 
 
-def _check_caps(plan: Plan, mode: Mode | None, rng: Generator) -> None:
-    """Raise `CapTooLow` now, and not after the run, if a cap is too low in the posterior's tails."""
-    has_sum = any(rewrite.kind == Kind.SUM for rewrite in plan.rewrites)
-    if has_sum and mode and mode.is_usable and len(mode.basis) and not mode.surface.held:
-        tails = mode.at(mode.position + _TAIL * np.vstack([mode.basis, -mode.basis]))
-        if np.isfinite(plan.graph.log_densities(tails)).all():
-            plan.recover(tails, rng)
+def _with_effects_reparameterized(plan: Plan, findings: Findings, verifier: Verifier) -> Plan:
+    """Return the plan with its random effects standardised if their data are weak, or else centred."""
+    conditionals = conditionals_of(plan, findings)
+    if weakly_informed(plan, conditionals):
+        return verifier.apply(standardise_effects, plan, conditionals, findings.predictors)
+    centred = verifier.apply(centre_effects, plan, conditionals, findings.predictors)
+    # Only once it is restated does the likelihood lose what has cancelled.
+    return plan if centred is plan else verifier.apply(restate_predictors, centred)

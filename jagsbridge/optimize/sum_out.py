@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.random import Generator
 
 from jagsbridge.errors import listing
 from jagsbridge.model.graph import select
+from jagsbridge.modes.mode import Mode
 from jagsbridge.optimize import quantiles
 from jagsbridge.optimize.cost import sampling_time
 from jagsbridge.optimize.sticks import needs_conjugate_sampler
@@ -26,6 +28,8 @@ _AFFORDABLE, _AFFORDABLE_FOR_COUNTS = 4, 15
 _MOST_WHITENED = 30
 # A larger sum could not be afforded, so it is given up before it is built.
 _ENTRIES_IN_ANY_CASE, _ENTRIES_PER_INSTANCE = 50_000, 300
+# Of some thousand draws, the furthest lies about this many standard deviations out.
+_TAIL = 3.5
 
 
 def sum_out(plan: Plan, widening: int) -> Plan:
@@ -94,3 +98,12 @@ def _why_not(summation: Summation, vectors: Vectors) -> str:
     if ratio > (_AFFORDABLE_FOR_COUNTS if summation.has_caps else _AFFORDABLE):
         return f"the sum would make each iteration about {ratio:,.0f} times slower"
     return ""
+
+
+def check_caps(plan: Plan, mode: Mode | None, rng: Generator) -> None:
+    """Raise `CapTooLow` now, and not after the run, if a cap is too low in the posterior's tails."""
+    has_sum = any(rewrite.kind == Kind.SUM for rewrite in plan.rewrites)
+    if has_sum and mode and mode.is_usable and len(mode.basis) and not mode.surface.held:
+        tails = mode.at(mode.position + _TAIL * np.vstack([mode.basis, -mode.basis]))
+        if np.isfinite(plan.graph.log_densities(tails)).all():
+            plan.recover(tails, rng)

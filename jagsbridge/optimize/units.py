@@ -24,7 +24,6 @@ _WIDEST = 1e5
 _NARROWEST = 1e-10
 # Of a coefficient, in its posterior standard deviations.
 _MOST_SIZE = 1e7
-_UNTUNED_SCALES = (0.005, 1.5)
 # For each parameter of a distribution, the power of the variable's unit that it has.
 _UNIT_POWERS = {
     "dnorm": (1, -2),
@@ -48,32 +47,6 @@ def is_ill_conditioned(plan: Plan, predictors: Predictors, location: Location) -
         if (is_extreme & predictors.coefficients[name][cells]).any():
             return True
     return predictors.is_ill_conditioned
-
-
-def without_needless_tuning(plan: Plan, location: Location | None) -> Plan:
-    """A step of 1 does well enough for these variables, which lets the others go untuned, as they should.
-
-    A location that can be trusted shows that for effects. For other variables, only narrow bounds do.
-    """
-    if not plan.untuned:
-        return plan
-    graph, untuned, bounds = plan.graph, dict(plan.untuned), plan.graph.bounds({})
-    for name in sorted(graph.parameter_cells.keys() - untuned.keys()):
-        cells, laws = (
-            graph.parameter_cells[name],
-            [p.distribution for p in graph.parameters if p.name == name],
-        )
-        scales = np.diff(bounds[name][:, cells], axis=0) / 4
-        if location and all(law.locations == (0,) for law in laws):
-            scales = location.scales(name)[cells]
-        scale = float(np.quantile(np.nan_to_num(scales, nan=1e9, posinf=1e9), 0.75))
-        if (
-            not any(law.discrete or law.rank for law in laws)
-            and _UNTUNED_SCALES[0] < scale < _UNTUNED_SCALES[1]
-        ):
-            # The sampler halves its interval until that fits.
-            untuned[name] = 4.5 + max(0, np.log2(0.2 / scale))
-    return replace(plan, untuned=untuned)
 
 
 def rescale(plan: Plan, location: Location) -> Plan:

@@ -1,28 +1,38 @@
-"""Sample single parameters in coordinates where they are nearly independent and uniform.
+"""Sample scalar parameters in coordinates where they are nearly independent and uniform.
 
 The user's nodes stay in the model, as functions of the new ones. Their priors, times the Jacobian, enter
 through the zeros trick, which takes any prior.
 """
 
-from collections.abc import Collection
 from functools import partial
 
 import numpy as np
+from numpy.random import Generator
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import inputs_to
 from jagsbridge.modes.mode import Mode
 from jagsbridge.modes.transform import Transform
 from jagsbridge.optimize import quantiles
+from jagsbridge.optimize.approximation import Findings, Roles, mode_of_scalars
 from jagsbridge.optimize.float_ends import continuation, lost_share
 from jagsbridge.optimize.formulas import filled
+from jagsbridge.optimize.probes import Location
+from jagsbridge.optimize.vectorise import plates_for_vectors
 from jagsbridge.plan.draft import Draft, enlargement
 from jagsbridge.plan.plan import Kind, Plan
+from jagsbridge.plan.samplers.choice import likely_samplers
+from jagsbridge.structure.dependencies import parent_names
 from jagsbridge.structure.equal_rows import group_rows
 from jagsbridge.structure.linear import Affine, Term
 
+# Scalars range more widely than they do while the effects are held. Too wide a guess costs a slice sampler
+# an evaluation or two, and too narrow a one costs its mixing.
+_WIDENING = 2
+_WIDENING_IF_ROUGH = 6
 # A weaker coupling, left in place, costs under a tenth of a parameter's variance. Undoing it costs nodes.
 # The rougher the approximation, and so the more it is widened, the stronger a coupling must be.
 _LEAST_COUPLING = 0.3
@@ -36,17 +46,53 @@ _MOST_TERMS = 3
 _PRIOR_CEILING = 850
 
 
-def whiten(plan: Plan, found: Mode, plates: list[Plate], settled: Collection[str], widening: float) -> Plan:
-    """The singles are the cells of the plates. A `settled` variable stays as it is, unless it is coupled.
+def whiten(
+    plan: Plan, findings: Findings, left_out: frozenset[str], location: Location, rng: Generator
+) -> Plan:
+    """Sample the scalar parameters as quantiles of their normal approximation, along uncorrelated directions.
 
-    On their working scales the singles have the covariance A A', with A upper triangular, and they become
-    mode + A z. So a move of one z changes only earlier singles, which are those that cost least to change.
+    If the search had to leave some parameters at their starts, the approximation shows correlations but not
+    where the mass lies. Then only coefficients that are strongly correlated get new coordinates.
+    """
+    graph = plan.graph
+    predictors = findings.predictors
+    if findings.is_complete:
+        roles = Roles(graph, predictors, left_out)
+        only_if_coupled = _staying_conjugate(plan)
+        widening = 1 if roles.are_scalars(graph.parameters) else _WIDENING
+    else:
+        only_if_coupled = set(graph.parameter_cells)
+        coefficients = {name for name, mask in predictors.coefficients.items() if mask.any()}
+        roles = Roles(graph, predictors, left_out | (only_if_coupled - coefficients))
+        widening = _WIDENING_IF_ROUGH
+    found = mode_of_scalars(roles, findings, location, rng) if roles.scalars else None
+    if found is None or not found.is_usable:
+        return plan
+    return _whitened(plan, found, roles.scalars, only_if_coupled, widening)
+
+
+def _staying_conjugate(plan: Plan) -> set[str]:
+    """Return the variables that have a conjugate sampler, and will keep it."""
+    # A precision that has entered a mean, or a sum of variances, is conjugate only in appearance.
+    if any(rewrite.kind in (Kind.STANDARDISE, Kind.INTEGRATE) for rewrite in plan.rewrites):
+        return set()
+    names = {name for name, sampler in likely_samplers(plan.graph).items() if "Conjugate" in sampler}
+    return names - parent_names(plan.graph, inputs_to(plates_for_vectors(plan)))
+
+
+def _whitened(
+    plan: Plan, found: Mode, plates: list[Plate], only_if_coupled: set[str], widening: float
+) -> Plan:
+    """Return the plan with new coordinates for the plates' cells, which are the mode's scalars.
+
+    On their working scales they have the covariance A A', with A upper triangular, and they become
+    mode + A z. So a move of one z changes only earlier scalars, which are those that cost least to change.
     """
     mode, basis = found.covering_normal(widening)
     root = np.linalg.qr(basis[:, ::-1], mode="r").T[::-1, ::-1]
     is_coupled = _is_coupled(root, _LEAST_COUPLING * widening)
     is_wanted = is_coupled.any(axis=0) | is_coupled.any(axis=1)
-    is_wanted |= [name not in settled for name, _ in found.scalars.nodes]
+    is_wanted |= [name not in only_if_coupled for name, _ in found.scalars.nodes]
     owners = np.repeat(np.arange(len(plates)), [plate.target.size for plate in plates])
     chosen = np.setdiff1d(owners[is_wanted], owners[_differs_in_another_mode(plan, found, mode, root)])
     moved = [plates[at] for at in chosen]
@@ -58,9 +104,9 @@ def whiten(plan: Plan, found: Mode, plates: list[Plate], settled: Collection[str
 
 
 def _differs_in_another_mode(plan: Plan, found: Mode, mode: FloatArray, root: FloatArray) -> BoolArray:
-    """For each single, whether some chain starts in another mode, with that single far away."""
-    singles, starts = found.scalars, plan.start_point
-    is_far = np.abs(singles.working(singles.read(starts)) - mode) > _FAR * np.linalg.norm(root, axis=1)
+    """For each scalar, whether some chain starts in another mode, with that scalar far away."""
+    scalars, starts = found.scalars, plan.start_point
+    is_far = np.abs(scalars.working(scalars.read(starts)) - mode) > _FAR * np.linalg.norm(root, axis=1)
     if not is_far.any():
         return np.zeros(len(mode), bool)
     heights, [peak] = (plan.graph.log_densities(point).sum(axis=0) for point in (starts, found.point))
@@ -68,7 +114,7 @@ def _differs_in_another_mode(plan: Plan, found: Mode, mode: FloatArray, root: Fl
 
 
 def _is_coupled(root: FloatArray, least: float) -> BoolArray:
-    """Whether a move of the later of two singles would push the earlier off its ridge, unless it followed."""
+    """Whether a move of the later of two scalars would push the earlier off its ridge, unless it followed."""
     sds = np.linalg.norm(root, axis=1)
     conditional_sds = sds / np.linalg.norm(np.linalg.inv(root / sds[:, None]), axis=0)
     return np.asarray(np.abs(np.triu(root, 1)) > least * conditional_sds[:, None])
@@ -77,7 +123,7 @@ def _is_coupled(root: FloatArray, least: float) -> BoolArray:
 def _rewritten(
     plan: Plan, plates: list[Plate], found: Mode, kept: IntArray, mode: FloatArray, root: FloatArray
 ) -> Plan:
-    draft, singles = Draft(plan, Kind.DECORRELATE), found.scalars.take(kept)
+    draft, scalars = Draft(plan, Kind.DECORRELATE), found.scalars.take(kept)
     positions, deviates, slopes = (draft.fresh(hint) for hint in ("quantile", "whitened", "log.slope"))
     position, deviate, slope = (Name(name, (draft.counter,)) for name in (positions, deviates, slopes))
     values = quantiles.deviate_and_log_slope(position)
@@ -87,12 +133,12 @@ def _rewritten(
     for plate in plates:
         rows = start + np.arange(plate.target.size)
         working = [_working_value(draft, deviates, mode[at], root[at]) for at in rows]
-        remainder = _define(draft, plate, singles.take(rows), working)
+        remainder = _define(draft, plate, scalars.take(rows), working)
         draft.remove(plate)
-        _add_prior(draft, plate, singles, start, slopes, remainder)
+        _add_prior(draft, plate, scalars, start, slopes, remainder)
         remainders += [remainder] if remainder else []
         start += plate.target.size
-    bounded = singles.take(np.flatnonzero(~singles.is_linear))
+    bounded = scalars.take(np.flatnonzero(~scalars.is_linear))
 
     def positions_at(working: FloatArray) -> FloatArray:
         return quantiles.position_of(_back_solved(root, working - mode))
@@ -107,9 +153,9 @@ def _rewritten(
         point = rewritten.rewrites[-1].forward(found.point) | {positions: positions_at(working)}
         return point, quantiles.log_slope_at(point[positions]).sum(axis=1)
 
-    draft.new_parameters[positions] = lambda point: positions_at(singles.working(singles.read(point)))
+    draft.new_parameters[positions] = lambda point: positions_at(scalars.working(scalars.read(point)))
     draft.log_jacobian = log_jacobian
-    draft.lost_share = partial(lost_share, found, singles, found.position[kept], to_new)
+    draft.lost_share = partial(lost_share, found, scalars, found.position[kept], to_new)
     names = listing(list(dict.fromkeys(plate.name for plate in plates)), 8)
     manner = "along uncorrelated directions, " * bool(np.triu(root, 1).any())
     draft.notes.append(f"Sampled {names} {manner}as quantiles of a normal approximation with heavier tails.")
@@ -117,12 +163,12 @@ def _rewritten(
     return rewritten
 
 
-def _define(draft: Draft, plate: Plate, singles: Transform, working: list[Expression]) -> str:
+def _define(draft: Draft, plate: Plate, scalars: Transform, working: list[Expression]) -> str:
     """Define the plate's cells by their working values.
 
     Returns the name of a vector with the part of their log priors that lies beyond their floats, if any does.
     """
-    found = None if singles.is_linear.any() else continuation(draft.graph, plate)
+    found = None if scalars.is_linear.any() else continuation(draft.graph, plate)
     remainder = draft.fresh(f"{plate.name}.beyond") if found else ""
     for at, value in enumerate(working):
         instance = np.array([at])
@@ -133,8 +179,8 @@ def _define(draft: Draft, plate: Plate, singles: Transform, working: list[Expres
             arguments = [draft.borrowed(plate.take(instance), own) for own in plate.stochastic.arguments]
             beyond = filled(formula, unlimited, *arguments, v=value)
             draft.add(1, Deterministic(Name(remainder, (Number(at + 1),)), beyond))
-        value = value if singles.is_linear[at] else _natural(value, singles.low[at], singles.high[at])
-        draft.add(1, Deterministic(draft.cell(plate.name, singles.cells[instance]), value))
+        value = value if scalars.is_linear[at] else _natural(value, scalars.low[at], scalars.high[at])
+        draft.add(1, Deterministic(draft.cell(plate.name, scalars.cells[instance]), value))
     return remainder
 
 
@@ -166,12 +212,12 @@ def _natural(working: Expression, low: float, high: float) -> Expression:
 
 
 def _add_prior(
-    draft: Draft, plate: Plate, singles: Transform, start: int, slopes: str, remainder: str
+    draft: Draft, plate: Plate, scalars: Transform, start: int, slopes: str, remainder: str
 ) -> None:
-    """The plate's cells are the singles from `start` on. A truncation adds only a constant."""
+    """The plate's cells are the scalars from `start` on. A truncation adds only a constant."""
     rows = start + np.arange(plate.target.size).reshape(plate.target.shape)
     first = rows[:, 0]
-    kinds = group_rows(singles.is_linear[first], np.isinf(singles.low[first]), np.isinf(singles.high[first]))[
+    kinds = group_rows(scalars.is_linear[first], np.isinf(scalars.low[first]), np.isinf(scalars.high[first]))[
         0
     ]
     for is_chosen in (kinds == kind for kind in range(kinds.max() + 1)):
@@ -183,7 +229,7 @@ def _add_prior(
             terms.append(call(f"logdensity.{plate.family[1:]}", node, *arguments))
         if remainder:
             terms.append(draft.cell(remainder, own_rows[:, 0] - start))
-        terms += _bound_terms(draft, node, singles.take(own_rows[:, 0]), plate.name)
+        terms += _bound_terms(draft, node, scalars.take(own_rows[:, 0]), plate.name)
         draft.add_to_prior(
             own.size,
             plate.name,
@@ -191,13 +237,13 @@ def _add_prior(
         )
 
 
-def _bound_terms(draft: Draft, node: Expression, singles: Transform, hint: str) -> list[Expression]:
+def _bound_terms(draft: Draft, node: Expression, scalars: Transform, hint: str) -> list[Expression]:
     """The log Jacobian of a log or logit; or, on the node's own scale, the log of 1 inside its bounds."""
     terms: list[Expression] = []
-    for ends, is_low in ((singles.low, True), (singles.high, False)):
+    for ends, is_low in ((scalars.low, True), (scalars.high, False)):
         if np.isfinite(ends[0]):
             end = draft.numbers(f"{hint}.bound", ends)
             upper, lower = (node, end) if is_low else (end, node)
             distance = upper if lower == Number(0) else call("-", upper, lower)
-            terms.append(call("log", call(">=", upper, lower) if singles.is_linear[0] else distance))
+            terms.append(call("log", call(">=", upper, lower) if scalars.is_linear[0] else distance))
     return terms

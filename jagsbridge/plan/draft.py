@@ -117,6 +117,16 @@ class Draft:
         }
         return map_names(expression, lambda name: counters.get(name.text, name))
 
+    def arguments(self, plate: Plate) -> list[Expression]:
+        """Return the arguments of the plate's distribution, with `counter` running over its instances."""
+        return [self.borrowed(plate, argument) for argument in plate.stochastic.arguments]
+
+    def redefine(self, plate: Plate, prior: Stochastic, value: Expression) -> None:
+        """Have the plate's nodes computed from new parameters, which have that prior."""
+        self.remove(plate)
+        definition = Deterministic(self.cell(plate.name, plate.target[:, 0]), value, line=prior.line)
+        self.add(plate.size, prior, definition)
+
     def define(self, vector: str, plate: Plate, expression: Expression) -> None:
         """Have a new vector hold the expression at each of the plate's instances."""
         self.add(plate.size, Deterministic(Name(vector, (self.counter,)), self.borrowed(plate, expression)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jagsbridge.arrays import FloatArray, IntArray
+from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Expression, Name
 from jagsbridge.model.evaluate import Plate, logistic_argument
 from jagsbridge.model.graph import Graph
@@ -59,6 +59,11 @@ class Affine:
 
     def column(self, at: int) -> "Affine":
         return self.map(lambda array: array[..., min(at, array.shape[-1] - 1)])
+
+    def at(self, point: Values) -> FloatArray:
+        """Return the form's value at draws of its variables, as (draws, instances)."""
+        terms = (point[term.name][:, term.cells] * term.weights for term in self.terms)
+        return sum(terms, self.offset[None])
 
     def times(self, factor: FloatArray) -> "Affine":
         terms = (replace(term, weights=term.weights * factor) for term in self.terms)

@@ -110,7 +110,7 @@ def test_a_run_that_fell_back_on_the_written_model_resumes(coin, tmp_path, monke
     broken, _ = parse(read_source(None, "model { y ~ dnorm(absent, 1) }"))
     rewrites = (Rewrite(Kind.RESTATE, ("Broke it.",)),)
     monkeypatch.setattr(
-        pipeline, "chosen", lambda _, sampling: replace(sampling.written, program=broken, rewrites=rewrites)
+        pipeline, "optimized", lambda written, *_: replace(written, program=broken, rewrites=rewrites)
     )
     assert same(jb.jags(**coin, checkpoint=tmp_path), jb.jags(**coin, checkpoint=tmp_path))
     [only] = setbacks()
@@ -132,7 +132,7 @@ KILLED_AFTER_A_WRITE = """
             os.killpg(0, signal.SIGKILL)
 
     checkpoint.Checkpoint._write = write_and_die
-    checkpoint.Checkpoint.note = checkpoint.Checkpoint._save
+    checkpoint.Checkpoint.save_if_due = checkpoint.Checkpoint._save
 """
 
 

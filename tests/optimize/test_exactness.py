@@ -67,8 +67,7 @@ def test_an_overdispersed_binomial_regression_is_unbiased(trials, optimize):
         assert ("glm::Generic:" in fit.explain()) == (trials == 19)
 
 
-def test_separated_data_keep_the_far_tail_of_a_vague_prior(insist_on):
-    insist_on("whitened")
+def test_separated_data_keep_the_far_tail_of_a_vague_prior():
     # Every outcome is 1, so the posterior is the half of the prior above 0, however far out.
     x = np.linspace(1, 5, 40)
     code = "model { for (i in 1:N) { y[i] ~ dbin(ilogit(b * x[i]), 25) }; b ~ dnorm(0, 1.0E-6) }"

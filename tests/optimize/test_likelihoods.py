@@ -8,7 +8,8 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 import jagsbridge as jb
-from jagsbridge.optimize import quantiles, vectorise, vectors
+from jagsbridge.optimize import quantiles, vectorise
+from jagsbridge.optimize.vectors import layout
 from jagsbridge.optimize.vectors.terms import Terms, expanded
 from jagsbridge.structure.elimination.circuit import Circuit, Evaluation
 
@@ -60,9 +61,8 @@ def log_density(law, y):
 
 
 @pytest.fixture
-def always_vectors(monkeypatch, insist_on):
+def always_vectors(monkeypatch, without_blocks):
     monkeypatch.setattr(vectorise, "_LEAST_GAIN", 0)
-    insist_on("whitened")
 
 
 @pytest.mark.usefixtures("always_vectors")
@@ -80,7 +80,7 @@ def test_any_likelihood_keeps_its_posterior_and_deviance_in_vectors(law):
 
 @pytest.mark.usefixtures("always_vectors")
 def test_a_long_vector_enters_the_total_by_itself(monkeypatch):
-    monkeypatch.setattr(vectors, "_LONG", 20)
+    monkeypatch.setattr(layout, "_LONG", 20)
     y = LAWS["dpois(b * m[i])"](np.exp(0.5 * X), 2).rvs(random_state=1)
     fit = fit_of("y[i] ~ dpois(b * m[i])", {"y": y})
     assert fit.explain().count("inprod(y.count") == 2

@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.special import expit
 
 import jagsbridge as jb
+from jagsbridge.optimize import sequence
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning", "ignore:.*presses against")
 
@@ -26,16 +27,29 @@ TRIALS = """model {
 }"""
 
 
+@pytest.fixture
+def with_effects(monkeypatch):
+    """A function that has later fits take their random effects in that form, whatever the data say."""
+
+    def insist(form):
+        monkeypatch.setattr(sequence, "weakly_informed", lambda *_: form != "centred")
+        if form == "non-centred":
+            monkeypatch.setattr(sequence, "conditionals_of", lambda *_: {})
+            monkeypatch.setattr(sequence, "integrate_normal_effects", lambda plan, _: plan)
+
+    return insist
+
+
 @pytest.mark.parametrize(
-    ("candidate", "note"),
+    ("form", "note"),
     [
         ("centred", "Centred u hier"),
         ("partly centred", "partly centred"),
         ("non-centred", "8 effect(s) non-"),
     ],
 )
-def test_binomial_effects_have_their_posterior_in_any_coordinates(insist_on, candidate, note):
-    insist_on(candidate)
+def test_binomial_effects_have_their_posterior_in_any_coordinates(with_effects, form, note):
+    with_effects(form)
     fit = jb.jags({"y": EVENTS, "n": SIZES}, "a sigma", model_code=TRIALS, seed=1, n_iter=30_000)
     assert note in fit.explain()
     a, sigma = np.linspace(-3, 2, 76)[:, None], np.arange(0.015, 3, 0.03)
@@ -43,7 +57,7 @@ def test_binomial_effects_have_their_posterior_in_any_coordinates(insist_on, can
     chances = expit(a[..., None] + sigma[:, None] * nodes)
     groups = [(chances**y * (1 - chances) ** (n - y)) @ masses for y, n in zip(EVENTS, SIZES, strict=True)]
     weights = np.prod(groups, axis=0) * stats.norm.pdf(a, 0, 2) * np.exp(-2 * sigma)
-    slack = 0.2 if candidate == "centred" else 0.1
+    slack = 0.2 if form == "centred" else 0.1
     assert_moments(fit.idata.posterior["a"], a, weights, slack)
     assert_moments(fit.idata.posterior["sigma"], sigma, weights, slack)
     deviance = -2 * fit.log_likelihood()["y"].sum("y_dim_0")
@@ -70,8 +84,8 @@ def test_an_effect_that_no_datum_informs_leaves_jags():
     assert stats.kstest((draws["u"][..., 7] / draws["sigma"]).values.ravel(), "norm").pvalue > 0.01
 
 
-def test_an_effect_beyond_the_reach_of_its_quantile_is_not_cut_off(insist_on, setbacks):
-    insist_on("non-centred")
+def test_an_effect_beyond_the_reach_of_its_quantile_is_not_cut_off(with_effects, setbacks):
+    with_effects("non-centred")
     code = """model {
       for (j in 1:4) { y[j] ~ dpois(exp(u[j])); u[j] ~ dnorm(0, tau) }; tau ~ dunif(99, 101)
     }"""
@@ -91,12 +105,12 @@ WALK = """model {{
 
 
 @pytest.mark.parametrize("persistence", [1, 0.9])
-@pytest.mark.parametrize("candidate", ["integrated", "non-centred"])
-def test_a_normal_series_has_the_posterior_of_its_joint_normal_density(insist_on, candidate, persistence):
-    insist_on(candidate)
-    n_iter = 4000 if candidate == "integrated" else 40_000
+@pytest.mark.parametrize("form", ["integrated", "non-centred"])
+def test_a_normal_series_has_the_posterior_of_its_joint_normal_density(with_effects, form, persistence):
+    with_effects(form)
+    n_iter = 4000 if form == "integrated" else 40_000
     fit = jb.jags({"y": SERIES}, "x sigma", model_code=WALK.format(persistence), seed=1, n_iter=n_iter)
-    assert ("Integrated out 11 normal cells of x" in fit.explain()) == (candidate == "integrated")
+    assert ("Integrated out 11 normal cells of x" in fit.explain()) == (form == "integrated")
     lags = np.subtract.outer(np.arange(12), np.arange(12))
     carried = np.where(lags >= 0, float(persistence) ** np.abs(lags), 0)
     first, steps, is_seen = carried[:, 0], carried[:, 1:], ~np.isnan(SERIES)
@@ -109,7 +123,7 @@ def test_a_normal_series_has_the_posterior_of_its_joint_normal_density(insist_on
         residuals, gain = (SERIES - 5 * first)[is_seen], np.linalg.solve(seen, prior[is_seen, 2])
         weights[at] = np.exp(-residuals @ np.linalg.solve(seen, residuals) / 2) / np.linalg.det(seen) ** 0.5
         means[at], variances[at] = 5 * first[2] + gain @ residuals, prior[2, 2] - gain @ prior[is_seen, 2]
-    draws, slack = fit.idata.posterior, 0.1 if candidate == "integrated" else 0.25
+    draws, slack = fit.idata.posterior, 0.1 if form == "integrated" else 0.25
     assert_moments(draws["sigma"], grid[:, None], weights, slack)
     # Two points, one sd to either side, have a normal's mean and variance.
     assert_moments(draws["x"][..., 2], means + np.sqrt(variances) * [[[-1]], [[1]]], weights, slack)

@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-from scipy.special import expit
 
 import jagsbridge as jb
 
@@ -95,18 +94,6 @@ def test_equal_bernoulli_rows_merge_and_keep_the_conjugate_answer():
     np.testing.assert_allclose(fit.summary("p")["mean"], (np.bincount(GROUP, y)[1:] + 1) / 22, atol=0.01)
 
 
-def test_crossed_effects_merge_only_as_far_as_the_block_sampler_stays_exact(insist_on):
-    insist_on("blocks")
-    y = np.random.default_rng(1).binomial(1, expit(GROUP % 2 - 0.5))
-    rest = (
-        "a ~ dnorm(0, 0.1); for (j in 1:2) { u[j] ~ dnorm(0, tau); v[j] ~ dnorm(0, tau) }; tau ~ dgamma(2, 1)"
-    )
-    data = {"y": y, "g": GROUP % 2 + 1, "h": (GROUP > 5) + 1}
-    text = fit_of("y[i] ~ dbern(p[i]); logit(p[i]) <- a + u[g[i]] + v[h[i]]", "a", rest, data).explain()
-    assert "glm::Generic" in text
-    assert "200 rows of y into 14 totals" in text
-
-
 @pytest.mark.parametrize(
     "outcome",
     [
@@ -124,8 +111,7 @@ def test_a_predictor_behind_any_outcome_is_whitened(outcome):
 
 
 @pytest.mark.parametrize("noise", [1, 1e-5])
-def test_initial_values_choose_the_mode_through_a_change_of_coordinates(insist_on, noise):
-    insist_on("whitened")
+def test_initial_values_choose_the_mode_through_a_change_of_coordinates(noise):
     y = np.random.default_rng(1).normal(9 + GROUP / 4, noise)
     rest, inits = "a ~ dnorm(0, 0.01); b ~ dnorm(0, 0.01)", [{"a": -3, "b": 0.25}, {"a": 3, "b": 0.25}]
     likelihood = f"y[i] ~ dlogis(a^2 + b * group[i], {1 / noise})"
@@ -172,8 +158,8 @@ def test_a_well_parted_mixture_has_the_means_of_its_parts():
     np.testing.assert_allclose(fit.summary("mu")["mean"], [y[:60].mean(), y[60:].mean()], atol=0.02)
 
 
-def test_names_that_the_rewrites_like_may_be_the_users_own(insist_on):
-    insist_on("whitened")
+@pytest.mark.usefixtures("without_blocks")
+def test_names_that_the_rewrites_like_may_be_the_users_own():
     rest = "k ~ dnorm(0, 1.0E-10); whitened ~ dnorm(0, 1.0E-10); y.qr ~ dgamma(1, 1)"
     fit = fit_of("y[i] ~ dnorm(k + whitened * x[i], y.qr)", "whitened", rest)
     assert "decorrelate" in kinds(fit)

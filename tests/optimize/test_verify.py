@@ -12,7 +12,7 @@ from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.printer import program_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.model.unroll import unroll
-from jagsbridge.optimize import coordinates, strategy, tidy
+from jagsbridge.optimize import sequence
 from jagsbridge.structure.elimination import summation
 from jagsbridge.structure.elimination.eliminate import possible_ranges
 
@@ -46,6 +46,11 @@ MODELS = {
         """for (i in 1:N) { y[i] ~ dpois(exp(a + u[g[i]])) }
         for (j in 1:5) { u[j] ~ dnorm(0, tau) }; a ~ dnorm(0, 0.01); tau ~ dgamma(1, 1)""",
         {"g": GROUP, "y": RNG.poisson(3 * GROUP)},
+    ),
+    "similar groups": (
+        """for (i in 1:N) { y[i] ~ dpois(exp(a + u[g[i]])) }
+        for (j in 1:5) { u[j] ~ dnorm(0, tau) }; a ~ dnorm(0, 0.01); tau ~ dgamma(9, 0.1)""",
+        {"g": GROUP, "y": np.arange(100) % 7},
     ),
     "censored": (
         "for (i in 1:N) { t[i] ~ dexp(a); y[i] ~ dinterval(t[i], 2) }; a ~ dgamma(1, 1)",
@@ -113,10 +118,10 @@ FAULTS = {
         "whiten",
         in_text(r"logdensity\.norm\(a, 0,", "logdensity.norm(a, 1,"),
     ),
-    "a centred prior": ("groups", "centre", in_text(r"dnorm\(a,", "dnorm(0.99 * a,")),
+    "a centred prior": ("groups", "centre_effects", in_text(r"dnorm\(a,", "dnorm(0.99 * a,")),
     "a partly centred prior": (
-        "groups",
-        "standardise",
+        "similar groups",
+        "standardise_effects",
         in_text(r"(u\.standard\[k\] ~ dnorm\()", r"\g<1>0.99 * "),
     ),
     "a censored value's limit": ("censored", "integrate_censored", in_text(r"a \* 2", "a * 2.01")),
@@ -146,8 +151,8 @@ FAULTS = {
 
 def spoil(monkeypatch, name, edit):
     """Have the rewrite go wrong the first time that it applies. Returns a list that then has an entry."""
-    modules = [module for module in (strategy, coordinates, tidy) if hasattr(module, name)]
-    rewrite, spoilt = getattr(modules[0], name), []
+    rewrite = getattr(sequence, name)
+    spoilt = []
 
     @wraps(rewrite)
     def faulty(plan, *arguments):
@@ -170,8 +175,7 @@ def spoil(monkeypatch, name, edit):
         rewrites = (*earlier, replace(last, forward=forward))
         return replace(new, program=program, data=data, graph=graph, rewrites=rewrites)
 
-    for module in modules:
-        monkeypatch.setattr(module, name, faulty)
+    monkeypatch.setattr(sequence, name, faulty)
     return spoilt
 
 
@@ -185,12 +189,9 @@ def fit_of(model, **settings):
 
 @pytest.mark.parametrize("n_chains", [1, 3])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_is_caught(monkeypatch, setbacks, insist_on, fault, n_chains):
+@pytest.mark.usefixtures("without_blocks")
+def test_a_fault_is_caught(monkeypatch, setbacks, fault, n_chains):
     model, rewrite, edit = FAULTS[fault]
-    if model in ("regression", "groups"):
-        insist_on(
-            {"standardise": "partly centred"}.get(rewrite, "centred" if model == "groups" else "whitened")
-        )
     spoilt = spoil(monkeypatch, rewrite, edit)
     text = fit_of(model, seed=n_chains, n_chains=n_chains).explain()
     [only] = setbacks()
@@ -216,12 +217,11 @@ def test_without_a_fault_every_rewrite_is_accepted(model):
     assert "Rewrites:\n  none" not in fit_of(model, seed=1).explain()
 
 
-def test_a_rewrite_that_raises_costs_only_itself(monkeypatch, setbacks, insist_on):
-    insist_on("whitened")
-
+@pytest.mark.usefixtures("without_blocks")
+def test_a_rewrite_that_raises_costs_only_itself(monkeypatch, setbacks):
     def whiten(*_):
         raise ZeroDivisionError
 
-    monkeypatch.setattr(coordinates, "whiten", whiten)
+    monkeypatch.setattr(sequence, "whiten", whiten)
     assert "QR factors" in fit_of("regression", seed=1).explain()
     assert setbacks() == ["The rewrite whiten was left out: it failed with ZeroDivisionError()."]

@@ -129,8 +129,7 @@ def test_a_regression_with_logistic_errors_has_its_exact_spread(run, scale, opti
 
 
 @both_ways
-def test_a_row_of_no_trials_changes_nothing(run, insist_on, optimize):
-    insist_on("blocks")
+def test_a_row_of_no_trials_changes_nothing(run, optimize):
     code = """for (i in 1:N) { y[i] ~ dbin(p[i], n[i]); logit(p[i]) <- a + u[g[i]] + v[h[i]] }
         for (j in 1:4) { u[j] ~ dnorm(0, 4); v[j] ~ dnorm(0, 4) }; a ~ dnorm(0, 1)"""
     rows = {"g": np.arange(17) % 4 + 1, "h": np.arange(17) // 4 % 4 + 1}
@@ -138,7 +137,7 @@ def test_a_row_of_no_trials_changes_nothing(run, insist_on, optimize):
     without = run(code, {name: column[:-1] for name, column in rows.items()}, "a", n_iter=40_000, n_thin=1)
     fit = run(code, rows, "a", n_iter=10_000, optimize=optimize)
     assert_posterior(fit, "a", *without.summary().loc["a", ["mean", "sd"]])
-    assert (samplers_of(fit)["a"] == "glm::Generic") == optimize
+    assert "glm::Generic" not in samplers_of(fit).values()
 
 
 GROUP = np.repeat(np.arange(8), 4)
@@ -378,7 +377,7 @@ def test_a_random_walk_resumes_from_a_checkpoint_where_it_stopped(run, tmp_path,
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(workers, "can_start_workers", lambda: False)
         patch.setattr(chain, "_CHUNK_BYTES", 10_000)
-        patch.setattr(Checkpoint, "note", Checkpoint._save)
+        patch.setattr(Checkpoint, "save_if_due", Checkpoint._save)
         patch.setattr(Checkpoint, "_write", write_and_stop)
         run(WALK, WALKED, "u", **options)
     assert_posterior(run(WALK, WALKED, "u", **options), "u[5]", 19.999, np.sqrt(0.8 / 100))

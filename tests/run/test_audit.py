@@ -64,8 +64,8 @@ def test_a_sampler_that_the_table_does_not_list_fails_the_audit(monkeypatch, set
     assert "RealSlicer" in fit.explain()
 
 
-def test_a_rewrite_whose_constants_jags_merges_fails_the_audit(monkeypatch, setbacks, insist_on, tmp_path):
-    insist_on("whitened")
+@pytest.mark.usefixtures("without_blocks")
+def test_a_rewrite_whose_constants_jags_merges_fails_the_audit(monkeypatch, setbacks, tmp_path):
     monkeypatch.setattr(draft, "enlargement", np.ones_like)
     code = LINE.format("y[i] ~ dnorm(a + b * x[i], 1.0E32)")
     call = {"params": "a b", "model_code": code, "seed": 1, "checkpoint": tmp_path}
@@ -85,8 +85,8 @@ def test_a_wrong_rewrite_that_the_verifier_misses_fails_the_audit(monkeypatch, s
         known = plan.graph.known | {"y": plan.graph.known["y"] + 1}
         return verify_and_optimize(replace(plan, graph=replace(plan.graph, known=known)), *arguments)
 
-    verify_and_optimize = pipeline.candidates
-    monkeypatch.setattr(pipeline, "candidates", with_other_data)
+    verify_and_optimize = pipeline.optimized
+    monkeypatch.setattr(pipeline, "optimized", with_other_data)
     code = LINE.format("y[i] ~ dnorm(a + b * x[i], 1)")
     fit = jb.jags({"x": X - X.mean(), "y": np.zeros(30)}, "a", model_code=code, seed=1, dic=dic)
     assert "failed its audit" in setbacks()[0]

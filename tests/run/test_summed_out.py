@@ -9,7 +9,7 @@ from scipy import stats
 import jagsbridge as jb
 from jagsbridge.engine import runner
 from jagsbridge.model.graph import Graph
-from jagsbridge.optimize import strategy, sum_out
+from jagsbridge.optimize import sequence, sum_out
 from jagsbridge.run import sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
@@ -128,7 +128,7 @@ def test_unmonitored_states_take_a_byte_each_and_still_serve_predictions(tmp_pat
 @pytest.fixture
 def summing_thinned_counts(monkeypatch):
     """One visit has a closed form, which makes the answers known, but would spare these fits their sum."""
-    monkeypatch.setattr(strategy, "integrate_thinned", lambda plan: plan)
+    monkeypatch.setattr(sequence, "integrate_thinned", lambda plan: plan)
 
 
 @pytest.mark.usefixtures("summing_thinned_counts")
@@ -148,7 +148,7 @@ def test_a_cap_that_is_too_low_is_raised_and_the_wider_run_resumes(tmp_path, mon
 
 @pytest.mark.usefixtures("summing_thinned_counts")
 def test_ctrl_c_does_not_start_a_wider_run(monkeypatch):
-    monkeypatch.setattr(strategy, "_check_caps", lambda *_: None)
+    monkeypatch.setattr(sequence, "check_caps", lambda *_: None)
     run_chains, runs = sampling.run_chains, []
 
     def interrupted(*arguments):

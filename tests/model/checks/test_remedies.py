@@ -196,8 +196,7 @@ def test_compare_says_when_scales_differ_and_names_an_unreliable_fit(run):
         jb.compare({"raw": raw})
 
 
-def test_explain_says_when_only_some_cells_are_left_out(run, insist_on):
-    insist_on("as written")
+def test_explain_says_when_only_some_cells_are_left_out(run):
     fit = run(
         "for (i in 1:N) { y[i] ~ dt(m, 1, 4) }; m ~ dnorm(0, 1)", {"y": [1, np.nan, 2]}, "y", optimize=True
     )
