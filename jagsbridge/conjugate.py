@@ -53,7 +53,8 @@ def normal_normal(prior_mean: ArrayLike, prior_sd: ArrayLike, mean: ArrayLike, s
     >>> print(posterior.mean().round(1), posterior.std().round(1))
     11.8 2.4
     """
-    prior_sd, se = _positive("prior_sd", prior_sd), _positive("se", se)
+    prior_sd = _positive("prior_sd", prior_sd)
+    se = _positive("se", se)
     # The two means are weighted by their precisions, in a form that cannot overflow.
     both = np.hypot(prior_sd, se)
     prior_part = (se / both) ** 2 * _numbers("prior_mean", prior_mean)
@@ -114,7 +115,8 @@ def gamma_poisson(shape: ArrayLike, rate: ArrayLike, counts: ArrayLike) -> rv_fr
     """
     values = _floats("counts", counts)
     seen = _counts("counts", values[~np.isnan(values)])
-    shape, rate = _positive("shape", shape), _positive("rate", rate)
+    shape = _positive("shape", shape)
+    rate = _positive("rate", rate)
     return _Posterior(stats.gamma, shape + seen.sum(), scale=1 / (rate + seen.size))
 
 

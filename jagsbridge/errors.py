@@ -58,7 +58,7 @@ def passing(argument: str, value: str) -> str:
     return either(f"read_data(path, {argument}={value!r})", f"{option(argument)} {value!r}")
 
 
-def log_setback(message: str) -> None:
+def log_fallback(message: str) -> None:
     """Something was tried and given up. The fit is right all the same, so this is no warning."""
     logging.getLogger("jagsbridge").info(message)
 

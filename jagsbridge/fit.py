@@ -31,8 +31,8 @@ from jagsbridge.posterior.record import Record
 from jagsbridge.prediction import simulate as prediction
 from jagsbridge.report import criteria, tables
 from jagsbridge.report.cautions import cautions_for
-from jagsbridge.report.choice import chosen_nodes, crowding_states, prior_draws_of
-from jagsbridge.report.criteria import LikelihoodCache, Units
+from jagsbridge.report.choice import chosen_nodes, long_state_arrays, prior_draws_of
+from jagsbridge.report.criteria import LikelihoodCache, LikelihoodTerms
 from jagsbridge.report.dic import Dic, deviance_of, dic_of
 from jagsbridge.report.explain import Text
 from jagsbridge.report.printout import Printout, printout
@@ -264,7 +264,7 @@ class Fit:
         return dic_of(self._record, self._model, self._tricks, self._deviance, penalty)
 
     @cached_property
-    def _layout(self) -> likelihood.Layout:
+    def _layout(self) -> likelihood.LikelihoodLayout:
         """The log-likelihood's terms for all responses. Summing out counts takes a pass over the draws."""
         return likelihood.layout_of(self._model, self._sample("The log-likelihood"))
 
@@ -273,7 +273,7 @@ class Fit:
         layout = self._layout if var_names is None else likelihood.layout_of(self._model, sample, var_names)
         compute = partial(likelihood.log_likelihood, self._model, sample, layout)
         terms = self._cache.fetch(self.idata, compute) if var_names is None else compute()
-        return criteria.Pointwise(sample, layout, Units(self._model, terms))
+        return criteria.Pointwise(sample, layout, LikelihoodTerms(self._model, terms))
 
     def log_likelihood(self, var_names: Names = None, *, by: str | None = None) -> xr.Dataset:
         """Compute the log-likelihood of each observation, or of each group of them, at each draw.
@@ -308,7 +308,7 @@ class Fit:
         ['n', 's']
         """
         pointwise = self._pointwise(var_names)
-        return pointwise.by(pointwise.units.groups(by))
+        return pointwise.grouped(pointwise.units.groups(by))
 
     def loo(self, var_names: Names = None, *, by: str | None = None) -> ELPDData:
         """Estimate how well the model predicts an observation or a group that was left out (PSIS-LOO).
@@ -506,7 +506,7 @@ class Fit:
         from jagsbridge.report.plots.chains import shown
 
         if var_names is None:
-            return shown(self._summary.nodes, limits[0], combined, crowding_states(self._catalogue))
+            return shown(self._summary.nodes, limits[0], combined, long_state_arrays(self._catalogue))
         return shown(chosen_nodes(self._catalogue, var_names), limits[1], combined)
 
     def plot(
@@ -741,7 +741,7 @@ class Fit:
         except ModelError as refusal:
             dic = str(refusal)
         notes = [*censoring_notes(self._model), *self._cautions]
-        return printout(self._record, self._convergence, crowding_states(self._catalogue), dic, notes)
+        return printout(self._record, self._convergence, long_state_arrays(self._catalogue), dic, notes)
 
     def __repr__(self) -> str:
         return tables.as_text(**vars(self._printout()))

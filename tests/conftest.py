@@ -30,7 +30,7 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def setbacks(request, caplog):
+def fallback_reasons(request, caplog):
     """A fit is right even if a rewrite or an audit fails, so such a failure must fail the test itself.
 
     A test that is about one asks for this fixture, and gets a function that lists them.
@@ -42,7 +42,7 @@ def setbacks(request, caplog):
         return [record.getMessage() for record in records if record.name == "jagsbridge"]
 
     yield logged
-    if "setbacks" not in inspect.signature(request.function).parameters:
+    if "fallback_reasons" not in inspect.signature(request.function).parameters:
         assert logged("setup", "call") == []
 
 

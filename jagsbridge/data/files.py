@@ -212,7 +212,8 @@ def _merged(listings: list[Listing], where: str) -> dict[str, object]:
 
 
 def _same(first: Any, second: Any) -> bool:
-    first_cells, second_cells = pd.Series(np.ravel(first)), pd.Series(np.ravel(second))
+    first_cells = pd.Series(np.ravel(first))
+    second_cells = pd.Series(np.ravel(second))
     return np.shape(first) == np.shape(second) and first_cells.equals(second_cells)
 
 

@@ -31,7 +31,7 @@ _FREE_SECONDS = 0.2
 # Keys of run.json. Each completes the message "... differs in its".
 _JOB = "rewritten model, as another version or machine can make it"
 _INITS = "drawn initial values"
-_WIDENING = "widening"
+_N_DOUBLINGS = "n_doublings"
 
 
 def digest(*parts: object) -> str:
@@ -78,13 +78,13 @@ class Checkpoint:
         """Add to the facts that a later call must share in order to resume the run."""
         self.identity |= identity
 
-    def widening(self) -> int:
+    def n_doublings(self) -> int:
         """Return how often the recorded run had begun again, with a wider sum over its counts."""
-        return int(self.recorded().get(_WIDENING, 0))
+        return int(self.recorded().get(_N_DOUBLINGS, 0))
 
-    def start_wider(self, widening: int) -> None:
+    def start_wider(self, n_doublings: int) -> None:
         self.clear()
-        self.identity[_WIDENING] = widening
+        self.identity[_N_DOUBLINGS] = n_doublings
 
     def holds(self, job: Job) -> bool:
         """Whether the folder's run is of this job."""

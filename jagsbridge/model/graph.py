@@ -105,13 +105,13 @@ class Graph:
         return select(self.latent, self.informative)
 
     @cached_property
-    def leaves(self) -> list[Plate]:
+    def predictive(self) -> list[Plate]:
         """The predictive instances: latent ones that no observation depends on."""
         return where(self.latent, lambda plate: ~masked_instances(plate, self.informative))
 
     @cached_property
     def _simulated(self) -> list[Stage]:
-        return stages_of([*self.leaves, *plates_in(self.deterministic)])
+        return stages_of([*self.predictive, *plates_in(self.deterministic)])
 
     @cached_property
     def parameter_cells(self) -> Cells:
@@ -172,7 +172,9 @@ class Graph:
         A parameter is never drawn, since that would ignore the data. One without a value stays NaN.
         """
         values = self.known | given
-        unknown = [plate for plate in self.leaves if np.isnan(self.scope(plate, values).outcome()[0]).any()]
+        unknown = [
+            plate for plate in self.predictive if np.isnan(self.scope(plate, values).outcome()[0]).any()
+        ]
         owned: set[str] = set()
         for stage in leading_to(stages_of([*unknown, *plates_in(self.deterministic)]), wanted):
             for plate in stage.steps:

@@ -173,7 +173,7 @@ class Selection:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class CellFinder:
     """Finds a variable's cells from subscripts, which may be positions or labels."""
 
     name: str
@@ -183,7 +183,7 @@ class Grid:
     prefers_labels: bool = True
 
     @classmethod
-    def of(cls, model: Model, name: str, shape: tuple[int, ...], prefers_labels: bool = True) -> "Grid":
+    def of(cls, model: Model, name: str, shape: tuple[int, ...], prefers_labels: bool = True) -> "CellFinder":
         return cls(
             name, shape, [model.labels.get((name, axis)) for axis in range(len(shape))], prefers_labels
         )
@@ -272,4 +272,4 @@ def _comma_joined(pieces: Iterable[str]) -> str:
 
 def selection_of(model: Model, name: str, requests: Iterable[str], shape: tuple[int, ...]) -> Selection:
     """Return the cells of a variable that `params` monitors."""
-    return Grid.of(model, name, shape, prefers_labels=False).selection(requests)
+    return CellFinder.of(model, name, shape, prefers_labels=False).selection(requests)

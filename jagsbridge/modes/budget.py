@@ -10,11 +10,15 @@ from jagsbridge.modes.surface import Surface
 
 # Looking for rival modes may take this many evaluations for each scalar, about a tenth of what JAGS makes in
 # a default run, within these seconds.
-_EVALUATIONS_PER_SCALAR, _LEAST_EXPLORING, _MOST_EXPLORING = 800, 0.03, 1.5
+_EVALUATIONS_PER_SCALAR = 800
+_LEAST_EXPLORING = 0.03
+_MOST_EXPLORING = 1.5
 # The highest point may climb on for these seconds or, where it gives JAGS coordinates, these evaluations.
-_MOST_CLIMBING, _EVALUATIONS_FOR_COORDINATES = 3.0, 4000
+_MOST_CLIMBING = 3.0
+_EVALUATIONS_FOR_COORDINATES = 4000
 USUAL_STEPS = 10
-_MOST_POINTS, _SCREENED_PER_POINT = 24, 10
+_MOST_POINTS = 24
+_SCREENED_PER_POINT = 10
 
 
 def step_time(surface: Surface) -> float:

@@ -9,7 +9,8 @@ from jagsbridge.modes.surface import Surface
 from jagsbridge.starts.search import Starts, scattered
 
 # The rows of these among the dispersed points.
-CENTRE, FIRST_START = 0, 1
+CENTRE = 0
+FIRST_START = 1
 _MOST_RESPONSES = 2
 
 

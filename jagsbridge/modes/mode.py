@@ -17,9 +17,11 @@ _RUNGS = np.r_[0.1, 0.5, 1, 1.5, 2.1, 2.8, 4, 6, 10, 20, 50, 150, 500, 2000, 1e4
 _LINE = np.r_[-_RUNGS[::-1], _RUNGS]
 _LOG_SPACING = np.log(np.gradient(_LINE))
 # A mode ends where its log density has fallen by this much, and a plateau also where it has risen.
-_FALL_AT_EDGE, _RISE_AT_EDGE = 4, 2
+_FALL_AT_EDGE = 4
+_RISE_AT_EDGE = 2
 # A line that has fallen by this much, this far out, is followed no further.
-_FALL_TO_NOTHING, _NEAR = 17, 6
+_FALL_TO_NOTHING = 17
+_NEAR = 6
 # Log masses that are this close cannot be told apart.
 _ROUGHNESS_OF_MASS = 1.5
 # As a share of a line's mass. The tail of an ordinary mode has less.
@@ -99,7 +101,8 @@ class Mode:
             shares = softmax(self.lines + _LOG_SPACING, axis=1).sum(axis=1, where=is_outer & side)
             for row in np.flatnonzero(shares > _LEAST_PLATEAU):
                 [mean], [sd] = _moments(outer[[row]])
-                position, basis = self.position + mean * self.basis[row], self.basis.copy()
+                position = self.position + mean * self.basis[row]
+                basis = self.basis.copy()
                 basis[row] *= max(1, sd / 2)
                 context = self.surface.at(self.context, position[None])
                 yield mode_at(self.surface, context, position, basis, is_settled=False)
@@ -155,15 +158,16 @@ def mode_at(
         barriers = surface.scalars.take(linear).log_distances((position + moves)[:, linear]).sum(axis=1)
         return np.fmax(surface.log_density(context, (position + moves)[None])[0] - barriers, -np.inf)
 
-    moves, is_near = _LINE[:, None] * basis[:, None], np.abs(_LINE) <= _NEAR
+    moves = _LINE[:, None] * basis[:, None]
+    is_near = np.abs(_LINE) <= _NEAR
     lines = np.full(moves.shape[:2], -np.inf)
-    heights = log_density(np.vstack([np.zeros(len(position)), *moves[:, is_near]]))
-    lines[:, is_near] = np.reshape(heights[1:] - heights[0], (len(basis), is_near.sum()))
+    log_densities = log_density(np.vstack([np.zeros(len(position)), *moves[:, is_near]]))
+    lines[:, is_near] = np.reshape(log_densities[1:] - log_densities[0], (len(basis), is_near.sum()))
     last_near = np.searchsorted(_LINE, _LINE.clip(-_NEAR, _NEAR))
     if (is_wanted := ~is_near & (lines[:, last_near] > -_FALL_TO_NOTHING)).any():
-        lines[is_wanted] = log_density(moves[is_wanted]) - heights[0]
-    height = heights[0] - surface.held_prior(context.values).item()
-    return Mode(surface, context, position, basis, height, lines, bool(is_settled))
+        lines[is_wanted] = log_density(moves[is_wanted]) - log_densities[0]
+    peak = log_densities[0] - surface.held_prior(context.values).item()
+    return Mode(surface, context, position, basis, peak, lines, bool(is_settled))
 
 
 def _moments(lines: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -28,7 +28,8 @@ _MULTIPLES = np.array([0.5, 1, 2, 4, 16])
 # Each direction is also tried alone, lest a poor step in another spoil it.
 _RADIUS_ALONE = 15
 # A smaller rise of the log density is no progress.
-_LEAST_RISE, _LEAST_RISE_OF_RIVALS = 0.1, 0.7
+_LEAST_RISE = 0.1
+_LEAST_RISE_OF_RIVALS = 0.7
 # A rise that the slope does not account for by this much is a leap.
 _LEAP = 1
 # With a curvature below this, in a row of the basis, a point is in a valley.
@@ -36,7 +37,8 @@ _SADDLE = -0.5
 # At a kink or the edge of a plateau the basis never settles, so a point stops after this many idle steps.
 _MOST_IDLE_STEPS = 4
 # As shares of the log density: its rounding error, and the least change that differences should show.
-_ROUNDING, _LEAST_CHANGE = 1e-14, 1e-8
+_ROUNDING = 1e-14
+_LEAST_CHANGE = 1e-8
 
 
 @dataclass(eq=False)
@@ -84,7 +86,8 @@ class Climbers:
         Unless it `is_thorough`, a point stays put in each direction in which it is within one sd of the
         top. So it stays on a plateau, whose mass may matter however low it is.
         """
-        position, basis = self.position[chosen], self.basis[chosen]
+        position = self.position[chosen]
+        basis = self.basis[chosen]
         stencil = position[:, None] + _stencil(position.shape[1]) @ basis
         near = log_density(stencil)
         basis, stretch, slopes, curvatures = _whitened(basis, *_derivatives(near, position.shape[1]))
@@ -104,7 +107,8 @@ class Climbers:
         has_risen = log_densities.max(axis=1) > near[:, 0] + least_rise
         rows = np.arange(len(chosen))
         best = log_densities.argmax(axis=1) * (has_risen | is_thorough)
-        self.position[chosen], self.basis[chosen] = np.hstack([stencil, trials])[rows, best], basis
+        self.position[chosen] = np.hstack([stencil, trials])[rows, best]
+        self.basis[chosen] = basis
         self.log_density[chosen] = log_densities[rows, best]
         self.is_settled[chosen] = (np.abs(np.log(stretch)) < np.log(_SETTLED_STRETCH)).all(axis=1)
         # Where the density is itself an approximation, an earlier rise may not have been real.
@@ -178,7 +182,8 @@ def _differences(log_densities: FloatArray) -> tuple[FloatArray, FloatArray]:
 def _derivatives(log_densities: FloatArray, n_dimensions: int) -> tuple[FloatArray, FloatArray]:
     """Return the gradient and minus the Hessian, given the log densities at the stencil."""
     first, second = _differences(log_densities)
-    along, paired = second[:, :n_dimensions], second[:, n_dimensions:]
+    along = second[:, :n_dimensions]
+    paired = second[:, n_dimensions:]
     rows, columns = np.triu_indices(n_dimensions, 1)
     crossed = (paired - along[:, rows] - along[:, columns]) / 2
     # Where a difference has left the support, the next is made ten times shorter.

@@ -98,7 +98,8 @@ def starts_near(modes: list[Mode], starts: Starts, folded: frozenset[str], rng: 
         return starts
     graph = modes[0].surface.graph
     chosen = np.resize(_worth_a_chain(modes, folded), len(starts.chains))
-    own, point = graph.point(starts.chains), graph.point(starts.chains)
+    own = graph.point(starts.chains)
+    point = graph.point(starts.chains)
     for at in np.unique(chosen):
         for name, values in _scattered(modes[at], int((chosen == at).sum()), rng).items():
             if name in starts.chosen:
@@ -147,4 +148,4 @@ def _scattered(mode: Mode, count: int, rng: Generator) -> Values:
     log_densities = surface.log_density(mode.context.take(np.zeros(count, np.intp)), trials)
     widest = (log_densities >= log_densities[:, -1:] - _allowance(mode)).argmax(axis=1)
     point = mode.at(trials[np.arange(count), widest], rng)
-    return surface.summation.draw(point, rng, scored=True)[0] if surface.summation else point
+    return surface.summation.draw(point, rng, with_log_probability=True)[0] if surface.summation else point

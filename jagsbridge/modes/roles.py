@@ -12,9 +12,9 @@ from jagsbridge.modes.transform import Transform
 from jagsbridge.structure.dependencies import (
     densities_with,
     has_unknown_parents,
-    owners_of,
     parents,
     parents_of_arguments,
+    sole_parent_cells,
 )
 from jagsbridge.structure.elimination.summation import Summation, summed_out
 from jagsbridge.structure.latent import scales_of, state_variables
@@ -23,7 +23,8 @@ from jagsbridge.structure.regression import Predictors
 # The curvature takes the square of this many evaluations, at each step.
 MOST_SCALARS = 100
 # A larger variable is integrated out if it can be, and random effects that cannot be are held.
-_MOST_CELLS, _MOST_CLIMBED_EFFECTS = 30, 40
+_MOST_CELLS = 30
+_MOST_CLIMBED_EFFECTS = 40
 _MOST_JOINT_VALUES = 300
 _MOST_ENTRIES_OF_SUM = 200_000
 _LOCATION_SCALE = ("dlnorm", "dmnorm", "dmnorm.vcov", "dmt")
@@ -119,7 +120,7 @@ def _separable(
             continue
         plates = densities_with(graph, name, [*graph.observed, *graph.parameters])
         is_summed = summation and any(plate in summation.plates for plate in plates)
-        if not is_summed and (owners := owners_of(graph, name, plates)) is not None:
+        if not is_summed and (owners := sole_parent_cells(graph, name, plates)) is not None:
             transform = Transform.of(graph, priors, {})
             positions = (np.where(own < 0, -1, cells.searchsorted(own)) for own in owners)
             in_order = transform.take(np.argsort(transform.cells))

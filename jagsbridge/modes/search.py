@@ -21,7 +21,9 @@ from jagsbridge.structure.regression import Predictors, regression_of
 
 # A move of one scalar from the heaviest mode is followed up if the log density falls by less than this, and
 # by this many times less than a normal's would. This share of the moves are changes of sign.
-_MOST_FALL, _TOO_HIGH, _SHARE_FLIPPED = 40, 50, 0.125
+_MOST_FALL = 40
+_TOO_HIGH = 50
+_SHARE_FLIPPED = 0.125
 
 
 def find_modes(
@@ -69,10 +71,10 @@ def _is_log_concave(graph: Graph) -> bool:
 def _screened(surface: Surface, written: Graph, pool: Values, count: int, rng: Generator) -> Values:
     """The highest of the points, and for variety a valid start and some others from the upper half."""
     context, working = first_context(surface, pool)
-    heights = surface.log_density(context, working[:, None])[:, 0] - surface.held_prior(context.values)
+    log_densities = surface.log_density(context, working[:, None])[:, 0] - surface.held_prior(context.values)
     # The priors' centre is the safest place to begin, unless the data are on another scale altogether.
-    heights[CENTRE] += sum(plate.target.size for plate in written.observed)
-    order = np.argsort(-heights, kind="stable")[: np.isfinite(heights).sum()]
+    log_densities[CENTRE] += sum(plate.target.size for plate in written.observed)
+    order = np.argsort(-log_densities, kind="stable")[: np.isfinite(log_densities).sum()]
     highest = order[: (count + 1) // 2]
     rows = [*highest, FIRST_START, *rng.permutation(order[len(highest) : max(count, len(order) // 2)])]
     chosen = np.array(list(dict.fromkeys(rows))[:count])

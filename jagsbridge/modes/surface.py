@@ -19,7 +19,9 @@ _SHORT_STEP = 0.5
 # One step may widen a standard deviation by this factor.
 _MOST_STRETCH = 1e4
 # The evaluator's counted seconds: for a step, for a step at each draw, and for each number that it handles.
-_STEP_TIME, _DRAW_TIME, _NUMBER_TIME = 7e-5, 2.5e-7, 1.2e-9
+_STEP_TIME = 7e-5
+_DRAW_TIME = 2.5e-7
+_NUMBER_TIME = 1.2e-9
 _OPERATIONS_PER_DENSITY = 10
 _EVALUATIONS_PER_EFFECT = 10
 # The floor on the log prior of each held cell.
@@ -173,7 +175,7 @@ class Surface:
             self._plates, self.graph.complete(point, inputs_to(self._plates))
         )
         if self.summation:
-            everything = np.zeros(len(self.summation.units), np.intp)
+            everything = np.zeros(len(self.summation.components), np.intp)
             total = total + self.summation.log_sums(point, everything, 1)[:, 0]
         return total
 

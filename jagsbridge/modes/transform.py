@@ -11,7 +11,9 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph
 
 # Floats end here on the working scale: exp(-700) is 1e-304, and 1 - ilogit(30) keeps three digits.
-LOWEST, HIGHEST_LOG, HIGHEST_LOGIT = -700.0, 700.0, 30.0
+LOWEST = -700.0
+HIGHEST_LOG = 700.0
+HIGHEST_LOGIT = 30.0
 # The logs of proportions are fixed only up to a constant, so their mean is given this normal sd.
 _SD_OF_MEAN_LOG = 0.01
 

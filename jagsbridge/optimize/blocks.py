@@ -14,7 +14,7 @@ from jagsbridge.structure.regression import Predictors
 
 def suits_block_sampler(plan: Plan, predictors: Predictors) -> bool:
     """Whether the plan is a linear model for the block sampler, which needs no new coordinates."""
-    if plan.recoveries and not plan.outputs.keys() >= {
+    if plan.conditional_draws and not plan.outputs.keys() >= {
         plate.name for plate in random_normals(predictors.graph)
     }:
         return False
@@ -24,7 +24,8 @@ def suits_block_sampler(plan: Plan, predictors: Predictors) -> bool:
 
 def is_linear_model(predictors: Predictors) -> bool:
     """Whether all coefficients are normal, and the outcomes too unless the effects are vectors."""
-    graph, masks = predictors.graph, predictors.coefficients
+    graph = predictors.graph
+    masks = predictors.coefficients
     coefficients = [plate for plate in graph.parameters if masks[plate.name][plate.target].any()]
     has_vectors = any(plate.family == "dmnorm" and plate.size > 1 for plate in coefficients)
     return bool(coefficients) and _are_normal(coefficients) and (has_vectors or _are_normal(graph.observed))
@@ -36,10 +37,12 @@ def _are_normal(plates: list[Plate]) -> bool:
 
 def left_to_blocks(plan: Plan, predictors: Predictors) -> frozenset[str]:
     """The coefficients that only effects' priors depend on, which the block sampler draws all at once."""
-    graph, effects = plan.graph, random_normals(plan.graph)
+    graph = plan.graph
+    effects = random_normals(plan.graph)
     if not effects:
         return frozenset()
-    linear, is_grouped = Linear(graph), Roles(graph, predictors).is_grouped
+    linear = Linear(graph)
+    is_grouped = Roles(graph, predictors).is_grouped
     means = (linear.predictor(plate, plate.stochastic.arguments[0]) for plate in effects)
     names = {term.name for mean in means if mean for term in mean.terms if not is_grouped(term.name)}
     names &= likely_samplers(graph, (BLOCK_FACTORY,)).keys()

@@ -43,8 +43,10 @@ class _Residuals:
 
 
 def compress_normals(plan: Plan) -> Plan:
-    draft, graph = Draft(plan, Kind.COMPRESS), plan.graph
-    linear, fingerprints = Linear(graph), Fingerprints(graph)
+    draft = Draft(plan, Kind.COMPRESS)
+    graph = plan.graph
+    linear = Linear(graph)
+    fingerprints = Fingerprints(graph)
     for plate in graph.observed:
         relation = plate.stochastic
         if plate.family in ("dnorm", "dlnorm") and not (relation.lower or relation.upper) and plate.size > 1:
@@ -57,7 +59,8 @@ def _compress(draft: Draft, plate: Plate, linear: Linear, fingerprints: Fingerpr
 
     So the rows become Q'y ~ N(R b, tau), and RSS / 2 ~ gamma((rows - rank) / 2, tau).
     """
-    relation, name = plate.stochastic, plate.name
+    relation = plate.stochastic
+    name = plate.name
     stand_ins: list[Callable[[], None]] = []
 
     def as_one_term(role: str, expression: Expression) -> Affine:
@@ -117,8 +120,10 @@ def _factor(
     table: FloatArray, group_cells: list[IntArray], precision_cells: IntArray
 ) -> tuple[list[_Rows], _Residuals]:
     """Modified Gram-Schmidt, in place, on (terms + 1, rows): group terms first and the outcome last."""
-    classes, groups = group_rows(precision_cells), group_rows(precision_cells, *group_cells)
-    n_local, n_terms = len(group_cells), len(table) - 1
+    classes = group_rows(precision_cells)
+    groups = group_rows(precision_cells, *group_cells)
+    n_local = len(group_cells)
+    n_terms = len(table) - 1
     partitions = [groups] * n_local + [classes] * (n_terms - n_local)
 
     def sums(partition: tuple[IntArray, IntArray], a: FloatArray, b: FloatArray) -> FloatArray:
@@ -131,17 +136,17 @@ def _factor(
     parts = []
     for at, partition in enumerate(partitions):
         members, firsts = partition
-        spread = members if len(firsts) > 1 else 0
+        of_row = members if len(firsts) > 1 else 0
         rows = np.zeros((len(table), len(firsts)))
         rows[at] = np.sqrt(sums(partition, table[at], table[at]))
         independent = rows[at] > _DEPENDENT * lengths[at]
-        direction = table[at] / np.where(independent, rows[at], np.inf)[spread]
+        direction = table[at] / np.where(independent, rows[at], np.inf)[of_row]
         for later in range(at + 1, len(table)):
             rows[later] = sums(partition, direction, table[later])
-            table[later] -= direction * rows[later][spread]
+            table[later] -= direction * rows[later][of_row]
             # Where most of a column cancels, as that of a covariate far from 0 does, a part is left behind.
             remainder = sums(partition, direction, table[later])
-            table[later] -= direction * remainder[spread]
+            table[later] -= direction * remainder[of_row]
             rows[later] += remainder
         parts.append(_Rows(firsts[independent], rows[:, independent]))
     if shared := parts[n_local:]:

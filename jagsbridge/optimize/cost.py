@@ -16,23 +16,26 @@ from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, select
 
 NODE_TIME = 6
-_ARITHMETIC_TIME, _COPY_TIME, _DENSITY_TIME = 5, 0.7, 70
+_ARITHMETIC_TIME = 5
+_COPY_TIME = 0.7
+_DENSITY_TIME = 70
 _FUNCTION_TIMES = {"inprod": 0.3, "%*%": 0.9, "sum": 1, "c": 3, "log": 8, "exp": 10, "^": 21, "pow": 21}
 _FUNCTION_TIMES |= {"logit": 12, "ilogit": 14, "icloglog": 25, "phi": 50, "loggam": 70, "logfact": 70}
 _DENSITY_TIMES = {"dbern": 20, "dnorm": 35, "dexp": 25, "dunif": 20, "ddexp": 22, "dcat": 12, "dinterval": 15}
 _DENSITY_TIMES |= {"dlogis": 40, "dlnorm": 45, "dmulti": 30, "dmnorm": 300, "dwish": 300, "dpois": 50}
 _DENSITY_TIMES |= {"dbin": 95, "dgamma": 190, "dbeta": 150, "dnegbin": 120}
-_ZEROS_TRICK_TIME, _TRUNCATION_TIME = 15, 110
+_ZEROS_TRICK_TIME = 15
+_TRUNCATION_TIME = 110
 # The binomial slicer works out a binomial's density in this share of the time.
 _BINOMIAL_SLICER_SHARE = 0.25
 # How often a sampler evaluates what depends on its node.
-SLICE_EVALUATIONS, _OTHER_EVALUATIONS = 6.0, 3.0
+SLICE_EVALUATIONS = 6.0
+_OTHER_EVALUATIONS = 3.0
 # A conjugate sampler reads its children's values and no densities, which is worth this much of an evaluation.
 _CONJUGATE_EVALUATIONS = 0.6
 # A few cells of each variable stand for the rest, and fewer in a graph of this many cells.
-_MOST_PROBES, _PROBED_CELLS = 4, 2_000_000
-# A longer recursion takes too long to follow step by step.
-_DEEPEST_BY_STEPS = 200
+_MOST_PROBES = 4
+_PROBED_CELLS = 2_000_000
 
 
 def element_time(function: str) -> float:
@@ -55,7 +58,7 @@ def sampling_time(
     """What an iteration spends on those densities. A variable whose sampler is not given has a slicer."""
     counter = _Counter.for_moves_of(graph, samplers, untuned or {})
     for stage in leading_to(graph.deterministic, inputs_to(densities)):
-        plates = stage.plates if stage.depth > _DEEPEST_BY_STEPS else stage.steps
+        plates = stage.plates if stage.is_long_recursion else stage.steps
         for plate in select(plates, graph.informative):
             changes = counter.expression(graph.scope(plate), plate.expression)
             counter.changed[plate.name][:, plate.target] = changes[..., None]
@@ -70,7 +73,8 @@ def sampling_time(
 
 
 def _density_time(scope: Scope) -> float:
-    plate, relation = scope.plate, scope.plate.stochastic
+    plate = scope.plate
+    relation = scope.plate.stochastic
     if plate.family == "dpois" and (scope.outcome() == 0).all():
         return _ZEROS_TRICK_TIME
     time = _DENSITY_TIMES.get(plate.family, _DENSITY_TIME) * plate.target.shape[1]
@@ -122,10 +126,12 @@ class _Counter:
             if cells.ndim > 1 and expression not in plate.runs:
                 self.add(changes, NODE_TIME + _COPY_TIME * cells[0].size)
             return changes, cells[0].size
-        changes, length = np.zeros((len(self.weights), 1), bool), 1
+        changes = np.zeros((len(self.weights), 1), bool)
+        length = 1
         for part in children_of(expression):
             own, own_length = self._visit(scope, part)
-            changes, length = changes | own, max(length, own_length)
+            changes = changes | own
+            length = max(length, own_length)
         for reference, cells in plate.reads:
             if reference == expression:
                 changes = changes | self.changed[reference.text][:, cells].any(axis=2)

@@ -64,9 +64,9 @@ def lost_share(
     for row, (at, end) in enumerate(ends):
         working[row, :, at] = end + np.sign(end) * _STRIDE * np.array([-2, -1, 0, 3])
     natural = scalars.natural(np.vstack([centre, working[:, :3].reshape(-1, len(centre))]))
-    heights = mode.surface.graph.log_densities(scalars.written(mode.point, natural)).sum(axis=0)
-    heights += np.where(scalars.is_linear, 0, scalars.log_distances(natural)).sum(axis=1)
-    first, second, last = (heights[1:] - heights[0]).reshape(-1, 3).T
+    log_densities = mode.surface.graph.log_densities(scalars.written(mode.point, natural)).sum(axis=0)
+    log_densities += np.where(scalars.is_linear, 0, scalars.log_distances(natural)).sum(axis=1)
+    first, second, last = (log_densities[1:] - log_densities[0]).reshape(-1, 3).T
     # The tail is about exponential, and the rest of the line about 1 wide.
     tails = np.exp(last) * _STRIDE / np.maximum(second - last, 1e-9)
     shares = np.nan_to_num(1 / (1 + 1 / tails))

@@ -19,7 +19,8 @@ from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.plan.samplers.children import Children
 
 # A difference of probabilities ends at exp(-37), and a tail area at exp(-708).
-_LEAST_LOG_DIFFERENCE, _LEAST_LOG_TAIL = -20, -500
+_LEAST_LOG_DIFFERENCE = -20
+_LEAST_LOG_TAIL = -500
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +38,19 @@ class _Redraw:
     # Gives a pair's draws, and their log probabilities if they are wanted.
     conditional: Callable[[Graph, _Pair, Values, Generator, int, bool], tuple[FloatArray, FloatArray]]
 
-    def draw(self, values: Values, rng: Generator, scored: bool = False) -> tuple[Values, FloatArray]:
-        name, n_draws = self.pairs[0].parent.name, max(map(len, values.values()), default=1)
+    def draw(
+        self, values: Values, rng: Generator, with_log_probability: bool = False
+    ) -> tuple[Values, FloatArray]:
+        name = self.pairs[0].parent.name
+        n_draws = max(map(len, values.values()), default=1)
         plates = [plate for pair in self.pairs for plate in (pair.parent, pair.child)]
         given = self.graph.complete(values, inputs_to(plates))
-        held, scores = self.graph.known[name].repeat(n_draws, axis=0), np.zeros(n_draws)
+        held = self.graph.known[name].repeat(n_draws, axis=0)
+        scores = np.zeros(n_draws)
         for pair in self.pairs:
             with np.errstate(all="ignore"):
                 held[:, pair.parent.target[:, 0]], own = self.conditional(
-                    self.graph, pair, given, rng, n_draws, scored
+                    self.graph, pair, given, rng, n_draws, with_log_probability
                 )
             scores += own.sum(axis=1)
         return values | {name: held}, scores
@@ -59,7 +64,8 @@ def _pairs(graph: Graph, name: str, family: str, position: int) -> list[_Pair]:
     if len(graph.parameter_cells) == 1:
         # JAGS would be left with nothing to sample.
         return []
-    is_latent, n_reads = graph.masks(graph.parameters)[name], np.zeros(graph.known[name].size)
+    is_latent = graph.masks(graph.parameters)[name]
+    n_reads = np.zeros(graph.known[name].size)
     pairs = []
     for plate in select(graph.plates, graph.informative):
         for reference, cells in plate.reads:
@@ -87,7 +93,7 @@ def _pairs(graph: Graph, name: str, family: str, position: int) -> list[_Pair]:
 
 def _draft_without(plan: Plan, pairs: list[_Pair], redraw: _Redraw) -> Draft:
     draft = Draft(plan, Kind.INTEGRATE)
-    draft.recovery = redraw
+    draft.conditional_draw = redraw
     draft.outputs = {name: cells for name, cells in plan.outputs.items() if name != pairs[0].parent.name}
     for pair in pairs:
         draft.remove(pair.parent)
@@ -119,21 +125,25 @@ def integrate_thinned(plan: Plan) -> Plan:
 
 
 def _missed_counts(
-    graph: Graph, pair: _Pair, values: Values, rng: Generator, n_draws: int, scored: bool
+    graph: Graph, pair: _Pair, values: Values, rng: Generator, n_draws: int, with_log_probability: bool
 ) -> tuple[FloatArray, FloatArray]:
-    child, poisson = graph.scope(pair.child, values), DISTRIBUTIONS["dpois"]
-    [mean], chance = graph.scope(pair.parent, values).parameters()[0], child.parameters()[0][0]
+    child = graph.scope(pair.child, values)
+    poisson = DISTRIBUTIONS["dpois"]
+    [mean] = graph.scope(pair.parent, values).parameters()[0]
+    chance = child.parameters()[0][0]
     arguments = [mean * (1 - chance)]
     missed = poisson.draw(rng, (n_draws, pair.child.size), arguments)
-    return child.outcome() + missed, poisson.log_density(missed, arguments) if scored else np.zeros((1, 1))
+    return child.outcome() + missed, poisson.log_density(
+        missed, arguments
+    ) if with_log_probability else np.zeros((1, 1))
 
 
 def integrate_censored(plan: Plan) -> Plan:
     """A value that only an observed `dinterval` reads gives way to the probability of its interval."""
     graph = plan.graph
     for name in graph.parameter_cells if any(plate.distribution.censors for plate in graph.observed) else ():
-        laws = [plate.distribution for plate in graph.priors_of(name)]
-        is_smooth = all(law.can_be_truncated and not law.discrete for law in laws)
+        priors = [plate.distribution for plate in graph.priors_of(name)]
+        is_smooth = all(prior.can_be_truncated and not prior.discrete for prior in priors)
         pairs = _pairs(graph, name, "dinterval", 0) if is_smooth else []
         if not pairs or any(np.isnan(_interval(graph, pair)).any() for pair in pairs):
             continue
@@ -157,7 +167,8 @@ def _interval(graph: Graph, pair: _Pair) -> FloatArray:
 def _has_outliers(graph: Graph, pairs: list[_Pair], values: Values) -> bool:
     """Whether some interval's probability is so small that its formula may round to 0."""
     for pair in pairs:
-        plate, (low, high) = pair.parent, _interval(graph, pair)
+        plate = pair.parent
+        (low, high) = _interval(graph, pair)
         arguments = graph.scope(plate, graph.complete(values, inputs_to([plate]))).parameters()[0]
         is_difference = np.isfinite(low) & (np.isfinite(high) | (not has_upper_tail(plate.family)))
         least = np.where(is_difference, _LEAST_LOG_DIFFERENCE, _LEAST_LOG_TAIL)
@@ -185,11 +196,14 @@ def _observe_intervals(draft: Draft, plate: Plate, low: FloatArray, high: FloatA
 
 
 def _censored_values(
-    graph: Graph, pair: _Pair, values: Values, rng: Generator, n_draws: int, scored: bool
+    graph: Graph, pair: _Pair, values: Values, rng: Generator, n_draws: int, with_log_probability: bool
 ) -> tuple[FloatArray, FloatArray]:
-    distribution, arguments = pair.parent.distribution, graph.scope(pair.parent, values).parameters()[0]
+    distribution = pair.parent.distribution
+    arguments = graph.scope(pair.parent, values).parameters()[0]
     low, high = _interval(graph, pair)[:, None]
     # The interval does not include its lower end.
     low = np.nextafter(low, np.inf, where=np.isfinite(low), out=low.copy())
     drawn = distribution.draw(rng, (n_draws, pair.parent.size), arguments, low, high)
-    return drawn, distribution.log_density(drawn, arguments, low, high) if scored else np.zeros((1, 1))
+    return drawn, distribution.log_density(drawn, arguments, low, high) if with_log_probability else np.zeros(
+        (1, 1)
+    )

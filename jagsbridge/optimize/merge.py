@@ -19,10 +19,12 @@ _SINGULAR = 1e-8
 
 
 def merge_rows(plan: Plan) -> Plan:
-    draft, graph = Draft(plan, Kind.MERGE), plan.graph
+    draft = Draft(plan, Kind.MERGE)
+    graph = plan.graph
     fingerprints = Fingerprints(graph)
     for plate in graph.observed:
-        relation, scope = plate.stochastic, graph.scope(plate)
+        relation = plate.stochastic
+        scope = graph.scope(plate)
         kind = plate.family
         if kind not in ("dbern", "dbin", "dpois") or relation.lower or relation.upper:
             continue
@@ -47,9 +49,11 @@ def merge_rows(plan: Plan) -> Plan:
 
 def merge_vectors(plan: Plan) -> Plan:
     """The same for categorical, multinomial and multivariate normal rows."""
-    draft, fingerprints = Draft(plan, Kind.MERGE), Fingerprints(plan.graph)
+    draft = Draft(plan, Kind.MERGE)
+    fingerprints = Fingerprints(plan.graph)
     for plate in plan.graph.observed:
-        arguments, is_normal = plate.stochastic.arguments, plate.family in ("dmnorm", "dmnorm.vcov")
+        arguments = plate.stochastic.arguments
+        is_normal = plate.family in ("dmnorm", "dmnorm.vcov")
         if plate.family not in ("dcat", "dmulti") and not is_normal:
             continue
         groups, firsts = fingerprints.groups(plate, call("c", *arguments[: 1 + is_normal]))
@@ -64,7 +68,8 @@ def merge_vectors(plan: Plan) -> Plan:
 
 def _merge_categories(draft: Draft, plate: Plate, groups: IntArray, firsts: IntArray) -> bool:
     scope = draft.graph.scope(plate)
-    outcome, (weights, *trials) = scope.outcome()[0], scope.parameters()[0]
+    outcome = scope.outcome()[0]
+    (weights, *trials) = scope.parameters()[0]
     is_mixture = any(reference not in plate.cells for reference, _ in plate.reads)
     if is_mixture or any(np.isnan(count).any() for count in trials) or weights.shape[-1] < 2:
         return False
@@ -82,8 +87,10 @@ def _merge_categories(draft: Draft, plate: Plate, groups: IntArray, firsts: IntA
 
 def _merge_normal_vectors(draft: Draft, plate: Plate, groups: IntArray, firsts: IntArray) -> bool:
     """Of n rows with the precision P, the mean has the precision n P, and the scatter is dwish(P, n - 1)."""
-    graph, sizes = draft.graph, np.bincount(groups)
-    rows, parents = graph.scope(plate).outcome()[0], parent_names(graph, inputs_to([plate]))
+    graph = draft.graph
+    sizes = np.bincount(groups)
+    rows = graph.scope(plate).outcome()[0]
+    parents = parent_names(graph, inputs_to([plate]))
     # JAGS has no sampler for a Wishart parameter whose children are not all normal.
     if any(other.distribution.rank > 1 and other.name in parents for other in graph.parameters):
         return False
@@ -97,7 +104,8 @@ def _merge_normal_vectors(draft: Draft, plate: Plate, groups: IntArray, firsts: 
     ):
         return False
     mean, matrix = (draft.borrowed(plate.take(firsts), argument) for argument in plate.stochastic.arguments)
-    precision, line = matrix if plate.family == "dmnorm" else call("inverse", matrix), plate.relation.line
+    precision = matrix if plate.family == "dmnorm" else call("inverse", matrix)
+    line = plate.relation.line
     average = Name(draft.table(f"{plate.name}.mean", means), (draft.counter, None))
     scatter = Name(draft.table(f"{plate.name}.scatter", scatters), (draft.counter, None, None))
     of_average = call("*", draft.numbers(f"{plate.name}.count", sizes), precision)

@@ -25,7 +25,8 @@ from jagsbridge.structure.linear import Affine, Linear, Term
 from jagsbridge.structure.regression import Predictors
 
 # The decomposition takes the cube of the rows, and each rotated row has every other term.
-_MOST_ROWS, _MOST_OTHERS = 800, 16
+_MOST_ROWS = 800
+_MOST_OTHERS = 16
 # With fewer rows than this for each, normal effects and their variance mix badly in the block sampler.
 _FEW_ROWS_PER_EFFECT = 3
 # Singular values are rounded to this many bits, so that equal ones give rows that can merge.
@@ -70,7 +71,8 @@ def _normals(graph: Graph, plate: Plate, effects: Plate) -> _Normals | None:
     ):
         return None
     mean, precision = plate.stochastic.arguments
-    form, known = Linear(graph).predictor(plate, mean), graph.scope(plate).value(precision)[0]
+    form = Linear(graph).predictor(plate, mean)
+    known = graph.scope(plate).value(precision)[0]
     is_known = not np.isnan(known).any()
     if form is None or not (is_known or len(Fingerprints(graph).groups(plate, precision)[1]) == 1):
         return None
@@ -81,7 +83,8 @@ def _normals(graph: Graph, plate: Plate, effects: Plate) -> _Normals | None:
     ):
         return None
     columns = graph.instances_by_cell(effects)
-    on_effects, on_others = np.zeros((plate.size, effects.size)), dict[_Cell, FloatArray]()
+    on_effects = np.zeros((plate.size, effects.size))
+    on_others = dict[_Cell, FloatArray]()
     for term in form.terms:
         own = columns[term.cells] if term.name == effects.name else np.full(plate.size, -1)
         np.add.at(on_effects, (np.flatnonzero(own >= 0), own[own >= 0]), term.weights[own >= 0])
@@ -99,39 +102,45 @@ class _Rotated:
     prior: _Normals
     rows: _Normals
     # L^-1; then U' times the rows' roots; the diagonal of S, as long as the rows or the effects are; and V.
-    spread: FloatArray
+    propagation: FloatArray
     turn: FloatArray
     sizes: FloatArray
     directions: FloatArray
 
     @classmethod
     def of(cls, graph: Graph, prior: _Normals, rows: _Normals) -> "_Rotated":
-        spread = np.linalg.inv(np.eye(prior.plate.size) - prior.on_effects)
-        left, sizes, right = np.linalg.svd(rows.roots[:, None] * (rows.on_effects @ spread))
+        propagation = np.linalg.inv(np.eye(prior.plate.size) - prior.on_effects)
+        left, sizes, right = np.linalg.svd(rows.roots[:, None] * (rows.on_effects @ propagation))
         mantissas, exponents = np.frexp(sizes)
         sizes = np.ldexp(np.round(mantissas * 2**_BITS), exponents - _BITS)
         sizes = np.pad(sizes, (0, abs(rows.plate.size - prior.plate.size)))
-        return cls(graph, prior, rows, spread, left.T * rows.roots, sizes, right.T)
+        return cls(graph, prior, rows, propagation, left.T * rows.roots, sizes, right.T)
 
-    def draw(self, values: Values, rng: Generator, scored: bool = False) -> tuple[Values, FloatArray]:
+    def draw(
+        self, values: Values, rng: Generator, with_log_probability: bool = False
+    ) -> tuple[Values, FloatArray]:
         """Given a rotated residual r, the matching cell of V'e has the precision p = tau + omega s^2.
 
         Its mean is omega s r / p.
         """
-        graph, prior, rows = self.graph, self.prior, self.rows
-        n_draws, n_effects = max(map(len, values.values())), prior.plate.size
+        graph = self.graph
+        prior = self.prior
+        rows = self.rows
+        n_draws = max(map(len, values.values()))
+        n_effects = prior.plate.size
         given = graph.complete(values, inputs_to([prior.plate, rows.plate]))
-        expected = prior.rest(given) @ self.spread.T
+        expected = prior.rest(given) @ self.propagation.T
         residuals = graph.scope(rows.plate).outcome() - rows.rest(given) - expected @ rows.on_effects.T
         rotated = np.pad(residuals @ self.turn.T, ((0, 0), (0, len(self.sizes) - rows.plate.size)))
-        sizes, omega = self.sizes[:n_effects], rows.precision(graph, given)
+        sizes = self.sizes[:n_effects]
+        omega = rows.precision(graph, given)
         precision = prior.precision(graph, given) + omega * sizes**2
         noise = rng.normal(size=(n_draws, n_effects))
         with np.errstate(all="ignore"):
             steps = omega * sizes * rotated[:, :n_effects] / precision + noise / np.sqrt(precision)
             scores = (np.log(precision) - noise**2).sum(axis=1) / 2
         held = np.broadcast_to(given[prior.plate.name], (n_draws, graph.known[prior.plate.name].size)).copy()
-        held[:, prior.plate.target[:, 0]] = expected + steps @ (self.spread @ self.directions).T
+        held[:, prior.plate.target[:, 0]] = expected + steps @ (self.propagation @ self.directions).T
         return values | {prior.plate.name: held}, scores
 
     def rules_out(self, values: Values) -> BoolArray:
@@ -144,7 +153,8 @@ def _reads(graph: Graph, plate: Plate, name: str) -> bool:
 
 def _integrable(plan: Plan) -> tuple[_Normals, _Normals] | None:
     """The largest plate of random effects whose only children are one plate of observations, and those."""
-    graph, outputs = plan.graph, plan.outputs
+    graph = plan.graph
+    outputs = plan.outputs
     for effects in sorted(random_normals(graph), key=lambda plate: -plate.size):
         children = densities_with(graph, effects.name, [*graph.observed, *graph.parameters])
         # The first state of a series may have a prior of its own, and then stays.
@@ -153,7 +163,8 @@ def _integrable(plan: Plan) -> tuple[_Normals, _Normals] | None:
         ]
         if len(children) != 1 or children[0] not in graph.observed or effects.name not in outputs:
             continue
-        prior, rows = _normals(graph, effects, effects), _normals(graph, children[0], effects)
+        prior = _normals(graph, effects, effects)
+        rows = _normals(graph, children[0], effects)
         if prior and rows and len(prior.on_others | rows.on_others) <= _MOST_OTHERS:
             return prior, rows
     return None
@@ -166,9 +177,12 @@ def integrate_normal_effects(plan: Plan, predictors: Predictors) -> Plan:
     n_rows = sum(plate.size for plate in predictors.graph.observed)
     if n_rows > _FEW_ROWS_PER_EFFECT * found[0].plate.size and is_linear_model(predictors):
         return plan
-    (prior, rows), draft = found, Draft(plan, Kind.INTEGRATE)
-    draft.recovery = rotated = _Rotated.of(plan.graph, prior, rows)
-    name, n_rows, through_effects = prior.plate.name, rows.plate.size, rows.on_effects @ rotated.spread
+    (prior, rows) = found
+    draft = Draft(plan, Kind.INTEGRATE)
+    draft.conditional_draw = rotated = _Rotated.of(plan.graph, prior, rows)
+    name = prior.plate.name
+    n_rows = rows.plate.size
+    through_effects = rows.on_effects @ rotated.propagation
     draft.outputs = plan.outputs | {name: np.setdiff1d(plan.outputs[name], prior.plate.target)}
     draft.outputs = {other: cells for other, cells in draft.outputs.items() if len(cells)}
     columns = dict(rows.on_others)

@@ -40,7 +40,8 @@ def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
 
 def locate(plan: Plan, mode: Mode | None, rng: Generator) -> Location:
     """The place of the mode. Any of the plan's parameters that it lacks are at their first start."""
-    graph, centre = plan.graph, {name: values[:1] for name, values in plan.start_point.items()}
+    graph = plan.graph
+    centre = {name: values[:1] for name, values in plan.start_point.items()}
     steps = {name: np.zeros((N_STEPS, values.shape[1])) for name, values in centre.items()}
     if mode:
         summation = mode.surface.summation
@@ -50,9 +51,11 @@ def locate(plan: Plan, mode: Mode | None, rng: Generator) -> Location:
             name: drawn[name] for name in drawn.keys() - (summation.ranges.keys() if summation else set())
         }
         steps |= _steps_about(mode, rng)
-    values, bounds = graph.complete(centre, inputs_to(graph.parameters)), graph.bounds(centre)
+    values = graph.complete(centre, inputs_to(graph.parameters))
+    bounds = graph.bounds(centre)
     for plate in filter(is_continuous, graph.parameters):
-        here, own = centre[plate.name][:, plate.target], steps[plate.name][:, plate.target]
+        here = centre[plate.name][:, plate.target]
+        own = steps[plate.name][:, plate.target]
         if is_constrained(plate) or not own.any():
             # Supports are convex, so a step towards a draw from the prior stays inside.
             drawn_from_prior = graph.scope(plate, values).draw(rng, N_STEPS).reshape(own.shape)
@@ -138,7 +141,8 @@ def _other_states(graph: Graph, centre: Values, name: str, change: int) -> Value
 
     All are changed at once, and those that make some node impossible are put back.
     """
-    (low, high), cells = graph.bounds(centre)[name], graph.parameter_cells[name]
+    (low, high) = graph.bounds(centre)[name]
+    cells = graph.parameter_cells[name]
     states = centre[name].copy()
     states[0, cells] = np.clip(states[0, cells] + change, np.ceil(low[cells]), np.floor(high[cells]))
     plates = [*graph.observed, *graph.parameters]

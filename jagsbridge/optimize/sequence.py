@@ -31,10 +31,10 @@ from jagsbridge.structure.elimination.summation import CapTooLow
 from jagsbridge.structure.regression import Predictors
 
 
-def optimized(written: Plan, settings: Settings, widening: int, progress: bool | None) -> Plan:
+def optimized(written: Plan, settings: Settings, n_doublings: int, progress: bool | None) -> Plan:
     """Return a plan with the same posterior that JAGS samples faster, its chains starting near its modes.
 
-    The caps on summed counts are doubled `widening` times.
+    The caps on summed counts are doubled `n_doublings` times.
     """
     if not written.starts.complete or not written.graph.parameters:
         return written
@@ -42,23 +42,23 @@ def optimized(written: Plan, settings: Settings, widening: int, progress: bool |
     anchored = replace(written, graph=replace(written.graph, anchors=written.outputs))
     try:
         with np.errstate(all="ignore"):
-            plan = _after_every_pass(anchored, verifier, settings, widening, progress)
+            plan = _after_every_pass(anchored, verifier, settings, n_doublings, progress)
     except CapTooLow:
         raise
     except Exception as error:
         # The model as written is always right, so no trouble with a rewrite may cost the user a fit.
-        verifier.setbacks.append(f"Choosing rewrites failed with {error!r}.")
+        verifier.fallback_reasons.append(f"Choosing rewrites failed with {error!r}.")
         plan = well_started(written, settings, progress)
-    return replace(plan, setbacks=(*plan.setbacks, *verifier.setbacks))
+    return replace(plan, fallback_reasons=(*plan.fallback_reasons, *verifier.fallback_reasons))
 
 
 def _after_every_pass(
-    written: Plan, verifier: Verifier, settings: Settings, widening: int, progress: bool | None
+    written: Plan, verifier: Verifier, settings: Settings, n_doublings: int, progress: bool | None
 ) -> Plan:
     predictors = Predictors(written.graph)
     # The smallest model is much the quickest to search, so its rewrites are verified after the search.
     while True:
-        plan = _marginalized(written, verifier, predictors, widening)
+        plan = _marginalized(written, verifier, predictors, n_doublings)
         plan, mode = searched(plan, predictors, settings, progress)
         verifier.relocate(written, locate(written, mode, verifier.rng))
         if verifier.confirm():
@@ -84,13 +84,13 @@ def _after_every_pass(
     return skip_tuning(plan, verifier.location(plan) if findings.is_complete else None)
 
 
-def _marginalized(plan: Plan, verifier: Verifier, predictors: Predictors, widening: int) -> Plan:
+def _marginalized(plan: Plan, verifier: Verifier, predictors: Predictors, n_doublings: int) -> Plan:
     """Return the plan without the nodes that can be summed or integrated out, and with equal rows merged."""
     apply = verifier.apply_on_trust
     for rewrite in (integrate_censored, integrate_thinned):
         while (smaller := apply(rewrite, plan)) is not plan:
             plan = smaller
-    plan = apply(sum_out, plan, widening)
+    plan = apply(sum_out, plan, n_doublings)
     plan = apply(merge_rows, plan)
     plan = apply(merge_vectors, plan)
     plan = apply(compress_normals, plan)

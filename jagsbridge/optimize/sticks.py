@@ -22,7 +22,9 @@ _MOST_CATEGORIES = 8
 def break_sticks(plan: Plan) -> Plan:
     if not plan.vectorised:
         return plan
-    graph, draft, broken = plan.graph, Draft(plan, Kind.DECORRELATE), []
+    graph = plan.graph
+    draft = Draft(plan, Kind.DECORRELATE)
+    broken = []
     for plate in (plate for plate in graph.parameters if plate.family == "ddirch"):
         children = densities_with(graph, plate.name, [*graph.observed, *graph.parameters])
         is_conjugate = all(child.family in ("ddirch", "dcat", "dmulti") for child in children)

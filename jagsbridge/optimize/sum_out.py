@@ -23,20 +23,22 @@ from jagsbridge.structure.elimination.summation import Summation, summed_out
 from jagsbridge.structure.latent import state_variables
 
 # How many times slower an iteration may get, for what it gains in mixing. Counts mix much the worst.
-_AFFORDABLE, _AFFORDABLE_FOR_COUNTS = 4, 15
+_AFFORDABLE = 4
+_AFFORDABLE_FOR_COUNTS = 15
 # A variable with up to this many cells is taken to be whitened later.
 _MOST_WHITENED = 30
 # A larger sum could not be afforded, so it is given up before it is built.
-_ENTRIES_IN_ANY_CASE, _ENTRIES_PER_INSTANCE = 50_000, 300
+_ENTRIES_IN_ANY_CASE = 50_000
+_ENTRIES_PER_INSTANCE = 300
 # Of some thousand draws, the furthest lies about this many standard deviations out.
 _TAIL = 3.5
 
 
-def sum_out(plan: Plan, widening: int) -> Plan:
+def sum_out(plan: Plan, n_doublings: int) -> Plan:
     graph = plan.graph
     n_instances = sum(plate.size for plate in graph.plates if plate.is_random)
     most_entries = _ENTRIES_IN_ANY_CASE + _ENTRIES_PER_INSTANCE * n_instances
-    summation, reasons = summed_out(graph, state_variables(graph), widening, most_entries)
+    summation, reasons = summed_out(graph, state_variables(graph), n_doublings, most_entries)
     if summation:
         vectors = _vectors_of(summation)
         if reason := _why_not(summation, vectors):
@@ -47,8 +49,9 @@ def sum_out(plan: Plan, widening: int) -> Plan:
 
 
 def _with_sum(plan: Plan, summation: Summation, vectors: Vectors) -> Plan:
-    draft, names = Draft(plan, Kind.SUM), list(summation.ranges)
-    draft.recovery = summation
+    draft = Draft(plan, Kind.SUM)
+    names = list(summation.ranges)
+    draft.conditional_draw = summation
     draft.outputs = {name: cells for name, cells in plan.outputs.items() if name not in names}
     for plate in summation.plates:
         draft.remove(plate)
@@ -70,7 +73,7 @@ def _vectors_of(summation: Summation) -> Vectors:
     is_continuous = np.concatenate([np.full(p.size, not p.distribution.discrete) for p in summation.plates])
     ceilings = -np.bincount(rows, summation.terms.weights[is_node, CONSTANT])
     if is_continuous.any():
-        n_continuous = np.bincount(summation.units, is_continuous)[summation.units]
+        n_continuous = np.bincount(summation.components, is_continuous)[summation.components]
         ceilings += LARGEST_LOG_DENSITY * np.bincount(rows, n_continuous[summation.terms.origins[is_node]])
     terms = Terms(np.arange(len(distinct)), counts.astype(float), distinct.view(float))
     return Vectors(summation.graph, summation.circuit, terms, ceilings, _whitened_later(summation))
@@ -106,4 +109,4 @@ def check_caps(plan: Plan, mode: Mode | None, rng: Generator) -> None:
     if has_sum and mode and mode.is_usable and len(mode.basis) and not mode.surface.held:
         tails = mode.at(mode.position + _TAIL * np.vstack([mode.basis, -mode.basis]))
         if np.isfinite(plan.graph.log_densities(tails)).all():
-            plan.recover(tails, rng)
+            plan.draw_marginalized(tails, rng)

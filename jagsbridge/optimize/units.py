@@ -68,7 +68,9 @@ def rescale(plan: Plan, location: Location) -> Plan:
 
 def _sample_in(draft: Draft, plate: Plate, units: FloatArray) -> None:
     """The node becomes its unit times a new node, whose prior is the old one in that unit."""
-    relation, name, cells = plate.stochastic, draft.fresh(f"{plate.name}.scaled"), plate.target[:, 0]
+    relation = plate.stochastic
+    name = draft.fresh(f"{plate.name}.scaled")
+    cells = plate.target[:, 0]
 
     def converted(expression: Expression, power: float) -> Expression:
         borrowed = draft.borrowed(plate, expression)
@@ -92,7 +94,8 @@ def _sample_in(draft: Draft, plate: Plate, units: FloatArray) -> None:
 
 
 def restate_predictors(plan: Plan) -> Plan:
-    draft, linear = Draft(plan, Kind.RESTATE), Linear(plan.graph)
+    draft = Draft(plan, Kind.RESTATE)
+    linear = Linear(plan.graph)
     for plate in plan.graph.observed:
         if regression := regression_of(linear, plate):
             _restate(draft, regression)
@@ -105,7 +108,9 @@ def has_tiny_weights(predictors: Predictors) -> bool:
 
 
 def _restate(draft: Draft, regression: Regression) -> None:
-    plate, name, family = regression.plate, regression.plate.name, regression.family
+    plate = regression.plate
+    name = regression.plate.name
+    family = regression.family
     predictor = draft.sum_of(compact(regression.predictor))
     arguments = [call(regression.inverse_link, predictor) if regression.inverse_link else predictor]
     if family == "dnorm":

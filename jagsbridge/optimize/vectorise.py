@@ -89,9 +89,14 @@ def _has_outliers(plan: Plan, plates: list[Plate]) -> bool:
 def _suits(plan: Plan, plate: Plate) -> bool:
     """Parents that are states, or normal means, have quicker samplers than a vector would leave them."""
     graph = plan.graph
-    distribution, parents = plate.distribution, parent_names(graph, inputs_to([plate]))
+    distribution = plate.distribution
+    parents = parent_names(graph, inputs_to([plate]))
     sampled = [other.distribution for other in graph.parameters if other.name in parents]
-    if not sampled or any(law.discrete or law.rank > 1 for law in sampled) or plate.name in graph.prior_terms:
+    if (
+        not sampled
+        or any(prior.discrete or prior.rank > 1 for prior in sampled)
+        or plate.name in graph.prior_terms
+    ):
         return False
     if plate.stochastic.bounds_letter:
         # JAGS has the logarithm of a tail area only inside its own densities.
@@ -102,24 +107,26 @@ def _suits(plan: Plan, plate: Plate) -> bool:
             mean is None
             or sum(not term.is_shared for term in mean.terms if term.name in graph.definitions) > 0
         )
-    is_single = distribution.law is not None and len(distribution.parameters) < MOST_ARGUMENTS
-    return is_single or plate.family in ("dcat", "dmulti")
+    is_scalar = distribution.cdf is not None and len(distribution.parameters) < MOST_ARGUMENTS
+    return is_scalar or plate.family in ("dcat", "dmulti")
 
 
 def _vectors_of(plan: Plan, plates: list[Plate]) -> Vectors:
     graph = plan.graph
     circuit, scopes = traced_scopes(graph, plates)
-    parts, ceilings, start = list[Terms](), [], 0
+    parts = list[Terms]()
+    ceilings = []
+    start = 0
     for scope in scopes:
         plate = scope.plate
-        parts += _Rows(circuit, scope, start + np.arange(plate.size)).terms()
+        parts += _LogDensities(circuit, scope, start + np.arange(plate.size)).terms()
         ceilings.append(np.full(plate.size, 0 if plate.distribution.discrete else LARGEST_LOG_DENSITY))
         start += plate.size
     return Vectors(graph, circuit, joined(parts), np.concatenate(ceilings), plan.untuned)
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class _LogDensities:
     """The log densities of one plate."""
 
     circuit: Circuit
@@ -127,7 +134,8 @@ class _Rows:
     rows: IntArray
 
     def terms(self) -> Iterator[Terms]:
-        plate, arguments = self.scope.plate, self.scope.parameters()[0]
+        plate = self.scope.plate
+        arguments = self.scope.parameters()[0]
         values = [
             np.broadcast_to(value[0], (plate.size, *value.shape[2:]))
             for value in (self.scope.outcome(), *arguments)
@@ -177,15 +185,18 @@ class _Rows:
                 return np.array(float(number))
             case Name(text):
                 return values[PLACEHOLDERS.index(text)]
-        arguments, apply = [self._value(part, values) for part in expression.arguments], self.circuit.apply
+        arguments = [self._value(part, values) for part in expression.arguments]
+        apply = self.circuit.apply
         if expression.function in ("+", "*"):
             return reduce(partial(apply, expression.function), arguments)
         return apply(expression.function, *arguments)
 
     def _binomial(self, successes: FloatArray, chance: Symbols, trials: FloatArray) -> Iterator[Terms]:
         """At the log odds h it is y h - n log(1 + exp(h)). A probit's failures have the chance phi(-h)."""
-        circuit, apply = self.circuit, self.circuit.apply
-        is_logit, is_probit = circuit.is_call("ilogit", chance), circuit.is_call("phi", chance)
+        circuit = self.circuit
+        apply = self.circuit.apply
+        is_logit = circuit.is_call("ilogit", chance)
+        is_probit = circuit.is_call("phi", chance)
         predictor = circuit.nodes["arguments"][np.where(is_logit | is_probit, numbers(chance), 0), 0]
         # The formula then gives only the binomial coefficient, less n log 2.
         yield from self._sum(

@@ -21,7 +21,7 @@ class Verifier:
     def __init__(self, rng: Generator) -> None:
         self.rng = rng
         # A sentence for each rewrite that failed or was rejected.
-        self.setbacks: list[str] = []
+        self.fallback_reasons: list[str] = []
         # The same points for every plan, each in its own parameters.
         self._probes: dict[Graph, Values] = {}
         self._unverified: list[tuple[Apply, Plan, Plan]] = []
@@ -45,7 +45,8 @@ class Verifier:
 
     def confirm(self) -> bool:
         """Whether the rewrites that were applied on trust are exact. The first that is not is rejected."""
-        unverified, self._unverified = self._unverified, []
+        unverified = self._unverified
+        self._unverified = []
         for rewrite, old, new in unverified:
             try:
                 fault = self._fault(old, new)
@@ -66,10 +67,11 @@ class Verifier:
 
     def _reject(self, rewrite: Apply, fault: str) -> None:
         self._rejected.add(rewrite)
-        self.setbacks.append(f"The rewrite {rewrite.__name__} was left out: {fault}.")
+        self.fallback_reasons.append(f"The rewrite {rewrite.__name__} was left out: {fault}.")
 
     def _fault(self, old: Plan, new: Plan) -> str:
-        probes, rewrite = self._probes[old.graph], new.rewrites[-1]
+        probes = self._probes[old.graph]
+        rewrite = new.rewrites[-1]
         self._probes[new.graph] = carried = rewrite.forward(probes)
         # Where neither model is possible the two agree, so that alone would prove nothing.
         before, after = (
@@ -78,9 +80,9 @@ class Verifier:
         )
         if before and not after:
             return "it could not be shown to be exact, as it rules out the middle of the posterior"
-        if rewrite.recovery:
+        if rewrite.conditional_draw:
             is_possible = np.isfinite(old.graph.log_densities(probes)).all(axis=0)
-            if (is_possible & rewrite.recovery.rules_out(probes)).any():
+            if (is_possible & rewrite.conditional_draw.rules_out(probes)).any():
                 return "it fixes a state that the data leave open"
         points = stacked([carried, *beside_bounds(new.graph, location_of(carried))])
         if found := discrepancy(old.graph, new.graph, _within_reach(new, points), [rewrite]):
@@ -93,7 +95,7 @@ class Verifier:
 def _within_reach(plan: Plan, points: Values) -> Values:
     """The points without those where a closed form is known to round to 0. The audit watches for those."""
     rewrite = plan.rewrites[-1]
-    if not rewrite.is_cut_off or not rewrite.recovery:
+    if not rewrite.is_cut_off or not rewrite.conditional_draw:
         return points
     likelihood, prior = plan.graph.log_densities(points)
     is_kept = np.ones(len(prior), dtype=bool)

@@ -98,19 +98,20 @@ def _whitened(
     moved = [plates[at] for at in chosen]
     if not moved:
         return plan
-    kept = np.flatnonzero(np.isin(owners, chosen))
-    root = (root * (is_coupled | np.eye(len(root), dtype=bool)))[np.ix_(kept, kept)]
-    return _rewritten(plan, moved, found, kept, mode[kept], root)
+    chosen_cells = np.flatnonzero(np.isin(owners, chosen))
+    root = (root * (is_coupled | np.eye(len(root), dtype=bool)))[np.ix_(chosen_cells, chosen_cells)]
+    return _rewritten(plan, moved, found, chosen_cells, mode[chosen_cells], root)
 
 
 def _differs_in_another_mode(plan: Plan, found: Mode, mode: FloatArray, root: FloatArray) -> BoolArray:
     """For each scalar, whether some chain starts in another mode, with that scalar far away."""
-    scalars, starts = found.scalars, plan.start_point
+    scalars = found.scalars
+    starts = plan.start_point
     is_far = np.abs(scalars.working(scalars.read(starts)) - mode) > _FAR * np.linalg.norm(root, axis=1)
     if not is_far.any():
         return np.zeros(len(mode), bool)
-    heights, [peak] = (plan.graph.log_densities(point).sum(axis=0) for point in (starts, found.point))
-    return np.asarray(is_far[heights > peak - _NO_MODE].any(axis=0))
+    log_densities, [peak] = (plan.graph.log_densities(point).sum(axis=0) for point in (starts, found.point))
+    return np.asarray(is_far[log_densities > peak - _NO_MODE].any(axis=0))
 
 
 def _is_coupled(root: FloatArray, least: float) -> BoolArray:
@@ -121,15 +122,17 @@ def _is_coupled(root: FloatArray, least: float) -> BoolArray:
 
 
 def _rewritten(
-    plan: Plan, plates: list[Plate], found: Mode, kept: IntArray, mode: FloatArray, root: FloatArray
+    plan: Plan, plates: list[Plate], found: Mode, chosen_cells: IntArray, mode: FloatArray, root: FloatArray
 ) -> Plan:
-    draft, scalars = Draft(plan, Kind.DECORRELATE), found.scalars.take(kept)
+    draft = Draft(plan, Kind.DECORRELATE)
+    scalars = found.scalars.take(chosen_cells)
     positions, deviates, slopes = (draft.fresh(hint) for hint in ("quantile", "whitened", "log.slope"))
     position, deviate, slope = (Name(name, (draft.counter,)) for name in (positions, deviates, slopes))
     values = quantiles.deviate_and_log_slope(position)
     draft.add(len(mode), quantiles.uniform(position, -1), *map(Deterministic, (deviate, slope), values))
     draft.untuned[positions] = quantiles.EVALUATIONS
-    start, remainders = 0, []
+    start = 0
+    remainders = []
     for plate in plates:
         rows = start + np.arange(plate.target.size)
         working = [_working_value(draft, deviates, mode[at], root[at]) for at in rows]
@@ -155,7 +158,7 @@ def _rewritten(
 
     draft.new_parameters[positions] = lambda point: positions_at(scalars.working(scalars.read(point)))
     draft.log_jacobian = log_jacobian
-    draft.lost_share = partial(lost_share, found, scalars, found.position[kept], to_new)
+    draft.lost_share = partial(lost_share, found, scalars, found.position[chosen_cells], to_new)
     names = listing(list(dict.fromkeys(plate.name for plate in plates)), 8)
     manner = "along uncorrelated directions, " * bool(np.triu(root, 1).any())
     draft.notes.append(f"Sampled {names} {manner}as quantiles of a normal approximation with heavier tails.")
@@ -174,7 +177,8 @@ def _define(draft: Draft, plate: Plate, scalars: Transform, working: list[Expres
         instance = np.array([at])
         if found:
             formula, lowest, highest = found
-            unlimited, value = value, call("max", value, Number(lowest))
+            unlimited = value
+            value = call("max", value, Number(lowest))
             value = call("min", value, Number(highest)) if np.isfinite(highest) else value
             arguments = [draft.borrowed(plate.take(instance), own) for own in plate.stochastic.arguments]
             beyond = filled(formula, unlimited, *arguments, v=value)
@@ -221,7 +225,8 @@ def _add_prior(
         0
     ]
     for is_chosen in (kinds == kind for kind in range(kinds.max() + 1)):
-        own, own_rows = plate.take(is_chosen), rows[is_chosen]
+        own = plate.take(is_chosen)
+        own_rows = rows[is_chosen]
         node = draft.borrowed(own, plate.relation.target)
         terms: list[Expression] = [draft.cell(slopes, column) for column in own_rows.T]
         if plate.family != "dunif":

@@ -28,7 +28,7 @@ from jagsbridge.bugs.tree import (
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.unroll import unroll
-from jagsbridge.plan.plan import Kind, Plan, Recovery, Rewrite
+from jagsbridge.plan.plan import ConditionalDraw, Kind, Plan, Rewrite
 from jagsbridge.structure.linear import Affine
 
 # JAGS takes two formulas for one node if their constants lie within 3.6e-15 of each other. Constants
@@ -39,19 +39,25 @@ _ROUNDING = 1e-14
 
 class Draft:
     def __init__(self, plan: Plan, kind: Kind) -> None:
-        self.plan, self.kind, self.graph = plan, kind, plan.graph
-        self.data, self.outputs = dict(plan.data), plan.outputs
+        self.plan = plan
+        self.kind = kind
+        self.graph = plan.graph
+        self.data = dict(plan.data)
+        self.outputs = plan.outputs
         # For each new parameter, its draws as a function of draws of the old ones.
         self.new_parameters: dict[str, Callable[[Values], FloatArray]] = {}
         self.statements: list[Statement] = []
         self.notes: list[str] = []
-        self.prior_terms, self.prior_penalties = self.graph.prior_terms, plan.prior_penalties
-        self.vectorised, self.untuned = plan.vectorised, dict(plan.untuned)
-        self.recovery: Recovery | None = None
+        self.prior_terms = self.graph.prior_terms
+        self.prior_penalties = plan.prior_penalties
+        self.vectorised = plan.vectorised
+        self.untuned = dict(plan.untuned)
+        self.conditional_draw: ConditionalDraw | None = None
         self.log_jacobian: Callable[[Values], FloatArray] | None = None
         self.is_cut_off: Callable[[Values], bool] | None = None
         self.lost_share: Callable[[Graph], float] | None = None
-        self._removed, self._needed = self.graph.masks(), self.graph.masks()
+        self._removed = self.graph.masks()
+        self._needed = self.graph.masks()
         self._taken = set(self.graph.shapes)
         self.counter = Name(self.fresh("k"))
         self._taken.update(name for plate in self.graph.plates for name in plate.counters)
@@ -69,10 +75,8 @@ class Draft:
 
     def add_to_prior(self, count: int, hint: str, penalty: Expression) -> None:
         """Take positive amounts from the log prior: `0 ~ dpois(x)` has the log density -x."""
-        mean, zero = (
-            Name(self.fresh(f"{hint}.penalty"), (self.counter,)),
-            self.column(f"{hint}.zero", np.zeros(count)),
-        )
+        mean = Name(self.fresh(f"{hint}.penalty"), (self.counter,))
+        zero = self.column(f"{hint}.zero", np.zeros(count))
         self.add(count, Deterministic(mean, penalty), Stochastic(zero, "dpois", (mean,)))
         self.prior_terms |= {zero.text}
         self.prior_penalties += (mean.text,)
@@ -106,7 +110,8 @@ class Draft:
 
     def borrowed(self, plate: Plate, expression: Expression) -> Expression:
         """One of the plate's expressions, with `counter` running over the plate's instances."""
-        used, parts = names_in(expression), set(walk(expression))
+        used = names_in(expression)
+        parts = set(walk(expression))
         for reference, cells in plate.reads:
             if reference in parts:
                 self._needed[reference.text][cells] = True
@@ -187,7 +192,7 @@ class Draft:
                     self.kind,
                     tuple(self.notes),
                     forward,
-                    self.recovery,
+                    self.conditional_draw,
                     self.log_jacobian,
                     self.is_cut_off,
                     self.lost_share,
@@ -203,7 +208,8 @@ class Draft:
         return frozenset() if self.new_parameters else chosen
 
     def _survivors(self, varying: set[str]) -> list[Plate]:
-        graph, needed = self.graph, self._needed
+        graph = self.graph
+        needed = self._needed
         in_likelihood = {name for name, flags in needed.items() if flags.any()}
         left = {name: ~flags for name, flags in self._removed.items()}
         plates = select((plate for plate in graph.plates if plate.name in varying), left)
@@ -232,7 +238,8 @@ def _substituted(relation: Relation, counters: Mapping[str, Expression]) -> Rela
 
 def finest_detail(values: FloatArray) -> float:
     """The range of the values or, if they are alike but for rounding, their size."""
-    size, spread = np.abs(values).max(), np.ptp(values)
+    size = np.abs(values).max()
+    spread = np.ptp(values)
     return float(spread if spread > _ROUNDING * size else size)
 
 

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.model.graph import Graph
-from jagsbridge.plan.plan import Recovery, Rewrite
+from jagsbridge.plan.plan import ConditionalDraw, Rewrite
 
 # An error this small in a log density is far below what any run could show.
 _NEGLIGIBLE = 1e-5
@@ -23,15 +23,19 @@ _ROUNDING_MARGIN = 4
 
 
 def translated(
-    point: Values, rewritten: Graph, original: Graph, recoveries: Sequence[Recovery], rng: Generator
+    point: Values,
+    rewritten: Graph,
+    original: Graph,
+    conditional_draws: Sequence[ConditionalDraw],
+    rng: Generator,
 ) -> tuple[Values, FloatArray]:
     """The original's parameters at points of the rewritten model, and the log probability of those drawn."""
     names = original.parameter_cells.keys() & rewritten.known.keys()
     computed = rewritten.complete(point, names)
     values = {name: np.fmax(computed[name], original.known[name]) for name in names}
     log_probability = np.zeros(1)
-    for recovery in recoveries:
-        values, own = recovery.draw(values, rng, scored=True)
+    for conditional_draw in conditional_draws:
+        values, own = conditional_draw.draw(values, rng, with_log_probability=True)
         log_probability = log_probability + own
     return values, log_probability
 
@@ -41,7 +45,8 @@ def rounding_error(graph: Graph, compute: Callable[[Graph], FloatArray]) -> Floa
 
     So a tolerance needs no knowledge of the data's units, nor of what cancels.
     """
-    exact, rounded = compute(graph), replace(graph, rounding=np.random.default_rng(0))
+    exact = compute(graph)
+    rounded = replace(graph, rounding=np.random.default_rng(0))
     error = np.zeros(exact.shape)
     for _ in range(_ROUNDING_TRIALS):
         other = compute(rounded)
@@ -64,14 +69,19 @@ def discrepancy(original: Graph, rewritten: Graph, point: Values, rewrites: Sequ
     log p(y, theta, z) - log q(z | y, theta) - log p_new(y, theta) must be one constant, once any
     Jacobian is counted. With nothing to recover, that holds for the likelihood and the prior separately.
     """
-    recoveries = [rewrite.recovery for rewrite in reversed(rewrites) if rewrite.recovery]
-    back, log_probability = translated(point, rewritten, original, recoveries, np.random.default_rng(0))
+    conditional_draws = [
+        rewrite.conditional_draw for rewrite in reversed(rewrites) if rewrite.conditional_draw
+    ]
+    back, log_probability = translated(
+        point, rewritten, original, conditional_draws, np.random.default_rng(0)
+    )
     before, after = np.broadcast_arrays(original.log_densities(back), rewritten.log_densities(point))
     jacobians = [rewrite.log_jacobian for rewrite in rewrites if rewrite.log_jacobian]
     both = rewritten.complete(point, original.parameter_cells) | back if jacobians else back
     log_jacobian = sum(jacobian(both) for jacobian in jacobians)
     corrected = np.stack([before[0] - log_probability, before[1] + log_jacobian])
-    before, keeps_deviance = np.where(np.isfinite(before), corrected, before), not recoveries
+    before = np.where(np.isfinite(before), corrected, before)
+    keeps_deviance = not conditional_draws
     if not _discrepancy(before, after, np.zeros(before.shape), keeps_deviance):
         return ""
     errors = rounding_error(original, lambda graph: graph.log_densities(back))
@@ -82,14 +92,17 @@ def discrepancy(original: Graph, rewritten: Graph, point: Values, rewrites: Sequ
 def _discrepancy(before: FloatArray, after: FloatArray, errors: FloatArray, keeps_deviance: bool) -> str:
     """Each array holds the log-likelihood and the log prior, as (2, points)."""
     totals = np.array([before.sum(axis=0), after.sum(axis=0)])
-    is_possible, is_telling = np.isfinite(totals), np.isfinite(errors).all(axis=0)
+    is_possible = np.isfinite(totals)
+    is_telling = np.isfinite(errors).all(axis=0)
     # Far out, either form of a likelihood may overflow first.
     is_remote = (totals <= totals.max(axis=1, keepdims=True) - _UNDERFLOW).all(axis=0)
     is_overflow = is_remote & np.isfinite(before[1]) & np.isfinite(after[1])
     if ((is_possible[0] != is_possible[1]) & is_telling & ~is_overflow).any():
         return "one allows values that the other rules out"
     used = is_possible.all(axis=0) & is_telling
-    before, after, errors = before[:, used], after[:, used], errors[:, used]
+    before = before[:, used]
+    after = after[:, used]
+    errors = errors[:, used]
     differences = before - after
     relative = np.where(is_remote[used], _REMOTE_ERROR, _RELATIVE_ERROR)
     tolerances = _NEGLIGIBLE + relative * (np.abs(before) + np.abs(after)) + errors

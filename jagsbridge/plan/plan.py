@@ -40,11 +40,13 @@ class Kind(StrEnum):
     PRUNE = auto()
 
 
-class Recovery(Protocol):
+class ConditionalDraw(Protocol):
     """Supplies those of the user's parameters that a rewrite took out of JAGS, given the others."""
 
-    def draw(self, values: Values, rng: Generator, scored: bool = False) -> tuple[Values, FloatArray]:
-        """The values with those parameters filled in and, if `scored`, each draw's log probability."""
+    def draw(
+        self, values: Values, rng: Generator, with_log_probability: bool = False
+    ) -> tuple[Values, FloatArray]:
+        """Return the values with those parameters filled in, and if asked each draw's log probability."""
         ...
 
     def rules_out(self, values: Values) -> BoolArray:
@@ -59,7 +61,7 @@ class Rewrite:
     notes: tuple[str, ...]
     # From draws of the earlier plan's parameters to draws of the new one's.
     forward: Callable[[Values], Values] = dict
-    recovery: Recovery | None = None
+    conditional_draw: ConditionalDraw | None = None
     # Of the old parameters by the new, given draws of both; None if it is constant.
     log_jacobian: Callable[[Values], FloatArray] | None = None
     # Whether some draws come so near the end of what floats can hold that this may cut the posterior off.
@@ -75,7 +77,7 @@ class Plan:
     # Empty if the evaluator does not support the model.
     graph: Graph
     starts: Starts
-    # The user's parameters that are nodes here too, sampled or computed. `recover` supplies the others.
+    # The user's parameters that are nodes here too, sampled or computed. The others are marginalised.
     outputs: Cells
     rewrites: tuple[Rewrite, ...] = ()
     # The modes that the search found, if there are several.
@@ -94,7 +96,7 @@ class Plan:
     # For each discrete variable that is not summed out, why.
     left_to_jags: tuple[str, ...] = ()
     # A sentence for each thing that was tried and given up.
-    setbacks: tuple[str, ...] = ()
+    fallback_reasons: tuple[str, ...] = ()
 
     @cached_property
     def start_point(self) -> Values:
@@ -112,28 +114,23 @@ class Plan:
         )
 
     @property
-    def recoveries(self) -> list[Recovery]:
+    def conditional_draws(self) -> list[ConditionalDraw]:
         """The last first. With any, part of the prior has become likelihood, and the deviance is another."""
-        return [rewrite.recovery for rewrite in reversed(self.rewrites) if rewrite.recovery]
+        return [rewrite.conditional_draw for rewrite in reversed(self.rewrites) if rewrite.conditional_draw]
 
-    def recover(self, outputs: Values, rng: Generator) -> Values:
+    def draw_marginalized(self, outputs: Values, rng: Generator) -> Values:
         """All the user's parameters, given draws of the outputs."""
-        for recovery in self.recoveries:
-            outputs, _ = recovery.draw(outputs, rng)
+        for conditional_draw in self.conditional_draws:
+            outputs, _ = conditional_draw.draw(outputs, rng)
         return outputs
-
-    def starting_at(self, point: Values) -> "Plan":
-        """With these starts, in the chains for which the model allows them."""
-        is_possible = np.isfinite(self.graph.log_densities(point)).all(axis=0)[:, None]
-        point = {name: np.where(is_possible, point[name], start) for name, start in self.start_point.items()}
-        return replace(self, starts=replace(self.starts, chains=self.graph.chains(point, len(is_possible))))
 
 
 def as_written(model: Model, starts: Starts) -> Plan:
-    graph, used = model.graph or Graph({}, {}, []), variables_in(model.program)
+    graph = model.graph or Graph({}, {}, [])
+    used = variables_in(model.program)
     data = {name: variable.values for name, variable in model.data.items() if name in used}
     plan = Plan(program=model.program, data=data, graph=graph, starts=starts, outputs=graph.parameter_cells)
-    if doubtful := [plate.name for plate in graph.leaves if is_drawn_wrongly(plate)]:
+    if doubtful := [plate.name for plate in graph.predictive if is_drawn_wrongly(plate)]:
         names = listing(list(dict.fromkeys(doubtful)), 8)
         note = f"Worked out afterwards, since JAGS may draw them wrongly: {names}."
         return replace(plan, rewrites=(Rewrite(Kind.PRUNE, (note,)),))
@@ -151,7 +148,9 @@ def searched(
             starts = starts_near(modes, plan.starts, plan.folded, rng)
             return replace(plan, starts=starts, rivals=rivals_among(modes, starts)), main_mode(modes)
     except (NotImplementedError, np.linalg.LinAlgError) as error:
-        return replace(plan, setbacks=(*plan.setbacks, f"The search for modes failed with {error!r}.")), None
+        return replace(
+            plan, fallback_reasons=(*plan.fallback_reasons, f"The search for modes failed with {error!r}.")
+        ), None
 
 
 def well_started(written: Plan, settings: Settings, progress: bool | None) -> Plan:

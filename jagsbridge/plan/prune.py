@@ -7,7 +7,8 @@ from jagsbridge.plan.plan import Kind, Plan
 
 
 def prune(plan: Plan) -> Plan:
-    graph, draft = plan.graph, Draft(plan, Kind.PRUNE)
+    graph = plan.graph
+    draft = Draft(plan, Kind.PRUNE)
     idle = where(graph.plates, lambda plate: ~masked_instances(plate, graph.informative))
     for plate in idle:
         draft.remove(plate)

@@ -12,7 +12,14 @@ from jagsbridge.arrays import Cells, ChainValues, FloatArray, IntArray, Names
 from jagsbridge.errors import ModelError
 from jagsbridge.memory import allocate
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import Choice, Grid, plain_inputs, read_choice, selection_of, variables_of
+from jagsbridge.model.selection import (
+    CellFinder,
+    Choice,
+    plain_inputs,
+    read_choice,
+    selection_of,
+    variables_of,
+)
 from jagsbridge.posterior.draws import CellDraws, flat
 from jagsbridge.posterior.labelling import public_name
 from jagsbridge.posterior.record import Record
@@ -39,15 +46,15 @@ class Catalogue:
         default = map(str, self.record.posterior) if default is None else default
         return read_choice(var_names, self.own_names, default, inputs=plain_inputs(self.model))
 
-    def grid(self, name: str) -> Grid:
+    def grid(self, name: str) -> CellFinder:
         """Return the shape and the labels of a whole variable, however much of it was monitored."""
         own = self.own_names[name]
         posterior = self.record.posterior
         if name in posterior and set(self.record.requests.get(own, [""])) == {""}:
             return grid_of(posterior[name])
         if name in posterior and self.model.graph is None:
-            return Grid.of(self.model, own, self._least_shape(name))
-        return Grid.of(
+            return CellFinder.of(self.model, own, self._least_shape(name))
+        return CellFinder.of(
             self.model, own, self.model.graph_for(f"`{name}`, which `params` left out,").shapes[own]
         )
 
@@ -121,6 +128,6 @@ class Catalogue:
         return self.record.settings.rng(Stream.PREDICTION)
 
 
-def grid_of(draws: xr.DataArray) -> Grid:
+def grid_of(draws: xr.DataArray) -> CellFinder:
     """Return the shape and the labels of a whole variable's draws."""
-    return Grid(str(draws.name), draws.shape[2:], [draws.indexes.get(dim) for dim in draws.dims[2:]])
+    return CellFinder(str(draws.name), draws.shape[2:], [draws.indexes.get(dim) for dim in draws.dims[2:]])

@@ -28,7 +28,7 @@ from jagsbridge.model.checks.language import check_language
 from jagsbridge.model.graph import Graph, select
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import plain, rebind
-from jagsbridge.model.selection import Grid
+from jagsbridge.model.selection import CellFinder
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller, public_name
@@ -111,7 +111,7 @@ def _warn_if_redrawn(catalogue: Catalogue, sample: Sample, computed: Cells) -> N
             (plate.name, int(cell)) for plate in select(predictive, ancestry) for cell in plate.target.flat
         }
 
-    predictive = [plate for plate in graph.leaves if plate.name not in sample.variables]
+    predictive = [plate for plate in graph.predictive if plate.name not in sample.variables]
     unheld = replace(graph, plates=[plate for plate in graph.plates if plate.name not in sample.variables])
     if not (redrawn := predictive_ancestors(unheld, computed)):
         return
@@ -186,7 +186,7 @@ def _with_positions(catalogue: Catalogue, text: str, is_quiet: bool) -> str:
     return text
 
 
-def _position(catalogue: Catalogue, grid: Grid, axis: int, subscript: str, is_quiet: bool) -> str:
+def _position(catalogue: Catalogue, grid: CellFinder, axis: int, subscript: str, is_quiet: bool) -> str:
     """Return the position of a subscript that is a label. A node's name, or a number in range, stays."""
     labels = grid.by_label[axis]
     if subscript not in labels or subscript in catalogue.own_names:

@@ -19,7 +19,7 @@ from jagsbridge.errors import ModelError, listing, option
 from jagsbridge.model.graph import inputs_to, select
 from jagsbridge.modes.transform import Transform
 from jagsbridge.posterior.draws import Sample
-from jagsbridge.posterior.likelihood import Layout
+from jagsbridge.posterior.likelihood import LikelihoodLayout
 from jagsbridge.structure.dependencies import CellGraph, links
 
 # Rules of so many nodes are tried on a few draws, until the next one changes the groups' log-likelihoods
@@ -60,7 +60,7 @@ class GroupEffects:
     the effects' priors.
     """
 
-    def __init__(self, layout: Layout, groups: IntArray) -> None:
+    def __init__(self, layout: LikelihoodLayout, groups: IntArray) -> None:
         graph = layout.graph
         cells = CellGraph(graph)
         terms, held = layout.held_cells(cells)

@@ -75,7 +75,8 @@ class Labeller:
         `axes` gives, for a part of a variable, the positions taken on each axis that it keeps.
         """
         lead = () if draws is None else SAMPLE_DIMS
-        variables, coordinates = {}, {}
+        variables = {}
+        coordinates = {}
         if draws is not None:
             n_chains = len(next(iter(arrays.values())))
             coordinates = {

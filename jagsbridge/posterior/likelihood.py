@@ -1,4 +1,4 @@
-"""The log-likelihood of each observation, or of each unit, such as a site, with its states summed out."""
+"""The log-likelihood of each observation, or of each site or other component with its states summed out."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ _CERTAIN = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Marginal:
-    """A sum over discrete latent states, which gives one log-likelihood for each unit, such as a site."""
+    """A sum over discrete latent states, which gives a log-likelihood for each site or other component."""
 
     summation: Summation
     # The variables that are not responses, though some of their cells are given.
@@ -39,13 +39,15 @@ class Marginal:
 
     @cached_property
     def observations(self) -> list[tuple[Plate, IntArray]]:
-        """The responses' plates that the sum covers, the largest first, with each instance's unit."""
+        """The responses' plates that the sum covers, the largest first, with each instance's component."""
         summation = self.summation
         found = []
         stops = np.cumsum([plate.size for plate in summation.plates])
-        for plate, units in zip(summation.plates, np.split(summation.units, stops[:-1]), strict=True):
+        for plate, components in zip(
+            summation.plates, np.split(summation.components, stops[:-1]), strict=True
+        ):
             if plate in summation.graph.observed and plate.name not in self.imputed:
-                found.append((plate, units))
+                found.append((plate, components))
         return sorted(found, key=lambda pair: -pair[0].size)
 
     @cached_property
@@ -54,26 +56,32 @@ class Marginal:
 
     @cached_property
     def members(self) -> dict[str, tuple[IntArray, IntArray]]:
-        """For each response, the cells and the units of those units whose first response it is."""
-        is_reported = np.zeros(self.summation.units.max() + 1, dtype=bool)
+        """For each response, the cells and the components of those components whose first response it is."""
+        is_reported = np.zeros(self.summation.components.max() + 1, dtype=bool)
         members = {}
         for name in self.responses:
-            own = [(plate.target[:, 0], units) for plate, units in self.observations if plate.name == name]
-            cells, units = map(np.concatenate, zip(*own, strict=True))
-            if (is_new := ~is_reported[units]).any():
-                members[name] = cells[is_new], units[is_new]
-            is_reported[units] = True
+            own = [
+                (plate.target[:, 0], components)
+                for plate, components in self.observations
+                if plate.name == name
+            ]
+            cells, components = map(np.concatenate, zip(*own, strict=True))
+            if (is_new := ~is_reported[components]).any():
+                members[name] = cells[is_new], components[is_new]
+            is_reported[components] = True
         return members
 
     def log_likelihoods(self, values: Values) -> np.ndarray:
-        """Return each unit's log-likelihood, as (draws, units)."""
-        units = self.summation.units
-        return self.summation.log_sums(values, units, int(units.max()) + 1)
+        """Return each component's log-likelihood, as (draws, components)."""
+        components = self.summation.components
+        return self.summation.log_sums(values, components, int(components.max()) + 1)
 
     @property
     def is_mostly_one_unit(self) -> bool:
-        units = np.concatenate([np.zeros(0, np.intp), *(units for _, units in self.observations)])
-        return bool(2 * np.bincount(units).max(initial=0) > len(units))
+        components = np.concatenate(
+            [np.zeros(0, np.intp), *(components for _, components in self.observations)]
+        )
+        return bool(2 * np.bincount(components).max(initial=0) > len(components))
 
 
 def marginal_of(model: Model, sample: Sample) -> Marginal | None:
@@ -99,7 +107,7 @@ def marginal_of(model: Model, sample: Sample) -> Marginal | None:
 def _summation(model: Model, graph: Graph, names: list[str], n_widenings: int) -> Summation | None:
     """Return the sum over the named states, with those given as data that the observations settle anyway.
 
-    Giving them then changes neither the units nor the likelihood. Other given values are a covariate's.
+    Giving them then changes neither the components nor the likelihood. Other given values are a covariate's.
     """
     is_given = graph.masks(graph.observed)
     blanked = {name: model.data[name].without(is_given[name]) for name in names if is_given[name].any()}
@@ -189,7 +197,7 @@ def _bounded_by(graph: Graph, interval: Plate) -> Iterator[tuple[BoolArray, Plat
     if not isinstance(value, Name) or value not in interval.cells:
         return
     for source in graph.parameters:
-        if source.name == value.text and source.distribution.law:
+        if source.name == value.text and source.distribution.cdf:
             instances = np.broadcast_to(graph.instances_by_cell(source)[interval.cells[value]], interval.size)
             if (linked := instances >= 0).any() and len(np.unique(instances[linked])) == linked.sum():
                 yield linked, source.take(instances[linked])
@@ -275,7 +283,7 @@ def deviance(model: Model, sample: Sample) -> FloatArray:
     return deviances.reshape(sample.n_chains, -1)
 
 
-def pinned_states(layout: "Layout", sample: Sample) -> list[str]:
+def pinned_states(layout: "LikelihoodLayout", sample: Sample) -> list[str]:
     """Return the discrete parents that were not summed out, and of which the data rule out some values."""
     graph = sample.graph
     binomials = [plate for plate in graph.observed if plate.family == "dbin"]
@@ -295,7 +303,7 @@ def _inputs(terms: Iterable[LikelihoodTerm]) -> set[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class LikelihoodLayout:
     """The terms of a log-likelihood, and where each is reported."""
 
     graph: Graph
@@ -303,7 +311,7 @@ class Layout:
     requests: Requests
     # For each response, the axes along which its terms are reported.
     axes: dict[str, list[int]]
-    # Plain terms, or the numbers of units, each with their response and their cells on its axes.
+    # Plain terms, or the numbers of components, each with their response and their cells on its axes.
     parts: list[tuple[LikelihoodTerm | IntArray, str, IntArray]]
 
     @property
@@ -341,17 +349,17 @@ class Layout:
                 numbers = start + np.arange(len(places))
                 pairs += [(numbers, cells.of(plate)) for plate in (part.plate, part.censored) if plate]
             elif self.marginal:
-                units = self.marginal.summation.units
+                components = self.marginal.summation.components
                 nodes = np.concatenate([cells.of(plate) for plate in self.marginal.summation.plates])
-                is_own = np.isin(units, part)
-                pairs.append((start + part.searchsorted(units[is_own]), nodes[is_own]))
+                is_own = np.isin(components, part)
+                pairs.append((start + part.searchsorted(components[is_own]), nodes[is_own]))
             start += len(places)
         terms, held = np.hstack(pairs)
         return terms, held
 
 
-def layout_of(model: Model, sample: Sample, var_names: Names = None) -> Layout:
-    """Lay out one term for each observation or, where states are summed out, for each unit."""
+def layout_of(model: Model, sample: Sample, var_names: Names = None) -> LikelihoodLayout:
+    """Lay out one term for each observation or, where states are summed out, for each component."""
     graph = sample.graph
     marginal = marginal_of(model, sample)
     terms = _terms_by_response(model, graph)
@@ -367,16 +375,16 @@ def layout_of(model: Model, sample: Sample, var_names: Names = None) -> Layout:
         shape = graph.shapes[name]
         plain = [pair for pair in terms[name] if name in left_out or pair[0].plate.relation not in replaced]
         if name in summed:
-            axes[name] = list(range(len(shape))) if plain else _axes_of_units(shape, *summed[name])
-            units, firsts = np.unique(summed[name][1], return_index=True)
-            parts.append((units, name, _cells_on_axes(shape, axes[name], summed[name][0][firsts])))
+            axes[name] = list(range(len(shape))) if plain else _axes_of_components(shape, *summed[name])
+            components, firsts = np.unique(summed[name][1], return_index=True)
+            parts.append((components, name, _cells_on_axes(shape, axes[name], summed[name][0][firsts])))
         elif plain:
             axes[name] = _reported_axes(graph, [home for _, home in plain])
         parts += [(term, name, _cells_on_axes(shape, axes[name], home.target[:, 0])) for term, home in plain]
-    return Layout(graph, marginal, requests, axes, parts)
+    return LikelihoodLayout(graph, marginal, requests, axes, parts)
 
 
-def log_likelihood(model: Model, sample: Sample, layout: Layout) -> xr.Dataset:
+def log_likelihood(model: Model, sample: Sample, layout: LikelihoodLayout) -> xr.Dataset:
     """Return the layout's terms at each draw, with NaN in the cells that have none."""
     shapes = {name: [sample.graph.shapes[name][axis] for axis in axes] for name, axes in layout.axes.items()}
     positions = {
@@ -414,10 +422,10 @@ def _requested_responses(
     return requests
 
 
-def _axes_of_units(shape: tuple[int, ...], cells: IntArray, units: IntArray) -> list[int]:
-    """Return the axes that tell the units apart, such as that of sites, or all if none do."""
+def _axes_of_components(shape: tuple[int, ...], cells: IntArray, components: IntArray) -> list[int]:
+    """Return the axes that tell the components apart, such as that of sites, or all if none do."""
     positions = np.unravel_index(cells, shape or 1)
-    _, firsts, owners = np.unique(units, return_index=True, return_inverse=True)
+    _, firsts, owners = np.unique(components, return_index=True, return_inverse=True)
     axes = [axis for axis in range(len(shape)) if (positions[axis] == positions[axis][firsts][owners]).all()]
     is_enough = len(np.unique(_cells_on_axes(shape, axes, cells[firsts]))) == len(firsts)
     return axes if is_enough else list(range(len(shape)))

@@ -12,7 +12,7 @@ from jagsbridge.errors import ModelError
 from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import rebind
-from jagsbridge.model.selection import Grid, Requests, read_choice
+from jagsbridge.model.selection import CellFinder, Requests, read_choice
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.prediction.new_data.bind import bind_new_data
@@ -69,7 +69,7 @@ def new_cases(
     data = bind_new_data(model, gather(new_data, "new_data"), list(requests), rng)
     new = data.model
     wanted = {
-        name: np.flatnonzero(Grid.of(new, name, new.shapes[name]).mask(texts))
+        name: np.flatnonzero(CellFinder.of(new, name, new.shapes[name]).mask(texts))
         for name, texts in requests.items()
     }
     return _gathered(new, carry_draws(sample, data, wanted, rng), requests, rng)
@@ -106,7 +106,7 @@ def _gathered(
     shapes = sample.graph.shapes
     parents = inputs_to(plate for plate in sample.graph.plates if plate.name in redrawn)
     selections = {
-        name: Grid.of(model, name, shapes[name]).selection(texts) for name, texts in requests.items()
+        name: CellFinder.of(model, name, shapes[name]).selection(texts) for name, texts in requests.items()
     }
     cells = {name: slice(None) if found.is_whole else found.cells for name, found in selections.items()}
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import comb
 
 from jagsbridge.arrays import BoolArray, FloatArray, Values
-from jagsbridge.errors import log_setback
+from jagsbridge.errors import log_fallback
 from jagsbridge.model.checks.values import collapse_message
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
@@ -18,10 +18,12 @@ from jagsbridge.report.priors import FixedPriors, Prior, prior_conflicts
 from jagsbridge.structure.tricks import Trick
 
 # Fewer draws cannot show a share of 5%, and more would add little but time.
-_FEWEST_DRAWS, _MOST_DRAWS = 100, 1500
+_FEWEST_DRAWS = 100
+_MOST_DRAWS = 1500
 # Draws press on a bound when this share of them lie in the tenth of their range that is nearest to it.
 # A normal distribution does so when the bound is within 1.5 sds, and cuts off 7% of it.
-_PRESSING_SHARE, _NEAREST_PART = 0.05, 0.1
+_PRESSING_SHARE = 0.05
+_NEAREST_PART = 0.1
 # A posterior whose distribution function stays this close to its prior's has learnt nothing from the data.
 _UNINFORMED = 0.08
 # A larger array, such as animals' positions in a plot, is expected to have some cells at the edges.
@@ -66,7 +68,7 @@ def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]
                 found += check
         except (NotImplementedError, ArithmeticError, ValueError) as error:
             # The draws must reach the user all the same.
-            log_setback(f"A check of the posterior could not be made: {error!r}")
+            log_fallback(f"A check of the posterior could not be made: {error!r}")
     return found
 
 
@@ -208,7 +210,8 @@ def _constant_cuts_off(sample: Sample, trick: Trick) -> bool:
         return False
     # A probability may near 1 with no means to pass it. So go on from the nearest draws, away from others.
     order = np.argsort(slack)
-    near, others = sample.values(order[:_PROBES]), sample.values(order[-_PROBES:])
+    near = sample.values(order[:_PROBES])
+    others = sample.values(order[-_PROBES:])
     discrete = {plate.name for plate in graph.latent if plate.distribution.discrete}
     beyond = near | {name: near[name] + (near[name] - others[name]) / 2 for name in near.keys() - discrete}
     has_crossed = trick.slack(graph, graph.complete(beyond, wanted)) < -_ROUNDING

@@ -57,7 +57,7 @@ def chosen_nodes(catalogue: Catalogue, var_names: Names) -> Nodes:
     return joined(parts, (posterior.sizes["chain"], posterior.sizes["draw"]))
 
 
-def crowding_states(catalogue: Catalogue) -> list[str]:
+def long_state_arrays(catalogue: Catalogue) -> list[str]:
     """The long arrays of discrete states, which are shown only if named or if nothing else is monitored."""
     posterior = catalogue.record.posterior
     graph = catalogue.model.graph

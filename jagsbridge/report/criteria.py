@@ -50,7 +50,7 @@ class Groups:
 
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class LikelihoodTerms:
     """A model's log-likelihood, and the ways to group its terms."""
 
     model: Model
@@ -131,7 +131,7 @@ class Units:
         dim = self._dim_along(response, [(by, LEVELS)])
         return dim, np.arange(1.0, self.terms.sizes[dim] + 1) if dim else values
 
-    def refusal(self, by: str) -> str:
+    def no_groups_message(self, by: str) -> str:
         """The message that says why `by` forms no groups, and what would."""
         choices = self.choices()
         advice = f"These would work: {listing([*map(repr, choices)], 10)}." if choices else "None does here."
@@ -150,7 +150,7 @@ class Units:
             return None
         if isinstance(by, str) and (found := self.find_groups(by)):
             return found
-        raise ModelError(self.refusal(by))
+        raise ModelError(self.no_groups_message(by))
 
     def totals(self, groups: Groups) -> dict[str, FloatArray]:
         """Each response's terms, summed within the groups; NaN for a group in which it has none."""
@@ -213,8 +213,8 @@ class Pointwise:
     """A fit's log-likelihood, term by term, and the means to work it out for groups."""
 
     sample: Sample
-    layout: likelihood.Layout
-    units: Units
+    layout: likelihood.LikelihoodLayout
+    units: LikelihoodTerms
 
     def effects(self, groups: Groups) -> GroupEffects:
         """The unknowns that belong to one of the groups alone."""
@@ -222,7 +222,7 @@ class Pointwise:
         of_terms = [members[name].ravel()[cells] for _, name, cells in self.layout.parts]
         return GroupEffects(self.layout, np.concatenate(of_terms))
 
-    def by(self, groups: Groups | None, pooled: bool = False) -> xr.Dataset:
+    def grouped(self, groups: Groups | None, pooled: bool = False) -> xr.Dataset:
         """Each group's log-likelihood. Responses are kept apart unless `pooled`, or effects tie them."""
         terms = self.units.terms
         if groups is None:
@@ -254,7 +254,7 @@ def _checked_terms(criterion: str, pointwise: Pointwise, groups: Groups | None, 
             f"{criterion} needs {_FEWEST_IN_ALL} draws or more, and {FEWEST_DRAWS} in each chain. "
             f"Raise {option('n_iter')}."
         )
-    terms = pointwise.by(groups, pooled=True)
+    terms = pointwise.grouped(groups, pooled=True)
     if pinned := likelihood.pinned_states(pointwise.layout, pointwise.sample):
         warn(
             f"{criterion} is unreliable{of_fit}, whatever {'Pareto k' if criterion == 'LOO' else 'p_waic'} "

@@ -57,7 +57,8 @@ def _halves(draws: np.ndarray) -> np.ndarray:
 
 def _r_hat(chains: FloatArray) -> FloatArray:
     """Return each node's R-hat: sqrt((n - 1) / n + var(chains' means) / mean(chains' variances))."""
-    between, within = chains.mean(axis=2).var(axis=1, ddof=1), chains.var(axis=2, ddof=1).mean(axis=1)
+    between = chains.mean(axis=2).var(axis=1, ddof=1)
+    within = chains.var(axis=2, ddof=1).mean(axis=1)
     return np.asarray(np.sqrt(1 - 1 / chains.shape[2] + between / within))
 
 
@@ -80,7 +81,8 @@ def _ess(chains: np.ndarray) -> FloatArray:
     pairs = evens + correlations[:, 1 : 2 * n_pairs : 2]
     last = np.logical_and.accumulate(pairs[:, :-1] > 0, axis=1).sum(axis=1)
     total = (np.minimum.accumulate(pairs, axis=1) * (np.arange(n_pairs) < last[:, None])).sum(axis=1)
-    last_even, last_pair = evens[np.arange(n_nodes), last], pairs[np.arange(n_nodes), last]
+    last_even = evens[np.arange(n_nodes), last]
+    last_pair = pairs[np.arange(n_nodes), last]
     time = 2 * total - 1 + np.where((last_even > 0) | (last_pair >= 0), last_even, 0)
     size = n_chains * length
     return np.where(total_variance[:, 0] > 0, size / np.maximum(time, 1 / np.log10(size)), size)

@@ -31,7 +31,7 @@ def explanation(plan: Plan, setup: Setup, code: str) -> str:
         *_section("Samplers avoided, as they would not be exact", plan.script.avoided),
         *_section("Rewrites", rewrites or ["none"]),
         *_section("Not summed out", plan.left_to_jags),
-        *_section("Tried and given up", plan.setbacks),
+        *_section("Tried and given up", plan.fallback_reasons),
     ]
     return "\n".join([*lines, "BUGS code that ran:", code])
 

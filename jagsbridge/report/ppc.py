@@ -26,11 +26,11 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, leading_to
 from jagsbridge.model.labels import label_texts
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import Grid, Requests
+from jagsbridge.model.selection import CellFinder, Requests
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import Labeller, public_name
 from jagsbridge.prediction.simulate import outcomes_of, replicated
-from jagsbridge.report.criteria import Units
+from jagsbridge.report.criteria import LikelihoodTerms
 from jagsbridge.structure.regression import trials_of
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Response:
     @cached_property
     def cells(self) -> IntArray:
         """The cells that are compared, among the parts to check."""
-        is_named = Grid.of(self.model, self.name, self.model.shapes[self.name]).mask(self.parts)
+        is_named = CellFinder.of(self.model, self.name, self.model.shapes[self.name]).mask(self.parts)
         return np.flatnonzero(self.is_compared & is_named.ravel())
 
     @cached_property
@@ -256,7 +256,7 @@ def predictive_check(
         raise ModelError(f"None of those cells of `{name}` was observed. Name others.")
     terms = np.full((1, 1, *model.shapes[name]), np.nan)
     terms.put(response.cells, 0)
-    units = Units(model, Labeller(model).dataset({name: terms}, range(1)))
+    units = LikelihoodTerms(model, Labeller(model).dataset({name: terms}, range(1)))
     factors = [by] if isinstance(by, str) else list(by or [])
     if statistic is None and not factors:
         return _overall(response, units, few_draws(sample, response), rng)
@@ -300,7 +300,7 @@ def _check_statistic(response: Response, statistic: Statistic | None) -> None:
             )
 
 
-def _overall(response: Response, units: Units, sample: Sample, rng: Generator) -> PredictiveCheck:
+def _overall(response: Response, units: LikelihoodTerms, sample: Sample, rng: Generator) -> PredictiveCheck:
     """Combine several tests, by the most sds that any statistic lies above its replicates' mean."""
     # Other data, such as a censoring indicator, may be made from the response itself.
     given = set().union(*(stage.parents for stage in leading_to(sample.graph.stages, [response.name])))
@@ -318,7 +318,7 @@ def _overall(response: Response, units: Units, sample: Sample, rng: Generator) -
     return replace(_checked(f"Overall check of {response.name}", np.max(distances, 0), sample), parts=parts)
 
 
-def _groups(units: Units, factors: list[str], cells: IntArray) -> IntArray:
+def _groups(units: LikelihoodTerms, factors: list[str], cells: IntArray) -> IntArray:
     """For each cell, the number of its combination of the factors' levels."""
     levels = [found.members[0].ravel()[cells] for found in map(units.groups, factors) if found]
     return np.unique(levels, axis=1, return_inverse=True)[1].ravel()
@@ -427,7 +427,7 @@ def _overall_statistics(
     if response.categories:
         return grouped
     residuals = _pearson(counts)[:, :, 0]
-    if all(plate.distribution.law for plate in response.plates):
+    if all(plate.distribution.cdf for plate in response.plates):
         residuals = response.quantile_residuals(sets, values, rng)[..., response.cells]
     # A count's quantile residual is partly random, which would blur its dispersion.
     dispersion = (

@@ -28,7 +28,8 @@ from jagsbridge.structure.latent import scales_of
 # A `dcat` with this many equal weights is BUGS's way to write a uniform prior for a count.
 _FEWEST_FOR_A_COUNT = 10
 # A normal prior's log density falls by this much in 4 standard deviations, and in 10.
-_FAR, _VERY_FAR = 8, 50
+_FAR = 8
+_VERY_FAR = 50
 # A prior whose log density changes by this much over a posterior sd moves the posterior by this many sds.
 _LEAST_PULL = 0.5
 # The data's own value counts as another answer when it is this many posterior sds away.
@@ -119,7 +120,7 @@ def _priors_of(graph: Graph, plate: Plate) -> Iterator[Prior]:
             return
         distribution = DISTRIBUTIONS["dunif"]
         arguments = [np.ones((1, 1)), np.full((1, 1), float(count))]
-    elif distribution.law is None:
+    elif distribution.cdf is None:
         return
     low, high, *arguments = (
         np.broadcast_to(np.asarray(value, dtype=float), (1, plate.target.size))
@@ -163,7 +164,8 @@ class _Scaled:
         values = np.concatenate([typical, self.value(steps)])
         bounded = prior.distribution.log_formula(values, *prior.arguments)
         free = bounded + _transform_of(prior).log_distances(values)
-        fall, free_fall = bounded[:1] - bounded[1:], free[:1] - free[1:]
+        fall = bounded[:1] - bounded[1:]
+        free_fall = free[:1] - free[1:]
         return np.where(np.isfinite(free[:1]), np.minimum(fall, free_fall), fall)
 
 

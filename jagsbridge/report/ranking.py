@@ -12,7 +12,7 @@ from jagsbridge.errors import DataError, ModelError, either, listing, option, wa
 from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.effects import GroupEffects
 from jagsbridge.report import criteria, dic
-from jagsbridge.report.criteria import Groups, Units
+from jagsbridge.report.criteria import Groups, LikelihoodTerms
 from jagsbridge.structure.latent import discrete_parents, imputed
 from jagsbridge.structure.tricks import tricks_in
 
@@ -35,7 +35,7 @@ def ranking(entries: Mapping[str, Entry], only_some: bool, by: str | None) -> pd
     _check_data_of_tricks(fits)
     groups = _groups(fits, by)
     if by is not None and (lacking := [name for name in fits if groups[name] is None]):
-        raise ModelError(f"In the fit {lacking[0]!r}, {fits[lacking[0]].refusal(by)}")
+        raise ModelError(f"In the fit {lacking[0]!r}, {fits[lacking[0]].no_groups_message(by)}")
     if pair := _unlike_pair(fits, groups):
         raise DataError(_unlike_message(fits, pair, by))
     # DIC is of all the responses, and never of new groups.
@@ -67,7 +67,7 @@ def _have_like_deviances(fits: list[criteria.Pointwise]) -> bool:
     return len(kinds) == 1
 
 
-def _check_data_of_tricks(fits: Mapping[str, Units]) -> None:
+def _check_data_of_tricks(fits: Mapping[str, LikelihoodTerms]) -> None:
     """Refuse tricks for different data. Nothing marks their response, so all that they read is compared."""
     arrays = {
         name: {
@@ -101,7 +101,7 @@ def _dic_columns(deviance: FloatArray | None) -> dict[str, float]:
     return {"dic": deviance.mean() + penalty, "dic_mcse": dic.monte_carlo_error(deviance), "p_dic": penalty}
 
 
-def _responses(units: Units) -> FloatArray:
+def _responses(units: LikelihoodTerms) -> FloatArray:
     """Return the observed values of the responses that have terms."""
     data = units.model.data
     values = np.concatenate([[], *(data[name].values.ravel() for name in units.sizes if name in data)])
@@ -122,7 +122,7 @@ def _difference(observations: Mapping[str, FloatArray]) -> str:
     return ""
 
 
-def _layout(units: Units) -> list[list[tuple[int | str, int]]]:
+def _layout(units: LikelihoodTerms) -> list[list[tuple[int | str, int]]]:
     """Return each response's dimensions and sizes. Its own axes go by number, as one fit may lack labels."""
     return [
         [(next((axis for _, axis in units.axes_of(dim, [name])), dim), size) for dim, size in sizes.items()]
@@ -130,11 +130,11 @@ def _layout(units: Units) -> list[list[tuple[int | str, int]]]:
     ]
 
 
-def _alike(one: Units, other: Units) -> bool:
+def _alike(one: LikelihoodTerms, other: LikelihoodTerms) -> bool:
     return _layout(one) == _layout(other) and all(map(np.array_equal, one.observed, other.observed))
 
 
-def _groups(fits: Mapping[str, Units], by: str | None) -> dict[str, Groups | None]:
+def _groups(fits: Mapping[str, LikelihoodTerms], by: str | None) -> dict[str, Groups | None]:
     """Return each fit's groups. A model that does not use `by` takes those of a fit with the same terms."""
     own = {name: units.find_groups(by) if isinstance(by, str) else None for name, units in fits.items()}
     return {
@@ -143,10 +143,13 @@ def _groups(fits: Mapping[str, Units], by: str | None) -> dict[str, Groups | Non
     }
 
 
-def _unlike_pair(fits: Mapping[str, Units], groups: Mapping[str, Groups | None]) -> tuple[str, str] | None:
+def _unlike_pair(
+    fits: Mapping[str, LikelihoodTerms], groups: Mapping[str, Groups | None]
+) -> tuple[str, str] | None:
     """Return two fits that would not leave out the same things, or None."""
     for first, second in combinations(fits, 2):
-        one, other = groups[first], groups[second]
+        one = groups[first]
+        other = groups[second]
         if one is None or other is None:
             agree = _alike(fits[first], fits[second])
         elif _layout(fits[first]) == _layout(fits[second]):
@@ -158,7 +161,7 @@ def _unlike_pair(fits: Mapping[str, Units], groups: Mapping[str, Groups | None])
     return None
 
 
-def _unlike_message(fits: Mapping[str, Units], pair: tuple[str, str], by: str | None) -> str:
+def _unlike_message(fits: Mapping[str, LikelihoodTerms], pair: tuple[str, str], by: str | None) -> str:
     advice = "Give both the same data, in one shape and with the same cells missing."
     for choice in dict.fromkeys(choice for units in fits.values() for choice in units.choices()):
         groups = _groups(fits, choice)
@@ -177,7 +180,7 @@ def _unlike_message(fits: Mapping[str, Units], pair: tuple[str, str], by: str | 
     return f"{pair[0]!r} and {pair[1]!r} have different units to leave out: {cause}. {advice}"
 
 
-def _shapes(units: Units) -> str:
+def _shapes(units: LikelihoodTerms) -> str:
     return " and ".join(
         f"{name}[{', '.join(f'{dim}: {size:,}' for dim, size in sizes.items())}]"
         for name, sizes in units.sizes.items()

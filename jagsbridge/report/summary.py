@@ -90,7 +90,7 @@ class Summary:
     def least_rough_ess(self) -> float:
         return min((rough.min() for rough in self._rough_ess.values()), default=np.inf)
 
-    def suspects(self, most: int, below: float = np.inf, among: Nodes | None = None) -> Nodes:
+    def worst_mixed(self, most: int, below: float = np.inf, among: Nodes | None = None) -> Nodes:
         """Up to `most` nodes with the lowest rough ESS, among those whose rough ESS is at most `below`."""
         nodes = self.nodes if among is None else among
         places = zip(nodes.variables, nodes.cells.tolist(), strict=True)

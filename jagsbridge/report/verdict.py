@@ -25,12 +25,15 @@ from jagsbridge.report.stuck import stuck_cell
 from jagsbridge.report.summary import Summary
 from jagsbridge.report.symmetry import DOUBTFUL_ESS, folded
 
-GOOD_RHAT, GOOD_ESS = 1.01, 400
-POOR_RHAT, POOR_ESS = 1.05, 100
+GOOD_RHAT = 1.01
+GOOD_ESS = 400
+POOR_RHAT = 1.05
+POOR_ESS = 100
 # The screen's estimates are rough, so only those far above POOR_ESS go unchecked.
 _SURELY_MIXED = 4 * POOR_ESS
 # How many of the nodes that the screen ranks worst are diagnosed: for a first look, and for a last one.
-FEW_SUSPECTS, MANY_SUSPECTS = 20, 200
+FEW_SUSPECTS = 20
+MANY_SUSPECTS = 200
 # Enough to tell each mode's share.
 _MOST_DRAWS = 3000
 
@@ -53,12 +56,12 @@ class Convergence:
         table = self.monitored.diagnostics(monitored).assign(is_monitored=True)
         if self.unmonitored is None:
             return table
-        others = self.unmonitored.diagnostics(self.unmonitored.suspects(most, below))
+        others = self.unmonitored.diagnostics(self.unmonitored.worst_mixed(most, below))
         return pd.concat([table, others.assign(is_monitored=False)])
 
-    def suspects(self, most: int, below: float = np.inf) -> pd.DataFrame:
+    def worst_mixed(self, most: int, below: float = np.inf) -> pd.DataFrame:
         """Return the diagnostics of the nodes that seem to have mixed worst, monitored or not."""
-        return self._table(self.monitored.suspects(most, below), most, below)
+        return self._table(self.monitored.worst_mixed(most, below), most, below)
 
     def thorough(self) -> pd.DataFrame:
         """Return the diagnostics of every monitored node, and of many suspects among the others."""
@@ -66,7 +69,7 @@ class Convergence:
 
     def least_ess(self) -> float:
         """Return the least bulk or tail ESS among a few suspects, or 0 if none has one."""
-        return float(np.nan_to_num(self.suspects(FEW_SUSPECTS)[["ess_bulk", "ess_tail"]].min().min()))
+        return float(np.nan_to_num(self.worst_mixed(FEW_SUSPECTS)[["ess_bulk", "ess_tail"]].min().min()))
 
     def warning(self) -> str:
         """Return the warning that the chains have not converged, or an empty text."""
@@ -76,7 +79,7 @@ class Convergence:
         """Describe the nodes that miss the targets, among a few whose rough ESS is `below` that."""
         if all(part.least_rough_ess > below for part in (self.monitored, self.unmonitored) if part):
             return []
-        return shortfalls(self.suspects(FEW_SUSPECTS, below), rhat, ess)
+        return shortfalls(self.worst_mixed(FEW_SUSPECTS, below), rhat, ess)
 
     def _poor(self, worst: list[str]) -> str:
         """Return the verdict on chains that have not converged, or an empty text if nothing shows that."""
@@ -96,7 +99,7 @@ class Convergence:
             return ""
         others = self.monitored.nodes.without([*self.mirrored])
         parameters = replace(self, unmonitored=self.folded)
-        table = parameters._table(self.monitored.suspects(MANY_SUSPECTS, among=others), MANY_SUSPECTS)
+        table = parameters._table(self.monitored.worst_mixed(MANY_SUSPECTS, among=others), MANY_SUSPECTS)
         if shortfalls(table, POOR_RHAT, POOR_ESS):
             return ""
         text = (
@@ -114,7 +117,7 @@ class Convergence:
     def verdict(self, shown: Nodes) -> str:
         """Return the printout's sentences on convergence, which cover the nodes shown and the suspects."""
         on_show = self.monitored.diagnostics(shown).assign(is_monitored=True)
-        table = pd.concat([self.suspects(MANY_SUSPECTS), on_show])
+        table = pd.concat([self.worst_mixed(MANY_SUSPECTS), on_show])
         table = table[~table.index.duplicated()]
         if poor := self._poor(shortfalls(table, POOR_RHAT, POOR_ESS)):
             return poor
@@ -199,7 +202,8 @@ def _continuous(draws_of: Mapping[str, CellDraws], requests: Requests, model: Mo
     if (graph := model.graph) is None:
         return None
     continuous = graph.masks(plate for plate in graph.parameters if not plate.distribution.discrete)
-    variables, coordinates = {}, {}
+    variables = {}
+    coordinates = {}
     for name, found in draws_of.items():
         is_judged = continuous[name]
         if name in requests:

@@ -37,7 +37,7 @@ from jagsbridge.settings import Stream
 # A batch may take some hundreds of megabytes, and memory's speed soon sets the limit.
 _MOST_THREADS = 4
 # Drawing states takes some milliseconds for a batch, however few draws it has.
-_LEAST_RECOVERED = 12
+_LEAST_BATCH_OF_STATES = 12
 # A draw that overflows is held as this.
 _LARGEST = np.finfo(float).max
 
@@ -80,9 +80,9 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
     if model.graph:
         rng = sampling.settings.rng(Stream.AFTERWARDS, sampling.iterations_before)
         draws = _completed_draws(sampling, plan, recorded, rng, may_compute)
-        if draws.deviance is not None and plan.rewrites and not plan.recoveries:
+        if draws.deviance is not None and plan.rewrites and not plan.conditional_draws:
             draws.deviance[:] += _deviance_shift(model.graph, plan, states[0], rng)
-        if may_compute and draws.deviance is not None and not plan.recoveries:
+        if may_compute and draws.deviance is not None and not plan.conditional_draws:
             _mend_infinite(draws.deviance, recorded.sample(model.graph))
         states = _in_users_nodes(states, plan, model.graph, rng)
     else:
@@ -123,7 +123,7 @@ def _as_recorded(sampling: Sampling, recorded: Recorded) -> Draws:
 def _deviance_shift(graph: Graph, plan: Plan, state: State, rng: Generator) -> float:
     """Return the user's deviance less the rewritten model's: a constant, found at one of the draws."""
     point = plan.graph.point([state.values])
-    own, _ = translated(point, plan.graph, graph, plan.recoveries, rng)
+    own, _ = translated(point, plan.graph, graph, plan.conditional_draws, rng)
     gap = graph.log_densities(own)[0] - plan.graph.log_densities(point)[0]
     return -2 * gap.item()
 
@@ -139,7 +139,9 @@ def _in_users_nodes(states: list[State], plan: Plan, graph: Graph, rng: Generato
     """Return the chains' last states in the nodes of the model as written."""
     found = []
     for state in states:
-        point, _ = translated(plan.graph.point([state.values]), plan.graph, graph, plan.recoveries, rng)
+        point, _ = translated(
+            plan.graph.point([state.values]), plan.graph, graph, plan.conditional_draws, rng
+        )
         found.append(replace(state, values=graph.chains(point, 1)[0]))
     return found
 
@@ -195,7 +197,7 @@ def _completed_draws(
 
     def fill(rows: slice, rng: Generator) -> int:
         n_draws = rows.stop - rows.start
-        values = graph.known | plan.recover(sample.values(rows), rng)
+        values = graph.known | plan.draw_marginalized(sample.values(rows), rng)
         if may_compute:
             values = graph.simulate(values, rng, n_draws, wanted)
             if draws.deviance is not None and recorded.deviance is None:
@@ -205,7 +207,9 @@ def _completed_draws(
         return n_draws
 
     if wanted:
-        batches = sample.batch_rows(wanted, simulating=True, least=_LEAST_RECOVERED if plan.recoveries else 1)
+        batches = sample.batch_rows(
+            wanted, simulating=True, least=_LEAST_BATCH_OF_STATES if plan.conditional_draws else 1
+        )
         _in_threads(fill, batches, rng, sampling.resources.progress)
     for name, target in unfilled:
         if may_compute and target.draws is draws.monitored.get(name):

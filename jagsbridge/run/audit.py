@@ -28,17 +28,22 @@ from jagsbridge.run.valleys import count_with_valley
 from jagsbridge.structure.dependencies import parents, with_parents
 
 # JAGS and SciPy compute some quantiles and tail areas to no more than this.
-_RELATIVE_ERROR, _TAIL_ERROR = 1e-5, 1e-12
+_RELATIVE_ERROR = 1e-5
+_TAIL_ERROR = 1e-12
 _ARITHMETIC = ("+", "-", "*", "/", "neg", "sum", "inprod", "%*%", "c")
 # A deviance is on the scale of a chi-square, where this much cannot show in the draws.
 _DEVIANCE_ERROR = 0.01
 # The relative rounding errors of a long sum, and of the log factorials in the density of a large count.
-_SUM_ERROR, _COUNT_ERROR = 1e-9, 1e-13
+_SUM_ERROR = 1e-9
+_COUNT_ERROR = 1e-13
 _NEAR_CUTOFF = 1 - 1e-12
 # As many draws are examined as make this many observations, within limits.
-_OBSERVATIONS, _FEWEST_DRAWS, _MOST_DRAWS = 200_000, 2, 12
+_OBSERVATIONS = 200_000
+_FEWEST_DRAWS = 2
+_MOST_DRAWS = 12
 # JAGS's own limits are probed from this many draws, or from as many as make this many cells.
-_PROBES, _PROBED_CELLS = 1000, 2_000_000
+_PROBES = 1000
+_PROBED_CELLS = 2_000_000
 # If this share of moves cross a limit, it cuts off about 1% of the posterior.
 _MOST_CROSSING = 0.005
 
@@ -146,7 +151,8 @@ class Audit:
             result = graph.scope(plate, values).result()[0]
             return np.broadcast_to(result.reshape(len(result), -1), plate.target.shape)
 
-        ours, theirs = compute(graph), values[plate.name][0][plate.target]
+        ours = compute(graph)
+        theirs = values[plate.name][0][plate.target]
         calls = {part.function for part in walk(plate.expression) if isinstance(part, Call)}
         tolerance = _RELATIVE_ERROR * np.abs(ours) + (0 if calls <= set(_ARITHMETIC) else _TAIL_ERROR)
         gap = np.nan_to_num(np.abs(theirs - ours), nan=np.inf, posinf=np.inf)
@@ -221,14 +227,15 @@ class Audit:
         return self._wrong_deviance(graph, "it does not follow the likelihood from draw to draw")
 
     def _with_conditional_draws(self, point: Values) -> Values:
-        for recovery in self.plan.recoveries:
+        for conditional_draw in self.plan.conditional_draws:
             # Scoring leaves the check of the caps to the pass over all the draws.
-            point, _ = recovery.draw(point, np.random.default_rng(0), scored=True)
+            point, _ = conditional_draw.draw(point, np.random.default_rng(0), with_log_probability=True)
         return point
 
     def _agree(self, differences: FloatArray, tolerances: FloatArray) -> bool:
         """Whether the deviances agree, up to a constant if the model was rewritten."""
-        differences, tolerances = differences[tolerances < np.inf], tolerances[tolerances < np.inf]
+        differences = differences[tolerances < np.inf]
+        tolerances = tolerances[tolerances < np.inf]
         if self.plan.rewrites:
             return bool(np.isfinite(differences).all()) and is_constant(differences, tolerances)
         return bool((np.abs(differences) <= tolerances).all())

@@ -127,7 +127,7 @@ class Monitors:
         unmonitored = self.contents.unmonitored
         monitors = [Monitor(name, cells, on_disk=name in unmonitored) for name, cells in self._cells.items()]
         monitors += map(Monitor, self._whole)
-        if self.contents.has_deviance and not self.plan.recoveries:
+        if self.contents.has_deviance and not self.plan.conditional_draws:
             monitors += map(Monitor, [DEVIANCE, *self.plan.prior_penalties])
         return tuple(monitors)
 

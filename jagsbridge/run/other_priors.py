@@ -25,7 +25,7 @@ from jagsbridge.errors import ModelError
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import select
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import Grid, read_choice
+from jagsbridge.model.selection import CellFinder, read_choice
 
 
 def with_priors(model: Model, label: str, priors: Mapping[str, str]) -> Source:
@@ -83,7 +83,7 @@ def _unspaced(text: str) -> str:
 def _instances(model: Model, name: str, inside: str) -> list[Plate]:
     """Return the stochastic instances that define exactly the cells `name[inside]`."""
     graph = model.graph_for("A prior for part of a loop")
-    masks = graph.masks() | {name: Grid.of(model, name, graph.shapes[name]).mask([inside]).ravel()}
+    masks = graph.masks() | {name: CellFinder.of(model, name, graph.shapes[name]).mask([inside]).ravel()}
     plates = select((plate for plate in graph.plates if plate.is_random), masks)
     if not plates:
         raise ModelError(

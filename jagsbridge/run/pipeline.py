@@ -8,7 +8,7 @@ from jagsbridge.bugs.source import Source
 from jagsbridge.engine.checkpoint import Checkpoint, digest, digest_values
 from jagsbridge.engine.console import check_modules
 from jagsbridge.engine.resources import Resources
-from jagsbridge.errors import ModelError, SamplingError, log_setback, option
+from jagsbridge.errors import ModelError, SamplingError, log_fallback, option
 from jagsbridge.memory import check_room
 from jagsbridge.model.checks.structure import has_gaps
 from jagsbridge.model.model import Model
@@ -152,7 +152,8 @@ def _first_sampling(
         raise ModelError(
             f"The model has no observed node, and so no deviance. List other nodes in `{option('params')}`."
         )
-    written, measured = _written(model, starts), 0
+    written = _written(model, starts)
+    measured = 0
     written = replace(written, folded=frozenset(folded_variables(written.graph) - requests.keys()))
     if model.graph is None and settings.n_chains * settings.n_draws > _FEW_DRAWS:
         # Only JAGS knows the shapes.
@@ -168,43 +169,45 @@ def _first_sampling(
 def _sample(sampling: Sampling, earlier: Record | None = None) -> Record:
     """Plan, sample, audit and assemble; and again with a wider sum, if a count came near its cap."""
     checkpoint = sampling.resources.checkpoint
-    widening = checkpoint.widening() if checkpoint else 0
+    n_doublings = checkpoint.n_doublings() if checkpoint else 0
     while True:
         attempt = None
         try:
-            attempt = sampling.attempt(_plan(sampling, widening))
+            attempt = sampling.attempt(_plan(sampling, n_doublings))
             if fallback := sampling.fallback_after(attempt):
                 attempt = sampling.attempt(fallback)
             return _record(sampling, attempt, earlier)
         except CapTooLow as error:
-            widening += 1
+            n_doublings += 1
             if checkpoint:
-                checkpoint.start_wider(widening)
+                checkpoint.start_wider(n_doublings)
             if (attempt and attempt.run.interrupted) or isinstance(error.__context__, KeyboardInterrupt):
                 # The draws so far are not the posterior's, and the user has asked for no more.
                 raise KeyboardInterrupt from None
 
 
-def _plan(sampling: Sampling, widening: int) -> Plan:
+def _plan(sampling: Sampling, n_doublings: int) -> Plan:
     """Rewritten for speed, and with its starts near modes."""
     if resumed := sampling.resumed_plan():
         return resumed
-    settings, written = sampling.settings, sampling.written
+    settings = sampling.settings
+    written = sampling.written
     if not settings.optimize:
         return sampling.as_written()
-    return optimized(written, settings, widening, sampling.resources.progress)
+    return optimized(written, settings, n_doublings, sampling.resources.progress)
 
 
 def _record(sampling: Sampling, attempt: Attempt, earlier: Record | None = None) -> Record:
     """The labelled draws, after any earlier ones; or the run's error."""
-    record, run = earlier, attempt.run
+    record = earlier
+    run = attempt.run
     if attempt.recorded:
         record = assemble(sampling, attempt)
         if earlier:
             record = earlier.followed_by(record, sampling.iterations_before)
             record = with_derived(record, sampling.contents.model, dict(earlier.derived))
-        for setback in attempt.plan.setbacks:
-            log_setback(setback)
+        for reason in attempt.plan.fallback_reasons:
+            log_fallback(reason)
     elif run.interrupted:
         raise KeyboardInterrupt
     if run.failure:

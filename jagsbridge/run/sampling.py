@@ -70,7 +70,8 @@ class Sampling:
         chains, n_draws = run.usable()
         if run.is_unsound or not n_draws:
             return Attempt(plan, run, None)
-        recorded, states = Monitors(self.contents, plan).recorded(run), [run.states[at] for at in chains]
+        recorded = Monitors(self.contents, plan).recorded(run)
+        states = [run.states[at] for at in chains]
         try:
             failure = audit.conclude(recorded, states)
         except KeyboardInterrupt:
@@ -87,7 +88,9 @@ class Sampling:
 
         After a failed audit it has slice and Metropolis samplers.
         """
-        plan, run, failure = attempt.plan, attempt.run, attempt.run.failure
+        plan = attempt.plan
+        run = attempt.run
+        failure = attempt.run.failure
         if failure is None or run.interrupted or plan.is_general:
             return None
         is_rewritten = plan.rewrites != self.written.rewrites
@@ -106,7 +109,9 @@ class Sampling:
         if self.resources.checkpoint and failure.stage == "sampling":
             self.resources.checkpoint.clear()
         fallback = without_predictive_nodes(self.as_written())
-        return replace(fallback, is_general=failure.stage == "audit", setbacks=(*plan.setbacks, *reasons))
+        return replace(
+            fallback, is_general=failure.stage == "audit", fallback_reasons=(*plan.fallback_reasons, *reasons)
+        )
 
 
 def job_for(plan: Plan, monitors: tuple[Monitor, ...], settings: Settings) -> Job:

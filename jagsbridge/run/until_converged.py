@@ -90,4 +90,4 @@ def _misses(convergence: Convergence, targets: Targets) -> list[str]:
     if convergence.monitored.posterior.sizes["draw"] < FEWEST_DRAWS:
         return ["too few draws to judge"]
     missing_in = partial(shortfalls, rhat=targets.rhat, ess=targets.min_ess, tails=True)
-    return missing_in(convergence.suspects(FEW_SUSPECTS)) or missing_in(convergence.thorough())
+    return missing_in(convergence.worst_mixed(FEW_SUSPECTS)) or missing_in(convergence.thorough())

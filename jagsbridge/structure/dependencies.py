@@ -11,9 +11,6 @@ from jagsbridge.bugs.tree import Call, Name, inputs_of, names_in, walk
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, plates_in, select
 
-# A longer recursion takes too long to follow step by step.
-_DEEPEST_BY_STEPS = 500
-
 
 def parents(graph: Graph, plates: Iterable[Plate], only_certain: bool = False) -> Masks:
     """Flag the cells that the plates read, directly or through deterministic nodes.
@@ -41,7 +38,7 @@ def with_parents(graph: Graph, masks: Masks, only_certain: bool = False) -> Mask
     """Flag, in place, all that the flagged deterministic cells are computed from."""
     for stage in reversed(graph.computed):
         is_whole = stage.is_recursive and not only_certain and any(masks[name].any() for name in stage.names)
-        plates = stage.steps if only_certain and stage.depth <= _DEEPEST_BY_STEPS else stage.plates
+        plates = stage.steps if only_certain and not stage.is_long_recursion else stage.plates
         for plate in reversed(plates):
             for flagged in [plate] if is_whole else select([plate], masks):
                 _flag_reads(flagged, masks, only_certain)
@@ -117,13 +114,14 @@ def largest_among_parents(
     return [largest(plate) for plate in plates]
 
 
-def owners_of(graph: Graph, name: str, plates: Sequence[Plate]) -> list[IntArray] | None:
+def sole_parent_cells(graph: Graph, name: str, plates: Sequence[Plate]) -> list[IntArray] | None:
     """Return the unobserved cell of `name` that each instance depends on, or -1; None if one has several."""
     size = graph.known[name].size
     cells = graph.parameter_cells[name]
     # With the cells numbered up and then down, the largest scores give the last and first cell read.
     up, down = np.zeros((2, size))
-    up[cells], down[cells] = cells + 1, size - cells
+    up[cells] = cells + 1
+    down[cells] = size - cells
     lasts, firsts = (largest_among_parents(graph, name, numbers, plates) for numbers in (up, down))
     for last, first in zip(lasts, firsts, strict=True):
         if ((last > 0) & (last - 1 != size - first)).any():
@@ -207,7 +205,8 @@ class CellGraph:
         for plate in self._graph.observed:
             lowest[self.of(plate)] = -1
         lowest[cells] = highest[cells] = groups
-        children, parents = self._children, self._parents
+        children = self._children
+        parents = self._parents
         while (lowest[children] < lowest[parents]).any() or (highest[children] > highest[parents]).any():
             np.minimum.at(lowest, parents, lowest[children])
             np.maximum.at(highest, parents, highest[children])

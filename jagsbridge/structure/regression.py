@@ -10,7 +10,7 @@ from jagsbridge.bugs.tree import Call, Expression, inputs_of, walk
 from jagsbridge.model.builtins.functions import INVERSE_LINKS
 from jagsbridge.model.evaluate import Plate, logistic_argument
 from jagsbridge.model.graph import Graph, plates_in, select
-from jagsbridge.structure.dependencies import densities_with, owners_of
+from jagsbridge.structure.dependencies import densities_with, sole_parent_cells
 from jagsbridge.structure.latent import is_random_effect
 from jagsbridge.structure.linear import Affine, Linear
 
@@ -91,7 +91,7 @@ class Predictors:
             priors = graph.priors_of(name)
             if len(cells) > _MOST_FIXED_LEVELS or (len(cells) > 2 and is_random_effect(graph, priors)):
                 children = densities_with(graph, name, graph.observed)
-                if priors[0].distribution.rank or owners_of(graph, name, children) is not None:
+                if priors[0].distribution.rank or sole_parent_cells(graph, name, children) is not None:
                     found.append(name)
         return sorted(found, key=lambda name: -len(graph.parameter_cells[name]))
 

@@ -106,14 +106,14 @@ def test_a_failed_start_leaves_the_folder_free(coin, tmp_path):
     assert not jb.jags(**coin, checkpoint=tmp_path).cut_short
 
 
-def test_a_run_that_fell_back_on_the_written_model_resumes(coin, tmp_path, monkeypatch, setbacks):
+def test_a_run_that_fell_back_on_the_written_model_resumes(coin, tmp_path, monkeypatch, fallback_reasons):
     broken, _ = parse(read_source(None, "model { y ~ dnorm(absent, 1) }"))
     rewrites = (Rewrite(Kind.RESTATE, ("Broke it.",)),)
     monkeypatch.setattr(
         pipeline, "optimized", lambda written, *_: replace(written, program=broken, rewrites=rewrites)
     )
     assert same(jb.jags(**coin, checkpoint=tmp_path), jb.jags(**coin, checkpoint=tmp_path))
-    [only] = setbacks()
+    [only] = fallback_reasons()
     assert "could not start the rewritten model" in only
 
 

@@ -74,14 +74,14 @@ def test_many_sparse_proportions_keep_their_conjugate_sampler():
 
 
 @pytest.mark.parametrize("formulas", [{}, {"dbeta": "a * min(x - v, 0) - 2 * b * max(x - v, 0)"}])
-def test_the_verifier_measures_what_a_rewrite_loses(monkeypatch, setbacks, formulas):
+def test_the_verifier_measures_what_a_rewrite_loses(monkeypatch, fallback_reasons, formulas):
     monkeypatch.setattr(float_ends, "_BEYOND", formulas)
     code, y, _ = SPIKES["states"]
     fit_of(code, {"y": y}, "w", n_iter=20)
-    assert "of the mass is beyond its floats" in setbacks()[0]
+    assert "of the mass is beyond its floats" in fallback_reasons()[0]
 
 
-def test_a_likelihood_that_still_changes_at_the_end_is_not_flattened(setbacks):
+def test_a_likelihood_that_still_changes_at_the_end_is_not_flattened(fallback_reasons):
     code = "s ~ dgamma(.001, 1); y ~ dnorm(log(s), 1e-5)"
     fit_of(code, {"y": -600}, "s", n_iter=2)
-    assert "of the mass is beyond its floats" in setbacks()[0]
+    assert "of the mass is beyond its floats" in fallback_reasons()[0]

@@ -132,12 +132,12 @@ def test_censored_values_are_integrated_out_and_drawn_afterwards(law):
 
 
 @pytest.mark.filterwarnings("ignore:.*is far from the data")
-def test_an_interval_too_unlikely_for_its_formula_is_left_to_jags(setbacks):
+def test_an_interval_too_unlikely_for_its_formula_is_left_to_jags(fallback_reasons):
     code = """model {
       a ~ dnorm(0, 400); b ~ dnorm(0, 1); t ~ dnorm(a, 1); inside ~ dinterval(t, c(-8, -7)); y ~ dnorm(b, 1)
     }"""
     fit = jb.jags({"inside": 1, "y": 0}, "t", model_code=code, seed=1)
-    assert len(setbacks()) == 1 and "Integrated" not in fit.explain()
+    assert len(fallback_reasons()) == 1 and "Integrated" not in fit.explain()
     sd = np.sqrt(1 + 1 / 400)
     expected = stats.truncnorm.mean(-8 / sd, -7 / sd, scale=sd)
     assert fit.summary().loc["t", "mean"] == pytest.approx(expected, abs=0.02)

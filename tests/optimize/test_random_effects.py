@@ -84,13 +84,13 @@ def test_an_effect_that_no_datum_informs_leaves_jags():
     assert stats.kstest((draws["u"][..., 7] / draws["sigma"]).values.ravel(), "norm").pvalue > 0.01
 
 
-def test_an_effect_beyond_the_reach_of_its_quantile_is_not_cut_off(with_effects, setbacks):
+def test_an_effect_beyond_the_reach_of_its_quantile_is_not_cut_off(with_effects, fallback_reasons):
     with_effects("non-centred")
     code = """model {
       for (j in 1:4) { y[j] ~ dpois(exp(u[j])); u[j] ~ dnorm(0, tau) }; tau ~ dunif(99, 101)
     }"""
     fit = jb.jags({"y": [1, 0, 2, 130]}, "u", model_code=code, seed=1)
-    assert "came near the limit" in setbacks()[0]
+    assert "came near the limit" in fallback_reasons()[0]
     u = np.linspace(0.5, 2, 1000)
     assert_moments(fit.idata.posterior["u"][..., 3], u, np.exp(130 * u - np.exp(u) - 50 * u**2 - 100))
 

@@ -41,7 +41,7 @@ def test_a_short_run_that_is_extended_mixes_as_well_as_a_long_one(tmp_path):
     assert extended.summary().loc["a", "ess_bulk"] > 0.8 * long.summary().loc["a", "ess_bulk"]
 
 
-def test_a_failure_in_new_coordinates_costs_only_time(monkeypatch, setbacks):
+def test_a_failure_in_new_coordinates_costs_only_time(monkeypatch, fallback_reasons):
     optimized = pipeline.optimized
 
     def failing(*arguments):
@@ -55,7 +55,7 @@ def test_a_failure_in_new_coordinates_costs_only_time(monkeypatch, setbacks):
     monkeypatch.setattr(pipeline, "optimized", failing)
     monkeypatch.setattr(Audit, "inspect", lambda *_: None)
     fit = jb.jags({"y": 3}, "m", model_code="model { y ~ dlogis(m, 1); m ~ dnorm(3, 1.0E-6) }", seed=1)
-    assert "JAGS failed in the rewritten model" in setbacks()[0]
+    assert "JAGS failed in the rewritten model" in fallback_reasons()[0]
     assert fit.summary().loc["m", "sd"] == pytest.approx(np.pi / np.sqrt(3), rel=0.1)
 
 

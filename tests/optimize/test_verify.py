@@ -190,18 +190,20 @@ def fit_of(model, **settings):
 @pytest.mark.parametrize("n_chains", [1, 3])
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.usefixtures("without_blocks")
-def test_a_fault_is_caught(monkeypatch, setbacks, fault, n_chains):
+def test_a_fault_is_caught(monkeypatch, fallback_reasons, fault, n_chains):
     model, rewrite, edit = FAULTS[fault]
     spoilt = spoil(monkeypatch, rewrite, edit)
     text = fit_of(model, seed=n_chains, n_chains=n_chains).explain()
-    [only] = setbacks()
+    [only] = fallback_reasons()
     assert spoilt and only in text
     assert re.match(rf"The rewrite {rewrite} was left out: it could not be shown", only)
 
 
 @pytest.mark.parametrize("n_chains", [1, 3])
 @pytest.mark.parametrize(("model", "n_states"), [("occupancy", 1), ("occupancy", 40), ("survival", 1)])
-def test_a_state_that_is_wrongly_ruled_out_is_caught(monkeypatch, setbacks, model, n_states, n_chains):
+def test_a_state_that_is_wrongly_ruled_out_is_caught(
+    monkeypatch, fallback_reasons, model, n_states, n_chains
+):
     def narrower(states, factors):
         first, last = possible_ranges(states, factors)
         first[np.flatnonzero(first < last)[-n_states:]] = 1
@@ -209,7 +211,9 @@ def test_a_state_that_is_wrongly_ruled_out_is_caught(monkeypatch, setbacks, mode
 
     monkeypatch.setattr(summation, "possible_ranges", narrower)
     fit_of(model, seed=n_chains, n_chains=n_chains)
-    assert setbacks() == ["The rewrite sum_out was left out: it fixes a state that the data leave open."]
+    assert fallback_reasons() == [
+        "The rewrite sum_out was left out: it fixes a state that the data leave open."
+    ]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -218,10 +222,10 @@ def test_without_a_fault_every_rewrite_is_accepted(model):
 
 
 @pytest.mark.usefixtures("without_blocks")
-def test_a_rewrite_that_raises_costs_only_itself(monkeypatch, setbacks):
+def test_a_rewrite_that_raises_costs_only_itself(monkeypatch, fallback_reasons):
     def whiten(*_):
         raise ZeroDivisionError
 
     monkeypatch.setattr(sequence, "whiten", whiten)
     assert "QR factors" in fit_of("regression", seed=1).explain()
-    assert setbacks() == ["The rewrite whiten was left out: it failed with ZeroDivisionError()."]
+    assert fallback_reasons() == ["The rewrite whiten was left out: it failed with ZeroDivisionError()."]

@@ -313,7 +313,9 @@ def test_a_table_with_a_ring_of_structural_zeros_is_refused_and_the_advice_works
         ),
     ],
 )
-def test_a_count_shares_its_time_rightly_between_two_modes(run, setbacks, code, y, n_iter, log_density):
+def test_a_count_shares_its_time_rightly_between_two_modes(
+    run, fallback_reasons, code, y, n_iter, log_density
+):
     fit = run(code, {"y": y}, "n", n_iter=n_iter, n_burnin=1000, n_thin=25, dic=False)
     assert_posterior(fit, "n", *moments(COUNTS, log_density(COUNTS)))
 
@@ -328,7 +330,7 @@ def test_a_count_shares_its_time_rightly_between_two_modes(run, setbacks, code, 
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*presses against")
-def test_a_count_with_two_modes_is_right_whatever_reads_it(run, setbacks, mean, function):
+def test_a_count_with_two_modes_is_right_whatever_reads_it(run, fallback_reasons, mean, function):
     n = np.arange(1, 151)
     data = {"y": 3} | ({"x": function(n)} if "x" in mean else {})
     code = f"n ~ dbin(.03, 150) T(1,); y ~ dnorm({mean}, 1)"
@@ -337,13 +339,13 @@ def test_a_count_with_two_modes_is_right_whatever_reads_it(run, setbacks, mean, 
     assert_posterior(fit, "n", *moments(n, stats.binom.logpmf(n, 150, 0.03) - (3 - function(n)) ** 2 / 2))
 
 
-def test_one_count_with_two_modes_is_found_among_many_that_depend_on_one_another(run, setbacks):
+def test_one_count_with_two_modes_is_found_among_many_that_depend_on_one_another(run, fallback_reasons):
     code = """for (t in 2:30) { n[t] ~ dpois(4 + n[t - 1] / 100); kept[t] ~ dbin(.5, n[t]) }
         for (t in 2:30) { seen[t] ~ dnorm(log(kept[t] + 1), .01) }
         y ~ dnorm(abs(n[17] - 4), 2); total <- sum(n)"""
     data = {"n": [4] + [np.nan] * 29, "seen": [np.nan] + [1] * 29, "y": 2}
     fit = run(code, data, "total", n_iter=2000, optimize=False)
-    assert "n in row 17 has two modes" in setbacks()[0]
+    assert "n in row 17 has two modes" in fallback_reasons()[0]
     assert samplers_of(fit)["kept"] == "bugs::DiscreteDSum"
 
 

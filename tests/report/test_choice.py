@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jagsbridge as jb
-from jagsbridge.model.selection import Grid, read_choice
+from jagsbridge.model.selection import CellFinder, read_choice
 
 CODE = """for (i in 1:N) { b[i] ~ dnorm(0, 1)
           for (j in 1:T) { B[i, j] <- b[i] + j; Y[i, j] ~ dnorm(B[i, j], tau) } }
@@ -96,7 +96,7 @@ def test_a_printed_name_chooses_its_own_cell(rows, columns, data):
     rows = [f"{row},x" for row in rows]
     row, column = data.draw(st.sampled_from(rows)), data.draw(st.sampled_from(columns))
     _, (name, inside), _ = read_choice(f"a, B[{row},{column}] c", ["a", "B", "c"], ()).taken
-    grid = Grid(name, (len(rows), len(columns)), [pd.Index(rows), pd.Index(columns)])
+    grid = CellFinder(name, (len(rows), len(columns)), [pd.Index(rows), pd.Index(columns)])
     assert grid.cells(inside).tolist() == [rows.index(row) * len(columns) + columns.index(column)]
 
 

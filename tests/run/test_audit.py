@@ -43,34 +43,34 @@ def flaws_unknown(monkeypatch):
 @pytest.mark.parametrize("dic", [True, False])
 @pytest.mark.filterwarnings("ignore:.*presses against")
 def test_impossible_draws_are_made_again_with_general_samplers(
-    flaws_unknown, setbacks, code, y, mean, finding, dic
+    flaws_unknown, fallback_reasons, code, y, mean, finding, dic
 ):
     fit = jb.jags(
         {"y": y}, "x", model_code=f"model {{ {code} }}", seed=1, n_iter=6000, dic=dic, optimize=False
     )
     row = fit.summary().loc["x"]
     assert row["mean"] == pytest.approx(mean, abs=0.1 * row["sd"] + 0.002)
-    [only] = setbacks()
+    [only] = fallback_reasons()
     assert re.search(finding, only) and only in fit.explain()
     assert not re.search("bugs::(?!DiscreteDSum)", fit.explain().partition("Samplers avoided")[0])
 
 
-def test_a_sampler_that_the_table_does_not_list_fails_the_audit(monkeypatch, setbacks):
+def test_a_sampler_that_the_table_does_not_list_fails_the_audit(monkeypatch, fallback_reasons):
     monkeypatch.setattr(choice, "PRECISION_SAMPLERS", {})
     code = "model { for (j in 1:3) { u[j] ~ dnorm(0, tau); y[j] ~ dnorm(a + u[j], 1) }; "
     code += "a ~ dnorm(0, 1); tau ~ dgamma(1, 1) }"
     fit = jb.jags({"y": [1, 2, 3]}, "tau", model_code=code, seed=1, optimize=False)
-    assert "JAGS chose glm::REGamma2 for tau" in setbacks()[0]
+    assert "JAGS chose glm::REGamma2 for tau" in fallback_reasons()[0]
     assert "RealSlicer" in fit.explain()
 
 
 @pytest.mark.usefixtures("without_blocks")
-def test_a_rewrite_whose_constants_jags_merges_fails_the_audit(monkeypatch, setbacks, tmp_path):
+def test_a_rewrite_whose_constants_jags_merges_fails_the_audit(monkeypatch, fallback_reasons, tmp_path):
     monkeypatch.setattr(draft, "enlargement", np.ones_like)
     code = LINE.format("y[i] ~ dnorm(a + b * x[i], 1.0E32)")
     call = {"params": "a b", "model_code": code, "seed": 1, "checkpoint": tmp_path}
     fit = jb.jags({"x": X - 10, "y": np.zeros(30)}, **call)
-    assert "in JAGS, where its formula gives" in setbacks()[0]
+    assert "in JAGS, where its formula gives" in fallback_reasons()[0]
     np.testing.assert_allclose(
         fit.summary(["a", "b"])["sd"],
         1e-16 * np.sqrt(np.array([np.mean((X - 10) ** 2), 1]) / (30 * X.var())),
@@ -80,7 +80,7 @@ def test_a_rewrite_whose_constants_jags_merges_fails_the_audit(monkeypatch, setb
 
 
 @pytest.mark.parametrize("dic", [True, False])
-def test_a_wrong_rewrite_that_the_verifier_misses_fails_the_audit(monkeypatch, setbacks, dic):
+def test_a_wrong_rewrite_that_the_verifier_misses_fails_the_audit(monkeypatch, fallback_reasons, dic):
     def with_other_data(plan, *arguments):
         known = plan.graph.known | {"y": plan.graph.known["y"] + 1}
         return verify_and_optimize(replace(plan, graph=replace(plan.graph, known=known)), *arguments)
@@ -89,7 +89,7 @@ def test_a_wrong_rewrite_that_the_verifier_misses_fails_the_audit(monkeypatch, s
     monkeypatch.setattr(pipeline, "optimized", with_other_data)
     code = LINE.format("y[i] ~ dnorm(a + b * x[i], 1)")
     fit = jb.jags({"x": X - X.mean(), "y": np.zeros(30)}, "a", model_code=code, seed=1, dic=dic)
-    assert "failed its audit" in setbacks()[0]
+    assert "failed its audit" in fallback_reasons()[0]
     assert fit.summary().loc["a", "mean"] == pytest.approx(0, abs=0.02)
 
 

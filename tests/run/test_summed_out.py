@@ -136,7 +136,7 @@ def test_a_cap_that_is_too_low_is_raised_and_the_wider_run_resumes(tmp_path, mon
     call = {"code": RARELY_SEEN, "y": RARE_COUNTS, "params": ["a", "total"], "checkpoint": tmp_path}
     fit = fit_of(**call, n_iter=600)
     assert "Summed out" in fit.explain()
-    assert json.loads((tmp_path / "run.json").read_text())["widening"] > 0
+    assert json.loads((tmp_path / "run.json").read_text())["n_doublings"] > 0
     mean = (20 + 10) / (20 + 4 * 3)
     assert_mean_is(fit.to_dataframe()["total"], 10 + 4 * 57 * mean)
     assert_mean_is(fit.update(200).to_dataframe()["total"], 10 + 4 * 57 * mean)

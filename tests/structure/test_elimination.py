@@ -108,7 +108,7 @@ def listed(graph, values):
 
 
 def log_sum(summation, point):
-    return summation.log_sums(point, np.zeros(len(summation.units), dtype=int), 1)[:, 0]
+    return summation.log_sums(point, np.zeros(len(summation.components), dtype=int), 1)[:, 0]
 
 
 def at(**values):
@@ -126,7 +126,7 @@ def assert_is_exact(graph, values, points):
         if total == -np.inf:
             continue
         many = {name: value.repeat(n_draws, axis=0) for name, value in point.items()}
-        drawn, scores = summation.draw(many, np.random.default_rng(1), scored=True)
+        drawn, scores = summation.draw(many, np.random.default_rng(1), with_log_probability=True)
         np.testing.assert_allclose(scores, graph.log_density_of(summation.plates, drawn) - total, atol=1e-9)
         for row in np.argsort(-logs)[:6]:
             is_same = [

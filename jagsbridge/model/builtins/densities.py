@@ -215,7 +215,8 @@ def log_f(x: Any, n: Any, m: Any) -> Any:
         split = _careful_binomial(n / 2, m / 2, 1 / (1 + 1 / odds), 1 / (1 + odds))
         return split + np.log(n / (n + m) * m / 2) - np.log(x)
 
-    n, m = capped_df(n), capped_df(m)
+    n = capped_df(n)
+    m = capped_df(m)
     log_ratio = np.log(n / m)
     kernel = xlogy(n / 2 - 1, x) - (n + m) / 2 * np.logaddexp(0, log_ratio + np.log(x))
     quick = n / 2 * log_ratio - betaln(n / 2, m / 2) + kernel
@@ -253,8 +254,10 @@ def log_beta_binomial(x: Any, a: Any, b: Any, n: Any) -> Any:
 
     def careful(x: Any, a: Any, b: Any, n: Any) -> Any:
         # Bayes' rule holds at any p: the likelihood times the prior, over the posterior.
-        posterior_a, posterior_b = a + x, b + (n - x)
-        p, q = posterior_a / (posterior_a + posterior_b), posterior_b / (posterior_a + posterior_b)
+        posterior_a = a + x
+        posterior_b = b + (n - x)
+        p = posterior_a / (posterior_a + posterior_b)
+        q = posterior_b / (posterior_a + posterior_b)
         prior = _careful_binomial(a, b, p, q) + np.log(a / (a + b) * b)
         posterior = _careful_binomial(posterior_a, posterior_b, p, q) + np.log(p * posterior_b)
         return _careful_binomial(x, n - x, p, q) + prior - posterior

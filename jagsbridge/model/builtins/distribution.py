@@ -94,7 +94,7 @@ class Distribution:
     # Completes "... must be", for data outside the support.
     rule: str = "a finite number"
     # The distribution function of the parameters, if there is one.
-    law: Callable[..., Cdf] | None = None
+    cdf: Callable[..., Cdf] | None = None
     # The log density of (value, *parameters), inside the support.
     log_formula: Callable[..., FloatArray] = field(kw_only=True)
     # Draws from (rng, *parameters), where SciPy has no such distribution or is slow.
@@ -120,7 +120,7 @@ class Distribution:
 
     @property
     def can_be_truncated(self) -> bool:
-        return self.law is not None and not self.refuses_bounds
+        return self.cdf is not None and not self.refuses_bounds
 
     @property
     def unlimited(self) -> "Distribution":
@@ -261,8 +261,8 @@ class Distribution:
         return drawn
 
     def _tails(self) -> Tails:
-        if self.law is None:
+        if self.cdf is None:
             raise NotImplementedError(
                 "it needs the distribution function of a distribution that has none here"
             )
-        return Tails(self.law, self.log_formula, self.support, self.discrete)
+        return Tails(self.cdf, self.log_formula, self.support, self.discrete)

@@ -202,7 +202,7 @@ def _density_functions(name: str, distribution: Distribution) -> dict[str, Funct
         return {
             name: Function(lambda *given: distribution.typical(*ranked_arguments(distribution, given)), None)
         }
-    if distribution.law is None:
+    if distribution.cdf is None:
         return {f"logdensity.{name[1:]}": Function(log_density, arity)}
 
     def cellwise_density(x: FloatArray, *given: FloatArray) -> FloatArray:

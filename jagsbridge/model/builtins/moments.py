@@ -88,12 +88,12 @@ _FORMULAS: dict[str, Callable[..., Moments]] = {
 
 def has_moments(family: str) -> bool:
     distribution = DISTRIBUTIONS[family]
-    return family in _FORMULAS or distribution.law is not None or is_categorical(distribution)
+    return family in _FORMULAS or distribution.cdf is not None or is_categorical(distribution)
 
 
 def is_categorical(distribution: Distribution) -> bool:
     is_one_count = distribution.discrete and not distribution.rank and not distribution.degenerate
-    return is_one_count and distribution.law is None
+    return is_one_count and distribution.cdf is None
 
 
 @np.errstate(all="ignore")
@@ -121,7 +121,7 @@ def _counts(
 ) -> Iterator[Moments]:
     """Yield each count whose probability is not negligible, with that probability."""
     low, high = distribution.bounds(arguments, lower, upper)
-    if distribution.law:
+    if distribution.cdf:
         low, high = (
             distribution.quantile_within(np.array(share), arguments, lower, upper)
             for share in (_NEGLIGIBLE_TAIL, 1 - _NEGLIGIBLE_TAIL)

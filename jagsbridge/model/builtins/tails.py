@@ -29,7 +29,8 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
 # Where the log density has fallen by this much, the mass that is left does not count.
 _NEGLIGIBLE = 45.0
 # The powers of two that a float can hold.
-_LEAST_EXPONENT, _MOST_EXPONENT = -1074.0, 1023.0
+_LEAST_EXPONENT = -1074.0
+_MOST_EXPONENT = 1023.0
 _HALVINGS_OF_EXPONENTS = 12
 # Terms that still count after this many change so slowly that an integral is within 1e-6 of their sum.
 _TERMS_SUMMED = 256

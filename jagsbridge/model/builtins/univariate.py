@@ -57,7 +57,8 @@ def draw_log_gamma(rng: Any, shape: Any) -> Any:
 
 def _draw_f(rng: Any, n: Any, m: Any) -> Any:
     """(X / n) / (Y / m), where X and Y are chi-squared with n and m degrees of freedom."""
-    n, m = capped_df(n), capped_df(m)
+    n = capped_df(n)
+    m = capped_df(m)
     return m / n * np.exp(draw_log_gamma(rng, n / 2) - draw_log_gamma(rng, m / 2))
 
 
@@ -91,29 +92,29 @@ def _power_of_gamma(shape: Any, log_factor: Any, power: Any) -> Cdf:
 UNIVARIATE: dict[str, Distribution] = {
     "dnorm": _centred(
         (_MEAN, _PRECISION),
-        law=lambda mu, tau: Cdf("norm", (), mu, tau**-0.5),
+        cdf=lambda mu, tau: Cdf("norm", (), mu, tau**-0.5),
         log_formula=densities.log_normal,
         generate=lambda rng, mu, tau: rng.normal(mu, tau**-0.5),
     ),
     "dt": _centred(
         (_MEAN, _PRECISION, _DF_UP_TO_NORMAL),
-        law=lambda mu, tau, k: Cdf("t", (k,), mu, tau**-0.5),
+        cdf=lambda mu, tau, k: Cdf("t", (k,), mu, tau**-0.5),
         log_formula=densities.log_student,
         generate=lambda rng, mu, tau, k: mu + rng.standard_t(capped_df(k)) / np.sqrt(tau),
     ),
     "dlogis": _centred(
         (_MEAN, _RATE),
-        law=lambda mu, rate: Cdf("logistic", (), mu, 1 / rate),
+        cdf=lambda mu, rate: Cdf("logistic", (), mu, 1 / rate),
         log_formula=densities.log_logistic,
     ),
     "ddexp": _centred(
         (_MEAN, _RATE),
-        law=lambda mu, rate: Cdf("laplace", (), mu, 1 / rate),
+        cdf=lambda mu, rate: Cdf("laplace", (), mu, 1 / rate),
         log_formula=lambda x, mu, rate: np.log(rate / 2) - rate * np.abs(x - mu),
     ),
     "dnt": _centred(
         (_MEAN, _PRECISION, _DF),
-        law=lambda mu, tau, k: NoncentralT(
+        cdf=lambda mu, tau, k: NoncentralT(
             "nct", (k, mu * tau**0.5), 0, tau**-0.5, least_accurate=_BY_SUBTRACTION
         ),
         log_formula=densities.log_noncentral_student,
@@ -130,7 +131,7 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda a, b: (a + b) / 2,
         support=lambda a, b: (a, b),
         rule="between the two limits",
-        law=lambda a, b: Cdf("uniform", (), a, b - a),
+        cdf=lambda a, b: Cdf("uniform", (), a, b - a),
         log_formula=lambda x, a, b: 0 * x - np.log(b - a),
         generate=lambda rng, a, b: rng.uniform(a, b),
         locations=(0, 1),
@@ -141,7 +142,7 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda a, b: a / (a + b),
         support=lambda *_: (0, 1),
         rule="strictly between 0 and 1",
-        law=lambda a, b: Cdf("beta", (a, b)),
+        cdf=lambda a, b: Cdf("beta", (a, b)),
         log_formula=densities.log_beta,
         generate=lambda rng, a, b: rng.beta(a, b),
         open_ends=True,
@@ -149,14 +150,14 @@ UNIVARIATE: dict[str, Distribution] = {
     "dgamma": _positive(
         (_SHAPE, _RATE),
         typical=lambda shape, rate: shape / rate,
-        law=lambda shape, rate: Cdf("gamma", (shape,), 0, 1 / rate, least_accurate=_least_gamma_area(shape)),
+        cdf=lambda shape, rate: Cdf("gamma", (shape,), 0, 1 / rate, least_accurate=_least_gamma_area(shape)),
         log_formula=densities.log_gamma,
         generate=lambda rng, shape, rate: rng.gamma(shape, 1 / rate),
     ),
     "dexp": _positive(
         (_RATE,),
         typical=lambda rate: 1 / rate,
-        law=lambda rate: Cdf("expon", (), 0, 1 / rate),
+        cdf=lambda rate: Cdf("expon", (), 0, 1 / rate),
         log_formula=lambda x, rate: np.log(rate) - rate * x,
         generate=lambda rng, rate: rng.exponential(1 / rate),
         rule="0 or more",
@@ -165,13 +166,13 @@ UNIVARIATE: dict[str, Distribution] = {
     "dchisqr": _positive(
         (_DF,),
         typical=lambda k: k,
-        law=lambda k: Cdf("chi2", (k,), least_accurate=_least_gamma_area(k / 2)),
+        cdf=lambda k: Cdf("chi2", (k,), least_accurate=_least_gamma_area(k / 2)),
         log_formula=lambda x, k: densities.log_gamma(x, k / 2, 0.5),
     ),
     "dnchisqr": _positive(
         (_DF, Parameter("non-centrality", NON_NEGATIVE)),
         typical=lambda k, delta: k + delta,
-        law=lambda k, delta: NoncentralChiSquared(
+        cdf=lambda k, delta: NoncentralChiSquared(
             "ncx2", (k, delta), least_accurate=_least_gamma_area((k + delta) / 2)
         ),
         log_formula=densities.log_noncentral_chi_squared,
@@ -179,14 +180,14 @@ UNIVARIATE: dict[str, Distribution] = {
     "df": _positive(
         (_DF_UP_TO_NORMAL, _DF_UP_TO_NORMAL),
         typical=lambda n, _: np.ones_like(n),
-        law=lambda n, m: Cdf("f", (capped_df(n), capped_df(m))),
+        cdf=lambda n, m: Cdf("f", (capped_df(n), capped_df(m))),
         log_formula=densities.log_f,
         generate=_draw_f,
     ),
     "dlnorm": _positive(
         (_MEAN, _PRECISION),
         typical=lambda mu, _: np.exp(mu),
-        law=lambda mu, tau: Cdf(
+        cdf=lambda mu, tau: Cdf(
             "norm", (), mu, tau**-0.5, inward=lambda x: np.log(np.maximum(x, 0)), outward=np.exp
         ),
         log_formula=densities.log_lognormal,
@@ -195,14 +196,14 @@ UNIVARIATE: dict[str, Distribution] = {
     "dweib": _positive(
         (_SHAPE, _RATE),
         typical=lambda shape, rate: (np.log(2) / rate) ** (1 / shape),
-        law=lambda shape, rate: replace(_power_of_gamma(1, np.log(rate), shape), name="gumbel_l", shapes=()),
+        cdf=lambda shape, rate: replace(_power_of_gamma(1, np.log(rate), shape), name="gumbel_l", shapes=()),
         log_formula=lambda x, shape, rate: np.log(shape * rate) + xlogy(shape - 1, x) - rate * x**shape,
         generate=lambda rng, shape, rate: rng.exponential(1 / rate) ** (1 / shape),
     ),
     "dgen.gamma": _positive(
         (_SHAPE, _RATE, Parameter("power", POSITIVE)),
         typical=lambda shape, rate, power: shape ** (1 / power) / rate,
-        law=lambda shape, rate, power: _power_of_gamma(shape, power * np.log(rate), power),
+        cdf=lambda shape, rate, power: _power_of_gamma(shape, power * np.log(rate), power),
         log_formula=densities.log_generalised_gamma,
     ),
     "dpar": Distribution(
@@ -210,13 +211,13 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda shape, least: least * 2 ** (1 / np.maximum(shape, 0.1)),
         support=lambda _, least: (least, np.inf),
         rule="at least its minimum",
-        law=lambda shape, least: Cdf("pareto", (shape,), 0, least),
+        cdf=lambda shape, least: Cdf("pareto", (shape,), 0, least),
         log_formula=lambda x, shape, least: np.log(shape) - np.log(x) - shape * np.log(x / least),
     ),
     "dscaled.gamma": _positive(
         (Parameter("scale", POSITIVE), _DF),
         typical=lambda scale, _: scale**-2.0,
-        law=lambda scale, k: Cdf("f", (k, 1), 0, scale**-2.0),
+        cdf=lambda scale, k: Cdf("f", (k, 1), 0, scale**-2.0),
         log_formula=lambda x, scale, k: densities.log_f(x * scale**2, k, 1.0) + 2 * np.log(scale),
         module="glm",
     ),
@@ -225,7 +226,7 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=np.rint,
         support=lambda _: (0, 1),
         rule="0 or 1",
-        law=lambda p: Cdf("bernoulli", (p,)),
+        cdf=lambda p: Cdf("bernoulli", (p,)),
         log_formula=lambda x, p: np.log((1 - x) + (2 * x - 1) * p),
         generate=lambda rng, p: rng.random(p.shape) < p,
         refuses_bounds=True,
@@ -235,14 +236,14 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda p, n: np.rint(n * p),
         support=lambda _, n: (0, n),
         rule="a whole number from 0 to its number of trials",
-        law=lambda p, n: Cdf("binom", (n, p)),
+        cdf=lambda p, n: Cdf("binom", (n, p)),
         log_formula=densities.log_binomial,
         generate=lambda rng, p, n: _draw_binomial(rng, n, p),
     ),
     "dpois": _count(
         (Parameter("mean", NON_NEGATIVE),),
         typical=np.rint,
-        law=lambda mean: Cdf("poisson", (mean,), least_accurate=_least_gamma_area(mean)),
+        cdf=lambda mean: Cdf("poisson", (mean,), least_accurate=_least_gamma_area(mean)),
         log_formula=densities.log_poisson,
         generate=_draw_poisson,
     ),
@@ -253,7 +254,7 @@ UNIVARIATE: dict[str, Distribution] = {
         ),
         typical=lambda p, size: np.rint(size * (1 - p) / p),
         # SciPy has no size 0, which zero-inflated models use for "always 0".
-        law=lambda p, size: Cdf("nbinom", (np.maximum(size, 1e-300), p)),
+        cdf=lambda p, size: Cdf("nbinom", (np.maximum(size, 1e-300), p)),
         log_formula=densities.log_negative_binomial,
         misfit=lambda x, _, size: np.where(size == 0, x, 0.0),
         generate=lambda rng, p, size: _draw_poisson(rng, rng.gamma(size, (1 - p) / p)),
@@ -268,7 +269,7 @@ UNIVARIATE: dict[str, Distribution] = {
         typical=lambda n1, n2, m, _: np.rint(m * n1 / np.maximum(n1 + n2, 1)),
         support=lambda n1, n2, m, _: (np.maximum(0, m - n2), np.minimum(n1, m)),
         rule="a whole number that the table's margins allow",
-        law=_hypergeometric,
+        cdf=_hypergeometric,
         log_formula=densities.log_hypergeometric,
         refuses_bounds=True,
     ),
@@ -279,7 +280,7 @@ UNIVARIATE["dbetabin"] = replace(
     parameters=(*UNIVARIATE["dbeta"].parameters, _TRIALS),
     typical=lambda a, b, n: np.rint(n * a / (a + b)),
     support=lambda _a, _b, n: (0, n),
-    law=lambda a, b, n: SummedCdf(
+    cdf=lambda a, b, n: SummedCdf(
         "betabinom", (n, a, b), log_density=densities.log_beta_binomial, arguments=(a, b, n), most=n
     ),
     log_formula=densities.log_beta_binomial,

@@ -35,7 +35,8 @@ LARGEST_LOG_DENSITY = 100
 # The sizes from which a variable's cells may get parts of their own. The cheapest choice is used.
 _SIZES_OF_EFFECTS = (np.inf, 40, 8, 2)
 # A part's total takes this many nodes, and this long for each term.
-_NODES_PER_TOTAL, _TERM_TIME = 10, 1
+_NODES_PER_TOTAL = 10
+_TERM_TIME = 1
 # A vector takes a node for its function, often one more to gather its arguments, and each is slow to begin.
 _NODES_PER_PART = 3
 _ROUNDING_MARGIN = 1e-6
@@ -98,7 +99,8 @@ class Vectors:
     def _spans(self) -> tuple[IntArray, IntArray]:
         """As (nodes, variables): the first and the last cell that a node depends on, counted from 1."""
         layers = self.circuit.layers(self._symbols)
-        graph, shape = self.graph, (self.circuit.nodes.size, len(self._names))
+        graph = self.graph
+        shape = (self.circuit.nodes.size, len(self._names))
         first, last = np.full(shape, _NOWHERE, np.int32), np.zeros(shape, np.int32)
         for column, name in enumerate(self._names):
             cells = np.arange(1.0, graph.known[name].size + 1)
@@ -155,7 +157,8 @@ class Vectors:
 
     @cached_property
     def _row_spans(self) -> tuple[IntArray, IntArray]:
-        terms, (first, last) = self._expansion[0], self._spans
+        terms = self._expansion[0]
+        (first, last) = self._spans
         shape = (len(self.ceilings), first.shape[1])
         row_first, row_last = np.full(shape, _NOWHERE, np.int32), np.zeros(shape, np.int32)
         for column in range(shape[1]):
@@ -197,7 +200,8 @@ class Vectors:
 
     def write(self, draft: Draft, name: str, line: int) -> int:
         """Add the terms to the likelihood. Returns the number of parts."""
-        layout, totals = self._cheapest, self._cheapest.totals
+        layout = self._cheapest
+        totals = self._cheapest.totals
         writer = Writer(draft, draft.fresh(f"{name}.sum"), self.circuit, layout.parts, line)
         writer.define(self._layers, totals)
         cut = writer.cut(totals.rows)

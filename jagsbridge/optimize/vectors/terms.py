@@ -41,13 +41,15 @@ def joined(parts: Sequence[Terms]) -> Terms:
 
 def expanded(circuit: Circuit, terms: Terms, n_rows: int) -> tuple[Terms, FloatArray]:
     """Terms none of which is linear in other nodes, and each row's constant."""
-    constants, finished = np.zeros(n_rows), [terms.take(np.arange(0))]
+    constants = np.zeros(n_rows)
+    finished = [terms.take(np.arange(0))]
     while len(terms.rows):
         terms = terms.merged()
         is_node = np.isnan(terms.symbols)
         constants += np.bincount(terms.rows[~is_node], (terms.weights * terms.symbols)[~is_node], n_rows)
         terms = terms.take(is_node)
-        parts, is_split = [terms.take(np.arange(0))], np.zeros(len(terms.rows), dtype=bool)
+        parts = [terms.take(np.arange(0))]
+        is_split = np.zeros(len(terms.rows), dtype=bool)
         for chosen, pieces in (*_linear_parts(circuit, terms), *_split_logarithms(circuit, terms)):
             parts += pieces
             is_split |= chosen
@@ -62,7 +64,8 @@ type _Split = list[tuple[BoolArray, list[Terms]]]
 
 def _linear_parts(circuit: Circuit, terms: Terms) -> _Split:
     first, second = circuit.nodes["arguments"][numbers(terms.symbols), :2].T
-    one, found = np.ones(len(first)), []
+    one = np.ones(len(first))
+    found = []
     rules = {
         "+": (True, [(first, one), (second, one)]),
         "-": (True, [(first, one), (second, -one)]),
@@ -87,7 +90,8 @@ def _linear_parts(circuit: Circuit, terms: Terms) -> _Split:
 def _split_logarithms(circuit: Circuit, terms: Terms) -> _Split:
     """The logarithms of products and ratios, wherever taking them apart leaves no more to be taken."""
     is_log = circuit.is_call("log", terms.symbols)
-    inner, found = np.where(is_log, circuit.nodes["arguments"][numbers(terms.symbols), 0], 1), []
+    inner = np.where(is_log, circuit.nodes["arguments"][numbers(terms.symbols), 0], 1)
+    found = []
     for function, sign in (("*", 1.0), ("/", -1.0)):
         chosen = circuit.is_call(function, inner)
         operands = circuit.nodes["arguments"][np.where(chosen, numbers(inner), 0), :2]

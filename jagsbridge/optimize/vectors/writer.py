@@ -36,8 +36,13 @@ class Writer:
     """Every node that is read by position has a slot in one array, so that any of them can be gathered."""
 
     def __init__(self, draft: Draft, array: str, circuit: Circuit, parts: IntArray, line: int) -> None:
-        self.draft, self.array, self.circuit, self.parts, self.line = draft, array, circuit, parts, line
-        self._slots, self._n_slots = np.zeros(circuit.nodes.size, np.intp), 0
+        self.draft = draft
+        self.array = array
+        self.circuit = circuit
+        self.parts = parts
+        self.line = line
+        self._slots = np.zeros(circuit.nodes.size, np.intp)
+        self._n_slots = 0
         # The layers that are written inside the one that reads them, by their first node.
         self._nested: dict[int, Layer] = {}
 
@@ -51,7 +56,8 @@ class Writer:
                 self.draft.add(len(cells), Deterministic(Name(self.array, (slot,)), value, line=self.line))
         for layer in ordered:
             if layer.nodes[0] not in self._nested:
-                cut, slots = self.cut(self.parts[layer.nodes]), self._take_slots(layer.nodes)
+                cut = self.cut(self.parts[layer.nodes])
+                slots = self._take_slots(layer.nodes)
                 target = Name(self.array, (self._range(slots[cut.starts], cut.lengths),))
                 self.draft.add(len(cut.starts), Deterministic(target, self._call(layer, cut), line=self.line))
 
@@ -67,7 +73,8 @@ class Writer:
             readers[nodes] = parts
             places[nodes[::-1]] = n_reads.sum() + np.arange(len(nodes))[::-1]
             np.add.at(n_reads, nodes, 1)
-            whole[nodes[0]], nesting[nodes] = nodes, depth
+            whole[nodes[0]] = nodes
+            nesting[nodes] = depth
 
         note(terms.symbols, 1, terms.rows)
         ordered = []
@@ -75,11 +82,13 @@ class Writer:
             order = np.lexsort((places[layer.nodes], self.parts[layer.nodes]))
             arguments = [argument[order] for argument in layer.arguments]
             layer = Layer(layer.function, layer.nodes[order], arguments)
-            first, depth = layer.nodes[0], 0
+            first = layer.nodes[0]
+            depth = 0
             is_read_whole = np.array_equal(whole.get(first, ()), layer.nodes)
             is_read_once = is_read_whole and (n_reads[layer.nodes] == 1).all()
             if is_read_once and nesting[first] < _DEEPEST_NESTING and self._keeps_parts(layer, readers):
-                self._nested[first], depth = layer, nesting[first]
+                self._nested[first] = layer
+                depth = nesting[first]
             if layer.function.startswith(COMBINATION):
                 # Its members are read by their slots, however few they are.
                 n_reads[numbers(self.circuit.parts_of(layer.function, *layer.arguments)[1])] += 2
@@ -142,7 +151,8 @@ class Writer:
             return self._product(layer, cut)
         arguments = tuple(self.read(argument, cut) for argument in layer.arguments)
         # JAGS's link functions take no vectors.
-        x, one = arguments[0], Number(1)
+        x = arguments[0]
+        one = Number(1)
         match layer.function:
             case "exp" if isinstance(x, Call) and x.function == "neg":
                 return call("^", Number(1 / math.e), x.arguments[0])

@@ -110,7 +110,8 @@ class Children:
                 found = []
                 is_plain = True
                 for term in terms:
-                    cells, weights = term.cells[at], term.weights[at]
+                    cells = term.cells[at]
+                    weights = term.weights[at]
                     is_unknown = (weights != 0) & np.isnan(graph.known[term.name][0, cells])
                     is_plain &= bool((tied[term.name][cells] & (weights == 1))[is_unknown].all())
                     found += [(term.name, cells[is_unknown])] if is_unknown.any() else []

@@ -176,7 +176,8 @@ def _discrete_or_entangled_terms(children: Children) -> Masks:
     if not (terms := select(graph.parameters, tied)):
         return tied
     discrete = children.where(lambda _, child: child.distribution.discrete)
-    is_discrete, is_parent = graph.masks(discrete), parents(graph, [*terms, *discrete])
+    is_discrete = graph.masks(discrete)
+    is_parent = parents(graph, [*terms, *discrete])
     return {name: mask & (is_discrete[name] | is_parent[name]) for name, mask in tied.items()}
 
 

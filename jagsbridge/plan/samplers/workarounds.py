@@ -149,7 +149,8 @@ class Workarounds:
             prior = self._relation_at(plate, counter, self._changed.get(plate.relation) or plate.stochastic)
             inside = _clamped(self._reading_copies(prior))
             self._repeat(plate, counter, Deterministic(self._copy_of(prior.target), inside))
-        is_defined, is_paired = graph.masks(graph.plates), graph.masks(counts)
+        is_defined = graph.masks(graph.plates)
+        is_paired = graph.masks(counts)
         for name in self._copies:
             is_other = (is_defined[name] | ~np.isnan(graph.known[name][0])) & ~is_paired[name]
             nodes = _nodes(graph, name, np.flatnonzero(is_other))
@@ -175,7 +176,7 @@ class Workarounds:
         """Write each unknown `drw1` as normal steps from a flat first cell, with the total 0."""
         walks = {plate.relation for plate in graph.parameters if plate.family == "drw1"}
         self._changed |= dict.fromkeys(walks)
-        for plate in (*graph.parameters, *graph.observed, *graph.leaves):
+        for plate in (*graph.parameters, *graph.observed, *graph.predictive):
             for at in range(plate.size if plate.relation in walks else 0):
                 walk = _instance(plate, at)
                 if plate not in graph.parameters:
@@ -246,7 +247,8 @@ class Workarounds:
 
 def _clamped(count: Stochastic) -> Expression:
     """Return an expression for the value nearest to the count that its distribution and truncation allow."""
-    lows, highs = [count.lower or Number(0), Number(0)], [count.upper] if count.upper else []
+    lows = [count.lower or Number(0), Number(0)]
+    highs = [count.upper] if count.upper else []
     match family(count), count.arguments:
         case "dbin" | "dbetabin", (*_, trials):
             highs.append(trials)

@@ -140,7 +140,7 @@ def _censored_by(graph: Graph, interval: Plate) -> Plate | None:
     if not isinstance(value, Name) or value not in interval.cells:
         return None
     for plate in graph.plates:
-        if plate.name == value.text and plate.is_random and plate.distribution.law:
+        if plate.name == value.text and plate.is_random and plate.distribution.cdf:
             instances = graph.instances_by_cell(plate)[interval.cells[value]]
             if (instances >= 0).all():
                 return plate.take(instances)

@@ -17,7 +17,7 @@ from jagsbridge.model.axes import LEVELS, Axis, is_range
 from jagsbridge.model.graph import inputs_to
 from jagsbridge.model.labels import label_text, label_texts
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import Grid, one_node, read_choice
+from jagsbridge.model.selection import CellFinder, one_node, read_choice
 from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.prediction.new_data.inputs import formulas_of_data_block, statements_of
 from jagsbridge.prediction.new_data.layout import NewLayout
@@ -30,7 +30,8 @@ _CURVE_QUANTILES = (0.1, 0.5, 0.9)
 # A formula holds if it leaves less than this share of the variance, which allows for rounded data.
 _MOST_RESIDUAL = 1e-4
 # A curve may turn this often, if a random order would be as smooth with less than this chance.
-_MOST_TURNS, _MOST_CHANCE = 2, 1e-3
+_MOST_TURNS = 2
+_MOST_CHANCE = 1e-3
 _MOST_ROWS = 2000
 
 
@@ -65,8 +66,8 @@ class EffectInputs:
         return NewLayout(self.model, {}, ancestors_of([self.node], statements_of(self.model)))
 
     @cached_property
-    def grid(self) -> Grid:
-        return Grid.of(self.model, self.node, self.model.shapes[self.node])
+    def grid(self) -> CellFinder:
+        return CellFinder.of(self.model, self.node, self.model.shapes[self.node])
 
     @cached_property
     def _in_subscripts(self) -> set[str]:
@@ -119,7 +120,7 @@ class EffectInputs:
             positions = _positions(title, labels, self.at.get(title, labels))
             is_ordered = labels.dtype.kind in "fiuM" and len(positions) > _MOST_CURVES
             return Setting(title, labels[positions], 1.0 * positions, axis=axis, is_continuous=is_ordered)
-        cells = Grid.of(self.model, name, self.model.shapes[name]).cells(inside)
+        cells = CellFinder.of(self.model, name, self.model.shapes[name]).cells(inside)
         if (levels := self._levels(name)) is not None:
             in_use = levels[np.isin(np.arange(len(levels)) + 1, self.fitted(name))]
             positions = _positions(title, levels, self.at.get(title, in_use))

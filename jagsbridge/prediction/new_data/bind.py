@@ -254,7 +254,8 @@ def _check_singled_out_rows(layout: NewLayout, program: Program) -> None:
 def _check_grids(layout: NewLayout, inputs: set[str]) -> None:
     """Refuse a grid of values along steps or groups, of which only the first would get fitted effects."""
     for name in sorted(inputs & layout.supplied.keys() & layout.needed):
-        old, new = layout.model.data[name].values, layout.supplied[name].values
+        old = layout.model.data[name].values
+        new = layout.supplied[name].values
         if not new.ndim or layout.has_new_cases(name):
             continue
         shared = overlap(old.shape, new.shape)
@@ -333,8 +334,10 @@ def _check_rows_are_read(layout: NewLayout, new: Model) -> None:
     for name in sorted(layout.supplied.keys() & new.data.keys()):
         if (name, 0) not in layout.extents or layout.is_of_groups((name, 0)):
             continue
-        old_count, count = layout.model.shapes[name][0], new.shapes[name][0]
-        old_read, read = _last_row(old_used[name], old_count), _last_row(new_used[name], count)
+        old_count = layout.model.shapes[name][0]
+        count = new.shapes[name][0]
+        old_read = _last_row(old_used[name], old_count)
+        read = _last_row(new_used[name], count)
         if read and count - read > old_count - old_read:
             limits: set[str] = set()
             for relation, loops in relations_in(new.program.model):

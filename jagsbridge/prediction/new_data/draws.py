@@ -68,7 +68,9 @@ def _intervention(data: NewData, origins: Cells, given: CellValues) -> Intervent
     """Find the cells that the new data set and change, by comparing their values with the fit's."""
     graph = data.model.graph_for("Prediction")
     layout = data.layout
-    is_set, is_changed, is_fitted = graph.masks(), graph.masks(), graph.masks()
+    is_set = graph.masks()
+    is_changed = graph.masks()
+    is_fitted = graph.masks()
     inputs = origins.keys() & data.model.data.keys() - layout.limits.keys() - data.predicted
     for name, values in ({name: graph.known[name][0] for name in inputs} | given).items():
         before = layout.graph.known[name][0, origins[name]]
@@ -147,7 +149,8 @@ def _with_values(sample: Sample, given: CellValues) -> Sample:
         known[name] = np.where(is_free, known[name], values)
         masks[name] = is_free
         if name in variables:
-            cells, draws = variables[name].cells, variables[name].draws
+            cells = variables[name].cells
+            draws = variables[name].draws
             variables[name] = CellDraws(cells, np.where(is_free[cells], draws, values[cells]))
     graph = replace(graph, known=known, plates=select(graph.plates, masks))
     return replace(sample, graph=graph, variables=variables)
@@ -194,7 +197,8 @@ def _given_to_fitted_cells(data: NewData) -> CellValues:
 
 def _origins(name: str, data: NewData) -> IntArray:
     """For each of a variable's new cells, the fit's cell that is the same thing, or -1."""
-    shape, new_shape = data.layout.model.shapes[name], data.model.shapes[name]
+    shape = data.layout.model.shapes[name]
+    new_shape = data.model.shapes[name]
     cells = np.arange(np.prod(shape, dtype=np.intp)).reshape(shape)
     if not shape or len(shape) != len(new_shape):
         return np.full(np.prod(new_shape, dtype=np.intp), 0 if new_shape == shape else -1)

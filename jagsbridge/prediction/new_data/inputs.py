@@ -65,7 +65,8 @@ def _by_group(model: Model, name: str, coded: Mapping[str, Variable]) -> Variabl
 
     A fitted group that is left out keeps its fitted row.
     """
-    old, new = model.data[name], coded[name]
+    old = model.data[name]
+    new = coded[name]
     if not new.axes or new.axes[0] is None or name in model.responses:
         return new
     is_node = name in nodes_of(model)

@@ -312,7 +312,8 @@ class NewLayout:
 
     def filled(self, name: str, value: Variable) -> Variable:
         """The variable with a scalar in every cell, and with the shape and labels of the new data."""
-        lengths, labels = [], []
+        lengths = []
+        labels = []
         for axis, old_labels in zip(self.axes_of(name), self.model.data[name].axes, strict=True):
             extent = self.extents.get(axis, Extent(self.old_length(axis), old_labels))
             lengths.append(self.new_length(axis))

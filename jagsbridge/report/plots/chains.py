@@ -177,7 +177,8 @@ def draw_prior(panel: Axes, prior: FloatArray, posterior: FloatArray, colour: st
         return
     in_view = in_view[~np.isin(in_view, _spikes(posterior))]
     if len(in_view) < _FEWEST_FOR_CURVE or constant_value(in_view) is not None:
-        grid, density = np.array([low, high]), np.full(2, len(in_view) / len(prior) / (high - low))
+        grid = np.array([low, high])
+        density = np.full(2, len(in_view) / len(prior) / (high - low))
     else:
         grid, density = _curve(in_view, len(prior))
     panel.fill_between(grid, density, color=colour, alpha=0.6, linewidth=2, zorder=0)

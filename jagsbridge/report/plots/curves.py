@@ -14,7 +14,7 @@ from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import LEVELS, Axis
 from jagsbridge.model.labels import label_text, label_texts
 from jagsbridge.model.model import Model
-from jagsbridge.model.selection import Choice, Grid, one_node
+from jagsbridge.model.selection import CellFinder, Choice, one_node
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.prediction.simulate import replicated
 from jagsbridge.report.plots import figures
@@ -146,7 +146,7 @@ def _points(
         return np.empty((0, shape[time]))
     name, inside = one_node(observed, model.data, "observed", "variable in the data")
     values = model.data[name].values
-    values = np.where(Grid.of(model, name, values.shape).mask([inside]), values, np.nan)
+    values = np.where(CellFinder.of(model, name, values.shape).mask([inside]), values, np.nan)
 
     def axis_along(axis: int) -> int | None:
         return next((at for other, at in model.axes.family((node, axis)) if other == name and at >= 0), None)

@@ -15,7 +15,8 @@ from jagsbridge.report.nodes import fair_share
 from jagsbridge.report.plots import figures
 
 # The most nodes that are drawn by default, and the most when they are named.
-USUAL_ROWS, MOST_ROWS = 60, 1000
+USUAL_ROWS = 60
+MOST_ROWS = 1000
 _AXIS_INCHES = 0.35
 _COLUMN_INCHES = 9.0
 

@@ -24,7 +24,8 @@ from jagsbridge.structure.equal_rows import group_rows
 
 type Symbols = FloatArray
 
-NODE, TABLE = 0x7FFC << 48, 0x7FFE << 48
+NODE = 0x7FFC << 48
+TABLE = 0x7FFE << 48
 _NUMBER_BITS = (1 << 48) - 1
 INPUT = "input"
 # A node that appends its second argument to its first, to make a vector.
@@ -207,7 +208,8 @@ class Circuit:
         """Apply a scalar function element by element. Constants are computed, and the rest is recorded."""
         shape, arguments = flattened(operands)
         if function == "^" and (arguments[1] == 2).all():
-            function, arguments = "*", [arguments[0], arguments[0]]
+            function = "*"
+            arguments = [arguments[0], arguments[0]]
         is_pending = np.logical_or.reduce([np.isnan(argument) for argument in arguments])
         result = np.empty(len(is_pending))
         if not is_pending.all():
@@ -324,7 +326,8 @@ class Circuit:
 
 def _range_of(function: str, ranges: list[tuple[FloatArray, FloatArray]]) -> tuple[Any, Any]:
     """Bound a function's value by interval arithmetic, far enough to show a probability or a rate valid."""
-    (low, high), (other_low, other_high) = ranges[0], ranges[-1]
+    (low, high) = ranges[0]
+    (other_low, other_high) = ranges[-1]
     match function:
         case "+":
             return low + other_low, high + other_high

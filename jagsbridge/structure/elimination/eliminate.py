@@ -42,7 +42,8 @@ def possible_ranges(supports: Supports, factors: Factors) -> tuple[IntArray, Int
     slot_of_pair = np.zeros(supports.sizes[grid.scopes].sum(), np.intp)
     slot_of_pair[pairs] = slots
     is_allowed = np.ones(supports.sizes.sum(), dtype=bool)
-    slots, pairs = slots[~is_zero(factors.weights)], pairs[~is_zero(factors.weights)]
+    slots = slots[~is_zero(factors.weights)]
+    pairs = pairs[~is_zero(factors.weights)]
     while True:
         is_supported = np.zeros(len(slot_of_pair), dtype=bool)
         is_supported[pairs] = True
@@ -52,7 +53,8 @@ def possible_ranges(supports: Supports, factors: Factors) -> tuple[IntArray, Int
         is_left = is_allowed[slots].all(axis=1)
         if is_left.all():
             break
-        slots, pairs = slots[is_left], pairs[is_left]
+        slots = slots[is_left]
+        pairs = pairs[is_left]
     positions = ragged(supports.sizes)[1]
     first = np.minimum.reduceat(np.where(is_allowed, positions, positions.max()), starts)
     return first, np.maximum.reduceat(np.where(is_allowed, positions, 0), starts)
@@ -87,7 +89,8 @@ def _next_states(scopes: IntArray, are_capped: BoolArray, may_halve: bool) -> In
     keys = np.unique(wide[:, :, None] * n_states + wide[:, None, :])
     state, neighbour = np.divmod(keys, n_states)
     is_edge = (state != neighbour) & (state > 0) & (neighbour > 0)
-    state, neighbour = state[is_edge], neighbour[is_edge]
+    state = state[is_edge]
+    neighbour = neighbour[is_edge]
     is_live: BoolArray = np.bincount(scopes.ravel(), minlength=n_states) > 0
     is_live[0] = False
     # A capped count goes before its parents, so that its cap is checked at each of their values.
@@ -182,11 +185,11 @@ class ConditionalStates:
         return np.minimum(np.add.reduceat(joint, self.starts), 1)
 
     def draw(
-        self, probabilities: FloatArray, indices: np.ndarray, rng: Generator, scored: bool
+        self, probabilities: FloatArray, indices: np.ndarray, rng: Generator, with_log_probability: bool
     ) -> FloatArray:
         """Draw these states' rows of `indices` in place, given their contexts' rows.
 
-        Returns each draw's log probability if `scored`, and otherwise 0.
+        Returns each draw's log probability if `with_log_probability`, and otherwise 0.
         """
         n_values, n_draws = probabilities.shape[1:]
         # Where each state's distribution begins, for each draw, in the flat probabilities.
@@ -206,7 +209,7 @@ class ConditionalStates:
                 further = np.minimum(drawn + step, n_values - 1)
                 drawn = np.where(cumulative[first + (further - 1) * n_draws] <= uniform, further, drawn)
         indices[self.states] = drawn
-        if not scored:
+        if not with_log_probability:
             return np.zeros(n_draws)
         return np.asarray(np.log(probabilities.ravel()[first + drawn * n_draws]).sum(axis=0))
 

@@ -122,7 +122,8 @@ def reduce_runs(
         has_partner = positions[firsts] + 1 < counts[owners[firsts]]
         combined = items[firsts]
         combined[has_partner] = combine(combined[has_partner], items[firsts[has_partner] + 1])
-        items, counts = combined, (counts + 1) // 2
+        items = combined
+        counts = (counts + 1) // 2
     return items
 
 
@@ -275,7 +276,7 @@ def densities(
             square = apply("*", apply("*", 0.5, precision), apply("*", distance, distance))
             log = apply("-", apply("*", 0.5, apply("log", precision)), square)
             return where_valid(log, constant=-np.log(2 * np.pi) / 2)
-    if not plate.distribution.law or len(arguments) >= MOST_ARGUMENTS:
+    if not plate.distribution.cdf or len(arguments) >= MOST_ARGUMENTS:
         raise CannotSum(f"jagsbridge has no sum over the parents of `{plate.family}`")
     return where_valid(apply(f"logdensity.{plate.family[1:]}", x, *arguments))
 

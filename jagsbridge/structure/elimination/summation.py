@@ -25,7 +25,8 @@ from jagsbridge.structure.elimination.tracing import Ranges, Traced, trace
 
 # A count with no upper limit is summed this far above its least value, and further by this multiple of the
 # largest observation. That suits detection probabilities from about 0.2.
-_LEAST_WIDTH, _WIDTH_PER_COUNT = 24, 2
+_LEAST_WIDTH = 24
+_WIDTH_PER_COUNT = 2
 # A cap is high enough if the count's probability there is below rounding.
 _NEGLIGIBLE = 1e-15
 # Draws are taken in batches of about this many numbers per array.
@@ -63,7 +64,7 @@ class Summation:
             return logarithms(self.circuit, self.terms.weights)
 
     @cached_property
-    def units(self) -> IntArray:
+    def components(self) -> IntArray:
         """For each instance, the number of its component."""
         from scipy.sparse.csgraph import connected_components
 
@@ -94,15 +95,18 @@ class Summation:
         return np.concatenate(parts)
 
     @np.errstate(all="ignore")
-    def draw(self, values: Values, rng: Generator, scored: bool = False) -> tuple[Values, FloatArray]:
-        """Draw the states given the values. Return both together and, if `scored`, their log probabilities.
+    def draw(
+        self, values: Values, rng: Generator, with_log_probability: bool = False
+    ) -> tuple[Values, FloatArray]:
+        """Draw the states given the values. Return both together, and if asked their log probabilities.
 
-        Unless they are `scored`, the values are taken for posterior draws, at which the caps must suffice.
+        Without those, the values are taken for posterior draws, at which the caps must suffice.
         """
         sizes = self.traced.tables.supports.sizes
         evaluation = self._conditional_evaluation
         n_entries = max((found.weights[..., 0].size for found in self._conditionals), default=0)
-        parts, scores = [], []
+        parts = []
+        scores = []
         for n_draws, batch in self._batches(values, evaluation, max(evaluation.size, n_entries)):
             node_values = evaluation.at(batch, n_draws)
             indices = np.zeros((len(sizes), n_draws), np.min_scalar_type(sizes.max()))
@@ -111,8 +115,8 @@ class Summation:
             for conditional in self._conditionals:
                 probabilities = conditional.probabilities(evaluation, node_values)
                 may_reach_cap |= bool((probabilities[conditional.is_capped, -1] > _NEGLIGIBLE).any())
-                score += conditional.draw(probabilities, indices, rng, scored)
-            if may_reach_cap and not scored:
+                score += conditional.draw(probabilities, indices, rng, with_log_probability)
+            if may_reach_cap and not with_log_probability:
                 self._check_caps(node_values)
             parts.append(indices)
             scores.append(score)
@@ -195,17 +199,17 @@ class Summation:
 
 @np.errstate(all="ignore")
 def summed_out(
-    graph: Graph, names: list[str], widening: int, most_entries: float = MOST_ENTRIES
+    graph: Graph, names: list[str], n_doublings: int, most_entries: float = MOST_ENTRIES
 ) -> tuple[Summation | None, dict[str, str]]:
     """Sum out those of the named variables that allow it. Return the sum, and for each other one why not.
 
-    `widening` doubles the ranges of capped counts that many times. No table may exceed `most_entries`.
+    `n_doublings` doubles the ranges of capped counts that many times. No table may exceed `most_entries`.
     """
     reasons: dict[str, str] = {}
 
     def attempt(chosen: list[str]) -> Summation | None:
         try:
-            return _summation(graph, chosen, widening, most_entries) if chosen else None
+            return _summation(graph, chosen, n_doublings, most_entries) if chosen else None
         except CannotSum as error:
             reasons[chosen[0]] = str(error)
             return None
@@ -223,14 +227,14 @@ def summed_out(
     return found, reasons if found else dict.fromkeys(names, of_all)
 
 
-def _summation(graph: Graph, names: list[str], widening: int, most_entries: float) -> Summation:
+def _summation(graph: Graph, names: list[str], n_doublings: int, most_entries: float) -> Summation:
     """Sum out all the named variables, or raise CannotSum."""
     stochastic = [*graph.observed, *graph.parameters]
     concerned = {plate for name in names for plate in densities_with(graph, name, stochastic)}
     plates = [plate for plate in stochastic if plate in concerned]
     counts = (graph.scope(plate).outcome() for plate in graph.observed if plate in concerned)
     largest = max([0, *(found.max() for found in counts if (found == np.rint(found)).all())])
-    width = (_LEAST_WIDTH + _WIDTH_PER_COUNT * largest) * 2**widening
+    width = (_LEAST_WIDTH + _WIDTH_PER_COUNT * largest) * 2**n_doublings
 
     ranges = _full_ranges(graph, names, cap=largest + width)
     traced = unpruned = trace(graph, ranges, plates, most_entries)
@@ -271,7 +275,8 @@ def _full_ranges(graph: Graph, names: list[str], cap: float) -> dict[str, Ranges
     n_unknown = np.inf
     while n_unknown:
         values = graph.complete(ends)
-        before, n_unknown = n_unknown, 0
+        before = n_unknown
+        n_unknown = 0
         for plate in plates:
             bounds = plate.distribution.bounds(*graph.scope(plate, values).parameters())
             lows, highs = (np.broadcast_to(end, (2, plate.size)) for end in bounds)

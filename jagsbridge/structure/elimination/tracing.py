@@ -12,6 +12,7 @@ from jagsbridge.model.builtins.distribution import NON_NEGATIVE
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, with_rank
 from jagsbridge.model.evaluate import Plate, Scope, logistic_argument
 from jagsbridge.model.graph import Graph, inputs_to, leading_to, plates_in, select
+from jagsbridge.model.order import LONG_RECURSION
 from jagsbridge.structure.dependencies import parent_names
 from jagsbridge.structure.elimination.circuit import (
     MOST_ARGUMENTS,
@@ -35,7 +36,7 @@ _CELL_BY_CELL = (
     *("equals", "==", "!=", "<", "<=", ">", ">=", "&&", "||"),
 )
 _TAIL_AREAS = tuple(
-    f"p{name[1:]}" for name, own in DISTRIBUTIONS.items() if own.law and len(own.parameters) < MOST_ARGUMENTS
+    f"p{name[1:]}" for name, own in DISTRIBUTIONS.items() if own.cdf and len(own.parameters) < MOST_ARGUMENTS
 )
 _SUMS = ("+", "-", "inprod", "%*%", "sum")
 _REARRANGING = ("c", "rep", "t", "length", "dim")
@@ -43,9 +44,9 @@ _REARRANGING = ("c", "rep", "t", "length", "dim")
 _MOST_TERMS = 256
 # A sum that involves no state is better left to JAGS much sooner.
 _MOST_TERMS_WITHOUT_STATES = 16
-_DEEPEST_RECURSION = 200
 # A matrix product pays from this many distinct rows, and one for each group from this many rows in each.
-_FEWEST_COMBINATIONS, _ROWS_PER_VECTOR = 6, 10
+_FEWEST_COMBINATIONS = 6
+_ROWS_PER_VECTOR = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ def _trace_formulas(
         values[name][0, own.cells] = tables.of_states(state_numbers[name])
     scope_of = partial(_SymbolicScope, graph.shapes, values, tracer=tracer)
     for stage in leading_to(graph.deterministic, inputs_to(plates)):
-        is_deep = stage.depth > _DEEPEST_RECURSION
+        is_deep = stage.is_long_recursion
         for plate in select(stage.plates if is_deep else stage.steps, graph.informative):
             has_states = not parent_names(graph, inputs_to([plate])).isdisjoint(ranges)
             tracer.define(scope_of(plate), is_deep, has_states)
@@ -156,7 +157,7 @@ class _Tracer:
         plate = scope.plate
         try:
             if is_deep:
-                raise CannotSum(f"it feeds a recursion of more than {_DEEPEST_RECURSION} steps")
+                raise CannotSum(f"it feeds a recursion of more than {LONG_RECURSION} steps")
             result = scope.result()
         except CannotSum:
             if has_states:
