@@ -29,7 +29,7 @@ _SHARE_FLIPPED = 0.125
 def find_modes(
     graph: Graph, starts: Starts, predictors: Predictors, rng: Generator, progress: bool | None
 ) -> list[Mode]:
-    """The modes and plateaus that are reached, the heaviest first. `predictors` are of the user's model."""
+    """Return the modes and plateaus, the heaviest first. `predictors` are those of the user's model."""
     graph = replace(graph, like_jags=True)
     surface = surface_of(graph, predictors)
     while len(surface.scalars) and not budget.can_afford_a_climb(surface):
@@ -56,7 +56,7 @@ def find_modes(
 
 
 def _is_log_concave(graph: Graph) -> bool:
-    """Whether it is a regression of counts with normal or flat priors, which has only one mode."""
+    """Whether the model is a regression of counts with normal or flat priors, which has only one mode."""
     for plate in graph.parameters:
         if plate.family not in ("dnorm", "dunif") or has_unknown_parents(graph, plate).any():
             return False
@@ -69,7 +69,7 @@ def _is_log_concave(graph: Graph) -> bool:
 
 
 def _screened(surface: Surface, written: Graph, pool: Values, count: int, rng: Generator) -> Values:
-    """The highest of the points, and for variety a valid start and some others from the upper half."""
+    """Return the pool's highest points, and for variety a valid start and some from the upper half."""
     context, working = first_context(surface, pool)
     log_densities = surface.log_density(context, working[:, None])[:, 0] - surface.held_prior(context.values)
     # The priors' centre is the safest place to begin, unless the data are on another scale altogether.
@@ -82,7 +82,7 @@ def _screened(surface: Surface, written: Graph, pool: Values, count: int, rng: G
 
 
 def _beyond(modes: list[Mode], pool: Values, count: int, rng: Generator) -> Values | None:
-    """Points that differ from the heaviest mode in one scalar, and are too high for any mode's slopes."""
+    """Return points that differ from the heaviest mode in one scalar, and are too high for its slopes."""
     best = modes[0]
     values = best.scalars.working(best.scalars.read(pool))
     rows, columns = np.arange(len(values)), rng.permutation(len(values)) % len(best.position)

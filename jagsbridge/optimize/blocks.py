@@ -36,7 +36,7 @@ def _are_normal(plates: list[Plate]) -> bool:
 
 
 def left_to_blocks(plan: Plan, predictors: Predictors) -> frozenset[str]:
-    """The coefficients that only effects' priors depend on, which the block sampler draws all at once."""
+    """Return the coefficients that only effects' priors depend on, which the block sampler draws at once."""
     graph = plan.graph
     effects = random_normals(plan.graph)
     if not effects:

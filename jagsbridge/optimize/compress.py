@@ -43,6 +43,7 @@ class _Residuals:
 
 
 def compress_normals(plan: Plan) -> Plan:
+    """Replace normal and lognormal rows by their sufficient statistics, where that leaves fewer nodes."""
     draft = Draft(plan, Kind.COMPRESS)
     graph = plan.graph
     linear = Linear(graph)
@@ -55,16 +56,17 @@ def compress_normals(plan: Plan) -> Plan:
 
 
 def _compress(draft: Draft, plate: Plate, linear: Linear, fingerprints: Fingerprints) -> None:
-    """With X = Q R and the precision tau, |y - X b|^2 = |Q'y - R b|^2 + RSS.
+    """Replace one plate's rows by their QR factors and their residual sum of squares.
 
-    So the rows become Q'y ~ N(R b, tau), and RSS / 2 ~ gamma((rows - rank) / 2, tau).
+    With X = Q R and the precision tau, |y - X b|^2 = |Q'y - R b|^2 + RSS. So the rows become
+    Q'y ~ N(R b, tau), and RSS / 2 ~ gamma((rows - rank) / 2, tau).
     """
     relation = plate.stochastic
     name = plate.name
     stand_ins: list[Callable[[], None]] = []
 
     def as_one_term(role: str, expression: Expression) -> Affine:
-        """What is not linear still takes only as many values as it has distinct rows."""
+        """Return a nonlinear expression as one term, on a new vector of its distinct values."""
         groups, firsts = fingerprints.groups(plate, expression)
         vector = draft.fresh(f"{name}.{role}")
         stand_ins.append(partial(draft.define, vector, plate.take(firsts), expression))
@@ -119,7 +121,10 @@ def _mean_of(rows: _Rows, terms: list[Term]) -> Affine:
 def _factor(
     table: FloatArray, group_cells: list[IntArray], precision_cells: IntArray
 ) -> tuple[list[_Rows], _Residuals]:
-    """Modified Gram-Schmidt, in place, on (terms + 1, rows): group terms first and the outcome last."""
+    """Return the rows of R and the residuals, by modified Gram-Schmidt, which overwrites the table.
+
+    The table is (terms + 1, rows), with the group terms first and the outcome last.
+    """
     classes = group_rows(precision_cells)
     groups = group_rows(precision_cells, *group_cells)
     n_local = len(group_cells)

@@ -39,6 +39,7 @@ _PROBED_CELLS = 2_000_000
 
 
 def element_time(function: str) -> float:
+    """Return the nanoseconds that a function takes for each element of its result."""
     is_density = function.startswith("logdensity") or (function[0] in "dpq" and function != "prod")
     return _FUNCTION_TIMES.get(function, _DENSITY_TIME if is_density else _ARITHMETIC_TIME)
 
@@ -55,7 +56,10 @@ def sampling_time(
     densities: list[Plate],
     untuned: Mapping[str, float] | None = None,
 ) -> float:
-    """What an iteration spends on those densities. A variable whose sampler is not given has a slicer."""
+    """Return the nanoseconds that an iteration spends on those densities, and on their arguments.
+
+    A variable whose sampler is not given is taken to have a slice sampler.
+    """
     counter = _Counter.for_moves_of(graph, samplers, untuned or {})
     for stage in leading_to(graph.deterministic, inputs_to(densities)):
         plates = stage.plates if stage.is_long_recursion else stage.steps
@@ -83,6 +87,8 @@ def _density_time(scope: Scope) -> float:
 
 @dataclass(eq=False)
 class _Counter:
+    """Adds up the time of the nodes that JAGS recomputes when each of a few probe cells moves."""
+
     # For each variable, as (probes, cells): whether the probe's move changes the cell.
     changed: dict[str, BoolArray]
     # How many evaluations each probe stands for.
@@ -94,6 +100,7 @@ class _Counter:
     def for_moves_of(
         cls, graph: Graph, samplers: Mapping[str, str], untuned: Mapping[str, float]
     ) -> "_Counter":
+        """Return a counter that probes a few cells of each parameter."""
         plates = graph.parameters
         n_cells = sum(known.size for known in graph.known.values())
         most = int(np.clip(_PROBED_CELLS // (n_cells * len(plates) + 1), 1, _MOST_PROBES))
@@ -114,11 +121,11 @@ class _Counter:
         self.time += time * float(self.weights @ changes.sum(axis=1))
 
     def expression(self, scope: Scope, expression: Expression) -> BoolArray:
-        """Count its nodes, and return, as (probes, instances or 1), where it is recomputed."""
+        """Count the expression's time, and return where it is recomputed, as (probes, instances or 1)."""
         return self._visit(scope, expression)[0]
 
     def _visit(self, scope: Scope, expression: Expression) -> tuple[BoolArray, int]:
-        """Also its length."""
+        """Count the expression's time, and return where it is recomputed and how many elements it has."""
         plate = scope.plate
         if isinstance(expression, Name) and expression in plate.cells:
             cells = plate.cells[expression]

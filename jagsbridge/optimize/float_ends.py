@@ -29,7 +29,7 @@ _TOLERANCE = 0.01
 
 
 def continuation(graph: Graph, plate: Plate) -> tuple[str, float, float] | None:
-    """The formula that carries a prior past the ends of its floats, and those ends; None if it needs none."""
+    """Return the formula that carries a prior past the ends of its floats, and those ends; or None."""
     if plate.family not in _BEYOND:
         return None
     arguments, lower, upper = graph.scope(plate).parameters()
@@ -51,7 +51,7 @@ def lost_share(
     to_new: Callable[[FloatArray], tuple[Values, FloatArray]],
     rewritten: Graph,
 ) -> float:
-    """Roughly, the largest share of the posterior that a rewritten model loses beyond the end of some scalar.
+    """Estimate the largest share of the posterior that a rewritten model loses beyond some scalar's end.
 
     From three points inside an end, the original's log density is continued as a parabola. Where that leaves
     real mass, the rewritten model must follow it. `to_new` takes the scalars' working values to its

@@ -42,7 +42,7 @@ def formula(text: str) -> Expression:
 
 
 def filled(text: str, *values: Expression, **others: Expression) -> Expression:
-    """A formula with these expressions in place of x, a, b and c, and of any other names."""
+    """Parse a formula, and put these expressions in place of x, a, b and c, and of any other names."""
     by_name = dict(zip(PLACEHOLDERS, values, strict=False)) | others
 
     def value_of(name: Name) -> Expression:
@@ -54,7 +54,7 @@ def filled(text: str, *values: Expression, **others: Expression) -> Expression:
 def probability_between(
     family: str, arguments: Sequence[Expression], low: Expression | None, high: Expression | None
 ) -> Expression:
-    """P(low < X <= high), where None stands for no limit."""
+    """Return an expression for P(low < X <= high), where None stands for no limit."""
     if low is None:
         assert high is not None
         return call(f"p{family[1:]}", high, *arguments)
@@ -68,6 +68,7 @@ def has_upper_tail(family: str) -> bool:
 
 
 def _upper_tail(family: str, arguments: Sequence[Expression], x: Expression) -> Expression:
+    """Return an expression for P(X > x)."""
     if family in _UPPER_TAILS:
         return filled(_UPPER_TAILS[family], x, *arguments)
     if DISTRIBUTIONS[family].locations == (0,):

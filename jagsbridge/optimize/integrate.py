@@ -60,7 +60,10 @@ class _Redraw:
 
 
 def _pairs(graph: Graph, name: str, family: str, position: int) -> list[_Pair]:
-    """Empty unless each latent cell is read once, as that argument of a child of that family."""
+    """Pair each latent cell of the variable with its one child, which has it as that argument.
+
+    Return nothing unless every cell has just one child, and of that family.
+    """
     if len(graph.parameter_cells) == 1:
         # JAGS would be left with nothing to sample.
         return []
@@ -102,7 +105,10 @@ def _draft_without(plan: Plan, pairs: list[_Pair], redraw: _Redraw) -> Draft:
 
 
 def integrate_thinned(plan: Plan) -> Plan:
-    """If N ~ dpois(m) and y ~ dbin(p, N), then y ~ dpois(m p), and N - y ~ dpois(m (1 - p))."""
+    """Integrate out Poisson counts that have one binomial child.
+
+    If N ~ dpois(m) and y ~ dbin(p, N), then y ~ dpois(m p), and N - y ~ dpois(m (1 - p)).
+    """
     graph = plan.graph
     for name in graph.parameter_cells:
         is_poisson = all(plate.family == "dpois" for plate in graph.priors_of(name))
@@ -127,6 +133,7 @@ def integrate_thinned(plan: Plan) -> Plan:
 def _missed_counts(
     graph: Graph, pair: _Pair, values: Values, rng: Generator, n_draws: int, with_log_probability: bool
 ) -> tuple[FloatArray, FloatArray]:
+    """Draw each count as the number seen, plus a Poisson number missed."""
     child = graph.scope(pair.child, values)
     poisson = DISTRIBUTIONS["dpois"]
     [mean] = graph.scope(pair.parent, values).parameters()[0]
@@ -139,7 +146,7 @@ def _missed_counts(
 
 
 def integrate_censored(plan: Plan) -> Plan:
-    """A value that only an observed `dinterval` reads gives way to the probability of its interval."""
+    """Replace each value that only an observed `dinterval` reads by the probability of its interval."""
     graph = plan.graph
     for name in graph.parameter_cells if any(plate.distribution.censors for plate in graph.observed) else ():
         priors = [plate.distribution for plate in graph.priors_of(name)]
@@ -158,7 +165,7 @@ def integrate_censored(plan: Plan) -> Plan:
 
 
 def _interval(graph: Graph, pair: _Pair) -> FloatArray:
-    """As (2, instances), and NaN unless the data fix it."""
+    """Return the ends of each value's interval as (2, instances), NaN unless the data fix them."""
     scope = graph.scope(pair.child)
     ends = interval_ends(scope.outcome(), scope.parameters()[0][1])
     return np.array([np.broadcast_to(end[0], pair.child.size) for end in ends])
@@ -178,6 +185,7 @@ def _has_outliers(graph: Graph, pairs: list[_Pair], values: Values) -> bool:
 
 
 def _observe_intervals(draft: Draft, plate: Plate, low: FloatArray, high: FloatArray) -> None:
+    """Add a Bernoulli success for each value, with the probability of its interval."""
     # A limit beyond the support is none, and might have no logarithm.
     least, most = plate.distribution.bounds(draft.graph.scope(plate).parameters()[0])
     has_low, has_high = ~(low <= np.ravel(least)), ~(high >= np.ravel(most))
@@ -198,6 +206,7 @@ def _observe_intervals(draft: Draft, plate: Plate, low: FloatArray, high: FloatA
 def _censored_values(
     graph: Graph, pair: _Pair, values: Values, rng: Generator, n_draws: int, with_log_probability: bool
 ) -> tuple[FloatArray, FloatArray]:
+    """Draw the censored values from their distribution, truncated to their intervals."""
     distribution = pair.parent.distribution
     arguments = graph.scope(pair.parent, values).parameters()[0]
     low, high = _interval(graph, pair)[:, None]

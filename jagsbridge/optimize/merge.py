@@ -19,6 +19,7 @@ _SINGULAR = 1e-8
 
 
 def merge_rows(plan: Plan) -> Plan:
+    """Replace Bernoulli, binomial and Poisson rows that have the same parameter by their totals."""
     draft = Draft(plan, Kind.MERGE)
     graph = plan.graph
     fingerprints = Fingerprints(graph)
@@ -48,7 +49,7 @@ def merge_rows(plan: Plan) -> Plan:
 
 
 def merge_vectors(plan: Plan) -> Plan:
-    """The same for categorical, multinomial and multivariate normal rows."""
+    """Replace categorical, multinomial and multivariate normal rows with equal parameters by totals."""
     draft = Draft(plan, Kind.MERGE)
     fingerprints = Fingerprints(plan.graph)
     for plate in plan.graph.observed:
@@ -67,6 +68,7 @@ def merge_vectors(plan: Plan) -> Plan:
 
 
 def _merge_categories(draft: Draft, plate: Plate, groups: IntArray, firsts: IntArray) -> bool:
+    """Add a multinomial of each group's totals to the draft. Return whether that was possible."""
     scope = draft.graph.scope(plate)
     outcome = scope.outcome()[0]
     (weights, *trials) = scope.parameters()[0]
@@ -86,7 +88,10 @@ def _merge_categories(draft: Draft, plate: Plate, groups: IntArray, firsts: IntA
 
 
 def _merge_normal_vectors(draft: Draft, plate: Plate, groups: IntArray, firsts: IntArray) -> bool:
-    """Of n rows with the precision P, the mean has the precision n P, and the scatter is dwish(P, n - 1)."""
+    """Add each group's mean and scatter matrix to the draft. Return whether that was possible.
+
+    Of n rows with the precision P, the mean has the precision n P, and the scatter is dwish(P, n - 1).
+    """
     graph = draft.graph
     sizes = np.bincount(groups)
     rows = graph.scope(plate).outcome()[0]

@@ -37,7 +37,10 @@ type _Cell = tuple[str, int]
 
 @dataclass(frozen=True, eq=False)
 class _Normals:
-    """Its mean is on_effects x + on_others z + offset, and its precisions are multiples of one number."""
+    """A plate of normal nodes, read as a linear model in the effects x and some other cells z.
+
+    Its mean is on_effects x + on_others z + offset, and its precisions are multiples of one number.
+    """
 
     plate: Plate
     on_effects: FloatArray
@@ -64,6 +67,7 @@ class _Normals:
 
 
 def _normals(graph: Graph, plate: Plate, effects: Plate) -> _Normals | None:
+    """Read a plate as a linear model in the effects; None if it is not one, or is too large."""
     if (
         plate.family != "dnorm"
         or plate.stochastic.bounds_letter
@@ -98,6 +102,8 @@ def _normals(graph: Graph, plate: Plate, effects: Plate) -> _Normals | None:
 
 @dataclass(frozen=True, eq=False)
 class _Rotated:
+    """The rotation that makes the rows independent, which also draws the effects afterwards."""
+
     graph: Graph
     prior: _Normals
     rows: _Normals
@@ -119,9 +125,10 @@ class _Rotated:
     def draw(
         self, values: Values, rng: Generator, with_log_probability: bool = False
     ) -> tuple[Values, FloatArray]:
-        """Given a rotated residual r, the matching cell of V'e has the precision p = tau + omega s^2.
+        """Draw the effects given the other parameters.
 
-        Its mean is omega s r / p.
+        Given a rotated residual r, the matching cell of V'e has the precision p = tau + omega s^2, and the
+        mean omega s r / p.
         """
         graph = self.graph
         prior = self.prior
@@ -152,7 +159,7 @@ def _reads(graph: Graph, plate: Plate, name: str) -> bool:
 
 
 def _integrable(plan: Plan) -> tuple[_Normals, _Normals] | None:
-    """The largest plate of random effects whose only children are one plate of observations, and those."""
+    """Find the largest plate of random effects whose only children are one plate of observations."""
     graph = plan.graph
     outputs = plan.outputs
     for effects in sorted(random_normals(graph), key=lambda plate: -plate.size):

@@ -1,4 +1,7 @@
-"""The points at which a rewrite is verified: wherever a wrong one could differ from the original."""
+"""Locate a posterior roughly, and choose the points around there at which a rewrite is verified.
+
+The location only steers probes and scales, so its errors can never change the posterior.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +24,8 @@ _MOST_SINGLE_CELLS = 4
 
 @dataclass(frozen=True, eq=False)
 class Location:
+    """A point near the middle of the posterior, and some steps that show its width."""
+
     # One draw, at which the model is possible.
     centre: Values
     # N_STEPS random moves from there, each of about the posterior's own size.
@@ -31,7 +36,7 @@ class Location:
 
 
 def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
-    """The continuous parameters, as single cells or as the many cells of one relation."""
+    """Yield the continuous parameters' names and cells: one at a time, or many of one relation."""
     for plate in filter(is_continuous, graph.parameters):
         cells = plate.target.ravel()
         is_split = len(cells) <= _MOST_SINGLE_CELLS and not is_constrained(plate)
@@ -39,7 +44,7 @@ def axes_of(graph: Graph) -> Iterator[tuple[str, IntArray]]:
 
 
 def locate(plan: Plan, mode: Mode | None, rng: Generator) -> Location:
-    """The place of the mode. Any of the plan's parameters that it lacks are at their first start."""
+    """Return the location of the mode. Any parameters that the mode lacks are at their first start."""
     graph = plan.graph
     centre = {name: values[:1] for name, values in plan.start_point.items()}
     steps = {name: np.zeros((N_STEPS, values.shape[1])) for name, values in centre.items()}
@@ -68,7 +73,7 @@ def locate(plan: Plan, mode: Mode | None, rng: Generator) -> Location:
 
 
 def _steps_about(mode: Mode, rng: Generator) -> Values:
-    """Random moves of the scalars, and of the effects given the scalars."""
+    """Return random moves of the scalars, and of the effects given the scalars."""
     steps = {name: np.zeros((N_STEPS, values.shape[1])) for name, values in mode.point.items()}
     moves = [(mode.scalars, rng.normal(size=(N_STEPS, len(mode.basis))) @ mode.own_normal[1])]
     for effects in mode.surface.effects:
@@ -90,7 +95,7 @@ def stacked(points: Sequence[Values]) -> Values:
 
 
 def probes_around(graph: Graph, location: Location) -> Values:
-    """The centre and the steps from it come first, as `location_of` expects."""
+    """Return the points at which to verify a rewrite. The location's centre and steps come first."""
     centre = location.centre
     scattered = {name: own + location.steps[name] for name, own in centre.items()}
     # The location may be rough, and a vague prior changes little nearby.
@@ -111,6 +116,7 @@ def probes_around(graph: Graph, location: Location) -> Values:
 
 
 def location_of(probes: Values) -> Location:
+    """Return the location that a set of probes was made around."""
     return Location(
         {name: values[:1] for name, values in probes.items()},
         {name: values[1 : N_STEPS + 1] - values[:1] for name, values in probes.items()},
@@ -118,7 +124,7 @@ def location_of(probes: Values) -> Location:
 
 
 def beside_bounds(graph: Graph, location: Location) -> Iterator[Values]:
-    """Points just inside and just outside each finite bound of each continuous parameter."""
+    """Yield points just inside and just outside each finite bound of each continuous parameter."""
     centre = location.centre
     bounds = graph.bounds(centre)
     for name, cells in axes_of(graph):
@@ -137,7 +143,7 @@ def _impossible(graph: Graph, plates: list[Plate], values: Values) -> list[Plate
 
 
 def _other_states(graph: Graph, centre: Values, name: str, change: int) -> Values:
-    """A point at which as many of a discrete variable's cells are changed as the model allows.
+    """Return the centre with as many of a discrete variable's cells changed as the model allows.
 
     All are changed at once, and those that make some node impossible are put back.
     """

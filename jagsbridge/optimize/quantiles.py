@@ -29,12 +29,12 @@ _WIDEST_UNTUNED = 1.5
 
 
 def uniform(target: Name, low: float) -> Stochastic:
-    """The node times STRETCH is uniform from `low` to 1."""
+    """Return the prior of a node that, times STRETCH, is uniform from `low` to 1."""
     return Stochastic(target, "dunif", (Number(low / STRETCH), Number(1 / STRETCH)))
 
 
 def deviate_and_log_slope(node: Name) -> tuple[Expression, Expression]:
-    """For x in -1..1, z = s x / (1 - x^2)^(1/4), and log dz/dx up to a constant.
+    """Return expressions for the deviate z = s x / (1 - x^2)^(1/4) at x in -1..1, and for log dz/dx.
 
     z has the tails of a t with 4 degrees of freedom, and in floats reaches 10,000.
     """
@@ -46,11 +46,13 @@ def deviate_and_log_slope(node: Name) -> tuple[Expression, Expression]:
 
 
 def position_of(deviates: FloatArray) -> FloatArray:
+    """Return the values of the uniform nodes that give these deviates."""
     squares = 2 / (1 + np.sqrt(1 + 4 / (deviates / _SCALE) ** 4))
     return np.asarray(np.sign(deviates) * np.sqrt(np.minimum(squares, 1 - _LEAST_ROOM)) / STRETCH)
 
 
 def log_slope_at(positions: FloatArray) -> FloatArray:
+    """Return log dz/dx at these values of the uniform nodes, up to a constant."""
     room = 1 - np.square(STRETCH * positions)
     return np.asarray(np.log1p(room) - 1.25 * np.log(room))
 

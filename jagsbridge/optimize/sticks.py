@@ -20,6 +20,7 @@ _MOST_CATEGORIES = 8
 
 
 def break_sticks(plan: Plan) -> Plan:
+    """Replace each Dirichlet parameter that a sum has left without its conjugate sampler by beta shares."""
     if not plan.vectorised:
         return plan
     graph = plan.graph
@@ -42,7 +43,7 @@ def break_sticks(plan: Plan) -> Plan:
 
 
 def needs_conjugate_sampler(graph: Graph, plate: Plate) -> bool:
-    """Whether it is a Dirichlet with no sticks to break, and with spikes that a random walk cannot follow."""
+    """Whether the plate is a Dirichlet that cannot be broken, with spikes that defeat a random walk."""
     if plate.family != "ddirch" or _can_break(graph, plate):
         return False
     weights = _weights(graph, plate)
@@ -58,12 +59,13 @@ def _weights(graph: Graph, plate: Plate) -> FloatArray:
 
 
 def _left_over(plate: Plate, point: Values) -> FloatArray:
-    """Before each category but the last, as (draws, instances, categories - 1)."""
+    """Return what is left before each category but the last, as (draws, instances, categories - 1)."""
     proportions = point[plate.name][:, plate.target]
     return np.asarray(proportions[..., ::-1].cumsum(axis=2)[..., :0:-1])
 
 
 def _break(draft: Draft, plate: Plate, weights: FloatArray) -> None:
+    """Define the plate's proportions by new beta shares."""
     left: Expression = Number(1)
     for category, cells in enumerate(plate.target.T[:-1]):
         name = draft.fresh(f"{plate.name}.share")

@@ -35,6 +35,7 @@ _TAIL = 3.5
 
 
 def sum_out(plan: Plan, n_doublings: int) -> Plan:
+    """Sum out the discrete latent states, unless that would cost more than it gains in mixing."""
     graph = plan.graph
     n_instances = sum(plate.size for plate in graph.plates if plate.is_random)
     most_entries = _ENTRIES_IN_ANY_CASE + _ENTRIES_PER_INSTANCE * n_instances
@@ -65,7 +66,10 @@ def _with_sum(plan: Plan, summation: Summation, vectors: Vectors) -> Plan:
 
 
 def _vectors_of(summation: Summation) -> Vectors:
-    """With a row for each distinct term. Its ceiling is that of its densities, less their constants."""
+    """Return the sum as vectors, with a row for each distinct term.
+
+    A row's ceiling is that of its densities, less their constants.
+    """
     is_node = np.isnan(summation.log_terms)
     distinct, rows, counts = np.unique(
         bits(summation.log_terms[is_node]), return_inverse=True, return_counts=True
@@ -80,7 +84,7 @@ def _vectors_of(summation: Summation) -> Vectors:
 
 
 def _whitened_later(summation: Summation) -> dict[str, float]:
-    """The small variables, with their evaluations; none if a large one has no normal approximation."""
+    """Return the evaluations per update of the variables that `whiten` is likely to take."""
     graph = summation.graph
     plates = [plate for plate in graph.parameters if plate.name not in summation.ranges]
     large = [plate for plate in plates if len(graph.parameter_cells[plate.name]) > _MOST_WHITENED]
@@ -90,6 +94,7 @@ def _whitened_later(summation: Summation) -> dict[str, float]:
 
 
 def _why_not(summation: Summation, vectors: Vectors) -> str:
+    """Return the reason to leave the states to JAGS, or an empty string."""
     if not vectors.is_usable:
         return "the sum would depend on no parameter"
     graph = summation.graph

@@ -1,7 +1,7 @@
 """Keep JAGS indifferent to the units of the data.
 
 Its slice samplers begin with steps of 1, and its conjugate and block samplers find slopes by adding 1.
-So a parameter that is far wider than that is sampled in units of its own spread.
+So a parameter that is far wider than that is sampled in units of its own sd.
 """
 
 from dataclasses import replace
@@ -50,6 +50,7 @@ def is_ill_conditioned(plan: Plan, predictors: Predictors, location: Location) -
 
 
 def rescale(plan: Plan, location: Location) -> Plan:
+    """Sample each parameter that is far wider than 1 in units of about its posterior sd."""
     wide = []
     for plate in plan.graph.parameters:
         scales = location.scales(plate.name)[plate.target[:, 0]]
@@ -67,7 +68,7 @@ def rescale(plan: Plan, location: Location) -> Plan:
 
 
 def _sample_in(draft: Draft, plate: Plate, units: FloatArray) -> None:
-    """The node becomes its unit times a new node, whose prior is the old one in that unit."""
+    """Define each node as its unit times a new node, whose prior is the old one in that unit."""
     relation = plate.stochastic
     name = draft.fresh(f"{plate.name}.scaled")
     cells = plate.target[:, 0]
@@ -94,6 +95,7 @@ def _sample_in(draft: Draft, plate: Plate, units: FloatArray) -> None:
 
 
 def restate_predictors(plan: Plan) -> Plan:
+    """Write each regression row by row in the sampled nodes, so that what has cancelled is not computed."""
     draft = Draft(plan, Kind.RESTATE)
     linear = Linear(plan.graph)
     for plate in plan.graph.observed:
@@ -103,7 +105,7 @@ def restate_predictors(plan: Plan) -> Plan:
 
 
 def has_tiny_weights(predictors: Predictors) -> bool:
-    """As written, JAGS would take their rows for one another."""
+    """Whether some covariate's values are so close together that JAGS would take them for equal."""
     return any(0 < finest_detail(term.weights) < TINY for form in predictors.forms for term in form.terms)
 
 

@@ -40,12 +40,14 @@ _NEARLY_CERTAIN = 1 - 1e-9
 
 
 def plates_for_vectors(plan: Plan) -> list[Plate]:
+    """Return the observed plates whose log densities could be summed in vector nodes."""
     graph = plan.graph
     plates = [plate for plate in graph.observed if plate.name not in plan.vectorised and _suits(plan, plate)]
     return plates if sum(plate.target.size for plate in plates) >= _FEWEST_ROWS else []
 
 
 def vectorise(plan: Plan) -> Plan:
+    """Sum the log-likelihood in a few vector nodes, if that is counted as clearly quicker."""
     graph = plan.graph
     if not (plates := plates_for_vectors(plan)):
         return plan
@@ -87,7 +89,7 @@ def _has_outliers(plan: Plan, plates: list[Plate]) -> bool:
 
 
 def _suits(plan: Plan, plate: Plate) -> bool:
-    """Parents that are states, or normal means, have quicker samplers than a vector would leave them."""
+    """Whether vectors may suit the plate. States and normal means have quicker samplers without them."""
     graph = plan.graph
     distribution = plate.distribution
     parents = parent_names(graph, inputs_to([plate]))
@@ -134,6 +136,7 @@ class _LogDensities:
     rows: IntArray
 
     def terms(self) -> Iterator[Terms]:
+        """Yield the weighted terms whose sum is each instance's log density."""
         plate = self.scope.plate
         arguments = self.scope.parameters()[0]
         values = [
@@ -192,7 +195,10 @@ class _LogDensities:
         return apply(expression.function, *arguments)
 
     def _binomial(self, successes: FloatArray, chance: Symbols, trials: FloatArray) -> Iterator[Terms]:
-        """At the log odds h it is y h - n log(1 + exp(h)). A probit's failures have the chance phi(-h)."""
+        """Yield a binomial's terms.
+
+        At the log odds h they are y h - n log(1 + exp(h)). A probit's failures have the chance phi(-h).
+        """
         circuit = self.circuit
         apply = self.circuit.apply
         is_logit = circuit.is_call("ilogit", chance)
@@ -215,7 +221,7 @@ class _LogDensities:
             )
 
     def _categorical(self, outcome: FloatArray, weights: Symbols) -> Iterator[Terms]:
-        """sum(x log(w / sum(w))), which the multinomial coefficient would bring nearer to 0."""
+        """Yield the terms of sum(x log(w / sum(w))), a multinomial's log density less its coefficient."""
         is_category = self.scope.plate.family == "dcat"
         counts = 1.0 * (outcome[:, None] == np.arange(1, weights.shape[1] + 1)) if is_category else outcome
         for column, own in zip(weights.T, counts.T, strict=True):

@@ -18,6 +18,8 @@ _MOST_LOST = 1e-4
 
 
 class Verifier:
+    """Applies rewrites, and rejects any that changes the posterior's density at its probes."""
+
     def __init__(self, rng: Generator) -> None:
         self.rng = rng
         # A sentence for each rewrite that failed or was rejected.
@@ -28,12 +30,12 @@ class Verifier:
         self._rejected: set[Apply] = set()
 
     def apply(self, rewrite: Apply, plan: Plan, *arguments: Any) -> Plan:
-        """The rewritten plan, or this one if the rewrite raises an error or changes the posterior."""
+        """Return the rewritten plan, or this one if the rewrite raises an error or changes the posterior."""
         new = self.apply_on_trust(rewrite, plan, *arguments)
         return new if self.confirm() else plan
 
     def apply_on_trust(self, rewrite: Apply, plan: Plan, *arguments: Any) -> Plan:
-        """Like `apply`, but the check waits for `confirm`, by when the posterior must have been located."""
+        """Return the rewritten plan unchecked. `confirm` checks it, once the posterior has been located."""
         try:
             new = plan if rewrite in self._rejected else rewrite(plan, *arguments)
         except Exception as error:
@@ -44,7 +46,7 @@ class Verifier:
         return new
 
     def confirm(self) -> bool:
-        """Whether the rewrites that were applied on trust are exact. The first that is not is rejected."""
+        """Check the rewrites that were applied on trust. Return False, and reject it, if one is not exact."""
         unverified = self._unverified
         self._unverified = []
         for rewrite, old, new in unverified:
@@ -58,7 +60,7 @@ class Verifier:
         return True
 
     def location(self, plan: Plan) -> Location:
-        """Roughly where the posterior lies, in the plan's own parameters."""
+        """Return roughly where the posterior lies, in the plan's own parameters."""
         return location_of(self._probes[plan.graph])
 
     def relocate(self, plan: Plan, location: Location) -> None:
@@ -70,6 +72,7 @@ class Verifier:
         self.fallback_reasons.append(f"The rewrite {rewrite.__name__} was left out: {fault}.")
 
     def _fault(self, old: Plan, new: Plan) -> str:
+        """Return why the new plan's last rewrite is rejected, or an empty string."""
         probes = self._probes[old.graph]
         rewrite = new.rewrites[-1]
         self._probes[new.graph] = carried = rewrite.forward(probes)
@@ -93,7 +96,7 @@ class Verifier:
 
 
 def _within_reach(plan: Plan, points: Values) -> Values:
-    """The points without those where a closed form is known to round to 0. The audit watches for those."""
+    """Drop the points at which a closed form is known to round to 0. The audit watches for those."""
     rewrite = plan.rewrites[-1]
     if not rewrite.is_cut_off or not rewrite.conditional_draw:
         return points

@@ -104,7 +104,7 @@ def _whitened(
 
 
 def _differs_in_another_mode(plan: Plan, found: Mode, mode: FloatArray, root: FloatArray) -> BoolArray:
-    """For each scalar, whether some chain starts in another mode, with that scalar far away."""
+    """Flag each scalar that is far away in a chain that starts in another mode."""
     scalars = found.scalars
     starts = plan.start_point
     is_far = np.abs(scalars.working(scalars.read(starts)) - mode) > _FAR * np.linalg.norm(root, axis=1)
@@ -115,7 +115,7 @@ def _differs_in_another_mode(plan: Plan, found: Mode, mode: FloatArray, root: Fl
 
 
 def _is_coupled(root: FloatArray, least: float) -> BoolArray:
-    """Whether a move of the later of two scalars would push the earlier off its ridge, unless it followed."""
+    """Flag each pair of scalars of which a move of the later would push the earlier off its ridge."""
     sds = np.linalg.norm(root, axis=1)
     conditional_sds = sds / np.linalg.norm(np.linalg.inv(root / sds[:, None]), axis=0)
     return np.asarray(np.abs(np.triu(root, 1)) > least * conditional_sds[:, None])
@@ -124,6 +124,7 @@ def _is_coupled(root: FloatArray, least: float) -> BoolArray:
 def _rewritten(
     plan: Plan, plates: list[Plate], found: Mode, chosen_cells: IntArray, mode: FloatArray, root: FloatArray
 ) -> Plan:
+    """Return the plan with the plates' cells defined as mode + root z, and with their priors as penalties."""
     draft = Draft(plan, Kind.DECORRELATE)
     scalars = found.scalars.take(chosen_cells)
     positions, deviates, slopes = (draft.fresh(hint) for hint in ("quantile", "whitened", "log.slope"))
@@ -189,7 +190,7 @@ def _define(draft: Draft, plate: Plate, scalars: Transform, working: list[Expres
 
 
 def _back_solved(upper: FloatArray, rows: FloatArray) -> FloatArray:
-    """For each row r, the x with upper x = r. SciPy's solver would leave a thread spinning."""
+    """Return for each row r the x with upper x = r. SciPy's solver would leave a thread spinning."""
     solved = np.zeros(rows.shape)
     for at in reversed(range(len(upper))):
         solved[:, at] = (rows[:, at] - solved[:, at + 1 :] @ upper[at, at + 1 :]) / upper[at, at]
@@ -197,6 +198,7 @@ def _back_solved(upper: FloatArray, rows: FloatArray) -> FloatArray:
 
 
 def _working_value(draft: Draft, deviates: str, offset: float, weights: FloatArray) -> Expression:
+    """Return an expression for the offset plus the weighted sum of the deviates."""
     used = np.flatnonzero(weights)
     if len(used) <= _MOST_TERMS or (enlargement(np.abs(weights[used])) > 1).any():
         terms = tuple(Term(deviates, np.array([at]), weights[[at]]) for at in used)
@@ -207,6 +209,7 @@ def _working_value(draft: Draft, deviates: str, offset: float, weights: FloatArr
 
 
 def _natural(working: Expression, low: float, high: float) -> Expression:
+    """Return an expression that takes a working value back between its bounds."""
     if np.isinf(low):
         return call("-", Number(float(high)), call("exp", call("neg", working)))
     value = call("exp" if np.isinf(high) else "ilogit", working)
@@ -218,7 +221,10 @@ def _natural(working: Expression, low: float, high: float) -> Expression:
 def _add_prior(
     draft: Draft, plate: Plate, scalars: Transform, start: int, slopes: str, remainder: str
 ) -> None:
-    """The plate's cells are the scalars from `start` on. A truncation adds only a constant."""
+    """Add the plate's log prior and its log Jacobian to the draft, as a penalty.
+
+    The plate's cells are the scalars from `start` on. A truncation adds only a constant.
+    """
     rows = start + np.arange(plate.target.size).reshape(plate.target.shape)
     first = rows[:, 0]
     kinds = group_rows(scalars.is_linear[first], np.isinf(scalars.low[first]), np.isinf(scalars.high[first]))[
@@ -243,7 +249,7 @@ def _add_prior(
 
 
 def _bound_terms(draft: Draft, node: Expression, scalars: Transform, hint: str) -> list[Expression]:
-    """The log Jacobian of a log or logit; or, on the node's own scale, the log of 1 inside its bounds."""
+    """Return the log Jacobian of a log or logit; or, on the node's own scale, log 1 inside its bounds."""
     terms: list[Expression] = []
     for ends, is_low in ((scalars.low, True), (scalars.high, False)):
         if np.isfinite(ends[0]):

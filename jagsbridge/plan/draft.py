@@ -38,6 +38,8 @@ _ROUNDING = 1e-14
 
 
 class Draft:
+    """A plan that is being edited. `finish` returns the new one."""
+
     def __init__(self, plan: Plan, kind: Kind) -> None:
         self.plan = plan
         self.kind = kind
@@ -63,6 +65,7 @@ class Draft:
         self._taken.update(name for plate in self.graph.plates for name in plate.counters)
 
     def fresh(self, hint: str) -> str:
+        """Reserve and return an unused name like the hint."""
         self._taken.add(name := unused_name(hint, self._taken))
         return name
 
@@ -70,7 +73,7 @@ class Draft:
         self._removed[plate.name][plate.target] = True
 
     def add(self, count: int, *relations: Relation) -> None:
-        """Relations that hold as `counter` runs over 1..count."""
+        """Add relations that hold as `counter` runs over 1..count."""
         self.statements += self._repeated(count, relations)
 
     def add_to_prior(self, count: int, hint: str, penalty: Expression) -> None:
@@ -87,21 +90,23 @@ class Draft:
         return [_substituted(relation, {self.counter.text: Number(1)}) for relation in relations]
 
     def table(self, hint: str, values: FloatArray | IntArray) -> str:
+        """Add an array to the data, and return its name."""
         self.data[name := self.fresh(hint)] = np.array(values, dtype=float, order="C")
         return name
 
     def column(self, hint: str, values: FloatArray | IntArray) -> Name:
+        """Add a vector to the data, and return a reference to it at `counter`."""
         return Name(self.table(hint, values), (self.counter,))
 
     def numbers(self, hint: str, values: FloatArray | IntArray) -> Expression:
-        """An expression with these values as `counter` runs, as plain as can be."""
+        """Return the plainest expression that has these values as `counter` runs."""
         if (values == values[0]).all():
             return Number(float(values[0]))
         is_counter = np.array_equal(values, np.arange(1, len(values) + 1))
         return self.counter if is_counter else self.column(hint, values)
 
     def cell(self, name: str, cells: IntArray) -> Name:
-        """A reference to these cells as `counter` runs."""
+        """Return a reference to these cells of a variable as `counter` runs."""
         if name not in self.graph.shapes:
             return Name(name, (self.numbers(f"{name}.at", cells + 1),))
         self._needed[name][cells] = True
@@ -109,7 +114,7 @@ class Draft:
         return Name(name, tuple(self.numbers(f"{name}.at", position + 1) for position in positions))
 
     def borrowed(self, plate: Plate, expression: Expression) -> Expression:
-        """One of the plate's expressions, with `counter` running over the plate's instances."""
+        """Return one of the plate's expressions, with `counter` running over the plate's instances."""
         used = names_in(expression)
         parts = set(walk(expression))
         for reference, cells in plate.reads:
@@ -137,6 +142,7 @@ class Draft:
         self.add(plate.size, Deterministic(Name(vector, (self.counter,)), self.borrowed(plate, expression)))
 
     def sum_of(self, form: Affine) -> Expression:
+        """Return an expression for a linear form, as `counter` runs over its rows."""
         columns = (form.offset, *(term.weights for term in form.terms))
         if (factor := enlargement(np.array([finest_detail(column) for column in columns])).max()) > 1:
             return call("/", self.sum_of(form.times(np.array(factor))), Number(float(factor)))
@@ -148,7 +154,7 @@ class Draft:
         return parts[0] if len(parts) == 1 else Call("+", tuple(parts))
 
     def finish(self) -> Plan:
-        """The new plan; the old one itself if nothing was removed."""
+        """Return the new plan; the old one itself if nothing was removed."""
         if not any(mask.any() for mask in self._removed.values()):
             return self.plan
         graph = self.graph
@@ -201,13 +207,14 @@ class Draft:
         )
 
     def _chosen(self, graph: Graph) -> frozenset[str]:
-        """A new parameter's start is ours to choose only if all those that it stands for were."""
+        """Return the variables whose starts were ours to choose, and those that stand only for such."""
         chosen = self.plan.starts.chosen
         if self.graph.parameter_cells.keys() - graph.parameter_cells.keys() <= chosen:
             return chosen.union(self.new_parameters)
         return frozenset() if self.new_parameters else chosen
 
     def _survivors(self, varying: set[str]) -> list[Plate]:
+        """Return the old plates that the likelihood, the outputs or the new statements still need."""
         graph = self.graph
         needed = self._needed
         in_likelihood = {name for name, flags in needed.items() if flags.any()}
@@ -223,6 +230,7 @@ class Draft:
         return sorted(survivors, key=lambda plate: plate.name not in in_likelihood)
 
     def _statement(self, plate: Plate) -> Statement:
+        """Return the statement, in its loops, that defines just the plate's instances."""
         if not plate.whole:
             counters = {name: self.numbers(f"{name}.at", values) for name, values in plate.counters.items()}
             return self._repeated(plate.size, (_substituted(plate.relation, counters),))[0]
@@ -237,12 +245,12 @@ def _substituted(relation: Relation, counters: Mapping[str, Expression]) -> Rela
 
 
 def finest_detail(values: FloatArray) -> float:
-    """The range of the values or, if they are alike but for rounding, their size."""
+    """Return the range of the values or, if they are alike but for rounding, their size."""
     size = np.abs(values).max()
     spread = np.ptp(values)
     return float(spread if spread > _ROUNDING * size else size)
 
 
 def enlargement(sizes: FloatArray) -> FloatArray:
-    """The power of 2 that brings each size near 1 if it is tiny, and otherwise 1."""
+    """Return the power of 2 that brings each size near 1 if it is tiny, and otherwise 1."""
     return np.asarray(2 ** -np.floor(np.log2(np.where((sizes > 0) & (sizes < TINY), sizes, 1))))

@@ -29,7 +29,7 @@ def translated(
     conditional_draws: Sequence[ConditionalDraw],
     rng: Generator,
 ) -> tuple[Values, FloatArray]:
-    """The original's parameters at points of the rewritten model, and the log probability of those drawn."""
+    """Return the original's parameters at points of a rewritten model, and the log probability of draws."""
     names = original.parameter_cells.keys() & rewritten.known.keys()
     computed = rewritten.complete(point, names)
     values = {name: np.fmax(computed[name], original.known[name]) for name in names}
@@ -41,7 +41,7 @@ def translated(
 
 
 def rounding_error(graph: Graph, compute: Callable[[Graph], FloatArray]) -> FloatArray:
-    """How far rounding alone can move a result, found by computing it again with random rounding errors.
+    """Estimate how far rounding can move a result, by computing it again with random rounding errors.
 
     So a tolerance needs no knowledge of the data's units, nor of what cancels.
     """
@@ -63,7 +63,7 @@ def is_constant(differences: FloatArray, tolerances: FloatArray) -> bool:
 
 
 def discrepancy(original: Graph, rewritten: Graph, point: Values, rewrites: Sequence[Rewrite]) -> str:
-    """How the models differ at the rewritten one's points; empty if they do not.
+    """Say how the models differ at the rewritten one's points; return an empty string if they do not.
 
     They must rule out the same points. Elsewhere, with the recovered parameters z drawn from q,
     log p(y, theta, z) - log q(z | y, theta) - log p_new(y, theta) must be one constant, once any
@@ -90,7 +90,7 @@ def discrepancy(original: Graph, rewritten: Graph, point: Values, rewrites: Sequ
 
 
 def _discrepancy(before: FloatArray, after: FloatArray, errors: FloatArray, keeps_deviance: bool) -> str:
-    """Each array holds the log-likelihood and the log prior, as (2, points)."""
+    """Say how two arrays of log-likelihoods and log priors, as (2, points), differ beyond a constant."""
     totals = np.array([before.sum(axis=0), after.sum(axis=0)])
     is_possible = np.isfinite(totals)
     is_telling = np.isfinite(errors).all(axis=0)

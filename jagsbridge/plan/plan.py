@@ -56,6 +56,8 @@ class ConditionalDraw(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Rewrite:
+    """What one pass did to a plan, and how to translate draws across it."""
+
     kind: Kind
     # What it did, in sentences for `explain()`.
     notes: tuple[str, ...]
@@ -72,6 +74,8 @@ class Rewrite:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
+    """A program for JAGS with its data and starts, and the rewrites that made it from the user's model."""
+
     program: Program
     data: Arrays
     # Empty if the evaluator does not support the model.
@@ -104,6 +108,7 @@ class Plan:
 
     @cached_property
     def script(self) -> Script:
+        """The program with any workarounds, and the sampler factories that JAGS may use."""
         return script_for(
             self.program,
             self.data,
@@ -115,17 +120,18 @@ class Plan:
 
     @property
     def conditional_draws(self) -> list[ConditionalDraw]:
-        """The last first. With any, part of the prior has become likelihood, and the deviance is another."""
+        """The steps that redraw marginalised nodes, last first. With any, the deviance is not JAGS's."""
         return [rewrite.conditional_draw for rewrite in reversed(self.rewrites) if rewrite.conditional_draw]
 
     def draw_marginalized(self, outputs: Values, rng: Generator) -> Values:
-        """All the user's parameters, given draws of the outputs."""
+        """Return all the user's parameters, given draws of the outputs."""
         for conditional_draw in self.conditional_draws:
             outputs, _ = conditional_draw.draw(outputs, rng)
         return outputs
 
 
 def as_written(model: Model, starts: Starts) -> Plan:
+    """Return the plan that gives JAGS the user's own model."""
     graph = model.graph or Graph({}, {}, [])
     used = variables_in(model.program)
     data = {name: variable.values for name, variable in model.data.items() if name in used}
@@ -140,7 +146,7 @@ def as_written(model: Model, starts: Starts) -> Plan:
 def searched(
     plan: Plan, predictors: Predictors, settings: Settings, progress: bool | None
 ) -> tuple[Plan, Mode | None]:
-    """The plan with its chains shared out among its modes, and the main one if any is found."""
+    """Search for modes. Return the plan with its chains shared out among them, and the main one."""
     rng = settings.rng(Stream.MODES)
     try:
         with np.errstate(all="ignore"):
@@ -154,7 +160,7 @@ def searched(
 
 
 def well_started(written: Plan, settings: Settings, progress: bool | None) -> Plan:
-    """The model as written, with its chains shared out among its modes."""
+    """Return the model as written, with its chains shared out among its modes."""
     if not written.starts.complete or not written.graph.parameters:
         return written
     return searched(written, Predictors(written.graph), settings, progress)[0]

@@ -7,6 +7,7 @@ from jagsbridge.plan.plan import Kind, Plan
 
 
 def prune(plan: Plan) -> Plan:
+    """Return the plan without the nodes that no likelihood depends on."""
     graph = plan.graph
     draft = Draft(plan, Kind.PRUNE)
     idle = where(graph.plates, lambda plate: ~masked_instances(plate, graph.informative))
@@ -19,7 +20,7 @@ def prune(plan: Plan) -> Plan:
 
 
 def without_predictive_nodes(plan: Plan) -> Plan:
-    """The pruned plan, unless that would be empty or have no valid start.
+    """Return the pruned plan, unless that would be empty or have no valid start.
 
     JAGS will not start where a node is undefined, as a ratio is at 0 / 0, even if no data depend on it.
     """

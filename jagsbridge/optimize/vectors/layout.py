@@ -45,7 +45,7 @@ _NOWHERE = np.iinfo(np.int32).max
 
 
 def _element_time(function: str) -> float:
-    """As the writer spells it."""
+    """Return the nanoseconds per element of a function, in the form that the writer gives it."""
     if function.startswith(COMBINATION):
         return element_time(COMBINATION) * (int(function.removeprefix(COMBINATION)) + 2)
     spellings = {"exp": ["^"], "ilogit": ["^", "+", "/"], "icloglog": ["^", "^", "-"], "phi": ["pnorm"]}
@@ -64,9 +64,11 @@ class _Layout:
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
+    """A log-likelihood as a circuit's terms, and its cheapest division into vector nodes."""
+
     graph: Graph
     circuit: Circuit
-    # Their sum is the log-likelihood, up to a constant, and no row's sum can exceed its ceiling.
+    # The sum of the terms is the log-likelihood, up to a constant, and no row's sum can exceed its ceiling.
     terms: Terms
     ceilings: FloatArray
     # For each variable, how often a slice sampler evaluates what depends on a cell, if not as often as usual.
@@ -97,7 +99,7 @@ class Vectors:
 
     @cached_property
     def _spans(self) -> tuple[IntArray, IntArray]:
-        """As (nodes, variables): the first and the last cell that a node depends on, counted from 1."""
+        """The first and the last cell that each node depends on, as (nodes, variables), counted from 1."""
         layers = self.circuit.layers(self._symbols)
         graph = self.graph
         shape = (self.circuit.nodes.size, len(self._names))
@@ -125,12 +127,12 @@ class Vectors:
 
     @cached_property
     def _kinds(self) -> IntArray:
-        """Equal for the nodes that depend on the same variables."""
+        """A number for each node, equal for those that depend on the same variables."""
         return group_rows(*(self._spans[1] > 0).T)[0]
 
     @cached_property
     def _vector_kinds(self) -> IntArray:
-        """Finer kinds, since one product multiplies one vector."""
+        """The kinds, divided further so that each matrix product has one vector."""
         vectors = np.zeros(len(self._kinds), np.intp)
         for layer in (layer for layer in self._layers if layer.function.startswith(COMBINATION)):
             vectors[layer.nodes] = 1 + numbers(layer.arguments[1])
@@ -152,7 +154,7 @@ class Vectors:
 
     @property
     def time(self) -> float:
-        """For an iteration of slice samplers, in nanoseconds."""
+        """The nanoseconds that an iteration of slice samplers would take."""
         return self._cheapest.time
 
     @cached_property
@@ -167,7 +169,7 @@ class Vectors:
         return row_first, row_last  # type: ignore[return-value]
 
     def _layout(self, is_effect: np.ndarray, sizes: IntArray) -> _Layout:
-        """Nodes share a part only when they span the same effects, and so do rows."""
+        """Divide nodes and rows into parts that span the same effects, and count what that would cost."""
         evaluations = np.array([self.evaluations.get(name, SLICE_EVALUATIONS) for name in self._names])
 
         def parts_and_moves(kinds: IntArray, first: IntArray, last: IntArray) -> tuple[IntArray, FloatArray]:
@@ -190,7 +192,7 @@ class Vectors:
         return _Layout(time, parts, row_parts, totals)
 
     def _pieces(self, totals: Terms) -> list[Terms]:
-        """One total's long layers apart, since JAGS is very slow to gather a long vector."""
+        """Divide a lone total so that each long layer is a piece, as JAGS is slow to gather a long vector."""
         long = [
             layer.nodes for layer in self._layers if len(layer.nodes) >= _LONG and not np.ptp(totals.rows)
         ]

@@ -16,7 +16,8 @@ from jagsbridge.structure.equal_rows import group_rows
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    # Each term belongs to a row, whose terms add up to a log density.
+    """Weighted nodes of a circuit. Those of one row add up to its log density."""
+
     rows: IntArray
     weights: FloatArray
     symbols: Symbols
@@ -28,7 +29,7 @@ class Terms:
         return Terms(self.rows, self.weights * factors, symbols)
 
     def merged(self) -> "Terms":
-        """With one term for each row and symbol, and none of weight 0."""
+        """Return the terms with those of equal row and symbol added up, and none of weight 0."""
         groups, firsts = group_rows(self.rows, bits(self.symbols))
         weights = np.bincount(groups, self.weights)
         return Terms(self.rows[firsts], weights, self.symbols[firsts]).take(weights != 0)
@@ -40,7 +41,7 @@ def joined(parts: Sequence[Terms]) -> Terms:
 
 
 def expanded(circuit: Circuit, terms: Terms, n_rows: int) -> tuple[Terms, FloatArray]:
-    """Terms none of which is linear in other nodes, and each row's constant."""
+    """Split the terms until none is linear in other nodes. Return those, and each row's constant."""
     constants = np.zeros(n_rows)
     finished = [terms.take(np.arange(0))]
     while len(terms.rows):
@@ -63,6 +64,7 @@ type _Split = list[tuple[BoolArray, list[Terms]]]
 
 
 def _linear_parts(circuit: Circuit, terms: Terms) -> _Split:
+    """Split the terms that are sums, or constant multiples, into their parts."""
     first, second = circuit.nodes["arguments"][numbers(terms.symbols), :2].T
     one = np.ones(len(first))
     found = []
@@ -88,7 +90,7 @@ def _linear_parts(circuit: Circuit, terms: Terms) -> _Split:
 
 
 def _split_logarithms(circuit: Circuit, terms: Terms) -> _Split:
-    """The logarithms of products and ratios, wherever taking them apart leaves no more to be taken."""
+    """Split the logarithms of products and ratios, wherever that leaves no more logarithms to take."""
     is_log = circuit.is_call("log", terms.symbols)
     inner = np.where(is_log, circuit.nodes["arguments"][numbers(terms.symbols), 0], 1)
     found = []

@@ -33,7 +33,7 @@ class Cut:
 
 
 class Writer:
-    """Every node that is read by position has a slot in one array, so that any of them can be gathered."""
+    """Writes layers into a draft. Each node that others read has a slot in one array."""
 
     def __init__(self, draft: Draft, array: str, circuit: Circuit, parts: IntArray, line: int) -> None:
         self.draft = draft
@@ -47,6 +47,7 @@ class Writer:
         self._nested: dict[int, Layer] = {}
 
     def define(self, layers: list[Layer], terms: Terms) -> None:
+        """Add statements for the layers, and for the inputs that they or the terms read."""
         ordered, is_read = self._in_order_of_use(layers, terms)
         for name, nodes in self.circuit.inputs.items():
             if len(cells := np.flatnonzero((nodes >= 0) & is_read[nodes])):
@@ -62,7 +63,7 @@ class Writer:
                 self.draft.add(len(cut.starts), Deterministic(target, self._call(layer, cut), line=self.line))
 
     def _in_order_of_use(self, layers: list[Layer], terms: Terms) -> tuple[list[Layer], np.ndarray]:
-        """Each layer in the order in which it is read, which spares JAGS gathering it; and the nodes read."""
+        """Sort each layer's nodes as they are read, which spares JAGS gathering. Also flag the nodes read."""
         n_nodes = self.circuit.nodes.size
         n_reads, places, nesting, readers = (np.zeros(n_nodes, np.intp) for _ in range(4))
         # What each argument reads, by its first node, with the depth at which it is nested.
@@ -99,10 +100,11 @@ class Writer:
         return ordered[::-1], n_reads > 0
 
     def _keeps_parts(self, layer: Layer, readers: IntArray) -> bool:
-        """Whether its reader's parts, in which it would be written, each lie within one of its own."""
+        """Whether the layer can be written inside its reader, each of whose parts is within one of its own."""
         return not ((np.diff(self.parts[layer.nodes]) != 0) & (np.diff(readers[layer.nodes]) == 0)).any()
 
     def _product(self, layer: Layer, cut: Cut) -> Expression:
+        """Return an expression for a layer of linear combinations, as a matrix product."""
         weights, members = self.circuit.parts_of(layer.function, *layer.arguments)
         factor = (
             enlargement(np.array([finest_detail(column) for column in weights.T])).max()
@@ -132,6 +134,7 @@ class Writer:
         return call(":", first, self.draft.numbers(f"{self.array}.to", firsts + lengths - 1))
 
     def read(self, values: Symbols, cut: Cut) -> Expression:
+        """Return an expression for each part of a vector of nodes or constants."""
         if np.isnan(values[0]) and (layer := self._nested.get(numbers(values[:1]).item())):
             return self._call(layer, cut)
         is_node = bool(np.isnan(values[0]))
@@ -147,6 +150,7 @@ class Writer:
         return Name(self.array, (found,)) if is_node else found
 
     def _call(self, layer: Layer, cut: Cut) -> Expression:
+        """Return an expression for each part of a layer, in functions that take vectors."""
         if layer.function.startswith(COMBINATION):
             return self._product(layer, cut)
         arguments = tuple(self.read(argument, cut) for argument in layer.arguments)
