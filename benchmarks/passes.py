@@ -14,7 +14,6 @@ PASSES = [
     "integrate_censored",
     "integrate_thinned",
     "sum_out",
-    "merge_rows",
     "merge_vectors",
     "compress_normals",
     "integrate_normal_effects",

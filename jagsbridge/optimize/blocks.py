@@ -3,12 +3,10 @@
 from dataclasses import replace
 
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.optimize.approximation import Roles
 from jagsbridge.plan.plan import Plan
 from jagsbridge.plan.samplers.choice import block_sampler_is_exact, likely_samplers
 from jagsbridge.plan.samplers.table import BLOCK_FACTORY, NORMALS
 from jagsbridge.structure.latent import random_normals
-from jagsbridge.structure.linear import Linear
 from jagsbridge.structure.regression import Predictors
 
 
@@ -35,23 +33,9 @@ def _are_normal(plates: list[Plate]) -> bool:
     return all(plate.family in NORMALS and not plate.stochastic.bounds_letter for plate in plates)
 
 
-def left_to_blocks(plan: Plan, predictors: Predictors) -> frozenset[str]:
-    """Return the coefficients that only effects' priors depend on, which the block sampler draws at once."""
-    graph = plan.graph
-    effects = random_normals(plan.graph)
-    if not effects:
-        return frozenset()
-    linear = Linear(graph)
-    is_grouped = Roles(graph, predictors).is_grouped
-    means = (linear.predictor(plate, plate.stochastic.arguments[0]) for plate in effects)
-    names = {term.name for mean in means if mean for term in mean.terms if not is_grouped(term.name)}
-    names &= likely_samplers(graph, (BLOCK_FACTORY,)).keys()
-    return frozenset(names if sum(len(graph.parameter_cells[name]) for name in names) > 1 else ())
-
-
-def with_block_sampler_if_needed(plan: Plan, written: Plan, for_blocks: frozenset[str]) -> Plan:
-    """Turn the block sampler off in a rewritten plan, unless coefficients or vectors were left to it."""
+def with_block_sampler_if_needed(plan: Plan, written: Plan) -> Plan:
+    """Turn the block sampler off in a rewritten plan, unless it has multivariate normal parameters."""
     if plan.graph is written.graph:
         return plan
     has_vectors = any(plate.family == "dmnorm" for plate in plan.graph.parameters)
-    return replace(plan, uses_block_sampler=bool(for_blocks) or has_vectors)
+    return replace(plan, uses_block_sampler=has_vectors)

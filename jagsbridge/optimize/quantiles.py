@@ -23,6 +23,8 @@ EVALUATIONS = 1.5
 _SCALE = 1.3
 # Nearer to an end, a position would round to it.
 _LEAST_ROOM = 1e-14
+# A deviate this large still has that room.
+FURTHEST = 4000
 # The posterior sds between which an untuned slice sampler does well.
 _NARROWEST_UNTUNED = 0.005
 _WIDEST_UNTUNED = 1.5

@@ -5,7 +5,7 @@ unless they are sampled in units of their standard deviation.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -31,8 +31,6 @@ from jagsbridge.structure.regression import Predictors
 # second it is centred, and in between it is partly centred.
 _WEAK_SHARE = 0.1
 _STRONG_SHARE = 0.7
-# An effect with a fixed prior is sampled as a quantile of that, unless its data give more than this share.
-_MOST_SHARE_FOR_QUANTILES = 0.8
 # The effects follow another parameter if they account for this share of its precision.
 _LEAST_FOLLOWED = 0.2
 # The probit of a float is at most 8.2. An effect beyond this is taken for a sign that the limit matters.
@@ -103,8 +101,8 @@ def _followed(mode: Mode, effects: Effects) -> list[Term]:
     precisions = np.square(np.linalg.inv(mode.basis)).sum(axis=1)
     steps = DIFFERENCE_STEP / np.sqrt(precisions)
     trials = mode.position + np.vstack([np.diag(steps), -np.diag(steps)])
-    moved = scalars.written(mode.point, scalars.natural(trials))
-    up, down = np.split(effects.values(effects.followed(moved, sds.repeat(2 * len(steps), axis=0))[0]), 2)
+    # All the effects move in turn, so that crossed ones do not each take up the whole of a step.
+    up, down = np.split(effects.values(mode.at(trials)), 2)
     slopes = (up - down) / (2 * steps[:, None])
     explained = np.square(slopes / sds).sum(axis=1)
     slopes /= scalars.slopes(scalars.read(mode.point)).T
@@ -128,15 +126,18 @@ def _prior_at(graph: Graph, plate: Plate, point: Values) -> tuple[FloatArray, Fl
     return mean, precision
 
 
-def weakly_informed(plan: Plan, conditionals: dict[Plate, Conditional]) -> list[Plate]:
-    """Return the plates of effects that owe much of their precision to their prior.
+def are_weakly_informed(plan: Plan, conditionals: dict[Plate, Conditional]) -> bool:
+    """Whether some random effects owe much of their precision to their prior.
 
     Effects that could not be measured count only in a model with summed-out states, where each acts on a
     few detections.
     """
-    weak = [plate for plate, own in conditionals.items() if np.median(own.share) < _STRONG_SHARE]
-    unmeasured = [plate for plate in random_normals(plan.graph) if plate not in conditionals]
-    return weak + unmeasured if plan.vectorised else weak
+    return any(
+        np.median(conditionals[plate].share) < _STRONG_SHARE
+        if plate in conditionals
+        else bool(plan.vectorised)
+        for plate in random_normals(plan.graph)
+    )
 
 
 def centre_effects(plan: Plan, conditionals: dict[Plate, Conditional], predictors: Predictors) -> Plan:
@@ -146,7 +147,6 @@ def centre_effects(plan: Plan, conditionals: dict[Plate, Conditional], predictor
     """
     terms = [term for form in predictors.forms for term in form.terms]
     measured = {plate.name for plate in conditionals} & {term.name for term in terms}
-    measured -= {plate.name for plate in conditionals if plate.stochastic.bounds_letter}
     names = [name for name in predictors.grouped if name in measured]
     if not names:
         return plan
@@ -182,16 +182,29 @@ def _group_means(graph: Graph, forms: list[Affine], name: str) -> Affine:
 
 
 def _shift(draft: Draft, plate: Plate, amount: Affine) -> None:
-    """Sample the plate's nodes plus `amount`, with their prior's mean moved along."""
+    """Sample the plate's nodes plus `amount`, with their prior's mean and any bounds moved along."""
     name = draft.fresh(f"{plate.name}.centred")
     shifted = Name(name, (draft.counter,))
     by = draft.sum_of(amount)
     mean, precision = draft.arguments(plate)
-    prior = Stochastic(shifted, "dnorm", (_plus(mean, by), precision), line=plate.relation.line)
+    prior = _normal_prior(draft, plate, shifted, (_plus(mean, by), precision), lambda bound: _plus(bound, by))
     draft.redefine(plate, prior, call("-", shifted, by))
     draft.new_parameters[name] = lambda point: point[plate.name][:, plate.target[:, 0]] + amount.at(point)
     followed = listing(list(dict.fromkeys(term.name for term in amount.terms)), 8)
     draft.notes.append(f"Centred {plate.name} hierarchically, on {followed}.")
+
+
+def _normal_prior(
+    draft: Draft,
+    plate: Plate,
+    target: Name,
+    arguments: tuple[Expression, Expression],
+    convert: Callable[[Expression], Expression],
+) -> Stochastic:
+    """Return a normal prior for a new node, truncated at the plate's bounds as `convert` gives them."""
+    relation = plate.stochastic
+    lower, upper = (end and convert(draft.borrowed(plate, end)) for end in (relation.lower, relation.upper))
+    return Stochastic(target, "dnorm", arguments, lower, upper, "T" if lower or upper else "", relation.line)
 
 
 def _plus(mean: Expression, other: Expression) -> Expression:
@@ -204,9 +217,8 @@ def standardise_effects(plan: Plan, conditionals: dict[Plate, Conditional], pred
     For those that are truncated, unmeasured or very weakly informed, the mean and the sd are their prior's.
     """
     draft = Draft(plan, Kind.STANDARDISE)
-    random = random_normals(plan.graph)
     jacobians = []
-    for plate in random:
+    for plate in random_normals(plan.graph):
         is_truncated = bool(plate.stochastic.bounds_letter)
         found = None if is_truncated else conditionals.get(plate)
         is_informed = found.share > _WEAK_SHARE if found else np.zeros(plate.size, bool)
@@ -222,14 +234,6 @@ def standardise_effects(plan: Plan, conditionals: dict[Plate, Conditional], pred
             f"Sampled {plate.name} in units of its standard deviation: {plate.size - is_informed.sum():,} "
             f"effect(s) non-centred, and {is_informed.sum():,} partly centred."
         )
-    for plate, found in conditionals.items():
-        if plate in random or plate.stochastic.bounds_letter:
-            continue
-        if np.median(found.share) < _MOST_SHARE_FOR_QUANTILES:
-            jacobians.append(_as_quantiles(draft, plate))
-            draft.notes.append(f"Sampled {plate.name} as quantiles of its prior.")
-        elif found.mean.terms:
-            _shift(draft, plate, replace(found.mean, offset=np.zeros(plate.size)).times(np.array(-1.0)))
     draft.log_jacobian = lambda point: sum((own(point).sum(axis=1) for own in jacobians), np.zeros(1))
     prefixes = tuple(f"{name}.quantile" for name in predictors.grouped)
     positions = [name for name in draft.new_parameters if name.startswith(prefixes)]
@@ -252,12 +256,9 @@ def _non_centre(draft: Draft, plate: Plate) -> _LogJacobian:
     standard = Name(name, (draft.counter,))
     mean, precision = draft.arguments(plate)
     root = call("sqrt", precision)
-    lower, upper = (
-        bound and call("*", call("-", draft.borrowed(plate, bound), mean), root)
-        for bound in (plate.stochastic.lower, plate.stochastic.upper)
+    prior = _normal_prior(
+        draft, plate, standard, (Number(0), Number(1)), lambda bound: call("*", call("-", bound, mean), root)
     )
-    letter = "T" if lower or upper else ""
-    prior = Stochastic(standard, "dnorm", (Number(0), Number(1)), lower, upper, letter, plate.relation.line)
     draft.redefine(plate, prior, _plus(mean, call("/", standard, root)))
     draft.new_parameters[name] = lambda point: _standardised(graph, plate, point)
     return lambda point: -np.log(_prior_at(graph, plate, point)[1]) / 2

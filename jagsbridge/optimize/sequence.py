@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from jagsbridge.optimize.approximation import Findings, findings_of
-from jagsbridge.optimize.blocks import left_to_blocks, suits_block_sampler, with_block_sampler_if_needed
+from jagsbridge.optimize.blocks import suits_block_sampler, with_block_sampler_if_needed
 from jagsbridge.optimize.compress import compress_normals
 from jagsbridge.optimize.integrate import integrate_censored, integrate_thinned
-from jagsbridge.optimize.merge import merge_rows, merge_vectors
+from jagsbridge.optimize.merge import merge_vectors
 from jagsbridge.optimize.normal_effects import integrate_normal_effects
 from jagsbridge.optimize.probes import locate
 from jagsbridge.optimize.quantiles import skip_tuning
 from jagsbridge.optimize.random_effects import (
+    are_weakly_informed,
     centre_effects,
     conditionals_of,
     standardise_effects,
-    weakly_informed,
 )
 from jagsbridge.optimize.sticks import break_sticks
 from jagsbridge.optimize.sum_out import check_caps, sum_out
@@ -68,15 +68,13 @@ def _after_every_pass(
     findings = findings_of(plan, mode, predictors)
     loses_digits = is_ill_conditioned(plan, predictors, verifier.location(plan))
     if loses_digits or not suits_block_sampler(plan, predictors):
-        if not loses_digits:
-            plan = _with_effects_reparameterized(plan, findings, verifier)
+        plan = _with_effects_reparameterized(plan, findings, verifier, loses_digits)
         plan = verifier.apply(break_sticks, plan)
-        for_blocks = frozenset() if loses_digits else left_to_blocks(plan, predictors)
-        plan = verifier.apply(whiten, plan, findings, for_blocks, verifier.location(plan), verifier.rng)
+        plan = verifier.apply(whiten, plan, findings, verifier.location(plan), verifier.rng)
         if plan.graph is not findings.graph:
             plan = verifier.apply(compress_normals, plan)
         plan = verifier.apply(vectorise, plan)
-        plan = with_block_sampler_if_needed(plan, written, for_blocks)
+        plan = with_block_sampler_if_needed(plan, written)
     if loses_digits or has_tiny_weights(predictors):
         plan = verifier.apply(restate_predictors, plan)
     plan = verifier.apply(prune, plan)
@@ -91,7 +89,6 @@ def _marginalized(plan: Plan, verifier: Verifier, predictors: Predictors, n_doub
         while (smaller := apply(rewrite, plan)) is not plan:
             plan = smaller
     plan = apply(sum_out, plan, n_doublings)
-    plan = apply(merge_rows, plan)
     plan = apply(merge_vectors, plan)
     plan = apply(compress_normals, plan)
     if (smaller := apply(integrate_normal_effects, plan, predictors)) is not plan:
@@ -99,10 +96,15 @@ def _marginalized(plan: Plan, verifier: Verifier, predictors: Predictors, n_doub
     return plan
 
 
-def _with_effects_reparameterized(plan: Plan, findings: Findings, verifier: Verifier) -> Plan:
-    """Return the plan with its random effects standardised if their data are weak, or else centred."""
+def _with_effects_reparameterized(
+    plan: Plan, findings: Findings, verifier: Verifier, loses_digits: bool
+) -> Plan:
+    """Return the plan with its measured random effects standardised if their data are weak, or else centred.
+
+    Only centring cancels large terms exactly, so ill-conditioned models get that.
+    """
     conditionals = conditionals_of(plan, findings)
-    if weakly_informed(plan, conditionals):
+    if are_weakly_informed(plan, conditionals) and not loses_digits:
         return verifier.apply(standardise_effects, plan, conditionals, findings.predictors)
     centred = verifier.apply(centre_effects, plan, conditionals, findings.predictors)
     # Only once it is restated does the likelihood lose what has cancelled.

@@ -46,9 +46,7 @@ _MOST_TERMS = 3
 _PRIOR_CEILING = 850
 
 
-def whiten(
-    plan: Plan, findings: Findings, left_out: frozenset[str], location: Location, rng: Generator
-) -> Plan:
+def whiten(plan: Plan, findings: Findings, location: Location, rng: Generator) -> Plan:
     """Sample the scalar parameters as quantiles of their normal approximation, along uncorrelated directions.
 
     If the search had to leave some parameters at their starts, the approximation shows correlations but not
@@ -57,13 +55,13 @@ def whiten(
     graph = plan.graph
     predictors = findings.predictors
     if findings.is_complete:
-        roles = Roles(graph, predictors, left_out)
+        roles = Roles(graph, predictors)
         only_if_coupled = _staying_conjugate(plan)
         widening = 1 if roles.are_scalars(graph.parameters) else _WIDENING
     else:
         only_if_coupled = set(graph.parameter_cells)
         coefficients = {name for name, mask in predictors.coefficients.items() if mask.any()}
-        roles = Roles(graph, predictors, left_out | (only_if_coupled - coefficients))
+        roles = Roles(graph, predictors, frozenset(only_if_coupled - coefficients))
         widening = _WIDENING_IF_ROUGH
     found = mode_of_scalars(roles, findings, location, rng) if roles.scalars else None
     if found is None or not found.is_usable:
@@ -147,6 +145,12 @@ def _rewritten(
     def positions_at(working: FloatArray) -> FloatArray:
         return quantiles.position_of(_back_solved(root, working - mode))
 
+    def positions_of(point: Values) -> FloatArray:
+        found = _back_solved(root, scalars.working(scalars.read(point)) - mode)
+        # A start that is out of reach moves straight towards the mode, and so stays within any bounds.
+        excess = np.abs(found).max(axis=1, keepdims=True) / quantiles.FURTHEST
+        return quantiles.position_of(found / np.where(np.isfinite(excess), np.maximum(excess, 1), 1))
+
     def log_jacobian(point: Values) -> FloatArray:
         beyond = rewritten.graph.complete(point, remainders)
         logs = [quantiles.log_slope_at(point[positions]), bounded.log_distances(bounded.read(point))]
@@ -157,7 +161,7 @@ def _rewritten(
         point = rewritten.rewrites[-1].forward(found.point) | {positions: positions_at(working)}
         return point, quantiles.log_slope_at(point[positions]).sum(axis=1)
 
-    draft.new_parameters[positions] = lambda point: positions_at(scalars.working(scalars.read(point)))
+    draft.new_parameters[positions] = positions_of
     draft.log_jacobian = log_jacobian
     draft.lost_share = partial(lost_share, found, scalars, found.position[chosen_cells], to_new)
     names = listing(list(dict.fromkeys(plate.name for plate in plates)), 8)

@@ -50,9 +50,7 @@ def test_effects_are_standardised_or_centred_as_the_data_inform_them(visits, spr
       a ~ dnorm(0, 1); sigma ~ dunif(0.05, 3)
     }}"""
     fit = jb.jags({"y": y, "visits": visits}, "a sigma", model_code=code, seed=1, n_iter=6000)
-    # Well-informed effects that are truncated stay as written.
-    expected = set() if bounds and kind == "centre" else {kind}
-    assert {name for name in ("centre", "standardise") if f"  {name}: " in fit.explain()} == expected
+    assert f"  {kind}: " in fit.explain()
     a, sigma = np.linspace(-3, 3, 121), np.linspace(0.05, 3, 119)
     u = np.linspace(-2, 2.5, 451) if bounds else np.linspace(-10, 10, 2001)
     prior = stats.norm.pdf(u[:, None], 0, sigma)

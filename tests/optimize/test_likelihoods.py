@@ -89,10 +89,10 @@ def test_a_long_vector_enters_the_total_by_itself(monkeypatch):
 
 @pytest.mark.usefixtures("always_vectors")
 @pytest.mark.parametrize("weights", ["c(m[i], b, 1)", "c(exp(a), b, 1)"])
-def test_categories_are_put_in_vectors_or_merged(weights):
+def test_categories_are_put_in_vectors(weights):
     y = np.arange(30) % 3 + 1
     fit = fit_of(f"y[i] ~ dcat({weights})", {"y": y})
-    assert ("vector node" if "m[i]" in weights else "Merged the 30 rows") in fit.explain()
+    assert "vector node" in fit.explain()
     m, b = np.exp(A[..., None] * (X if "m[i]" in weights else np.ones(30))), B[..., None]
     assert_posterior(fit, np.log(np.choose(y - 1, [m, b, 1]) / (m + b + 1)).sum(axis=2))
 

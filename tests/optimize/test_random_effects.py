@@ -32,7 +32,7 @@ def with_effects(monkeypatch):
     """A function that has later fits take their random effects in that form, whatever the data say."""
 
     def insist(form):
-        monkeypatch.setattr(sequence, "weakly_informed", lambda *_: form != "centred")
+        monkeypatch.setattr(sequence, "are_weakly_informed", lambda *_: form != "centred")
         if form == "non-centred":
             monkeypatch.setattr(sequence, "conditionals_of", lambda *_: {})
             monkeypatch.setattr(sequence, "integrate_normal_effects", lambda plan, _: plan)

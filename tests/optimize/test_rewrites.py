@@ -87,10 +87,9 @@ def test_a_perfect_fit_is_left_alone():
     assert fit.summary().loc["tau", "mean"] == pytest.approx(101.5, rel=0.02)
 
 
-def test_equal_bernoulli_rows_merge_and_keep_the_conjugate_answer():
+def test_equal_bernoulli_rows_keep_the_conjugate_answer():
     y = np.random.default_rng(1).binomial(1, GROUP / 11)
     fit = fit_of("y[i] ~ dbern(p[group[i]])", "p", "for (j in 1:10) { p[j] ~ dbeta(1, 1) }", {"y": y})
-    assert "200 rows of y into 10 totals" in fit.explain()
     np.testing.assert_allclose(fit.summary("p")["mean"], (np.bincount(GROUP, y)[1:] + 1) / 22, atol=0.01)
 
 

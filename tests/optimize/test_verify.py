@@ -112,7 +112,7 @@ FAULTS = {
     "a quantile's Jacobian": ("counts", "whiten", in_text(r"log\(\(1 \+", "log((1.01 +")),
     "an undefined value": ("regression", "compress_normals", in_text(r"sigma\^", "(0 * log(-sigma))^")),
     "a vague prior": ("regression", "compress_normals", in_text(r"0\.01\)", "0.02)")),
-    "a prior's shape": ("groups", "merge_rows", in_text(r"dgamma\(1, 1\)", "dgamma(1.01, 1)")),
+    "a prior's shape": ("groups", "centre_effects", in_text(r"dgamma\(1, 1\)", "dgamma(1.01, 1)")),
     "a whitened prior": (
         "regression",
         "whiten",
@@ -140,7 +140,6 @@ FAULTS = {
         "compress_normals",
         in_text(r" \+ [\w.]+\[k\] \* b\[2\]", " + 0 * b[2]"),
     ),
-    "a count": ("groups", "merge_rows", in_data("y.total", lambda total: total + np.eye(5)[4])),
     "a pooled statistic": ("counts", "vectorise", in_data("y.count", lambda weights: weights * 1.0001)),
     "a history's count": ("occupancy", "sum_out", in_data("z.count", lambda counts: counts + 1)),
     "a lost term": ("survival", "sum_out", in_data("z.count", lambda counts: np.r_[counts[:-1], 0])),

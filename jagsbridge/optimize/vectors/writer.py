@@ -100,7 +100,7 @@ class Writer:
         return ordered[::-1], n_reads > 0
 
     def _keeps_parts(self, layer: Layer, readers: IntArray) -> bool:
-        """Whether the layer can be written inside its reader, each of whose parts is within one of its own."""
+        """Whether each part of the layer's reader lies within one of its own, so that it can be nested."""
         return not ((np.diff(self.parts[layer.nodes]) != 0) & (np.diff(readers[layer.nodes]) == 0)).any()
 
     def _product(self, layer: Layer, cut: Cut) -> Expression:

@@ -110,10 +110,11 @@ def trace(graph: Graph, ranges: dict[str, Ranges], plates: list[Plate], most_ent
     tracer = _Tracer(Tables(most_entries), linear=Linear(graph))
     scope_of, state_numbers = _trace_formulas(tracer, graph, ranges, plates)
     starts = starts_of(np.array([plate.size for plate in plates]))
+    # The states' priors are last in the list. If any table is too large, it is most likely theirs.
     factors = [
         tracer.density(scope_of(plate), start + np.arange(plate.size))
-        for plate, start in zip(plates, starts, strict=True)
-    ]
+        for plate, start in zip(plates[::-1], starts[::-1], strict=True)
+    ][::-1]
     priors = (plate for plate in graph.parameters if plate.name in ranges)
     leaves_values_out = any(tracer.leaves_values_out(scope_of(plate), ranges[plate.name]) for plate in priors)
     return Traced(tracer.tables, state_numbers, joined([*factors, *tracer.definitions]), leaves_values_out)

@@ -197,9 +197,8 @@ def test_compare_says_when_scales_differ_and_names_an_unreliable_fit(run):
 
 
 def test_explain_says_when_only_some_cells_are_left_out(run):
-    fit = run(
-        "for (i in 1:N) { y[i] ~ dt(m, 1, 4) }; m ~ dnorm(0, 1)", {"y": [1, np.nan, 2]}, "y", optimize=True
-    )
+    code = "for (i in 1:N) { y[i] ~ dinterval(m, 0) }; m ~ dnorm(0, 1)"
+    fit = run(code, {"y": [1, np.nan, 1]}, "y", optimize=True)
     assert "depends on them: some cells of y" in fit.explain()
 
 
