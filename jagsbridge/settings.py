@@ -118,7 +118,7 @@ def seed_sequence(seed: int, stream: Stream, *position: int) -> np.random.SeedSe
 
 
 def whole_number(name: str, value: Any, least: int, most: float = MAX_ITERATIONS) -> int:
-    """`value` as an int, or a ValueError that names the setting. Floats such as 1e5 count."""
+    """Return the value as an int, or raise a ValueError that names the setting. 1e5 will do."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and least <= value <= most and value < np.inf and value % 1 == 0):
         limit = f"from {least:,} to {most:,}" if most < np.inf else f"of {least} or more"

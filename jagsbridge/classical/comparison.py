@@ -175,6 +175,7 @@ def _estimates(reference: Any) -> pd.DataFrame:
 
 
 def _term_names(reference: Any) -> list[str]:
+    """Return the names of a classical fit's coefficients."""
     params = reference.params
     if isinstance(params, pd.Series):
         return list(map(str, params.index))
@@ -272,6 +273,7 @@ def _likelihood(reference: Any) -> tuple[float | None, str]:
 
 
 def _deviance_note(mean_deviance: float | None, reference_deviance: float | None, remark: str) -> str:
+    """Return a sentence that sets JAGS's mean deviance beside the classical fit's."""
     ours = "" if mean_deviance is None else f"Mean deviance in JAGS: {mean_deviance:.2f}. "
     if reference_deviance is None:
         return ours + remark

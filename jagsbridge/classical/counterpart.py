@@ -181,6 +181,7 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
 
 
 def _mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[Any, str]:
+    """Fit the mixed model, without any effect whose variance is 0. Return the fit and a note."""
     fit = _fit_mixed(design, outcome, columns)
     if negligible := _zero_variance_effect(design, fit):
         fit, note = _fitted(

@@ -309,6 +309,7 @@ def _glm_response(design: ModelFrame, kind: _Family) -> pd.DataFrame:
 
 
 def _refuse(design: ModelFrame, wrong: pd.DataFrame, values: pd.DataFrame, what: str) -> None:
+    """Raise an error that names the rows flagged as wrong, if there are any."""
     rows = np.flatnonzero(wrong.to_numpy().any(axis=1) & _has_weight(design))
     if len(rows):
         others = listing(list(map(design.row_text, rows[1:6])), total=len(rows) - 1)

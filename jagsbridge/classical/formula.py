@@ -212,6 +212,7 @@ def _in_order(terms: list[tuple[Expression, ...]], levels: dict[str, pd.Index]) 
 
 
 def _variable(expression: Expression, frame: pd.DataFrame, states: States) -> Any:
+    """Evaluate a formula's variable, and check that it has a value for each row."""
     value = evaluate(expression, frame, states)
     if np.shape(without_contrast(value))[:1] != (len(frame),):
         raise ValueError(f"`{expression.label}` must give one value for each row. Make it use a column.")
@@ -219,6 +220,7 @@ def _variable(expression: Expression, frame: pd.DataFrame, states: States) -> An
 
 
 def _weights(weights: Any, frame: pd.DataFrame) -> FloatArray:
+    """Return each row's weight, given as a column's name or as values."""
     if isinstance(weights, str):
         values = column_of(frame, weights)
     elif np.shape(weights) != (len(frame),):

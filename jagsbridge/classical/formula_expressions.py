@@ -97,6 +97,7 @@ def parse(formula: str, columns: list[str]) -> tuple[str, Expression, Expression
 
 
 def _expression(node: Any, columns: list[str]) -> Expression:
+    """Turn a node of the parse tree into an expression."""
     match node:
         case Token("NUMBER", text):
             digits = text.removesuffix("L")
@@ -126,6 +127,7 @@ def _expression(node: Any, columns: list[str]) -> Expression:
 
 
 def _call(function: str, nodes: list[Any], columns: list[str]) -> FormulaCall:
+    """Return a call of one of the functions that formulas allow, or raise a ValueError."""
     if function not in FUNCTIONS:
         raise ValueError(
             f"Formulas have no function `{function}`.{did_you_mean(function, FUNCTIONS)} "

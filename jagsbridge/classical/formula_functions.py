@@ -30,6 +30,7 @@ class Contrasted:
 
 
 def logical(truth: Any, missing: Any = False) -> Logical:
+    """Return truth values as R has them: 1, 0, and NaN where `missing`."""
     return np.where(missing, np.nan, truth).view(Logical)
 
 

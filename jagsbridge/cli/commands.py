@@ -43,6 +43,7 @@ def _several(parser: argparse.ArgumentParser, option: str, form: str, meaning: s
 
 
 def _inputs() -> argparse.ArgumentParser:
+    """Return a parser of the arguments that name the model and its data."""
     inputs = argparse.ArgumentParser(add_help=False)
     inputs.add_argument("model", metavar="MODEL", help="a file of BUGS code")
     inputs.add_argument("data", metavar="DATA", nargs="*", help="tables, or R, WinBUGS, MARK or JSON files")
@@ -66,6 +67,7 @@ def _inputs() -> argparse.ArgumentParser:
 
 
 def _outputs() -> argparse.ArgumentParser:
+    """Return a parser of the options that name files to write."""
     outputs = argparse.ArgumentParser(add_help=False)
     outputs.add_argument("--csv", type=Path, metavar="FILE", help="write the summary of every monitored node")
     outputs.add_argument("--coda", type=Path, metavar="DIR", help="write the draws for R's coda")
@@ -123,6 +125,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _data(arguments: Namespace) -> Any:
+    """Read and shape the data as the command's arguments say."""
     # Paths are read after the workers have been started, which saves time.
     reading = ("header", "no_header", "sep", "decimal", "encoding", "sheet", "n_groups", "fill")
     shaping = (arguments.factor, arguments.wide, arguments.rename, arguments.set)
@@ -134,6 +137,7 @@ def _data(arguments: Namespace) -> Any:
 
 
 def _run(sample: "Callable[[], Fit]", output: Path | None, arguments: Namespace) -> None:
+    """Call `sample` and report its fit. If it fails, save any draws that it made."""
     try:
         fit = sample()
     except jb.SamplingError as error:

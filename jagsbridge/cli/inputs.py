@@ -95,6 +95,7 @@ def _files(arguments: Namespace) -> list[File]:
 
 
 def _pair(text: str, option: str, form: str) -> tuple[str, str]:
+    """Split an option's text at its last `=`."""
     left, _, right = text.rpartition("=")
     if not left or not right:
         raise ValueError(f"{option} takes {form}, not `{text}`.")
@@ -102,6 +103,7 @@ def _pair(text: str, option: str, form: str) -> tuple[str, str]:
 
 
 def _factor(column: pd.Series, order: list[str] | None) -> pd.Series:
+    """Return the column as a factor, with its levels in the given order or else sorted."""
     codes, found = pd.factorize(column.replace("", None))
     texts = [text.strip() for text in label_texts(found)]
     if order is None:
@@ -119,6 +121,7 @@ def _factor(column: pd.Series, order: list[str] | None) -> pd.Series:
 
 
 def _array(columns: _Columns, text: str, fill: str | None) -> tuple[str, Any]:
+    """Return the name and the array that a `--wide` option describes."""
     name, _, rest = text.partition("=")
     values, _, listed = rest.partition(":")
     if not (name and values and listed):

@@ -194,6 +194,7 @@ def _nested_lists(value: Any) -> Any:
 
 
 def _code(cells: Any, layout: _CellLabels) -> Coded:
+    """Return the cells as floats, and their levels if they are a factor."""
     if cells.dtype.kind in _NUMERIC_KINDS:
         if isinstance(cells, np.ndarray):
             return cells.astype(np.float64), None

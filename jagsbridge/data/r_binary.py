@@ -116,6 +116,7 @@ def _pairs(node: Any) -> Iterator[tuple[str, RObject]]:
 
 
 def _object(node: Any) -> RObject:
+    """Convert a node of an R binary file to an R object."""
     cells: np.ndarray | list[RObject]
     match node.info.type.name:
         case "NILVALUE":

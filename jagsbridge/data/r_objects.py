@@ -119,6 +119,7 @@ def _factor(name: str, codes: np.ndarray, value: RVector) -> object:
 
 
 def _array(name: str, cells: np.ndarray, value: RVector) -> object:
+    """Return an R vector or array in its shape, with any labels that it has."""
     names: list[RObject] = [value.attributes.get("names")]
     titles: list[str] = []
     if "dim" in value.attributes:

@@ -140,6 +140,7 @@ def _list(arguments: list[Tree], opening: Token, context: _Context) -> Listing:
 
 
 def _read(name: str, terms: list[Any], start: Token, context: _Context) -> object:
+    """Return the value that is assigned to a name, as data."""
     try:
         value = _value(terms, start, context)
     except RecursionError:
@@ -181,6 +182,7 @@ def _value(terms: list[Any], near: Token, context: _Context) -> RObject:
 
 
 def _literal(token: Token, context: _Context) -> RObject:
+    """Return the R object that one token stands for."""
     match token.type:
         case "NUMBERS":
             inner = token[token.index("(") + 1 : -1]
@@ -204,6 +206,7 @@ def _literal(token: Token, context: _Context) -> RObject:
 
 
 def _call(callee: Token, nodes: list[Tree], context: _Context) -> RObject:
+    """Return the value of a call such as `c(...)` or `structure(...)`, without running any code."""
     function = callee.removesuffix("(").strip()
     if function not in {"c", "list", "structure", *_EMPTY_VECTORS, *_AS_NUMBERS}:
         return _not_a_value(callee, context)

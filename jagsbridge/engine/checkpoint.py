@@ -182,6 +182,7 @@ class Checkpoint:
             self._is_failing = True
 
     def _write(self, run: Run, chain: int, setup: Setup) -> None:
+        """Save one chain's new draws and its state."""
         if not (self.folder / "run.json").exists():
             with self._replacing("run.json") as file:
                 file.write(json.dumps(self.identity).encode())

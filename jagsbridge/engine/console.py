@@ -36,6 +36,7 @@ class JagsFailure(Exception):
 
 @cache
 def _package() -> Path:
+    """Return the folder in which pyjags is installed, without importing it."""
     spec = importlib.util.find_spec("pyjags")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("jagsbridge needs pyjags here: pip install pyjags")

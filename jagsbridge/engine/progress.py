@@ -49,6 +49,7 @@ def new_bar(wanted: bool | None, total: int, description: str, initial: int = 0)
 
 
 def show(bar: Any, run: Run, is_tuning: bool) -> None:
+    """Bring the progress bar up to date with the run."""
     started = [state.iteration for state in run.states if state.iteration]
     phase = "Burning in" if min(started, default=0) < run.job.n_burnin else "Sampling"
     bar.set_description_str("Tuning" if is_tuning else phase, refresh=False)

@@ -22,6 +22,7 @@ class Run:
     is_unsound: bool = False
 
     def add(self, chain: int, chunk: Chunk) -> None:
+        """Store a chain's chunk of draws, and its new state."""
         done = self.job.draws_by(self.states[chain].iteration)
         if chunk.draws and not self.draws:
             shape = (len(self.states), self.job.n_draws)

@@ -31,6 +31,7 @@ def run_chains(job: Job, states: list[State], resources: Resources, inspect: Ins
 
 
 def _drive(run: Run, resources: Resources, inspect: Inspector | None) -> None:
+    """Run the chains to their end, storing and inspecting each chunk as it arrives."""
     total = run.job.n_iterations * len(run.states)
     with progress.new_bar(resources.progress, total, "Compiling", run.iterations_done) as bar:
         if resources.executor is not None:

@@ -120,6 +120,7 @@ class _Unroller:
         self.n_reads = 0
 
     def graph(self, relations: list[Definition], declarations: Iterable[Name]) -> Graph:
+        """Expand the relations' loops, and return the graph of their instances."""
         definitions: dict[str, list[Definition]] = defaultdict(list)
         parents: dict[str, set[str]] = defaultdict(set)
         for relation, loops in relations:

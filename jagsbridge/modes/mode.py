@@ -108,7 +108,7 @@ class Mode:
                 yield mode_at(self.surface, context, position, basis, is_settled=False)
 
     def covering_normal(self, widening: float) -> tuple[FloatArray, FloatArray]:
-        """Like `own_normal`, but with all the mass on the lines, and wider the less normal that is."""
+        """Return the centre and a basis of a normal distribution that covers all the mass on the lines."""
         means, sds = _moments(self.lines)
         widening = max(widening, min(1 + self._departure, _MOST_WIDENING))
         return self.position + means @ self.basis, widening * sds[:, None] * self.basis
@@ -126,7 +126,7 @@ class Mode:
         return bool(((sds > _RUNGS[0]) & (sds < _RUNGS[-1] / 3)).all())
 
     def reordered(self, order: IntArray) -> "Mode":
-        """The same mode, with its scalars in another order."""
+        """Return the mode with its scalars in another order."""
         surface = replace(self.surface, scalars=self.scalars.take(order))
         return replace(self, surface=surface, position=self.position[order], basis=self.basis[:, order])
 

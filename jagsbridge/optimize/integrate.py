@@ -33,6 +33,8 @@ class _Pair:
 
 @dataclass(frozen=True, eq=False)
 class _Redraw:
+    """Draws the latent nodes of some pairs, given the other parameters."""
+
     graph: Graph
     pairs: list[_Pair]
     # Gives a pair's draws, and their log probabilities if they are wanted.

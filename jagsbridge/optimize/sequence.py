@@ -55,6 +55,7 @@ def optimized(written: Plan, settings: Settings, n_doublings: int, progress: boo
 def _after_every_pass(
     written: Plan, verifier: Verifier, settings: Settings, n_doublings: int, progress: bool | None
 ) -> Plan:
+    """Marginalise, find the modes, reparameterise, vectorise and prune."""
     predictors = Predictors(written.graph)
     # The smallest model is much the quickest to search, so its rewrites are verified after the search.
     while True:

@@ -110,6 +110,7 @@ def has_tiny_weights(predictors: Predictors) -> bool:
 
 
 def _restate(draft: Draft, regression: Regression) -> None:
+    """Replace a regression's rows by ones whose linear predictor is written in the sampled nodes."""
     plate = regression.plate
     name = regression.plate.name
     family = regression.family

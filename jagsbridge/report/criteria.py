@@ -383,5 +383,5 @@ class LikelihoodCache:
         return terms
 
     def left_out_of(self, idata: xr.DataTree) -> xr.DataTree:
-        """`idata` without the log-likelihood, unless the user added or changed that."""
+        """Return `idata` without the log-likelihood, unless the user added or changed that."""
         return idata.drop_nodes(GROUP) if self._is_unchanged_in(idata) else idata

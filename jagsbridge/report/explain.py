@@ -14,6 +14,7 @@ class Text(str):
 
 
 def explanation(plan: Plan, setup: Setup, code: str) -> str:
+    """Return the text that lists a run's samplers, its rewrites and its BUGS code."""
     samplers = [
         f"{sampler}: "
         + ", ".join(name if count == 1 else f"{name} ({count:,} nodes)" for name, count in nodes.items())

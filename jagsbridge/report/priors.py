@@ -178,6 +178,7 @@ def _transform_of(prior: Prior) -> Transform:
 
 
 def _scaled(fixed: FixedPriors, prior: Prior) -> _Scaled:
+    """Return a prior's nodes on a scale that suits their draws."""
     ordered = np.sort(fixed.draws(prior.plate.name, prior.cells), axis=0)
     quantiles = ordered[[int(share * len(ordered)) for share in _QUANTILES]]
     below, centre, above = _transform_of(prior).working(quantiles)

@@ -71,6 +71,7 @@ def assemble(sampling: Sampling, attempt: Attempt) -> Record:
 
 
 def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
+    """Return the record of a run. Without `may_compute`, what JAGS did not record is NaN."""
     plan = attempt.plan
     run = attempt.run
     recorded = attempt.recorded

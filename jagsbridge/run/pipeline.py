@@ -54,6 +54,7 @@ class Unfinished(Exception):
 
 
 def run(request: Request, resources: Resources) -> tuple[Record, Model]:
+    """Read and check the model, find valid starts, and sample. Return the record and the model."""
     model, listed_inits = _checked_model(request)
     choice = read_params(model, request.params)
     requests = choice.requests
@@ -64,8 +65,28 @@ def run(request: Request, resources: Resources) -> tuple[Record, Model]:
     return _sample(sampling), model
 
 
+def _sample(sampling: Sampling, earlier: Record | None = None) -> Record:
+    """Optimise, sample, audit and assemble; and again with a wider sum if a count came near its cap."""
+    checkpoint = sampling.resources.checkpoint
+    n_doublings = checkpoint.n_doublings() if checkpoint else 0
+    while True:
+        attempt = None
+        try:
+            attempt = sampling.attempt(_plan(sampling, n_doublings))
+            if fallback := sampling.fallback_after(attempt):
+                attempt = sampling.attempt(fallback)
+            return _record(sampling, attempt, earlier)
+        except CapTooLow as error:
+            n_doublings += 1
+            if checkpoint:
+                checkpoint.start_wider(n_doublings)
+            if (attempt and attempt.run.interrupted) or isinstance(error.__context__, KeyboardInterrupt):
+                # The draws so far are not the posterior's, and the user has asked for no more.
+                raise KeyboardInterrupt from None
+
+
 def extend(record: Record, model: Model, n_iter: int, resources: Resources) -> tuple[Record, Model]:
-    """The record with the draws of `n_iter` more iterations. It joins the steps of `run` at the plan."""
+    """Return the record with `n_iter` more iterations. The chains go on from their last states."""
     before = record.settings
     done = before.n_burnin + record.n_draws * before.n_thin if record.cut_short else before.n_iter
     settings = replace(before, n_chains=len(record.states), n_iter=n_iter, n_burnin=0)
@@ -90,14 +111,14 @@ def extend(record: Record, model: Model, n_iter: int, resources: Resources) -> t
 
 
 def check(request: Request, resources: Resources) -> None:
-    """The steps of `run`, as far as starting JAGS."""
+    """Take the steps of `run` as far as starting JAGS, and raise any error that they find."""
     model, listed_inits = _checked_model(request)
     starts = _starts(request, model, listed_inits, {}, None)
     try_starting(model, _written(model, starts), request.settings, resources)
 
 
 def _checked_model(request: Request) -> tuple[Model, list[object]]:
-    """The model, parsed, bound to its data and checked; and any initial values that its file lists."""
+    """Parse the model, bind its data and check it. Also return any initial values in its file."""
     settings = request.settings
     check_modules(settings.modules)
     model, listed = read_model(
@@ -110,6 +131,7 @@ def _checked_model(request: Request) -> tuple[Model, list[object]]:
 def _starts(
     request: Request, model: Model, listed: list[object], requests: Requests, checkpoint: Checkpoint | None
 ) -> Starts:
+    """Return a valid start for each chain, with any initial values that the user gave."""
     settings = request.settings
     rng = settings.rng(Stream.STARTS)
     inits = read_inits(model, request.inits, listed, settings.n_chains, rng)
@@ -120,13 +142,13 @@ def _starts(
 
 
 def _written(model: Model, starts: Starts) -> Plan:
-    """The model as written. JAGS cannot compile a node that reads a gap, so the evaluator takes those."""
+    """Return the model as written, without the nodes that read a gap, which JAGS cannot compile."""
     plan = as_written(model, starts)
     return prune(plan) if has_gaps(model) else plan
 
 
 def _identity(model: Model, requests: Requests, inits: list[Arrays], settings: Settings) -> dict[str, object]:
-    """What must be the same for a call to resume from a checkpoint, by the name that a refusal gives it."""
+    """Return what must be the same to resume from a checkpoint, by the name that a refusal gives it."""
     return {
         "model": digest(program_text(model.program)),
         "seed": settings.seed,
@@ -141,6 +163,7 @@ def _identity(model: Model, requests: Requests, inits: list[Arrays], settings: S
 def _first_sampling(
     model: Model, requests: Requests, starts: Starts, settings: Settings, resources: Resources
 ) -> Sampling:
+    """Work out what a new run must record, and check that there is room for it."""
     contents = Contents(
         model=model,
         requests=requests,
@@ -166,28 +189,8 @@ def _first_sampling(
     )
 
 
-def _sample(sampling: Sampling, earlier: Record | None = None) -> Record:
-    """Plan, sample, audit and assemble; and again with a wider sum, if a count came near its cap."""
-    checkpoint = sampling.resources.checkpoint
-    n_doublings = checkpoint.n_doublings() if checkpoint else 0
-    while True:
-        attempt = None
-        try:
-            attempt = sampling.attempt(_plan(sampling, n_doublings))
-            if fallback := sampling.fallback_after(attempt):
-                attempt = sampling.attempt(fallback)
-            return _record(sampling, attempt, earlier)
-        except CapTooLow as error:
-            n_doublings += 1
-            if checkpoint:
-                checkpoint.start_wider(n_doublings)
-            if (attempt and attempt.run.interrupted) or isinstance(error.__context__, KeyboardInterrupt):
-                # The draws so far are not the posterior's, and the user has asked for no more.
-                raise KeyboardInterrupt from None
-
-
 def _plan(sampling: Sampling, n_doublings: int) -> Plan:
-    """Rewritten for speed, and with its starts near modes."""
+    """Return the plan to run: rewritten for speed if that is wanted, with its starts near modes."""
     if resumed := sampling.resumed_plan():
         return resumed
     settings = sampling.settings
@@ -198,7 +201,7 @@ def _plan(sampling: Sampling, n_doublings: int) -> Plan:
 
 
 def _record(sampling: Sampling, attempt: Attempt, earlier: Record | None = None) -> Record:
-    """The labelled draws, after any earlier ones; or the run's error."""
+    """Return the labelled draws, after any earlier ones; or raise the run's error."""
     record = earlier
     run = attempt.run
     if attempt.recorded:

@@ -59,6 +59,7 @@ def find_starts(model: Model, inits: list[Arrays], rng: Generator) -> Starts:
 
 @np.errstate(all="ignore")
 def _search(model: Model, graph: Graph, inits: list[Arrays], rng: Generator) -> Starts:
+    """Find a valid start for each chain that keeps the given values, or raise an error."""
     given = graph.point(inits)
     is_parameter = graph.masks(graph.parameters)
     free = {name: np.isnan(values) & is_parameter[name] for name, values in given.items()}

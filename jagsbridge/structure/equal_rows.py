@@ -26,6 +26,7 @@ def group_rows(*columns: np.ndarray) -> tuple[IntArray, IntArray]:
 
 
 def _hashed(word: str, *parts: Keys) -> Keys:
+    """Return a hash of a word and of each row of the parts."""
     key = np.array([zlib.crc32(word.encode())], dtype=np.uint64)
     for part in parts:
         key = pd.util.hash_array(key * np.uint64(31) + part)

@@ -87,6 +87,7 @@ def compact(form: Affine) -> Affine:
 
 
 def _sum(parts: Iterable[Affine]) -> Affine:
+    """Add linear forms, merging terms that read the same cells."""
     offset: Any = 0.0
     # Lists of the terms that have the same cells, under a key that is quick to compare.
     merged: dict[tuple[str, int, int], list[list[Term]]] = {}
@@ -118,6 +119,7 @@ def _aligned(parts: list[Affine]) -> list[Affine]:
 
 
 def _product(factors: list[Affine]) -> Affine | None:
+    """Multiply linear forms; None unless all but one are constant."""
     varying, *constants = sorted(_aligned(factors), key=lambda factor: not factor.terms)
     if any(factor.terms for factor in constants):
         return None

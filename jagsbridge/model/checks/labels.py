@@ -122,6 +122,7 @@ def _shifts(one: _Labelled, other: _Labelled) -> set[int]:
 
 
 def _mismatch(one: _Labelled, other: _Labelled, how: str) -> str:
+    """Say at which position two sets of labels first differ."""
     pairs = enumerate(zip(one.comparable, other.comparable, strict=False))
     at = next(position for position, (left, right) in pairs if left != right)
     return (
@@ -132,6 +133,7 @@ def _mismatch(one: _Labelled, other: _Labelled, how: str) -> str:
 
 
 def _remedy() -> str:
+    """Return advice on labels that disagree."""
     return either(
         "Make one list of all the labels, in the order of any input that has none. Give it to a labelled "
         "array with `.reindex()`, and to a factor or a key of `wide()` with "

@@ -187,6 +187,7 @@ def _limit_passed(
 
 
 def _remedy(scope: Scope, value: float, highest: Any) -> str:
+    """Return advice on a value that its distribution does not allow."""
     if value == 0 and scope.plate.family in CATEGORICAL:
         return (
             "Categories count from 1, in the order of the model's probabilities. If 0 is the last of them, "

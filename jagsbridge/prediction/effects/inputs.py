@@ -113,6 +113,7 @@ class EffectInputs:
         ]
 
     def _setting(self, title: str) -> Setting:
+        """Return the input or dimension that a name in `along` or `at` refers to."""
         name, inside = self._find(title)
         if name is None:
             axis = self._dimensions[title]

@@ -238,6 +238,7 @@ class Intervention:
         return {name: self._downstream(name) for name, mask in self.is_changed.items() if mask.any()}
 
     def _downstream(self, source: str) -> Masks:
+        """Flag the cells that a changed variable reaches."""
         reached = self.graph.masks() | {source: self.is_changed[source].copy()}
         for stage in self.graph.stages:
             if not any(reached[name].any() for name in stage.parents):
@@ -283,6 +284,7 @@ class Intervention:
                 )
 
     def _error(self, source: str, name: str) -> DataError:
+        """Return the error for new values of `source` that would change `name`, which observations inform."""
         remedies = []
         if self._is_past(source, name):
             remedies.append("ask for steps after the last observation, with a larger loop limit if need be")

@@ -96,6 +96,7 @@ def _without_power(circuit: Circuit, weights: Weights) -> Weights:
 
 
 def multiply(circuit: Circuit, a: Weights, b: Weights) -> Weights:
+    """Return the products of two arrays of weights, row by row."""
     product = np.tile(_ZERO, (len(a), 1))
     is_possible = ~is_zero(a) & ~is_zero(b)
     a, b = a[is_possible], b[is_possible]
