@@ -35,7 +35,7 @@ from jagsbridge.structure.regression import trials_of
 # Fewer rows take no longer than the nodes that would add them up.
 _FEWEST_ROWS = 8
 # The vectors must be this much quicker, as the counts are rough.
-_LEAST_GAIN = 1.3
+_LEAST_GAIN = 1.1
 _NEARLY_CERTAIN = 1 - 1e-9
 
 

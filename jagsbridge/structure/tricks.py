@@ -201,4 +201,4 @@ def _log_constant(graph: Graph, factors: list[_Factor], has_large_number: bool) 
 def _is_like_pi(factor: _Factor, constants: dict[_Factor, float]) -> bool:
     """Whether a constant is small and computed, as a density's `log(2 * pi)` or `sqrt(2 * pi)` is."""
     calls = {part.function for part in walk(factor.expression) if isinstance(part, Call)}
-    return bool(calls & {"log", "sqrt", "^", "pow"}) and abs(constants[factor]) < np.log(_LARGE)
+    return bool(calls & {"log", "sqrt", "^", "pow"} and abs(constants[factor]) < np.log(_LARGE))
