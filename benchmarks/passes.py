@@ -13,6 +13,7 @@ from jagsbridge.optimize import sequence
 PASSES = [
     "integrate_censored",
     "integrate_thinned",
+    "integrate_conjugate_effects",
     "sum_out",
     "merge_vectors",
     "compress_normals",
@@ -21,6 +22,7 @@ PASSES = [
     "standardise_effects",
     "break_sticks",
     "whiten",
+    "collect_factors",
     "vectorise",
     "restate_predictors",
     "prune",

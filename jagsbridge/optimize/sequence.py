@@ -7,10 +7,12 @@ import numpy as np
 from jagsbridge.optimize.approximation import Findings, findings_of
 from jagsbridge.optimize.blocks import suits_block_sampler, with_block_sampler_if_needed
 from jagsbridge.optimize.compress import compress_normals
+from jagsbridge.optimize.conjugate_effects import integrate_conjugate_effects
 from jagsbridge.optimize.integrate import integrate_censored, integrate_thinned
 from jagsbridge.optimize.merge import merge_vectors
 from jagsbridge.optimize.normal_effects import integrate_normal_effects
 from jagsbridge.optimize.probes import locate
+from jagsbridge.optimize.products import collect_factors
 from jagsbridge.optimize.quantiles import skip_tuning
 from jagsbridge.optimize.random_effects import (
     are_weakly_informed,
@@ -74,6 +76,7 @@ def _after_every_pass(
         plan = verifier.apply(whiten, plan, findings, verifier.location(plan), verifier.rng)
         if plan.graph is not findings.graph:
             plan = verifier.apply(compress_normals, plan)
+        plan = verifier.apply(collect_factors, plan)
         plan = verifier.apply(vectorise, plan)
         plan = with_block_sampler_if_needed(plan, written)
     if loses_digits or has_tiny_weights(predictors):
@@ -86,7 +89,7 @@ def _after_every_pass(
 def _marginalized(plan: Plan, verifier: Verifier, predictors: Predictors, n_doublings: int) -> Plan:
     """Return the plan without the nodes that can be summed or integrated out, and with equal rows merged."""
     apply = verifier.apply_on_trust
-    for rewrite in (integrate_censored, integrate_thinned):
+    for rewrite in (integrate_censored, integrate_thinned, integrate_conjugate_effects):
         while (smaller := apply(rewrite, plan)) is not plan:
             plan = smaller
     plan = apply(sum_out, plan, n_doublings)

@@ -34,6 +34,7 @@ class Kind(StrEnum):
     DECORRELATE = auto()
     CENTRE = auto()
     STANDARDISE = auto()
+    FACTOR = auto()
     VECTORISE = auto()
     RESTATE = auto()
     RESCALE = auto()

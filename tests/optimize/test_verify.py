@@ -12,7 +12,7 @@ from jagsbridge.bugs.parser import parse
 from jagsbridge.bugs.printer import program_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.model.unroll import unroll
-from jagsbridge.optimize import sequence
+from jagsbridge.optimize import products, sequence
 from jagsbridge.structure.elimination import summation
 from jagsbridge.structure.elimination.eliminate import possible_ranges
 
@@ -59,6 +59,21 @@ MODELS = {
     "thinned": (
         "for (i in 1:N) { n[i] ~ dpois(a); y[i] ~ dbin(p, n[i]) }; a ~ dgamma(9, 1); p ~ dbeta(30, 3)",
         {"y": GROUP},
+    ),
+    "beta effects": (
+        """for (i in 1:N) { y[i] ~ dbin(u[i], 9); u[i] ~ dbeta(a, b) }; a ~ dexp(0.2); b ~ dexp(0.2)""",
+        {"y": GROUP[:20]},
+    ),
+    "gamma effects": (
+        """for (i in 1:N) { y[i] ~ dpois(u[g[i]] * exp(b * X[i, 1])) }
+        for (j in 1:5) { u[j] ~ dgamma(a, a) }; a ~ dexp(0.2); b ~ dnorm(0, 1)""",
+        {"y": GROUP, "g": GROUP, "X": X},
+    ),
+    "recoveries": (
+        """for (t in 1:12) { s[t] ~ dbeta(a, 2); pr[t] <- prod(alive[1:t]) * (1 - s[t]) * r }
+        alive[2:13] <- s
+        alive[1] <- 1; pr[13] <- 1 - sum(pr[1:12]); y ~ dmulti(pr, 178); a ~ dexp(0.2); r ~ dbeta(1, 1)""",
+        {"y": np.r_[np.arange(12, 0, -1), 100]},
     ),
     "vectors": (
         """for (i in 1:N) { y[i, 1:2] ~ dmnorm(c(a, a), p * P) }; a ~ dnorm(0, 0.01); p ~ dgamma(1, 1)""",
@@ -126,6 +141,17 @@ FAULTS = {
     ),
     "a censored value's limit": ("censored", "integrate_censored", in_text(r"a \* 2", "a * 2.01")),
     "a thinned mean": ("thinned", "integrate_thinned", in_text(r"dpois\(a \* p", "dpois(a * p^1.01")),
+    "a beta function": ("beta effects", "integrate_conjugate_effects", in_text(r"b \+ 9", "b + 10")),
+    "a share of exposure": (
+        "gamma effects",
+        "integrate_conjugate_effects",
+        in_text(r"dbin\(", "dbin(0.99^b * "),
+    ),
+    "a factor's count": (
+        "recoveries",
+        "collect_factors",
+        in_data("y.trials", lambda trials: trials + (trials == trials.min())),
+    ),
     "a scatter's freedom": ("vectors", "merge_vectors", in_text(r", 99\)", ", 100)")),
     "a degree of freedom": ("regression", "compress_normals", in_text(r"dgamma\(48\.5", "dgamma(49")),
     "a constant": ("regression", "compress_normals", in_data("y.half.rss", lambda half: half * 1.001)),
@@ -191,6 +217,7 @@ def fit_of(model, **settings):
 @pytest.mark.usefixtures("without_blocks")
 def test_a_fault_is_caught(monkeypatch, fallback_reasons, fault, n_chains):
     model, rewrite, edit = FAULTS[fault]
+    monkeypatch.setattr(products, "_LEAST_GAIN", 0)
     spoilt = spoil(monkeypatch, rewrite, edit)
     text = fit_of(model, seed=n_chains, n_chains=n_chains).explain()
     [only] = fallback_reasons()

@@ -199,6 +199,11 @@ class Circuit:
                 result[applies] = self._combination(combination, weights, vectors)
                 yield applies, result
 
+    def function_names(self) -> list[str]:
+        """Return the name of each node's function."""
+        names = list(self._functions)
+        return [names[function] for function in self.nodes["function"].tolist()]
+
     def is_call(self, function: str, values: Symbols) -> BoolArray:
         if function not in self._functions:
             return np.zeros(values.shape, dtype=bool)

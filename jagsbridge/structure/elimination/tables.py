@@ -146,12 +146,13 @@ class Tables:
     def apply(self, function: str, *operands: Symbols | float) -> Symbols:
         shape, arguments = flattened(operands)
         has_table = np.logical_or.reduce([has_tag(argument, TABLE) for argument in arguments])
+        if not has_table.any():
+            return self.circuit.apply(function, *arguments).reshape(shape)
         result = np.empty(len(has_table))
         result[~has_table] = self.circuit.apply(function, *(argument[~has_table] for argument in arguments))
-        if has_table.any():
-            arguments = [argument[has_table] for argument in arguments]
-            found, new = self._register.look_up(function, arguments, self._tables.size)
-            scopes, grid, aligned = self.align([argument[new] for argument in arguments])
-            self._add(scopes, grid, self.circuit.apply(function, *aligned))
-            result[has_table] = tagged(TABLE, found)
+        arguments = [argument[has_table] for argument in arguments]
+        found, new = self._register.look_up(function, arguments, self._tables.size)
+        scopes, grid, aligned = self.align([argument[new] for argument in arguments])
+        self._add(scopes, grid, self.circuit.apply(function, *aligned))
+        result[has_table] = tagged(TABLE, found)
         return result.reshape(shape)

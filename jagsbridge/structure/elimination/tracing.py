@@ -78,6 +78,13 @@ def traced_scopes(graph: Graph, plates: list[Plate]) -> tuple[Circuit, list[Scop
     return tracer.tables.circuit, [scope_of(plate) for plate in plates]
 
 
+def traced_as_written(graph: Graph, plates: list[Plate]) -> tuple[Circuit, list[Scope]]:
+    """Trace like `traced_scopes`, but follow long sums and products, and combine no linear terms."""
+    tracer = _Tracer(Tables(MOST_ENTRIES), linear=None, most_terms_without_states=_MOST_TERMS)
+    scope_of, _ = _trace_formulas(tracer, graph, {}, plates)
+    return tracer.tables.circuit, [scope_of(plate) for plate in plates]
+
+
 def _trace_formulas(
     tracer: "_Tracer", graph: Graph, ranges: dict[str, Ranges], plates: list[Plate]
 ) -> tuple[Callable[[Plate], Scope], Cells]:
@@ -126,7 +133,8 @@ class _Tracer:
     # The factors that tie each running total to its terms, and the state that stands for each such table.
     definitions: list[Factors] = field(default_factory=list)
     _totals: dict[int, float] = field(default_factory=dict)
-    linear: Linear = field(kw_only=True)
+    linear: Linear | None = field(kw_only=True)
+    most_terms_without_states: int = _MOST_TERMS_WITHOUT_STATES
     # Every linear expression is written afresh in the sampled nodes, so that what cancels costs nothing.
     expands_all_sums: bool = False
 
@@ -193,14 +201,19 @@ class _Tracer:
                 return self.call("sum", [self.call("*", arguments)])
             case "%*%" if (first.ndim, last.ndim) == (4, 3):
                 return self._reduce(partial(apply, "+"), apply("*", first, last[:, :, None]))
+            case "%*%" if last.ndim == 4:
+                columns = last.swapaxes(2, 3) if first.ndim == 3 else last.swapaxes(2, 3)[:, :, None]
+                return self._reduce(partial(apply, "+"), apply("*", first[..., None, :], columns))
         raise CannotSum(f"it is an argument of `{function}`")
 
     def _reduce(self, combine: Callable[[Symbols, Symbols], Symbols], terms: Symbols) -> Symbols:
         """Reduce the last axis from the left, so that `prod(q[1:t])` reuses `prod(q[1:(t - 1)])`."""
-        most = _MOST_TERMS if has_tag(terms, TABLE).any() else _MOST_TERMS_WITHOUT_STATES
+        most = _MOST_TERMS if has_tag(terms, TABLE).any() else self.most_terms_without_states
         if terms.shape[-1] > most:
             raise CannotSum(f"it is in a sum or product of more than {most} terms")
         in_turn = np.moveaxis(terms, -1, 0)
+        if not has_tag(terms, TABLE).any():
+            return reduce(combine, in_turn)
         return reduce(lambda total, term: self._running_totals(combine(total, term)), in_turn)
 
     def _running_totals(self, totals: Symbols) -> Symbols:
@@ -294,7 +307,8 @@ class _SymbolicScope(Scope):
             return super()._value(expression)
         may_pay = self.tracer.expands_all_sums or self.plate.size >= _FEWEST_COMBINATIONS
         is_sum = may_pay and expression.function in _SUMS
-        form = self.tracer.linear.predictor(self.plate, expression) if is_sum else None
+        linear = self.tracer.linear
+        form = linear.predictor(self.plate, expression) if linear and is_sum else None
         if form and (total := self.tracer.sum_of(form, self.values)) is not None:
             return total[None]
         if log_odds := logistic_argument(expression):
