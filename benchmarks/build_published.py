@@ -32,7 +32,9 @@ SCRIPTS = {
     "ahm2": "AHM_code/AHM2_*/*.R",
 }
 IPM_CHAPTERS = ("04", "05", "06", "07", "08", "09", "10", "18")
-MAX_CELLS, CHECK_SECONDS = 30, 20
+MAX_CELLS = 30
+CHECK_SECONDS = 20
+COMPILE_SECONDS = 120
 
 
 def scripts_of(checkouts, source):
@@ -98,10 +100,13 @@ def masked(values):
 def compiled(code, data):
     """The data that the model uses, and the values that JAGS knows after compiling it."""
     console = pyjags.console.Console()
-    with pyjags.model.model_path(code=code) as path:
-        console.checkModel(path)
-    data = {name: value for name, value in data.items() if name in console.variableNames()}
-    console.compile(pyjags.model.dict_to_jags(masked(data)), 1, True)
+    try:
+        with pyjags.model.model_path(code=code) as path:
+            console.checkModel(path)
+        data = {name: value for name, value in data.items() if name in console.variableNames()}
+        console.compile(pyjags.model.dict_to_jags(masked(data)), 1, True)
+    except pyjags.console.JagsError as error:  # It cannot be pickled.
+        raise ValueError(str(error)) from None
     return data, console.dumpState(pyjags.console.DUMP_ALL, 1)
 
 
@@ -118,7 +123,7 @@ def trimmed(code, data, starts, params):
     sizes = "".join(f"\ncells.of.{name} <- length({name})" for name in params)
     try:
         data, known = compiled(code[: code.rfind("}")] + sizes + "\n}\n", data)
-    except pyjags.console.JagsError:
+    except ValueError:
         compiled(code, data)  # Raises the error of the model as it was written, if it has one.
         raise
     small = [name for name in params if known[f"cells.of.{name}"].item() <= MAX_CELLS]
@@ -178,9 +183,13 @@ def build(folder, labels, code, data, starts, params, n_iter):
         if essence(other.read_text()) == essence(code):
             return f"left out: the same text as {other.parent.name}"
     try:
-        data, starts, params = trimmed(code, data, starts, params)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            job = pool.apply_async(trimmed, (code, data, starts, params))
+            data, starts, params = job.get(COMPILE_SECONDS)
         inits, seconds = checked(code, data, starts, params)
-    except (pyjags.console.JagsError, ValueError) as error:
+    except multiprocessing.TimeoutError:
+        return f"left out: JAGS did not compile it in {COMPILE_SECONDS} s"
+    except ValueError as error:
         return f"left out: {' '.join(str(error).split())[:200]}"
     folder.mkdir(parents=True)
     (folder / "model.bug").write_text(code)

@@ -63,8 +63,8 @@ def jags(
         Keep one draw in this many. The default, ``max(1, (n_iter - n_burnin) // 1000)``, leaves a long
         chain with about 1,000 draws.
     n_adapt : int, optional
-        Iterations that tune the samplers, before the burn-in. By default, until they are tuned, and at
-        most 1,000.
+        Iterations that tune the samplers before the burn-in, which also tunes them. By default there are
+        none, but a short burn-in goes on until the samplers are tuned, for up to 1,000 iterations.
     inits : mapping, path, list or function, optional
         Initial values: one set for all chains, a list with one per chain, or a function that returns a
         set. The function may take `chain` (counted from 0) and `rng` (a NumPy generator). Values that you

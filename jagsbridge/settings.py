@@ -63,7 +63,7 @@ class Settings:
     n_thin : int
         One draw in this many was kept.
     n_adapt : int or None
-        The iterations of tuning that were asked for. None means until tuned, and at most 1,000.
+        The iterations of tuning that were asked for. None leaves the tuning to the burn-in.
     seed : int
         The seed, whether given or chosen.
     dic : bool

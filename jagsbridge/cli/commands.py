@@ -20,7 +20,7 @@ _SETTINGS = {
     "n_iter": "iterations per chain, burn-in included (default 2000)",
     "n_burnin": "iterations to discard (default: half)",
     "n_thin": "keep one iteration in this many (default: keep about 1000 per chain)",
-    "n_adapt": "iterations of tuning (default: until JAGS is content)",
+    "n_adapt": "iterations of tuning before the burn-in, which also tunes",
     "n_jobs": "worker processes (default: enough to fill the cores)",
     "seed": "the same seed gives the same draws",
 }

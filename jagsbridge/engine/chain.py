@@ -113,6 +113,9 @@ class Chain:
                 return False
             console.update(1)
             self.n_adapted += 1
+        if job.n_adapt is None and not self.iteration:
+            # Tuning that the user did not ask for is the first part of the burn-in, as in R2jags.
+            self.iteration = min(self.n_adapted, job.n_burnin)
         return True
 
     def _run(self, console: Console, until: int, deadline: float, unit: int = 1) -> None:

@@ -23,7 +23,7 @@ def explanation(plan: Plan, setup: Setup, code: str) -> str:
     rewrites = [f"{rewrite.kind}: {note}" for rewrite in plan.rewrites for note in rewrite.notes]
     tuning = "which need no tuning"
     if setup.n_adapt is not None:
-        tuning = f"tuned for {setup.n_adapt:,} iterations and during the burn-in"
+        tuning = f"tuned until the burn-in ended, and for at least {setup.n_adapt:,} iterations"
     lines = [
         *_section(
             f"Samplers of JAGS {setup.version}, {tuning}",

@@ -50,6 +50,15 @@ def test_draws_are_those_of_one_unbroken_run_however_the_clock_cuts_it(job, star
     assert (chunk.setup.n_adapt, chunk.state.iteration) == (23, 37 + 40 * n_thin)
 
 
+def test_the_default_tuning_is_part_of_the_burn_in_and_lengthens_only_a_short_one(job, start):
+    def draws(**settings):
+        return chain.run_whole(job(LEAVES, Y, ["mu"], **settings), start).draws[0]
+
+    needed = chain.run_whole(job(LEAVES, Y, ["mu"]), start).setup.n_adapt
+    np.testing.assert_array_equal(draws(n_burnin=300), draws(n_burnin=300, n_adapt=0))
+    np.testing.assert_array_equal(draws(n_burnin=10), draws(n_burnin=needed, n_adapt=0))
+
+
 def test_tuning_goes_on_until_jags_is_content_and_is_skipped_when_nothing_tunes(job, start):
     assert 50 <= chain.run_whole(job(LEAVES, Y, ["mu"]), start).setup.n_adapt < chain.MAX_ADAPT
     conjugate = job("model { p ~ dbeta(1, 1); y ~ dbern(p) }", {"y": 1}, ["p"])
