@@ -18,6 +18,7 @@ PASSES = [
     "merge_vectors",
     "compress_normals",
     "integrate_normal_effects",
+    "split_vector_effects",
     "centre_effects",
     "standardise_effects",
     "break_sticks",

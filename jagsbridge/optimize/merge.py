@@ -21,12 +21,12 @@ def merge_vectors(plan: Plan) -> Plan:
     draft = Draft(plan, Kind.MERGE)
     fingerprints = Fingerprints(graph)
     for plate in graph.observed:
-        if plate.family in ("dmnorm", "dmnorm.vcov") and not _has_wishart_parent(graph, plate):
+        if plate.family in ("dmnorm", "dmnorm.vcov") and not has_wishart_parent(graph, plate):
             _merge(draft, plate, *fingerprints.groups(plate, call("c", *plate.stochastic.arguments)))
     return draft.finish()
 
 
-def _has_wishart_parent(graph: Graph, plate: Plate) -> bool:
+def has_wishart_parent(graph: Graph, plate: Plate) -> bool:
     """Whether a matrix parameter feeds the plate. JAGS can sample one only if all its children are normal."""
     parents = parent_names(graph, inputs_to([plate]))
     return any(other.distribution.rank > 1 and other.name in parents for other in graph.parameters)

@@ -22,7 +22,7 @@ from jagsbridge.optimize import quantiles
 from jagsbridge.optimize.approximation import Findings, Roles
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
-from jagsbridge.structure.dependencies import depends_on
+from jagsbridge.structure.dependencies import depends_on, parents
 from jagsbridge.structure.latent import random_normals
 from jagsbridge.structure.linear import Affine, Term, compact
 from jagsbridge.structure.regression import Predictors
@@ -136,8 +136,17 @@ def are_weakly_informed(plan: Plan, conditionals: dict[Plate, Conditional]) -> b
         np.median(conditionals[plate].share) < _STRONG_SHARE
         if plate in conditionals
         else bool(plan.vectorised)
-        for plate in random_normals(plan.graph)
+        for plate in _exchangeable(plan.graph)
     )
+
+
+def _exchangeable(graph: Graph) -> list[Plate]:
+    """Return the normal effects that are no series, in which a non-centred step would move all later ones."""
+    return [
+        plate
+        for plate in random_normals(graph)
+        if not parents(graph, [plate])[plate.name][plate.target].any()
+    ]
 
 
 def centre_effects(plan: Plan, conditionals: dict[Plate, Conditional], predictors: Predictors) -> Plan:
@@ -218,7 +227,7 @@ def standardise_effects(plan: Plan, conditionals: dict[Plate, Conditional], pred
     """
     draft = Draft(plan, Kind.STANDARDISE)
     jacobians = []
-    for plate in random_normals(plan.graph):
+    for plate in _exchangeable(plan.graph):
         is_truncated = bool(plate.stochastic.bounds_letter)
         found = None if is_truncated else conditionals.get(plate)
         is_informed = found.share > _WEAK_SHARE if found else np.zeros(plate.size, bool)

@@ -23,6 +23,7 @@ from jagsbridge.optimize.random_effects import (
 from jagsbridge.optimize.sticks import break_sticks
 from jagsbridge.optimize.sum_out import check_caps, sum_out
 from jagsbridge.optimize.units import has_tiny_weights, is_ill_conditioned, rescale, restate_predictors
+from jagsbridge.optimize.vector_effects import split_vector_effects
 from jagsbridge.optimize.vectorise import vectorise
 from jagsbridge.optimize.verify import Verifier
 from jagsbridge.optimize.whiten import whiten
@@ -71,6 +72,7 @@ def _after_every_pass(
     findings = findings_of(plan, mode, predictors)
     loses_digits = is_ill_conditioned(plan, predictors, verifier.location(plan))
     if loses_digits or not suits_block_sampler(plan, predictors):
+        plan = verifier.apply(split_vector_effects, plan)
         plan = _with_effects_reparameterized(plan, findings, verifier, loses_digits)
         plan = verifier.apply(break_sticks, plan)
         plan = verifier.apply(whiten, plan, findings, verifier.location(plan), verifier.rng)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.errors import listing
+from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import select
 from jagsbridge.modes.mode import Mode
 from jagsbridge.optimize import quantiles
@@ -25,6 +26,8 @@ from jagsbridge.structure.latent import state_variables
 # How many times slower an iteration may get, for what it gains in mixing. Counts mix much the worst.
 _AFFORDABLE = 4
 _AFFORDABLE_FOR_COUNTS = 15
+# Where many effects stay in JAGS, they limit the mixing whatever is summed out.
+_AFFORDABLE_WITH_EFFECTS = 1.5
 # A variable with up to this many cells is taken to be whitened later.
 _MOST_WHITENED = 30
 # A larger sum could not be afforded, so it is given up before it is built.
@@ -83,14 +86,20 @@ def _vectors_of(summation: Summation) -> Vectors:
     return Vectors(summation.graph, summation.circuit, terms, ceilings, _whitened_later(summation))
 
 
+def _large_parameters(summation: Summation) -> list[Plate]:
+    """Return the parameters that stay in JAGS, and have too many cells to be whitened."""
+    graph = summation.graph
+    staying = (plate for plate in graph.parameters if plate.name not in summation.ranges)
+    return [plate for plate in staying if len(graph.parameter_cells[plate.name]) > _MOST_WHITENED]
+
+
 def _whitened_later(summation: Summation) -> dict[str, float]:
     """Return the evaluations per update of the variables that `whiten` is likely to take."""
-    graph = summation.graph
-    plates = [plate for plate in graph.parameters if plate.name not in summation.ranges]
-    large = [plate for plate in plates if len(graph.parameter_cells[plate.name]) > _MOST_WHITENED]
+    large = _large_parameters(summation)
     if any(plate.family != "dnorm" for plate in large):
         return {}
-    return {plate.name: quantiles.EVALUATIONS for plate in plates if plate not in large}
+    others = summation.ranges.keys() | {plate.name for plate in large}
+    return dict.fromkeys(summation.graph.parameter_cells.keys() - others, quantiles.EVALUATIONS)
 
 
 def _why_not(summation: Summation, vectors: Vectors) -> str:
@@ -103,7 +112,8 @@ def _why_not(summation: Summation, vectors: Vectors) -> str:
             return f"{plate.name} has weights below 1, and would lose its conjugate sampler"
     as_written = sampling_time(graph, likely_samplers(graph), summation.plates)
     ratio = vectors.time / as_written
-    if ratio > (_AFFORDABLE_FOR_COUNTS if summation.has_caps else _AFFORDABLE):
+    affordable = _AFFORDABLE_WITH_EFFECTS if _large_parameters(summation) else _AFFORDABLE
+    if ratio > (_AFFORDABLE_FOR_COUNTS if summation.has_caps else affordable):
         return f"the sum would make each iteration about {ratio:,.0f} times slower"
     return ""
 

@@ -1,6 +1,6 @@
 """What every rewrite shares: take some relations out, put others in, and drop what is left unused."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -161,7 +161,7 @@ class Draft:
         varying = {plate.name for plate in graph.plates if plate.is_random or not graph.is_known(plate).all()}
         constants = {plate.name for plate in graph.plates} - varying
         self.data |= {name: graph.known[name].reshape(graph.shapes[name]) for name in constants}
-        statements = (*map(self._statement, self._survivors(varying)), *self.statements)
+        statements = _fused([*map(self._statement, self._survivors(varying)), *self.statements])
         used = variables_in(Program(statements))
         self.data = {name: values for name, values in self.data.items() if name in used}
         # Arrays keep their shapes, however few of their cells are left.
@@ -238,6 +238,21 @@ class Draft:
         for loop in reversed(plate.loops):
             statement = replace(loop, body=(statement,))
         return statement
+
+
+def _fused(statements: Iterable[Statement]) -> tuple[Statement, ...]:
+    """Join neighbouring loops over the same values.
+
+    JAGS makes nodes in the order of the text, and runs faster where those of one row lie together in memory.
+    """
+    fused: list[Statement] = []
+    for statement in statements:
+        match fused[-1:], statement:
+            case [Loop() as last], Loop() if replace(last, body=()) == replace(statement, body=()):
+                fused[-1] = replace(last, body=_fused([*last.body, *statement.body]))
+            case _:
+                fused.append(statement)
+    return tuple(fused)
 
 
 def _substituted(relation: Relation, counters: Mapping[str, Expression]) -> Relation:

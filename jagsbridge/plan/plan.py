@@ -31,6 +31,7 @@ class Kind(StrEnum):
     INTEGRATE = auto()
     COMPRESS = auto()
     MERGE = auto()
+    SPLIT = auto()
     DECORRELATE = auto()
     CENTRE = auto()
     STANDARDISE = auto()

@@ -18,7 +18,7 @@ from jagsbridge.run.monitors import Contents, Monitors, Recorded
 from jagsbridge.settings import Settings, Stream, seed_sequence
 
 # After these rewrites, a slice sampler may try values that the model as written never would.
-_WITH_OTHER_SAMPLERS = (Kind.DECORRELATE, Kind.SUM)
+_WITH_OTHER_SAMPLERS = (Kind.DECORRELATE, Kind.SPLIT, Kind.SUM)
 
 
 @dataclass(frozen=True, eq=False)

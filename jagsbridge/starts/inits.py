@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from jagsbridge.arrays import Arrays, FloatArray
+from jagsbridge.arrays import Arrays, FloatArray, IntArray
 from jagsbridge.bugs.tree import targets_in
 from jagsbridge.data.sources import gather
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, did_you_mean, option, warn
 from jagsbridge.model.checks.values import check_values
+from jagsbridge.model.evaluate import Plate
+from jagsbridge.model.graph import Graph, where
 from jagsbridge.model.model import Model
 
 
@@ -86,6 +88,7 @@ def _checked(model: Model, inputs: Mapping[str, Variable], context: str) -> Arra
         elif name != ".RNG.name":
             warn(f"{context}`{name}` is not a node of the model, and is ignored.{did_you_mean(name, nodes)}")
     if values and model.graph:
+        values = _through_copies(model.graph, values)
         known = model.graph.known
         given = {name: np.fmax(known[name], value.reshape(1, -1)) for name, value in values.items()}
         check_values(model, model.graph.complete(given), context)
@@ -113,7 +116,8 @@ def _shaped(model: Model, name: str, variable: Variable, context: str) -> FloatA
         if own.is_unique and set(own) == set(labels):
             values = values.take(own.get_indexer(labels), axis)
     values = values.ravel()
-    fixed = graph.masks([*graph.observed, *(plate for plate in graph.plates if not plate.is_random)])[name]
+    computed = (plate for plate in graph.plates if not plate.is_random)
+    fixed = graph.masks([*graph.observed, *computed])[name] & ~graph.masks(_copies(graph))[name]
     cells = np.flatnonzero(fixed & ~np.isnan(values) & (values != graph.known[name][0]))
     if cells.size:
         raise DataError(
@@ -121,4 +125,32 @@ def _shaped(model: Model, name: str, variable: Variable, context: str) -> FloatA
             "computed. Only unobserved nodes defined with `~` take one: leave it out, or put NaN."
             f"{model.others(name, cells)}"
         )
-    return np.where(graph.masks(graph.latent)[name], values, np.nan).reshape(shape)
+    return np.where(graph.masks([*graph.latent, *_copies(graph)])[name], values, np.nan).reshape(shape)
+
+
+def _copies(graph: Graph) -> list[Plate]:
+    """Return the nodes that are plain copies of latent ones, as in `n[i, 1] <- first[i]`."""
+    is_latent = graph.masks(graph.latent)
+    copies = (plate for plate in graph.plates if not plate.is_random and plate.expression in plate.cells)
+    return where(copies, lambda plate: is_latent[plate.expression.text][_sources(plate)].all(axis=1))
+
+
+def _sources(copy: Plate) -> IntArray:
+    cells = copy.cells[copy.expression]
+    return np.broadcast_to(cells.reshape(len(cells), -1), copy.target.shape)
+
+
+def _through_copies(graph: Graph, values: Arrays) -> Arrays:
+    """Move the values of plain copies to the nodes that they copy, unless those have values of their own.
+
+    To JAGS a copy is just another name for the node.
+    """
+    moved = {name: own.copy() for name, own in values.items()}
+    for copy in _copies(graph):
+        if copy.name in values and not np.isnan(given := values[copy.name].ravel()[copy.target]).all():
+            name = copy.expression.text
+            source = moved.setdefault(name, np.full(graph.shapes[name], np.nan))
+            present = source.flat[_sources(copy)]
+            source.flat[_sources(copy)] = np.where(np.isnan(present), given, present)
+            moved[copy.name].flat[copy.target] = np.nan
+    return moved

@@ -99,17 +99,19 @@ class CallRegister:
     """Gives each distinct call of a function one number, so that nothing is recorded twice."""
 
     def __init__(self) -> None:
-        self._numbers: dict[tuple[object, ...], int] = {}
+        self._numbers: dict[str, dict[bytes, int]] = {}
 
     def look_up(self, function: str, arguments: Sequence[Symbols], start: int) -> tuple[IntArray, IntArray]:
         """Return each call's number, and the positions of the new calls, which are numbered from `start`."""
         columns = [bits(argument) for argument in arguments]
         groups, firsts = group_rows(*columns)
-        keys = [(function, *row) for row in np.column_stack(columns)[firsts].tolist()]
-        found = np.array([self._numbers.get(key, -1) for key in keys], dtype=np.intp)
+        # As tuples, the keys would keep Python's garbage collector busy.
+        keys = np.column_stack(columns)[firsts].view(f"V{8 * len(columns)}").ravel()
+        known = self._numbers.setdefault(function, {})
+        found = np.array([known.get(key, -1) for key in keys.tolist()], dtype=np.intp)
         new = np.flatnonzero(found < 0)
         found[new] = start + np.arange(len(new))
-        self._numbers.update(zip((keys[at] for at in new.tolist()), found[new].tolist(), strict=True))
+        known.update(zip(keys[new].tolist(), found[new].tolist(), strict=True))
         return found[groups], firsts[new]
 
 

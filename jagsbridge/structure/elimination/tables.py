@@ -143,6 +143,14 @@ class Tables:
             aligned.append(values)
         return scopes, grid, aligned
 
+    def look_up(self, index: Symbols, options: Sequence[Symbols]) -> Symbols:
+        """Return `options[index - 1]`, where the index holds whole numbers and no option is a table."""
+        shape, (indices, *columns) = flattened([index, *options])
+        scopes, grid, [positions] = self.align([indices])
+        entries = np.stack(columns)[positions.astype(np.intp) - 1, grid.owners]
+        tables = tagged(TABLE, self._add(scopes, grid, entries))
+        return np.where(has_tag(indices, TABLE), tables, entries[starts_of(grid.counts)]).reshape(shape)
+
     def apply(self, function: str, *operands: Symbols | float) -> Symbols:
         shape, arguments = flattened(operands)
         has_table = np.logical_or.reduce([has_tag(argument, TABLE) for argument in arguments])

@@ -243,15 +243,19 @@ class _Tracer:
         return stand_ins
 
     def choose(self, index: Symbols, option: Callable[[int], Symbols], n_options: int) -> Symbols:
-        """Return `option(index)` for a symbolic index that counts from 1, as a chain of `ifelse`."""
+        """Return `option(index)` for a symbolic index that counts from 1."""
         if n_options > _MOST_TERMS:
             raise CannotSum(f"it chooses among more than {_MOST_TERMS} cells")
         _, _, [positions] = self.tables.align([index.ravel()])
         if ((positions < 1) | (positions > n_options)).any():
             raise CannotSum("it can put a subscript out of range")
-        chosen = option(n_options)
+        options = [option(position) for position in range(1, n_options + 1)]
+        if (positions == np.rint(positions)).all() and not any(has_tag(own, TABLE).any() for own in options):
+            return self.tables.look_up(with_rank(index, options[0].ndim - 2), options)
+        chosen = options[-1]
         for position in range(n_options - 1, 0, -1):
-            chosen = self.call("ifelse", [self.tables.apply("==", index, position), option(position), chosen])
+            is_chosen = self.tables.apply("==", index, position)
+            chosen = self.call("ifelse", [is_chosen, options[position - 1], chosen])
         return chosen
 
     def density(self, scope: Scope, origins: IntArray) -> Factors:
