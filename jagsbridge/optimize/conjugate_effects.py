@@ -14,7 +14,7 @@ from jagsbridge.arrays import BoolArray, FloatArray, IntArray, Values
 from jagsbridge.bugs.tree import Call, Deterministic, Expression, Name, Number, Stochastic, call, names_in
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, select
-from jagsbridge.optimize.formulas import filled
+from jagsbridge.optimize.formulas import LEAST_LOG_DIFFERENCE, filled, probability_between
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.structure.dependencies import (
@@ -57,6 +57,11 @@ class _Effects:
         return np.add.reduceat(values[:, order], firsts, axis=1)
 
     @property
+    def bounds(self) -> tuple[FloatArray | None, FloatArray | None]:
+        """The constants at which the prior is truncated."""
+        return self.graph.scope(self.prior).parameters()[1:]
+
+    @property
     def counts(self) -> FloatArray:
         """The total of each effect's observations, as (1, effects, ...)."""
         outcome = self.graph.scope(self.rows).outcome()
@@ -84,7 +89,7 @@ def integrate_conjugate_effects(plan: Plan) -> Plan:
         draft = Draft(plan, Kind.INTEGRATE)
         draft.outputs = {other: cells for other, cells in plan.outputs.items() if other != name}
         draft.conditional_draw = posterior = _Posterior(effects)
-        draft.is_cut_off = posterior.has_huge_shapes
+        draft.is_cut_off = posterior.loses_digits
         draft.remove(effects.prior)
         draft.remove(effects.rows)
         _CONJUGATES[effects.prior.family].write(draft, effects)
@@ -99,7 +104,12 @@ def _conjugate_effects(graph: Graph, name: str) -> _Effects | None:
     """Return the variable with its observations, if it is a set of random effects in the table."""
     prior, *others = graph.priors_of(name)
     conjugate = _CONJUGATES.get(prior.family)
-    if not conjugate or others or prior.size < 3 or prior.stochastic.bounds_letter:
+    if not conjugate or others or prior.size < 3:
+        return None
+    bounds = [bound for bound in graph.scope(prior).parameters()[1:] if bound is not None]
+    if bounds and (
+        prior.family != "dbeta" or not all(bound.size == 1 and np.isfinite(bound) for bound in bounds)
+    ):
         return None
     if not has_unknown_parents(graph, prior).any() or name in parent_names(graph, inputs_to([prior])):
         return None
@@ -125,10 +135,13 @@ class _Posterior:
 
     effects: _Effects
 
-    def _prior_parameters(self, values: Values) -> list[FloatArray]:
+    def _parameters(self, values: Values) -> tuple[list[FloatArray], list[FloatArray]]:
+        """Return the parameters of the effects' prior, and those of their posterior."""
         graph = self.effects.graph
         prior = self.effects.prior
-        return graph.scope(prior, graph.complete(values, inputs_to([prior]))).parameters()[0]
+        before = graph.scope(prior, graph.complete(values, inputs_to([prior]))).parameters()[0]
+        updates = _CONJUGATES[prior.family].updates(self.effects, values)
+        return before, [own + update for own, update in zip(before, updates, strict=True)]
 
     @np.errstate(all="ignore")
     def draw(
@@ -137,24 +150,28 @@ class _Posterior:
         effects = self.effects
         prior = effects.prior
         n_draws = max(map(len, values.values()))
-        updates = _CONJUGATES[prior.family].updates(effects, values)
-        parameters = [
-            own + update for own, update in zip(self._prior_parameters(values), updates, strict=True)
-        ]
-        drawn = prior.distribution.draw(rng, (n_draws, prior.size), parameters)
+        _, parameters = self._parameters(values)
+        drawn = prior.distribution.draw(rng, (n_draws, prior.size), parameters, *effects.bounds)
         held = effects.graph.known[prior.name].repeat(n_draws, axis=0)
         held[:, prior.target] = drawn.reshape(n_draws, *prior.target.shape)
         scores = np.zeros(n_draws)
         if with_log_probability:
-            scores = prior.distribution.log_density(drawn, parameters).sum(axis=1)
+            scores = prior.distribution.log_density(drawn, parameters, *effects.bounds).sum(axis=1)
         return values | {prior.name: held}, scores
 
     def rules_out(self, values: Values) -> BoolArray:
         return np.zeros(1, dtype=bool)
 
-    def has_huge_shapes(self, values: Values) -> bool:
-        shapes = self._prior_parameters(values)[: 2 if self.effects.prior.family == "dbeta" else 1]
-        return any((shape > _LARGEST_SHAPE).any() for shape in shapes)
+    def loses_digits(self, values: Values) -> bool:
+        """Whether some shape is huge, or some share between the bounds is tiny."""
+        prior = self.effects.prior
+        before, after = self._parameters(values)
+        if any((shape > _LARGEST_SHAPE).any() for shape in before[: 2 if prior.family == "dbeta" else 1]):
+            return True
+        return bool(prior.stochastic.bounds_letter) and any(
+            (prior.distribution.log_mass(parameters, *self.effects.bounds) < LEAST_LOG_DIFFERENCE).any()
+            for parameters in (before, after)
+        )
 
 
 def _owners_of_probabilities(graph: Graph, prior: Plate, rows: Plate) -> IntArray | None:
@@ -177,7 +194,13 @@ def _write_beta_binomial(draft: Draft, effects: _Effects) -> None:
     a, b = draft.arguments(effects.prior.take(firsts))
     columns = {"s": successes, "f": failures, "n": successes + failures}
     data = {key: draft.numbers(f"{effects.rows.name}.{key}", own[firsts]) for key, own in columns.items()}
-    _observe_zeros(draft, effects, filled(_BETA_BINOMIAL, a=a, b=b, **data), repeats)
+    log_probability = filled(_BETA_BINOMIAL, a=a, b=b, **data)
+    if effects.prior.stochastic.bounds_letter:
+        low, high = (None if bound is None else Number(bound.item()) for bound in effects.bounds)
+        updated = [call("+", a, data["s"]), call("+", b, data["f"])]
+        after, before = (probability_between("dbeta", shapes, low, high) for shapes in (updated, [a, b]))
+        log_probability = call("+", log_probability, call("log", call("/", after, before)))
+    _observe_zeros(draft, effects, log_probability, repeats)
 
 
 def _owners_of_proportions(graph: Graph, prior: Plate, rows: Plate) -> IntArray | None:

@@ -34,6 +34,9 @@ _UPPER_TAILS = {
     "dpar": "(b / x)^a",
 }
 PLACEHOLDERS = ("x", "a", "b", "c")
+# A difference of probabilities ends at exp(-37), and a tail area at exp(-708).
+LEAST_LOG_DIFFERENCE = -20
+LEAST_LOG_TAIL = -500
 
 
 @cache

@@ -13,14 +13,15 @@ from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.builtins.multivariate import interval_ends
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, select
-from jagsbridge.optimize.formulas import has_upper_tail, probability_between
+from jagsbridge.optimize.formulas import (
+    LEAST_LOG_DIFFERENCE,
+    LEAST_LOG_TAIL,
+    has_upper_tail,
+    probability_between,
+)
 from jagsbridge.plan.draft import Draft
 from jagsbridge.plan.plan import Kind, Plan
 from jagsbridge.plan.samplers.children import Children
-
-# A difference of probabilities ends at exp(-37), and a tail area at exp(-708).
-_LEAST_LOG_DIFFERENCE = -20
-_LEAST_LOG_TAIL = -500
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +181,7 @@ def _has_outliers(graph: Graph, pairs: list[_Pair], values: Values) -> bool:
         (low, high) = _interval(graph, pair)
         arguments = graph.scope(plate, graph.complete(values, inputs_to([plate]))).parameters()[0]
         is_difference = np.isfinite(low) & (np.isfinite(high) | (not has_upper_tail(plate.family)))
-        least = np.where(is_difference, _LEAST_LOG_DIFFERENCE, _LEAST_LOG_TAIL)
+        least = np.where(is_difference, LEAST_LOG_DIFFERENCE, LEAST_LOG_TAIL)
         if (plate.distribution.log_mass(arguments, low[None], high[None]) < least).any():
             return True
     return False

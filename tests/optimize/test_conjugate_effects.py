@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import betaln, gammaln
+from scipy.special import betaln, gammaln, softmax
 
 import jagsbridge as jb
 
@@ -57,6 +57,29 @@ def test_beta_effects_under_binomials(likelihood, sizes):
     np.testing.assert_allclose(fit.idata.posterior["deviance"], deviance, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("bounds", "low", "high"), [(", 0.6", 0, 0.6), ("0.3, ", 0.3, 1), ("0.2, 0.7", 0.2, 0.7)]
+)
+def test_truncated_beta_effects(bounds, low, high):
+    code = f"for (i in 1:12) {{ y[i] ~ dbin(u[i], n[i]); u[i] ~ dbeta(a, b) T({bounds}) }}"
+    fit = fit_of(code, {"y": EVENTS, "n": SIZES})
+    u = np.linspace(low, high, 201)[1::2]
+    prior = softmax(stats.beta.logpdf(u, A, B), axis=-1)
+    likelihoods = stats.binom.pmf(EVENTS[:, None], SIZES[:, None], u)
+    first = prior * likelihoods[0] / (prior @ likelihoods[0])[..., None]
+    mean = (first @ u)[..., None]
+    first_effect = stats.norm(mean, np.sqrt((first @ u**2)[..., None] - mean**2))
+    assert_posterior(fit, np.log(prior @ likelihoods.T), first_effect)
+
+
+def test_truncated_effects_whose_data_lie_far_beyond_the_bound_run_as_written(fallback_reasons):
+    code = "for (i in 1:12) { y[i] ~ dbin(u[i], 400); u[i] ~ dbeta(a, b) T(0.5, ) }"
+    draws = fit_of(code, {"y": np.zeros(12)}).idata.posterior["u"].values
+    # Above the bound, (1 - u)^400 falls at the rate 800.
+    assert draws.mean() - 0.5 == pytest.approx(1 / 800, rel=0.05)
+    assert "integrate_conjugate_effects was left out" in fallback_reasons()[0]
+
+
 def test_gamma_effects_under_one_poisson_count_each():
     code = "for (i in 1:12) { y[i] ~ dpois(m[i]); m[i] <- u[i] * n[i] / 2; u[i] ~ dgamma(a, b) }"
     fit = fit_of(code, {"y": EVENTS, "n": SIZES})
@@ -91,7 +114,8 @@ def test_dirichlet_effects_under_categories(likelihood):
 @pytest.mark.parametrize(
     "code",
     [
-        "y[i] ~ dbin(u[i], n[i]); u[i] ~ dbeta(a, b) T(, 0.99)",
+        "y[i] ~ dbin(u[i], n[i]); u[i] ~ dbeta(a, b) T(, 1 - a / 100)",
+        "y[i] ~ dpois(u[i]); u[i] ~ dgamma(a, b) T(, 9)",
         "y[i] ~ dbin(0.9 * u[i], n[i]); u[i] ~ dbeta(a, b)",
         "y[i] ~ dpois(u[i] + 1); u[i] ~ dgamma(a, b)",
         "y[i] ~ dpois(u[i] * u[i]); u[i] ~ dgamma(a, b)",

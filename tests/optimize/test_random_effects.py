@@ -145,3 +145,14 @@ def test_the_effects_of_a_meta_analysis_are_integrated_out_and_survive_an_update
     variance = 1 / (tau**-2 + 15.0**-2)
     mean = variance * (mu / tau**2 + 28 / 15**2)
     assert_moments(fit.idata.posterior["theta"][..., 0], mean + np.sqrt(variance) * [[[-1]], [[1]]], weights)
+
+
+def test_a_series_stays_centred_where_other_effects_do_not():
+    code = """model {
+      for (i in 1:30) { z[i] ~ dbern(0.5); for (t in 1:6) { y[i, t] ~ dbern(z[i] * ilogit(u[i] + x[t])) } }
+      for (i in 1:30) { u[i] ~ dnorm(0, sigma^-2) }
+      x[1] ~ dnorm(0, 1); for (t in 2:6) { x[t] ~ dnorm(x[t - 1], sigma^-2) }; sigma ~ dexp(2) }"""
+    y = np.random.default_rng(0).binomial(1, 0.4, (30, 6))
+    explanation = jb.jags({"y": y}, "sigma", model_code=code, seed=1, n_iter=20).explain()
+    assert "Sampled u in units" in explanation
+    assert "Sampled x in units" not in explanation

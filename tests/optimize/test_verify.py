@@ -69,6 +69,17 @@ MODELS = {
         for (j in 1:5) { u[j] ~ dgamma(a, a) }; a ~ dexp(0.2); b ~ dnorm(0, 1)""",
         {"y": GROUP, "g": GROUP, "X": X},
     ),
+    "Dirichlet effects": (
+        """for (i in 1:N) { y[i] ~ dcat(u[g[i], ]) }
+        for (j in 1:5) { u[j, 1:3] ~ ddirch(c(a, 1, 2)) }; a ~ dexp(0.2)""",
+        {"y": np.arange(100) % 7 % 3 + 1, "g": GROUP},
+    ),
+    "vector effects": (
+        """for (j in 1:5) { u[j, 1:2] ~ dmnorm.vcov(m, S); y[j] ~ dpois(exp(u[j, 1] - u[j, 2])) }
+        m[1] <- a; m[2] <- 0; S[1, 1] <- 1; S[2, 2] <- 2; S[1, 2] <- r; S[2, 1] <- r
+        a ~ dnorm(0, 1); r ~ dunif(-1, 1)""",
+        {"y": GROUP[:5]},
+    ),
     "recoveries": (
         """for (t in 1:12) { s[t] ~ dbeta(a, 2); pr[t] <- prod(alive[1:t]) * (1 - s[t]) * r }
         alive[2:13] <- s
@@ -146,6 +157,16 @@ FAULTS = {
         "gamma effects",
         "integrate_conjugate_effects",
         in_text(r"dbin\(", "dbin(0.99^b * "),
+    ),
+    "a category's total": (
+        "Dirichlet effects",
+        "integrate_conjugate_effects",
+        in_data("y.total", lambda totals: totals[:, ::-1]),
+    ),
+    "a conditional variance": (
+        "vector effects",
+        "split_vector_effects",
+        in_text(r"S\[2, 2\] - ", "S[2, 2] - 0.99 * "),
     ),
     "a factor's count": (
         "recoveries",

@@ -111,7 +111,9 @@ def test_counts_with_an_effect_for_each_row_and_each_group_match_quadrature(run)
 def test_bounded_effects_give_their_known_mixtures(run, row, group, law):
     fit = run(model(row, group), {"y": COUNTS, "J": len(COUNTS)}, "s", n_iter=60)
     found = fit.log_likelihood(by="y_dim_0")["y"][-1, -1]
-    assert found.values == pytest.approx(law(*last(fit, "s")).logpmf(COUNTS), abs=0.01)
+    errors = np.abs(found.values - law(*last(fit, "s")).logpmf(COUNTS))
+    assert errors.mean() < 0.004
+    assert errors.max() < 0.03
 
 
 def test_states_are_summed_out_within_the_integral(run):

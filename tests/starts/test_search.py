@@ -265,6 +265,15 @@ def test_partial_inits_are_kept_and_completed(read):
         assert (chain["N"] >= data["y"].max(axis=1)).all()
 
 
+def test_an_initial_value_of_a_plain_copy_goes_to_the_node_that_it_copies(read):
+    code = """for (i in 1:2) { first[i] ~ dpois(20); n[i, 1] <- first[i]
+      n[i, 2] ~ dpois(n[i, 1]); y[i] ~ dpois(n[i, 2]) }"""
+    inits = {"n": [[31, 32], [41, 42]], "first": [np.nan, 7]}
+    [start] = starts_of(read(code, {"y": [30, 40]}), inits, n_chains=1).chains
+    np.testing.assert_array_equal(start["first"], [31, 7])
+    np.testing.assert_array_equal(start["n"], [[np.nan, 32], [np.nan, 42]])
+
+
 def test_an_inits_function_is_told_the_chain(read):
     model = read("m ~ dnorm(0, 1); y ~ dnorm(m, 1)", {"y": 1})
     assert [chain["m"] for chain in starts_of(model, lambda chain: {"m": chain}).chains] == [0, 1, 2]
