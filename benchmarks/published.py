@@ -19,7 +19,7 @@ import jagsbridge as jb
 from benchmarks import speed_cases
 from benchmarks.speed import PEERS, agree, measure
 from benchmarks.speed_cases import Case
-from benchmarks.speed_peers import run_jagsbridge
+from benchmarks.speed_peers import PeerFailed, run_jagsbridge
 from jagsbridge.bugs.source import Source
 from jagsbridge.model.reading import read_model
 from jagsbridge.structure.latent import is_random_effect
@@ -116,7 +116,11 @@ def main():
     groups = {}
     print("| Model | Iterations | Seconds | ESS | Peer's seconds | Peer's ESS | Ratio | Of median ESS |")
     for name, case in chosen_cases(options):
-        ratios = compare(name, case, range(1, options.seeds + 1), options.peers)
+        try:
+            ratios = compare(name, case, range(1, options.seeds + 1), options.peers)
+        except PeerFailed as error:
+            print(f"| {name} | the peer failed: {error} |", flush=True)
+            continue
         for title in ("All", "Hierarchical" if is_hierarchical(case) else "Others"):
             groups.setdefault(title, []).append(ratios)
     for title, ratios in sorted(groups.items()):

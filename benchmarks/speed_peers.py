@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +15,10 @@ import jagsbridge as jb
 
 N_CHAINS = 3
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
+
+
+class PeerFailed(Exception):
+    """JAGS stopped with an error on the model as it is written."""
 
 
 def run_jagsbridge(case, seed, inits=None):
@@ -51,11 +55,16 @@ def _pyjags_chain(case, seed):
 
     start = masked(case.inits) | {".RNG.name": "base::Mersenne-Twister", ".RNG.seed": seed}
     kept = case.n_iter // 2
-    model = pyjags.Model(case.code, data=masked(case.data), init=start, chains=1, adapt=0, progress_bar=False)
-    # Tuning goes on through the burn-in, as it does in R2jags and in jagsbridge.
-    model.update(case.n_iter - kept)
-    model.console.adaptOff()
-    return model.sample(kept, vars=[*case.params, "deviance"], thin=max(1, kept // 1000))
+    try:
+        model = pyjags.Model(
+            case.code, data=masked(case.data), init=start, chains=1, adapt=0, progress_bar=False
+        )
+        # Tuning goes on through the burn-in, as it does in R2jags and in jagsbridge.
+        model.update(case.n_iter - kept)
+        model.console.adaptOff()
+        return model.sample(kept, vars=[*case.params, "deviance"], thin=max(1, kept // 1000))
+    except pyjags.console.JagsError as error:  # It cannot be pickled.
+        raise PeerFailed(" ".join(str(error).split())) from None
 
 
 @cache
@@ -71,6 +80,7 @@ def run_pyjags(case, seed, glm):
     pools = _warm_processes(glm)[: case.n_chains]
     began = time.perf_counter()
     futures = [pool.submit(_pyjags_chain, case, 100 * seed + chain) for chain, pool in enumerate(pools)]
+    wait(futures)
     chains = [future.result() for future in futures]
     draws = {name: np.concatenate([chain[name] for chain in chains], axis=-1) for name in case.params}
     seconds = time.perf_counter() - began
