@@ -21,12 +21,12 @@ from jagsbridge.structure.dependencies import parents
 from jagsbridge.structure.elimination.circuit import bits
 from jagsbridge.structure.elimination.factors import CONSTANT
 from jagsbridge.structure.elimination.summation import Summation, summed_out
-from jagsbridge.structure.latent import state_variables
+from jagsbridge.structure.latent import is_random_effect, state_variables
 
 # How many times slower an iteration may get, for what it gains in mixing. Counts mix much the worst.
 _AFFORDABLE = 4
 _AFFORDABLE_FOR_COUNTS = 15
-# Where many effects stay in JAGS, they limit the mixing whatever is summed out.
+# Where many random effects stay in JAGS, they limit the mixing whatever is summed out.
 _AFFORDABLE_WITH_EFFECTS = 1.5
 # A variable with up to this many cells is taken to be whitened later.
 _MOST_WHITENED = 30
@@ -112,10 +112,17 @@ def _why_not(summation: Summation, vectors: Vectors) -> str:
             return f"{plate.name} has weights below 1, and would lose its conjugate sampler"
     as_written = sampling_time(graph, likely_samplers(graph), summation.plates)
     ratio = vectors.time / as_written
-    affordable = _AFFORDABLE_WITH_EFFECTS if _large_parameters(summation) else _AFFORDABLE
-    if ratio > (_AFFORDABLE_FOR_COUNTS if summation.has_caps else affordable):
+    if ratio > _affordable(summation):
         return f"the sum would make each iteration about {ratio:,.0f} times slower"
     return ""
+
+
+def _affordable(summation: Summation) -> float:
+    """Return how many times slower the sum may make an iteration."""
+    graph = summation.graph
+    if any(is_random_effect(graph, graph.priors_of(plate.name)) for plate in _large_parameters(summation)):
+        return _AFFORDABLE_WITH_EFFECTS
+    return _AFFORDABLE_FOR_COUNTS if summation.has_caps else _AFFORDABLE
 
 
 def check_caps(plan: Plan, mode: Mode | None, rng: Generator) -> None:
