@@ -236,6 +236,8 @@ class Scope:
         """Return the log density of a stochastic relation's target, as (draws, instances)."""
         with np.errstate(all="ignore"):
             arguments, lower, upper = self.parameters()
+            if self.definitions is not None:
+                arguments = self.plate.distribution.without_overshoot(arguments)
             density = self.plate.distribution.log_density(self.outcome(), arguments, lower, upper)
             is_binomial = self.plate.family in ("dbern", "dbin") and lower is None and upper is None
             if is_binomial and self.definitions is not None:

@@ -206,3 +206,24 @@ def test_a_state_that_cannot_be_summed_is_left_to_jags_and_others_are_not(other,
     text = jb.jags({"y": DETECTIONS, "v": 1}, "a", model_code=code, n_iter=40, seed=1, n_jobs=1).explain()
     assert f"w, since {reason}" in text
     assert "Summed out the 30 states of z" in text
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_last_share_that_rounds_to_just_above_one_is_one(optimize):
+    # Each animal enters at one of 8 times, as in the superpopulation form of the Jolly-Seber model.
+    code = """model {
+      for (t in 1:8) { weight[t] ~ dgamma(1, 1); b[t] <- weight[t] / sum(weight) }
+      nu[1] <- b[1]
+      for (t in 2:8) { nu[t] <- b[t] / (1 - sum(b[1:(t - 1)])) }
+      for (i in 1:16) {
+        z[i, 1] ~ dbern(nu[1])
+        for (t in 2:8) { z[i, t] ~ dbern(z[i, t - 1] + nu[t] * (1 - z[i, t - 1])) }
+        for (t in 1:8) { y[i, t] ~ dbern(0.001 + 0.998 * z[i, t]) }
+      }
+    }"""
+    entries = np.r_[np.arange(8), np.full(8, 7)]
+    seen = 1.0 * (np.arange(8) >= entries[:, None])
+    fit = jb.jags({"y": seen}, "b", model_code=code, n_iter=4000, seed=1, optimize=optimize)
+    # The detections all but give the times of entry, and the prior is a flat Dirichlet.
+    assert fit.summary()["mean"][:8].to_numpy() == pytest.approx((1 + np.bincount(entries)) / 24, abs=0.02)
+    assert np.isfinite(fit.log_likelihood()["y"]).all()

@@ -20,6 +20,8 @@ TINY = 1e-300
 _WHOLE_TOLERANCE = 1e-7
 # JAGS's allowance for rounding, so that the quantile of P(X <= k) is k.
 _QUANTILE_SLACK = 64 * EPSILON
+# A share of what is left, such as b[3] / (1 - b[1] - b[2]), can be 1 to JAGS and this much more to NumPy.
+OVERSHOOT = 1e-9
 # Truncated values are drawn by rejection for as long as a round accepts this share.
 _LEAST_ACCEPTED = 0.05
 
@@ -130,6 +132,14 @@ class Distribution:
     def parameters_for(self, count: int) -> tuple[Parameter, ...]:
         return self.parameters * count if self.variadic else self.parameters
 
+    def without_overshoot(self, arguments: Sequence[FloatArray]) -> list[FloatArray]:
+        """Return the arguments, with 1 for each probability that only rounding has put above it."""
+        mended = list(arguments)
+        for at, parameter in enumerate(self.parameters):
+            if parameter.domain is PROBABILITY and np.fmax.reduce(value := arguments[at], None) > 1:
+                mended[at] = np.where(value < 1 + OVERSHOOT, np.minimum(value, 1), value)
+        return mended
+
     def bounds(
         self, arguments: Sequence[FloatArray], lower: Any = None, upper: Any = None
     ) -> tuple[Any, Any]:
@@ -210,6 +220,7 @@ class Distribution:
         upper: Any = None,
     ) -> FloatArray:
         """Draw values as (draws, instances, *event); NaN where the parameters are unknown or invalid."""
+        arguments = self.without_overshoot(arguments)
         valid = np.ones(size, dtype=bool)
         for parameter, value in zip(self.parameters_for(len(arguments)), arguments, strict=True):
             is_unusable = np.isnan(value) if parameter.domain.includes_infinity else ~np.isfinite(value)

@@ -6,14 +6,14 @@ might underflow. A count's weights differ only in `constant` and `power`, so the
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from scipy.special import gammaln
 
 from jagsbridge.arrays import BoolArray, FloatArray, IntArray
-from jagsbridge.model.builtins.distribution import Domain
+from jagsbridge.model.builtins.distribution import OVERSHOOT, PROBABILITY, Domain
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.structure.elimination.circuit import (
     MOST_ARGUMENTS,
@@ -234,6 +234,11 @@ def validity(arithmetic: Circuit | Tables, domain: Domain, value: Symbols) -> Sy
     return np.where(domain.excess(value) > 0, 0.0, apply("*", above, below))
 
 
+def _at_most_one(circuit: Circuit, probability: Symbols) -> Symbols:
+    """Return min(probability, 1), with no new node where the probability cannot be larger."""
+    return circuit.apply("ifelse", circuit.apply(">=", 1, probability), probability, 1)
+
+
 def densities(
     circuit: Circuit, plate: Plate, grid: TableGrid, x: Symbols, arguments: list[Symbols]
 ) -> Weights:
@@ -242,8 +247,13 @@ def densities(
         raise CannotSum("a parameter's prior depends on it")
     apply = circuit.apply
     valid = np.ones(len(x))
-    for parameter, value in zip(plate.distribution.parameters, arguments, strict=True):
-        valid = apply("*", valid, validity(circuit, parameter.domain, value))
+    arguments = list(arguments)
+    for at, parameter in enumerate(plate.distribution.parameters):
+        is_probability = parameter.domain is PROBABILITY
+        domain = replace(PROBABILITY, high=1 + OVERSHOOT) if is_probability else parameter.domain
+        valid = apply("*", valid, validity(circuit, domain, arguments[at]))
+        if is_probability:
+            arguments[at] = _at_most_one(circuit, arguments[at])
     if plate.family == "dbern":
         [p] = arguments
         return weights_of(plain=apply("*", valid, np.where(x == 1, p, apply("-", 1, p))))
