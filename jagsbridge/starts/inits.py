@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jagsbridge.arrays import Arrays, FloatArray, IntArray
-from jagsbridge.bugs.tree import targets_in
+from jagsbridge.bugs.tree import Name, targets_in
 from jagsbridge.data.sources import gather
 from jagsbridge.data.variable import Variable
 from jagsbridge.errors import DataError, did_you_mean, option, warn
@@ -132,11 +132,16 @@ def _copies(graph: Graph) -> list[Plate]:
     """Return the nodes that are plain copies of latent ones, as in `n[i, 1] <- first[i]`."""
     is_latent = graph.masks(graph.latent)
     copies = (plate for plate in graph.plates if not plate.is_random and plate.expression in plate.cells)
-    return where(copies, lambda plate: is_latent[plate.expression.text][_sources(plate)].all(axis=1))
+    return where(copies, lambda plate: is_latent[_original(plate).text][_sources(plate)].all(axis=1))
+
+
+def _original(copy: Plate) -> Name:
+    assert isinstance(copy.expression, Name)
+    return copy.expression
 
 
 def _sources(copy: Plate) -> IntArray:
-    cells = copy.cells[copy.expression]
+    cells = copy.cells[_original(copy)]
     return np.broadcast_to(cells.reshape(len(cells), -1), copy.target.shape)
 
 
@@ -148,7 +153,7 @@ def _through_copies(graph: Graph, values: Arrays) -> Arrays:
     moved = {name: own.copy() for name, own in values.items()}
     for copy in _copies(graph):
         if copy.name in values and not np.isnan(given := values[copy.name].ravel()[copy.target]).all():
-            name = copy.expression.text
+            name = _original(copy).text
             source = moved.setdefault(name, np.full(graph.shapes[name], np.nan))
             present = source.flat[_sources(copy)]
             source.flat[_sources(copy)] = np.where(np.isnan(present), given, present)
