@@ -6,6 +6,8 @@ from .api import jags as jags
 from .api import jags_many as jags_many
 from .classical.fits import glm as glm
 from .classical.fits import lm as lm
+from .comparing import bayes_factor as bayes_factor
+from .comparing import compare as compare
 from .data.files import read_data as read_data
 from .data.reshape import wide as wide
 from .errors import ConvergenceWarning as ConvergenceWarning
@@ -17,7 +19,6 @@ from .errors import SamplingError as SamplingError
 from .examples import example_data as example_data
 from .examples import example_model as example_model
 from .fit import Fit as Fit
-from .fit import compare as compare
 from .fit import load as load
 from .report.summary import tidy as tidy
 

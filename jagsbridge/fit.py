@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -30,14 +30,13 @@ from jagsbridge.posterior.labelling import data_tree
 from jagsbridge.posterior.record import Record
 from jagsbridge.prediction import simulate as prediction
 from jagsbridge.report import criteria, tables
-from jagsbridge.report.cautions import cautions_for
+from jagsbridge.report.cautions import cautions_for, unidentified_nodes
 from jagsbridge.report.choice import chosen_nodes, long_state_arrays, prior_draws_of
 from jagsbridge.report.criteria import LikelihoodCache, LikelihoodTerms
 from jagsbridge.report.dic import Dic, deviance_of, dic_of
 from jagsbridge.report.explain import Text
 from jagsbridge.report.printout import Printout, printout
 from jagsbridge.report.quantiles import probability
-from jagsbridge.report.ranking import Entry, ranking
 from jagsbridge.report.summary import QUANTILES, Summary, moments, summary_table
 from jagsbridge.report.verdict import Convergence, convergence_of
 from jagsbridge.run import pipeline
@@ -54,6 +53,8 @@ if TYPE_CHECKING:
 
     from jagsbridge.classical.comparison import Comparison
     from jagsbridge.report.effect import Effect
+    from jagsbridge.report.evidence import Evidence, MarginalLikelihood
+    from jagsbridge.report.kfold import KFold
     from jagsbridge.report.plots.chains import Shown
     from jagsbridge.report.ppc import PredictiveCheck, Statistic
     from jagsbridge.report.sensitivity import Sensitivity
@@ -366,6 +367,99 @@ class Fit:
         pointwise = self._pointwise(var_names)
         return criteria.waic(pointwise, pointwise.units.groups(by))
 
+    def _refit(
+        self, k: int, var_names: Names, seed: int, resources: Resources
+    ) -> Callable[[criteria.Pointwise, criteria.Groups | None], KFold]:
+        from jagsbridge.run.refits import cross_validate
+
+        return partial(cross_validate, self._record, var_names, k, seed, resources)
+
+    def kfold(
+        self,
+        k: int = 10,
+        var_names: Names = None,
+        *,
+        by: str | None = None,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        executor: Executor | DaskClient | None = None,
+        progress: bool | None = None,
+    ) -> KFold:
+        """Cross-validate by refits: leave out each of `k` random parts of the data, and predict it.
+
+        It estimates the same as `loo`. It is slower, but holds where `loo` warns. Each refit has this fit's
+        settings.
+
+        Parameters
+        ----------
+        k : int, default 10
+            The number of folds. With as many as there are units, or more, each is left out by itself.
+        var_names, by
+            The responses to predict, and the groups to leave out whole, as for `log_likelihood`. A group that
+            is left out gets new random effects.
+        seed : int, default 0
+            It decides the folds, which are thus the same for all fits to the same units.
+        n_jobs, executor, progress
+            As for `jags_many`.
+
+        Returns
+        -------
+        KFold
+            `elpd`, `se`, `p` and `elpd_i` are as for `loo`.
+
+        Raises
+        ------
+        ModelError
+            If the model of the other observations reads those left out, as in an autoregression.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> code = "model { p ~ dbeta(1, 1); for (i in 1:N) { alive[i] ~ dbern(p) } }"
+        >>> fit = jb.jags({"alive": [1] * 16 + [0] * 4}, "p", model_code=code, seed=1)
+        >>> round(fit.kfold(20).elpd)
+        -11
+        """
+        resources = read_resources(n_jobs, executor, progress)
+        refit = self._refit(
+            whole_number("k", k, 2), var_names, whole_number("seed", seed, 0, np.inf), resources
+        )
+        pointwise = self._pointwise(var_names)
+        return refit(pointwise, pointwise.units.groups(by))
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        from jagsbridge.report.evidence import evidence_of
+
+        sample = self._sample("The marginal likelihood")
+        return evidence_of(self._model, sample, self._convergence, self.settings.rng(Stream.BRIDGE))
+
+    def marginal_likelihood(self) -> MarginalLikelihood:
+        """Estimate the probability of the data under the model, by bridge sampling.
+
+        Discrete latent states are summed out. The result depends on every prior, however vague.
+
+        Returns
+        -------
+        MarginalLikelihood
+            Its `log`, and that figure's Monte Carlo `error`.
+
+        Raises
+        ------
+        ModelError
+            If the chains have not converged, a normalising constant is not known, as with a zeros trick, a
+            discrete node cannot be summed out, or there are too few draws for so many parameters.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> code = "model { p ~ dbeta(1, 1); germinated ~ dbin(p, 18) }"
+        >>> fit = jb.jags({"germinated": 5}, "p", model_code=code, seed=1)
+        >>> round(fit.marginal_likelihood().log, 1)  # each count from 0 to 18 has the chance 1 / 19
+        -2.9
+        """
+        return self._evidence.estimate
+
     @cached_property
     def _model_with_derived(self) -> Model:
         return with_derived_relations(self._catalogue)
@@ -453,8 +547,9 @@ class Fit:
         by: str | None = None,
         at: Mapping[str, object] | None = None,
         prob: float = 0.95,
+        average: bool = False,
     ) -> Effect:
-        """Work out a node against one covariate, with all else held at a typical value.
+        """Work out a node against one covariate, with all else held at a typical value, or averaged over.
 
         Other covariates are at their means, and factors at their first levels. Random effects and latent
         states are at their population's mean, except for the groups that `along`, `by`, `at` or a subscript
@@ -475,11 +570,14 @@ class Fit:
             as many as `along` moves with it.
         prob : float, default 0.95
             The probability within the band.
+        average : bool, default False
+            Give the node's mean over the fitted rows, each with its own other covariates, and over new random
+            effects and states. A number then runs over its range in 20 steps.
 
         Returns
         -------
         Effect
-            Print it, or use its `table` and `plot()`.
+            Print it, or use its `table`, `draws`, `contrast()` and `plot()`.
 
         Examples
         --------
@@ -497,9 +595,9 @@ class Fit:
 
         model = self._model_with_derived
         prob = probability("prob", prob)
-        inputs = read_inputs(model, node, along, by, at)
-        draws = curves(inputs, self._record.sample(model.graph_for("An effect")), self._rng(None))
-        return effect_of(inputs, draws, node, prob)
+        inputs = read_inputs(model, node, along, by, at, bool(average))
+        sample = self._record.sample(model.graph_for("An effect"))
+        return effect_of(inputs, sample, curves(inputs, sample, self._rng(None)), node, prob)
 
     def _shown(self, var_names: Names, limits: tuple[int, int], combined: bool = False) -> Shown:
         """Return the nodes to plot. `limits` has the most to draw by default, and when they are named."""
@@ -634,6 +732,33 @@ class Fit:
         from jagsbridge.report.plots import chains
 
         return chains.plot_autocorr(self._shown(var_names, chains.PANELS), ax)
+
+    def plot_pairs(self, var_names: Names = None) -> Figure:
+        """Plot nodes against one another, to see a ridge, a funnel or separate modes.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Up to 10 nodes of the model. By default, the four that mix worst or are not identified.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            One panel per pair, and one colour per chain.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> fit = jb.jags(data, ["a", "b"], model, seed=1)
+        >>> fit.plot_pairs(["a", "b"]).savefig("pairs.png")
+        """
+        from jagsbridge.report.plots import chains
+
+        if var_names is None:
+            names = [*unidentified_nodes(self._record, self._model), *self._convergence.culprits()]
+            var_names = list(dict.fromkeys(names))[: chains.PAIRS[0]] or None
+        return chains.plot_pairs(self._shown(var_names, chains.PAIRS))
 
     def plot_ppc(self, var_names: Names = None) -> Figure:
         """Plot the observations beside replicates drawn from the fit: a posterior predictive check.
@@ -852,7 +977,8 @@ class Fit:
         ----------
         priors : mapping
             The alternatives, as ``{"label": {"node": "prior"}}``. A node is a variable, or a part of
-            one such as "b[2]" or "b[age]", even within a loop. The label "original" is taken by this fit.
+            one such as "b[2]" or "b[age]", even within a loop. It may be a one-to-one function of a
+            parameter, as `sigma` is of `tau`, and then replaces that one's prior. The label "original" is taken by this fit.
         inits : mapping, path, list or function, optional
             Initial values for the refits, as for `jags`. By default they are found for each chain; those
             given to this fit are not reused.
@@ -880,7 +1006,9 @@ class Fit:
                 'Give one or more alternatives, none named "original", '
                 'as in {"wide": {"tau": "dgamma(1, 1)"}}.'
             )
-        sources = {label: with_priors(self._model, label, changes) for label, changes in priors.items()}
+        sources = {
+            label: with_priors(self._model, self._record, label, changes) for label, changes in priors.items()
+        }
         params = as_params(self._record.requests)
         resources = read_resources(n_jobs, executor, progress)
         fits = {"original": self}
@@ -1070,53 +1198,3 @@ def load(path: FilePath) -> Fit:
 
     record, idata = load_record(path)
     return Fit(record, idata=idata)
-
-
-def compare(fits: Mapping[str, Fit], var_names: Names = None, *, by: str | None = None) -> pd.DataFrame:
-    """Compare fits to the same observations by LOO, and by DIC where that is fair.
-
-    Parameters
-    ----------
-    fits : mapping of str to Fit
-        The fits, by name.
-    var_names, by
-        The responses that LOO predicts, and the groups that it leaves out, as for `Fit.log_likelihood`.
-        Among fits with the same terms, only one model need use the variable `by`.
-
-    Returns
-    -------
-    pandas.DataFrame
-        One row per fit, with the best LOO first. The columns are:
-
-        - `elpd_loo`, `se`, `p_loo`: the expected log predictive density (higher is better), its standard
-          error, and the effective number of parameters.
-        - `elpd_diff`, `se_diff`: the difference from the best fit, and its standard error.
-        - `high_k`: the number of units for which LOO is unreliable.
-        - `dic`, `dic_mcse`, `p_dic`: DIC (lower is better), its Monte Carlo error, and its penalty, which
-          is half the variance of the deviance. They are NaN unless the deviances measure the same thing.
-
-    Raises
-    ------
-    DataError
-        If the fits have different observations, or different units to leave out.
-
-    Examples
-    --------
-    >>> import jagsbridge as jb
-    >>> code = "model { p ~ dbeta(k, k); for (i in 1:N) { alive[i] ~ dbern(p) } }"
-    >>> alive = [1] * 16 + [0] * 4
-    >>> even = jb.jags({"alive": alive, "k": 1000}, "p", model_code=code, seed=1)
-    >>> free = jb.jags({"alive": alive, "k": 1}, "p", model_code=code, seed=1)
-    >>> jb.compare({"even": even, "free": free})[["elpd_loo"]].round()
-          elpd_loo
-    free     -11.0
-    even     -14.0
-    """
-    if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
-        raise ValueError('compare takes fits by name, as in compare({"full": full, "additive": additive}).')
-    entries = {name: Entry(fit._pointwise(var_names), fit._deviance) for name, fit in fits.items()}
-    table = ranking(entries, var_names is not None, by)
-    for name, fit in fits.items():
-        if message := fit._convergence.warning():
-            warn(f"In the fit {name!r}: {message}", ConvergenceWarning)
-    return table

@@ -46,6 +46,7 @@ class Stream(IntEnum):
     MANY = 5
     REWRITES = 6
     MODES = 7
+    BRIDGE = 8
 
 
 @dataclass(frozen=True, kw_only=True)

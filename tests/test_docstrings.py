@@ -12,6 +12,8 @@ from jagsbridge.classical.comparison import Comparison
 from jagsbridge.report.criteria import Waic
 from jagsbridge.report.dic import Dic
 from jagsbridge.report.effect import Effect
+from jagsbridge.report.evidence import BayesFactor, MarginalLikelihood
+from jagsbridge.report.kfold import KFold
 from jagsbridge.report.ppc import PredictiveCheck
 from jagsbridge.report.sensitivity import Sensitivity
 
@@ -20,7 +22,18 @@ def public_names():
     found = {name: getattr(jb, name) for name in jb.__all__}
     found |= {f"conjugate.{name}": getattr(jb.conjugate, name) for name in jb.conjugate.__all__}
     found["cli.main"] = cli.main
-    for owner in jb.Fit, Effect, PredictiveCheck, Comparison, Sensitivity, Dic, Waic:
+    for owner in (
+        jb.Fit,
+        Effect,
+        PredictiveCheck,
+        Comparison,
+        Sensitivity,
+        Dic,
+        Waic,
+        KFold,
+        MarginalLikelihood,
+        BayesFactor,
+    ):
         found[owner.__name__] = owner
         for name, member in inspect.getmembers(owner):
             # Methods and properties have __get__; the default of a dataclass's field does not.

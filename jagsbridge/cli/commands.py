@@ -112,12 +112,18 @@ def parser() -> argparse.ArgumentParser:
     update.add_argument("--n-jobs", type=_number, metavar="N", help=_SETTINGS["n_jobs"])
     update.add_argument("--output", type=Path, metavar="FIT.nc", help="save it here, and not in its own file")
 
-    compare = commands.add_parser("compare", help="compare saved fits by DIC and LOO")
+    compare = commands.add_parser("compare", help="compare saved fits by cross-validation or Bayes factors")
     compare.add_argument("fits", nargs="+", metavar="FIT.nc")
     _several(compare, "--var-names", "NAME", "the responses to predict (default: all)")
     compare.add_argument(
         "--by", metavar="NAME", help="a dimension or a factor whose groups are left out whole"
     )
+    method = compare.add_mutually_exclusive_group()
+    method.add_argument(
+        "--kfold", type=_number, metavar="K", help="refit without each of K folds, in place of LOO"
+    )
+    method.add_argument("--bayes-factor", action="store_true", help="compare marginal likelihoods")
+    compare.add_argument("--n-jobs", type=_number, metavar="N", help=_SETTINGS["n_jobs"])
     compare.add_argument("--csv", type=Path, metavar="FILE", help="write the table")
 
     commands.add_parser("demo", help="fit a small regression")
@@ -194,12 +200,21 @@ def _update(arguments: Namespace) -> None:
 
 def _compare(arguments: Namespace) -> None:
     _check_destinations(arguments, arguments.fits)
-    table = jb.compare(
-        {path: jb.load(path) for path in arguments.fits}, arguments.var_names or None, by=arguments.by
-    )
+    from jagsbridge.comparing import bayes_factors
+
+    if arguments.bayes_factor and (arguments.var_names or arguments.by):
+        raise ValueError("A Bayes factor is of all the data, so it takes neither --var-names nor --by.")
+    fits = {path: jb.load(path) for path in arguments.fits}
+    if arguments.bayes_factor:
+        table = bayes_factors(fits)
+        text = table.round(3).assign(bayes_factor=table["bayes_factor"].map("{:.3g}".format)).to_string()
+    else:
+        options = {name: getattr(arguments, name) for name in ("by", "kfold", "n_jobs")}
+        table = jb.compare(fits, arguments.var_names or None, **options)
+        text = table.round(1).to_string()
     if arguments.csv:
         _write_csv(table, "fit", arguments.csv)
-    print(table.round(1).to_string())
+    print(text)
 
 
 def _demo(_: Namespace) -> None:

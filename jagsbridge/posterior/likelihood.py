@@ -97,7 +97,7 @@ def marginal_of(model: Model, sample: Sample) -> Marginal | None:
         if marginal.is_mostly_one_unit:
             # A state that most observations share, such as a change point, is a parameter like any other.
             names.remove(min(summation.ranges, key=lambda name: len(summation.ranges[name].cells)))
-        elif _caps_suffice(summation, sample):
+        elif caps_suffice(summation, sample):
             return marginal if marginal.responses else None
         else:
             n_widenings += 1
@@ -120,7 +120,7 @@ def _summation(model: Model, graph: Graph, names: list[str], n_widenings: int) -
         blanked = {name: blanked[name] for name in settled}
 
 
-def _caps_suffice(summation: Summation, sample: Sample) -> bool:
+def caps_suffice(summation: Summation, sample: Sample) -> bool:
     """Whether the upper limits that the sum puts on counts are high enough at every draw."""
     try:
         if summation.has_caps:
@@ -177,7 +177,7 @@ def _terms_by_response(model: Model, graph: Graph) -> dict[str, list[tuple[Likel
         value = plate.stochastic.arguments[0]
         # Where the value itself is observed, its interval adds nothing.
         unexplained = np.broadcast_to(np.isnan(graph.scope(plate).value(value)[0]), plate.size).copy()
-        for linked, source in _bounded_by(graph, plate):
+        for linked, source in bounded_by(graph, plate):
             term = LikelihoodTerm(plate.take(linked), source)
             home = source if source.name in model.responses else term.plate
             terms.setdefault(home.name, []).append((term, home))
@@ -191,7 +191,7 @@ def _terms_by_response(model: Model, graph: Graph) -> dict[str, list[tuple[Likel
     return dict(sorted(terms.items()))
 
 
-def _bounded_by(graph: Graph, interval: Plate) -> Iterator[tuple[BoolArray, Plate]]:
+def bounded_by(graph: Graph, interval: Plate) -> Iterator[tuple[BoolArray, Plate]]:
     """Yield the instances of a `dinterval` that each bound their own unobserved node, and those nodes."""
     value = interval.stochastic.arguments[0]
     if not isinstance(value, Name) or value not in interval.cells:

@@ -1,6 +1,7 @@
 """Cautions about a posterior that a prior, a bound or a trick's constant decided, though it has converged."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from scipy.special import comb
@@ -14,12 +15,12 @@ from jagsbridge.model.model import Model
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import node_name
 from jagsbridge.posterior.record import Record
+from jagsbridge.report.identification import unidentified
 from jagsbridge.report.priors import FixedPriors, Prior, prior_conflicts
 from jagsbridge.structure.tricks import Trick
 
-# Fewer draws cannot show a share of 5%, and more would add little but time.
+# Fewer draws cannot show a share of 5%.
 _FEWEST_DRAWS = 100
-_MOST_DRAWS = 1500
 # Draws press on a bound when this share of them lie in the tenth of their range that is nearest to it.
 # A normal distribution does so when the bound is within 1.5 sds, and cuts off 7% of it.
 _PRESSING_SHARE = 0.05
@@ -52,13 +53,14 @@ def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]
     sample = record.sample(graph)
     if len(sample) < _FEWEST_DRAWS:
         return []
-    fixed = FixedPriors(model, sample.thinned_to(_MOST_DRAWS))
+    fixed = FixedPriors.of(model, sample)
     checks = (
         _pressed_constants(model, sample, tricks),
         _pressed_ceilings(model, sample),
         _collapsed_scales(model, sample),
         _pressed_bounds(fixed),
         prior_conflicts(fixed),
+        (finding.message for finding in unidentified(fixed, record.requests)),
     )
     found: list[str] = []
     for check in checks:
@@ -70,6 +72,16 @@ def cautions_for(record: Record, model: Model, tricks: list[Trick]) -> list[str]
             # The draws must reach the user all the same.
             log_fallback(f"A check of the posterior could not be made: {error!r}")
     return found
+
+
+def unidentified_nodes(record: Record, model: Model) -> list[str]:
+    """Return the nodes that a caution says are not identified."""
+    if model.graph is None or len(sample := record.sample(model.graph)) < _FEWEST_DRAWS:
+        return []
+    with suppress(NotImplementedError, ArithmeticError, ValueError), np.errstate(all="ignore"):
+        findings = unidentified(FixedPriors.of(model, sample), record.requests)
+        return [name for finding in findings for name in finding.nodes]
+    return []
 
 
 def _reach(distances: FloatArray) -> FloatArray:

@@ -216,11 +216,14 @@ class Pointwise:
     layout: likelihood.LikelihoodLayout
     units: LikelihoodTerms
 
+    def of_terms(self, members: list[IntArray]) -> IntArray:
+        """Put numbers that each response has for its cells in the order of the layout's terms."""
+        by_response = dict(zip(self.layout.axes, members, strict=True))
+        return np.concatenate([by_response[name].ravel()[cells] for _, name, cells in self.layout.parts])
+
     def effects(self, groups: Groups) -> GroupEffects:
         """The unknowns that belong to one of the groups alone."""
-        members = dict(zip(self.layout.axes, groups.members, strict=True))
-        of_terms = [members[name].ravel()[cells] for _, name, cells in self.layout.parts]
-        return GroupEffects(self.layout, np.concatenate(of_terms))
+        return GroupEffects(self.layout, self.of_terms(groups.members))
 
     def grouped(self, groups: Groups | None, pooled: bool = False) -> xr.Dataset:
         """Each group's log-likelihood. Responses are kept apart unless `pooled`, or effects tie them."""
@@ -237,8 +240,8 @@ class Pointwise:
         return xr.Dataset({name: (dims, found) for name, found in totals.items()}, labels)
 
 
-def _checked_terms(criterion: str, pointwise: Pointwise, groups: Groups | None, of_fit: str) -> xr.DataArray:
-    """The terms to leave out in turn, after checking that the criterion suits them."""
+def check_terms(criterion: str, pointwise: Pointwise) -> None:
+    """Refuse terms that cannot be left out in turn, or that have too few draws."""
     model = pointwise.units.model
     terms = pointwise.units.terms
     likelihood.check_uncertain(found.values for found in terms.values())
@@ -254,13 +257,27 @@ def _checked_terms(criterion: str, pointwise: Pointwise, groups: Groups | None, 
             f"{criterion} needs {_FEWEST_IN_ALL} draws or more, and {FEWEST_DRAWS} in each chain. "
             f"Raise {option('n_iter')}."
         )
+
+
+def _checked_terms(criterion: str, pointwise: Pointwise, groups: Groups | None, of_fit: str) -> xr.DataArray:
+    """The terms to leave out in turn, after checking that the criterion suits them."""
+    check_terms(criterion, pointwise)
     terms = pointwise.grouped(groups, pooled=True)
     if pinned := likelihood.pinned_states(pointwise.layout, pointwise.sample):
         warn(
             f"{criterion} is unreliable{of_fit}, whatever {'Pareto k' if criterion == 'LOO' else 'p_waic'} "
             f"says: the observations rule out values of `{pinned[0]}`, so no draw shows what it could "
-            "be without them. jagsbridge could not sum that state out, so do it in the model."
+            f"be without them. jagsbridge could not sum that state out, so do it in the model. {_refit()}"
         )
+    return listed(terms)
+
+
+def _refit() -> str:
+    return f"Or use {either('kfold', 'compare --kfold 10')}, which refits, and so needs no approximation."
+
+
+def listed(terms: xr.Dataset) -> xr.DataArray:
+    """The terms as one array: that of the only response if it has no gaps, or else a list of them all."""
     nodes = nodes_in(terms)
     first, *others = terms.data_vars.values()
     if not others and first.ndim > 2 and len(nodes) == first[0, 0].size:
@@ -269,23 +286,31 @@ def _checked_terms(criterion: str, pointwise: Pointwise, groups: Groups | None, 
     return xr.DataArray(nodes.draws(), labels).transpose(*SAMPLE_DIMS, ...)
 
 
-def _culprits(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) -> str:
-    """The end of a warning: the terms that make a criterion unreliable, the likely cause, and what to do."""
-    units = pointwise.units
+def counted(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) -> str:
+    """The end of a sentence that counts and names the flagged terms or groups."""
     if groups:
         names = [f"{groups.labels.name} {label_text(label)}" for label in groups.labels[is_bad]]
     else:
-        names = np.array(nodes_in(units.terms).names)[is_bad].tolist()
-    count = (
+        names = np.array(nodes_in(pointwise.units.terms).names)[is_bad].tolist()
+    return (
         f"{len(names):,} of {len(is_bad):,} {'groups' if groups else 'observations'} ({listing(names, 3)})."
     )
+
+
+def _culprits(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) -> str:
+    """The end of a warning: the terms that make a criterion unreliable, the likely cause, and what to do."""
+    return f"{counted(is_bad, pointwise, groups)} {_cause(is_bad, pointwise, groups)} {_refit()}"
+
+
+def _cause(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) -> str:
+    units = pointwise.units
     choices = {} if groups else {by: found for by in units.choices() if (found := units.groups(by))}
     for choice in sorted(choices, key=lambda choice: -len(choices[choice].labels)):
         effects = pointwise.effects(choices[choice])
         members = np.concatenate([found[found >= 0] for found in choices[choice].members])
         if np.isin(members[is_bad], effects.groups_with_effects).mean() > 0.5 and effects.can_be_integrated:
             return (
-                f"{count} Without them, little is known of their {effects.listed}. Pass "
+                f"Without them, little is known of their {effects.listed}. Pass "
                 f"{either(f'by={choice!r}', f'--by {choice}')} to integrate that out, and predict new groups."
             )
     sizes = {name: len(cells) for name, cells in pointwise.layout.graph.parameter_cells.items()}
@@ -294,11 +319,11 @@ def _culprits(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) ->
     for name in sorted({name for stage in series for name in stage.names} - summed):
         if sizes.get(name, 0) > len(is_bad) / 2:
             return (
-                f"{count} Each tells much about its part of the latent series `{name}`, which cannot be "
-                "integrated out. Refit with some observations missing, and see how well they are predicted."
+                f"Each tells much about its part of the latent series `{name}`, which cannot be "
+                "integrated out."
             )
     return (
-        f"{count} Each has a strong pull on unknowns that it shares with others, as an outlier has, or one "
+        "Each has a strong pull on unknowns that it shares with others, as an outlier has, or one "
         "of very few that inform a parameter. That is no reason to drop data. Allow for outliers, as with "
         "`dt` for `dnorm`, or give such a parameter a firmer prior."
     )

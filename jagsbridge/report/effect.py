@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import ModelError
+from jagsbridge.posterior.draws import Sample
+from jagsbridge.posterior.labelling import public_name
 from jagsbridge.prediction.effects.inputs import EffectInputs
 from jagsbridge.report.quantiles import quantiles
 from jagsbridge.report.summary import free_name
@@ -29,6 +32,8 @@ class Effect:
     table : pandas.DataFrame
         The columns of `along` and any `by`, and then the node's posterior `mean` and the `lower` and `upper`
         ends of its credible interval.
+    draws : xarray.DataArray
+        The node's draws, along `chain`, `draw`, `along` and any `by`.
     node : str
         The node.
     held : str
@@ -46,10 +51,43 @@ class Effect:
     """
 
     table: pd.DataFrame
+    draws: xr.DataArray
     node: str
     held: str
     prob: float
     _is_continuous: bool
+
+    def contrast(self, ratio: bool = False) -> pd.DataFrame:
+        """Compare each level of `by`, or else of `along`, with the first, at every draw.
+
+        Parameters
+        ----------
+        ratio : bool, default False
+            Divide by the first level's value. By default it is subtracted.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A table like `table`, without the first level.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> effect = jb.jags(data, "b", model, seed=1).effect("mu", "tannin", at={"tannin": [3, 8]})
+        >>> effect.contrast()[["tannin", "mean"]].round()
+           tannin  mean
+        0       8  -6.0
+        """
+        dim = self.draws.dims[-1]
+        if self.draws.sizes[dim] < 2:
+            raise ValueError(f"A contrast needs two or more values of `{dim}`. Give them in `at`.")
+        first = self.draws.isel({dim: 0}, drop=True)
+        others = self.draws.isel({dim: slice(1, None)})
+        with np.errstate(all="ignore"):
+            figures = _figures(others / first if ratio else others - first, self.prob)
+        table = self.table.iloc[-len(figures) :].reset_index(drop=True)
+        return table.assign(**dict(zip(_FIGURES, figures.T, strict=True)))
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Plot the mean as a line within a band, or for a factor as points with intervals.
@@ -86,7 +124,13 @@ class Effect:
         return f"{self.node} against {self.table.columns[0]}", self.table, [note]
 
 
-def effect_of(inputs: EffectInputs, draws: FloatArray, node: str, prob: float) -> Effect:
+def _figures(draws: xr.DataArray, prob: float) -> FloatArray:
+    """Return the mean and the interval's ends at each point, with `along` changing fastest."""
+    by_point = draws.values.reshape(-1, *draws.shape[2:]).T.reshape(-1, draws.shape[0] * draws.shape[1])
+    return np.column_stack([by_point.mean(axis=1), quantiles(by_point, [(1 - prob) / 2, (1 + prob) / 2])])
+
+
+def effect_of(inputs: EffectInputs, sample: Sample, draws: FloatArray, node: str, prob: float) -> Effect:
     """Summarise the node's draws, given as (points, draws), in an `Effect`."""
     if np.isnan(draws).all():
         raise ModelError(
@@ -106,6 +150,9 @@ def effect_of(inputs: EffectInputs, draws: FloatArray, node: str, prob: float) -
         free_name(setting.title, _FIGURES): points.get_level_values(level)
         for level, setting in reversed(list(enumerate(inputs.varied)))
     }
-    figures = np.column_stack([draws.mean(axis=1), quantiles(draws, [(1 - prob) / 2, (1 + prob) / 2])])
-    table = pd.DataFrame(columns | dict(zip(_FIGURES, figures.T, strict=True)))
-    return Effect(table, node, inputs.description(), prob, along.is_continuous)
+    labels = {"chain": np.arange(sample.n_chains), "draw": np.array(sample.draws)}
+    labels |= {public_name(setting.title): setting.shown.to_numpy() for setting in reversed(inputs.varied)}
+    by_draw = by_curve.T.reshape([len(own) for own in labels.values()])
+    labelled = xr.DataArray(by_draw, labels, list(labels), node)
+    table = pd.DataFrame(columns | dict(zip(_FIGURES, _figures(labelled, prob).T, strict=True)))
+    return Effect(table, labelled, node, inputs.description(), prob, along.is_continuous)

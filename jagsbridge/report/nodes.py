@@ -16,6 +16,7 @@ from jagsbridge.model.labels import label_texts
 
 # Indexing makes a temporary copy, so the draws of only this many cells are read at once.
 _CELLS_PER_COPY = 256
+_LONG_ARRAY = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,19 @@ def joined(parts: Sequence[tuple[str, list[str], IntArray, np.ndarray]], shape: 
         {variable: array for variable, _, _, array in parts},
         shape,
     )
+
+
+def worst_first(variables: Sequence[str], sizes: np.ndarray, ess: np.ndarray) -> IntArray:
+    """Order nodes by their ESS, but with the worst of each variable first, and those of long arrays last.
+
+    `sizes` has the size of each node's variable.
+    The few parameters that a model is about thus come before its hundreds of latent values.
+    """
+    order = np.argsort(ess, kind="stable")
+    _, firsts = np.unique(np.array(variables, str)[order], return_index=True)
+    turns = np.full(len(order), 2)
+    turns[firsts] = sizes[order[firsts]] > _LONG_ARRAY
+    return order[turns.argsort(kind="stable")]
 
 
 def fair_share(groups: Sequence[str], most: int) -> tuple[list[int], str]:

@@ -25,6 +25,8 @@ from jagsbridge.posterior.labelling import node_name
 from jagsbridge.structure.dependencies import has_unknown_parents, parents
 from jagsbridge.structure.latent import scales_of
 
+# More draws would add little but time.
+_MOST_DRAWS = 1500
 # A `dcat` with this many equal weights is BUGS's way to write a uniform prior for a count.
 _FEWEST_FOR_A_COUNT = 10
 # A normal prior's log density falls by this much in 4 standard deviations, and in 10.
@@ -61,10 +63,11 @@ class Prior:
     low: FloatArray
     high: FloatArray
 
-    def only(self, at: int) -> "Prior":
-        """The prior of the cell at one position."""
-        low, high, *arguments = (array[:, [at]] for array in (self.low, self.high, *self.arguments))
-        return Prior(self.plate, self.cells[[at]], self.distribution, arguments, low, high)
+    def only(self, at: int | IntArray) -> "Prior":
+        """The prior of the cells at one or more positions."""
+        chosen = np.atleast_1d(at)
+        low, high, *arguments = (array[:, chosen] for array in (self.low, self.high, *self.arguments))
+        return Prior(self.plate, self.cells[chosen], self.distribution, arguments, low, high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,10 @@ class FixedPriors:
 
     model: Model
     sample: Sample
+
+    @classmethod
+    def of(cls, model: Model, sample: Sample) -> "FixedPriors":
+        return cls(model, sample.thinned_to(_MOST_DRAWS))
 
     @property
     def graph(self) -> Graph:
@@ -94,6 +101,13 @@ class FixedPriors:
     def draws(self, name: str, cells: IntArray) -> FloatArray:
         """The draws of some cells as (draws, cells), in the order of `Sample.values`."""
         return self.sample.variables[name].of(cells).reshape(-1, len(cells))
+
+    def mass_under_posterior(self, prior: Prior) -> FloatArray:
+        """Each cell's prior probability of lying within the central 68% of its posterior."""
+        ordered = np.sort(self.draws(prior.plate.name, prior.cells), axis=0)
+        low, _, high = ordered[[int(share * len(ordered)) for share in _QUANTILES], None]
+        log_whole = prior.distribution.log_mass(prior.arguments, prior.low, prior.high)
+        return np.asarray(np.exp(prior.distribution.log_mass(prior.arguments, low, high) - log_whole)[0])
 
     def copies(self, draw: int, count: int, names: Collection[str]) -> Values:
         """One draw, with `count` copies of the named variables, which the caller may change."""
@@ -150,7 +164,7 @@ class _Scaled:
 
     def value(self, steps: FloatArray) -> FloatArray:
         """The parameters' values at some steps from their medians, as (steps, cells)."""
-        return _transform_of(self.prior).natural(self.centre + self.scale * steps[:, None])
+        return transform_of(self.prior).natural(self.centre + self.scale * steps[:, None])
 
     def prior_fall(self, steps: FloatArray) -> FloatArray:
         """How far the prior's log density is below that of its typical value.
@@ -163,13 +177,14 @@ class _Scaled:
         typical = np.clip(prior.distribution.typical(*prior.arguments), prior.low, prior.high)
         values = np.concatenate([typical, self.value(steps)])
         bounded = prior.distribution.log_formula(values, *prior.arguments)
-        free = bounded + _transform_of(prior).log_distances(values)
+        free = bounded + transform_of(prior).log_distances(values)
         fall = bounded[:1] - bounded[1:]
         free_fall = free[:1] - free[1:]
         return np.where(np.isfinite(free[:1]), np.minimum(fall, free_fall), fall)
 
 
-def _transform_of(prior: Prior) -> Transform:
+def transform_of(prior: Prior) -> Transform:
+    """Return the transform that frees a prior's cells of their bounds."""
     low = prior.low[0]
     high = prior.high[0]
     count = len(prior.cells)
@@ -181,7 +196,7 @@ def _scaled(fixed: FixedPriors, prior: Prior) -> _Scaled:
     """Return a prior's nodes on a scale that suits their draws."""
     ordered = np.sort(fixed.draws(prior.plate.name, prior.cells), axis=0)
     quantiles = ordered[[int(share * len(ordered)) for share in _QUANTILES]]
-    below, centre, above = _transform_of(prior).working(quantiles)
+    below, centre, above = transform_of(prior).working(quantiles)
     return _Scaled(prior, centre, (above - below) / 2)
 
 
@@ -211,7 +226,7 @@ class _Suspect:
             return []
         own = self._draws - self._draws.mean()
         correlated = []
-        for plate in filter(_is_unbounded, self.fixed.graph.parameters):
+        for plate in filter(is_unbounded, self.fixed.graph.parameters):
             cells = plate.target.ravel()
             draws = self.fixed.draws(plate.name, cells)
             rates = own @ draws / (own @ own)
@@ -235,7 +250,8 @@ class _Suspect:
         return self.fixed.log_likelihood(point)
 
 
-def _is_unbounded(plate: Plate) -> bool:
+def is_unbounded(plate: Plate) -> bool:
+    """Whether the node has a location, and can take any value."""
     is_located = plate.distribution.locations == (0,) or plate.family.startswith("dmnorm")
     return is_located and not plate.stochastic.bounds_letter
 

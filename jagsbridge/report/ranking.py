@@ -1,8 +1,9 @@
 """The table that compares fits, and the checks that they predict the same things."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.effects import GroupEffects
 from jagsbridge.report import criteria, dic
 from jagsbridge.report.criteria import Groups, LikelihoodTerms
+from jagsbridge.report.kfold import KFold
 from jagsbridge.structure.latent import discrete_parents, imputed
 from jagsbridge.structure.tricks import tricks_in
 
@@ -21,6 +23,17 @@ from jagsbridge.structure.tricks import tricks_in
 class Entry:
     pointwise: criteria.Pointwise
     deviance: FloatArray | None
+    # Cross-validates those groups by refits, if that is wanted in place of LOO.
+    refit: Callable[[criteria.Pointwise, Groups | None], KFold] | None = None
+
+
+def _score(name: str, entry: Entry, groups: Groups | None) -> tuple[Any, int]:
+    """Return a fit's LOO or K-fold result, and the number of units for which it is unreliable."""
+    if entry.refit:
+        kfold = entry.refit(entry.pointwise, groups)
+        return kfold, int(kfold.is_unreliable.sum())
+    loo = criteria.loo(entry.pointwise, groups, f" for {name!r}")
+    return loo, int((~(loo.pareto_k <= loo.good_k)).sum())
 
 
 def ranking(entries: Mapping[str, Entry], only_some: bool, by: str | None) -> pd.DataFrame:
@@ -40,17 +53,17 @@ def ranking(entries: Mapping[str, Entry], only_some: bool, by: str | None) -> pd
         raise DataError(_unlike_message(fits, pair, by))
     # DIC is of all the responses, and never of new groups.
     has_dic = not of_all and by is None and _have_like_deviances([at.pointwise for at in entries.values()])
-    loos = {name: criteria.loo(at.pointwise, groups[name], f" for {name!r}") for name, at in entries.items()}
-    best = max(loos.values(), key=lambda loo: loo.elpd)
+    scores = {name: _score(name, entry, groups[name]) for name, entry in entries.items()}
+    best = max((loo for loo, _ in scores.values()), key=lambda loo: loo.elpd)
     rows = {}
-    for name, loo in loos.items():
+    for name, (loo, n_unreliable) in scores.items():
         rows[name] = {
             "elpd_loo": loo.elpd,
             "se": loo.se,
             "p_loo": loo.p,
             "elpd_diff": loo.elpd - best.elpd,
             "se_diff": criteria.standard_error(loo.elpd_i.values.ravel() - best.elpd_i.values.ravel()),
-            "high_k": int((~(loo.pareto_k <= loo.good_k)).sum()),
+            "high_k": n_unreliable,
         } | _dic_columns(entries[name].deviance if has_dic else None)
     return pd.DataFrame.from_dict(rows, orient="index").sort_values("elpd_loo", ascending=False)
 

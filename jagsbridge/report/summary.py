@@ -14,7 +14,7 @@ from jagsbridge.arrays import SAMPLE_DIMS, FloatArray
 from jagsbridge.engine.workers import usable_cores
 from jagsbridge.posterior.draws import flat
 from jagsbridge.report import diagnostics
-from jagsbridge.report.nodes import Nodes, nodes_in
+from jagsbridge.report.nodes import Nodes, nodes_in, worst_first
 from jagsbridge.report.quantiles import probability, quantiles, shortest_intervals
 
 QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
@@ -91,12 +91,13 @@ class Summary:
         return min((rough.min() for rough in self._rough_ess.values()), default=np.inf)
 
     def worst_mixed(self, most: int, below: float = np.inf, among: Nodes | None = None) -> Nodes:
-        """Up to `most` nodes with the lowest rough ESS, among those whose rough ESS is at most `below`."""
+        """Up to `most` nodes whose rough ESS is at most `below`: each variable's worst, then the others."""
         nodes = self.nodes if among is None else among
         places = zip(nodes.variables, nodes.cells.tolist(), strict=True)
         rough = np.array([self._rough_ess[name][cell] for name, cell in places])
-        order = np.argsort(rough, kind="stable")[:most]
-        return nodes.take(order[rough[order] <= below])
+        sizes = np.array([len(self._rough_ess[name]) for name in nodes.variables])
+        order = worst_first(nodes.variables, sizes, rough)
+        return nodes.take(order[rough[order] <= below][:most])
 
 
 def tidy(draws: xr.DataArray | xr.Dataset | xr.DataTree, prob: float = 0.95) -> pd.DataFrame:

@@ -26,6 +26,7 @@ from jagsbridge.structure.dependencies import parent_names
 DOUBTFUL_ESS = 1000
 # A symmetry must hold at this many draws of each chain.
 _CHECKED_PER_CHAIN = 10
+_DRAWS_FOR_IMAGES = 200
 _MOST_TRIES = 60
 _MOST_LABELS = 50
 _ROUNDING = 1e-10
@@ -53,6 +54,8 @@ class _Fold:
     # The components that take part.
     chosen: IntArray
     sorts: bool
+    # Make them negative, or put them in falling order.
+    is_reversed: bool = False
 
     @property
     def no_switch(self) -> IntArray:
@@ -61,6 +64,7 @@ class _Fold:
     def switch(self, values: Values) -> IntArray:
         """Return the switch that folds each draw."""
         keys = _side_by_side(values, self.moves[0].names)[:, self.keys[self.chosen]]
+        keys = -keys if self.is_reversed else keys
         switch = np.tile(self.no_switch, (len(keys), 1))
         switch[:, self.chosen] = self.chosen[keys.argsort()] if self.sorts else np.where(keys < 0, -1, 1)
         return switch
@@ -83,6 +87,8 @@ class Folded:
     # Every parameter at some draws that folding changes, as they were and as they are now.
     before: Values
     after: Values
+    switches_labels: bool
+    switches_signs: bool
 
 
 def folded(sample: Sample) -> Folded | None:
@@ -116,7 +122,33 @@ def folded(sample: Sample) -> Folded | None:
             return None
     cells = graph.parameter_cells
     variables = {name: CellDraws(cells[name], draws[name][:, cells[name]].reshape(shape)) for name in names}
-    return Folded(variables, sample.values(np.array(checked)), folded_at(np.array(checked)))
+    rows = np.array(checked)
+    kinds = {fold.sorts for fold in folds}
+    return Folded(variables, sample.values(rows), folded_at(rows), True in kinds, False in kinds)
+
+
+@np.errstate(all="ignore")
+def with_unvisited_image(sample: Sample) -> list[str]:
+    """Return the variables of a symmetry that takes the draws where none of them is, or an empty list."""
+    graph = sample.graph
+    names = list(dict.fromkeys(plate.name for plate in graph.parameters if not plate.distribution.discrete))
+    draws = sample.thinned_to(_DRAWS_FOR_IMAGES).values(slice(None))
+    point = {name: values[:: len(values) // 3] for name, values in draws.items()}
+    for sorts in (False, True):
+        for own, components in _splits(graph, names, sorts):
+            values = _side_by_side(draws, own)
+            keys = _key_cells(values, components, sorts)
+            means = np.nan_to_num(values[:, keys].mean(axis=0))
+            # The components that are least likely to have switched.
+            ends = np.unique([means.argmin(), means.argmax()] if sorts else np.abs(means).argmax())
+            fold = _Fold((_component_move(own, components, sorts),), keys, ends, sorts)
+            if np.ptp(switches := fold.switch(draws), axis=0).any():
+                continue
+            fold = replace(fold, is_reversed=bool((switches == fold.no_switch).all()))
+            is_moved = (fold.switch(point) != fold.no_switch).any()
+            if is_moved and _as_symmetry(fold, graph, point):
+                return list(own)
+    return []
 
 
 def _helpful_folds(graph: Graph, draws: Values, shape: tuple[int, ...]) -> Iterator[_Fold]:

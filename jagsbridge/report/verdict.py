@@ -1,5 +1,6 @@
 """The verdict on convergence, over the monitored nodes and the unmonitored continuous parameters."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import xarray as xr
 from jagsbridge.arrays import SAMPLE_DIMS
 from jagsbridge.errors import either, listing, option
 from jagsbridge.model.model import Model
+from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.model.selection import Requests, selection_of
 from jagsbridge.modes.rivals import Rivals
 from jagsbridge.posterior.catalogue import Catalogue
@@ -19,8 +21,9 @@ from jagsbridge.posterior.derived import changed_nodes
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.posterior.labelling import Labeller, node_name, public_name
 from jagsbridge.posterior.record import Record
+from jagsbridge.report.causes import Cause, causes_of
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
-from jagsbridge.report.nodes import Nodes
+from jagsbridge.report.nodes import Nodes, worst_first
 from jagsbridge.report.stuck import stuck_cell
 from jagsbridge.report.summary import Summary
 from jagsbridge.report.symmetry import DOUBTFUL_ESS, folded
@@ -50,14 +53,18 @@ class Convergence:
     mirrored: frozenset[str] = frozenset()
     # If there are any: every continuous parameter in that image, monitored or not.
     folded: Summary | None = None
+    # What the images differ by, as a phrase.
+    switch: str = ""
+    # Why other nodes mix poorly, as far as that is known.
+    causes: tuple[Cause, ...] = ()
 
     def _table(self, monitored: Nodes, most: int, below: float = np.inf) -> pd.DataFrame:
         """Return the diagnostics of these monitored nodes, and of up to `most` suspects among the others."""
-        table = self.monitored.diagnostics(monitored).assign(is_monitored=True)
+        table = _rows(self.monitored, monitored, is_monitored=True)
         if self.unmonitored is None:
             return table
-        others = self.unmonitored.diagnostics(self.unmonitored.worst_mixed(most, below))
-        return pd.concat([table, others.assign(is_monitored=False)])
+        others = self.unmonitored.worst_mixed(most, below)
+        return pd.concat([table, _rows(self.unmonitored, others, is_monitored=False)])
 
     def worst_mixed(self, most: int, below: float = np.inf) -> pd.DataFrame:
         """Return the diagnostics of the nodes that seem to have mixed worst, monitored or not."""
@@ -86,16 +93,42 @@ class Convergence:
         opening = " ".join(["The chains have not converged, so do not trust these summaries.", *self.reasons])
         if not worst:
             return opening if self.reasons else ""
-        return self.mirror_images() or (
-            f"{opening} Worst: {', '.join(worst[:3])}. Run longer "
-            f"({either('raise n_iter, or use update or autojags', 'raise --n-iter, or use --auto')}), "
-            "or check that the data identify these nodes."
+        longer = either("raise n_iter, or use update or autojags", "raise --n-iter, or use --auto")
+        advice = self.advice(f"Run longer ({longer}), or check that the data identify these nodes.")
+        return self.mirror_images() or f"{opening} Worst: {', '.join(worst[:3])}. {advice}"
+
+    @property
+    def _arbitrary(self) -> list[str]:
+        """The monitored variables whose signs or labels the model leaves open."""
+        return [str(name) for name in self.monitored.posterior if name in self.mirrored]
+
+    @property
+    def is_incurable(self) -> bool:
+        """Whether the poor mixing has a cause that more iterations would not mend."""
+        return bool(self._arbitrary) or not all(cause.is_curable for cause in self.causes)
+
+    def advice(self, otherwise: str) -> str:
+        """Return each known cause of poor mixing with its remedy, or else the other text."""
+        sentences = [cause.message for cause in self.causes]
+        if self._arbitrary:
+            sentences.insert(0, f"In {listing(self._arbitrary)}, {self._switching()}")
+        return " ".join(sentences) or otherwise
+
+    def _switching(self) -> str:
+        return (
+            f"there is {self.switch}: the model fits equally well either way, and the chains differ. More "
+            "iterations will not help. Monitor or derive nodes that do not change, with `sort` or `abs`."
         )
+
+    def culprits(self) -> list[str]:
+        """Return the names of the nodes of any known cause, and then the worst mixed."""
+        table = _worst_first(self.worst_mixed(FEW_SUSPECTS).dropna(subset="ess_bulk"), "ess_bulk")
+        names = [*(name for cause in self.causes for name in cause.nodes), *table.index]
+        return sorted(names, key=lambda name: name == DEVIANCE)
 
     def mirror_images(self) -> str:
         """Say which nodes can be trusted, if signs or labels explain every poor one; otherwise nothing."""
-        arbitrary = [str(name) for name in self.monitored.posterior if name in self.mirrored]
-        if self.reasons or not arbitrary:
+        if self.reasons or not self._arbitrary:
             return ""
         others = self.monitored.nodes.without([*self.mirrored])
         parameters = replace(self, unmonitored=self.folded)
@@ -103,9 +136,8 @@ class Convergence:
         if shortfalls(table, POOR_RHAT, POOR_ESS):
             return ""
         text = (
-            f"The chains have not converged for {listing(arbitrary)}, so do not trust those summaries: the "
-            "model fits equally well with signs or labels switched, and the chains differ in them. Monitor "
-            "or derive nodes that do not change, with `abs` or `sort`."
+            f"The chains have not converged for {listing(self._arbitrary)}, so do not trust those summaries. "
+            f"Among them {self._switching()}"
         )
         if not len(others) or self.monitored.posterior.sizes["chain"] == 1:
             return text
@@ -116,7 +148,7 @@ class Convergence:
 
     def verdict(self, shown: Nodes) -> str:
         """Return the printout's sentences on convergence, which cover the nodes shown and the suspects."""
-        on_show = self.monitored.diagnostics(shown).assign(is_monitored=True)
+        on_show = _rows(self.monitored, shown, is_monitored=True)
         table = pd.concat([self.worst_mixed(MANY_SUSPECTS), on_show])
         table = table[~table.index.duplicated()]
         if poor := self._poor(shortfalls(table, POOR_RHAT, POOR_ESS)):
@@ -126,7 +158,7 @@ class Convergence:
         if worst := shortfalls(table, GOOD_RHAT, GOOD_ESS):
             return (
                 f"The chains agree roughly, but some nodes miss R-hat {GOOD_RHAT} or {GOOD_ESS} "
-                f"effective draws: {listing(worst, 3)}. Run longer before you report intervals."
+                f"effective draws: {listing(worst, 3)}. {self.advice('Run longer before you report intervals.')}"
             )
         if self.monitored.posterior.sizes["chain"] == 1:
             return (
@@ -167,13 +199,8 @@ def convergence_of(record: Record, model: Model, summary: Summary | None = None)
         found = replace(found, reasons=_missed_modes(record.rivals, sample, model))
     # The evaluator lacks some densities.
     with suppress(NotImplementedError), np.errstate(all="ignore"):
-        if found.misses(GOOD_RHAT, GOOD_ESS, below=DOUBTFUL_ESS) and (image := folded(sample)):
-            found = replace(
-                found,
-                unmonitored=_continuous(image.variables, record.requests, model),
-                mirrored=changed_nodes(Catalogue(record, model), image.before, image.after),
-                folded=_continuous(image.variables, {}, model),
-            )
+        if found.misses(GOOD_RHAT, GOOD_ESS, below=DOUBTFUL_ESS):
+            found = _with_causes(found, record, model, sample)
         # Where R-hat has already failed the chains, it says more.
         if (found.mirrored or not found.warning()) and (cell := stuck_cell(sample, found.mirrored)):
             reason = (
@@ -185,13 +212,46 @@ def convergence_of(record: Record, model: Model, summary: Summary | None = None)
     return found
 
 
+def _with_causes(found: Convergence, record: Record, model: Model, sample: Sample) -> Convergence:
+    """Add why the chains mix poorly. Any mirror images are folded first, so that other causes show."""
+    if image := folded(sample):
+        switches = {"label switching": image.switches_labels, "a flip of sign": image.switches_signs}
+        found = replace(
+            found,
+            unmonitored=_continuous(image.variables, record.requests, model),
+            mirrored=changed_nodes(Catalogue(record, model), image.before, image.after),
+            folded=_continuous(image.variables, {}, model),
+            switch=" and ".join(compress(switches, switches.values())),
+        )
+        # The discrete states were not folded, and so no longer go with the rest.
+        is_whole = image.variables.keys() == sample.graph.parameter_cells.keys()
+        sample = replace(sample, variables={**sample.variables, **image.variables})
+        requests = record.requests if is_whole else {}
+    else:
+        requests = record.requests
+    return replace(found, causes=tuple(causes_of(model, sample, requests, GOOD_ESS)))
+
+
+def _rows(summary: Summary, nodes: Nodes, is_monitored: bool) -> pd.DataFrame:
+    """Return the nodes' diagnostics, with their variables and those variables' sizes."""
+    sizes = {name: math.prod(summary.posterior.variables[name].shape[2:]) for name in set(nodes.variables)}
+    return summary.diagnostics(nodes).assign(
+        is_monitored=is_monitored, variable=nodes.variables, size=[sizes[name] for name in nodes.variables]
+    )
+
+
+def _worst_first(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    return table.iloc[
+        worst_first(table["variable"].tolist(), table["size"].to_numpy(), table[column].to_numpy())
+    ]
+
+
 def shortfalls(table: pd.DataFrame, rhat: float, ess: float, tails: bool = False) -> list[str]:
-    """Describe each node in a table of diagnostics that misses the targets, worst first."""
-    size = table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"]
-    missing = (table["r_hat"] > rhat) | (size < ess)
-    rows = zip(size, table.index, table["r_hat"], table["is_monitored"], strict=True)
+    """Describe each node in a table of diagnostics that misses the targets, those that matter most first."""
+    table = table.assign(least=table[["ess_bulk", "ess_tail"]].min(axis=1) if tails else table["ess_bulk"])
+    missing = _worst_first(table[(table["r_hat"] > rhat) | (table["least"] < ess)], "least")
     texts = []
-    for least, name, r_hat, is_monitored in sorted(compress(rows, missing)):
+    for name, least, r_hat, is_monitored in missing[["least", "r_hat", "is_monitored"]].itertuples():
         figures = f"ESS {least:.0f}" if np.isnan(r_hat) else f"R-hat {r_hat:.3f}, ESS {least:.0f}"
         texts.append(f"{name} ({figures})" if is_monitored else f"{name} ({figures}, not monitored)")
     return texts

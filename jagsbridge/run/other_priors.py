@@ -8,6 +8,7 @@ from jagsbridge.bugs.parser import parse_distribution
 from jagsbridge.bugs.printer import expression_text, program_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
+    Deterministic,
     Expression,
     Loop,
     Name,
@@ -26,51 +27,82 @@ from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import select
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import CellFinder, read_choice
+from jagsbridge.posterior.record import Record
+from jagsbridge.run.other_scales import inverted
 
 
-def with_priors(model: Model, label: str, priors: Mapping[str, str]) -> Source:
+def with_priors(model: Model, record: Record, label: str, priors: Mapping[str, str]) -> Source:
     """Return the model's text with other priors, each for a target as written (`b[k]`) or for nodes."""
     if not isinstance(priors, Mapping) or not all(isinstance(text, str) for text in priors.values()):
         raise ValueError(
             f'Each alternative maps nodes to priors, as in {{"{label}": {{"tau": "dgamma(1, 1)"}}}}.'
         )
     # By the relation's identity: its new prior, and those of some of its passes through the loops.
-    whole: dict[int, Stochastic] = {}
+    whole: dict[int, Relation | None] = {}
     partial: dict[int, list[tuple[Expression, Stochastic]]] = defaultdict(list)
+    # The priors that formulas get, which then stand beside the formulas' inverses.
+    moved: dict[int, list[Stochastic]] = {}
+    inverses: dict[int, Relation | None] = {}
     # A part's prior prevails over that of its whole variable.
     for key, text in sorted(priors.items(), key=lambda item: "[" in item[0]):
         prior = parse_distribution(text)
         for relation, test in _relations_named(model, key, label):
-            if test is None:
+            if isinstance(relation, Deterministic):
+                if test is not None:
+                    raise ModelError(
+                        f"A prior can be moved to all of `{expression_text(relation.target)}`, but not to "
+                        f"`{key}` alone. Name the whole variable."
+                    )
+                changes = inverted(model, record.sample(model.graph_for("Moving a prior")), relation)
+                if changes.keys() & inverses.keys():
+                    raise _twice(label)
+                inverses |= changes
+                moved[id(relation)] = [replace(prior, target=relation.target)]
+            elif test is None:
                 whole[id(relation)] = replace(prior, target=relation.target)
             else:
                 partial[id(relation)].append((test, replace(prior, target=relation.target)))
+    if inverses.keys() & {*whole, *partial}:
+        raise _twice(label)
+    whole |= inverses
     counters = {loop.counter for _, loops in relations_in(model.program.model) for loop in loops}
     counter = unused_name("once", {*variables_in(model.program), *counters})
 
     def changed(statements: Iterable[Statement]) -> Iterator[Statement]:
         for statement in statements:
             if isinstance(statement, Loop):
-                yield replace(statement, body=tuple(changed(statement.body)))
-            else:
-                yield from _by_cases(partial[id(statement)], whole.get(id(statement), statement), counter)
+                if body := tuple(changed(statement.body)):
+                    yield replace(statement, body=body)
+            elif rest := whole.get(id(statement), statement):
+                yield from moved.get(id(statement), ())
+                yield from _by_cases(partial[id(statement)], rest, counter)
 
     program = replace(model.program, model=tuple(changed(model.program.model)))
     return Source(program_text(program), f"the model for {label!r}")
 
 
+def _twice(label: str) -> ModelError:
+    return ModelError(f"{label!r} gives one parameter two priors, on different scales. Keep one of them.")
+
+
 def _relations_named(model: Model, key: str, label: str) -> Iterator[tuple[Relation, Expression | None]]:
     """Yield each relation that the key names and, if it names only some passes, a test for those."""
-    relations = random_relations(model.program.model)
+    random = {relation.target.text for relation in random_relations(model.program.model)}
+    # A variable that has some priors keeps its formulas, such as a first level's 0.
+    relations = [
+        relation
+        for relation, _ in relations_in(model.program.model)
+        if isinstance(relation, Stochastic) or relation.target.text not in random
+    ]
     if written := [
         found for found in relations if _unspaced(expression_text(found.target)) == _unspaced(key)
     ]:
         yield from ((relation, None) for relation in written)
         return
     known = dict.fromkeys(relation.target.text for relation in relations)
-    for name, inside in read_choice([key], known, known, label, "stochastic node").taken:
+    for name, inside in read_choice([key], known, known, label).taken:
         if inside:
-            for plate in _instances(model, name, inside):
+            for plate in _instances(model, name, inside, name in random):
                 yield plate.relation, _is_one_of(plate) if plate.loops else None
         else:
             yield from ((relation, None) for relation in relations if relation.target.text == name)
@@ -80,11 +112,11 @@ def _unspaced(text: str) -> str:
     return text.replace(" ", "")
 
 
-def _instances(model: Model, name: str, inside: str) -> list[Plate]:
-    """Return the stochastic instances that define exactly the cells `name[inside]`."""
+def _instances(model: Model, name: str, inside: str, is_random: bool) -> list[Plate]:
+    """Return the stochastic instances, or else the formulas, that define exactly the cells `name[inside]`."""
     graph = model.graph_for("A prior for part of a loop")
     masks = graph.masks() | {name: CellFinder.of(model, name, graph.shapes[name]).mask([inside]).ravel()}
-    plates = select((plate for plate in graph.plates if plate.is_random), masks)
+    plates = select((plate for plate in graph.plates if plate.is_random == is_random), masks)
     if not plates:
         raise ModelError(
             f"`{name}[{inside}]` has no prior in the model. Name a cell that stands before a `~`."

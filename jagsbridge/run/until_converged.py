@@ -23,6 +23,8 @@ _MOST_GROWTH = 4
 # R-hat and ESS work on ranks, and so pass a short approach from far away that would distort the moments.
 # A run that had to be extended therefore discards at least this share of its iterations.
 _LEAST_BURNIN = 0.2
+# Chains that do cross between modes, or along a ridge, raise their ESS by this factor in an extension.
+_LEAST_PROGRESS = 1.4
 
 
 def extend_until(targets: Targets, record: Record, model: Model, resources: Resources) -> Record:
@@ -33,7 +35,9 @@ def extend_until(targets: Targets, record: Record, model: Model, resources: Reso
 
 
 def sample_until(targets: Targets, record: Record, model: Model, resources: Resources) -> Record:
-    """Extend a run until it meets the targets, reaches `max_iter` or is interrupted."""
+    """Extend a run until it meets the targets, reaches `max_iter`, cannot gain any more, or is interrupted."""
+    # The least ESS at the last look, if the chains then had a fault that iterations do not mend.
+    stalled_ess = 0.0
     try:
         while not record.cut_short:
             convergence = convergence_of(record, model)
@@ -41,25 +45,38 @@ def sample_until(targets: Targets, record: Record, model: Model, resources: Reso
                 if convergence.reasons:
                     warn(convergence.warning(), ConvergenceWarning)
                 break
-            n_iter = _further_iterations(record, convergence.least_ess(), targets)
-            if n_iter < record.settings.n_thin:
-                advice = f"Raise {option('max_iter')}, or check that the data identify these nodes."
-                warn(
-                    f"{either('autojags', '--auto')} stopped at {option('max_iter')} ({targets.max_iter:,}) "
-                    f"short of R-hat {targets.rhat} and ESS {targets.min_ess}: {listing(misses, 3)}. "
-                    f"{' '.join([*convergence.reasons, convergence.mirror_images() or advice])}",
-                    ConvergenceWarning,
+            ess = convergence.least_ess()
+            n_iter = _further_iterations(record, ess, targets)
+            is_stalled = convergence.is_incurable and ess < _LEAST_PROGRESS * stalled_ess
+            if is_stalled or n_iter < record.settings.n_thin:
+                n_done = record.settings.n_iter
+                where = (
+                    f"after {n_done:,} iterations,"
+                    if is_stalled
+                    else f"at {option('max_iter')} ({targets.max_iter:,})"
                 )
+                _warn_of_stop(where, misses, convergence, targets)
                 break
+            stalled_ess = ess if convergence.is_incurable else 0
             later = record.thinned(record.n_draws // 2, 1)
             # Half the draws can be worth more than all only if the first half had not converged.
-            is_better = convergence_of(later, model).least_ess() > convergence.least_ess()
+            is_better = convergence_of(later, model).least_ess() > ess
             thinned = _with_room_for(n_iter, later if is_better else record, targets)
             record, _ = extend(thinned, model, n_iter - n_iter % thinned.settings.n_thin, resources)
             record = record if record.cut_short else _burnt_in(record)
     except KeyboardInterrupt:
         record = record.marked_short("the run was interrupted before it met its targets.")
     return record
+
+
+def _warn_of_stop(where: str, misses: list[str], convergence: Convergence, targets: Targets) -> None:
+    advice = convergence.advice(f"Raise {option('max_iter')}, or check that the data identify these nodes.")
+    warn(
+        f"{either('autojags', '--auto')} stopped {where} short of R-hat {targets.rhat} and ESS "
+        f"{targets.min_ess}: {listing(misses, 3)}. "
+        f"{' '.join([*convergence.reasons, convergence.mirror_images() or advice])}",
+        ConvergenceWarning,
+    )
 
 
 def _burnt_in(record: Record) -> Record:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jagsbridge.bugs.tree import Name, Number, Stochastic, calls_in, names_in
-from jagsbridge.model.builtins.functions import DISTRIBUTIONS
+from jagsbridge.bugs.tree import Name, Number, calls_in, names_in
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, plates_in
 from jagsbridge.structure.dependencies import depends_on, has_unknown_parents, parent_names
@@ -58,15 +57,17 @@ def random_normals(graph: Graph) -> list[Plate]:
     return [plate for plate in found if sum(other.size for other in found if other.name == plate.name) > 2]
 
 
-def _is_standard(prior: Stochastic) -> bool:
-    is_centred = DISTRIBUTIONS[prior.distribution].locations == (0,)
-    return is_centred and prior.arguments[:2] == (Number(0), Number(1))
+def is_standardised(graph: Graph, name: str) -> bool:
+    """Whether the variable is an array of parameters with the location 0 and the scale 1."""
+    return bool(graph.shapes[name]) and all(
+        plate.distribution.locations == (0,) and plate.stochastic.arguments[:2] == (Number(0), Number(1))
+        for plate in graph.priors_of(name)
+    )
 
 
 def scales_of(graph: Graph, name: str) -> set[str]:
     """Return the parameters that scale a standardised effect, as `sigma` does in `sigma * z[j]`."""
-    priors = (plate.stochastic for plate in graph.priors_of(name))
-    if not graph.shapes[name] or not all(map(_is_standard, priors)):
+    if not is_standardised(graph, name):
         return set()
     products = [
         call

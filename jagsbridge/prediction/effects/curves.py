@@ -1,4 +1,4 @@
-"""A node's draws over a grid of inputs, with each node that would be simulated at its mean."""
+"""A node's draws over a grid of inputs, for a typical case or averaged over the fitted ones."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
+from scipy.sparse import csr_array
 
 from jagsbridge.arrays import Cells, FloatArray, IntArray, Masks, Values
 from jagsbridge.bugs.tree import Name, ancestors_of, calls_in, inputs_of, names_in, walk
@@ -17,6 +18,7 @@ from jagsbridge.model.graph import Graph, inputs_to, select
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import plain
 from jagsbridge.posterior.draws import CellDraws, Sample
+from jagsbridge.prediction.effects.average import drawn_at, spread_shares
 from jagsbridge.prediction.effects.inputs import EffectInputs, check_ties
 from jagsbridge.prediction.new_data.bind import bind_new_data
 from jagsbridge.prediction.new_data.draws import carry_draws
@@ -26,6 +28,10 @@ from jagsbridge.prediction.new_data.inputs import source_of, statements_of
 type Column = tuple[str, IntArray, FloatArray]
 
 _NUMBERS_PER_BATCH = 2**22
+_NUMBERS_IN_CACHE = 2**18
+# At each draw, an average takes about this many rows with new random effects, within these repeats of each.
+_NEW_CASES = 1000
+_REPEATS = (4, 64)
 _TESTS = ("==", "!=", "<", "<=", ">", ">=", "equals", "step")
 
 
@@ -40,8 +46,7 @@ def curves(inputs: EffectInputs, sample: Sample, rng: Generator) -> FloatArray:
     _, firsts, points = np.unique(places * is_input[:, None], axis=1, return_index=True, return_inverse=True)
     set_at = [*zip(inputs.varied, places, strict=True), *((found, places[-1]) for found in inputs.followers)]
     grid = [(found.name, found.cells, found.codes[at[firsts]]) for found, at in set_at if found.name]
-    cells = _cells_at(inputs, places)
-    distinct = np.unique(cells[cells >= 0])
+    cells, weights, rows = _weights(inputs, places)
 
     varied: Cells = {}
     for name, own, _ in grid:
@@ -49,20 +54,50 @@ def curves(inputs: EffectInputs, sample: Sample, rng: Generator) -> FloatArray:
     data = bind_new_data(
         inputs.model, plain(inputs.held), [inputs.node], rng, varied, frozenset(inputs.averaged)
     )
-    sample = carry_draws(sample, data, {inputs.node: distinct}, rng)
+    sample = carry_draws(sample, data, {inputs.node: cells}, rng)
     grid += [(source_of(name), own, codes) for name, own, codes in grid]
-    draws = _means_over(grid, sample, data.model, inputs.node, distinct)
-    return np.where(cells[:, None] >= 0, draws[points, distinct.searchsorted(cells)], np.nan)
+    draws = _means_over(grid, sample, data.model, inputs, cells, weights, rng)
+    return np.where(rows[:, None] >= 0, draws[points, rows], np.nan)
 
 
-def _cells_at(inputs: EffectInputs, places: IntArray) -> IntArray:
-    """For each point, the first of the node's cells that the model defines there; or -1."""
+def _weights(inputs: EffectInputs, places: IntArray) -> tuple[IntArray, csr_array, IntArray]:
+    """Return the node's cells that are read, the weights of some means of them, and each point's mean or -1.
+
+    A mean is of one cell or, for an average, of all that differ from it only in their case or group.
+    """
+    defined = _defined_cells(inputs)
+    firsts = _cells_at(inputs, defined, places)
+    named = {setting.axis for setting in inputs.settings.values()}
+    shape = inputs.grid.shape
+    pooled = [
+        axis
+        for axis in range(len(shape))
+        if inputs.average and axis not in named and inputs.is_population((inputs.node, axis))
+    ]
+    numbers = np.arange(math.prod(shape)).reshape(shape)
+    keys = np.broadcast_to(numbers.min(axis=tuple(pooled), keepdims=True), shape).ravel()
+    wanted = np.unique(keys[firsts[firsts >= 0]])
+    cells = defined[np.isin(keys[defined], wanted)]
+    means = wanted.searchsorted(keys[cells])
+    shares = 1 / np.bincount(means)[means]
+    weights = csr_array((shares, (means, np.arange(len(cells)))), (len(wanted), len(cells)))
+    return cells, weights, np.where(firsts >= 0, wanted.searchsorted(keys[firsts]), -1)
+
+
+def _defined_cells(inputs: EffectInputs) -> IntArray:
+    """Return the node's cells that the model defines, and that its subscripts and the settings allow."""
     graph = inputs.layout.graph
-    node = inputs.node
-    cells = np.flatnonzero(inputs.grid.mask([inputs.inside]).ravel() & graph.masks(graph.plates)[node])
+    cells = np.flatnonzero(inputs.grid.mask([inputs.inside]).ravel() & graph.masks(graph.plates)[inputs.node])
     for setting in inputs.settings.values():
         if setting.axis is not None:
             cells = cells[np.isin(np.unravel_index(cells, inputs.grid.shape)[setting.axis], setting.codes)]
+    return cells
+
+
+def _cells_at(inputs: EffectInputs, cells: IntArray, places: IntArray) -> IntArray:
+    """For each point, the first of the cells that lies there; or -1."""
+    graph = inputs.layout.graph
+    node = inputs.node
     # A series' first cell often has a formula of its own, with no covariate in it.
     names = {setting.name for setting in inputs.varied} - {""}
     statements = statements_of(inputs.model)
@@ -83,13 +118,23 @@ def _cells_at(inputs: EffectInputs, places: IntArray) -> IntArray:
 
 
 def _means_over(
-    grid: Sequence[Column], sample: Sample, model: Model, node: str, cells: IntArray
+    grid: Sequence[Column],
+    sample: Sample,
+    model: Model,
+    inputs: EffectInputs,
+    cells: IntArray,
+    weights: csr_array,
+    rng: Generator,
 ) -> FloatArray:
-    """The draws of some of the node's cells at each point of the grid, as (points, cells, draws)."""
+    """The draws of weighted means of the node's cells at each point of the grid, as (points, means, draws)."""
+    node = inputs.node
     roots = sample.graph.masks()
     roots[node][cells] = True
     graph, used = _extract(sample.graph, roots)
-    _check_means(model, graph)
+    # The mean of a function is not the function of a mean, so an average draws all that is read further on.
+    drawn = inputs_to(plate for plate in graph.plates if not (plate.is_random and plate.distribution.censors))
+    drawn = drawn & {plate.name for plate in graph.plates if plate.is_random} if inputs.average else set()
+    _check_means(model, graph, drawn)
     variables = {}
     for name in sample.variables.keys() & used.keys():
         has_draws = np.isin(used[name], sample.variables[name].cells)
@@ -107,26 +152,38 @@ def _means_over(
             varying |= stage.names
         (varying_steps if stage.parents & varying else fixed_steps).extend(stage.steps)
 
-    results = np.empty((len(grid[0][2]) if grid else 1, len(cells), len(sample)))
+    results = np.empty((len(grid[0][2]) if grid else 1, weights.shape[0], len(sample)))
     positions = used[node].searchsorted(cells)
-    least = 1 + _NUMBERS_PER_BATCH // sum(map(len, used.values()))
-    for rows in graph.batches(len(sample), [node], least=least):
-        fixed = _at_means(graph, fixed_steps, graph.known | sample.values(rows))
+    n_repeats = int(np.clip(_NEW_CASES // len(cells), *_REPEATS)) if drawn else 1
+    numbers = _NUMBERS_IN_CACHE if inputs.average else _NUMBERS_PER_BATCH
+    step = 1 + numbers // (n_repeats * sum(map(len, used.values())))
+    for rows in np.split(np.arange(len(sample)), range(step, len(sample), step)):
+        shares = {
+            plate: spread_shares(len(rows), n_repeats, plate.target.shape, rng)
+            for plate in (*fixed_steps, *varying_steps)
+            if plate.is_random and plate.name in drawn
+        }
+        fixed = _evaluated(graph, fixed_steps, graph.known | sample.values(rows.repeat(n_repeats)), shares)
         for point, result in enumerate(results):
             values = dict(fixed)
             for name, is_set, points in columns:
                 values[name] = np.where(is_set, points[point], values[name])
-            result[:, rows] = _at_means(graph, varying_steps, values)[node][:, positions].T
+            found = _evaluated(graph, varying_steps, values, shares)[node]
+            means = weights @ (found if len(cells) == found.shape[1] else found[:, positions]).T
+            repeats = np.broadcast_to(means, (len(means), len(rows) * n_repeats))
+            result[:, rows] = repeats.reshape(len(means), len(rows), n_repeats).mean(axis=2)
     return results
 
 
-def _at_means(graph: Graph, steps: list[Plate], values: Values) -> Values:
-    """Evaluate the steps into `values`, with each stochastic node at the mean of its distribution."""
+def _evaluated(graph: Graph, steps: list[Plate], values: Values, shares: dict[Plate, FloatArray]) -> Values:
+    """Evaluate the steps into `values`. A stochastic node is drawn if it has shares, and else at its mean."""
     owned: set[str] = set()
     for plate in steps:
         scope = graph.scope(plate, values)
         if not plate.is_random:
             scope.store(scope.result(), owned)
+        elif plate in shares:
+            scope.store(drawn_at(scope, shares[plate]), owned)
         elif plate.distribution.censors:
             scope.store(_mean_interval(graph, plate, values), owned)
         else:
@@ -157,12 +214,12 @@ def _mean_interval(graph: Graph, interval: Plate, values: Values) -> FloatArray:
     return np.asarray(np.exp(beyond).sum(axis=0))
 
 
-def _check_means(model: Model, graph: Graph) -> None:
+def _check_means(model: Model, graph: Graph, drawn: set[str]) -> None:
     """Refuse a node that has no mean, and a test of a count that is at its mean, as in `z == 1`."""
     tests = (call for plate in graph.plates for call in calls_in(plate.relation) if call.function in _TESTS)
     tested = ancestors_of(names_in(*tests), model.program.model, through_random=False)
     for plate in graph.latent:
-        if plate.distribution.censors and _censored_by(graph, plate):
+        if plate.name in drawn or (plate.distribution.censors and _censored_by(graph, plate)):
             continue
         has_mean = has_moments(plate.family) and not is_categorical(plate.distribution)
         if not has_mean or (plate.distribution.discrete and plate.name in tested):

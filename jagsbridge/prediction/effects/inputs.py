@@ -24,6 +24,8 @@ from jagsbridge.prediction.new_data.layout import NewLayout
 from jagsbridge.structure.latent import is_random_effect
 
 _GRID_POINTS = 50
+# An average evaluates every row at each point.
+_AVERAGED_POINTS = 20
 # A number with more values than this, given as `by`, is set to these quantiles.
 _MOST_CURVES = 5
 _CURVE_QUANTILES = (0.1, 0.5, 0.9)
@@ -60,6 +62,8 @@ class EffectInputs:
     along: str
     by: str | None
     at: Mapping[str, object]
+    # Whether to average over the fitted rows and new random effects, in place of holding typical values.
+    average: bool = False
 
     @cached_property
     def layout(self) -> NewLayout:
@@ -145,7 +149,7 @@ class EffectInputs:
             return distinct
         if title == self.by:
             return np.unique(np.quantile(fitted, _CURVE_QUANTILES, method="nearest"))
-        return np.linspace(distinct[0], distinct[-1], _GRID_POINTS)
+        return np.linspace(distinct[0], distinct[-1], _AVERAGED_POINTS if self.average else _GRID_POINTS)
 
     @cached_property
     def _dimensions(self) -> dict[str, int]:
@@ -240,7 +244,7 @@ class EffectInputs:
                 is_averaged = is_effect and bool(self._free_axes(name))
             else:
                 is_averaged = True
-            if is_averaged and not (self.is_index(name) and name != self.node):
+            if is_averaged and (self.average or name == self.node or not self.is_index(name)):
                 names.add(name)
         return names
 
@@ -267,7 +271,7 @@ class EffectInputs:
         held: dict[str, FloatArray] = {}
         states = {name for name in graph.parameter_cells if self.is_index(name) and self._free_axes(name)}
         covariates = self.model.data.keys() - self._formulas - self._structural - self.averaged
-        for name in sorted(self.needed & {*covariates, *states, *self._given}):
+        for name in sorted(self.needed & {*covariates, *(states - self.averaged), *self._given}):
             if self._free_axes(name) or name in self._given:
                 held[name] = self._typical(name)
         for setting in self.settings.values():
@@ -277,7 +281,8 @@ class EffectInputs:
             # A response's cells with no distribution, such as the first of a series, are its covariates.
             values = self.model.data[name].values
             is_random = graph.masks(plate for plate in graph.plates if plate.is_random)[name]
-            others = values if name != self.node and self._is_state(name) else np.nanmean(values)
+            is_kept = self.average or (name != self.node and self._is_state(name))
+            others = values if is_kept else np.nanmean(values)
             held[name] = np.where(is_random.reshape(values.shape), np.nan, others)
         return held
 
@@ -295,8 +300,10 @@ class EffectInputs:
         return still
 
     def _typical(self, name: str) -> FloatArray:
-        """The variable with its mean, or its first level, all along its free axes."""
+        """The variable with its mean, or its first level, all along its free axes; for an average, as fitted."""
         fitted = self.fitted(name).reshape(self.model.shapes[name])
+        if self.average:
+            return fitted.copy()
         axes = self._free_axes(name)
         graph = self.layout.graph
         if self.is_index(name) and name in graph.parameter_cells:
@@ -311,6 +318,11 @@ class EffectInputs:
 
     def description(self) -> str:
         """Where the other inputs are held, as in "rain = 3.2, soil = clay"."""
+        means = sorted((self.averaged & self.needed) - self._censored - {self.node})
+        if self.average:
+            return "the average over the fitted rows" + (
+                f" and new values of {listing(means)}" if means else ""
+            )
         parts = []
         for name, is_still in self.still.items():
             if not len(distinct := np.unique(self.held[name][is_still])):
@@ -321,7 +333,6 @@ class EffectInputs:
             else:
                 shown = f"{distinct[0]:.4g}" if levels is None else label_text(levels[int(distinct[0]) - 1])
                 parts.append(f"{name} = {shown}")
-        means = sorted((self.averaged & self.needed) - self._censored - {self.node})
         priors = [plate for name in means for plate in self.layout.graph.priors_of(name)]
         if any(
             not plate.distribution.discrete and plate.name not in self.model.responses for plate in priors
@@ -331,7 +342,7 @@ class EffectInputs:
 
 
 def read_inputs(
-    model: Model, node: str, along: str, by: str | None, at: Mapping[str, object] | None
+    model: Model, node: str, along: str, by: str | None, at: Mapping[str, object] | None, average: bool
 ) -> EffectInputs:
     """Read and check the arguments of `Fit.effect`."""
     nodes = dict.fromkeys(plate.name for plate in model.graph_for("An effect").plates)
@@ -340,7 +351,7 @@ def read_inputs(
         raise ValueError(
             '`along` and `by` name two covariates, and `at` maps others to values, as in {"rain": 0}.'
         )
-    inputs = EffectInputs(model, name, inside, along, by, at or {})
+    inputs = EffectInputs(model, name, inside, along, by, at or {}, average)
     n_points = len(inputs.settings[along].codes)
     for title, setting in inputs.settings.items():
         follows = along in inputs.at and setting.name and len(setting.codes) == n_points
@@ -384,7 +395,7 @@ def check_ties(inputs: EffectInputs) -> None:
             is_named = any(found.name == name and cells[0] in found.cells for found in named)
             if not is_named and _is_tied(z, x, values):
                 raise ModelError(
-                    f"In the data, `{title}` follows from `{setting.title}`, so it cannot stay at its mean "
+                    f"In the data, `{title}` follows from `{setting.title}`, so it cannot stay still "
                     f"while that varies. Compute it from `{setting.title}` in the model, or give its values: "
                     f"at={{{inputs.along!r}: [...], {title!r}: [...]}} moves the two together."
                 )

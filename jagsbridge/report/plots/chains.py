@@ -1,24 +1,37 @@
-"""Plots of the draws, chain by chain or pooled: intervals, traces, densities and autocorrelations."""
+"""Plots of the draws, chain by chain or pooled: intervals, traces, densities, autocorrelations and pairs."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import listing
 from jagsbridge.report.nodes import Nodes, fair_share
-from jagsbridge.report.plots.figures import coloured, colours, finish, panel_grid
+from jagsbridge.report.plots.figures import (
+    PLAIN,
+    coloured,
+    colours,
+    finish,
+    new_figure,
+    panel_grid,
+    shorten,
+    simplify_axes,
+)
 from jagsbridge.report.plots.intervals import MOST_ROWS, USUAL_ROWS, draw_intervals
 
 # The most nodes that are drawn by default, and the most when they are named.
 ROWS = (USUAL_ROWS, MOST_ROWS)
 PANELS = (30, 200)
+PAIRS = (4, 10)
+_MOST_PAIRED_POINTS = 3000
 _MOST_TRACE_POINTS = 5000
 _MOST_LAGS = 40
 _PRIOR_COLOUR = "#bbbbbb"
@@ -134,6 +147,31 @@ def plot_autocorr(chosen: Shown, ax: Axes | None = None) -> Figure:
         panel.set_ylim(min(-0.25, panel.get_ylim()[0]), 1.05)
     caption = "Autocorrelation against lag. Independent draws would stay mostly within the grey band."
     return finish(panels[0], ax, chosen.legend, caption, chosen.left_out)
+
+
+def plot_pairs(chosen: Shown) -> Figure:
+    """Plot each node's draws against those of every other."""
+    names = chosen.nodes.names
+    if len(names) < 2:
+        raise ValueError(f"A plot of pairs needs two or more nodes, but has only {names[0]}. Name others.")
+    side = len(names) - 1
+    figure = new_figure(max(5, 1.9 * side + 1), max(5, 1.9 * side + 1.4))
+    grid = figure.add_gridspec(side, side)
+    draws = chosen.draws[..., :: math.ceil(chosen.draws[0].size / _MOST_PAIRED_POINTS)]
+    # In a random order, so that the last chain does not hide the others.
+    order = np.random.default_rng(0).permutation(draws[0].size)
+    shades = to_rgba_array(colours(draws.shape[1])).repeat(draws.shape[2], axis=0)[order]
+    points = draws.reshape(len(names), -1)[:, order]
+    for across, up in combinations(range(len(names)), 2):
+        panel = figure.add_subplot(grid[up - 1, across])
+        panel.scatter(points[across], points[up], 5, shades, alpha=0.5, linewidths=0, rasterized=True)
+        simplify_axes(panel)
+        if up == side:
+            panel.set_xlabel(shorten(names[across], 24), **PLAIN)
+        if across == 0:
+            panel.set_ylabel(shorten(names[up], 24), **PLAIN)
+    caption = "Draws of each pair. A line is a ridge, a narrowing is a funnel, and separate clouds are modes."
+    return finish(panel, None, chosen.legend, caption, chosen.left_out)
 
 
 def draw_density(panel: Axes, chains: FloatArray) -> None:
