@@ -978,7 +978,8 @@ class Fit:
         priors : mapping
             The alternatives, as ``{"label": {"node": "prior"}}``. A node is a variable, or a part of
             one such as "b[2]" or "b[age]", even within a loop. It may be a one-to-one function of a
-            parameter, as `sigma` is of `tau`, and then replaces that one's prior. The label "original" is taken by this fit.
+            parameter, as `sigma` is of `tau`, and then replaces that one's prior.
+            The label "original" is taken by this fit.
         inits : mapping, path, list or function, optional
             Initial values for the refits, as for `jags`. By default they are found for each chain; those
             given to this fit are not reused.

@@ -97,7 +97,7 @@ def _conditional(standard: FloatArray, correlations: FloatArray, at: int) -> _Co
 
 
 def _chosen(among: FloatArray, with_response: FloatArray, n_draws: int) -> IntArray:
-    """Choose predictors one by one, given their correlations, for as long as one explains more than chance."""
+    """Choose predictors one by one, from correlations, for as long as one explains more than chance."""
     covariances = with_response.copy()
     variances = np.ones(len(covariances))
     unexplained = 1.0

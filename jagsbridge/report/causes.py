@@ -53,13 +53,22 @@ class _Suspects:
     ess: FloatArray
 
 
-def causes_of(model: Model, sample: Sample, requests: Requests, least_ess: float) -> list[Cause]:
+def causes_of(model: Model, sample: Sample, least_ess: float) -> list[Cause]:
     """Return what explains the continuous parameters that have fewer effective draws than `least_ess`."""
     suspects = _suspects(model, sample, least_ess)
     if not suspects.names:
         return []
-    incurable = list(_modes(suspects)) or list(_wandering(model, sample, requests, suspects))
-    return incurable or [*_funnel(model, sample, suspects), *_ridge(sample, suspects)]
+    return list(_modes(suspects)) or [*_funnel(model, sample, suspects), *_ridge(sample, suspects)]
+
+
+def wandering(model: Model, sample: Sample, requests: Requests, least_ess: float) -> Iterator[Cause]:
+    """Yield a cause for nodes that mix poorly and are not identified. The fit's cautions give the remedy."""
+    for finding in unidentified(FixedPriors.of(model, sample), requests):
+        if not set(finding.nodes).isdisjoint(_suspects(model, sample, least_ess).names):
+            message = (
+                f"The data do not identify {listing(finding.nodes)}, and more iterations cannot change that."
+            )
+            yield Cause(finding.nodes, message, is_curable=False)
 
 
 def _suspects(model: Model, sample: Sample, least_ess: float) -> _Suspects:
@@ -99,16 +108,6 @@ def _modes(suspects: _Suspects) -> Iterator[Cause]:
         )
 
 
-def _wandering(model: Model, sample: Sample, requests: Requests, suspects: _Suspects) -> Iterator[Cause]:
-    """Yield the cause if a suspect is not identified. The fit's cautions give the remedy."""
-    for finding in unidentified(FixedPriors.of(model, sample), requests):
-        if not set(finding.nodes).isdisjoint(suspects.names):
-            message = (
-                f"More iterations will not help, since the data do not identify {listing(finding.nodes)}."
-            )
-            yield Cause(finding.nodes, message, is_curable=False)
-
-
 def _funnel(model: Model, sample: Sample, suspects: _Suspects) -> Iterator[Cause]:
     """Yield the cause if one of the worst nodes sets the sd of random effects, and that sd nears zero."""
     graph = sample.graph
@@ -126,8 +125,9 @@ def _funnel(model: Model, sample: Sample, suspects: _Suspects) -> Iterator[Cause
             yield Cause(
                 [name, effect],
                 f"{name} and {plate.name} form a funnel: the chains stick where the sd of {plate.name} is "
-                f"near zero. Write `{plate.name}` as its mean plus its sd times `z[j] ~ dnorm(0, 1)`, and give "
-                f"the sd itself a prior such as `dnorm(0, 1) T(0,)`, in your units. Or raise {option('n_iter')}.",
+                f"near zero. Write `{plate.name}` as its mean plus its sd times `z[j] ~ dnorm(0, 1)`, and "
+                "give the sd itself a prior such as `dnorm(0, 1) T(0,)`, in your units. "
+                f"Or raise {option('n_iter')}.",
                 is_curable=True,
             )
             return

@@ -29,7 +29,7 @@ _VAGUE = 10
 
 @dataclass(frozen=True, repr=False)
 class MarginalLikelihood:
-    """The probability of the data under a model, averaged over its priors. `Fit.marginal_likelihood` gives it.
+    """The probability of the data, averaged over the priors, as `Fit.marginal_likelihood` gives it.
 
     Attributes
     ----------

@@ -5,9 +5,11 @@ there a direction in which the parameters can move while every observation's den
 Directions are in posterior sds, on scales without bounds, so that no finding depends on the data's units.
 """
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -28,17 +30,34 @@ _POOR_ESS = 200
 # These limit the cost. The parameters whose posteriors fill most of their priors are taken first.
 _MOST_PARAMETERS = 300
 _MOST_NUMBERS = 3_000_000
-_STEP = 1e-4
+# The step of a derivative, in sds given the other parameters. Rounding spoils a shorter one.
+_STEP = 3e-4
 # A derivative that is this much smaller than others of its kind is rounding error.
-_EXACT = 1e-5
+_EXACT = 1e-7
 # Densities that change by less than this in all, over a posterior sd, hold no information.
 _SILENT = 0.1
-# A parameter is named if it would be this many times better known, were the others known.
+# A redundancy matters if some parameter would be this many times better known, were the others known.
 _INFLATION = 3
-# The likelihood must not fall over any of these distances.
-_FAR = np.array([3.0, 30, 1000])
+# The likelihood must not fall over this many posterior sds, along one of so many rays.
+_FAR = 1000
+_MOST_RAYS = 100
 # An sd of more than this is vague for a coefficient on the log, logit or probit scale.
 _VAGUE_SD = 5
+
+_ONE_SIDED = (
+    "the data bound {them} on one side only, as when a group has no events or a covariate separates the "
+    "outcomes. The prior then sets how far out the summaries lie. Give a prior that covers only plausible "
+    "values, such as `dnorm(0, 0.16)` on a logit, or merge such a group with another."
+)
+_REDUNDANT = (
+    "the model can make up exactly for a change in {them}, so the data tell only a combination, and the "
+    "priors set the summaries. Drop a node that is one too many, or fix it, as with 0 for a factor's first "
+    "level. Or add data that tell the nodes apart, or monitor only a sum or difference that they measure."
+)
+_IDLE = (
+    "the data say nothing about {them}, so only the prior is summarised. Check for a level with no rows or a "
+    "covariate that is always 0, or leave {them} out."
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +77,7 @@ class _Space:
     shifted: Cells
     # The densities that must stay as they are: those of the observations and of the random effects.
     densities: list[Plate]
+    steps: FloatArray
 
     @cached_property
     def nodes(self) -> list[tuple[str, int]]:
@@ -104,7 +124,7 @@ class _Space:
 
     def around(self, point: Values, wanted: set[str]) -> Values:
         """Return the model's values a small step up each coordinate, and then a small step down each."""
-        steps = _STEP * np.eye(len(self.sds))
+        steps = np.diag(self.steps)
         return self.fixed.graph.complete(self.moved(point, np.vstack([steps, -steps])), wanted)
 
     def slopes(self, values: FloatArray) -> FloatArray:
@@ -112,7 +132,7 @@ class _Space:
         if len(values) == 1:
             return np.empty((0, len(self.sds)))
         up, down = np.split(values.reshape(len(values), -1), 2)
-        return np.nan_to_num((up - down).T / (2 * _STEP), posinf=0, neginf=0)
+        return np.nan_to_num((up - down).T / (2 * self.steps), posinf=0, neginf=0)
 
     def scores(self, values: Values) -> FloatArray:
         """Return the derivatives of each log density."""
@@ -126,13 +146,15 @@ class _Space:
         """
         values = self.around(point, inputs_to(self.densities))
         scores = self.scores(values)
-        blocks = [scores / (100 * _EXACT)]
+        blocks = [scores / _SILENT]
         for plate in self.densities:
-            arguments, *bounds = self.fixed.graph.scope(plate, values).parameters()
+            scope = self.fixed.graph.scope(plate, values)
+            arguments, *bounds = scope.parameters()
+            if plate.name in self.shifted:
+                arguments[0] = arguments[0] - scope.outcome()
             for argument in (*arguments, *(bound for bound in bounds if bound is not None)):
                 slopes = self.slopes(argument)
-                rounding = np.abs(np.nan_to_num(argument[0], posinf=0, neginf=0)).max() * 1e-9
-                if (tolerance := _EXACT * np.abs(slopes).max(initial=0) + rounding) > 0:
+                if tolerance := _EXACT * np.linalg.norm(slopes):
                     blocks.append(slopes / tolerance)
         return _null_space(np.vstack(blocks), 1), np.linalg.norm(scores, axis=0)
 
@@ -151,38 +173,27 @@ def unidentified(fixed: FixedPriors, requests: Requests) -> Iterator[Unidentifie
         return
     centre = _centre(fixed)
     draws = [fixed.sample.values(np.array([at])) for at in (0, len(fixed.sample) - 1)]
-    silent = _silent_directions(space, centre)
-    if (direction := _one_sided(space, centre, silent, draws)) is not None:
-        lengths = np.abs(direction)
-        is_named = lengths > lengths.max() / 2
-        flat = np.outer(direction, direction)
-        reason = (
-            "the data bound {them} on one side only, as when a group has no events or a covariate separates "
-            "the outcomes. How far out the summaries lie is then set by the prior. Give a prior that covers "
-            "only plausible values, such as `dnorm(0, 0.16)` on a logit, or merge such a group with another."
-        )
-    elif silent.any():
-        flat, is_named = _redundant(space, draws)
-        reason = (
-            "the data say nothing about {part}, so the prior alone sets the summaries. Drop a node that is "
-            "one too many or fix it at a constant, as with a factor's first level; add data that tell; or "
-            "monitor only what does not change, such as a sum or a difference."
-        )
+    scores = space.scores(space.around(centre, inputs_to(space.densities)))
+    if (inflations := np.linalg.norm(scores, axis=0)).max() > _INFLATION:
+        space = replace(space, steps=_STEP / np.maximum(inflations, 1))
+        scores = space.scores(space.around(centre, inputs_to(space.densities)))
+    silent = _silent_directions(scores)
+    if (direction := _one_sided(space, centre, silent)) is not None:
+        found = [
+            (np.outer(direction, direction), np.abs(direction) > np.abs(direction).max() / 2, _ONE_SIDED)
+        ]
     else:
-        return
-    chosen = [node for node, flag in zip(space.nodes, is_named, strict=False) if flag]
-    if chosen and _moves_monitored(space, draws[0], flat, requests):
-        names = [node_name(fixed.model, *node) for node in chosen]
-        words = {"them": "it", "part": "it"}
-        if len(names) > 1:
-            words = {"them": "them", "part": "them, or a combination of them"}
-        yield _finding(names, reason.format(**words))
+        found = list(_redundant(space, draws)) if silent.any() else []
+    for flat, is_named, reason in found:
+        chosen = list(compress(space.nodes, is_named))
+        if chosen and _moves_monitored(space, draws[0], flat, requests):
+            chosen.sort(key=lambda node: (node[0] not in requests, node))
+            yield _finding([node_name(fixed.model, *node) for node in chosen], reason)
 
 
 def _finding(names: list[str], reason: str) -> Unidentified:
-    return Unidentified(
-        names, f"{listing(names)} {'is' if len(names) == 1 else 'are'} not identified: {reason}"
-    )
+    verb, them = ("is", "it") if len(names) == 1 else ("are", "them")
+    return Unidentified(names, f"{listing(names)} {verb} not identified: {reason.format(them=them)}")
 
 
 def _monitored_cells(fixed: FixedPriors, requests: Requests) -> Cells:
@@ -212,15 +223,11 @@ def _unused(fixed: FixedPriors, requests: Requests) -> Iterator[Unidentified]:
             monitored = _monitored_cells(fixed, {plate.name: requests[plate.name]})[plate.name]
             names += Labeller(fixed.model).node_names(plate.name, np.intersect1d(plate.target, monitored))
     if names:
-        yield _finding(
-            names,
-            "no observation depends on that part of the array, so its summary is only its prior. Check for "
-            "a level with no rows, or leave that part out of the loop or of `params`.",
-        )
+        yield _finding(names, _IDLE)
 
 
 def _suspects(fixed: FixedPriors) -> _Space | None:
-    """Return the space to search, or None if every parameter mixes well and is far narrower than its prior."""
+    """Return the space to search, or None if all mix well and are far narrower than their priors."""
     graph = fixed.graph
     standardised = [plate for plate in graph.parameters if is_standardised(graph, plate.name)]
     priors = [
@@ -235,13 +242,20 @@ def _suspects(fixed: FixedPriors) -> _Space | None:
     if max(map(np.max, masses)) < _WIDE and min(rough_ess(own).min() for own in draws) > _POOR_ESS:
         return None
     densities = [*fixed.dependants, *(plate for plate in standardised if plate not in fixed.dependants)]
-    room = np.clip(_MOST_NUMBERS // sum(plate.target.size for plate in densities), 4, _MOST_PARAMETERS)
+    room = np.clip(_MOST_NUMBERS // _size(densities), 4, _MOST_PARAMETERS)
     ranks = np.split((-np.concatenate(masses)).argsort().argsort(), np.cumsum(list(map(len, masses))))
     kept = (prior.only(np.flatnonzero(own < room)) for prior, own in zip(priors, ranks, strict=False))
     observed = {plate.name for plate in graph.observed}
     effects = {plate.name for plate in densities if is_unbounded(plate)} - observed
     shifted = {name: graph.parameter_cells[name] for name in sorted(effects - {p.plate.name for p in priors})}
-    return _Space(fixed, [prior for prior in kept if len(prior.cells)], shifted, densities)
+    size = min(room, sum(map(len, masses))) + len(shifted)
+    return _Space(
+        fixed, [prior for prior in kept if len(prior.cells)], shifted, densities, np.full(size, _STEP)
+    )
+
+
+def _size(plates: list[Plate]) -> int:
+    return sum(plate.target.size for plate in plates)
 
 
 def _centre(fixed: FixedPriors) -> Values:
@@ -253,18 +267,17 @@ def _centre(fixed: FixedPriors) -> Values:
     return point
 
 
-def _silent_directions(space: _Space, point: Values) -> FloatArray:
+def _silent_directions(scores: FloatArray) -> FloatArray:
     """Return the projection onto the directions that change only densities with next to no information."""
-    scores = space.scores(space.around(point, inputs_to(space.densities)))
     squares = (scores**2).sum(axis=1)
     order = squares.argsort()
-    return _null_space(scores[order[squares[order].cumsum() > _SILENT**2]], 100 * _EXACT)
+    return _null_space(scores[order[squares[order].cumsum() > _SILENT**2]], _SILENT)
 
 
-def _one_sided(space: _Space, centre: Values, silent: FloatArray, draws: list[Values]) -> FloatArray | None:
+def _one_sided(space: _Space, centre: Values, silent: FloatArray) -> FloatArray | None:
     """Return a direction in which the likelihood never falls, though it does in the opposite one, or None.
 
-    The likelihood has pushed the posterior that way, so it is the way from the priors' centres.
+    The likelihood has pushed the posterior that way, so it leads from the priors' centres to the draws.
     """
     is_free = space.per_node(np.isinf(prior.low) & np.isinf(prior.high) for prior in space.priors) > 0
     lower, middle, upper = (
@@ -273,30 +286,35 @@ def _one_sided(space: _Space, centre: Values, silent: FloatArray, draws: list[Va
         )
         for share in (0.16, 0.5, 0.84)
     )
-    offsets = np.where(is_free, (space.draws.mean(axis=0) - middle) / space.sds, 0)
-    is_vague = upper - lower > 2 * _VAGUE_SD
-    for direction in (silent @ offsets * is_free, offsets * is_vague):
-        if (length := np.linalg.norm(direction)) < 0.5:
-            continue
-        outward = np.outer(_FAR, direction / length)
-        falls_inward = space.gains(centre, -2 * direction[None]) < -1
-        if falls_inward and any((space.gains(at, outward) > -_SILENT).all() for at in (centre, *draws)):
-            return np.asarray(direction / length)
+    offsets = np.where(is_free, (space.draws - middle) / space.sds, 0)
+    # Only some draws may lead into the gap between separated outcomes.
+    n_tried = np.clip(_MOST_NUMBERS // (10 * _size(space.densities)), 2, _MOST_RAYS)
+    rays = offsets[:: math.ceil(len(offsets) / n_tried)] * (upper - lower > 2 * _VAGUE_SD)
+    rays = np.vstack([silent @ offsets.mean(axis=0) * is_free, rays])
+    rays = rays[np.linalg.norm(rays, axis=1) > 0.5]
+    units = rays / np.linalg.norm(rays, axis=1, keepdims=True)
+    if len(rays) and (never_falls := space.gains(centre, _FAR * units) > -_SILENT).any():
+        first = never_falls.argmax()
+        further, inward = space.gains(centre, np.array([10 * _FAR * units[first], -2 * rays[first]]))
+        if further > -_SILENT and inward < -1:
+            return np.asarray(units[first])
     return None
 
 
-def _redundant(space: _Space, draws: list[Values]) -> tuple[FloatArray, BoolArray]:
-    """Return the directions that change nothing at the first draw, and flag those that all draws name."""
-    graph = space.fixed.graph
-    found = [space.exactly_flat(point) for point in draws]
-    is_named = np.all([(flat.diagonal() > 0.01) & (effects > _INFLATION) for flat, effects in found], axis=0)
-    is_idle = np.all([effects == 0 for _, effects in found], axis=0)
+def _redundant(space: _Space, draws: list[Values]) -> Iterator[tuple[FloatArray, BoolArray, str]]:
+    """Yield directions that change nothing at the first draw, flags for the nodes that take part, and why."""
+    flats, inflations = map(np.array, zip(*map(space.exactly_flat, draws), strict=True))
+    inflation = inflations.max(axis=0)
+    shares = flats.diagonal(axis1=1, axis2=2)
+    takes_part = (shares.min(axis=0) > 1e-6) & (shares.max(axis=0) > 0.01) & (inflation > 1)
+    if inflation[takes_part].max(initial=0) > _INFLATION:
+        yield flats[0] * takes_part, takes_part, _REDUNDANT
+    is_idle = inflation == 0
     # A state may have switched a parameter off for now, and one in a `step` acts only on longer moves.
-    if is_idle.any() and not any(plate.distribution.discrete for plate in graph.parameters):
+    if is_idle.any() and not any(plate.distribution.discrete for plate in space.fixed.graph.parameters):
         moves = np.outer([-10, -3, 3, 10], is_idle)
-        if all((np.abs(space.gains(point, moves)) < _EXACT).all() for point in draws):
-            is_named |= is_idle
-    return found[0][0], is_named
+        if all((space.gains(point, moves) == 0).all() for point in draws):
+            yield np.diag(1.0 * is_idle), is_idle, _IDLE
 
 
 def _moves_monitored(space: _Space, point: Values, flat: FloatArray, requests: Requests) -> bool:

@@ -272,10 +272,14 @@ def prior_conflicts(fixed: FixedPriors) -> Iterator[str]:
         if all(_is_conflict(node, found) for found in chain([peak], repeats)):
             name = node_name(model, node.name, node.prior.cells[0])
             value = float(f"{node.value(np.array([peak.steps])).item():.3g}")
-            alone = "take it ever further out" if peak.is_infinite else f"put it near {value:,g}"
+            alone = f"put it near {value:,g}"
+            advice = "if that prior was meant to be vague, widen it or rescale the data"
+            if peak.is_infinite:
+                alone = "take it ever further out"
+                advice = "when you report it, say that the prior sets its size"
             yield (
                 f"{model.at(node.prior.plate)}: the prior of {name} is far from the data, which alone would "
-                f"{alone}, so if that prior was meant to be vague, widen it or rescale the data."
+                f"{alone}, so {advice}."
             )
 
 

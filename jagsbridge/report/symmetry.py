@@ -145,9 +145,11 @@ def with_unvisited_image(sample: Sample) -> list[str]:
             if np.ptp(switches := fold.switch(draws), axis=0).any():
                 continue
             fold = replace(fold, is_reversed=bool((switches == fold.no_switch).all()))
-            is_moved = (fold.switch(point) != fold.no_switch).any()
-            if is_moved and _as_symmetry(fold, graph, point):
-                return list(own)
+            if symmetry := _as_symmetry(fold, graph, point):
+                # A variable that is its own partner may only have undone the move.
+                image = symmetry.apply(point, graph)
+                if not np.allclose(_side_by_side(image, own), _side_by_side(point, own), equal_nan=True):
+                    return list(own)
     return []
 
 

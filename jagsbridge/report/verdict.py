@@ -21,7 +21,7 @@ from jagsbridge.posterior.derived import changed_nodes
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.posterior.labelling import Labeller, node_name, public_name
 from jagsbridge.posterior.record import Record
-from jagsbridge.report.causes import Cause, causes_of
+from jagsbridge.report.causes import Cause, causes_of, wandering
 from jagsbridge.report.diagnostics import FEWEST_DRAWS
 from jagsbridge.report.nodes import Nodes, worst_first
 from jagsbridge.report.stuck import stuck_cell
@@ -156,9 +156,10 @@ class Convergence:
         if table["ess_bulk"].isna().all():
             return "Convergence cannot be judged: there are too few draws, or no node varies."
         if worst := shortfalls(table, GOOD_RHAT, GOOD_ESS):
+            advice = self.advice("Run longer before you report intervals.")
             return (
                 f"The chains agree roughly, but some nodes miss R-hat {GOOD_RHAT} or {GOOD_ESS} "
-                f"effective draws: {listing(worst, 3)}. {self.advice('Run longer before you report intervals.')}"
+                f"effective draws: {listing(worst, 3)}. {advice}"
             )
         if self.monitored.posterior.sizes["chain"] == 1:
             return (
@@ -214,6 +215,8 @@ def convergence_of(record: Record, model: Model, summary: Summary | None = None)
 
 def _with_causes(found: Convergence, record: Record, model: Model, sample: Sample) -> Convergence:
     """Add why the chains mix poorly. Any mirror images are folded first, so that other causes show."""
+    if causes := tuple(wandering(model, sample, record.requests, GOOD_ESS)):
+        return replace(found, causes=causes)
     if image := folded(sample):
         switches = {"label switching": image.switches_labels, "a flip of sign": image.switches_signs}
         found = replace(
@@ -223,13 +226,8 @@ def _with_causes(found: Convergence, record: Record, model: Model, sample: Sampl
             folded=_continuous(image.variables, {}, model),
             switch=" and ".join(compress(switches, switches.values())),
         )
-        # The discrete states were not folded, and so no longer go with the rest.
-        is_whole = image.variables.keys() == sample.graph.parameter_cells.keys()
         sample = replace(sample, variables={**sample.variables, **image.variables})
-        requests = record.requests if is_whole else {}
-    else:
-        requests = record.requests
-    return replace(found, causes=tuple(causes_of(model, sample, requests, GOOD_ESS)))
+    return replace(found, causes=tuple(causes_of(model, sample, GOOD_ESS)))
 
 
 def _rows(summary: Summary, nodes: Nodes, is_monitored: bool) -> pd.DataFrame:

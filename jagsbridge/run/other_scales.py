@@ -1,4 +1,4 @@
-"""Move a prior to another scale, as from `tau` to `sigma <- 1 / sqrt(tau)`, by inverting the formulas between."""
+"""Move a prior to another scale, as from `tau` to `sigma`, by inverting the formulas between them."""
 
 from collections.abc import Iterator
 

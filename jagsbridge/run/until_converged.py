@@ -35,7 +35,7 @@ def extend_until(targets: Targets, record: Record, model: Model, resources: Reso
 
 
 def sample_until(targets: Targets, record: Record, model: Model, resources: Resources) -> Record:
-    """Extend a run until it meets the targets, reaches `max_iter`, cannot gain any more, or is interrupted."""
+    """Extend a run until it meets the targets, reaches `max_iter`, stalls or is interrupted."""
     # The least ESS at the last look, if the chains then had a fault that iterations do not mend.
     stalled_ess = 0.0
     try:

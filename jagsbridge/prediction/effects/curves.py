@@ -126,7 +126,7 @@ def _means_over(
     weights: csr_array,
     rng: Generator,
 ) -> FloatArray:
-    """The draws of weighted means of the node's cells at each point of the grid, as (points, means, draws)."""
+    """The draws of weighted means of the node's cells at each grid point, as (points, means, draws)."""
     node = inputs.node
     roots = sample.graph.masks()
     roots[node][cells] = True

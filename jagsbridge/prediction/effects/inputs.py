@@ -320,9 +320,8 @@ class EffectInputs:
         """Where the other inputs are held, as in "rain = 3.2, soil = clay"."""
         means = sorted((self.averaged & self.needed) - self._censored - {self.node})
         if self.average:
-            return "the average over the fitted rows" + (
-                f" and new values of {listing(means)}" if means else ""
-            )
+            new = f" and new values of {listing(means)}" if means else ""
+            return f"the average over the fitted rows{new}"
         parts = []
         for name, is_still in self.still.items():
             if not len(distinct := np.unique(self.held[name][is_still])):
