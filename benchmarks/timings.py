@@ -25,7 +25,7 @@ GROUPED = """model {
   for (j in 1:J) { alpha[j] ~ dnorm(centre, tau.alpha) }
   centre ~ dnorm(0, 1.0E-4); beta ~ dnorm(0, 1.0E-4); tau ~ dgamma(1, 1); tau.alpha ~ dgamma(1, 1)
 }"""
-PLOTS = ("plot", "plot_trace", "plot_density", "plot_autocorr", "plot_ppc")
+PLOTS = ("plot", "plot_trace", "plot_density", "plot_autocorr", "plot_pairs", "plot_ppc")
 SMALL = {"rows": 200, "groups": 5, "draws": 1000, "chains": 2, "relations": 0}
 GROWTH = {
     "rows": [{}, {"rows": 2000}, {"rows": 20_000}],
@@ -95,6 +95,9 @@ def time_all(folder, rows, groups, draws, chains, relations):
         "log_likelihood": jb.Fit.log_likelihood,
         "loo": jb.Fit.loo,
         "compare (2)": lambda fit: jb.compare({"one": fit, "other": pickle.loads(fresh)}),
+        "kfold (4)": lambda fit: fit.kfold(4),
+        "kfold (4), by group": lambda fit: fit.kfold(4, by="group"),
+        "marginal_likelihood": jb.Fit.marginal_likelihood,
         "predict": jb.Fit.predict,
         "predict, new data": lambda fit: fit.predict(table[["x", "group"]]),
         "prior_predictive": jb.Fit.prior_predictive,
@@ -107,6 +110,7 @@ def time_all(folder, rows, groups, draws, chains, relations):
         "tidy": lambda fit: jb.tidy(fit.idata.posterior),
         "effect": lambda fit: fit.effect("mu", "x"),
         "effect, by group": lambda fit: fit.effect("mu", "x", by="group"),
+        "effect, averaged": lambda fit: fit.effect("mu", "x", average=True).contrast(),
         "ppc": jb.Fit.ppc,
         "ppc, function": lambda fit: fit.ppc(statistic=np.max, by="group"),
         "discard": lambda fit: fit.discard(100),
@@ -121,6 +125,8 @@ def time_all(folder, rows, groups, draws, chains, relations):
         "`jagsbridge fit`": lambda _: command("fit", model, data, "--params", *params, *options),
         "`jagsbridge check`": lambda _: command("check", model, data),
         "`jagsbridge summary`": lambda _: command("summary", saved),
+        "`jagsbridge compare --kfold 4`": lambda _: command("compare", saved, "--kfold", 4),
+        "`jagsbridge compare --bayes-factor`": lambda _: command("compare", saved, "--bayes-factor"),
     }
     # Each action gets a fit that has worked nothing out yet.
     return {name: seconds(partial(action, pickle.loads(fresh))) for name, action in actions.items()}

@@ -191,6 +191,13 @@ def test_saved_fits_are_updated_written_out_and_compared(run, tmp_path):
     assert status == 0 and "elpd_diff" in output
     rows = {row["fit"]: row for row in csv.DictReader((tmp_path / "table.csv").read_text().splitlines())}
     assert float(rows["'=1+1.nc"]["dic"]) == pytest.approx(before.dic().value)
+    assert run("compare =1+1.nc longer.nc --kfold 3 --csv table.csv")[0] == 0
+    rows = {row["fit"]: row for row in csv.DictReader((tmp_path / "table.csv").read_text().splitlines())}
+    assert float(rows["'=1+1.nc"]["elpd_loo"]) == pytest.approx(before.kfold(3).elpd)
+    status, output, _ = run("compare =1+1.nc longer.nc --bayes-factor")
+    assert status == 0 and f"{before.marginal_likelihood().log:.3f}" in output
+    assert float(output.split()[-1]) == pytest.approx(1, abs=0.05)
+    assert "neither --var-names nor --by" in run("compare longer.nc --bayes-factor --by x")[2]
 
 
 BOOK = {

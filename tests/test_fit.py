@@ -81,6 +81,7 @@ def test_constant_nodes_raise_no_false_alarm():
     assert "have converged" in repr(fit)
 
 
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_poor_mixing_is_warned_of_by_name():
     code = "model { y ~ dt(a * b, 1000, 4); a ~ dunif(0.01, 100); b ~ dunif(0.01, 100) }"
     with pytest.warns(jb.ConvergenceWarning, match=r"Worst: .*a \(R-hat"):

@@ -27,6 +27,8 @@ from jagsbridge.structure.latent import is_standardised
 # A parameter is suspect if its posterior fills this share of its prior, or if it has so few effective draws.
 _WIDE = 0.03
 _POOR_ESS = 200
+# A prior is vague if the posteriors of the other cells that have it fill less than this share of it.
+_FAR_NARROWER = 0.2
 # These limit the cost. The parameters whose posteriors fill most of their priors are taken first.
 _MOST_PARAMETERS = 300
 _MOST_NUMBERS = 3_000_000
@@ -178,7 +180,7 @@ def unidentified(fixed: FixedPriors, requests: Requests) -> Iterator[Unidentifie
         space = replace(space, steps=_STEP / np.maximum(inflations, 1))
         scores = space.scores(space.around(centre, inputs_to(space.densities)))
     silent = _silent_directions(scores)
-    if (direction := _one_sided(space, centre, silent)) is not None:
+    if (direction := _one_sided(space, draws[0], silent)) is not None:
         found = [
             (np.outer(direction, direction), np.abs(direction) > np.abs(direction).max() / 2, _ONE_SIDED)
         ]
@@ -207,19 +209,14 @@ def _monitored_cells(fixed: FixedPriors, requests: Requests) -> Cells:
 
 
 def _unused(fixed: FixedPriors, requests: Requests) -> Iterator[Unidentified]:
-    """Yield the monitored cells of a parameter that have only a fixed prior, as a level with no rows has."""
+    """Yield the monitored cells of an array that have only a vague prior, as a level with no rows has."""
     graph = fixed.graph
     names = []
     for plate in where(graph.predictive, lambda plate: ~has_unknown_parents(graph, plate)):
-        priors = graph.priors_of(plate.name)
-        is_beside_used = any(prior.relation is plate.relation for prior in priors)
-        is_data = plate.distribution.discrete or plate.name in fixed.model.responses
-        if (
-            plate.name in requests
-            and is_beside_used
-            and not is_data
-            and not is_standardised(graph, plate.name)
-        ):
+        if plate.name not in requests or plate.distribution.discrete:
+            continue
+        used = (prior for prior in fixed.priors if prior.plate.relation is plate.relation)
+        if any(np.median(fixed.mass_under_posterior(prior)) < _FAR_NARROWER for prior in used):
             monitored = _monitored_cells(fixed, {plate.name: requests[plate.name]})[plate.name]
             names += Labeller(fixed.model).node_names(plate.name, np.intersect1d(plate.target, monitored))
     if names:
@@ -274,7 +271,7 @@ def _silent_directions(scores: FloatArray) -> FloatArray:
     return _null_space(scores[order[squares[order].cumsum() > _SILENT**2]], _SILENT)
 
 
-def _one_sided(space: _Space, centre: Values, silent: FloatArray) -> FloatArray | None:
+def _one_sided(space: _Space, point: Values, silent: FloatArray) -> FloatArray | None:
     """Return a direction in which the likelihood never falls, though it does in the opposite one, or None.
 
     The likelihood has pushed the posterior that way, so it leads from the priors' centres to the draws.
@@ -293,9 +290,9 @@ def _one_sided(space: _Space, centre: Values, silent: FloatArray) -> FloatArray 
     rays = np.vstack([silent @ offsets.mean(axis=0) * is_free, rays])
     rays = rays[np.linalg.norm(rays, axis=1) > 0.5]
     units = rays / np.linalg.norm(rays, axis=1, keepdims=True)
-    if len(rays) and (never_falls := space.gains(centre, _FAR * units) > -_SILENT).any():
+    if len(rays) and (never_falls := space.gains(point, _FAR * units) > -_SILENT).any():
         first = never_falls.argmax()
-        further, inward = space.gains(centre, np.array([10 * _FAR * units[first], -2 * rays[first]]))
+        further, inward = space.gains(point, np.array([10 * _FAR * units[first], -2 * rays[first]]))
         if further > -_SILENT and inward < -1:
             return np.asarray(units[first])
     return None

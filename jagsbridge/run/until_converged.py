@@ -47,15 +47,11 @@ def sample_until(targets: Targets, record: Record, model: Model, resources: Reso
                 break
             ess = convergence.least_ess()
             n_iter = _further_iterations(record, ess, targets)
-            is_stalled = convergence.is_incurable and ess < _LEAST_PROGRESS * stalled_ess
-            if is_stalled or n_iter < record.settings.n_thin:
-                n_done = record.settings.n_iter
-                where = (
-                    f"after {n_done:,} iterations,"
-                    if is_stalled
-                    else f"at {option('max_iter')} ({targets.max_iter:,})"
-                )
-                _warn_of_stop(where, misses, convergence, targets)
+            if n_iter < record.settings.n_thin:
+                _warn_of_stop(f"at {option('max_iter')} ({targets.max_iter:,})", misses, convergence, targets)
+                break
+            if convergence.is_incurable and ess < _LEAST_PROGRESS * stalled_ess:
+                _warn_of_stop(f"after {record.settings.n_iter:,} iterations,", misses, convergence, targets)
                 break
             stalled_ess = ess if convergence.is_incurable else 0
             later = record.thinned(record.n_draws // 2, 1)

@@ -67,6 +67,7 @@ def test_an_overdispersed_binomial_regression_is_unbiased(trials, optimize):
         assert ("glm::Generic:" in fit.explain()) == (trials == 19)
 
 
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_separated_data_keep_the_far_tail_of_a_vague_prior():
     # Every outcome is 1, so the posterior is the half of the prior above 0, however far out.
     x = np.linspace(1, 5, 40)

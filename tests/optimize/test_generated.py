@@ -81,7 +81,9 @@ def regression(seed):
 
 
 @pytest.mark.parametrize("seed", range(settings().max_examples // 2))
-@pytest.mark.filterwarnings("ignore:.*presses against", "ignore:.*is far from the data")
+@pytest.mark.filterwarnings(
+    "ignore:.*presses against", "ignore:.*is far from the data", "ignore:.*not identified"
+)
 def test_the_posterior_does_not_depend_on_optimize(seed):
     code, data = regression(seed)
     fast, plain = (

@@ -430,6 +430,7 @@ def test_a_slope_that_rounding_would_swallow_is_not_left_to_a_conjugate_sampler(
 
 
 @both_ways
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_priors_that_are_formulas_of_tiny_numbers_stay_apart(run, optimize):
     code = "for (k in 1:2) { x[k] ~ dnorm(0, sd[k]^-2); y[k] ~ dnorm(x[k], 1) }"
     fit = run(code, {"y": [0, 0], "sd": [1e-16, 1e-18]}, "x", n_iter=2000, optimize=optimize)

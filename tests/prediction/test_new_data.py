@@ -78,6 +78,7 @@ def test_a_known_group_has_its_own_effect_and_a_new_one_the_populations(table, e
 
 @pytest.mark.parametrize("kept", ["u", "b"])
 @pytest.mark.parametrize("level", ["G", "unused"])
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_an_unseen_level_of_a_fixed_factor_is_an_error(table, kept, level):
     data = table.assign(g=pd.Categorical(table["g"], [*"ABC", "unused", *"DEF"]))
     fit = fitted(data, kept, f"{ROWS}; {EFFECTS['fixed']}")

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy import stats
 
 import jagsbridge as jb
 
@@ -182,6 +183,7 @@ def test_compare_has_no_dic_where_one_deviance_is_given_more(run, row):
     assert table["dic"].isna().all() and table["elpd_loo"].notna().all()
 
 
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_compare_warns_of_a_fit_that_has_not_converged(run):
     code = "a ~ dt(0, 1e-6, 4); b ~ dt(0, 1e-6, 4); for (i in 1:N) { y[i] ~ dt(a + b, 1, 4) }"
     fits = {"good": run(POOLED, TABLE, "m", n_iter=2000), "stuck": run(code, TABLE, ["a", "b"])}
@@ -207,7 +209,7 @@ def test_the_advice_on_an_outlying_group_makes_loo_reliable(run, slip, remedy):
 def test_the_advice_on_a_latent_series_gives_the_prediction_that_loo_could_not(run):
     code = "x[1] ~ dnorm(0, 1); for (i in 2:N) { x[i] ~ dnorm(x[i - 1], 1) }"
     code += "; for (i in 1:N) { y[i] ~ dnorm(x[i], 1e4) }"
-    with pytest.warns(jb.JagsBridgeWarning, match="latent series `x`.*Refit with some observations missing"):
+    with pytest.warns(jb.JagsBridgeWarning, match="latent series `x`.*use kfold"):
         run(code, {"y": [0, 1, 2, 3, 2, 1]}, "x").loo()
-    held_out = run(code, {"y": [0, 1, np.nan, 3, 2, 1]}, "y", n_iter=4000).summary().loc["y[3]"]
-    assert (held_out["mean"], held_out["sd"]) == pytest.approx((2, np.sqrt(0.5)), abs=0.05)
+    scores = run(code, {"y": [0, 1, 2, 3, 2, 1]}, "x", n_iter=2000).kfold().elpd_i
+    assert scores[2] == pytest.approx(stats.norm.logpdf(0, 0, np.sqrt(0.5)), abs=0.05)

@@ -32,6 +32,7 @@ def test_autojags_holds_them_to_its_targets():
         jb.autojags({"y": Y}, "s", model_code=PRODUCT, max_iter=5000, seed=1)
 
 
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_the_unmonitored_cells_of_a_variable_are_named_by_their_labels():
     code = """model {
       for (j in 1:2) { y[j] ~ dt(a[j] * b[j], w[j], 4); a[j] ~ dnorm(1, 1); b[j] ~ dnorm(1, 1) }

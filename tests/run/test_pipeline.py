@@ -60,6 +60,7 @@ def test_an_update_of_a_model_with_no_data_draws_afresh():
     assert draws["x"].nunique() == 6000
 
 
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_autojags_runs_until_the_targets_hold_in_bounded_memory():
     fit = jb.autojags({"y": 0}, "a b", model_code=RIDGE, seed=1, optimize=False)
     table, settings = fit.summary(), fit.settings
@@ -70,6 +71,7 @@ def test_autojags_runs_until_the_targets_hold_in_bounded_memory():
     assert settings.n_draws <= 4000
 
 
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_autojags_discards_an_early_stretch_that_had_not_converged():
     inits = [{"a": far, "b": -far} for far in (-25, 20, 25)]
     fit = jb.autojags(
@@ -87,6 +89,7 @@ def test_autojags_stops_at_once_when_it_can_and_allows_a_long_burn_in():
 
 
 @pytest.mark.parametrize("max_iter", [8, 3000])
+@pytest.mark.filterwarnings("ignore:.*not identified")
 def test_autojags_warns_at_max_iter(max_iter):
     with pytest.warns(jb.ConvergenceWarning, match="stopped at max_iter"):
         fit = jb.autojags({"y": 0}, "a", model_code=RIDGE, seed=1, optimize=False, max_iter=max_iter)

@@ -300,7 +300,7 @@ class EffectInputs:
         return still
 
     def _typical(self, name: str) -> FloatArray:
-        """The variable with its mean, or its first level, all along its free axes; for an average, as fitted."""
+        """The variable with its mean or first level all along its free axes; for an average, as fitted."""
         fitted = self.fitted(name).reshape(self.model.shapes[name])
         if self.average:
             return fitted.copy()
