@@ -208,6 +208,11 @@ def _monitored_cells(fixed: FixedPriors, requests: Requests) -> Cells:
     return {name: found.cells[found.wanted.ravel()] for name, found in selections.items()}
 
 
+def _is_vague(fixed: FixedPriors, prior: Prior) -> bool:
+    """Whether a prior is far wider than its cells' posteriors. That of a series' shocks, say, is not."""
+    return bool(np.median(fixed.mass_under_posterior(prior)) < _FAR_NARROWER)
+
+
 def _unused(fixed: FixedPriors, requests: Requests) -> Iterator[Unidentified]:
     """Yield the monitored cells of an array that have only a vague prior, as a level with no rows has."""
     graph = fixed.graph
@@ -216,7 +221,7 @@ def _unused(fixed: FixedPriors, requests: Requests) -> Iterator[Unidentified]:
         if plate.name not in requests or plate.distribution.discrete:
             continue
         used = (prior for prior in fixed.priors if prior.plate.relation is plate.relation)
-        if any(np.median(fixed.mass_under_posterior(prior)) < _FAR_NARROWER for prior in used):
+        if any(_is_vague(fixed, prior) for prior in used):
             monitored = _monitored_cells(fixed, {plate.name: requests[plate.name]})[plate.name]
             names += Labeller(fixed.model).node_names(plate.name, np.intersect1d(plate.target, monitored))
     if names:
@@ -307,6 +312,10 @@ def _redundant(space: _Space, draws: list[Values]) -> Iterator[tuple[FloatArray,
     if inflation[takes_part].max(initial=0) > _INFLATION:
         yield flats[0] * takes_part, takes_part, _REDUNDANT
     is_idle = inflation == 0
+    stops = np.cumsum([len(prior.cells) for prior in space.priors])
+    for prior, own in zip(space.priors, np.split(is_idle, stops), strict=False):
+        if own.any() and not own.all():
+            own &= _is_vague(space.fixed, prior.only(np.flatnonzero(~own)))
     # A state may have switched a parameter off for now, and one in a `step` acts only on longer moves.
     if is_idle.any() and not any(plate.distribution.discrete for plate in space.fixed.graph.parameters):
         moves = np.outer([-10, -3, 3, 10], is_idle)

@@ -211,5 +211,9 @@ def test_the_advice_on_a_latent_series_gives_the_prediction_that_loo_could_not(r
     code += "; for (i in 1:N) { y[i] ~ dnorm(x[i], 1e4) }"
     with pytest.warns(jb.JagsBridgeWarning, match="latent series `x`.*use kfold"):
         run(code, {"y": [0, 1, 2, 3, 2, 1]}, "x").loo()
-    scores = run(code, {"y": [0, 1, 2, 3, 2, 1]}, "x", n_iter=2000).kfold().elpd_i
-    assert scores[2] == pytest.approx(stats.norm.logpdf(0, 0, np.sqrt(0.5)), abs=0.05)
+    y = np.array([0, 1, 2, 3, 2, 1])
+    scores = run(code.replace("1e4", "25"), {"y": y}, "x", n_iter=2000).kfold().elpd_i
+    precision = np.linalg.inv(np.minimum.outer(np.arange(1, 7), np.arange(1, 7)) + np.eye(6) / 25)
+    variances = 1 / precision.diagonal()
+    exact = stats.norm.logpdf(precision @ y * variances, 0, np.sqrt(variances))
+    assert scores.values == pytest.approx(exact, abs=0.15)
