@@ -5,6 +5,7 @@ Where the chunks end depends on the clock, and the draws do not.
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Generator
@@ -226,6 +227,9 @@ def resume() -> Chunk:
 def prepare_worker(parent: int) -> None:
     # Ctrl-C reaches the whole process group, and is for the caller to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # JAGS's library of mathematics prints a line for each far-out value that a sampler tries and rejects.
+    sys.stdout = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
     def leave_with_parent() -> None:
         while os.getppid() == parent:

@@ -148,7 +148,8 @@ def with_unvisited_image(sample: Sample) -> list[str]:
             if symmetry := _as_symmetry(fold, graph, point):
                 # A variable that is its own partner may only have undone the move.
                 image = symmetry.apply(point, graph)
-                if not np.allclose(_side_by_side(image, own), _side_by_side(point, own), equal_nan=True):
+                cells = graph.parameter_cells
+                if any((image[name] != point[name])[:, cells[name]].any() for name in own):
                     return list(own)
     return []
 

@@ -123,7 +123,9 @@ class Convergence:
     def culprits(self) -> list[str]:
         """Return the names of the nodes of any known cause, and then the worst mixed."""
         table = _worst_first(self.worst_mixed(FEW_SUSPECTS).dropna(subset="ess_bulk"), "ess_bulk")
-        names = [*(name for cause in self.causes for name in cause.nodes), *table.index]
+        # A node and its log or root have the same ranks, and so the same ESS. One of them will do.
+        distinct = table.index[~table["ess_bulk"].round(6).duplicated()]
+        names = [*(name for cause in self.causes for name in cause.nodes), *distinct]
         return sorted(names, key=lambda name: name == DEVIANCE)
 
     def mirror_images(self) -> str:

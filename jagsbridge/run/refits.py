@@ -96,12 +96,13 @@ def _without(model: Model, cells: Masks) -> dict[str, Variable]:
     }
     rest = model.data | {name: model.data[name].without(mask) for name, mask in blanks.items()}
     without = rebind(model.source, model.program, rest).graph
+    is_read = without and without.ancestry(without.masks(without.observed), by_step=True)
     for name, mask in blanks.items():
-        if without is None or without.informative[name][mask].any():
+        if not is_read or is_read[name][mask].any():
             raise ModelError(
                 f"Some of `{name}` cannot be left out, since the model of the other observations reads it, "
-                f"as a series reads its past or a prior may read `mean({name})`. Leave out whole series with "
-                f"`{option('by')}`, or pass what is read as data of its own."
+                f"as a series reads its past or a prior may read `mean({name})`. Leave out whole series or "
+                f"sites with `{option('by')}`, or pass what is read as data of its own."
             )
     return rest
 

@@ -90,6 +90,15 @@ def test_units_with_latent_states_agree_with_loo(example, name):
     assert found.elpd == pytest.approx(fit.loo().elpd, abs=4)
 
 
+def test_states_that_are_given_as_data_are_left_out_with_their_animal(example):
+    data, params, model = example("capture_recapture")
+    seen = data["y"].to_numpy() == 1
+    is_known = (seen[:, ::-1].cumsum(axis=1)[:, ::-1] > 0) & (seen.cumsum(axis=1) - seen > 0)
+    plain = jb.jags(data, params, model, seed=1).kfold(2)
+    given = jb.jags(data | {"z": np.where(is_known, 1, np.nan)}, params, model, seed=1).kfold(2)
+    assert given.elpd_i.values == pytest.approx(plain.elpd_i.values, abs=0.03)
+
+
 def test_compare_gives_each_fit_the_same_folds():
     fits = {
         "free": fitted(POISSON, {"y": COUNTS}),

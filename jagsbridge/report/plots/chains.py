@@ -170,7 +170,7 @@ def plot_pairs(chosen: Shown) -> Figure:
             panel.set_xlabel(shorten(names[across], 24), **PLAIN)
         if across == 0:
             panel.set_ylabel(shorten(names[up], 24), **PLAIN)
-    caption = "Draws of each pair. A line is a ridge, a narrowing is a funnel, and separate clouds are modes."
+    caption = "A line is a ridge, a wedge is a funnel, and separate clouds are modes."
     return finish(panel, None, chosen.legend, caption, chosen.left_out)
 
 
