@@ -65,6 +65,12 @@ def test_dask_does_not_change_many_fits(coin, cluster):
     assert all(map(same, local, remote))
 
 
+def test_dask_does_not_change_cross_validation(cluster):
+    code = "model { m ~ dexp(1); for (i in 1:N) { y[i] ~ dpois(m) } }"
+    fit = jb.jags({"y": [1, 0, 3, 2]}, "m", model_code=code, seed=1)
+    assert fit.kfold(2, executor=cluster).elpd == fit.kfold(2).elpd
+
+
 def test_a_killed_dask_worker_is_survived(coin, cluster):
     def die_in_the_next_chain():
         from jagsbridge.engine.chain import Chain
