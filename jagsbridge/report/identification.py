@@ -180,7 +180,7 @@ def unidentified(fixed: FixedPriors, requests: Requests) -> Iterator[Unidentifie
         space = replace(space, steps=_STEP / np.maximum(inflations, 1))
         scores = space.scores(space.around(centre, inputs_to(space.densities)))
     silent = _silent_directions(scores)
-    if (direction := _one_sided(space, draws[0], silent)) is not None:
+    if (direction := _one_sided(space, draws, silent)) is not None:
         found = [
             (np.outer(direction, direction), np.abs(direction) > np.abs(direction).max() / 2, _ONE_SIDED)
         ]
@@ -276,7 +276,7 @@ def _silent_directions(scores: FloatArray) -> FloatArray:
     return _null_space(scores[order[squares[order].cumsum() > _SILENT**2]], _SILENT)
 
 
-def _one_sided(space: _Space, point: Values, silent: FloatArray) -> FloatArray | None:
+def _one_sided(space: _Space, draws: list[Values], silent: FloatArray) -> FloatArray | None:
     """Return a direction in which the likelihood never falls, though it does in the opposite one, or None.
 
     The likelihood has pushed the posterior that way, so it leads from the priors' centres to the draws.
@@ -295,9 +295,9 @@ def _one_sided(space: _Space, point: Values, silent: FloatArray) -> FloatArray |
     rays = np.vstack([silent @ offsets.mean(axis=0) * is_free, rays])
     rays = rays[np.linalg.norm(rays, axis=1) > 0.5]
     units = rays / np.linalg.norm(rays, axis=1, keepdims=True)
-    if len(rays) and (never_falls := space.gains(point, _FAR * units) > -_SILENT).any():
+    if len(rays) and (never_falls := space.gains(draws[0], _FAR * units) > -_SILENT).any():
         first = never_falls.argmax()
-        further, inward = space.gains(point, np.array([10 * _FAR * units[first], -2 * rays[first]]))
+        further, inward = space.gains(draws[1], np.array([10 * _FAR * units[first], -2 * rays[first]]))
         if further > -_SILENT and inward < -1:
             return np.asarray(units[first])
     return None

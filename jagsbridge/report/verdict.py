@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from jagsbridge.arrays import SAMPLE_DIMS
-from jagsbridge.errors import either, listing, option
+from jagsbridge.errors import either, listing, log_fallback, option
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import DEVIANCE
 from jagsbridge.model.selection import Requests, selection_of
@@ -203,7 +203,11 @@ def convergence_of(record: Record, model: Model, summary: Summary | None = None)
     # The evaluator lacks some densities.
     with suppress(NotImplementedError), np.errstate(all="ignore"):
         if found.misses(GOOD_RHAT, GOOD_ESS, below=DOUBTFUL_ESS):
-            found = _with_causes(found, record, model, sample)
+            try:
+                found = _with_causes(found, record, model, sample)
+            except (ArithmeticError, ValueError) as error:
+                # The draws must reach the user all the same.
+                log_fallback(f"The cause of poor mixing could not be looked for: {error!r}")
         # Where R-hat has already failed the chains, it says more.
         if (found.mirrored or not found.warning()) and (cell := stuck_cell(sample, found.mirrored)):
             reason = (
