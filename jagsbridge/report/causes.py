@@ -149,7 +149,7 @@ def _ridge(sample: Sample, suspects: _Suspects) -> Iterator[Cause]:
     scores = normal_scores(suspects.draws)
     if len(scores) < 2:
         return
-    pooled = np.corrcoef(scores.reshape(len(scores), -1))
+    pooled = np.asarray(np.corrcoef(scores.reshape(len(scores), -1)))
     within = np.min([np.sign(pooled) * np.corrcoef(chain) for chain in scores.swapaxes(0, 1)], axis=0)
     pairs = [
         (first, second)

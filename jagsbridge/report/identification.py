@@ -100,7 +100,7 @@ class _Space:
     def sds(self) -> FloatArray:
         return np.asarray(self.draws.std(axis=0))
 
-    def per_node(self, of_priors: Iterator[FloatArray]) -> FloatArray:
+    def per_node(self, of_priors: Iterator[np.ndarray]) -> FloatArray:
         """Join each prior's figures, with 0 for the shifts."""
         return np.concatenate([*(figures.ravel() for figures in of_priors), np.zeros(len(self.shifted))])
 

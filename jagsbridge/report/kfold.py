@@ -68,7 +68,7 @@ def units_of_terms(pointwise: Pointwise, groups: Groups | None) -> IntArray:
     start = 0
     for observed in pointwise.units.observed:
         members.append(np.where(observed.ravel(), start + observed.cumsum() - 1, -1))
-        start += observed.sum()
+        start += int(observed.sum())
     return pointwise.of_terms(members)
 
 

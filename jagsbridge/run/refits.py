@@ -53,7 +53,7 @@ def cross_validate(
     """Refit without each of `k` folds of the units, and return how well those are predicted."""
     model = pointwise.units.model
     units = units_of_terms(pointwise, groups)
-    folds = folds_of(units.max() + 1, k, seed)
+    folds = folds_of(int(units.max()) + 1, k, seed)
     # The data block is not run again, since it may be random or may make the response.
     source = Source(program_text(model.program), model.source.name)
     cells = CellGraph(pointwise.layout.graph)
