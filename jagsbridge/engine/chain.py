@@ -228,7 +228,7 @@ def prepare_worker(parent: int) -> None:
     # Ctrl-C reaches the whole process group, and is for the caller to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # JAGS's library of mathematics prints a line for each far-out value that a sampler tries and rejects.
-    sys.stdout = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
+    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
     def leave_with_parent() -> None:
