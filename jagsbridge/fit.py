@@ -20,7 +20,7 @@ from jagsbridge.engine.resources import Resources, read_resources
 from jagsbridge.errors import ConvergenceWarning, ModelError, either, warn
 from jagsbridge.model.checks.censoring import censoring_notes
 from jagsbridge.model.model import Model
-from jagsbridge.model.reading import DEVIANCE, program_of, rebind
+from jagsbridge.model.reading import DEVIANCE, reread
 from jagsbridge.model.selection import Requests, as_params
 from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.catalogue import Catalogue
@@ -105,7 +105,7 @@ class Fit:
 
     @cached_property
     def _model(self) -> Model:
-        return rebind(self._record.source, program_of(self._record.source), self._record.data)
+        return reread(self._record.source, self._record.data)
 
     @cached_property
     def _catalogue(self) -> Catalogue:

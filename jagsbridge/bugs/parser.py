@@ -31,9 +31,7 @@ MAX_NESTING = 100
 _QUOTED_EACH_SIDE = 80
 
 # WinBUGS's drawing tool writes `model;`.
-_OPENING = re.compile(r"\bmodel[\s;]*\{")
-# NIMBLE writes `T(dnorm(0, 1), 0, )`.
-_WRAPPED_BOUNDS = re.compile(r"~\s*T\s*\((\s*d[\w.]+\s*\([^~\n;]*\))\s*,([^,\n]*),([^,\n;}]*)\)")
+_OPENING = re.compile(r"\bmodel\b\s*[\w.]*[\s;]*\{", re.IGNORECASE)
 _HINTS = (
     (r"\bif\s*\(", "BUGS has no `if` statement. Use ifelse(condition, a, b), or split the loop."),
     (r"!(?!=)", "JAGS 4 has no `!`. Write `(x == 0)` for `!x`."),
@@ -48,7 +46,7 @@ _HINTS = (
 class _Build(Transformer[Token, Program]):
     """Builds the tree. Each method is named for a rule of grammar.lark."""
 
-    def program(self, declarations: Any, data: Any, model: tuple[Statement, ...]) -> Program:
+    def program(self, declarations: Any, data: Any, _: Any, model: tuple[Statement, ...]) -> Program:
         return Program(model, data or (), declarations or ())
 
     def body(self, *parts: Any) -> tuple[Any, ...]:
@@ -69,6 +67,12 @@ class _Build(Transformer[Token, Program]):
         letter, lower, upper = bounds or ("", None, None)
         line = distribution.line or 0
         return Stochastic(target, str(distribution), arguments or (), lower, upper, str(letter), line)
+
+    def wrapped(
+        self, target: Name, letter: Token, distribution: Token, arguments: Any, *ends: Any
+    ) -> Stochastic:
+        """NIMBLE's `T(dnorm(0, 1), 0, )`."""
+        return self.stochastic(target, distribution, arguments, (letter, *ends))
 
     def chain(self, left: Expression, *rest: Any) -> Expression:
         """Group `a op b op c ...` from the left. A run of `+`, or of `*`, becomes one call."""
@@ -113,14 +117,6 @@ def parse(source: Source) -> tuple[Program, str]:
     That text is padded with blank lines, so that its line numbers are those of the file.
     """
     end = _end_of_model(source.plain)
-    if found := _WRAPPED_BOUNDS.search(source.plain, 0, end):
-        distribution, lower, upper = (part.strip() for part in found.groups())
-        # JAGS has no `Inf`, and leaves an open end blank.
-        bounds = re.sub(r"-?\bInf\b", "", f"{lower},{upper}")
-        raise ModelError(
-            f"{source.at(source.plain.count(chr(10), 0, found.start()) + 1)}: JAGS puts the bounds after the "
-            f"distribution. Write `{distribution} T({bounds})`."
-        )
     program: Program = _parse(source, source.plain[:end], "program")
     _refuse_deep_nesting(program, source)
     rest = source.plain[end:].lstrip(";")

@@ -1,7 +1,9 @@
 """From a model's text and the user's data to a bound and checked model."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 from numpy.random import Generator
@@ -31,7 +33,7 @@ from jagsbridge.model.checks.labels import (
     check_ordinal_responses,
     warn_of_skipped_steps,
 )
-from jagsbridge.model.checks.language import check_bounds_letters, check_language, doubtful_ranges
+from jagsbridge.model.checks.language import check_language, doubtful_ranges
 from jagsbridge.model.checks.observations import (
     check_responses,
     warn_of_absent_observations,
@@ -40,6 +42,7 @@ from jagsbridge.model.checks.observations import (
 from jagsbridge.model.checks.structure import check_structure, warn_of_unused_rows
 from jagsbridge.model.checks.values import check_constants, check_results, check_values, warn_of_negative_sds
 from jagsbridge.model.counts import rounded_counts
+from jagsbridge.model.dialects import translated, with_censoring
 from jagsbridge.model.model import Model
 from jagsbridge.model.unroll import BadIndex, Unsupported, unroll
 
@@ -54,13 +57,13 @@ def read_model(
 ) -> tuple[Model, list[Listing]]:
     """Parse, bind and check a model. Return it, with any initial values that its file lists."""
     program = program_of(source)
-    check_language(source, program, modules)
     listed_data, listed_inits = _listings(source, program)
     inputs = gather([data, *listed_data] if listed_data else data)
     if DEVIANCE in inputs and OWN_DEVIANCE in variables_in(program):
         inputs = gather([inputs, {OWN_DEVIANCE: inputs[DEVIANCE]}])
-    model = _bind_and_check(source, program, inputs, rng)
-    check_bounds_letters(model)
+    program, indicators = with_censoring(program, inputs)
+    check_language(source, program, modules, inputs.keys())
+    model = _bind_and_check(source, program, ChainMap(indicators, cast("Any", inputs)), rng)
     check_factors(model)
     check_ordinal_responses(model)
     if model.graph:
@@ -98,9 +101,15 @@ def _bind_and_check(
     return model
 
 
+def reread(source: Source, data: dict[str, Variable]) -> Model:
+    """Rebuild a fit's model from its text and its bound data."""
+    program, _ = with_censoring(program_of(source), data)
+    return rebind(source, program, data)
+
+
 def program_of(source: Source) -> Program:
-    """The syntax tree, with any node that is called `deviance` renamed."""
-    program, _ = parse(source)
+    """The syntax tree in JAGS's dialect, with any node that is called `deviance` renamed."""
+    program = translated(parse(source)[0])
 
     def rename(name: Name) -> Name:
         return replace(name, text=OWN_DEVIANCE) if name.text == DEVIANCE else name

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from jagsbridge.bugs.parser import parse
+from jagsbridge.bugs.source import Source
 from jagsbridge.engine.messages import Setup
+from jagsbridge.model.dialects import translations
 from jagsbridge.plan.plan import Plan
 
 
@@ -13,7 +16,7 @@ class Text(str):
         return str(self)
 
 
-def explanation(plan: Plan, setup: Setup, code: str) -> str:
+def explanation(source: Source, plan: Plan, setup: Setup, code: str) -> str:
     """Return the text that lists a run's samplers, its rewrites and its BUGS code."""
     samplers = [
         f"{sampler}: "
@@ -25,6 +28,7 @@ def explanation(plan: Plan, setup: Setup, code: str) -> str:
     if setup.n_adapt is not None:
         tuning = f"tuned until the burn-in ended, and for at least {setup.n_adapt:,} iterations"
     lines = [
+        *_section("Translated for JAGS", translations(source, parse(source)[0])),
         *_section(
             f"Samplers of JAGS {setup.version}, {tuning}",
             samplers or ["none: every node is drawn from its prior"],

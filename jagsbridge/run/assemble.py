@@ -104,7 +104,7 @@ def _record(sampling: Sampling, attempt: Attempt, may_compute: bool) -> Record:
         complete_draws=range(recorded.n_draws),
         states=states,
         rivals=plan.rivals,
-        explanation=explanation(plan, run.setup, run.job.code),
+        explanation=explanation(model.source, plan, run.setup, run.job.code),
         versions={"jagsbridge": __version__, "pyjags": metadata.version("pyjags"), "JAGS": run.setup.version},
     )
 

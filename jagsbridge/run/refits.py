@@ -13,7 +13,7 @@ from jagsbridge.data.variable import Variable
 from jagsbridge.engine.resources import Resources
 from jagsbridge.errors import ConvergenceWarning, JagsBridgeWarning, ModelError, option, warn
 from jagsbridge.model.model import Model
-from jagsbridge.model.reading import DEVIANCE, program_of, rebind
+from jagsbridge.model.reading import DEVIANCE, rebind, reread
 from jagsbridge.posterior import likelihood
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.posterior.record import Record
@@ -120,7 +120,7 @@ def _predict(fold: _Fold, resources: Resources) -> FloatArray:
         raise KeyboardInterrupt
     if message := convergence_of(record, refitted).warning():
         warn(message, ConvergenceWarning)
-    model = rebind(fold.source, program_of(fold.source), fold.data)
+    model = reread(fold.source, fold.data)
     sample = _for_all_data(record.sample(refitted.graph_for("Cross-validation")), model, fold.settings)
     return predictive_densities(sample, likelihood.layout_of(model, sample, fold.var_names), fold.units)
 

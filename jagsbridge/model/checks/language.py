@@ -1,17 +1,16 @@
 """Mistakes that show in the model's text: unknown words, WinBUGS forms and misleading names."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
-from jagsbridge.bugs.printer import expression_text, relation_text
+from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.source import Source
 from jagsbridge.bugs.tree import (
     NAMED,
     Call,
-    Expression,
+    Loop,
     Name,
-    Number,
     Program,
     Relation,
     Stochastic,
@@ -21,17 +20,13 @@ from jagsbridge.bugs.tree import (
     parts_of,
     random_relations,
     relations_in,
+    targets_in,
     walk,
 )
 from jagsbridge.errors import ModelError, either, warn
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
-from jagsbridge.model.checks.censoring import coding
-from jagsbridge.model.evaluate import family
-from jagsbridge.model.model import Model
 
-_CENSORING = "For censoring, remove the bounds and add `censored[i] ~ dinterval(y[i], limit[i])`. " + coding(
-    "censored", "y", "limit"
-)
+_MOST_PROBLEMS = 20
 _PROPER_CAR = (
     "For equal weights, write `dmnorm(mu, tau * (D - gamma * W))`, where W is the adjacency matrix, and D "
     "has the numbers of neighbours on its diagonal."
@@ -53,7 +48,6 @@ _OTHER_WORDS = {
         "Fit the first model alone. Then fit the second once for each of many of its draws, given as data, "
         "and pool the results. A single summary would leave out the first model's uncertainty."
     ),
-    "ranked": "Write `sorted <- sort(x)`, and then `sorted[k]`.",
     "dinvgamma": "Give the reciprocal a gamma: `inv ~ dgamma(shape, scale)` and `x <- 1 / inv`.",
     "dcauchy": "Write `dt(location, 1 / scale^2, 1)`.",
     "diag": "Pass the matrix as data, as `np.eye(2)` is for an identity. Its diagonal cells are `m[i, i]`.",
@@ -88,27 +82,42 @@ _ARITHMETIC = ("+", "-", "*", "/")
 _LIKE_AN_SD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
 
 
-def check_language(source: Source, program: Program, modules: Sequence[str]) -> None:
-    """Refuse the words, links and numbers of arguments that JAGS does not accept with these modules."""
+def check_language(source: Source, program: Program, modules: Sequence[str], given: Collection[str]) -> None:
+    """Refuse what JAGS does not accept with these modules. One error lists all that the text shows."""
     if not program.model:
         raise ModelError(f"The model block of {source.name} is empty. Add at least one relation.")
+    problems = []
     for relation, loops in relations_in(program.data + program.model):
         where = source.at(relation.line)
-        _check_no_names(where, relation)
-        if isinstance(relation, Stochastic):
-            _check_distribution(where, relation, modules)
-            _warn_of_sd_as_precision(where, relation)
-        elif relation.link and relation.link not in INVERSE_LINKS:
-            raise ModelError(
-                f"{where}: `{relation.link}` is not a link function. Only {', '.join(INVERSE_LINKS)} can "
-                "stand on the left; invert any other on the right."
-            )
-        if any(relation.target.text == loop.counter for loop in loops):
-            raise ModelError(
-                f"{where}: `{relation.target.text}` is a loop's counter. Give the node another name."
-            )
-        for call in calls_in(relation, loops):
-            _check_function(where, call, modules)
+        checks = [partial(_check_function, where, call, modules) for call in calls_in(relation, loops)]
+        for check in (partial(_check_relation, where, relation, loops, modules), *checks):
+            try:
+                check()
+            except ModelError as problem:
+                problems.append(str(problem))
+    problems += _ambiguous_bounds(source, program, given)
+    if problems:
+        problems = list(dict.fromkeys([*problems, *doubtful_ranges(source, program)]))
+        rest = len(problems) - _MOST_PROBLEMS
+        raise ModelError(
+            "\n".join(problems[:_MOST_PROBLEMS]) + (f"\nThere are {rest:,} more." if rest > 0 else "")
+        )
+
+
+def _check_relation(where: str, relation: Relation, loops: tuple[Loop, ...], modules: Sequence[str]) -> None:
+    _check_no_names(where, relation)
+    if isinstance(relation, Stochastic):
+        _check_distribution(where, relation, modules)
+        _warn_of_sd_as_precision(where, relation)
+    elif relation.link and relation.link not in INVERSE_LINKS:
+        raise ModelError(
+            f"{where}: `{relation.link}` is not a link function. Only {', '.join(INVERSE_LINKS)} can "
+            "stand on the left; invert any other on the right."
+        )
+    if any(relation.target.text == loop.counter for loop in loops):
+        raise ModelError(
+            f"{where}: `{relation.target.text}` is a loop's counter. Give the node another name."
+        )
 
 
 def with_module(module: str) -> str:
@@ -149,7 +158,7 @@ def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]
         raise ModelError(f"{where}: `{name}` is a function, not a distribution. Write `<-` in place of `~`.")
     _check_word(where, "distribution", name, DISTRIBUTIONS, modules)
     if relation.bounds_letter == "C":
-        raise ModelError(f"{where}: JAGS has no `C(,)`. {_CENSORING}")
+        raise ModelError(f"{where}: `C(,)` can censor only single numbers. Write a distribution for each.")
     distribution = DISTRIBUTIONS.get(name)
     is_bounded = relation.lower is not None or relation.upper is not None
     if is_bounded and (name in _UNBOUNDED_ELSEWHERE or (distribution and not distribution.can_be_truncated)):
@@ -166,10 +175,8 @@ def _check_distribution(where: str, relation: Stochastic, modules: Sequence[str]
 def _check_function(where: str, call: Call, modules: Sequence[str]) -> None:
     name = call.function
     given = len(call.arguments)
-    if name == "rank" and given == 2:
-        raise ModelError(
-            f"{where}: JAGS's `rank` takes only the vector. Write `ranks <- rank(x)`, and then `ranks[k]`."
-        )
+    if name == NAMED:
+        return
     found = DISTRIBUTIONS.get(name)
     if found and not found.degenerate and given == len(found.parameters):
         raise ModelError(f"{where}: `{name}` is a distribution here. Write `~` in place of `<-`.")
@@ -216,54 +223,23 @@ def doubtful_ranges(source: Source, program: Program) -> Iterator[str]:
         )
 
 
-def check_bounds_letters(model: Model) -> None:
-    """Refuse WinBUGS's `I(,)` with unknown parameters, where censoring and truncation differ."""
-    random = random_relations(model.program.model)
-    unknown = {relation.target.text for relation in random} - set(model.responses)
+def _ambiguous_bounds(source: Source, program: Program, given: Collection[str]) -> Iterator[str]:
+    """A message for each `I(,)` with unknown parameters, where censoring and truncation differ."""
+    random = random_relations(program.model)
+    unknown = {relation.target.text for relation in random} - {*given, *targets_in(program.data)}
     for relation in random:
         if relation.bounds_letter == "I" and unknown & ancestors_of(
-            names_in(*relation.arguments), model.program.model, through_random=False
+            names_in(*relation.arguments), program.model, through_random=False
         ):
-            raise ModelError(
-                f"{model.source.at(relation.line)}: in WinBUGS `I(,)` can mean censoring or truncation, and "
-                f"JAGS needs to be told which. For truncation, write `T(,)` in its place. {_CENSORING}"
+            yield (
+                f"{source.at(relation.line)}: in WinBUGS `I(,)` can mean censoring or truncation, and JAGS "
+                "needs to be told which. Write `T(,)` in its place for truncation. Write `C(,)` for "
+                "censoring, which bounds only the values that are missing."
             )
 
 
-def _inverse(value: Expression) -> Expression:
-    return Call("/", (Number(1), value))
-
-
-_CONVERSIONS: dict[str, Callable[[Expression], Expression]] = {
-    **dict.fromkeys(("sd", "sigma", "sdlog"), lambda value: _inverse(Call("^", (value, Number(2))))),
-    **dict.fromkeys(("var", "sigma2", "varlog", "scale"), _inverse),
-    "cov": lambda value: Call("inverse", (value,)),
-}
-# For each of a distribution's parameters in JAGS's order, the names that give it.
-_NAMES = {
-    "dnorm": ("mean mu", "tau sd var"),
-    "dlnorm": ("meanlog", "taulog tau sdlog varlog"),
-    "dt": ("mu", "tau sigma sigma2", "df"),
-    "dmnorm": ("mean", "prec cov"),
-    "dgamma": ("shape", "rate scale"),
-    "dexp": ("rate scale",),
-    "dlogis": ("location", "rate scale"),
-    "ddexp": ("location", "rate scale"),
-    "dunif": ("min", "max"),
-    "dbeta": ("shape1", "shape2"),
-    "dbern": ("prob",),
-    "dbin": ("prob", "size"),
-    "dnegbin": ("prob", "size"),
-    "dpois": ("lambda",),
-    "dcat": ("prob",),
-    "dmulti": ("prob", "size"),
-    "ddirch": ("alpha",),
-    "dwish": ("R", "df"),
-}
-
-
 def _check_no_names(where: str, relation: Relation) -> None:
-    """Refuse named arguments such as `sd = 2`. Merely to drop the name would make an sd a precision."""
+    """Refuse a named argument that has no translation. To drop its name could make an sd a precision."""
     if not any(found.function == NAMED for found in calls_in(relation)):
         return
     problem = f"{where}: arguments have no names in JAGS."
@@ -272,26 +248,4 @@ def _check_no_names(where: str, relation: Relation) -> None:
         problem += (
             f" {relation.distribution} takes, in this order: {', '.join(found.name for found in parameters)}."
         )
-        if restated := _restated(relation):
-            raise ModelError(f"{problem} Write `{relation_text(restated)}`.")
     raise ModelError(f"{problem} Give them by position, and convert any that JAGS defines in another way.")
-
-
-def _restated(relation: Stochastic) -> Stochastic | None:
-    """Return the relation with its named arguments in JAGS's order and form, or None if that is unclear."""
-    names = [texts.split() for texts in _NAMES.get(family(relation), ())]
-    by_position: dict[int, Expression] = {}
-    unnamed = []
-    for argument in relation.arguments:
-        match argument:
-            case Call(function, (Name(name), value)) if function == NAMED:
-                position = next((at for at, texts in enumerate(names) if name in texts), -1)
-                by_position[position] = _CONVERSIONS[name](value) if name in _CONVERSIONS else value
-            case _:
-                unnamed.append(argument)
-    free = [at for at in range(len(names)) if at not in by_position]
-    if -1 in by_position or len(free) != len(unnamed) or len(names) != len(relation.arguments):
-        return None
-    by_position |= dict(zip(free, unnamed, strict=True))
-    restated = replace(relation, arguments=tuple(by_position[at] for at in range(len(names))))
-    return None if any(found.function == NAMED for found in calls_in(restated)) else restated

@@ -96,9 +96,7 @@ def _check_defined_once(model: Model, graph: Graph, plates: list[Plate]) -> None
     remedy = "A node has one definition, so remove or rename one."
     if first.is_random != later[0].is_random:
         remedy += (
-            " WinBUGS lets a model compute a variable and then observe it, as with a transformed response "
-            "or the zeros trick. In JAGS, move the `<-` line into a `data { ... }` block before the "
-            "model."
+            " To compute data and then observe them, use a formula in the data alone, for the same cells."
         )
     raise ModelError(f"{model.at(later[0])}: `{node}` is already defined in {model.at(first)}. {remedy}")
 
@@ -142,15 +140,14 @@ def _check_cycles(model: Model, graph: Graph) -> None:
 
 
 def _refuse_computed_from_own_data(model: Model, graph: Graph, cycle: list[Plate]) -> None:
-    """Refuse a total of the observations that is also their parameter, which only WinBUGS allows."""
+    """Refuse a statistic of the observations, such as their mean, that is also their parameter."""
     observed = [plate for plate in cycle if plate.is_random and graph.is_known(plate).all()]
     for plate in cycle:
         if observed and not plate.is_random and inputs_to([plate]) <= model.data.keys():
             raise ModelError(
                 f"{model.at(plate)}: `{plate.name}` is computed from `{observed[0].name}`, whose "
                 "distribution then uses it, and JAGS takes that for a cycle. Move this line, with a copy of "
-                "its loops, to a "
-                "`data { ... }` block before the model."
+                "its loops, to a `data { ... }` block before the model."
             )
 
 
