@@ -20,6 +20,7 @@ from .examples import example_data as example_data
 from .examples import example_model as example_model
 from .fit import Fit as Fit
 from .fit import load as load
+from .formulas import from_formula as from_formula
 from .report.summary import tidy as tidy
 
 __version__: str

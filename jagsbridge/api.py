@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
-from jagsbridge.bugs.source import read_source
+from jagsbridge.bugs.source import read_source, refuse_formula
 from jagsbridge.engine.resources import Resources, read_resources
 from jagsbridge.settings import DaskClient, Data, FilePath, Inits, Targets, read_settings, read_targets
 
@@ -115,6 +115,7 @@ def jags(
     >>> print(fit.summary().loc["p", "mean"].round(1))
     0.3
     """
+    refuse_formula(data)
     source = read_source(model_file, model_code)
     resources = read_resources(n_jobs, executor, progress, checkpoint)
     if seed is None and resources.checkpoint:

@@ -608,7 +608,15 @@ class Fit:
         return shown(chosen_nodes(self._catalogue, var_names), limits[1], combined)
 
     def plot(
-        self, var_names: Names = None, *, combined: bool = False, sort: bool = False, ax: Axes | None = None
+        self,
+        var_names: Names = None,
+        *,
+        combined: bool = False,
+        sort: bool = False,
+        log: bool = False,
+        reference: float | None = None,
+        caption: bool = True,
+        ax: Axes | None = None,
     ) -> Figure:
         """Plot each node's median and its 50% and 95% credible intervals.
 
@@ -622,6 +630,12 @@ class Fit:
             Pool the chains.
         sort : bool, default False
             Order each variable's nodes by their medians.
+        log : bool, default False
+            Use a log axis, as suits odds ratios and hazard ratios.
+        reference : float, optional
+            Draw a line at this value. By default it is at 0, or on a log axis at 1, if that is in view.
+        caption : bool, default True
+            Say under the figure what it shows.
         ax : matplotlib.axes.Axes, optional
             The panel to draw in. By default, a new figure has one for each variable.
 
@@ -638,8 +652,10 @@ class Fit:
         >>> fit.plot(["a", "b"]).savefig("intervals.png")
         """
         from jagsbridge.report.plots import chains
+        from jagsbridge.report.plots.intervals import Scale
 
-        return chains.plot_intervals(self._shown(var_names, chains.ROWS, combined), sort, ax)
+        shown = self._shown(var_names, chains.ROWS, combined)
+        return chains.plot_intervals(shown, sort, ax, Scale(log, reference), caption)
 
     def plot_trace(self, var_names: Names = None, *, ax: Axes | None = None) -> Figure:
         """Plot each node's draws in order.
@@ -788,7 +804,15 @@ class Fit:
             self._model, self._sample("A predictive check"), self._requested(var_names), self._rng(None)
         )
 
-    def plot_series(self, node: str, *, observed: str | None = None, ax: Axes | None = None) -> Figure:
+    def plot_series(
+        self,
+        node: str,
+        *,
+        observed: str | None = None,
+        time: str | ArrayLike | None = None,
+        caption: bool = True,
+        ax: Axes | None = None,
+    ) -> Figure:
         """Plot a node along its time axis, as a median within 50% and 95% ribbons.
 
         Parameters
@@ -799,6 +823,11 @@ class Fit:
             An observed node is drawn as its replicates.
         observed : str, optional
             A variable in the data, to draw as points.
+        time : str or array-like, optional
+            A variable in the data, or the times themselves. By default, the axis's labels. Evenly spaced
+            times go on into steps that the model projects, and a dashed line marks where the data end.
+        caption : bool, default True
+            Say under the figure what it shows.
         ax : matplotlib.axes.Axes, optional
             The panel to draw in, if the plot has only one.
 
@@ -814,9 +843,9 @@ class Fit:
         >>> fit = jb.jags({"count": [8, 11, 9, 14, 17, 15]}, "N", model_code=code, seed=1)
         >>> fit.plot_series("N", observed="count").savefig("series.png")
         """
-        from jagsbridge.report.plots.curves import plot_series, series_of
+        from jagsbridge.report.plots.series import plot_series, series_of
 
-        return plot_series(series_of(self._catalogue, node, observed), ax)
+        return plot_series(series_of(self._catalogue, node, observed, time), caption, ax)
 
     def ppc(
         self, var_name: str | None = None, *, statistic: Statistic | None = None, by: Names = None
@@ -1108,6 +1137,51 @@ class Fit:
         sample = self._sample("A full set of groups")
         terms = likelihood.log_likelihood(self._model, sample, self._layout)
         return complete_tree(self._model, self._tricks, self.idata, terms, sample, self._rng(None))
+
+    def methods(self) -> str:
+        """Describe the fit for the methods section of a paper.
+
+        Returns
+        -------
+        str
+            A paragraph on the software, the settings, any rewrites and the diagnostics, and then a table of
+            the priors. Print it to read it.
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> jb.jags(data, ["a", "b"], model, seed=1).methods().split(" in JAGS")[0]
+        'We fitted the model by Markov chain Monte Carlo'
+        """
+        from jagsbridge.report.methods import methods_text
+
+        return Text(methods_text(self._record, self._model, self._convergence))
+
+    def to_rds(self, path: FilePath) -> None:
+        """Write the fit as a list for R's `readRDS`, with the names that jagsUI's result has.
+
+        They are `sims.list`, `mean`, `sd`, `q2.5`, `q50`, `q97.5`, `summary`, `mcmc.info`, and `model` for
+        the model's text. Arrays have the data's labels as their dimnames.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. One that is already there is replaced.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> import jagsbridge as jb
+        >>> data, model = jb.example_data("regression"), jb.example_model("regression")
+        >>> jb.jags(data, ["a", "b"], model, seed=1).to_rds("fit.rds")
+        """
+        from jagsbridge.storage.rds import write_rds
+
+        write_rds(path, self._record, self.summary())
 
     def to_coda(self, folder: FilePath) -> None:
         """Write the draws as CODA files, with their iteration numbers, for R's `coda::read.coda`.

@@ -9,6 +9,7 @@ import pytest
 import jagsbridge as jb
 from jagsbridge import cli
 from jagsbridge.classical.comparison import Comparison
+from jagsbridge.formulas import FormulaModel
 from jagsbridge.report.criteria import Waic
 from jagsbridge.report.dic import Dic
 from jagsbridge.report.effect import Effect
@@ -33,6 +34,7 @@ def public_names():
         KFold,
         MarginalLikelihood,
         BayesFactor,
+        FormulaModel,
     ):
         found[owner.__name__] = owner
         for name, member in inspect.getmembers(owner):

@@ -1,12 +1,13 @@
 """A model's text as the user has it, and quotations from it."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
-from jagsbridge.errors import ModelError
+from jagsbridge.errors import ModelError, either
 from jagsbridge.text_files import NotText, decoded
 
 # What typesetting turns BUGS into.
@@ -18,6 +19,8 @@ _TYPESET = str.maketrans(
     | {"\u02c6": "^", "\u2190": "<-", "\ufb00": "ff", "\ufb01": "fi", "\ufb02": "fl"}
 )
 _COMMENT = re.compile(r"#[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+# One `~` that no distribution follows, and nothing that only a path or a model would have.
+_FORMULA = re.compile(r"[^~/\\{#;\n]+~(?!\s*d[\w.]*\s*\()[^~{#;\\\n]+(?<!\.bug)(?<!\.txt)")
 _LONGEST_QUOTE = 100
 
 
@@ -46,8 +49,18 @@ class Source:
         return f"line {line}, `{quote}`"
 
 
+def refuse_formula(text: object) -> None:
+    """Point a user who gives an R formula, in place of a model or data, to what takes one."""
+    if isinstance(text, str) and _FORMULA.fullmatch(text) and not os.path.lexists(text):
+        way = either(f"jb.from_formula({text!r}, table).fit()", f"jagsbridge fit --formula {text!r} DATA")
+        raise ValueError(
+            f"This is a formula, and not a BUGS model. To have its model written for you, use {way}."
+        )
+
+
 def read_source(model_file: str | PathLike[str] | None, model_code: str | None) -> Source:
     """The model's text, from whichever of a path and a string was given."""
+    refuse_formula(model_file or model_code)
     if (model_file is None) == (model_code is None):
         raise ValueError("Give the model in exactly one way: a path as model_file, or text as model_code.")
     if model_file is None:

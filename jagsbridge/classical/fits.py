@@ -16,6 +16,7 @@ from statsmodels.tools.sm_exceptions import DomainWarning
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.classical.formula import ModelFrame, bind
+from jagsbridge.classical.formula_expressions import Expression
 from jagsbridge.classical.statsmodels_models import GLM, OLS, WLS, FormulaData
 from jagsbridge.errors import DataError, did_you_mean, listing, warn
 
@@ -201,9 +202,9 @@ def glm(
     >>> round(float(fit.scale), 2)
     2.17
     """
-    family = _choice("family", family, _FAMILIES)
+    family = choice("family", family, _FAMILIES)
     kind = _FAMILIES[family]
-    link = _choice("link", link or kind.default_link, _LINKS)
+    link = choice("link", link or kind.default_link, _LINKS)
     design = bind(formula, frame, weights)
     design, response = _rows_that_count(design, _glm_response(design, kind))
     model = glm_model(response, design.matrix, family, link, design.offset, design.weights)
@@ -211,6 +212,14 @@ def glm(
     model.formula = formula
     model.data = FormulaData(design, response)
     return fit_glm(model)
+
+
+def checked_design(
+    formula: str, frame: pd.DataFrame, family: str, fixed: Expression, also_needed: list[Expression]
+) -> tuple[ModelFrame, pd.DataFrame]:
+    """Return the fixed effects' design and the response, with the rows and the checks that `glm` has."""
+    design = bind(formula, frame, None, fixed, also_needed)
+    return _rows_that_count(design, _glm_response(design, _FAMILIES[family]))
 
 
 def glm_model(
@@ -251,7 +260,7 @@ def _gamma_start(model: GLM) -> FloatArray:
     return WLS(predictor, model.exog, model.var_weights * model.family.weights(model.endog)).fit().params
 
 
-def _choice(what: str, name: object, table: dict[str, Any]) -> str:
+def choice(what: str, name: object, table: dict[str, Any]) -> str:
     """Return the key of `table` that `name` spells, in any case."""
     key = str(name).lower()
     if key not in table:

@@ -54,7 +54,7 @@ class PredictorCoding:
             table = table.to_frame() if is_column else table.to_frame().T
         elif isinstance(table, dict) and all(np.ndim(value) == 0 for value in table.values()):
             table = [table]
-        frame = _as_frame(table)
+        frame = as_frame(table)
         values = {variable.label: _variable(variable, frame, self.states) for variable in self.variables}
         complete = _complete(values.values(), len(frame))
         coded = {label: _coded(label, values[label], complete, self.levels.get(label)) for label in values}
@@ -83,16 +83,25 @@ class ModelFrame:
         return row_text(self.table_index, int(self.positions[row]))
 
 
-def bind(formula: str, table: Any, weights: Any = None) -> ModelFrame:
-    """Return the response, design matrix, offset and weights that R would make from the table."""
-    frame = _as_frame(table)
+def bind(
+    formula: str,
+    table: Any,
+    weights: Any = None,
+    fixed: Expression | None = None,
+    also_needed: Iterable[Expression] = (),
+) -> ModelFrame:
+    """Return the response, design matrix, offset and weights that R would make from the table.
+
+    For a mixed model, `fixed` stands for the right side, and `also_needed` has the random effects' variables.
+    """
+    frame = as_frame(table)
     response_name, left, right = parse(formula, list(frame.columns))
     dot = [Column(name) for name in frame.columns if name not in columns_in(left)]
-    variables, terms = _expand(formula, right, dot)
+    variables, terms = expand(formula, fixed or right, dot)
 
     # R works out each variable on the whole table, and only then drops incomplete rows.
     states: States = {}
-    values = {variable: _variable(variable, frame, states) for variable in [left, *variables]}
+    values = {variable: _variable(variable, frame, states) for variable in [left, *variables, *also_needed]}
     complete = _complete(values.values(), len(frame))
     needed = [variable.label for variable in values]
     if weights is not None:
@@ -130,7 +139,7 @@ def bind(formula: str, table: Any, weights: Any = None) -> ModelFrame:
     )
 
 
-def _as_frame(table: Any) -> pd.DataFrame:
+def as_frame(table: Any) -> pd.DataFrame:
     return pd.DataFrame(table.to_pandas() if hasattr(table, "to_pandas") else table).rename(columns=str)
 
 
@@ -142,7 +151,7 @@ def _no_columns(rows: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(index=range(rows.sum()))
 
 
-def _expand(
+def expand(
     formula: str, right: Expression, dot: list[Column]
 ) -> tuple[list[Expression], list[tuple[Expression, ...]]]:
     """Return the variables of the right side, and its terms as products of them. The intercept is ()."""
@@ -177,10 +186,10 @@ def _expand(
                     f"The formula {formula!r} cannot be worked out: `{expression.label}` is not a term. "
                     "Put arithmetic inside I(), as in I(x / 2)."
                 )
-            case FormulaCall(_, "|"):
+            case FormulaCall(_, "|" | "||"):
                 raise ValueError(
                     f"The formula {formula!r} holds `|`, but lm and glm fit no random effects. "
-                    "Use statsmodels' mixedlm for those, or I(a | b) for a logical or."
+                    "Use from_formula with a term such as `(1 | g)`, or I(a | b) for a logical or."
                 )
         return placeholders.setdefault(expression, f"v{len(placeholders)}")
 
@@ -196,6 +205,42 @@ def _expand(
     variables = {placeholder: variable for variable, placeholder in placeholders.items()}
     terms = [tuple(variables[part.expr] for part in term.factors) for term in expanded]
     return list(placeholders), [(), *terms] if has_intercept else terms
+
+
+@dataclass(frozen=True)
+class RandomTerm:
+    """lme4's `(1 + x | g)`: the terms that vary, and the variables whose combinations are the groups."""
+
+    products: list[tuple[Expression, ...]]
+    groups: tuple[Expression, ...]
+    is_correlated: bool
+
+    @property
+    def variables(self) -> list[Expression]:
+        return [*self.groups, *(variable for term in self.products for variable in term)]
+
+
+def split_random(formula: str, right: Expression) -> tuple[Expression, list[RandomTerm]]:
+    """Return a right side without its random effects, and those."""
+    random: list[RandomTerm] = []
+
+    def without(expression: Expression) -> Expression | None:
+        match expression:
+            case FormulaCall(_, "(", [FormulaCall(_, "|" | "||" as bar, [terms, groups])]):
+                products = expand(formula, terms, [])[1]
+                if not products:
+                    raise ValueError(f"`{expression.label}` has no term that varies. Write `(1 | g)`.")
+                random.extend(
+                    RandomTerm(products, own, bar == "|") for own in expand(formula, groups, [])[1] if own
+                )
+                return None
+            case FormulaCall(label, "+" | "-" as sign, [first, second]):
+                kept = (without(first), without(second) if sign == "+" else second)
+                arguments = tuple(part for part in kept if part)
+                return FormulaCall(label, sign, arguments) if arguments else None
+        return expression
+
+    return without(right) or Constant("1", 1), random
 
 
 def _in_order(terms: list[tuple[Expression, ...]], levels: dict[str, pd.Index]) -> Formula:

@@ -24,7 +24,7 @@ from jagsbridge.errors import DataError, did_you_mean, listing
 # From the loosest operator to the tightest, as in R's ?Syntax.
 _GRAMMAR = r"""
 formula: either "~" either
-!?either: both | either "|" both -> binary
+!?either: both | either ("|" | "||") both -> binary
 !?both: relation | both "&" relation -> binary
 !?relation: sum | sum ("==" | "!=" | "<" | "<=" | ">" | ">=") sum -> binary
 !?sum: product | sum ("+" | "-") product -> binary
@@ -164,6 +164,8 @@ def evaluate(expression: Expression, frame: pd.DataFrame, states: States) -> Any
         return expression.value
     if isinstance(expression, Column):
         return column_of(frame, expression.label)
+    if expression.function not in FUNCTIONS:
+        raise ValueError(f"`{expression.label}` cannot be worked out. Write `|` for a logical or.")
     arguments = [evaluate(argument, frame, states) for argument in expression.arguments]
     options = {name: evaluate(option, frame, states) for name, option in expression.options}
     if expression.function in STATEFUL:

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jagsbridge as jb
+from jagsbridge.bugs.source import refuse_formula
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from jagsbridge.fit import Fit
+    from jagsbridge.formulas import FormulaModel
 
 _SETTINGS = {
     "n_chains": "number of chains (default 3)",
@@ -84,9 +86,12 @@ def parser() -> argparse.ArgumentParser:
     fit = commands.add_parser(
         "fit", parents=[_inputs(), _outputs()], help="fit a model and print its summary"
     )
+    _several(fit, "--params", "NODE", "the nodes to monitor")
+    fit.add_argument("--formula", metavar="'y ~ x'", help="write the model from this, and give no MODEL")
     fit.add_argument(
-        "--params", nargs="+", action="extend", required=True, metavar="NODE", help="the nodes to monitor"
+        "--family", metavar="NAME", help="of --formula: gaussian (default), binomial, poisson..."
     )
+    fit.add_argument("--link", metavar="NAME", help="of --formula (default: the family's usual one)")
     for name, meaning in _SETTINGS.items():
         option = "--" + name.replace("_", "-")
         fit.add_argument(option, type=_number, default=argparse.SUPPRESS, metavar="N", help=meaning)
@@ -172,9 +177,35 @@ def _fit(arguments: Namespace) -> None:
     }
     options |= {"max_iter": arguments.max_iter} if arguments.auto else {"checkpoint": arguments.checkpoint}
     sample: Callable[..., Fit] = jb.autojags if arguments.auto else jb.jags
-    data = _data(arguments)
-    params = " ".join(arguments.params)
-    _run(lambda: sample(data, params, arguments.model, **options), arguments.output, arguments)
+    if arguments.formula:
+        model = _from_formula(arguments)
+        print(model)
+        inputs = {
+            "data": model.data,
+            "params": " ".join(arguments.params) or model.params,
+            "model_code": model.code,
+        }
+    elif arguments.family or arguments.link or not arguments.params:
+        refuse_formula(arguments.model)
+        raise ValueError(
+            "Give a MODEL with --params, or else --formula, which alone takes --family and --link."
+        )
+    else:
+        inputs = {
+            "data": _data(arguments),
+            "params": " ".join(arguments.params),
+            "model_file": arguments.model,
+        }
+    _run(lambda: sample(**inputs, **options), arguments.output, arguments)
+
+
+def _from_formula(arguments: Namespace) -> "FormulaModel":
+    from jagsbridge.cli.inputs import prepared_table
+
+    # With no model, the first file is data too.
+    arguments.data = [arguments.model, *arguments.data]
+    table = prepared_table(arguments)
+    return jb.from_formula(arguments.formula, table, arguments.family or "gaussian", link=arguments.link)
 
 
 def _check(arguments: Namespace) -> None:

@@ -43,12 +43,30 @@ class _Columns:
         return (value.to_series() if hasattr(value, "to_series") else pd.Series(value)).rename(name)
 
 
+def prepared_table(arguments: Namespace) -> pd.DataFrame:
+    """The one table that a formula reads, after --factor and --rename."""
+    file, *others = files = _files(arguments)
+    table = file.contents
+    if isinstance(table, dict) and len(table) == 1:
+        table = next(iter(table.values()))  # type: ignore[assignment]
+    if others or arguments.wide or arguments.set or not isinstance(table, pd.DataFrame):
+        raise ValueError("--formula takes one table as its DATA, with no MODEL, --wide or --set.")
+    inputs = gather(files)
+    return table.assign(**_made(arguments, inputs))
+
+
 def prepared_data(arguments: Namespace) -> Mapping[str, object]:
     """The files' data, after --factor, --wide, --rename and --set."""
+    inputs = gather(_files(arguments))
+    return ChainMap(_made(arguments, inputs), cast("Any", inputs))
+
+
+def _made(arguments: Namespace, inputs: OfferedData) -> dict[str, Any]:
+    """The values that the options make, which hide any of the files' that have their names."""
     renamed = {
         name: column for column, name in (_pair(text, "--rename", "COLUMN=NAME") for text in arguments.rename)
     }
-    columns = _Columns(gather(_files(arguments)), renamed)
+    columns = _Columns(inputs, renamed)
     for text in arguments.factor:
         name, has_order, levels = (text, "", "") if text in columns.inputs else text.partition("=")
         name = columns.own_name(name, "--factor")
@@ -59,11 +77,12 @@ def prepared_data(arguments: Namespace) -> Mapping[str, object]:
     arrays = dict(_array(columns, text, arguments.fill) for text in arguments.wide)
     # Each key now runs along its own axis, and no longer down the long table.
     columns.made |= {str(key): array[key] for array in arrays.values() for key in array.dims} | arrays
-    data = ChainMap(columns.made, cast("Any", columns.inputs))
-    # The new names hide any columns that already had them.
-    new = {name: data[columns.own_name(column, "--rename")] for name, column in renamed.items()}
-    constants = dict(_constant(text) for text in arguments.set)
-    return ChainMap(constants, new, data)
+    sources = {name: columns.own_name(column, "--rename") for name, column in renamed.items()}
+    new = {
+        name: columns.made[own] if own in columns.made else inputs.as_given(own)
+        for name, own in sources.items()
+    }
+    return columns.made | new | dict(_constant(text) for text in arguments.set)
 
 
 def _files(arguments: Namespace) -> list[File]:

@@ -163,7 +163,7 @@ def _transformations(model: tuple[Statement, ...]) -> set[int]:
         formula.target.text: relation.target.text
         for formula, loops in formulas
         for relation, own_loops in random
-        if formula.target in relation.arguments and _totals(formula, loops, relation, own_loops)
+        if _totals(formula, loops, relation, own_loops)
     }
     moved: set[str] = set()
     for name in made | totals.keys():
@@ -177,8 +177,8 @@ def _transformations(model: tuple[Statement, ...]) -> set[int]:
 def _totals(
     formula: Deterministic, loops: tuple[Loop, ...], response: Stochastic, own_loops: tuple[Loop, ...]
 ) -> bool:
-    """Whether the formula reads the very node of the response whose argument it is."""
-    if response.target.text not in names_in(formula.expression):
+    """Whether the formula gives a count its number of trials, and reads that very count."""
+    if family(response) not in ("dbin", "dmulti") or response.arguments[1:] != (formula.target,):
         return False
 
     def row(reference: Name, around: tuple[Loop, ...]) -> Expression:
@@ -204,7 +204,8 @@ def with_censoring(program: Program, data: Mapping[str, Variable]) -> tuple[Prog
                 yield replace(statement, body=tuple(changed(statement.body, (*loops, statement))))
             elif isinstance(statement, Stochastic) and _is_censored(statement):
                 yield replace(statement, lower=None, upper=None, bounds_letter="")
-                if statement.lower or statement.upper:
+                given = data.get(statement.target.text)
+                if (statement.lower or statement.upper) and (not given or np.isnan(given.values).any()):
                     yield interval_of(statement, loops)
             else:
                 yield statement

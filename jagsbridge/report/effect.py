@@ -11,7 +11,8 @@ from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import ModelError
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import public_name
-from jagsbridge.prediction.effects.inputs import EffectInputs
+from jagsbridge.prediction.effects.inputs import EffectInputs, Setting
+from jagsbridge.prediction.effects.observed import observations
 from jagsbridge.report.quantiles import quantiles
 from jagsbridge.report.summary import free_name
 from jagsbridge.report.tables import as_html, as_text
@@ -55,7 +56,8 @@ class Effect:
     node: str
     held: str
     prob: float
-    _is_continuous: bool
+    _along: Setting
+    _observed: pd.DataFrame
 
     def contrast(self, ratio: bool = False) -> pd.DataFrame:
         """Compare each level of `by`, or else of `along`, with the first, at every draw.
@@ -89,18 +91,35 @@ class Effect:
         table = self.table.iloc[-len(figures) :].reset_index(drop=True)
         return table.assign(**dict(zip(_FIGURES, figures.T, strict=True)))
 
-    def plot(self, ax: "Axes | None" = None) -> "Figure":
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        data: bool = True,
+        panels: bool | None = None,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
+        caption: bool = True,
+    ) -> "Figure":
         """Plot the mean as a line within a band, or for a factor as points with intervals.
 
         Parameters
         ----------
         ax : matplotlib.axes.Axes, optional
             The panel to draw in. By default, that of a new figure.
+        data : bool, default True
+            Show the observations, if the node is a response or its mean. Binomial counts are shown as shares.
+        panels : bool, optional
+            Give each value of `by` its own panel. By default that is done if the bands would overlap.
+        xlabel, ylabel : str, optional
+            The axes' titles. By default, the names of the covariate and the node.
+        caption : bool, default True
+            Say under the figure what it shows.
 
         Returns
         -------
         matplotlib.figure.Figure
-            One colour for each value of `by`.
+            One colour or panel for each value of `by`.
 
         Examples
         --------
@@ -108,9 +127,17 @@ class Effect:
         >>> data, model = jb.example_data("regression"), jb.example_model("regression")
         >>> jb.jags(data, "b", model, seed=1).effect("mu", "tannin").plot().savefig("effect.png")
         """
-        from jagsbridge.report.plots.curves import plot_effect
+        from jagsbridge.report.plots.effects import EffectPlot, plot_effect
 
-        return plot_effect(self.table, self.node, self._is_continuous, " ".join(self._parts()[2]), ax)
+        effect = EffectPlot(
+            table=self.table,
+            observed=self._observed if data else self._observed[:0],
+            is_continuous=self._along.is_continuous,
+            is_by_position=not self._along.is_continuous or self._along.axis is not None,
+            xlabel=self.table.columns[0] if xlabel is None else xlabel,
+            ylabel=self.node if ylabel is None else ylabel,
+        )
+        return plot_effect(effect, panels, " ".join(self._parts()[2]) if caption else "", ax)
 
     def __repr__(self) -> str:
         return as_text(*self._parts())
@@ -155,4 +182,4 @@ def effect_of(inputs: EffectInputs, sample: Sample, draws: FloatArray, node: str
     by_draw = by_curve.T.reshape([len(own) for own in labels.values()])
     labelled = xr.DataArray(by_draw, labels, list(labels), node)
     table = pd.DataFrame(columns | dict(zip(_FIGURES, _figures(labelled, prob).T, strict=True)))
-    return Effect(table, labelled, node, inputs.description(), prob, along.is_continuous)
+    return Effect(table, labelled, node, inputs.description(), prob, along, observations(inputs, sample))

@@ -25,7 +25,7 @@ from jagsbridge.report.plots.figures import (
     shorten,
     simplify_axes,
 )
-from jagsbridge.report.plots.intervals import MOST_ROWS, USUAL_ROWS, draw_intervals
+from jagsbridge.report.plots.intervals import MOST_ROWS, USUAL_ROWS, Scale, draw_intervals
 
 # The most nodes that are drawn by default, and the most when they are named.
 ROWS = (USUAL_ROWS, MOST_ROWS)
@@ -76,7 +76,13 @@ def shown(nodes: Nodes, most: int, combined: bool = False, hidden: Sequence[str]
     return Shown(nodes, draws, labels, f"{left_out} Choose others with var_names." if left_out else "")
 
 
-def plot_intervals(chosen: Shown, sort: bool = False, ax: Axes | None = None) -> Figure:
+def plot_intervals(
+    chosen: Shown,
+    sort: bool = False,
+    ax: Axes | None = None,
+    scale: Scale | None = None,
+    has_caption: bool = True,
+) -> Figure:
     """Plot each node's median and its 50% and 95% intervals."""
     draws = chosen.draws.copy()
     order = np.arange(len(chosen.draws))
@@ -88,8 +94,8 @@ def plot_intervals(chosen: Shown, sort: bool = False, ax: Axes | None = None) ->
             panels = pd.factorize(np.array(chosen.nodes.variables))[0] * (ax is None)
             order = np.lexsort([np.nanmedian(draws, axis=(1, 2)), panels])
     series = dict(zip(chosen.labels, points[:, order].transpose(2, 1, 0), strict=True))
-    caption = "Medians, with 50% and 95% credible intervals."
-    return draw_intervals(chosen.nodes.take(order).names, series, ax, caption, chosen.left_out)
+    caption = ("Medians, with 50% and 95% credible intervals.", chosen.left_out) if has_caption else ()
+    return draw_intervals(chosen.nodes.take(order).names, series, ax, *caption, scale=scale)
 
 
 def plot_trace(chosen: Shown, ax: Axes | None = None) -> Figure:

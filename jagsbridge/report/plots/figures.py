@@ -6,15 +6,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, get_backend, pyplot, rcParams
+import pandas as pd
+from matplotlib import colormaps, get_backend, pyplot, rcParams, rcParamsDefault
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from jagsbridge.model.labels import label_texts
 
 # For any text that may hold a user's labels, in which `$` and `_` are not TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 FIRST_COLOUR = "C0"
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
 _MOST_TICKS = 25
 
 
@@ -79,8 +86,10 @@ def shorten(label: str, most: int = 32) -> str:
 
 
 def colours(count: int) -> list[str]:
-    cycle = rcParams["axes.prop_cycle"].by_key().get("color", [])
-    chosen = cycle[:count] if count <= len(cycle) else colormaps["turbo"](np.linspace(0.05, 0.95, count))
+    """Return distinct colours: those of the user's own style if they have set one."""
+    is_default = rcParams["axes.prop_cycle"] == rcParamsDefault["axes.prop_cycle"]
+    cycle = _COLOURS if is_default else rcParams["axes.prop_cycle"].by_key().get("color", [])
+    chosen = cycle[:count] if count <= len(cycle) else colormaps["viridis"](np.linspace(0, 0.9, count))
     return [to_hex(colour) for colour in chosen]
 
 
@@ -89,7 +98,7 @@ def finish(panel: Axes, ax: Axes | None, legend: Mapping[str, str], *caption: st
     figure = figure_of(panel)
     if legend:
         _add_legend(figure, ax, legend)
-    if ax is None:
+    if ax is None and any(caption):
         width = int(figure.get_figwidth() * 14)
         lines = [textwrap.fill(sentence, width) for sentence in caption if sentence]
         figure.supxlabel("\n".join(lines), fontsize=9, **PLAIN)
@@ -113,6 +122,23 @@ def _add_legend(figure: Figure, ax: Axes | None, shades: Mapping[str, str]) -> N
 
 def coloured(labels: Sequence[str]) -> dict[str, str]:
     return dict(zip(labels, colours(len(labels)), strict=True))
+
+
+def positions_of(panel: Axes, labels: pd.Index) -> np.ndarray:
+    """Set up the x axis and return the labels' positions: numbers and dates as such, others evenly."""
+    if isinstance(labels, pd.PeriodIndex):
+        labels = labels.to_timestamp()
+    labels = labels.infer_objects()
+    if isinstance(labels, pd.DatetimeIndex):
+        panel.xaxis.set_major_locator(locator := AutoDateLocator())
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        return np.asarray(labels.tz_localize(None))
+    if labels.dtype.kind in "fiu":
+        is_whole = not (labels.to_numpy() % 1).any()
+        panel.xaxis.set_major_locator(MaxNLocator("auto", integer=is_whole, steps=[1, 2, 5, 10]))
+        return np.asarray(labels, dtype=float)
+    label_ticks(panel, np.arange(len(labels)), label_texts(labels))
+    return np.arange(len(labels))
 
 
 def label_ticks(panel: Axes, positions: np.ndarray, texts: Sequence[str]) -> None:

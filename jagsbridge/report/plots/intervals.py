@@ -4,11 +4,13 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.report.nodes import fair_share
@@ -21,8 +23,21 @@ _AXIS_INCHES = 0.35
 _COLUMN_INCHES = 9.0
 
 
+@dataclass(frozen=True)
+class Scale:
+    """The horizontal axis of intervals."""
+
+    is_log: bool = False
+    # Where to draw a line. By default it is at no effect, 0 or 1, if that is in view.
+    reference: float | None = None
+
+
 def draw_intervals(
-    names: Sequence[str], series: Mapping[str, FloatArray], ax: Axes | None, *caption: str
+    names: Sequence[str],
+    series: Mapping[str, FloatArray],
+    ax: Axes | None,
+    *caption: str,
+    scale: Scale | None = None,
 ) -> Figure:
     """Draw a row of intervals for each node, in a panel for each variable, or all in `ax`.
 
@@ -30,11 +45,20 @@ def draw_intervals(
     """
     if not names:
         raise ValueError("There are no nodes to plot.")
+    scale = scale or Scale()
+    if (
+        scale.is_log
+        and (negative := np.any([(own <= 0).any(axis=1) for own in series.values()], axis=0)).any()
+    ):
+        raise ValueError(
+            f"{names[negative.argmax()]} reaches 0 or below, so it has no place on a log axis. Plot a ratio, "
+            'such as derive(ratio="exp(b)").'
+        )
     variables = [re.sub(r"\[.*\]$", "", name) for name in names]
     shown, left_out = fair_share(variables, MOST_ROWS)
     legend = figures.coloured(list(series)) if any(series) else {}
     if ax is not None:
-        _draw_rows(ax, [names[i] for i in shown], [values[shown] for values in series.values()])
+        _draw_rows(ax, [names[i] for i in shown], [values[shown] for values in series.values()], scale)
         return figures.finish(ax, ax, legend)
     row_inches = min(0.6, max(0.22, 0.08 * len(series) + 0.04))
     runs: list[list[int]] = []
@@ -58,7 +82,7 @@ def draw_intervals(
             panel = figure.add_subplot(cells[cell], sharex=scales.get(variables[run[0]]))
             scales[variables[run[0]]] = panel
             figures.simplify_axes(panel)
-            _draw_rows(panel, [names[i] for i in run], [values[run] for values in series.values()])
+            _draw_rows(panel, [names[i] for i in run], [values[run] for values in series.values()], scale)
     return figures.finish(figure.axes[0], None, legend, *caption, left_out)
 
 
@@ -77,7 +101,7 @@ def _in_columns(runs: list[list[int]], row_inches: float) -> list[list[list[int]
     return [[runs[i] for i in np.flatnonzero(places == place)] for place in np.unique(places)]
 
 
-def _draw_rows(panel: Axes, names: list[str], series: list[FloatArray]) -> None:
+def _draw_rows(panel: Axes, names: list[str], series: list[FloatArray], scale: Scale) -> None:
     rows = np.arange(len(names))
     shifts = (np.arange(len(series)) - (len(series) - 1) / 2) * 0.75 / len(series)
     for values, shift, colour in zip(series, shifts, figures.colours(len(series)), strict=True):
@@ -88,8 +112,17 @@ def _draw_rows(panel: Axes, names: list[str], series: list[FloatArray]) -> None:
             ends = np.column_stack([values[:, 1 + 2 * level : 3 + 2 * level], np.full(len(rows), np.nan)])
             panel.plot(ends.ravel(), heights.repeat(3), color=colour, linewidth=1.1 + 1.5 * level)
         panel.scatter(values[:, 0], heights, 14, "white", edgecolors=colour, zorder=3)
+    if scale.is_log:
+        panel.set_xscale("log")
     low, high = panel.get_xlim()
-    if low < 0 < high:
-        panel.axvline(0, color="0.7", linewidth=0.8, zorder=1)
+    reference = float(scale.is_log) if scale.reference is None else scale.reference
+    if scale.reference is not None or low < reference < high:
+        panel.axvline(reference, color="0.6", linewidth=0.8, zorder=1)
+    if scale.is_log:
+        low, high = panel.get_xlim()
+        steps = (1,) if high > 1000 * low else (1, 2, 5)
+        panel.xaxis.set_major_locator(LogLocator(subs=steps) if high > 5 * low else MaxNLocator(5))
+        panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        panel.xaxis.set_minor_formatter(NullFormatter())
     panel.set_yticks(rows, [figures.shorten(name) for name in names], fontsize=9, **figures.PLAIN)
     panel.set_ylim(len(names) - 0.5, -0.5)

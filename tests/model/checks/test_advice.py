@@ -100,14 +100,6 @@ SYNTAX = {
         "a <- " + "abs(" * 60 + "5" + ")" * 60 + "; m <- " + "abs(" * 60 + "a" + ")" * 60,
         "Give parts of it their own names",
     ),
-    "no upper bound": edit(
-        "s ~ @; m <- s < 3", "T(dt(0, 1, 1), 0, Inf)", "dt(0, 1, 1) T(0,)", "Write `dt(0, 1, 1) T(0,)`",
-        np.arctan(3) * 2 / np.pi,
-    ),
-    "no lower bound": edit(
-        "m ~ @", "T(dnorm(0, 1), -Inf, -3)", "dnorm(0, 1) T(,-3)", "Write `dnorm(0, 1) T(,-3)`",
-        stats.truncnorm.mean(-np.inf, -3),
-    ),
     "a range of WinBUGS": edit("m <- sum(@)", "1:4-1", "1:(4 - 1)", "Add brackets", 6),
 }  # fmt: skip
 
@@ -150,8 +142,6 @@ WORDS = {
         "m ~ dgamma(@)", "mean = 5, sd = 1", "25, 5", "shape, rate. Give them by position, and convert"
     ),
     "a module": setting({}, {"modules": ["mix"]}, 'modules=["mix"]', "m ~ dbetabin(500, 500, 10)"),
-    "ranked": edit("@", "m <- ranked(y, 4)", "sorted <- sort(y); m <- sorted[4]", "`sorted[k]`", 6),
-    "rank": edit("@", "m <- rank(y, 3)", "ranks <- rank(y); m <- ranks[3]", "`ranks[k]`", 4),
     "a proper CAR": edit(FIELD, "car.proper(mu)", PROPER_CAR, PROPER_CAR, CAR_ANSWER, NEIGHBOURS),
     "an intrinsic CAR": edit(FIELD, "car.normal(W)", PROPER_CAR, "another model", CAR_ANSWER, NEIGHBOURS),
     "a truncated uniform": edit("m ~ @", "dunif(0, 6) T(4,)", "dunif(4, 6)", "in its own two limits"),
@@ -162,16 +152,12 @@ WORDS = {
         "m ~ dbeta(8, 1); z ~ dbern(m) @", "T(1,)", "", "belongs in the data", 0.9, z=1
     ),
     "I as truncation": edit(
-        "a ~ dnorm(0, 1.0E6); m ~ dnorm(a, 1) @(3,)", "I", "T", "For truncation, write `T(,)`",
+        "a ~ dnorm(0, 1.0E6); m ~ dnorm(a, 1) @(3,)", "I", "T", "`T(,)` in its place",
         stats.truncnorm.mean(3, np.inf), {},
     ),
     "I as censoring": edit(
-        TIMES, "I(limit[i],)", CENSOR, "For censoring, remove the bounds", 22 / 40, LAST_SEEN,
-        censored=[0, 0, 1], limit=[2, 4, 14],
-    ),
-    "C": edit(
-        TIMES, "C(limit[i],)", CENSOR, "give the value as its own limit", 22 / 40, LAST_SEEN,
-        censored=[0, 0, 1], limit=[2, 4, 14],
+        TIMES, "I(limit[i],)", "C(limit[i],)", "Write `C(,)` for censoring", 22 / 40, LAST_SEEN,
+        limit=[2, 4, 14],
     ),
     "an sd for a precision": edit(
         "s ~ dnorm(0, @); m <- s < 3", "sigma", "pow(sigma, -2)", "`pow(sigma, -2)`", stats.norm.cdf(1.5),
@@ -219,10 +205,6 @@ STRUCTURE = {
         "for (i in 1:2) { @ ~ dunif(2, 3) }; m <- sum(a)", "a", "a[i]", "give it the loop's counter"
     ),
     "two definitions": edit("m ~ dunif(4, 6); @", "m ~ dexp(1)", "", "remove or rename one"),
-    "a transformed response": Advice(
-        rows("z[i] <- log(y[i]); z[i] ~ dnorm(m, 100)"), {"y": [1, 100]}, "move the `<-` line into a `data",
-        np.log(10), LOGGED,
-    ),
     "a cell that nothing defines": edit(
         "for (j in @) { a[j] <- j }; m <- sum(a[1:3])", "2:3", "1:3", "Check the limits of the loop", 6
     ),

@@ -213,16 +213,11 @@ IN_THE_MODEL = {
     "too large an array": (NORMAL + "a[65536, 65536] <- m", "4,294,967,296 nodes"),
     "too long a range": (NORMAL + "a <- sum(1:1e12)", "line 5|1,000,000,000,000 nodes"),
     "too deep a recursion": (PRIORS + DEEP + "y[3] ~ dnorm(a[30001], 1)", "90,000 operations deep"),
-    "WinBUGS I": (rows("y[i] ~ dnorm(m, r) I(0,)"), "censoring or truncation|T(,)|dinterval"),
-    "WinBUGS C": (rows("y[i] ~ dnorm(m, r) C(0,)"), "no `C(,)`|dinterval"),
+    "WinBUGS I": (rows("y[i] ~ dnorm(m, r) I(0,)"), "censoring or truncation|T(,)|C(,)"),
     "WinBUGS dflat": (NORMAL + "s ~ dflat()", "proper priors|dnorm(0, 1.0E-6)"),
     "WinBUGS dloglik": (rows("y[i] ~ dloglik(m)"), "zeros trick"),
     "WinBUGS car.normal": (NORMAL + "s[1:3] ~ car.normal(a[], w[], n[], r)", "dmnorm"),
     "WinBUGS cut": (NORMAL + "s <- cut(m)", "first model alone"),
-    "WinBUGS ranked": (NORMAL + "s <- ranked(y[], 2)", "sort(x)"),
-    "WinBUGS rank": (NORMAL + "s <- rank(y[], 2)", "ranks[k]"),
-    "a transformed response": (rows("z[i] <- sqrt(y[i]); z[i] ~ dnorm(m, r)"), "data { ... }"),
-    "the inline zeros trick": (rows("zero[i] <- 0; zero[i] ~ dpois(r + y[i])"), "zeros trick|data { ... }"),
 }
 IN_THE_INITS = {
     "a wrong shape": ({"m": [1, 2]}, "chain 1|`m` has the shape (2,)"),

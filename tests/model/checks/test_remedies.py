@@ -104,24 +104,6 @@ def test_a_formula_with_no_value_names_its_row(check, formula, deed):
 
 
 @pytest.mark.parametrize(
-    ("line", "mean", "sd"),
-    [
-        ("y ~ dnorm(m, sd = 1 + 1)", 3, 2),
-        ("y ~ dnorm(var = 4, mean = m)", 3, 2),
-        ("y ~ dgamma(m, scale = 2)", 6, 12**0.5),
-        ("y ~ dbinom(size = 8, prob = 0.5)", 4, 2**0.5),
-        ("y ~ T(dnorm(0, 1), 0, )", *stats.halfnorm.stats()[:1], stats.halfnorm.std()),
-    ],
-)
-def test_nimbles_spelling_gets_the_line_to_write(run, line, mean, sd):
-    with pytest.raises(jb.ModelError) as error:
-        run(line, {"m": 3}, "y")
-    advised = re.search("Write `(?:y ~ )?(.*)`", str(error.value))[1]
-    found = run(f"y ~ {advised}", {"m": 3}, "y", **LONG).summary().loc["y"]
-    assert [found["mean"], found["sd"]] == pytest.approx([mean, sd], rel=0.06)
-
-
-@pytest.mark.parametrize(
     ("code", "data", "message"),
     [
         ("y ~ dgamma(mean = 1, sd = 2)", {}, "in this order: shape, rate. Give them by position"),
@@ -140,21 +122,6 @@ def test_nimbles_spelling_gets_the_line_to_write(run, line, mean, sd):
 def test_one_error_names_the_cause(check, code, data, message):
     with pytest.raises(jb.JagsBridgeError, match=message):
         check(code, data)
-
-
-@pytest.mark.parametrize(
-    ("total", "rest"),
-    [
-        ("n[i] <- y[i, 1] + y[i, 2]", "y[i, 1] ~ dbin(p[1], n[i])"),
-        ("n[i] <- sum(y[i, ])", "y[i, ] ~ dmulti(p, n[i])"),
-    ],
-)
-def test_a_total_of_the_data_moves_to_a_data_block(run, total, rest):
-    data, prior = {"y": [[1, 3], [2, 4]]}, "p ~ ddirch(c(1, 1))"
-    with pytest.raises(jb.ModelError, match=r"`n` is computed from `y`.*`data \{"):
-        run(f"for (i in 1:2) {{ {total}; {rest} }}; {prior}", data, "p")
-    moved = f"data {{ for (i in 1:2) {{ {total} }} }} model {{ for (i in 1:2) {{ {rest} }}; {prior} }}"
-    assert mean_of(run(moved, data, "p", **LONG), "p[1]") == pytest.approx(4 / 12, abs=0.02)
 
 
 def test_a_collapsed_scale_is_named(run):

@@ -1,29 +1,27 @@
-"""Plots of a node against time or against a covariate: a line within a band."""
+"""The plot of a node against time: a line within ribbons."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from jagsbridge.arrays import FloatArray, IntArray, Values
 from jagsbridge.errors import ModelError
 from jagsbridge.model.axes import LEVELS, Axis
-from jagsbridge.model.labels import label_text, label_texts
+from jagsbridge.model.graph import masked_instances, where
+from jagsbridge.model.labels import continued, label_texts
 from jagsbridge.model.model import Model
 from jagsbridge.model.selection import CellFinder, Choice, one_node
 from jagsbridge.posterior.catalogue import Catalogue
 from jagsbridge.prediction.simulate import replicated
-from jagsbridge.report.plots import figures
-from jagsbridge.report.plots.figures import FIRST_COLOUR, PLAIN, finish, label_ticks, one_panel, panel_grid
+from jagsbridge.report.plots.figures import PLAIN, colours, finish, one_panel, panel_grid, positions_of
 from jagsbridge.report.quantiles import quantiles
 
 _MOST_PANELS = 30
 _LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
-_MOST_IN_LEGEND = 24
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,9 +38,11 @@ class Series:
     points: list[FloatArray]
     left_out: str
     is_predictive: bool
+    # The position of the last step that observations inform, if the model projects beyond it.
+    last_fitted: int | None
 
 
-def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
+def series_of(catalogue: Catalogue, node: str, observed: str | None, times: str | ArrayLike | None) -> Series:
     """The quantiles of a node along its time axis, and the `observed` data, for each panel of a plot."""
     name, inside = one_node(node, catalogue.own_names)
     model = catalogue.model
@@ -60,13 +60,13 @@ def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
     rows = every_row[:_MOST_PANELS]
     starts = (enumerate(np.unravel_index(row[0], grid.shape)) for row in rows)
     places = [{axis: int(at) for axis, at in start if axis != time} for start in starts]
-    times = labels[time][positions[time]]
-    is_named = times.name is not None and times.name != f"{name}_dim_{time}"
+    steps = _times(model, (own, time), grid.labels[time], grid.shape[time], times)[positions[time]]
+    is_named = steps.name is not None and steps.name != f"{name}_dim_{time}"
     hidden = len(every_row) - len(rows)
     return Series(
         node=name,
         observed=observed or "",
-        times=times.to_flat_index().rename(str(times.name).rstrip("_") if is_named else "step"),
+        times=steps.to_flat_index().rename(str(steps.name).rstrip("_") if is_named else "step"),
         titles=[_title(name, labels, place) for place in places],
         quantiles=_quantiles(catalogue, name, rows, cells),
         points=[
@@ -74,7 +74,52 @@ def series_of(catalogue: Catalogue, node: str, observed: str | None) -> Series:
         ],
         left_out=f"{hidden:,} more series are left out. Choose others with subscripts." if hidden else "",
         is_predictive=own in model.responses,
+        last_fitted=_last_fitted(model, own, rows),
     )
+
+
+def _times(
+    model: Model, axis: Axis, labels: pd.Index | None, length: int, chosen: str | ArrayLike | None
+) -> pd.Index:
+    """Return the time of each step. Evenly spaced times go on into the steps that the model projects."""
+    if chosen is None:
+        tied = (model.labels[other] for other in sorted(model.axes.family(axis)) if other in model.labels)
+        offers = (continued(own, length) for own in (labels, *tied) if own is not None)
+        return next((own[:length] for own in offers if len(own) >= length), pd.RangeIndex(1, length + 1))
+    if isinstance(chosen, str):
+        name, _ = one_node(chosen, model.data, "time", "variable in the data")
+        variable = model.data[name]
+        times = (
+            pd.Index(variable.values.ravel(), name=name)
+            if variable.levels is None
+            else variable.levels.rename(name)
+        )
+    else:
+        times = pd.Index(chosen, name=getattr(chosen, "name", None) or "time")  # type: ignore[arg-type]
+    if not times.is_unique or len(times := continued(times, max(length, len(times)))) < length:
+        raise ValueError(
+            f"`time` must have one value for each of the {length:,} steps, or evenly spaced ones for the "
+            "first few."
+        )
+    return times[:length]
+
+
+def _last_fitted(model: Model, name: str, rows: IntArray) -> int | None:
+    """Return the position of the last step before the model projects, or None if it does not."""
+    graph = model.graph
+    if graph is None or name not in graph.known:
+        return None
+    # A step is projected if it is a new draw, or is computed from one.
+    is_fitted = graph.ancestry(graph.masks(graph.observed), by_step=True)
+    is_new = graph.masks(where(graph.latent, lambda plate: ~masked_instances(plate, is_fitted)))
+    for stage in graph.deterministic:
+        for plate in stage.steps:
+            for reference, cells in plate.reads:
+                is_new[plate.name][plate.target] |= is_new[reference.text][cells].any(axis=1)[:, None]
+    # A total that no observation reads is fitted for as long as its parts are.
+    kept = is_fitted[name] if is_fitted[name][rows].any() else ~is_new[name]
+    steps = np.flatnonzero(kept[rows].any(axis=0))
+    return int(steps[-1]) if len(steps) and steps[-1] < rows.shape[1] - 1 else None
 
 
 def _draws(catalogue: Catalogue, name: str, cells: IntArray) -> FloatArray:
@@ -167,72 +212,27 @@ def _points(
     return np.pad(by_time, ((0, 0), (0, shape[time] - by_time.shape[1])), constant_values=np.nan)
 
 
-def _positions(panel: Axes, labels: pd.Index) -> np.ndarray:
-    """Set up the x axis and return the labels' positions: numbers and dates as such, others evenly."""
-    if isinstance(labels, pd.PeriodIndex):
-        labels = labels.to_timestamp()
-    labels = labels.infer_objects()
-    if isinstance(labels, pd.DatetimeIndex):
-        panel.xaxis.set_major_locator(locator := AutoDateLocator())
-        panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-        return np.asarray(labels.tz_localize(None))
-    if labels.dtype.kind in "fiu":
-        is_whole = not (labels.to_numpy() % 1).any()
-        panel.xaxis.set_major_locator(MaxNLocator("auto", integer=is_whole, steps=[1, 2, 5, 10]))
-        return np.asarray(labels, dtype=float)
-    label_ticks(panel, np.arange(len(labels)), label_texts(labels))
-    return np.arange(len(labels))
-
-
-def plot_effect(table: pd.DataFrame, node: str, is_continuous: bool, caption: str, ax: Axes | None) -> Figure:
-    """Plot an `Effect.table`, as lines within bands if `is_continuous`, and else as points with intervals."""
-    along, *by = table.columns[:-3]
-    panel = one_panel(ax)
-    curves = {"": table}
-    if by:
-        groups = table.groupby(by[0], sort=False, observed=True)
-        curves = {f"{by[0]} = {_short(value)}": rows for value, rows in groups}
-    legend = figures.coloured(list(curves))
-    for number, (label, rows) in enumerate(curves.items()):
-        colour = legend[label]
-        mean, lower, upper = rows.iloc[:, -3:].to_numpy().T
-        if is_continuous:
-            x = _positions(panel, pd.Index(rows[along]))
-            order = x.argsort()
-            panel.fill_between(x[order], lower[order], upper[order], color=colour, alpha=0.2, linewidth=0)
-            panel.plot(x[order], mean[order], color=colour)
-        else:
-            x = np.arange(len(rows)) + 0.5 * (number - (len(curves) - 1) / 2) / len(curves)
-            panel.vlines(x, lower, upper, color=colour)
-            panel.plot(x, mean, "o", color=colour)
-            label_ticks(panel, np.arange(len(rows)), label_texts(pd.Index(rows[along])))
-            panel.set_xlim(-0.5, len(rows) - 0.5)
-    panel.set_xlabel(along, **PLAIN)
-    panel.set_ylabel(node, **PLAIN)
-    return finish(panel, ax, legend if by and len(legend) <= _MOST_IN_LEGEND else {}, caption)
-
-
-def _short(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) and not value.is_integer() else label_text(value)
-
-
-def plot_series(series: Series, ax: Axes | None) -> Figure:
+def plot_series(series: Series, has_caption: bool, ax: Axes | None) -> Figure:
     """Plot each series as its median within 50% and 95% ribbons, with any data as points."""
+    [colour] = colours(1)
     panels = [one_panel(ax)] if len(series.titles) == 1 else panel_grid(series.titles, ax)
     for panel, ribbons, points in zip(panels, series.quantiles, series.points, strict=True):
-        x = _positions(panel, series.times)
+        x = positions_of(panel, series.times)
         order = x.argsort()
         lowest, low, median, high, highest = ribbons[order].T
-        panel.fill_between(x[order], lowest, highest, color=FIRST_COLOUR, alpha=0.2, linewidth=0)
-        panel.fill_between(x[order], low, high, color=FIRST_COLOUR, alpha=0.3, linewidth=0)
-        panel.plot(x[order], median, color=FIRST_COLOUR)
+        panel.fill_between(x[order], lowest, highest, color=colour, alpha=0.2, linewidth=0)
+        panel.fill_between(x[order], low, high, color=colour, alpha=0.3, linewidth=0)
+        panel.plot(x[order], median, color=colour)
+        if series.last_fitted is not None:
+            panel.axvline(x[series.last_fitted], color="0.4", linestyle="--", linewidth=0.9)
         size = 4 if len(panels) == 1 and points.size < 300 else 2
         panel.plot(np.tile(x, len(points)), points.ravel(), "o", color="black", markersize=size)
     if len(panels) == 1:
         panels[0].set_ylabel(series.titles[0], **PLAIN)
         panels[0].set_xlabel(series.times.name, **PLAIN)
     ribbon = f"{series.node}, predicted" if series.is_predictive else series.node
-    legend = {ribbon: FIRST_COLOUR, series.observed: "black"} if series.observed else {}
+    legend = {ribbon: colour, series.observed: "black"} if series.observed else {}
     kind = "predictive" if series.is_predictive else "credible"
     caption = f"Medians against {series.times.name}, with 50% and 95% {kind} intervals."
-    return finish(panels[0], ax, legend, caption, series.left_out)
+    caption += "" if series.last_fitted is None else " The dashed line marks where the data end."
+    return finish(panels[0], ax, legend, *((caption, series.left_out) if has_caption else ()))
