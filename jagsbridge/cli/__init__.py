@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from jagsbridge.cli.commands import COMMANDS, parser
+from jagsbridge.cli.commands import COMMANDS, parsed
 from jagsbridge.errors import IS_COMMAND_LINE, JagsBridgeError
 
 
@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     The model and the data pass every check.
     0
     """
-    arguments = parser().parse_args(argv)
+    arguments = parsed(argv)
     token = IS_COMMAND_LINE.set(True)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

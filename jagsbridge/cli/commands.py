@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jagsbridge as jb
-from jagsbridge.bugs.source import refuse_formula
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -135,6 +134,19 @@ def parser() -> argparse.ArgumentParser:
     return main
 
 
+def parsed(argv: Sequence[str] | None) -> Namespace:
+    """Parse the command line, and exit with its usage if `fit` has neither of its two forms."""
+    main = parser()
+    arguments = main.parse_args(argv)
+    if (
+        arguments.command == "fit"
+        and not arguments.formula
+        and (arguments.family or arguments.link or not arguments.params)
+    ):
+        main.error("fit takes a MODEL with --params, or else --formula with any --family and --link")
+    return arguments
+
+
 def _data(arguments: Namespace) -> Any:
     """Read and shape the data as the command's arguments say."""
     # Paths are read after the workers have been started, which saves time.
@@ -185,11 +197,6 @@ def _fit(arguments: Namespace) -> None:
             "params": " ".join(arguments.params) or model.params,
             "model_code": model.code,
         }
-    elif arguments.family or arguments.link or not arguments.params:
-        refuse_formula(arguments.model)
-        raise ValueError(
-            "Give a MODEL with --params, or else --formula, which alone takes --family and --link."
-        )
     else:
         inputs = {
             "data": _data(arguments),

@@ -74,8 +74,10 @@ def test_a_named_group_has_its_own_effect(fitted):
     assert_follows(fit.effect("m", "x", by="g"), lambda x, g: u.sel(g_=g).values.ravel() + d.b * x)
     assert_follows(fit.effect("m", "x", at={"g": "q"}), lambda x: u.sel(g_="q").values.ravel() + d.b * x)
     assert_follows(fit.effect("m", "g", at={"x": 0}), lambda g: u.sel(g_=g))
-    assert len(fit.effect("m", "x", by="g").plot().axes[0].lines) == 3
-    assert [text.get_text() for text in fit.effect("m", "g").plot().axes[0].get_xticklabels()] == list("pqr")
+    assert len(fit.effect("m", "x", by="g").plot(panels=False).axes[0].lines) == 3
+    assert [
+        text.get_text() for text in fit.effect("m", "g").plot(panels=False).axes[0].get_xticklabels()
+    ] == list("pqr")
 
 
 def test_a_fixed_factor_is_at_its_first_level(fitted):

@@ -33,7 +33,8 @@ def test_the_methods_give_the_run_its_diagnostics_and_its_priors(tmp_path):
 
 def test_r_gets_arrays_in_their_order_and_with_their_labels(tmp_path):
     y = pd.DataFrame([[10.0, 20, 30], [40, 50, 60]], pd.Index(["north", "süd"], name="site"), list("abc"))
-    code = "model { for (i in 1:2) { for (j in 1:3) { m[i, j] ~ dnorm(0, 1e-4); y[i, j] ~ dnorm(m[i, j], 100) } } }"
+    code = """model { for (i in 1:2) { for (j in 1:3) {
+        m[i, j] ~ dnorm(0, 1e-4); y[i, j] ~ dnorm(m[i, j], 100) } } }"""
     fit = jb.jags({"y": y}, "m", model_code=code, seed=1)
     fit.to_rds(tmp_path / "fit.rds")
     found = rdata.read_rds(tmp_path / "fit.rds")

@@ -82,7 +82,9 @@ _ARITHMETIC = ("+", "-", "*", "/")
 _LIKE_AN_SD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma|^sd[A-Z]", re.IGNORECASE)
 
 
-def check_language(source: Source, program: Program, modules: Sequence[str], given: Collection[str]) -> None:
+def check_language(
+    source: Source, program: Program, modules: Sequence[str], given: Collection[str] = ()
+) -> None:
     """Refuse what JAGS does not accept with these modules. One error lists all that the text shows."""
     if not program.model:
         raise ModelError(f"The model block of {source.name} is empty. Add at least one relation.")

@@ -83,9 +83,12 @@ def _times(
 ) -> pd.Index:
     """Return the time of each step. Evenly spaced times go on into the steps that the model projects."""
     if chosen is None:
+        numbers = pd.RangeIndex(1, length + 1)
         tied = (model.labels[other] for other in sorted(model.axes.family(axis)) if other in model.labels)
-        offers = (continued(own, length) for own in (labels, *tied) if own is not None)
-        return next((own[:length] for own in offers if len(own) >= length), pd.RangeIndex(1, length + 1))
+        offers = (
+            continued(own, length) for own in (labels, *tied) if own is not None and not own.equals(numbers)
+        )
+        return next((own[:length] for own in offers if len(own) >= length), numbers)
     if isinstance(chosen, str):
         name, _ = one_node(chosen, model.data, "time", "variable in the data")
         variable = model.data[name]
