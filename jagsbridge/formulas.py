@@ -55,7 +55,7 @@ class FormulaModel:
         >>> print(fit.summary().loc["b.tannin", "mean"].round(1))
         -1.2
         """
-        return jags(self.data, model_code=self.code, **{"params": self.params} | options)
+        return jags(self.data, options.pop("params", self.params), model_code=self.code, **options)
 
     def __repr__(self) -> str:
         return self.code

@@ -14,6 +14,7 @@ from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.tree import Name, Number, call, unused_name
 from jagsbridge.classical.formula_expressions import Column, Constant, Expression, FormulaCall, evaluate
 from jagsbridge.classical.formula_functions import Contrasted, Logical, factor, holds_labels, numbers
+from jagsbridge.errors import DataError
 
 # JAGS's keywords, and names that results use.
 _RESERVED = ("model", "data", "var", "for", "in", "deviance", "chain", "draw", "Inf")
@@ -89,12 +90,16 @@ class Table:
                 "Use `relevel`."
             )
         levels = factor(values)[self.rows].remove_unused_categories()
+        if len(levels.categories) < 2:
+            raise DataError(
+                f"`{variable.label}` has only one level in the complete rows. Drop it from the formula."
+            )
         match variable:
             case FormulaCall(_, "factor" | "relevel", [Column(label), *_]) if label not in self.data:
                 return Grouping(self.column(label, levels), levels)
         return Grouping(self.column(variable.label, levels), levels)
 
-    def parts(self, variable: Expression) -> list[Covariate] | list[Grouping]:
+    def parts(self, variable: Expression) -> list[Covariate | Grouping]:
         """Return a factor, a number, or the several numbers of a basis such as `poly(x, 2)`."""
         values = self.value(variable)
         if isinstance(values, Logical | Contrasted) or holds_labels(values):
@@ -179,7 +184,7 @@ def terms_of(table: Table, products: list[tuple[Expression, ...]]) -> list[Term]
     """Code a formula's terms as R does: a factor drops its first level if the rest of its term is there."""
     products = sorted(products, key=len)
     present = set(map(frozenset, products))
-    terms = []
+    terms: list[Term] = []
     for variables in products:
         parts = [table.parts(variable) for variable in variables]
         factors = {

@@ -48,7 +48,7 @@ def prepared_table(arguments: Namespace) -> pd.DataFrame:
     file, *others = files = _files(arguments)
     table = file.contents
     if isinstance(table, dict) and len(table) == 1:
-        table = next(iter(table.values()))  # type: ignore[assignment]
+        table = next(iter(table.values()))
     if others or arguments.wide or arguments.set or not isinstance(table, pd.DataFrame):
         raise ValueError("--formula takes one table as its DATA, with no MODEL, --wide or --set.")
     inputs = gather(files)

@@ -44,7 +44,7 @@ def write_rds(path: str | PathLike[str], record: Record, summary: pd.DataFrame) 
             "n.thin": settings.n_thin,
         },
     }
-    constructors = {xr.DataArray: _r_array}
+    constructors: dict[type, Any] = {xr.DataArray: _r_array}
     rdata.write_rds(Path(path).expanduser(), contents, constructor_dict=constructors)
 
 

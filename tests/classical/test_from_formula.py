@@ -167,6 +167,7 @@ def test_a_prior_can_be_replaced():
         (("y ~ x", "poison"), {}, "Did you mean `poisson`"),
         (("y ~ x + I(2 * x)",), {}, "cannot be estimated"),
         (("y ~ x + (1 | gg)",), {}, "no such column"),
+        (("y ~ x + (1 | factor(n > 0))",), {}, "only one level"),
         (("y ~ x + 1 | g",), {}, r"such as `\(1 \| g\)`"),
         (("y ~ C(f, Sum)",), {}, "Use `relevel`"),
         (("dead ~ x", "quasibinomial"), {}, "cannot be overdispersed"),

@@ -51,8 +51,8 @@ def draw_intervals(
         and (negative := np.any([(own <= 0).any(axis=1) for own in series.values()], axis=0)).any()
     ):
         raise ValueError(
-            f"{names[negative.argmax()]} reaches 0 or below, so it has no place on a log axis. Plot a ratio, "
-            'such as derive(ratio="exp(b)").'
+            f"{names[int(negative.argmax())]} reaches 0 or below, so it has no place on a log axis. "
+            'Plot a ratio, such as derive(ratio="exp(b)").'
         )
     variables = [re.sub(r"\[.*\]$", "", name) for name in names]
     shown, left_out = fair_share(variables, MOST_ROWS)

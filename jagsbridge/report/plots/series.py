@@ -98,7 +98,7 @@ def _times(
             else variable.levels.rename(name)
         )
     else:
-        times = pd.Index(chosen, name=getattr(chosen, "name", None) or "time")  # type: ignore[arg-type]
+        times = pd.Index(chosen, name=getattr(chosen, "name", None) or "time")
     if not times.is_unique or len(times := continued(times, max(length, len(times)))) < length:
         raise ValueError(
             f"`time` must have one value for each of the {length:,} steps, or evenly spaced ones for the "
