@@ -159,11 +159,13 @@ def _transformations(model: tuple[Statement, ...]) -> set[int]:
     made = {
         relation.target.text for relation, loops in formulas if _cells(relation.target, loops) in observed
     }
+    by_target = {formula.target: (formula, loops) for formula, loops in formulas}
     totals = {
-        formula.target.text: relation.target.text
-        for formula, loops in formulas
-        for relation, own_loops in random
-        if _totals(formula, loops, relation, own_loops)
+        trials.text: relation.target.text
+        for relation, loops in random
+        for trials in relation.arguments[1:]
+        if family(relation) in ("dbin", "dmulti") and isinstance(trials, Name) and trials in by_target
+        if _totals(*by_target[trials], relation, loops)
     }
     moved: set[str] = set()
     for name in made | totals.keys():
@@ -177,9 +179,7 @@ def _transformations(model: tuple[Statement, ...]) -> set[int]:
 def _totals(
     formula: Deterministic, loops: tuple[Loop, ...], response: Stochastic, own_loops: tuple[Loop, ...]
 ) -> bool:
-    """Whether the formula gives a count its number of trials, and reads that very count."""
-    if family(response) not in ("dbin", "dmulti") or response.arguments[1:] != (formula.target,):
-        return False
+    """Whether the formula reads the very count whose number of trials it gives."""
 
     def row(reference: Name, around: tuple[Loop, ...]) -> Expression:
         parts = tuple(None if _is_span(part) else part for part in reference.subscripts)
