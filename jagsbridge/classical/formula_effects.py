@@ -6,16 +6,23 @@ import pandas as pd
 
 from jagsbridge.bugs.tree import Name, Number, call
 from jagsbridge.classical.formula_expressions import Expression
+from jagsbridge.classical.formula_functions import factor
 from jagsbridge.classical.formula_terms import Grouping, Table, Term
 from jagsbridge.classical.formula_text import Text, rounded, scales_of
+from jagsbridge.model.labels import label_text
 
 
 def groups_of(table: Table, variables: tuple[Expression, ...]) -> Grouping:
     """Return the factor that has a level for each combination of the variables' levels."""
     if len(variables) == 1:
         return table.grouping(variables[0])
-    parts = [pd.Series(table.value(own))[table.rows].map("{}".format) for own in variables]
-    levels = pd.Categorical([":".join(row) for row in zip(*parts, strict=True)])
+    parts = [factor(table.value(own))[table.rows] for own in variables]
+    codes, combinations = pd.MultiIndex.from_arrays(parts).factorize(sort=True)
+    labels = pd.Index([":".join(map(label_text, own)) for own in combinations])
+    # Levels that hold a colon could make two groups' labels the same.
+    levels = pd.Categorical.from_codes(
+        codes, labels if labels.is_unique else pd.RangeIndex(1, len(labels) + 1)
+    )
     return Grouping(table.column(":".join(own.label for own in variables), levels), levels)
 
 
