@@ -62,7 +62,7 @@ def read_model(
     if DEVIANCE in inputs and OWN_DEVIANCE in variables_in(program):
         inputs = gather([inputs, {OWN_DEVIANCE: inputs[DEVIANCE]}])
     program, indicators = with_censoring(program, inputs)
-    check_language(source, program, modules, inputs.keys())
+    check_language(source, program, modules, inputs)
     model = _bind_and_check(source, program, ChainMap(indicators, cast("Any", inputs)), rng)
     check_factors(model)
     check_ordinal_responses(model)

@@ -158,7 +158,7 @@ def _as_model(catalogue: Catalogue, definitions: Mapping[str, str], new: list[st
         relations.append(Deterministic(Name(name), expression, line=line))
         defined.add(name)
     program = Program(tuple(relations))
-    check_language(source, program, catalogue.record.settings.modules)
+    check_language(source, program, catalogue.record.settings.modules, {})
     data = {name: _as_input(catalogue, name) for name in sorted(variables_in(program) - definitions.keys())}
     formulas = rebind(source, program, data)
     if formulas.graph is None:

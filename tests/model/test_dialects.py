@@ -99,6 +99,11 @@ def test_censoring_bounds_only_the_missing_values(tmp_path):
     assert mean_of(fit.update(100), "r") == pytest.approx(22 / 40, abs=0.01)
 
 
+def test_a_parameter_that_the_data_give_as_missing_still_makes_bounds_ambiguous(check):
+    with pytest.raises(jb.ModelError, match="censoring or truncation"):
+        check("m ~ dnorm(0, 1); y ~ dnorm(m, 1) I(0,)", {"y": 1, "m": np.nan})
+
+
 def test_one_error_lists_every_problem_in_the_text(check):
     code = "a ~ dflat()\nb <- cut(a)\nc ~ dnorm(a, 1) I(0,)\nfor (i in 1:n - 1) { y[i] ~ dnorm(b, 1) }"
     with pytest.raises(jb.ModelError) as error:

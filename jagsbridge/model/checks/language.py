@@ -1,8 +1,10 @@
 """Mistakes that show in the model's text: unknown words, WinBUGS forms and misleading names."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+
+import numpy as np
 
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.source import Source
@@ -23,6 +25,7 @@ from jagsbridge.bugs.tree import (
     targets_in,
     walk,
 )
+from jagsbridge.data.variable import Variable
 from jagsbridge.errors import ModelError, either, warn
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS, FUNCTIONS, INVERSE_LINKS
 
@@ -83,7 +86,7 @@ _LIKE_AN_SD = re.compile(r"(^|[._])(sd|sig|sigma|stdev|std|se)\d*($|[._])|^sigma
 
 
 def check_language(
-    source: Source, program: Program, modules: Sequence[str], given: Collection[str] = ()
+    source: Source, program: Program, modules: Sequence[str], data: Mapping[str, Variable]
 ) -> None:
     """Refuse what JAGS does not accept with these modules. One error lists all that the text shows."""
     if not program.model:
@@ -97,7 +100,7 @@ def check_language(
                 check()
             except ModelError as problem:
                 problems.append(str(problem))
-    problems += _ambiguous_bounds(source, program, given)
+    problems += _ambiguous_bounds(source, program, data)
     if problems:
         problems = list(dict.fromkeys([*problems, *doubtful_ranges(source, program)]))
         rest = len(problems) - _MOST_PROBLEMS
@@ -225,14 +228,13 @@ def doubtful_ranges(source: Source, program: Program) -> Iterator[str]:
         )
 
 
-def _ambiguous_bounds(source: Source, program: Program, given: Collection[str]) -> Iterator[str]:
+def _ambiguous_bounds(source: Source, program: Program, data: Mapping[str, Variable]) -> Iterator[str]:
     """A message for each `I(,)` with unknown parameters, where censoring and truncation differ."""
     random = random_relations(program.model)
-    unknown = {relation.target.text for relation in random} - {*given, *targets_in(program.data)}
-    for relation in random:
-        if relation.bounds_letter == "I" and unknown & ancestors_of(
-            names_in(*relation.arguments), program.model, through_random=False
-        ):
+    names = {relation.target.text for relation in random} - targets_in(program.data)
+    for relation in (relation for relation in random if relation.bounds_letter == "I"):
+        parents = names & ancestors_of(names_in(*relation.arguments), program.model, through_random=False)
+        if any(name not in data or np.isnan(data[name].values).all() for name in parents):
             yield (
                 f"{source.at(relation.line)}: in WinBUGS `I(,)` can mean censoring or truncation, and JAGS "
                 "needs to be told which. Write `T(,)` in its place for truncation. Write `C(,)` for "
