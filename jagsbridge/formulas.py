@@ -104,5 +104,4 @@ def from_formula(
     >>> "mu[i] <- intercept + b.tannin * tannin[i]" in model.code
     True
     """
-    written = write(formula, frame, family, link, priors)
-    return FormulaModel(written.code, written.data, written.params)
+    return FormulaModel(*write(formula, frame, family, link, priors))

@@ -14,9 +14,8 @@ from jagsbridge.data.sources import gather
 from jagsbridge.engine.resources import Resources
 from jagsbridge.errors import JagsBridgeError, warn
 from jagsbridge.fit import Fit, new_fit
-from jagsbridge.run.batch import Job, run_each, some_fits
+from jagsbridge.run.batch import Job, run_each, some_fits, with_own_seed
 from jagsbridge.run.pipeline import Request
-from jagsbridge.settings import Stream
 from jagsbridge.starts.inits import sets_in
 
 
@@ -25,11 +24,10 @@ def fit_each(request: Request, resources: Resources) -> Any:
     keyed, is_keyed = _keyed(request.data)
     params = list(request.params) if isinstance(request.params, Iterator) else request.params
     request = replace(request, params=params, inits=_portable(request.inits))
-    settings = request.settings
 
     def jobs() -> Iterator[Job]:
         for position, data in enumerate(keyed.values()):
-            own = replace(settings, seed=int(settings.rng(Stream.MANY, position).integers(2**63)))
+            own = with_own_seed(request.settings, position)
             try:
                 # Files are read here, since the workers may not see them.
                 yield partial(_whole_fit, replace(request, data=gather(data), settings=own))

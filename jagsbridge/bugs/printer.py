@@ -12,6 +12,7 @@ from jagsbridge.bugs.tree import (
     Program,
     Relation,
     Statement,
+    Stochastic,
 )
 
 # A higher precedence binds tighter, as in grammar.lark. Operators such as %*% are "special".
@@ -76,7 +77,12 @@ def relation_text(relation: Relation) -> str:
     if isinstance(relation, Deterministic):
         left = f"{relation.link}({target})" if relation.link else target
         return f"{left} <- {expression_text(relation.expression)}"
-    text = f"{target} ~ {relation.distribution}({_joined(relation.arguments)})"
+    return f"{target} ~ {distribution_text(relation)}"
+
+
+def distribution_text(relation: Stochastic) -> str:
+    """What follows the relation's `~`."""
+    text = f"{relation.distribution}({_joined(relation.arguments)})"
     if relation.bounds_letter:
         text += f" {relation.bounds_letter}({_joined((relation.lower, relation.upper))})"
     return text

@@ -78,6 +78,9 @@ class ModelFrame:
     # The whole table's index, and the position in it of each of `rows`.
     table_index: pd.Index
     positions: IntArray
+    # The terms as products of variables, with () for the intercept. The offsets are no terms.
+    terms: list[tuple[Expression, ...]]
+    offsets: list[FormulaCall]
 
     def row_text(self, row: int | np.integer) -> str:
         return row_text(self.table_index, int(self.positions[row]))
@@ -97,7 +100,7 @@ def bind(
     frame = as_frame(table)
     response_name, left, right = parse(formula, list(frame.columns))
     dot = [Column(name) for name in frame.columns if name not in columns_in(left)]
-    variables, terms = expand(formula, fixed or right, dot)
+    variables, terms = _expand(formula, fixed or right, dot)
 
     # R works out each variable on the whole table, and only then drops incomplete rows.
     states: States = {}
@@ -132,6 +135,8 @@ def bind(
         matrix=pd.DataFrame(np.asarray(matrix), frame.index[complete], list(matrix.model_spec.column_names)),
         table_index=frame.index,
         positions=np.flatnonzero(complete),
+        terms=terms,
+        offsets=offsets,
         has_intercept=() in terms,
         offset=np.sum([values[offset] for offset in offsets], axis=0)[complete] if offsets else None,
         weights=None if weights is None else weights[complete],
@@ -151,7 +156,7 @@ def _no_columns(rows: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(index=range(rows.sum()))
 
 
-def expand(
+def _expand(
     formula: str, right: Expression, dot: list[Column]
 ) -> tuple[list[Expression], list[tuple[Expression, ...]]]:
     """Return the variables of the right side, and its terms as products of them. The intercept is ()."""
@@ -227,11 +232,11 @@ def split_random(formula: str, right: Expression) -> tuple[Expression, list[Rand
     def without(expression: Expression) -> Expression | None:
         match expression:
             case FormulaCall(_, "(", [FormulaCall(_, "|" | "||" as bar, [terms, groups])]):
-                products = expand(formula, terms, [])[1]
+                products = _expand(formula, terms, [])[1]
                 if not products:
                     raise ValueError(f"`{expression.label}` has no term that varies. Write `(1 | g)`.")
                 random.extend(
-                    RandomTerm(products, own, bar == "|") for own in expand(formula, groups, [])[1] if own
+                    RandomTerm(products, own, bar == "|") for own in _expand(formula, groups, [])[1] if own
                 )
                 return None
             case FormulaCall(label, "+" | "-" as sign, [first, second]):

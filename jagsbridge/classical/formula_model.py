@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ import pandas as pd
 from jagsbridge.bugs.printer import expression_text
 from jagsbridge.bugs.tree import Name
 from jagsbridge.classical.fits import checked_design, choice
-from jagsbridge.classical.formula import ModelFrame, as_frame, expand, split_random
+from jagsbridge.classical.formula import ModelFrame, as_frame, split_random
 from jagsbridge.classical.formula_effects import groups_of, random_effects
-from jagsbridge.classical.formula_expressions import Column, Expression, FormulaCall, columns_in, parse
+from jagsbridge.classical.formula_expressions import Expression, FormulaCall, parse
 from jagsbridge.classical.formula_families import ALIASES, FAMILIES, LINKS, Family
 from jagsbridge.classical.formula_terms import Covariate, Table, Term, terms_of
 from jagsbridge.classical.formula_text import Text, rounded, scales_of
@@ -23,16 +22,9 @@ from jagsbridge.errors import DataError, did_you_mean, listing
 _PRIOR_WIDTH = 2.5
 
 
-@dataclass(frozen=True, eq=False)
-class Written:
-    code: str
-    data: dict[str, Any]
-    params: list[str]
-
-
 def write(
     formula: str, frame: Any, family: str, link: str | None, priors: Mapping[str, str] | None
-) -> Written:
+) -> tuple[str, dict[str, Any], list[str]]:
     """Return the text, the data and the nodes to monitor of a formula's model."""
     key = re.sub(r"[\W_]", "", str(family).lower())
     family = choice("family", ALIASES.get(key, key), FAMILIES)
@@ -50,11 +42,7 @@ def write(
         formula, frame, kind.like, right, [part for own in random for part in own.variables]
     )
     table = Table(frame, np.isin(np.arange(len(frame)), design.positions))
-    variables, products = expand(
-        formula, right, [Column(name) for name in frame if name not in columns_in(left)]
-    )
-    offsets = [own for own in variables if isinstance(own, FormulaCall) and own.function == "offset"]
-    terms = terms_of(table, [own for own in products if set(own).isdisjoint(offsets) and own != (left,)])
+    terms = terms_of(table, design.terms)
     effects = [
         (terms_of(table, own.products), groups_of(table, own.groups), own.is_correlated) for own in random
     ]
@@ -65,7 +53,7 @@ def write(
     parts = list(_coefficients(text, terms, centre, spread))
     for own in effects:
         parts += random_effects(text, *own, spread)
-    for offset in offsets:
+    for offset in design.offsets:
         parts += [
             expression_text(part.expression) for part in table.parts(offset) if isinstance(part, Covariate)
         ]
@@ -79,7 +67,7 @@ def write(
         header.append(f"{n_dropped:,} of {len(frame):,} rows are dropped, since they are incomplete.")
     lines = [*(f"# {comment}" for comment in header + table.comments), "model {"]
     lines += [f"  {line}" if line else "" for line in (*rows, *text.lines)]
-    return Written("\n".join([*lines, "}", ""]), table.data, text.params)
+    return "\n".join([*lines, "}", ""]), table.data, text.params
 
 
 def _response(

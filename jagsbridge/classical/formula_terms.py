@@ -23,7 +23,7 @@ _SAME_IN_BUGS = ("+", "-", "*", "/", "^", "log", "exp", "sqrt", "abs", "sin", "c
 
 @dataclass(frozen=True, eq=False)
 class Covariate:
-    """A number in each row."""
+    """A number in each row. `name` is a hint for its coefficient's."""
 
     name: str
     expression: tree.Expression
@@ -105,9 +105,8 @@ class Table:
         if isinstance(values, Logical | Contrasted) or holds_labels(values):
             return [self.grouping(variable)]
         values = numbers(values)[self.rows]
-        if values.ndim == 1 and (expression := self._in_bugs(variable)):
-            name = ".".join(re.findall(r"[A-Za-z0-9_]+", variable.label.removeprefix("I(")))
-            return [Covariate(name, expression, values)]
+        if values.ndim == 1 and self._can_write(variable):
+            return [Covariate(variable.label.removeprefix("I("), self._written(variable), values)]
         columns = values.reshape(len(values), -1).T
         labels = (
             [f"{variable.label}[{at + 1}]" for at in range(len(columns))]
@@ -118,6 +117,7 @@ class Table:
         return [Covariate(name, self.at_row(name), own) for name, own in zip(names, columns, strict=True)]
 
     def _can_write(self, variable: Expression) -> bool:
+        """Whether BUGS has each of the variable's functions."""
         match variable:
             case Column():
                 return not holds_labels(self.value(variable))
@@ -128,11 +128,8 @@ class Table:
                 has_usual_arguments = not options and (len(arguments) == 1 or not function.isalpha())
                 return is_known and has_usual_arguments and all(map(self._can_write, arguments))
 
-    def _in_bugs(self, variable: Expression) -> tree.Expression | None:
-        """Return the expression for one row, or None if BUGS lacks one of its functions."""
-        return self._written(variable) if self._can_write(variable) else None
-
     def _written(self, variable: Expression) -> tree.Expression:
+        """Return the expression for one row."""
         match variable:
             case Column(label):
                 return self.at_row(self.column(label, numbers(self.value(variable))[self.rows]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from jagsbridge.arrays import FloatArray
 from jagsbridge.bugs.parser import parse_distribution
-from jagsbridge.bugs.printer import expression_text, relation_text
+from jagsbridge.bugs.printer import distribution_text, expression_text
 from jagsbridge.bugs.tree import Number
 from jagsbridge.classical.formula_terms import Table, Term
 from jagsbridge.errors import DataError
@@ -32,7 +32,7 @@ class Text:
         self.with_priors.append(node)
         if node not in self.chosen:
             return default
-        return relation_text(parse_distribution(self.chosen.pop(node))).partition(" ~ ")[2]
+        return distribution_text(parse_distribution(self.chosen.pop(node)))
 
     def in_loops(self, node: str, ranges: list[range], right: str) -> str:
         """Return the line that defines some cells, with a loop for each axis on which it has several."""

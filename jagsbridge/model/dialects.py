@@ -34,6 +34,7 @@ from jagsbridge.bugs.tree import (
     walk,
 )
 from jagsbridge.data.variable import Variable
+from jagsbridge.model.axes import is_range
 from jagsbridge.model.builtins.functions import DISTRIBUTIONS
 from jagsbridge.model.evaluate import family
 
@@ -111,7 +112,7 @@ def _order_statistic(found: Call) -> Expression:
 
 
 def _is_span(subscript: Expression | None) -> bool:
-    return subscript is None or (isinstance(subscript, Call) and subscript.function == ":")
+    return subscript is None or is_range(subscript)
 
 
 def _element(vector: Name, place: Expression) -> Name | None:
@@ -132,10 +133,7 @@ def _cells(reference: Name, loops: tuple[Loop, ...]) -> Expression:
 
     Two references that give the same result share cells, whatever the data.
     """
-    starts = (
-        part.arguments[0] if isinstance(part, Call) and _is_span(part) else part
-        for part in reference.subscripts
-    )
+    starts = (part.arguments[0] if is_range(part) else part for part in reference.subscripts)
     ranges = {Name(loop.counter): loop.values for loop in loops}
     return map_names(Name(reference.text, tuple(starts)), lambda name: ranges.get(name, name))
 

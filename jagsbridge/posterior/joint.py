@@ -11,11 +11,17 @@ from scipy.special import softmax
 from jagsbridge.arrays import FloatArray, Values
 from jagsbridge.errors import ModelError
 from jagsbridge.model.evaluate import Plate
-from jagsbridge.model.graph import Graph, inputs_to, where
+from jagsbridge.model.graph import Graph, where
 from jagsbridge.model.model import Model
 from jagsbridge.modes.transform import Transform
 from jagsbridge.posterior.draws import Sample
-from jagsbridge.posterior.likelihood import LikelihoodTerm, bounded_by, caps_suffice
+from jagsbridge.posterior.likelihood import (
+    LikelihoodTerm,
+    bounded_by,
+    caps_suffice,
+    inputs_of_terms,
+    total_of_terms,
+)
 from jagsbridge.structure.dependencies import parents
 from jagsbridge.structure.elimination.summation import Summation, summed_out
 from jagsbridge.structure.latent import state_variables
@@ -142,15 +148,11 @@ class Joint:
     @np.errstate(all="ignore")
     def log_density(self, points: FloatArray) -> FloatArray:
         """Return the log density of each point, with the Jacobian; -inf where the model is undefined."""
-        plates = [plate for term in self.terms for plate in (term.plate, term.censored) if plate]
-        wanted = inputs_to(plates)
+        wanted = inputs_of_terms(self.terms)
         totals = np.empty(len(points))
-        for rows in self.graph.batches(len(points), wanted | {plate.name for plate in plates}):
+        for rows in self.graph.batches(len(points), wanted | {term.plate.name for term in self.terms}):
             point, total = self._natural(points[rows])
-            values = self.graph.complete(point, wanted)
-            for term in self.terms:
-                pointwise = term.log_likelihood(self.graph, values)
-                total += np.broadcast_to(pointwise, (len(total), term.plate.size)).sum(axis=1)
+            total += total_of_terms(self.terms, self.graph, self.graph.complete(point, wanted))
             if self.summation:
                 total += self.summation.log_sums(point, np.zeros_like(self.summation.components), 1)[:, 0]
             totals[rows] = total
@@ -175,10 +177,13 @@ def joint_of(model: Model, sample: Sample) -> Joint:
     _check_constants(model, graph)
     summation = _sum_of_states(sample)
     summed = summation.plates if summation else []
-    censored = [term for term in _censored_terms(model, graph) if term.censored]
     in_sum = {plate.relation for plate in summed}
     # A censored value whose distribution depends on a state stays a parameter.
-    censored = [term for term in censored if term.censored and term.censored.relation not in in_sum]
+    censored = [
+        term
+        for term in _censored_terms(model, graph)
+        if term.censored and term.censored.relation not in in_sum
+    ]
     is_gone = graph.masks(plate for term in censored for plate in (term.plate, term.censored) if plate)
 
     def remaining(plates: list[Plate]) -> list[Plate]:

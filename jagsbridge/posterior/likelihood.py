@@ -276,10 +276,8 @@ def deviance(model: Model, sample: Sample) -> FloatArray:
         terms = list(_plain_terms(model, graph).values())
 
     deviances = np.zeros(len(sample))
-    for rows, values in sample.batches(_inputs(terms)):
-        for term in terms:
-            pointwise = term.log_likelihood(graph, values)
-            deviances[rows] -= 2 * np.broadcast_to(pointwise, (len(pointwise), term.plate.size)).sum(axis=1)
+    for rows, values in sample.batches(inputs_of_terms(terms)):
+        deviances[rows] = -2 * total_of_terms(terms, graph, values)
     return deviances.reshape(sample.n_chains, -1)
 
 
@@ -298,7 +296,16 @@ def pinned_states(layout: "LikelihoodLayout", sample: Sample) -> list[str]:
     return pinned
 
 
-def _inputs(terms: Iterable[LikelihoodTerm]) -> set[str]:
+def total_of_terms(terms: Iterable[LikelihoodTerm], graph: Graph, values: Values) -> FloatArray:
+    """Return the sum of the terms for each draw, given the values of all that they read."""
+    total = np.zeros(1)
+    for term in terms:
+        pointwise = term.log_likelihood(graph, values)
+        total = total + np.broadcast_to(pointwise, (len(pointwise), term.plate.size)).sum(axis=1)
+    return total
+
+
+def inputs_of_terms(terms: Iterable[LikelihoodTerm]) -> set[str]:
     return inputs_to(plate for term in terms for plate in (term.plate, term.censored) if plate)
 
 
@@ -320,7 +327,7 @@ class LikelihoodLayout:
 
     @property
     def inputs(self) -> set[str]:
-        return _inputs(self.plain)
+        return inputs_of_terms(self.plain)
 
     @property
     def integrated(self) -> list[Plate]:

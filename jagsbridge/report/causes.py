@@ -19,6 +19,7 @@ from jagsbridge.report.identification import unidentified
 from jagsbridge.report.nodes import worst_first
 from jagsbridge.report.priors import FixedPriors
 from jagsbridge.structure.dependencies import parents_of_arguments
+from jagsbridge.structure.latent import continuous_variables
 
 _MOST_SUSPECTS = 40
 # Each chain of a node has this many effective draws by itself, if it is steady.
@@ -73,7 +74,7 @@ def wandering(model: Model, sample: Sample, requests: Requests, least_ess: float
 
 def _suspects(model: Model, sample: Sample, least_ess: float) -> _Suspects:
     graph = sample.graph
-    names = dict.fromkeys(plate.name for plate in graph.parameters if not plate.distribution.discrete)
+    names = continuous_variables(graph)
     places = [(name, cell) for name in names for cell in graph.parameter_cells[name].tolist()]
     rough = [rough_ess(sample.variables[name].of(graph.parameter_cells[name])) for name in names]
     variables = [name for name, _ in places]

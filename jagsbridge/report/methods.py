@@ -6,7 +6,7 @@ import textwrap
 import numpy as np
 import pandas as pd
 
-from jagsbridge.bugs.printer import expression_text, relation_text
+from jagsbridge.bugs.printer import distribution_text, expression_text
 from jagsbridge.bugs.tree import random_relations
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.model import Model
@@ -92,9 +92,7 @@ def _priors(model: Model) -> list[tuple[str, str, str]]:
         plate = plates.get(id(relation))
         if relation.target.text not in model.responses and (plate or not model.graph):
             words = _in_words(model, plate) if plate else ""
-            rows.append(
-                (expression_text(relation.target), relation_text(relation).partition(" ~ ")[2], words)
-            )
+            rows.append((expression_text(relation.target), distribution_text(relation), words))
     return rows
 
 

@@ -21,6 +21,7 @@ from jagsbridge.model.graph import Graph, inputs_to
 from jagsbridge.posterior.draws import CellDraws, Sample
 from jagsbridge.report.diagnostics import rough_ess
 from jagsbridge.structure.dependencies import parent_names
+from jagsbridge.structure.latent import continuous_variables
 
 # The screen gives a node with an R-hat of 1.01 about half of this.
 DOUBTFUL_ESS = 1000
@@ -95,7 +96,7 @@ def folded(sample: Sample) -> Folded | None:
     """Return the draws in one mirror image, or None if no symmetry explains why a parameter mixes poorly."""
     graph = sample.graph
     shape = (sample.n_chains, len(sample.draws), -1)
-    names = dict.fromkeys(plate.name for plate in graph.parameters if not plate.distribution.discrete)
+    names = continuous_variables(graph)
     if not has_room(8 * len(sample) * sum(graph.known[name].size for name in names)):
         return None
     draws = replace(sample, variables={name: sample.variables[name] for name in names}).values(slice(None))
@@ -131,7 +132,7 @@ def folded(sample: Sample) -> Folded | None:
 def with_unvisited_image(sample: Sample) -> list[str]:
     """Return the variables of a symmetry that takes the draws where none of them is, or an empty list."""
     graph = sample.graph
-    names = list(dict.fromkeys(plate.name for plate in graph.parameters if not plate.distribution.discrete))
+    names = continuous_variables(graph)
     draws = sample.thinned_to(_DRAWS_FOR_IMAGES).values(slice(None))
     point = {name: values[:: len(values) // 3] for name, values in draws.items()}
     for sorts in (False, True):

@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from jagsbridge.engine.progress import new_bar
 from jagsbridge.engine.resources import Resources
 from jagsbridge.engine.workers import Lost, Tasks
 from jagsbridge.errors import ConvergenceWarning, SamplingError, listing, warn
+from jagsbridge.settings import Settings, Stream
 
 # How many fits wait on an executor at once, unless n_jobs says otherwise.
 _IN_FLIGHT_ON_EXECUTOR = 256
@@ -32,6 +33,11 @@ class _Attempt:
 
 
 type _Call = Callable[[], _Attempt]
+
+
+def with_own_seed(settings: Settings, position: int) -> Settings:
+    """Return the settings of one of many fits, whose seed follows from the shared one and its position."""
+    return replace(settings, seed=int(settings.rng(Stream.MANY, position).integers(2**63)))
 
 
 def run_each(jobs: Iterable[Job], keys: Sequence[Hashable], resources: Resources) -> dict[Hashable, Any]:

@@ -68,7 +68,7 @@ def _solved(expression: Expression, unknown: Name, value: Expression) -> Express
             value = call("+", value, *known) if is_first else call("-", *known, value)
         case "/", []:
             value = call("*", value, *known) if is_first else call("/", *known, value)
-        case "/", [_] if len(others) == 1:
+        case "/", [_]:
             # As in `1 / sigma / sigma`, whose left part is solved with the right one moved into it.
             match inner:
                 case Call("/", (top, bottom)) if bottom == others[0]:
@@ -89,7 +89,7 @@ def _solved(expression: Expression, unknown: Name, value: Expression) -> Express
 
 @np.errstate(all="ignore")
 def _undoes(sample: Sample, plates: list[Plate], source: Name, formula: Expression) -> bool:
-    """Whether the formula gives the source back at the fit's draws. It cannot if a square lost a sign."""
+    """Whether the formula gives the source's sign back at the fit's draws, which a square may have lost."""
     graph = sample.graph
     few = sample.thinned_to(_CHECKED_DRAWS)
     values = graph.simulate(few.values(slice(None)), np.random.default_rng(0), len(few), [plates[0].name])

@@ -21,7 +21,7 @@ from jagsbridge.report.criteria import Groups, Pointwise
 from jagsbridge.report.kfold import KFold, folds_of, kfold_of, predictive_densities, units_of_terms
 from jagsbridge.report.verdict import convergence_of
 from jagsbridge.run import pipeline
-from jagsbridge.run.batch import run_each
+from jagsbridge.run.batch import run_each, with_own_seed
 from jagsbridge.settings import Settings, Stream
 from jagsbridge.structure.dependencies import CellGraph
 
@@ -64,8 +64,7 @@ def cross_validate(
     def fold(number: int) -> _Fold:
         is_out = (units >= 0) & (folds[units] == number)
         rest = _without(model, cells.split(np.isin(cells.firsts, held[is_out[terms]])))
-        own_seed = int(record.settings.rng(Stream.MANY, number).integers(2**63))
-        settings = replace(record.settings, n_chains=len(inits), seed=own_seed, dic=True)
+        settings = replace(with_own_seed(record.settings, number), n_chains=len(inits), dic=True)
         within = np.where(is_out, np.flatnonzero(folds == number).searchsorted(units), -1)
         return _Fold(source, model.data, rest, inits, settings, var_names, within)
 

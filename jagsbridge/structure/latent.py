@@ -20,6 +20,11 @@ def state_variables(graph: Graph) -> list[str]:
     return [name for name in names if name in graph.parameter_cells and name not in others]
 
 
+def continuous_variables(graph: Graph) -> list[str]:
+    """Return the variables that have continuous parameters."""
+    return list(dict.fromkeys(plate.name for plate in graph.parameters if not plate.distribution.discrete))
+
+
 def imputed(graph: Graph) -> set[str]:
     """Return the variables with missing values on which other observations depend, such as covariates."""
     partly_observed = {plate.name for plate in graph.observed} & graph.parameter_cells.keys()

@@ -17,20 +17,18 @@ def observations(inputs: EffectInputs, sample: Sample) -> pd.DataFrame:
     The table is named for the response, and is empty if no response is on the node's scale.
     """
     for plate in sample.graph.observed:
-        values = _on_scale(inputs, sample, plate)
-        codes = [_codes(inputs, setting, plate) for setting in inputs.varied]
-        if values is None or any(own is None for own in codes):
+        if (values := _on_scale(inputs, sample, plate)) is None:
             continue
-        places = [
-            _places(setting, own)
-            for setting, own in zip(inputs.varied, codes, strict=True)
-            if own is not None
-        ]
+        codes = [own for setting in inputs.varied if (own := _codes(inputs, setting, plate)) is not None]
+        if len(codes) < len(inputs.varied):
+            continue
         along = inputs.varied[-1]
         table = pd.DataFrame(
             {
-                "place": codes[-1] if along.is_continuous and along.axis is None else places[-1],
-                "curve": places[0] if inputs.by else 0,
+                "place": codes[-1]
+                if along.is_continuous and along.axis is None
+                else _places(along, codes[-1]),
+                "curve": _places(inputs.varied[0], codes[0]) if inputs.by else 0,
                 "value": values,
             }
         )
