@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from jagsbridge.arrays import FloatArray, IntArray
-from jagsbridge.bugs.tree import Call, Expression, Name, Number
+from jagsbridge.bugs.tree import Call, Expression, Name, Number, names_in
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate, Scope
 from jagsbridge.model.graph import inputs_to
@@ -60,7 +60,7 @@ def vectorise(plan: Plan) -> Plan:
     is_quicker = _LEAST_GAIN * vectors.time < sampling_time(
         graph, likely_samplers(graph), plates, plan.untuned
     )
-    if not (is_quicker or _has_outliers(plan, plates)):
+    if not (is_quicker or _has_outliers(plan, plates) or _may_overflow(plan, plates)):
         return plan
     draft = Draft(plan, Kind.VECTORISE)
     for plate in plates:
@@ -86,6 +86,12 @@ def _has_outliers(plan: Plan, plates: list[Plate]) -> bool:
         ).any()
         for scope in scopes
     )
+
+
+def _may_overflow(plan: Plan, plates: list[Plate]) -> bool:
+    """Whether a Weibull's shape is sampled as a quantile. At those far out, JAGS's own density is NaN."""
+    shapes = (plate.stochastic.arguments[0] for plate in plates if plate.family == "dweib")
+    return not parent_names(plan.graph, names_in(*shapes)).isdisjoint(plan.untuned)
 
 
 def _suits(plan: Plan, plate: Plate) -> bool:

@@ -195,3 +195,22 @@ def test_expanded_terms_have_the_value_of_the_steps_that_made_them(steps):
         evaluation = Evaluation(circuit, terms.symbols)
         parts = evaluation.read(evaluation.at({"v": point[None]}, 1), terms.symbols)[:, 0] * terms.weights
     np.testing.assert_allclose(constants + np.bincount(terms.rows, parts, 4), values, rtol=1e-7, atol=1e-7)
+
+
+def test_a_weibull_frailty_survives_far_proposals_for_its_shape(seeds):
+    """JAGS's own density is NaN there. A fallback to the model as written would fail this test."""
+    rng = np.random.default_rng(1)
+    patient = np.repeat(np.arange(10), 2)
+    days = 300 * rng.weibull(1.2, 20) * rng.lognormal(0, 0.6, 10)[patient]
+    code = """model {
+      for (i in 1:N) { days[i] ~ dweib(shape, exp(a + u[patient[i]])) }
+      for (j in 1:J) { u[j] ~ dnorm(0, 1 / sigma^2) }
+      a ~ dnorm(0, 0.01); shape ~ dlnorm(0, 1); sigma ~ dexp(1)
+    }"""
+    for seed in seeds(2):
+        fit = jb.jags(
+            {"days": days, "patient": patient + 1}, "shape", model_code=code, n_iter=6000, seed=seed
+        )
+        shape = fit.summary().loc["shape"]
+        assert shape["2.5%"] < 1.2 < shape["97.5%"]
+        assert "as quantiles" in fit.explain()
