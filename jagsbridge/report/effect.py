@@ -11,6 +11,7 @@ from jagsbridge.arrays import FloatArray
 from jagsbridge.errors import ModelError
 from jagsbridge.posterior.draws import Sample
 from jagsbridge.posterior.labelling import public_name
+from jagsbridge.prediction.effects.curves import held_still
 from jagsbridge.prediction.effects.inputs import EffectInputs, Setting
 from jagsbridge.prediction.effects.observed import observations
 from jagsbridge.report.quantiles import quantiles
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FIGURES = ("mean", "lower", "upper")
+_PRINTED_VALUES = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,7 +150,13 @@ class Effect:
     def _parts(self) -> tuple[str, pd.DataFrame, list[str]]:
         held = f", for {self.held}" if self.held else ""
         note = f"Means with {100 * self.prob:g}% credible intervals{held}."
-        return f"{self.node} against {self.table.columns[0]}", self.table, [note]
+        title, table = f"{self.node} against {self.table.columns[0]}", self.table
+        values = table.iloc[:, 0].unique()
+        if self._along.is_continuous and len(values) > 2 * _PRINTED_VALUES:
+            shown = values[np.linspace(0, len(values) - 1, _PRINTED_VALUES).round().astype(int)]
+            title += f", at {len(shown)} of the {len(values):,} values in `table`"
+            table = table[table.iloc[:, 0].isin(shown)]
+        return title, table, [note]
 
 
 def _figures(draws: xr.DataArray, prob: float) -> FloatArray:
@@ -182,4 +190,4 @@ def effect_of(inputs: EffectInputs, sample: Sample, draws: FloatArray, node: str
     by_draw = by_curve.T.reshape([len(own) for own in labels.values()])
     labelled = xr.DataArray(by_draw, labels, list(labels), node)
     table = pd.DataFrame(columns | dict(zip(_FIGURES, _figures(labelled, prob).T, strict=True)))
-    return Effect(table, labelled, node, inputs.description(), prob, along, observations(inputs, sample))
+    return Effect(table, labelled, node, held_still(inputs), prob, along, observations(inputs, sample))

@@ -267,3 +267,23 @@ def test_a_state_that_is_compared_with_a_number_is_not_put_at_its_mean(fitted):
     with pytest.raises(jb.ModelError, match=r"`z` is compared with a number.*one of its parameters"):
         fit.effect("k", "x")
     assert_follows(fit.effect("p", "x"), lambda x: expit(d.b * x))
+
+
+def test_the_printout_names_the_category_and_the_values_that_it_is_for(run, table):
+    code = """for (i in 1:N) {
+      g[i] ~ dcat(p[i, ])
+      for (j in 1:3) { p[i, j] <- exp(b[j] * x[i] + w[i]) }
+    }
+    for (j in 1:3) { b[j] ~ dnorm(0, 1) }"""
+    fit = run(code, table, "b")
+    assert fit.effect("p", "x", at={"w": 2}).held == "g_ = p, w = 2"
+    assert fit.effect("p", "x", by="g_", at={"w": 2}).held == "w = 2"
+    averaged = fit.effect("p[, 3]", "x", at={"w": 2}, average=True)
+    assert averaged.held == "w = 2, the average over the fitted rows"
+
+
+def test_a_long_grid_is_printed_at_a_few_values_from_end_to_end(fitted):
+    fit, _ = fitted("y[i] ~ dpois(m[i]); log(m[i]) <- a + b * x[i]")
+    text = repr(fit.effect("m", "x"))
+    assert "at 10 of the 50 values" in text
+    assert re.findall(r"^(\d+) ", text, re.MULTILINE)[::9] == ["0", "49"]

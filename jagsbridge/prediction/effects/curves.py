@@ -15,9 +15,11 @@ from jagsbridge.memory import check_room
 from jagsbridge.model.builtins.moments import has_moments, is_categorical, moments
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import Graph, inputs_to, select
+from jagsbridge.model.labels import label_text
 from jagsbridge.model.model import Model
 from jagsbridge.model.reading import plain
 from jagsbridge.posterior.draws import CellDraws, Sample
+from jagsbridge.posterior.labelling import Labeller
 from jagsbridge.prediction.effects.average import drawn_at, spread_shares
 from jagsbridge.prediction.effects.inputs import EffectInputs, check_ties
 from jagsbridge.prediction.new_data.bind import bind_new_data
@@ -58,6 +60,22 @@ def curves(inputs: EffectInputs, sample: Sample, rng: Generator) -> FloatArray:
     grid += [(source_of(name), own, codes) for name, own, codes in grid]
     draws = _means_over(grid, sample, data.model, inputs, cells, weights, rng)
     return np.where(rows[:, None] >= 0, draws[points, rows], np.nan)
+
+
+def held_still(inputs: EffectInputs) -> str:
+    """Where all else is held: the inputs, and the node's position on each axis whose cells differ."""
+    [cell] = _cells_at(inputs, _defined_cells(inputs), np.zeros((len(inputs.varied), 1), np.intp))
+    varied = {setting.axis for setting in inputs.varied}
+    allowed = np.argwhere(inputs.grid.mask([inputs.inside]).reshape(inputs.grid.shape))
+    effects = (inputs.needed & inputs.layout.graph.parameter_cells.keys()) - inputs.averaged
+    parts = []
+    for axis, length in enumerate(inputs.grid.shape):
+        has_effects = not inputs.average and effects & inputs.layout.variables_along((inputs.node, axis))
+        differs = has_effects or not inputs.is_population((inputs.node, axis))
+        if differs and np.ptp(allowed[:, axis]) and cell >= 0 and axis not in varied:
+            dim, labels = Labeller(inputs.model).coordinate(inputs.node, axis, np.arange(length))
+            parts.append(f"{dim} = {label_text(labels[np.unravel_index(cell, inputs.grid.shape)[axis]])}")
+    return ", ".join(filter(None, [*parts, inputs.description()]))
 
 
 def _weights(inputs: EffectInputs, places: IntArray) -> tuple[IntArray, csr_array, IntArray]:

@@ -321,7 +321,9 @@ class EffectInputs:
         means = sorted((self.averaged & self.needed) - self._censored - {self.node})
         if self.average:
             new = f" and new values of {listing(means)}" if means else ""
-            return f"the average over the fitted rows{new}"
+            fixed = (found for found in self.settings.values() if found.name and len(found.codes) == 1)
+            given = [f"{found.title} = {label_text(found.shown[0])}" for found in fixed]
+            return ", ".join([*given, f"the average over the fitted rows{new}"])
         parts = []
         for name, is_still in self.still.items():
             if not len(distinct := np.unique(self.held[name][is_still])):
