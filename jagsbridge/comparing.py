@@ -32,7 +32,7 @@ def compare(
         The fits, by name.
     var_names, by
         The responses that LOO predicts, and the groups that it leaves out, as for `Fit.log_likelihood`.
-        Among fits with the same terms, only one model need use the variable `by`.
+        If the fits have the same rows, it is enough that one of the models uses the variable `by`.
     kfold : int, optional
         Use `Fit.kfold` with this many folds, the same for each fit, in place of LOO.
     n_jobs, executor, progress

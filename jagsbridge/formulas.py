@@ -58,7 +58,7 @@ class FormulaModel:
         return jags(self.data, options.pop("params", self.params), model_code=self.code, **options)
 
     def __repr__(self) -> str:
-        return self.code
+        return self.code.rstrip()
 
 
 def from_formula(

@@ -241,10 +241,10 @@ def _is_quasi(reference: Any) -> bool:
 
 
 def _describe(reference: Any) -> str:
-    """Return the kind of fit, for titles: "OLS", "quasibinomial GLM"."""
+    """Return the kind of fit, for titles: "least-squares", "quasibinomial GLM"."""
     name = type(reference.model).__name__
     if name != "GLM":
-        return name
+        return {"OLS": "least-squares", "MixedLM": "mixed-model"}.get(name, name)
     family = type(reference.model.family).__name__.lower()
     return f"quasi{family} GLM" if _is_quasi(reference) else f"{family} GLM"
 
@@ -253,39 +253,36 @@ def _likelihood(reference: Any) -> tuple[float | None, str]:
     """Return the reference's -2 log-likelihood, or why it has none that compares with JAGS's deviance."""
     model = reference.model
     if _is_quasi(reference) or _is_a(model, "GEE"):
-        return None, "The reference is a quasi-likelihood fit, so it has no log-likelihood to compare."
+        return None, "The classical fit is by quasi-likelihood, so it has no log-likelihood to compare."
     try:
         value = -2 * float(reference.llf)
     except (AttributeError, NotImplementedError, TypeError):
         value = np.nan
     if not np.isfinite(value):
-        return None, "The reference has no log-likelihood to compare."
+        return None, "The classical fit has no log-likelihood to compare."
     figure = f"-2 log-likelihood, {value:.2f},"
     if _is_a(model, "MixedLM"):
         kind = "restricted (REML)" if getattr(reference, "reml", False) else "marginal"
         return None, (
-            f"The reference's {kind} {figure} is not comparable: it averages over the random effects, "
-            "whereas JAGS's deviance is conditional on them."
+            f"The classical fit's {kind} {figure} is not comparable: it averages over the random effects, "
+            "whereas JAGS's deviance takes them as known."
         )
     if _is_a(model, "PHReg", "_ConditionalModel"):
-        return None, f"The reference's {figure} is a partial one and is not comparable."
+        return None, f"The classical fit's {figure} is a partial one and is not comparable."
     return value, ""
 
 
 def _deviance_note(mean_deviance: float | None, reference_deviance: float | None, remark: str) -> str:
     """Return a sentence that sets JAGS's mean deviance beside the classical fit's."""
-    ours = "" if mean_deviance is None else f"Mean deviance in JAGS: {mean_deviance:.2f}. "
+    ours = "" if mean_deviance is None else f"The mean deviance in JAGS is {mean_deviance:.2f}. "
     if reference_deviance is None:
         return ours + remark
-    both = f"{ours}-2 log-likelihood of the reference: {reference_deviance:.2f}."
+    both = f"{ours}The classical fit's -2 log-likelihood, on the same scale, is {reference_deviance:.2f}."
     if mean_deviance is None:
         return both
     if mean_deviance < reference_deviance:
         return (
-            f"{both} JAGS's figure can be the lower only if the models or data differ, as when random "
-            "effects give it more parameters, so the two are not directly comparable."
+            f"{both} JAGS's can be the lower only if the models or data differ, as when random effects give "
+            "it more parameters, so the two are not directly comparable."
         )
-    return (
-        f"{both} This, not the residual deviance or sum of squares, is on JAGS's scale. For the same model "
-        "with vague priors, JAGS's figure is higher by about the number of parameters."
-    )
+    return f"{both} For the same model with vague priors, JAGS's is higher by about the number of parameters."

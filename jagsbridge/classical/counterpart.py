@@ -126,7 +126,7 @@ def _sizes_note(model: Model, n_rows: int) -> str:
     ours = listing([f"{size:,} of `{name}`" for name, size in sizes.items()])
     is_same = n_rows == max(sizes.values(), default=0)
     advice = "" if is_same else " Unless one holds totals of the other, fit both to the same rows."
-    return f"Observations: JAGS has {ours or 'none'}, and the reference has {n_rows:,}.{advice}"
+    return f"Observations: JAGS has {ours or 'none'}, and the classical fit has {n_rows:,}.{advice}"
 
 
 def _factors_used_as_numbers(model: Model) -> dict[str, list[object]]:
@@ -161,7 +161,7 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
         if random:
             return _mixed(design, outcome, columns)
         fit = OLS(outcome, columns) if np.ptp(design.weights) == 0 else WLS(outcome, columns, design.weights)
-        return fit.fit(), "The reference is the least-squares fit with the model's own design matrix."
+        return fit.fit(), "The classical fit is the lm with the model's own predictors."
     has_group_effects = any(len(np.unique(effect.term.cells)) < len(columns) for effect in random)
     if has_group_effects or len(random) > 1:
         raise _refusal(
@@ -177,7 +177,7 @@ def _fitted(design: Design, columns: pd.DataFrame) -> tuple[Any, str]:
     fit = fit_glm(
         glm_model(outcome, columns, family, _LINK_OF_INVERSE[regression.inverse_link], design.offset)
     )
-    return fit, f"The reference is the {family} glm with the model's own design matrix{why}."
+    return fit, f"The classical fit is the {family} glm with the model's own predictors{why}."
 
 
 def _mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[Any, str]:
@@ -192,7 +192,7 @@ def _mixed(design: Design, outcome: FloatArray, columns: pd.DataFrame) -> tuple[
     kind = "independent " if all(effect.element is None for effect in design.random) else ""
     return (
         fit,
-        f"The reference is the linear mixed model (REML) with {kind}random effects for {listing(labels)}.",
+        f"The classical fit is a linear mixed model (REML) with {kind}random effects for {listing(labels)}.",
     )
 
 

@@ -275,7 +275,10 @@ def _numeric_response(design: ModelFrame) -> pd.DataFrame:
     if response.ndim == 2:
         raise ValueError("A cbind() response needs glm with the binomial or quasibinomial family.")
     if isinstance(response, pd.Categorical):
-        raise DataError(f"The response `{design.response_name}` must be numbers, but it holds labels.")
+        raise DataError(
+            f"The response `{design.response_name}` must be numbers, but it holds labels. For two labels, "
+            "use the binomial family. For more, ordered or not, write a BUGS model with `dcat`."
+        )
     values = pd.DataFrame({design.response_name: response}, design.rows.index)
     _refuse(design, np.isinf(values), values, "finite")
     return values

@@ -126,9 +126,9 @@ def _funnel(model: Model, sample: Sample, suspects: _Suspects) -> Iterator[Cause
             yield Cause(
                 [name, effect],
                 f"{name} and {plate.name} form a funnel: the chains stick where the sd of {plate.name} is "
-                f"near zero. Write `{plate.name}` as its mean plus its sd times `z[j] ~ dnorm(0, 1)`, and "
-                "give the sd itself a prior such as `dnorm(0, 1) T(0,)`, in your units. "
-                f"Or raise {option('n_iter')}.",
+                f"near zero. Raise {option('n_iter')}, or drop `{plate.name}` if its groups hardly differ. "
+                "It may also help to write it as its mean plus its sd times `z[j] ~ dnorm(0, 1)`, with the "
+                "prior on the sd and not on the precision.",
                 is_curable=True,
             )
             return
@@ -166,8 +166,9 @@ def _ridge(sample: Sample, suspects: _Suspects) -> Iterator[Cause]:
         yield Cause(
             names,
             f"{names[0]} and {names[1]} are strongly correlated ({pooled[first, second]:.2f}), so the chains "
-            "creep along a ridge. Centre the covariates, as in `x[i] - mean(x)`, or write the model in terms "
-            f"of what the data measure, such as the two nodes' sum or product. Or raise {option('n_iter')}.",
+            "creep along a ridge. If one is a slope, centre its covariate, as in `x[i] - mean(x)`. Otherwise "
+            f"raise {option('n_iter')}, or write the model in terms of what the data measure, such as the "
+            "two nodes' sum or product.",
             is_curable=True,
         )
 

@@ -111,7 +111,7 @@ def _pressed_bounds(fixed: FixedPriors) -> Iterator[str]:
                 name = node_name(fixed.model, prior.plate.name, prior.cells[at])
                 yield (
                     f"{fixed.model.at(prior.plate)}: the posterior of {name} presses against its prior's "
-                    f"{'upper' if side > 0 else 'lower'} bound of {bounds[0, at]:,g}, so unless values "
+                    f"{'upper' if side > 0 else 'lower'} bound of {bounds[0, at]:,g}. Unless values "
                     "beyond it are impossible, move the bound."
                 )
 
@@ -178,7 +178,7 @@ def _pressed_ceilings(model: Model, sample: Sample) -> Iterator[str]:
             continue
         if _presses((found.draws == 0).sum(axis=2, dtype=float).ravel()):
             yield (
-                f"{model.at(plate)}: the sum of {plate.name} presses against its ceiling of {size:,}, so if "
+                f"{model.at(plate)}: the sum of {plate.name} presses against its ceiling of {size:,}. If "
                 f"the last {size - n_seen:,} rows were added to augment the data, add more."
             )
 
@@ -206,8 +206,8 @@ def _pressed_constants(model: Model, sample: Sample, tricks: list[Trick]) -> Ite
             limit = "the Poisson mean cannot fall below 0" if is_zeros else "no probability can exceed 1"
             remedy = "add" if is_zeros else "divide by"
             yield (
-                f"{model.at(trick.plate)}: the {trick.title} cuts the posterior off, since {limit}, "
-                f"so do not trust these summaries: {remedy} a larger constant."
+                f"{model.at(trick.plate)}: the {trick.title} cuts the posterior off, since {limit}. "
+                f"Do not trust these summaries: {remedy} a larger constant."
             )
 
 

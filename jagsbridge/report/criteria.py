@@ -139,9 +139,8 @@ class LikelihoodTerms:
             advice += f" With `{option('var_names')}`, it need only suit the responses that you name."
         return (
             f"{either(f'by={by!r}', f'--by {by}')} does not put each term of "
-            f"{listing([f'`{name}`' for name in self.terms])} in a group.{did_you_mean(str(by), choices)} It "
-            "must name a dimension of those terms, or a factor or whole-number variable along one, which "
-            f"the model uses and which has no gaps. {advice}"
+            f"{listing([f'`{name}`' for name in self.terms])} in a group.{did_you_mean(str(by), choices)} "
+            f"Name a factor that the model uses and that has no gaps, or a dimension. {advice}"
         )
 
     def groups(self, by: str | None) -> Groups | None:
@@ -310,8 +309,9 @@ def _cause(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) -> st
         members = np.concatenate([found[found >= 0] for found in choices[choice].members])
         if np.isin(members[is_bad], effects.groups_with_effects).mean() > 0.5 and effects.can_be_integrated:
             return (
-                f"Without them, little is known of their {effects.listed}. Pass "
-                f"{either(f'by={choice!r}', f'--by {choice}')} to integrate that out, and predict new groups."
+                f"Once they are left out, little is known of their {effects.listed}. If that is a random "
+                f"effect, pass {either(f'by={choice!r}', f'--by {choice}')} to integrate it out, and predict "
+                "new groups."
             )
     sizes = {name: len(cells) for name, cells in pointwise.layout.graph.parameter_cells.items()}
     series = [stage for stage in pointwise.layout.graph.stages if stage.is_recursive]
@@ -324,8 +324,8 @@ def _cause(is_bad: BoolArray, pointwise: Pointwise, groups: Groups | None) -> st
             )
     return (
         "Each has a strong pull on unknowns that it shares with others, as an outlier has, or one "
-        "of very few that inform a parameter. That is no reason to drop data. Allow for outliers, as with "
-        "`dt` for `dnorm`, or give such a parameter a firmer prior."
+        "of very few that inform a parameter. That is no reason to drop data. Use a distribution with "
+        "heavier tails, as `dt` has beside `dnorm`, or give such a parameter a firmer prior."
     )
 
 

@@ -88,7 +88,8 @@ class BayesFactor:
     def __repr__(self) -> str:
         return (
             f"Bayes factor {self.value:.3g} (log {self.log:.3f}, Monte Carlo error {self.error:.3f}): "
-            f"the data favour the {'first' if self.log > 0 else 'second'} model."
+            f"the data favour the {'first' if self.log > 0 else 'second'} model"
+            f"{', but only weakly' if abs(self.log) < np.log(3) else ''}."
         )
 
 

@@ -52,7 +52,7 @@ _ONE_SIDED = (
     "values, such as `dnorm(0, 0.16)` on a logit, or merge such a group with another."
 )
 _REDUNDANT = (
-    "the model can make up exactly for a change in {them}, so the data tell only a combination, and the "
+    "the data measure only a combination, since a change in {them} can be cancelled out exactly. So the "
     "priors set the summaries. Drop a node that is one too many, or fix it, as with 0 for a factor's first "
     "level. Or add data that tell the nodes apart, or monitor only a sum or difference that they measure."
 )

@@ -111,5 +111,7 @@ def _in_words(model: Model, plate: Plate) -> str:
         value = values.flat[0]
         if name == "precision" and plate.family in ("dnorm", "dlnorm", "dt"):
             name, value = ("scale" if plate.family == "dt" else "sd"), value**-0.5
-        parts.append(f"{name} {value:,.4g}")
+        if plate.family == "dlnorm" and name in ("mean", "sd"):
+            name += " of the log"
+        parts.append(f"{name} {float(f'{value:.4g}'):,.10g}")
     return ", ".join(parts)

@@ -30,9 +30,10 @@ def printout(
     settings = record.settings
     sizes = record.posterior.sizes
     chains = "1 chain" if sizes["chain"] == 1 else f"{sizes['chain']} chains"
+    thinning = f", thinned by {settings.n_thin:,}" if settings.n_thin > 1 else ""
     title = (
         f"JAGS fit of {record.source.name}: {chains} of {settings.n_iter:,} iterations "
-        f"(first {settings.n_burnin:,} discarded), thinned by {settings.n_thin:,}\n"
+        f"(first {settings.n_burnin:,} discarded){thinning}\n"
         f"{sizes['chain'] * sizes['draw']:,} draws kept; seed {settings.seed}"
     )
     if record.cut_short:
@@ -46,12 +47,15 @@ def printout(
             f"{len(shown)} of {len(summary.nodes):,} nodes are shown{states}; {either('summary()', '--csv')} "
             "has them all."
         )
+    keys = []
     for name, variable in record.data.items():
         levels = [] if variable.levels is None else label_texts(variable.levels)
         # Levels that are their own codes need no key.
         if levels != [str(code) for code in range(1, len(levels) + 1)]:
             codes = [f"{code} for {level}" for code, level in enumerate(levels, 1)]
-            notes.append(f"In the model, {name} is {listing(codes, 8)}.")
+            keys.append(f"{name} is {listing(codes, 8 if len(codes) <= 8 else 3)}")
+    if keys:
+        notes.append(f"In the model, {'; '.join(keys)}.")
     if dic:
         notes.append(dic)
     table = _formatted(pd.concat([moments(shown), summary.diagnostics(shown)], axis=1))

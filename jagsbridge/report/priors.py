@@ -273,13 +273,13 @@ def prior_conflicts(fixed: FixedPriors) -> Iterator[str]:
             name = node_name(model, node.name, node.prior.cells[0])
             value = float(f"{node.value(np.array([peak.steps])).item():.3g}")
             alone = f"put it near {value:,g}"
-            advice = "if that prior was meant to be vague, widen it or rescale the data"
+            advice = "If that prior was meant to be vague, widen it or rescale the data"
             if peak.is_infinite:
                 alone = "take it ever further out"
-                advice = "when you report it, say that the prior sets its size"
+                advice = "When you report it, say that the prior sets its size"
             yield (
                 f"{model.at(node.prior.plate)}: the prior of {name} is far from the data, which alone would "
-                f"{alone}, so {advice}."
+                f"{alone}. {advice}."
             )
 
 

@@ -11,7 +11,8 @@ MOST_ROWS = 100
 
 def as_text(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:
     body = table.to_string(float_format=_number, max_rows=MOST_ROWS, show_dimensions="truncate")
-    return "\n\n".join([title, body, *(textwrap.fill(note, 100) for note in notes)])
+    paragraphs = (textwrap.fill(note, 100, break_on_hyphens=False) for note in notes)
+    return "\n\n".join([title, body, *paragraphs])
 
 
 def as_html(title: str, table: pd.DataFrame, notes: Sequence[str]) -> str:

@@ -111,13 +111,13 @@ class Convergence:
         """Return each known cause of poor mixing with its remedy, or else the other text."""
         sentences = [cause.message for cause in self.causes]
         if self._arbitrary:
-            sentences.insert(0, f"In {listing(self._arbitrary)}, {self._switching()}")
+            sentences.insert(0, f"In {listing(self._arbitrary)}, there is {self._switching()}")
         return " ".join(sentences) or otherwise
 
     def _switching(self) -> str:
         return (
-            f"there is {self.switch}: the model fits equally well either way, and the chains differ. More "
-            "iterations will not help. Monitor or derive nodes that do not change, with `sort` or `abs`."
+            f"{self.switch}: the model fits equally well either way, and the chains differ. More iterations "
+            "will not help. Monitor or derive nodes that do not change, with `sort` or `abs`."
         )
 
     def culprits(self) -> list[str]:
@@ -139,7 +139,7 @@ class Convergence:
             return ""
         text = (
             f"The chains have not converged for {listing(self._arbitrary)}, so do not trust those summaries. "
-            f"Among them {self._switching()}"
+            f"The cause is {self._switching()}"
         )
         if not len(others) or self.monitored.posterior.sizes["chain"] == 1:
             return text

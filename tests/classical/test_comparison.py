@@ -35,7 +35,7 @@ def test_deviance_is_set_beside_the_likelihood_not_the_sum_of_squares(line):
     margin = 2.364624 * 0.2186115  # t on 7 degrees of freedom
     expected = [-1.216667, 0.2186115, -1.216667 - margin, -1.216667 + margin]
     assert list(comparison.table.loc["b", "estimate":]) == approx(expected, rel=1e-5)
-    assert "JAGS: 36.50. -2 log-likelihood of the reference: 32.76" in words(comparison)
+    assert "is 36.50. The classical fit's -2 log-likelihood, on the same scale, is 32.76" in words(comparison)
     assert "20.07" not in words(comparison)
 
 

@@ -195,9 +195,10 @@ def test_a_reference_that_dropped_rows_says_so_and_agrees_once_both_have_the_sam
     gaps = table.assign(x=table["x"].where(np.arange(len(table)) % 2 == 0))
     reference, terms, half = jb.lm("y ~ x", gaps), {"b": "x"}, len(table) // 2
     note = run(code, table, "b").frequentist(reference, terms).notes[0]
-    assert f"JAGS has {len(table)} of `y`, and the reference has {half}." in note and "the same rows" in note
+    assert f"JAGS has {len(table)} of `y`, and the classical fit has {half}." in note
+    assert "the same rows" in note
     found = run(code, gaps.dropna(), "b", n_iter=2000).frequentist(reference, terms)
-    assert found.notes[0] == f"Observations: JAGS has {half} of `y`, and the reference has {half}."
+    assert found.notes[0] == f"Observations: JAGS has {half} of `y`, and the classical fit has {half}."
     mean, estimate, se = found.table.loc["b", ["mean", "estimate", "se"]]
     assert mean == pytest.approx(estimate, abs=0.2 * se)
 

@@ -185,7 +185,7 @@ def test_the_advice_on_an_effect_for_each_row_gives_the_exact_answer(run, criter
     )
     with pytest.warns(jb.JagsBridgeWarning, match="unreliable.*known of their `u`") as caught:
         feature()
-    [by] = re.findall(r"Pass by='(\w+)'", str(caught[0].message))
+    [by] = re.findall(r"pass by='(\w+)'", str(caught[0].message))
     assert feature(by=by).elpd == pytest.approx(stats.norm.logpdf(Y, 0, np.sqrt(5.04)).sum())
 
 

@@ -256,3 +256,15 @@ def test_means_and_variances_are_scipys(family, arguments, bounds, expected):
     assert np.ravel(moments(family, shaped(arguments), *shaped(bounds))) == pytest.approx(
         np.ravel(expected), rel=1e-3
     )
+
+
+def test_no_bar_of_censored_times_reaches_below_zero():
+    patients = jb.example_data("leukaemia")
+    censored = patients["status"] == "in remission"
+    data = {"t": patients["weeks"].mask(censored), "limit": patients["weeks"], "c": censored}
+    code = """model {
+      for (i in 1:N) { t[i] ~ dlnorm(m, tau); c[i] ~ dinterval(t[i], limit[i]) }
+      m ~ dnorm(0, 0.01); tau ~ dgamma(1, 1)
+    }"""
+    bars = jb.jags(data, "m", model_code=code, seed=1).plot_ppc().axes[1].collections[0]
+    assert np.min(np.array(bars.get_segments())[..., 1]) > 0

@@ -74,12 +74,12 @@ def test_priors_that_do_no_harm_pass(priors):
 @pytest.mark.parametrize(
     ("priors", "words"),
     [
-        ("mu <- 0; tau <- 1 / s^2; s ~ dunif(0, 10)", "of s presses against its prior's upper bound of 10,"),
-        ("mu <- 0; tau <- 1 / s^2; s ~ dunif(0, 1)", "upper bound of 1,"),
-        ("mu <- 0; tau <- 1 / s^2; s ~ dunif(20, 500)", "lower bound of 20,"),
-        ("mu <- 0; tau <- 1 / s^2; s ~ dnorm(0, 1e-4) T(0, 12)", "upper bound of 12,"),
-        ("mu <- m + 20; tau <- 1 / 144; m ~ dunif(0, 100)", "lower bound of 0,"),
-        ("mu <- k - 60; tau <- 1 / 144; k ~ dcat(rep(1, 50))", "upper bound of 50,"),
+        ("mu <- 0; tau <- 1 / s^2; s ~ dunif(0, 10)", "of s presses against its prior's upper bound of 10."),
+        ("mu <- 0; tau <- 1 / s^2; s ~ dunif(0, 1)", "upper bound of 1."),
+        ("mu <- 0; tau <- 1 / s^2; s ~ dunif(20, 500)", "lower bound of 20."),
+        ("mu <- 0; tau <- 1 / s^2; s ~ dnorm(0, 1e-4) T(0, 12)", "upper bound of 12."),
+        ("mu <- m + 20; tau <- 1 / 144; m ~ dunif(0, 100)", "lower bound of 0."),
+        ("mu <- k - 60; tau <- 1 / 144; k ~ dcat(rep(1, 50))", "upper bound of 50."),
     ],
 )
 def test_a_posterior_against_a_bound_is_reported(priors, words):

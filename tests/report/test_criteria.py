@@ -200,7 +200,7 @@ def test_compare_warns_of_a_fit_that_has_not_converged(run):
 )
 def test_the_advice_on_an_outlying_group_makes_loo_reliable(run, slip, remedy):
     data = {"y": [*TABLE["y"], 12]}
-    with pytest.warns(jb.JagsBridgeWarning, match=r"groups \(y_dim_0 13\).*`dt` for `dnorm`.*firmer prior"):
+    with pytest.warns(jb.JagsBridgeWarning, match=r"groups \(y_dim_0 13\).*heavier tails.*firmer prior"):
         run(POOLED, data, "m", n_iter=2000).loo(by="y_dim_0")
     assert run(POOLED.replace(slip, remedy), data, "m", n_iter=2000).loo(by="y_dim_0").p < 2
 

@@ -49,7 +49,7 @@ def plot_ppc(model: Model, sample: Sample, requests: Requests, rng: Generator) -
         _draw_response(free_panels, response, few_draws(sample, response), rng)
     hidden = [name for name, response in responses.items() if response not in shown]
     left_out = f"Left out: {listing(hidden)}. Choose others with var_names." if hidden else ""
-    caption = "Vertical lines are 95% predictive intervals. A missing value counts only if data depend on it."
+    caption = "If the model is right, about 19 black points in 20 lie on their vertical bars."
     return finish(panels[0], None, {"observed": "black", "predicted": FIRST_COLOUR}, caption, left_out)
 
 
@@ -170,7 +170,9 @@ def _draw_against(panel: Axes, x: np.ndarray, sets: np.ndarray) -> None:
     """Draw the data's means as points, and about them the 95% intervals of a replicate's difference."""
     data, replicates = sets
     points = data.mean(axis=0)
-    low, high = points + np.nanquantile(replicates - data, [0.025, 0.975], axis=0)
+    # Where the data vary too, as censored ones do, a difference could otherwise reach an impossible value.
+    ends = points + np.nanquantile(replicates - data, [0.025, 0.975], axis=0)
+    low, high = ends.clip(np.nanmin(sets), np.nanmax(sets))
     width = min(6, 120 / len(x))
     panel.vlines(x, low, high, color=FIRST_COLOUR, alpha=0.5, linewidth=width)
     panel.scatter(x, np.nanmean(replicates, axis=0), (2 * width) ** 2, FIRST_COLOUR, marker="_")
