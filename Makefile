@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all lint format bench bench-published calibrate conformance timings docker
+.PHONY: demo test test-all lint format docs bench bench-published calibrate conformance timings docker
 
 demo: $(READY)
 	@$(BIN)/jagsbridge demo
@@ -25,6 +25,12 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
+
+# Writes the examples' output and figures into the pages, and builds the site. A broken link fails it.
+docs: $(READY)
+	$(BIN)/python -m docs.run_examples
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	cp site/README.html site/index.html
 
 # Set RSCRIPT to an Rscript that has R2jags, unless the one on the PATH does.
 bench: $(READY)

@@ -87,8 +87,16 @@ def survival(
     )
 
 
+def colony(rng: np.random.Generator, r_mean: float = -0.03, r_sd: float = 0.08) -> pd.DataFrame:
+    years = np.arange(2001, 2026)
+    log_size = np.log(300) + np.cumsum([0, *rng.normal(r_mean, r_sd, years.size - 1)])
+    counts = pd.DataFrame({"year": years, "nests": rng.poisson(np.exp(log_size))})
+    # As in a real survey, a year that was missed has no row.
+    return counts[~counts["year"].isin([2009, 2020])]
+
+
 def main(folder: Path) -> None:
-    simulators: list[Callable[..., pd.DataFrame]] = [growth, occupancy, capture_recapture, survival]
+    simulators: list[Callable[..., pd.DataFrame]] = [growth, occupancy, capture_recapture, survival, colony]
     for seed, simulate in enumerate(simulators, start=1):
         frame = simulate(np.random.default_rng(seed))
         frame.to_csv(folder / f"{simulate.__name__}.csv", index=False, lineterminator="\n")

@@ -5,7 +5,7 @@ Start with `help(jagsbridge.jags)`, which fits a model, and `help(jagsbridge.Fit
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # The names in __init__.pyi load on first use, so that workers and `--help` start without pandas or ArviZ.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

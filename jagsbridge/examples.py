@@ -15,12 +15,13 @@ def example_data(name: str) -> "pd.DataFrame":
     Parameters
     ----------
     name : str
-        "regression", "growth", "germination", "occupancy", "capture_recapture" or "survival".
+        "regression", "growth", "germination", "occupancy", "capture_recapture" or "survival", for each of
+        which `example_model` has a model; or "penguins", "leukaemia", "smoking" or "colony".
 
     Returns
     -------
     pandas.DataFrame
-        The table. `example_model` has a model of the same name.
+        The table.
 
     Examples
     --------

@@ -54,7 +54,7 @@ def test_each_model_recovers_its_simulated_truth(example, name):
 
 def test_the_script_reproduces_the_simulated_files(tmp_path):
     runpy.run_path(str(DATASETS / "simulate.py"))["main"](tmp_path)
-    for name in TRUTH:
+    for name in [*TRUTH, "colony"]:
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / f"{name}.csv"), example_data(name))
 
 

@@ -19,6 +19,7 @@ jobs:
       - run: make lint
       - run: make test
       - run: make demo
+      - run: make docs
 
   docker:
     runs-on: ubuntu-latest

@@ -25,7 +25,7 @@ from jagsbridge.structure.regression import Predictors
 
 
 class Kind(StrEnum):
-    """The rewrites, as docs/speed.md lists them."""
+    """The rewrites, as optimize/README.md lists them."""
 
     SUM = auto()
     INTEGRATE = auto()
