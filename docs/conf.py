@@ -9,6 +9,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphin
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "datasets/README.md", "jagsbridge/**/README.md"]
 myst_heading_anchors = 3
+smartquotes = False
 
 default_role = "code"
 autodoc_member_order = "bysource"
@@ -19,6 +20,8 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"{project} {release}"
+html_static_path = ["static"]
+html_css_files = ["wide.css"]
 html_show_copyright = False
 html_copy_source = False
 copybutton_exclude = ".gp, .go"
