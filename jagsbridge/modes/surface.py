@@ -18,6 +18,8 @@ _MOST_STEPS = 4
 _SHORT_STEP = 0.5
 # One step may widen a standard deviation by this factor.
 _MOST_STRETCH = 1e4
+# The standard deviation by which a curvature is measured spans at least this many floats.
+_LEAST_FLOATS = 1e3
 # The evaluator's counted seconds: for a step, for a step at each draw, and for each number that it handles.
 _STEP_TIME = 7e-5
 _DRAW_TIME = 2.5e-7
@@ -71,6 +73,8 @@ class Effects:
         self, point: Values, values: FloatArray, sds: FloatArray
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Return the effects' log densities at the values, Newton's steps from there, and their sds there."""
+        # A step that rounds away would make a narrow effect seem flat, and a funnel's neck seem a mode.
+        sds = np.maximum(sds, _LEAST_FLOATS * np.spacing(np.abs(values)))
         trials = values + DIFFERENCE_STEP * sds * np.array([-1, 0, 1])[:, None, None]
         prior, likelihood = self._log_densities(point, trials)
         down, here, up = prior + likelihood

@@ -10,15 +10,12 @@ from jagsbridge.engine.run import Run
 from jagsbridge.engine.runner import run_chains
 from jagsbridge.memory import check_disk
 from jagsbridge.model.model import Model
-from jagsbridge.plan.plan import Kind, Plan, well_started
+from jagsbridge.plan.plan import Plan, well_started
 from jagsbridge.plan.prune import without_predictive_nodes
 from jagsbridge.run.audit import Audit
 from jagsbridge.run.jags_errors import error_for
 from jagsbridge.run.monitors import Contents, Monitors, Recorded
 from jagsbridge.settings import Settings, Stream, seed_sequence
-
-# After these rewrites, a slice sampler may try values that the model as written never would.
-_WITH_OTHER_SAMPLERS = (Kind.DECORRELATE, Kind.SPLIT, Kind.SUM)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +91,12 @@ class Sampling:
         if failure is None or run.interrupted or plan.is_general:
             return None
         is_rewritten = plan.rewrites != self.written.rewrites
-        has_other_samplers = any(rewrite.kind in _WITH_OTHER_SAMPLERS for rewrite in plan.rewrites)
         if failure.stage == "audit":
             reasons = [f"A first run failed its audit, so the model ran as written. {failure.message}"]
         elif is_rewritten and (run.failed_to_start or failure.stage == "refused"):
             # Either the model is at fault, and the message should be about it as written, or the rewrite is.
             reasons = [f"JAGS could not start the rewritten model. {failure.message}"]
-        elif has_other_samplers and failure.stage == "sampling":
+        elif is_rewritten and failure.stage == "sampling":
             reasons = [f"JAGS failed in the rewritten model. {failure.message}"]
         elif failure.stage == "starting":
             reasons = []

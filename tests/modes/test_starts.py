@@ -164,3 +164,23 @@ def test_a_series_of_latent_counts_starts_near_what_was_counted(run):
     y = np.random.default_rng(1).poisson(200, (6, 15))
     fit = run(code, {"y": y}, "n", n_iter=20)
     np.testing.assert_allclose(fit.idata.posterior["n"].mean(["draw", "n_dim_0"]), 400, rtol=0.25)
+
+
+@pytest.mark.filterwarnings("ignore::jagsbridge.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [3, 16, 90])
+def test_no_chain_starts_where_rounding_makes_the_effects_equal(seed):
+    """With these seeds, the search for modes tries an sd of about 1e-16."""
+    roots = jb.wide(jb.example_data("growth"), "plant", "week", "root")
+    code = """model {
+      for (i in 1:N) {
+        for (j in 1:T) { Y[i, j] ~ dnorm(a[i] + b[i] * x[j], 1 / sigma^2) }
+        a[i] ~ dnorm(mean.a, 1 / sd.a^2)
+        b[i] ~ dnorm(mean.b, 1 / sd.b^2)
+      }
+      mean.a ~ dnorm(0, 0.01); sd.a ~ dexp(1)
+      mean.b ~ dnorm(0, 0.01); sd.b ~ dexp(1)
+      sigma ~ dexp(1)
+    }"""
+    data = {"Y": roots, "x": roots["week"]}
+    fit = jb.jags(data, "sd.*", model_code=code, n_iter=10, n_burnin=0, seed=seed)
+    assert fit.to_dataframe()[["sd.a", "sd.b"]].min().min() > 1e-6
