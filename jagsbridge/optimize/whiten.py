@@ -14,7 +14,7 @@ from jagsbridge.bugs.tree import Deterministic, Expression, Name, Number, call
 from jagsbridge.errors import listing
 from jagsbridge.model.evaluate import Plate
 from jagsbridge.model.graph import inputs_to
-from jagsbridge.modes.mode import Mode
+from jagsbridge.modes.mode import Mode, mode_at
 from jagsbridge.modes.transform import Transform
 from jagsbridge.optimize import quantiles
 from jagsbridge.optimize.approximation import Findings, Roles, mode_of_scalars
@@ -87,11 +87,16 @@ def _whitened(
     mode + A z. So a move of one z changes only earlier scalars, which are those that cost least to change.
     """
     mode, basis = found.covering_normal(widening)
+    owners = np.repeat(np.arange(len(plates)), [plate.target.size for plate in plates])
+    # The peak of a double exponential prior has no curvature, so the spread is measured along its own axis.
+    if (has_kink := np.array([plate.family == "ddexp" for plate in plates])[owners]).any():
+        axes = np.diag(np.linalg.norm(basis, axis=0))[has_kink]
+        along_axes = mode_at(found.surface, found.context, found.position, axes, is_settled=True)
+        basis = np.vstack([basis, along_axes.covering_normal(1)[1]])
     root = np.linalg.qr(basis[:, ::-1], mode="r").T[::-1, ::-1]
     is_coupled = _is_coupled(root, _LEAST_COUPLING * widening)
     is_wanted = is_coupled.any(axis=0) | is_coupled.any(axis=1)
     is_wanted |= [name not in only_if_coupled for name, _ in found.scalars.nodes]
-    owners = np.repeat(np.arange(len(plates)), [plate.target.size for plate in plates])
     chosen = np.setdiff1d(owners[is_wanted], owners[_differs_in_another_mode(plan, found, mode, root)])
     moved = [plates[at] for at in chosen]
     if not moved:

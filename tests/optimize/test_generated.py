@@ -109,3 +109,12 @@ def test_the_posterior_does_not_depend_on_optimize(seed):
     assert one["ess_bulk"].min() > 0.5 * other["ess_bulk"].min()
     deviance = -2 * fast.log_likelihood()["y"].sum("y_dim_0")
     np.testing.assert_allclose(fast.idata.posterior["deviance"], deviance, atol=1e-6)
+
+
+@pytest.mark.parametrize(("case", "seed"), [(44, 4), (57, 5)])
+@pytest.mark.filterwarnings("ignore:.*not identified")
+def test_a_mode_at_the_peak_of_a_double_exponential_prior_mixes_well(case, seed):
+    code, data = regression(case)
+    assert "ddexp" in code
+    fit = jb.jags(data, "b", model_code=code, seed=seed)
+    assert fit.summary().loc["b[3]", "ess_bulk"] > 1000
