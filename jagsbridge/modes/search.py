@@ -24,6 +24,9 @@ from jagsbridge.structure.regression import Predictors, regression_of
 _MOST_FALL = 40
 _TOO_HIGH = 50
 _SHARE_FLIPPED = 0.125
+# This many pairs of scalars are swapped. A point within this many sds of a known mode is in it.
+_MOST_SWAPS = 30
+_FAR_FROM_MODE = 3
 
 
 def find_modes(
@@ -52,6 +55,8 @@ def find_modes(
         modes = distinct(modes + climb(surface, highest.at(higher[None]), progress))
     if n_points > 1 and not surface.held and (beyond := _beyond(modes, pool, n_points // 3, rng)):
         modes = distinct(modes + climb(surface, beyond, progress, are_rivals=True))
+    if n_points > 1 and not surface.held and (swapped := _swapped(modes, n_points // 3, rng)):
+        modes = distinct(modes + climb(surface, swapped, progress, are_rivals=True))
     return distinct([*modes, *max(modes, key=lambda mode: mode.log_density).plateaus()])
 
 
@@ -94,3 +99,22 @@ def _beyond(modes: list[Mode], pool: Values, count: int, rng: Generator) -> Valu
     falls_if_normal = np.min([np.square(mode.deviates(trials)).sum(axis=1) / 2 for mode in modes], axis=0)
     found = np.flatnonzero((falls < _MOST_FALL) & (falls_if_normal > _TOO_HIGH * np.maximum(falls, 1)))
     return best.at(trials[rng.permutation(found)[: max(1, count)]]) if len(found) else None
+
+
+def _swapped(modes: list[Mode], count: int, rng: Generator) -> Values | None:
+    """Return the highest points at which two scalars of the heaviest mode have swapped, beyond a valley.
+
+    Mixtures and sums of curves have modes there, which priors that differ keep from being mirror images.
+    """
+    best = modes[0]
+    pairs = rng.permutation(np.transpose(np.triu_indices(len(best.position), 1)))[:_MOST_SWAPS]
+    if not len(pairs):
+        return None
+    trials = np.tile(best.position, (len(pairs), 1))
+    np.put_along_axis(trials, pairs, best.position[pairs[:, ::-1]], axis=1)
+    with_midpoints = np.vstack([trials, (trials + best.position) / 2])
+    log_densities = best.surface.log_density(best.context, with_midpoints[None])[0]
+    falls, falls_midway = np.split(best.log_density - log_densities, 2)
+    is_new = np.all([np.abs(mode.deviates(trials)).max(axis=1) > _FAR_FROM_MODE for mode in modes], axis=0)
+    found = np.flatnonzero(is_new & (falls < falls_midway))
+    return best.at(trials[found[np.argsort(falls[found])][: max(1, count)]]) if len(found) else None

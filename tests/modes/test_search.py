@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from benchmarks import multimodal_cases
 from jagsbridge.modes import search
 from jagsbridge.modes.newton import maximum
 from jagsbridge.modes.surface import Surface
@@ -95,3 +96,14 @@ def test_a_dearer_model_gets_fewer_evaluations_and_a_progress_bar(modes_of, monk
         modes_of(code, {"y": np.random.default_rng(1).standard_t(4, size)}, progress=True)
         assert ("Finding modes" in capsys.readouterr().err) == has_bar
     assert counts[1] < counts[0] / 2
+
+
+def test_two_rates_whose_priors_differ_have_their_swapped_mode_found(read, seeds):
+    """By quadrature, a fifth of this posterior has the slow rate first."""
+    case = multimodal_cases.build("rates-1-9")
+    model = read(case.code, case.data)
+    for rng in map(np.random.default_rng, seeds(6)):
+        starts = find_starts(model, [{}, {}], rng)
+        with np.errstate(all="ignore"):
+            modes = search.find_modes(model.graph, starts, Predictors(model.graph), rng, False)
+        assert {np.diff(mode.point["lk"]).item() > 0 for mode in modes} == {True, False}
